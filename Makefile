@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-long test-models lint format bench clean
+
+demo: $(VENV)/has-core
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2
+
+# Many more random programs, and different ones each time.
+test-long: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 --hypothesis-profile=long tests/differential
+
+# Downloads MiniLM and ResNet-50, about 200 MB.
+test-models: $(VENV)/has-test $(VENV)/has-bench
+	$(BIN)/python -m pytest -m models
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.fusion
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+format: $(VENV)/has-lint
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-core: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/has-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,71 @@
+"""Walks over deep structures that use the heap, so that no program can overflow Python's stack."""
+
+from collections.abc import Callable, Container, Generator, Hashable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar, cast
+
+from relay_lite.errors import CallDepthError
+
+Node = TypeVar("Node", bound=Hashable)
+Result = TypeVar("Result")
+
+Task: TypeAlias = Generator[Any, Any, Result]
+"""A recursive function written as a generator: `value = yield subtask` is a recursive call."""
+
+
+def post_order(
+    root: Node, children: Callable[[Node], Iterable[Node]], skip: Container[Node] = ()
+) -> Iterator[Node]:
+    """Each node below `root` once, children first. Nodes in `skip` are not entered."""
+    if root in skip:
+        return
+    seen = {root}
+    stack = [(root, iter(children(root)))]
+    while stack:
+        node, remaining = stack[-1]
+        for child in remaining:
+            if child not in seen and child not in skip:
+                seen.add(child)
+                stack.append((child, iter(children(child))))
+                break
+        else:
+            stack.pop()
+            yield node
+
+
+class TailCall:
+    """What a task returns to be replaced by another, which then takes no more space."""
+
+    __slots__ = ("task",)
+
+    def __init__(self, task: Task[Any]) -> None:
+        self.task = task
+
+
+def run_task(task: Task[Result], max_depth: int | None = None) -> Result:
+    """Runs `task` to its end."""
+    callers: list[Task[Any]] = []
+    value: Any = None
+    while True:
+        try:
+            subtask = task.send(value)
+        except StopIteration as stop:
+            value = stop.value
+            if type(value) is TailCall:
+                task, value = value.task, None
+            elif callers:
+                task = callers.pop()
+            else:
+                return cast(Result, value)
+        else:
+            if len(callers) == max_depth:
+                raise CallDepthError(f"the program nested its calls more than {max_depth:,} deep")
+            callers.append(task)
+            task, value = subtask, None
+
+
+def each(tasks: Iterable[Task[Result]]) -> Task[list[Result]]:
+    """The results of `tasks`, run in order."""
+    results = []
+    for task in tasks:
+        results.append((yield task))
+    return results

@@ -1,0 +1,69 @@
+"""Questions about an expression's nodes and variables."""
+
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator
+
+from relay_lite._walk import post_order
+from relay_lite.ir.adt import Constructor, Match
+from relay_lite.ir.expr import Constant, Expr, Function, GlobalVar, Let, Op, Tuple, Var
+
+ATOMS = (Var, Constant, GlobalVar, Op, Constructor)
+"""The nodes that take no evaluating, and so belong to no scope."""
+
+
+def nodes(
+    expr: Expr,
+    children: Callable[[Expr], Iterable[Expr]] = lambda node: node.children(),
+    skip: Container[Expr] = (),
+) -> Iterator[Expr]:
+    """Each node of `expr` once, in evaluation order. Those in `skip` are not entered."""
+    return post_order(expr, children, skip)
+
+
+def post_order_visit(expr: Expr, fvisit: Callable[[Expr], object]) -> None:
+    """Calls `fvisit` once on each node, operands first."""
+    for node in nodes(expr):
+        fvisit(node)
+
+
+def use_counts(expr: Expr) -> Counter[Expr]:
+    """How many times each node is another's child."""
+    return Counter(child for node in nodes(expr) for child in node.children())
+
+
+def binders(node: Expr) -> tuple[Var, ...]:
+    """The variables that this very node binds."""
+    match node:
+        case Function():
+            return node.params
+        case Let():
+            return (node.var,)
+        case Match():
+            return tuple(var for clause in node.clauses for var in clause.lhs.variables())
+    return ()
+
+
+def all_vars(expr: Expr) -> list[Var]:
+    """Every variable, in order of first appearance."""
+    return [node for node in nodes(expr) if isinstance(node, Var)]
+
+
+def bound_vars(expr: Expr) -> list[Var]:
+    """The variables that a parameter list, a `let` or a pattern binds."""
+    bound = {var for node in nodes(expr) for var in binders(node)}
+    return [var for var in all_vars(expr) if var in bound]
+
+
+def free_vars(expr: Expr) -> list[Var]:
+    """The variables that nothing in `expr` binds, in order of first appearance."""
+    bound = set(bound_vars(expr))
+    return [var for var in all_vars(expr) if var not in bound]
+
+
+def global_vars(expr: Expr) -> list[GlobalVar]:
+    return [node for node in nodes(expr) if isinstance(node, GlobalVar)]
+
+
+def check_constant(expr: Expr) -> bool:
+    """Whether `expr` is a constant, or nested tuples of constants."""
+    return all(isinstance(node, Constant | Tuple) for node in nodes(expr))

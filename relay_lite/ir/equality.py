@@ -1,0 +1,154 @@
+"""Comparing programs by structure: names and spans do not count, but sharing does."""
+
+from typing import Any
+
+import numpy as np
+
+from relay_lite.errors import ArgumentError
+from relay_lite.ir.adt import Constructor, Match, PatternConstructor, TypeData
+from relay_lite.ir.analysis import binders, nodes
+from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, TupleGetItem, Var
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import IncompleteType, Type, types_match
+
+_FREELY_DUPLICATED = (Constant, TupleGetItem, GlobalVar, Op, Constructor)
+
+
+def label(node: Expr) -> object:
+    """What equal nodes have in common besides their class, their children and their types."""
+    match node:
+        case Call():
+            # As text, so that NaN equals itself and -0.0 differs from 0.0.
+            return repr(node.attrs)
+        case Constant():
+            return node.data.dtype, node.data.shape, np.asarray(node.data).tobytes()
+        case Op():
+            return node.name
+        case GlobalVar():
+            return node.name_hint
+        case Constructor():
+            return node.tag
+        case TupleGetItem():
+            return node.index
+        case Function():
+            return len(node.type_params), repr(sorted(node.attrs.items()))
+        case Match():
+            return node.complete, tuple(
+                (type(p), len(p.patterns), isinstance(p, PatternConstructor) and p.constructor.tag)
+                for clause in node.clauses
+                for p in clause.lhs.parts()
+            )
+    return None
+
+
+def _annotations(node: Expr) -> tuple[Type | None, ...]:
+    match node:
+        case Var():
+            return (node.type_annotation,)
+        case Function():
+            return (node.ret_type,)
+        case Call():
+            return node.type_args
+    return ()
+
+
+class _Comparison:
+    """Finds the first difference between two programs."""
+
+    def __init__(self, map_free_vars: bool) -> None:
+        self.map_free_vars = map_free_vars
+        self.type_vars: dict[int, Type] = {}
+
+    def difference(self, lhs: Any, rhs: Any) -> tuple[Any, Any] | None:
+        match lhs, rhs:
+            case Expr(), Expr():
+                return self._exprs(lhs, rhs)
+            case Type(), Type():
+                return None if self._same_type(lhs, rhs) else (lhs, rhs)
+            case IRModule(), IRModule():
+                return self.difference(_definitions(lhs), _definitions(rhs))
+            case TypeData(), TypeData() if len(lhs.type_vars) == len(rhs.type_vars):
+                self.type_vars.update(zip(map(id, lhs.type_vars), rhs.type_vars, strict=True))
+                a, b = ([(c, c.inputs) for c in side.constructors] for side in (lhs, rhs))
+                return self.difference(a, b)
+            case ((list() | tuple()), (list() | tuple())) if len(lhs) == len(rhs):
+                return next(filter(None, map(self.difference, lhs, rhs)), None)
+        return None if type(lhs) is type(rhs) and lhs == rhs else (lhs, rhs)
+
+    def _same_type(self, a: Type | None, b: Type | None) -> bool:
+        if a is None or b is None:
+            return a is b
+        if isinstance(a, IncompleteType) and isinstance(b, IncompleteType):
+            return True
+        return types_match(a, b, self.type_vars, self.map_free_vars)
+
+    def _exprs(self, lhs: Expr, rhs: Expr) -> tuple[Expr, Expr] | None:
+        partner: dict[Expr, Expr] = {}
+        taken: set[Expr] = set()
+        bound: set[Expr] = set()
+        compared: set[tuple[Expr, Expr]] = set()
+        pending = [(lhs, rhs)]
+        while pending:
+            pair = a, b = pending.pop()
+            if pair in compared:
+                continue
+            compared.add(pair)
+            if not self._same_node(a, b):
+                return pair
+            if not isinstance(a, _FREELY_DUPLICATED):
+                if a in partner or b in taken:
+                    return pair
+                partner[a] = b
+                taken.add(b)
+            if isinstance(a, Var) and not (a in bound or a is b or self.map_free_vars):
+                return pair
+            bound.update(binders(a))
+            pending += reversed(list(zip(a.children(), b.children(), strict=True)))
+        return None
+
+    def _same_node(self, a: Expr, b: Expr) -> bool:
+        if type(a) is not type(b) or len(a.children()) != len(b.children()):
+            return False
+        if a is not b and label(a) != label(b):
+            return False
+        if isinstance(a, Function) and isinstance(b, Function):
+            self.type_vars.update(zip(map(id, a.type_params), b.type_params, strict=True))
+        left, right = _annotations(a), _annotations(b)
+        return len(left) == len(right) and all(map(self._same_type, left, right))
+
+
+def _definitions(mod: IRModule) -> list[Any]:
+    types, functions = mod.get_global_type_vars(), mod.get_global_vars()
+    return [types, functions, [mod[name] for name in types], [mod[name] for name in functions]]
+
+
+def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
+    """Whether two expressions, types or modules are the same but for names and spans.
+
+    Free variables must be the same objects, unless `map_free_vars`.
+    """
+    return _Comparison(map_free_vars).difference(lhs, rhs) is None
+
+
+def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
+    """Raises a `ValueError` that shows the first difference, if there is one."""
+    if found := _Comparison(map_free_vars).difference(lhs, rhs):
+        raise ArgumentError(f"the programs differ in structure at\n{found[0]}\nand\n{found[1]}")
+
+
+def structural_hash(node: Any, map_free_vars: bool = False) -> int:
+    """A hash that structurally equal programs share within one process."""
+    match node:
+        case Expr():
+            hashes: dict[Expr, int] = {}
+            for part in nodes(node):
+                children = tuple(hashes[child] for child in part.children())
+                hashes[part] = hash((type(part), label(part), children))
+            return hashes[node]
+        case IRModule():
+            return structural_hash(_definitions(node))
+        case TypeData():
+            return structural_hash(node.constructors)
+        case list() | tuple():
+            return hash(tuple(map(structural_hash, node)))
+    return hash(node)

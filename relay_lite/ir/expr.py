@@ -1,0 +1,346 @@
+"""Expressions. They are immutable and hash by identity, so a program is a graph that shares nodes.
+
+`children` lists a node's parts in evaluation order, and `with_children` builds the same kind of
+node from other parts. Every generic walk is written with those two.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar, cast
+
+import attrs
+import numpy as np
+from attrs import field, frozen
+from attrs.converters import optional
+
+from relay_lite.errors import ArgumentError
+from relay_lite.ir import types, upward
+from relay_lite.ir.records import DictAttrs
+from relay_lite.ir.span import Span
+from relay_lite.ir.types import TensorType, Type, as_type, as_type_vars, as_types
+from relay_lite.runtime import ndarray
+from relay_lite.runtime.ndarray import NDArray
+
+_Node = TypeVar("_Node", bound="Expr")
+
+
+def _binary(name: str, reflected: bool = False) -> Callable[["Expr", "Expr"], "Call"]:
+    def method(self: "Expr", other: "Expr") -> "Call":
+        operands = (other, self) if reflected else (self, other)
+        return cast(Call, upward.call_operator(name, *operands))
+
+    return method
+
+
+@frozen(eq=False, repr=False)
+class Expr:
+    """The base of all expressions."""
+
+    _checked_type: Type | None = field(default=None, init=False)
+
+    # Or numpy would apply `array + expr` to each element.
+    __array_ufunc__ = None
+
+    @property
+    def span(self) -> Span | None:
+        return None
+
+    @property
+    def checked_type(self) -> Type:
+        if self._checked_type is None:
+            raise ArgumentError("this expression has no type yet; run InferType on its module")
+        return self._checked_type
+
+    def children(self) -> tuple["Expr", ...]:
+        return ()
+
+    def with_children(self, children: Sequence["Expr"]) -> "Expr":
+        return self
+
+    def same_as(self, other: object) -> bool:
+        return self == other
+
+    def astype(self, dtype: str) -> "Call":
+        return cast(Call, upward.call_operator("cast", self, dtype=dtype))
+
+    def astext(
+        self, show_meta_data: bool = True, annotate: Callable[["Expr"], str] | None = None
+    ) -> str:
+        """The text format, with its version line and its constants."""
+        return upward.to_file_text(self, show_meta_data, annotate)
+
+    def __repr__(self) -> str:
+        return upward.to_text(self)
+
+    def __call__(self, *args: "Expr") -> "Call":
+        return Call(self, args)
+
+    def __neg__(self) -> "Call":
+        return cast(Call, upward.call_operator("negative", self))
+
+    __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", reflected=True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", reflected=True)
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+
+
+def type_if_known(node: Expr) -> Type | None:
+    return node._checked_type
+
+
+def typed(node: _Node, checked_type: Type | None) -> _Node:
+    """Gives a newly built node its type. A type is written once."""
+    assert node._checked_type is None or node._checked_type == checked_type
+    object.__setattr__(node, "_checked_type", checked_type)
+    return node
+
+
+def tensor_type(node: Expr) -> TensorType:
+    """The checked type of a node that is known to be a tensor."""
+    result = node.checked_type
+    assert isinstance(result, TensorType), result
+    return result
+
+
+def as_expr(value: Expr) -> Expr:
+    if isinstance(value, Expr):
+        return value
+    hint = "call its astuple()" if hasattr(value, "astuple") else "wrap a value in relay.const"
+    raise ArgumentError(f"expected an expression, got {type(value).__name__}; {hint}")
+
+
+def _as_exprs(values: Iterable[Expr]) -> tuple[Expr, ...]:
+    if not isinstance(values, Iterable):
+        raise ArgumentError(f"expected a sequence of expressions, got {type(values).__name__}")
+    return tuple(map(as_expr, values))
+
+
+def as_var(value: Expr) -> "Var":
+    if not isinstance(value, Var):
+        raise ArgumentError(f"only a Var can be bound, not a {type(value).__name__}")
+    return value
+
+
+def _as_vars(values: Iterable[Expr]) -> tuple["Var", ...]:
+    return tuple(map(as_var, _as_exprs(values)))
+
+
+def _as_constant_data(data: Any) -> NDArray:
+    """A tensor that nothing can change: a copy, unless `data` is already read-only throughout."""
+    array = ndarray.as_numpy(data)
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    if owner.flags.writeable or not array.dtype.isnative:
+        array = np.asarray(ndarray.array(array))
+        array.flags.writeable = False
+    return NDArray(array)
+
+
+@frozen(eq=False, repr=False)
+class Var(Expr):
+    """A local variable. It is identified by object, never by name."""
+
+    name_hint: str
+    type_annotation: Type | None = field(default=None, converter=optional(as_type))
+    span: Span | None = None
+
+
+@frozen(eq=False, repr=False)
+class GlobalVar(Expr):
+    """The name of a module's function. It is identified by that name."""
+
+    name_hint: str
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GlobalVar) and self.name_hint == other.name_hint
+
+    def __hash__(self) -> int:
+        return hash(self.name_hint)
+
+
+@frozen(eq=False, repr=False)
+class Constant(Expr):
+    data: NDArray = field(converter=_as_constant_data)
+    span: Span | None = None
+
+    def __attrs_post_init__(self) -> None:
+        typed(self, TensorType(self.data.shape, self.data.dtype))
+
+
+@frozen(eq=False, repr=False)
+class Op(Expr):
+    """A primitive operator. There is one object for each name."""
+
+    name: str
+    declaration: Any
+    num_inputs: int
+
+    @staticmethod
+    def get(op_name: str) -> "Op":
+        return cast(Op, upward.find_operator(op_name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Op.get, (self.name,)
+
+
+@frozen(eq=False, repr=False, match_args=False)
+class Call(Expr):
+    """A call of an operator, a constructor or a function.
+
+    Patterns see the attributes first: `case Call(Transpose(axes), [x])`.
+    """
+
+    __match_args__ = ("attrs", "args")
+
+    op: Expr = field(converter=as_expr)
+    args: tuple[Expr, ...] = field(converter=_as_exprs)
+    attrs: Any = None
+    type_args: tuple[Type, ...] = field(default=(), converter=as_types)
+    span: Span | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if isinstance(self.op, Op) and type(self.attrs) is not self.op.declaration:
+            # None, or the attributes of a sibling operator: `Call(op.get("max"), args, sum.attrs)`.
+            try:
+                converted = self.op.declaration(**(self.attrs or {}))
+            except TypeError as problem:
+                raise ArgumentError(f"{self.op.name}: wrong attributes: {problem}") from None
+            object.__setattr__(self, "attrs", converted)
+
+    def children(self) -> tuple[Expr, ...]:
+        return (*self.args, self.op)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Call(children[-1], children[:-1], self.attrs, self.type_args, self.span)
+
+
+def _as_dict_attrs(items: Mapping[str, Any] | None) -> DictAttrs:
+    return DictAttrs(items)
+
+
+@frozen(eq=False, repr=False)
+class Function(Expr):
+    params: tuple[Var, ...] = field(converter=_as_vars)
+    body: Expr = field(converter=as_expr)
+    ret_type: Type | None = field(default=None, converter=optional(as_type))
+    type_params: tuple[types.TypeVar, ...] = field(default=(), converter=as_type_vars)
+    attrs: DictAttrs = field(default=None, converter=_as_dict_attrs)
+    span: Span | None = None
+
+    def children(self) -> tuple[Expr, ...]:
+        return (*self.params, self.body)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return attrs.evolve(self, params=children[:-1], body=children[-1])
+
+    def with_attr(self, attr_key_or_dict: str | Mapping[str, Any], attr_value: Any = None) -> Self:
+        """A copy with one more attribute, or several."""
+        if isinstance(attr_key_or_dict, str):
+            attr_key_or_dict = {attr_key_or_dict: attr_value}
+        return attrs.evolve(self, attrs={**self.attrs, **attr_key_or_dict})
+
+    def without_attr(self, attr_key: str) -> Self:
+        return attrs.evolve(self, attrs={k: v for k, v in self.attrs.items() if k != attr_key})
+
+
+@frozen(eq=False, repr=False)
+class Tuple(Expr):
+    fields: tuple[Expr, ...] = field(converter=_as_exprs)
+    span: Span | None = None
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.fields
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Tuple(children, self.span)
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int) -> Expr:
+        return self.fields[index]
+
+
+@frozen(eq=False, repr=False)
+class TupleGetItem(Expr):
+    tuple_value: Expr = field(converter=as_expr)
+    index: int = field(converter=int)
+    span: Span | None = None
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.tuple_value,)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return TupleGetItem(children[0], self.index, self.span)
+
+
+@frozen(eq=False, repr=False)
+class Let(Expr):
+    """Binds `var` in `body`, and in `value` too when that is a function literal."""
+
+    var: Var = field(converter=as_var, alias="variable")
+    value: Expr = field(converter=as_expr)
+    body: Expr = field(converter=as_expr)
+    span: Span | None = None
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.var, self.value, self.body)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return Let(children[0], children[1], children[2], self.span)
+
+
+@frozen(eq=False, repr=False)
+class If(Expr):
+    cond: Expr = field(converter=as_expr)
+    true_branch: Expr = field(converter=as_expr)
+    false_branch: Expr = field(converter=as_expr)
+    span: Span | None = None
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.cond, self.true_branch, self.false_branch)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return If(children[0], children[1], children[2], self.span)
+
+
+@frozen(eq=False, repr=False)
+class RefCreate(Expr):
+    value: Expr = field(converter=as_expr)
+    span: Span | None = None
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return RefCreate(children[0], self.span)
+
+
+@frozen(eq=False, repr=False)
+class RefRead(Expr):
+    ref: Expr = field(converter=as_expr)
+    span: Span | None = None
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.ref,)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return RefRead(children[0], self.span)
+
+
+@frozen(eq=False, repr=False)
+class RefWrite(Expr):
+    """Stores `value` in `ref`, and gives the empty tuple."""
+
+    ref: Expr = field(converter=as_expr)
+    value: Expr = field(converter=as_expr)
+    span: Span | None = None
+
+    def children(self) -> tuple[Expr, ...]:
+        return (self.ref, self.value)
+
+    def with_children(self, children: Sequence[Expr]) -> Expr:
+        return RefWrite(children[0], children[1], self.span)

@@ -1,0 +1,153 @@
+"""A whole program: global functions and data types."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, overload
+
+from relay_lite.errors import ArgumentError, TypeCheckError, UnknownNameError
+from relay_lite.ir import upward
+from relay_lite.ir.adt import Constructor, TypeData
+from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.expr import Expr, Function, GlobalVar, as_expr
+from relay_lite.ir.types import GlobalTypeVar
+
+
+class IRModule:
+    """Functions and data types by name. It is mutable, and a pass returns a new one."""
+
+    def __init__(
+        self,
+        functions: Mapping[Any, Function] | None = None,
+        type_definitions: Mapping[Any, TypeData] | None = None,
+    ) -> None:
+        self._functions: dict[str, tuple[GlobalVar, Function]] = {}
+        self._types: dict[str, TypeData] = {}
+        self._constructors: dict[int, Constructor] = {}
+        for name, definition in (type_definitions or {}).items():
+            self[name] = definition
+        for name, function in (functions or {}).items():
+            self._add_function(name, function)
+
+    @staticmethod
+    def from_expr(
+        expr: Expr,
+        functions: Mapping[Any, Function] | None = None,
+        type_defs: Mapping[Any, TypeData] | None = None,
+    ) -> "IRModule":
+        """A module with `expr` as `main`. Unless it is a function, its free variables become
+        the parameters."""
+        mod = IRModule(functions, type_defs)
+        expr = as_expr(expr)
+        mod["main"] = expr if isinstance(expr, Function) else Function(free_vars(expr), expr)
+        return mod
+
+    @property
+    def functions(self) -> dict[GlobalVar, Function]:
+        return dict(self._functions.values())
+
+    @property
+    def type_definitions(self) -> dict[GlobalTypeVar, TypeData]:
+        return {definition.header: definition for definition in self._types.values()}
+
+    @overload
+    def __getitem__(self, key: str | GlobalVar) -> Function: ...
+    @overload
+    def __getitem__(self, key: GlobalTypeVar) -> TypeData: ...
+    def __getitem__(self, key: str | GlobalVar | GlobalTypeVar) -> Function | TypeData:
+        if isinstance(key, GlobalTypeVar):
+            return self._type(key.name_hint)
+        return self._function(_name(key))[1]
+
+    def __setitem__(self, key: str | GlobalVar | GlobalTypeVar, value: Function | TypeData) -> None:
+        if isinstance(value, TypeData):
+            self._add_type(_name(key), value)
+            return
+        if isinstance(value, Function) and (free := free_vars(value)):
+            names = ", ".join(f"%{var.name_hint}" for var in free)
+            raise TypeCheckError(f"@{_name(key)} uses variables that nothing binds: {names}")
+        self._add_function(key, value)
+
+    def __delitem__(self, key: str | GlobalVar) -> None:
+        del self._functions[self.get_global_var(_name(key)).name_hint]
+
+    def __contains__(self, key: str | GlobalVar | GlobalTypeVar) -> bool:
+        return _name(key) in (self._types if isinstance(key, GlobalTypeVar) else self._functions)
+
+    def update(self, other: "IRModule | Mapping[Any, Function]") -> None:
+        """Adds the definitions of `other`, replacing those of the same name."""
+        source = other if isinstance(other, IRModule) else IRModule(other)
+        for name, definition in source._types.items():
+            self._add_type(name, definition)
+        self._functions.update(source._functions)
+
+    def update_func(self, var: GlobalVar, func: Function) -> None:
+        self[var] = func
+
+    def clone(self) -> "IRModule":
+        return IRModule(self.functions, self.type_definitions)
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        return self._function(name)[0]
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return [self._functions[name][0] for name in sorted(self._functions)]
+
+    def get_global_type_var(self, name: str) -> GlobalTypeVar:
+        return self._type(name).header
+
+    def get_global_type_vars(self) -> list[GlobalTypeVar]:
+        return [self._types[name].header for name in sorted(self._types)]
+
+    def get_type(self, name: str) -> tuple[Any, ...]:
+        """A data type's `GlobalTypeVar`, followed by its constructors."""
+        definition = self._type(name)
+        return (definition.header, *definition.constructors)
+
+    def get_constructor(self, tag: int) -> Constructor:
+        if tag not in self._constructors:
+            raise UnknownNameError(f"the module has no constructor with tag {tag}")
+        return self._constructors[tag]
+
+    def astext(
+        self, show_meta_data: bool = True, annotate: Callable[[Expr], str] | None = None
+    ) -> str:
+        """The text format, with its version line and its constants."""
+        return upward.to_file_text(self, show_meta_data, annotate)
+
+    def __repr__(self) -> str:
+        return upward.to_text(self)
+
+    def _function(self, name: str) -> tuple[GlobalVar, Function]:
+        if name not in self._functions:
+            known = ", ".join(f"@{other}" for other in sorted(self._functions)) or "none"
+            raise UnknownNameError(f"the module has no function @{name}; it has {known}")
+        return self._functions[name]
+
+    def _type(self, name: str) -> TypeData:
+        if name not in self._types:
+            raise UnknownNameError(f"the module has no data type {name}")
+        return self._types[name]
+
+    def _add_function(self, key: str | GlobalVar | GlobalTypeVar, function: Function) -> None:
+        name = _name(key)
+        if not isinstance(function, Function):
+            raise ArgumentError(f"@{name} must be a Function, not a {type(function).__name__}")
+        var = key if isinstance(key, GlobalVar) else GlobalVar(name)
+        self._functions[name] = var, function
+
+    def _add_type(self, name: str, definition: TypeData) -> None:
+        if name != definition.header.name_hint:
+            raise ArgumentError(f"type {definition.header} cannot be added under the name {name}")
+        tags = {t: c for t, c in self._constructors.items() if c.belong_to != definition.header}
+        for constructor in definition.constructors:
+            if constructor.belong_to != definition.header:
+                raise ArgumentError(f"constructor {constructor} belongs to another type")
+            if (other := tags.get(constructor.tag)) is not None:
+                raise ArgumentError(f"constructor {constructor} clashes with {other}; rename one")
+            tags[constructor.tag] = constructor
+        self._types[name], self._constructors = definition, tags
+
+
+def _name(key: str | GlobalVar | GlobalTypeVar) -> str:
+    if not isinstance(key, str | GlobalVar | GlobalTypeVar):
+        raise ArgumentError(f"a module's key is a name or a global, not a {type(key).__name__}")
+    return key if isinstance(key, str) else key.name_hint

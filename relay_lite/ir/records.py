@@ -1,0 +1,54 @@
+"""The attributes of operator calls and of functions."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from relay_lite.errors import UnknownNameError
+
+
+class Attrs:
+    """The base of a call's attributes, which are an instance of the operator's declaration."""
+
+    def keys(self) -> list[str]:
+        declaration: Any = type(self)
+        return list(attrs.fields_dict(declaration))
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self.keys():
+            raise UnknownNameError(f"no attribute {key!r}; there are {self.keys()}")
+        return getattr(self, key)
+
+    def get_int(self, key: str) -> int:
+        return int(self[key])
+
+    def get_int_tuple(self, key: str) -> tuple[int, ...]:
+        return tuple(map(int, self[key]))
+
+    def get_str(self, key: str) -> str:
+        return str(self[key])
+
+
+class DictAttrs(Mapping[str, Any]):
+    """A function's attributes: a read-only mapping whose keys also read as fields."""
+
+    def __init__(self, items: Mapping[str, Any] | None = None) -> None:
+        self._items = dict(items or {})
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("_") or key not in self._items:
+            raise AttributeError(key)
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)

@@ -1,0 +1,163 @@
+"""Where and when each node of a program runs.
+
+A node that is reachable along several paths runs once. It belongs to the innermost block that holds
+all its uses, and runs there when first needed. The interpreter, the printer and the passes all
+take that order from here.
+"""
+
+import functools
+from collections.abc import Iterator
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.adt import Match
+from relay_lite.ir.analysis import ATOMS, nodes
+from relay_lite.ir.expr import Expr, Function, If, Let, Var
+from relay_lite.ir.span import located
+
+
+class Block:
+    """A function's body, a branch, a clause, or the value or the body of a `let`."""
+
+    def __init__(self, result: Expr, parent: "Block | None", is_let: bool = False) -> None:
+        self.result = result
+        self.steps: list[Expr] = []
+        self.parent: Block = parent or self
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.region: Block = parent.region if parent and is_let else self
+        """The outermost block that runs exactly when this one does."""
+
+        # Skew-binary jump pointers reach any ancestor in logarithmic time, which keeps a long
+        # chain of lets from costing quadratic time.
+        self._jump: Block = self.parent
+        if parent:
+            near, far = parent._jump, parent._jump._jump
+            if parent.depth - near.depth == near.depth - far.depth:
+                self._jump = far
+
+    def _ancestor_at(self, depth: int) -> "Block":
+        block = self
+        while block.depth > depth:
+            block = block._jump if block._jump.depth >= depth else block.parent
+        return block
+
+    def holds(self, other: "Block") -> bool:
+        return other._ancestor_at(self.depth) is self
+
+    def common_ancestor(self, other: "Block") -> "Block":
+        a, b = self._ancestor_at(other.depth), other._ancestor_at(self.depth)
+        while a is not b:
+            a, b = (a.parent, b.parent) if a._jump is b._jump else (a._jump, b._jump)
+        return a
+
+
+def operands(node: Expr) -> tuple[Expr, ...]:
+    """The children that are evaluated before `node`, rather than in a block of its own."""
+    match node:
+        case Function() | Let():
+            return ()
+        case If():
+            return (node.cond,)
+        case Match():
+            return (node.data,)
+    return node.children()
+
+
+def _open_blocks(node: Expr, home: Block) -> tuple[Block, ...]:
+    match node:
+        case Function():
+            return (Block(node.body, home),)
+        case Let():
+            value = Block(node.value, home, is_let=True)
+            return value, Block(node.body, value, is_let=True)
+        case If():
+            return Block(node.true_branch, home), Block(node.false_branch, home)
+        case Match():
+            return tuple(Block(clause.rhs, home) for clause in node.clauses)
+    return ()
+
+
+class Scopes:
+    """The blocks of one expression."""
+
+    def __init__(self, root: Expr) -> None:
+        self.top = Block(root, None)
+        self.home: dict[Expr, Block] = {root: self.top}
+        """The block in which each node runs."""
+        self.blocks: dict[Expr, tuple[Block, ...]] = {}
+        """The blocks that each function, `let`, `if` and `match` opens."""
+
+        order = [node for node in nodes(root) if not isinstance(node, ATOMS)]
+        for node in reversed(order):
+            if blocks := _open_blocks(node, self.home[node]):
+                self.blocks[node] = blocks
+            for used, block in self.uses_by(node):
+                if not isinstance(used, ATOMS):
+                    self.home[used] = self.home.get(used, block).common_ancestor(block)
+        for node in order:
+            self.home[node].steps.append(node)
+
+    def uses_by(self, node: Expr) -> Iterator[tuple[Expr, Block]]:
+        """The values that `node` reads, each with the block in which it is read."""
+        for operand in operands(node):
+            yield operand, self.home[node]
+        for block in self.blocks.get(node, ()):
+            yield block.result, block
+
+    @functools.cached_property
+    def last_reads(self) -> dict[Expr, list[Expr]]:
+        """For a step, the values that nothing reads after it. Only those of its own block count."""
+        last_reader: dict[Expr, Expr] = {}
+        read_elsewhere = {block.result for blocks in self.blocks.values() for block in blocks}
+        for block in set(self.home.values()):
+            for step in block.steps:
+                for operand in operands(step):
+                    if self.home.get(operand) is block:
+                        last_reader[operand] = step
+                    else:
+                        read_elsewhere.add(operand)
+        result: dict[Expr, list[Expr]] = {}
+        for value, step in last_reader.items():
+            if value not in read_elsewhere:
+                result.setdefault(step, []).append(value)
+        return result
+
+
+def check_scopes(root: Expr) -> None:
+    """Raises if a variable is bound twice, or is used outside the node that binds it."""
+    scopes = Scopes(root)
+    visible_in: dict[Expr, list[Block]] = {}
+    for node, blocks in scopes.blocks.items():
+        for var, where in _bindings(node, blocks, scopes):
+            if var in visible_in:
+                raise TypeCheckError(located(f"%{var.name_hint} is bound twice", node.span))
+            visible_in[var] = where
+    for node in scopes.home:
+        for used, block in scopes.uses_by(node):
+            if isinstance(used, Var) and used in visible_in:
+                if not any(scope.holds(block) for scope in visible_in[used]):
+                    problem = f"%{used.name_hint} is used outside its scope"
+                    raise TypeCheckError(located(problem, node.span))
+
+
+def _bindings(
+    node: Expr, blocks: tuple[Block, ...], scopes: Scopes
+) -> Iterator[tuple[Var, list[Block]]]:
+    match node:
+        case Function():
+            yield from ((param, [blocks[0]]) for param in node.params)
+        case Let(var, Function() as value) if scopes.home[value] is blocks[0]:
+            yield var, [blocks[1], *scopes.blocks[value]]
+        case Let(var):
+            yield var, [blocks[1]]
+        case Match():
+            for clause, block in zip(node.clauses, blocks, strict=True):
+                yield from ((var, [block]) for var in clause.lhs.variables())
+
+
+def well_formed(expr: Expr) -> bool:
+    """Whether no variable is bound twice or used outside the node that binds it."""
+    try:
+        check_scopes(expr)
+    except TypeCheckError:
+        return False
+    return True

@@ -1,0 +1,170 @@
+"""Builders for elementwise operators, and for those that make a tensor."""
+
+from typing import Any, Protocol
+
+from relay_lite.ir.expr import Call, Expr
+from relay_lite.ops import creation, elementwise
+from relay_lite.ops.declaration import Operator
+
+__all__ = [
+    "abs",
+    "add",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "cast",
+    "ceil",
+    "clip",
+    "copy",
+    "cos",
+    "divide",
+    "equal",
+    "erf",
+    "exp",
+    "floor",
+    "floor_divide",
+    "floor_mod",
+    "full",
+    "greater",
+    "greater_equal",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "not_equal",
+    "ones",
+    "ones_like",
+    "power",
+    "right_shift",
+    "round",
+    "rsqrt",
+    "shape_of",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sqrt",
+    "subtract",
+    "tanh",
+    "trunc",
+    "where",
+    "zeros",
+    "zeros_like",
+]
+
+
+class _Unary(Protocol):
+    def __call__(self, data: Expr) -> Call: ...
+
+
+class _Binary(Protocol):
+    def __call__(self, lhs: Expr, rhs: Expr) -> Call: ...
+
+
+def _unary(declaration: type[Operator]) -> _Unary:
+    def build(data: Expr) -> Call:
+        return declaration()(data)
+
+    build.__name__ = build.__qualname__ = declaration.op.name
+    return build
+
+
+def _binary(declaration: type[Operator]) -> _Binary:
+    def build(lhs: Expr, rhs: Expr) -> Call:
+        return declaration()(lhs, rhs)
+
+    build.__name__ = build.__qualname__ = declaration.op.name
+    return build
+
+
+copy = _unary(elementwise.Copy)
+negative = _unary(elementwise.Negative)
+abs = _unary(elementwise.Abs)
+sign = _unary(elementwise.Sign)
+floor = _unary(elementwise.Floor)
+ceil = _unary(elementwise.Ceil)
+trunc = _unary(elementwise.Trunc)
+round = _unary(elementwise.Round)
+sqrt = _unary(elementwise.Sqrt)
+rsqrt = _unary(elementwise.Rsqrt)
+exp = _unary(elementwise.Exp)
+log = _unary(elementwise.Log)
+erf = _unary(elementwise.Erf)
+tanh = _unary(elementwise.Tanh)
+sigmoid = _unary(elementwise.Sigmoid)
+sin = _unary(elementwise.Sin)
+cos = _unary(elementwise.Cos)
+isnan = _unary(elementwise.Isnan)
+isinf = _unary(elementwise.Isinf)
+logical_not = _unary(elementwise.LogicalNot)
+bitwise_not = _unary(elementwise.BitwiseNot)
+zeros_like = _unary(creation.ZerosLike)
+ones_like = _unary(creation.OnesLike)
+
+add = _binary(elementwise.Add)
+subtract = _binary(elementwise.Subtract)
+multiply = _binary(elementwise.Multiply)
+divide = _binary(elementwise.Divide)
+mod = _binary(elementwise.Mod)
+floor_divide = _binary(elementwise.FloorDivide)
+floor_mod = _binary(elementwise.FloorMod)
+power = _binary(elementwise.Power)
+maximum = _binary(elementwise.Maximum)
+minimum = _binary(elementwise.Minimum)
+equal = _binary(elementwise.Equal)
+not_equal = _binary(elementwise.NotEqual)
+less = _binary(elementwise.Less)
+less_equal = _binary(elementwise.LessEqual)
+greater = _binary(elementwise.Greater)
+greater_equal = _binary(elementwise.GreaterEqual)
+logical_and = _binary(elementwise.LogicalAnd)
+logical_or = _binary(elementwise.LogicalOr)
+logical_xor = _binary(elementwise.LogicalXor)
+bitwise_and = _binary(elementwise.BitwiseAnd)
+bitwise_or = _binary(elementwise.BitwiseOr)
+bitwise_xor = _binary(elementwise.BitwiseXor)
+left_shift = _binary(elementwise.LeftShift)
+right_shift = _binary(elementwise.RightShift)
+
+
+def clip(a: Expr, a_min: float, a_max: float) -> Call:
+    """`a`, limited to the two bounds. NaN stays NaN."""
+    return elementwise.Clip(a_min, a_max)(a)
+
+
+def cast(data: Expr, dtype: str) -> Call:
+    """`data` as another dtype. A float becomes an integer by truncating and saturating."""
+    return elementwise.Cast(dtype)(data)
+
+
+def where(condition: Expr, x: Expr, y: Expr) -> Call:
+    """`x` where `condition` is not zero, and `y` elsewhere. All three broadcast."""
+    return elementwise.Where()(condition, x, y)
+
+
+def zeros(shape: Any, dtype: str) -> Call:
+    return creation.Zeros(shape, dtype)()
+
+
+def ones(shape: Any, dtype: str) -> Call:
+    return creation.Ones(shape, dtype)()
+
+
+def full(fill_value: Expr, shape: Any = (), dtype: str = "") -> Call:
+    """A tensor filled with a scalar, whose dtype it has unless given another."""
+    return creation.Full(shape, dtype)(fill_value)
+
+
+def shape_of(data: Expr, dtype: str = "int32") -> Call:
+    return creation.ShapeOf(dtype)(data)

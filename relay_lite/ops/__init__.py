@@ -1,0 +1,29 @@
+"""Operator declarations: attributes, type rule, fusion kind and numpy reference, by family.
+
+The functions that build calls of them are in `relay_lite.op`.
+"""
+
+from relay_lite.ops import (
+    contraction,
+    convolution,
+    creation,
+    elementwise,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+)
+from relay_lite.ops.declaration import REGISTRY, get
+
+__all__ = [
+    "REGISTRY",
+    "contraction",
+    "convolution",
+    "creation",
+    "elementwise",
+    "get",
+    "movement",
+    "normalization",
+    "pooling",
+    "reduction",
+]

@@ -1,0 +1,124 @@
+"""Convolutions, which are cross-correlations, over one to three spatial axes."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import differ
+from relay_lite.ir.types import TensorType
+from relay_lite.ops import numerics
+from relay_lite.ops.contraction import product_dtype
+from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, defop, family
+from relay_lite.ops.rules import require_rank
+from relay_lite.ops.windows import (
+    WindowAxis,
+    in_layout,
+    layout_order,
+    spatial_letters,
+    taps,
+    window_axes,
+)
+from relay_lite.runtime.dtypes import Array
+
+
+@family
+class Convolution(Operator):
+    """In layout OIHW the weight is (out channels, in channels / groups, height, width).
+
+    A depthwise weight may also be (in channels, multiplier, height, width).
+    """
+
+    strides: Ints = (1,)
+    padding: Ints = (0,)
+    dilation: Ints = (1,)
+    groups: int = 1
+    channels: int | None = None
+    kernel_size: Ints | None = None
+    data_layout: str = ""
+    kernel_layout: str = ""
+    out_layout: str = ""
+    out_dtype: DType = ""
+    spatial_rank: ClassVar[int]
+
+    @property
+    def spatial(self) -> str:
+        return spatial_letters(self.spatial_rank)
+
+    @property
+    def result_layout(self) -> str:
+        return self.out_layout or self.data_layout
+
+    def window(self, sizes: Ints) -> list[WindowAxis]:
+        return window_axes(sizes, self.strides, self.dilation, self.padding)
+
+    def infer(self, x: TensorType, weight: TensorType) -> TensorType:
+        require_rank(x, self.spatial_rank + 2, "the data")
+        require_rank(weight, self.spatial_rank + 2, "the weight")
+        batch, channels, *extents = in_layout(x.shape, self.data_layout, "NC" + self.spatial)
+        filters, depth, *sizes = in_layout(
+            weight.concrete_shape, self.kernel_layout, "OI" + self.spatial
+        )
+        if 1 < self.groups == channels == filters:
+            filters, depth = filters * depth, 1
+        if self.groups < 1 or filters % self.groups or differ(channels, depth * self.groups):
+            raise TypeCheckError(f"weight {weight} does not fit {x} in {self.groups} group(s)")
+        if self.channels not in (None, filters) or self._given_sizes() not in ([], sizes):
+            raise TypeCheckError(f"weight {weight} does not match channels and kernel_size")
+        positions = map(WindowAxis.positions, self.window(tuple(sizes)), extents)
+        shape = in_layout((batch, filters, *positions), "NC" + self.spatial, self.result_layout)
+        return TensorType(shape, product_dtype(x, weight, self.out_dtype))
+
+    def _given_sizes(self) -> list[int]:
+        sizes = list(self.kernel_size or ())
+        return sizes * self.spatial_rank if len(sizes) == 1 else sizes
+
+    def weight_types(self, data: TensorType) -> list[TensorType]:
+        sizes = self._given_sizes()
+        if not (self.channels and self.groups > 0 and data.rank == len(sizes) + 2):
+            return []
+        depth = in_layout(data.shape, self.data_layout, "NC" + self.spatial)[1] // self.groups
+        shape = in_layout((self.channels, depth, *sizes), "OI" + self.spatial, self.kernel_layout)
+        return [TensorType(shape, data.dtype)]
+
+    def reference(self, x: Array, weight: Array) -> Array:
+        result_type = self.infer(
+            TensorType(x.shape, x.dtype), TensorType(weight.shape, weight.dtype)
+        )
+        standard = "NC" + self.spatial
+        shape = in_layout(result_type.concrete_shape, self.result_layout, standard)
+        x, weight = (numerics.widen(numerics.convert(a, result_type.dtype)) for a in (x, weight))
+        x = x.transpose(layout_order(self.data_layout, standard))
+        weight = weight.transpose(layout_order(self.kernel_layout, "OI" + self.spatial))
+
+        axes = self.window(weight.shape[2:])
+        batch, groups, depth = shape[0], self.groups, x.shape[1] // self.groups
+        filters, positions = shape[1] // groups, int(np.prod(shape[2:]))
+        weight = weight.reshape(groups, filters, depth, *weight.shape[2:])
+        padded = np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)])
+        total = np.zeros((batch, groups, filters, positions), x.dtype)
+        for place, seen in taps(padded, axes, shape[2:]):
+            total += weight[(..., *place)].copy() @ seen.reshape(batch, groups, depth, positions)
+        result = total.reshape(shape).astype(result_type.dtype)
+        return result.transpose(layout_order(standard, self.result_layout))
+
+
+@defop("nn.conv1d", Fusion.ANCHOR)
+class Conv1d(Convolution):
+    data_layout: str = "NCW"
+    kernel_layout: str = "OIW"
+    spatial_rank = 1
+
+
+@defop("nn.conv2d", Fusion.ANCHOR)
+class Conv2d(Convolution):
+    data_layout: str = "NCHW"
+    kernel_layout: str = "OIHW"
+    spatial_rank = 2
+
+
+@defop("nn.conv3d", Fusion.ANCHOR)
+class Conv3d(Convolution):
+    data_layout: str = "NCDHW"
+    kernel_layout: str = "OIDHW"
+    spatial_rank = 3

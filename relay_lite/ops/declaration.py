@@ -1,0 +1,178 @@
+"""What it takes to declare an operator, and the registry of those declared."""
+
+import enum
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+
+import attrs
+import numpy as np
+
+from relay_lite.errors import ArgumentError, OutOfRangeError, TypeCheckError, UnknownNameError
+from relay_lite.ir.expr import Call, Constant, Expr, Op
+from relay_lite.ir.records import Attrs
+from relay_lite.ir.span import located
+from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.runtime.container import ADT
+from relay_lite.runtime.dtypes import dtype_name
+from relay_lite.runtime.ndarray import NDArray
+
+Ints: TypeAlias = tuple[int, ...]
+DType: TypeAlias = Annotated[str, "a dtype, or '' for the operand's"]
+
+REGISTRY: dict[str, Op] = {}
+
+
+class Fusion(enum.IntEnum):
+    """How an operator's outputs depend on its inputs, which decides what it can fuse with."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    """Each output element is a copy of some input element."""
+    REDUCTION = 3
+    ANCHOR = 4
+    """Owns its loops, and lets elementwise operators follow it."""
+    OPAQUE = 8
+
+
+class Operator(Attrs):
+    """The base of declarations. An instance holds one call's attributes; calling it builds one."""
+
+    op: ClassVar[Op]
+    fusion: ClassVar[Fusion]
+    takes_tuple: ClassVar[bool] = False
+
+    def __call__(self, *args: Expr) -> Call:
+        return Call(self.op, args, self)
+
+    def changed(self, **attributes: Any) -> Self:
+        """The same operator, with some attributes given other values."""
+        return type(self)(**{key: self[key] for key in self.keys()} | attributes)
+
+    def infer(self, *args: Any, **kwargs: Any) -> Type:
+        """The result's type, given the operands'. Raises `TypeCheckError` if they do not fit.
+
+        A rule rejects only what is wrong in every run. Where dimensions are dynamic, it is
+        applied again to the actual shapes.
+        """
+        raise NotImplementedError
+
+    def reference(self, *args: Any, **kwargs: Any) -> Any:
+        """What the operator means, in numpy. It shares no arithmetic with any kernel."""
+        raise NotImplementedError
+
+    def weight_types(self, data: TensorType) -> Sequence[Type]:
+        """The types of the later operands, where the first one's type decides them."""
+        return ()
+
+    def expand(self, *args: Any, **kwargs: Any) -> Expr | None:
+        """The same computation by other operators, for an operator with no kernel of its own."""
+        return None
+
+
+def _ints(value: Any) -> Ints:
+    if isinstance(value, Constant):
+        value = value.data.numpy().tolist()
+    many = isinstance(value, Iterable)
+    return tuple(map(operator.index, value)) if many else (operator.index(value),)
+
+
+# How to read an attribute, by its annotation. Attributes end up hashable, and equal when alike.
+_READERS: dict[Any, Callable[[Any], Any]] = {
+    bool: bool,
+    int: operator.index,
+    float: float,
+    str: str,
+    DType: lambda value: dtype_name(value) if value is not None and value != "" else "",
+    Ints: _ints,
+    int | None: attrs.converters.optional(operator.index),
+    Ints | None: attrs.converters.optional(_ints),
+    int | Ints: lambda value: _ints(value) if isinstance(value, Iterable) else _ints(value)[0],
+    tuple[Ints, ...]: lambda value: tuple(map(_ints, value)),
+}
+
+
+def _with_readers(cls: type, fields: list[Any]) -> list[Any]:
+    def reader(field: Any) -> Callable[[Any], Any]:
+        read = _READERS[field.type]
+
+        def convert(value: Any) -> Any:
+            try:
+                return read(value)
+            except ArgumentError:
+                raise
+            except (TypeError, ValueError):
+                shown = "an expression" if isinstance(value, Expr) else repr(value)
+                raise ArgumentError(f"attribute {field.name} cannot be {shown}") from None
+
+        return convert
+
+    # attrs would move an attribute to the end when a subclass gives it another default.
+    order = [name for base in reversed(cls.__mro__) for name in inspect.get_annotations(base)]
+    fields = sorted(fields, key=lambda field: order.index(field.name))
+    return [field.evolve(converter=reader(field)) for field in fields]
+
+
+_Declaration = TypeVar("_Declaration", bound=type[Operator])
+
+
+@dataclass_transform(frozen_default=True)
+def family(cls: _Declaration) -> _Declaration:
+    """Makes the annotations of a base class into attributes that its operators inherit."""
+    if inspect.get_annotations(cls) or not hasattr(cls, "__attrs_attrs__"):
+        attrs.frozen(cls, slots=False, field_transformer=_with_readers)
+    return cls
+
+
+@dataclass_transform(frozen_default=True)
+def defop(name: str, fusion: Fusion) -> Callable[[_Declaration], _Declaration]:
+    """Registers a declaration. Its annotations are the operator's attributes."""
+
+    def register(cls: _Declaration) -> _Declaration:
+        cls = family(cls)
+        cls.fusion = fusion
+        cls.op = REGISTRY[name] = Op(name, cls, cls.infer.__code__.co_argcount - 1)
+        return cls
+
+    return register
+
+
+def get(op_name: str) -> Op:
+    """The operator with this name, such as `"nn.conv2d"`."""
+    if op_name not in REGISTRY:
+        raise UnknownNameError(f"there is no operator named {op_name!r}")
+    return REGISTRY[op_name]
+
+
+def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:
+    """Applies the type rule of an operator call. An error names the operator and its place."""
+    declared: Operator = call.attrs
+    try:
+        if len(arg_types) != declared.op.num_inputs:
+            raise TypeCheckError(f"takes {declared.op.num_inputs} operands, not {len(arg_types)}")
+        for arg in arg_types:
+            tensors = arg.fields if isinstance(arg, TupleType) else (arg,)
+            is_tuple = isinstance(arg, TupleType)
+            if is_tuple != declared.takes_tuple or any(type(t) is not TensorType for t in tensors):
+                wanted = "a tuple of tensors" if declared.takes_tuple else "a tensor"
+                raise TypeCheckError(f"needs {wanted}, not {arg}")
+        return declared.infer(*arg_types)
+    except (TypeCheckError, ArgumentError) as problem:
+        raise TypeCheckError(located(f"{declared.op.name}: {problem}", call.span)) from None
+
+
+def evaluate_call(call: Call, args: Iterable[NDArray | ADT]) -> NDArray | ADT:
+    """Runs an operator call's reference. The caller silences numpy's floating-point warnings."""
+    operands = [
+        [np.asarray(field) for field in arg] if isinstance(arg, ADT) else np.asarray(arg)
+        for arg in args
+    ]
+    try:
+        result = call.attrs.reference(*operands)
+    except OutOfRangeError as problem:
+        raise OutOfRangeError(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
+    if isinstance(result, tuple):
+        return ADT(0, [NDArray(np.asarray(field)) for field in result])
+    return NDArray(np.asarray(result))

@@ -1,0 +1,344 @@
+"""Operators that move elements without computing new ones."""
+
+import itertools
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from relay_lite.errors import OutOfRangeError, TypeCheckError
+from relay_lite.ir.dims import AnyDim, Dim, Shape, differ, product
+from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, tensor_type
+from relay_lite.ir.types import TensorType, TupleType
+from relay_lite.ops import numerics
+from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, defop
+from relay_lite.ops.rules import (
+    best_known,
+    normalize_axes,
+    normalize_axis,
+    require_dtype,
+    require_rank,
+    require_same_dtype,
+)
+from relay_lite.runtime.dtypes import INTEGERS, Array
+
+
+class Reshaping(Operator):
+    """An operator that gives the same elements, in the same order, another shape."""
+
+    def new_shape(self, shape: Shape) -> Shape:
+        raise NotImplementedError
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(self.new_shape(x.shape), x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return x.reshape(TensorType(self.new_shape(x.shape)).concrete_shape)
+
+
+@defop("reshape", Fusion.INJECTIVE)
+class Reshape(Reshaping):
+    """`newshape` may hold codes, read with a cursor on the input's dimensions.
+
+    0 keeps a dimension (unless `allowzero`), -1 takes what is left over, -2 keeps all the rest,
+    -3 merges two, and -4 splits one into the next two entries.
+    """
+
+    newshape: Ints
+    allowzero: bool = False
+
+    def new_shape(self, shape: Shape) -> Shape:
+        problem = TypeCheckError(f"cannot reshape {shape} to {list(self.newshape)}")
+        result: list[Dim] = []
+        codes, cursor = iter(self.newshape), 0
+        for code in codes:
+            taken = {-2: max(len(shape) - cursor, 0), -3: 2}.get(code, 1)
+            source = shape[cursor : cursor + taken]
+            if code > 0 or code == -1 or (code == 0 and self.allowzero):
+                result.append(code)
+            elif code < -4 or len(source) < taken:
+                raise problem
+            elif code == -4:
+                parts = list(itertools.islice(codes, 2))
+                if len(parts) < 2 or 0 in parts or min(parts) < -1 or max(parts) < 0:
+                    raise problem
+                result += [source[0] // max(parts) if part == -1 else part for part in parts]
+            else:
+                result += source if code == -2 else [product(source)]
+            cursor += taken
+        if result.count(-1) == 1:
+            known = product(dim for dim in result if dim != -1)
+            if known == 0:
+                raise problem
+            result[result.index(-1)] = product(shape) // known
+        if -1 in result or differ(product(shape), product(result)):
+            raise problem
+        return tuple(result)
+
+
+@defop("squeeze", Fusion.INJECTIVE)
+class Squeeze(Reshaping):
+    axis: Ints | None = None
+
+    def new_shape(self, shape: Shape) -> Shape:
+        if self.axis is None:
+            if not TensorType(shape).is_static:
+                raise TypeCheckError(f"needs an axis, since {shape} is not known until run time")
+            return tuple(dim for dim in shape if dim != 1)
+        axes = normalize_axes(self.axis, len(shape))
+        if any(differ(shape[axis], 1) for axis in axes):
+            raise TypeCheckError(f"axes {list(self.axis)} of {shape} are not all 1")
+        return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
+
+
+@defop("expand_dims", Fusion.INJECTIVE)
+class ExpandDims(Reshaping):
+    axis: int
+    num_newaxis: int = 1
+
+    def new_shape(self, shape: Shape) -> Shape:
+        if not 0 <= self.num_newaxis <= 64:
+            raise TypeCheckError(f"cannot add {self.num_newaxis} axes")
+        axis = normalize_axis(self.axis, len(shape) + 1)
+        return shape[:axis] + (1,) * self.num_newaxis + shape[axis:]
+
+
+@defop("nn.batch_flatten", Fusion.INJECTIVE)
+class BatchFlatten(Reshaping):
+    def new_shape(self, shape: Shape) -> Shape:
+        return shape[normalize_axis(0, len(shape))], product(shape[1:])
+
+
+def reshape_to(x: Expr, shape: Sequence[int]) -> Expr:
+    """A reshape to exactly this shape."""
+    return Reshape(tuple(shape), allowzero=0 in shape)(x)
+
+
+def along_axis(vector: Expr, axis: int, rank: int) -> Expr:
+    """`vector`, shaped to broadcast along `axis` of a tensor of this rank."""
+    trailing = rank - 1 - axis % rank
+    return ExpandDims(1, trailing)(vector) if trailing else vector
+
+
+@defop("transpose", Fusion.INJECTIVE)
+class Transpose(Operator):
+    axes: Ints | None = None
+
+    def order(self, rank: int) -> Ints:
+        """The input axis that each output axis is."""
+        if not self.axes:
+            return tuple(reversed(range(rank)))
+        if len(self.axes) != rank:
+            raise TypeCheckError(f"axes {list(self.axes)} are not a permutation of rank {rank}")
+        return normalize_axes(self.axes, rank)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType([x.shape[axis] for axis in self.order(x.rank)], x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return x.transpose(self.axes or None)
+
+
+@defop("broadcast_to", Fusion.BROADCAST)
+class BroadcastTo(Operator):
+    shape: Ints
+    dtype: DType = ""
+
+    def infer(self, x: TensorType) -> TensorType:
+        pairs = zip(reversed(x.shape), reversed(self.shape), strict=False)
+        if x.rank > len(self.shape) or any(differ(a, 1) and differ(a, b) for a, b in pairs):
+            raise TypeCheckError(f"cannot broadcast {x.shape} to {self.shape}")
+        return TensorType(self.shape, x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return np.broadcast_to(x, self.shape)
+
+
+@defop("concatenate", Fusion.INJECTIVE)
+class Concatenate(Operator):
+    axis: int = 0
+    takes_tuple: ClassVar[bool] = True
+
+    def infer(self, tensors: TupleType) -> TensorType:
+        parts = [part for part in tensors.fields if isinstance(part, TensorType)]
+        if not parts:
+            raise TypeCheckError("needs at least one tensor")
+        require_same_dtype(*parts)
+        axis = normalize_axis(self.axis, parts[0].rank)
+        for part in parts:
+            require_rank(part, parts[0].rank, "every tensor")
+        shape = [best_known(dims) for dims in zip(*(part.shape for part in parts), strict=True)]
+        shape[axis] = 0
+        for part in parts:
+            if any(differ(a, shape[i]) for i, a in enumerate(part.shape) if i != axis):
+                raise TypeCheckError(f"{tensors} differ in an axis other than {self.axis}")
+            shape[axis] += part.shape[axis]
+        return TensorType(shape, parts[0].dtype)
+
+    def reference(self, tensors: list[Array]) -> Array:
+        return np.concatenate(tensors, self.axis)
+
+    def expand(self, tensors: Expr) -> Expr | None:
+        """Spells the tuple out, since kernels take only tensors."""
+        if isinstance(tensors, Tuple):
+            return None
+        count = len(tensors.checked_type.children())
+        return self(Tuple([TupleGetItem(tensors, index) for index in range(count)]))
+
+
+@defop("strided_slice", Fusion.INJECTIVE)
+class StridedSlice(Operator):
+    """Python's slices. In `slice_mode="size"`, `end` holds lengths, and -1 is "all the rest"."""
+
+    begin: Ints
+    end: Ints
+    strides: Ints | None = None
+    slice_mode: str = "end"
+    axes: Ints | None = None
+
+    def slices(self, rank: int) -> list[slice]:
+        """One slice for each axis."""
+        if self.slice_mode not in ("end", "size"):
+            raise TypeCheckError(f"slice_mode is 'end' or 'size', not {self.slice_mode!r}")
+        strides = self.strides or ()
+        axes = range(rank) if self.axes is None else normalize_axes(self.axes, rank)
+        lengths = {len(self.begin), len(self.end)}
+        if max(*lengths, len(strides)) > len(axes) or (self.axes and lengths != {len(axes)}):
+            raise TypeCheckError(f"begin, end and strides do not fit axes {list(axes)}")
+        if 0 in strides:
+            raise TypeCheckError("a stride is 0")
+        result = [slice(None)] * rank
+        for axis, begin, end, step in itertools.zip_longest(axes, self.begin, self.end, strides):
+            if self.slice_mode == "size":
+                begin = begin or 0
+                whole = end is None or end < 0 or begin < 0 <= begin + end
+                result[axis] = slice(begin, None if whole else begin + end)
+            else:
+                # As in Relay, going backwards with no end stops short of element 0.
+                result[axis] = slice(begin, 0 if end is None and (step or 1) < 0 else end, step)
+        return result
+
+    def infer(self, x: TensorType) -> TensorType:
+        def extent(dim: Dim, part: slice) -> Dim:
+            if isinstance(dim, int):
+                return len(range(dim)[part])
+            return dim if part == slice(None) else AnyDim()
+
+        return TensorType(map(extent, x.shape, self.slices(x.rank)), x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return x[tuple(self.slices(x.ndim))]
+
+
+@defop("split", Fusion.INJECTIVE)
+class Split(Operator):
+    """Cuts `axis` into a number of equal parts, or at rising positions."""
+
+    indices_or_sections: int | Ints
+    axis: int = 0
+
+    def _edges(self, extent: Dim) -> list[Dim]:
+        cuts = self.indices_or_sections
+        if isinstance(cuts, int):
+            if cuts < 1 or (isinstance(extent, int) and extent % cuts):
+                raise TypeCheckError(f"cannot split {extent} into {cuts} equal parts")
+            return [extent // cuts * part for part in range(cuts + 1)]
+        known = [0, *cuts, extent] if isinstance(extent, int) else [0, *cuts]
+        if known != sorted(known):
+            raise TypeCheckError(f"positions {list(cuts)} do not rise within 0 to {extent}")
+        return [0, *cuts, extent]
+
+    def infer(self, x: TensorType) -> TupleType:
+        axis = normalize_axis(self.axis, x.rank)
+        return TupleType(
+            [
+                TensorType((*x.shape[:axis], end - begin, *x.shape[axis + 1 :]), x.dtype)
+                for begin, end in itertools.pairwise(self._edges(x.shape[axis]))
+            ]
+        )
+
+    def reference(self, x: Array) -> tuple[Array, ...]:
+        return tuple(np.split(x, self.indices_or_sections, self.axis))
+
+    def expand(self, x: Expr) -> Expr | None:
+        extent = tensor_type(x).shape[self.axis]
+        if not isinstance(extent, int):
+            return None
+        edges = itertools.pairwise(TensorType(self._edges(extent)).concrete_shape)
+        return Tuple([StridedSlice((a,), (b,), axes=(self.axis,))(x) for a, b in edges])
+
+
+@defop("take", Fusion.INJECTIVE)
+class Take(Operator):
+    """Picks positions along `axis`, or from the flattened data if there is none.
+
+    An index out of range is clamped in mode `clip`, taken modulo the extent in mode `wrap`, and is
+    an error in mode `fast`. The first `batch_dims` axes of both operands are paired up.
+    """
+
+    batch_dims: int = 0
+    axis: int | None = None
+    mode: str = "clip"
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_dtype(indices, INTEGERS)
+        if self.mode not in ("clip", "wrap", "fast"):
+            raise TypeCheckError(f"mode is 'clip', 'wrap' or 'fast', not {self.mode!r}")
+        shape = (product(x.shape),) if self.axis is None else x.shape
+        axis, batch = normalize_axis(self.axis or 0, len(shape)), self.batch_dims
+        paired = map(differ, shape[:batch], indices.shape)
+        if not 0 <= batch <= min(axis, indices.rank) or any(paired):
+            raise TypeCheckError(f"{x} and {indices} do not share {batch} axes before axis {axis}")
+        result = shape[:axis] + indices.shape[batch:] + shape[axis + 1 :]
+        if shape[axis] == 0 and differ(product(result), 0):
+            raise TypeCheckError(f"cannot take from the empty axis {axis} of {x}")
+        return TensorType(result, x.dtype)
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        result_type = self.infer(TensorType(x.shape, x.dtype), TensorType(indices.shape, "int64"))
+        result = np.empty(result_type.concrete_shape, x.dtype)
+        if result.size == 0:
+            return result
+        data = x.ravel() if self.axis is None else x
+        axis = (self.axis or 0) % data.ndim
+        extent = data.shape[axis]
+        wide = indices.astype(np.uint64 if indices.dtype.kind == "u" else np.int64)
+        if self.mode == "fast" and np.any((wide < 0) | (wide >= extent)):
+            raise OutOfRangeError(f"an index is out of range for an axis of size {extent}")
+        picked = np.asarray(wide % extent if self.mode == "wrap" else np.clip(wide, 0, extent - 1))
+        for batch in np.ndindex(*data.shape[: self.batch_dims]):
+            result[batch] = np.take(data[batch], picked[batch].astype(np.intp), axis - len(batch))
+        return result
+
+
+@defop("nn.pad", Fusion.INJECTIVE)
+class Pad(Operator):
+    """Adds (before, after) elements to each axis. A negative count crops instead."""
+
+    pad_width: tuple[Ints, ...]
+    pad_mode: str = "constant"
+
+    def infer(self, x: TensorType, value: TensorType) -> TensorType:
+        require_rank(value, 0, "the padding value")
+        if self.pad_mode not in ("constant", "edge", "reflect"):
+            raise TypeCheckError(f"unknown pad_mode {self.pad_mode!r}")
+        if len(self.pad_width) != x.rank or any(len(pair) != 2 for pair in self.pad_width):
+            raise TypeCheckError(f"{x} needs {x.rank} (before, after) pairs, not {self.pad_width}")
+        for dim, (before, after) in zip(x.shape, self.pad_width, strict=True):
+            if isinstance(dim, int):
+                kept, added = dim + min(before, 0) + min(after, 0), max(before, after, 0)
+                needed = {"constant": 0, "edge": 1, "reflect": added + 1}[self.pad_mode]
+                if kept < (needed if added else 0):
+                    raise TypeCheckError(f"cannot {self.pad_mode}-pad {dim} by {(before, after)}")
+        shape = [dim + sum(pair) for dim, pair in zip(x.shape, self.pad_width, strict=True)]
+        return TensorType(shape, x.dtype)
+
+    def reference(self, x: Array, value: Array) -> Array:
+        for axis, (before, after) in enumerate(self.pad_width):
+            x = x.take(np.arange(max(-before, 0), x.shape[axis] + min(after, 0)), axis)
+        widths = [(max(before, 0), max(after, 0)) for before, after in self.pad_width]
+        if not widths:
+            return x
+        if self.pad_mode == "constant":
+            return np.pad(x, widths, constant_values=numerics.convert(value, x.dtype))
+        return np.pad(x, widths, "edge" if self.pad_mode == "edge" else "reflect")

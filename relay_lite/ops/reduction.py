@@ -1,0 +1,133 @@
+"""Operators that fold axes away. The result has the operand's dtype, except for positions."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.types import TensorType
+from relay_lite.ops import numerics
+from relay_lite.ops.declaration import Fusion, Ints, Operator, defop, family
+from relay_lite.ops.rules import normalize_axes, require_dtype
+from relay_lite.runtime.dtypes import ALL, NUMBERS, Array
+
+
+@family
+class Reduction(Operator):
+    """Reduces the axes listed, all of them if none is, or with `exclude` those not listed."""
+
+    axis: Ints | None = None
+    keepdims: bool = False
+    exclude: bool = False
+    dtypes: ClassVar[tuple[str, ...]] = ALL
+    needs_an_element: ClassVar[bool] = False
+
+    def reduced_axes(self, rank: int) -> Ints:
+        listed = normalize_axes(self.axis, rank) if self.axis else range(rank)
+        return tuple(axis for axis in range(rank) if (axis in listed) != self.exclude)
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_dtype(x, self.dtypes)
+        axes = self.reduced_axes(x.rank)
+        if self.needs_an_element and any(x.shape[axis] == 0 for axis in axes):
+            raise TypeCheckError(f"has no value over an empty axis of {x}")
+        kept = [(i, dim) for i, dim in enumerate(x.shape) if self.keepdims or i not in axes]
+        return TensorType([1 if i in axes else dim for i, dim in kept], x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        axes = self.reduced_axes(x.ndim)
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        length = math.prod(x.shape[axis] for axis in axes)
+        rows = x.transpose(*kept, *axes).reshape(*(x.shape[axis] for axis in kept), length)
+        result = np.asarray(self.reduce_rows(rows))
+        return np.expand_dims(result, axes) if self.keepdims else result
+
+    def reduce_rows(self, rows: Array) -> Any:
+        """Reduces the last axis."""
+        raise NotImplementedError
+
+
+@defop("sum", Fusion.REDUCTION)
+class Sum(Reduction):
+    def reduce_rows(self, rows: Array) -> Any:
+        return numerics.widen(rows).sum(-1).astype(rows.dtype)
+
+
+@defop("prod", Fusion.REDUCTION)
+class Prod(Reduction):
+    def reduce_rows(self, rows: Array) -> Any:
+        return numerics.widen(rows).prod(-1).astype(rows.dtype)
+
+
+@defop("mean", Fusion.REDUCTION)
+class Mean(Reduction):
+    """For integers, the sum wraps and the division truncates."""
+
+    dtypes = NUMBERS
+
+    def reduce_rows(self, rows: Array) -> Any:
+        wide = numerics.widen(rows)
+        return numerics.average(wide.sum(-1, wide.dtype), rows.shape[-1], rows.dtype)
+
+
+@defop("max", Fusion.REDUCTION)
+class Max(Reduction):
+    needs_an_element = True
+
+    def reduce_rows(self, rows: Array) -> Any:
+        return rows.max(-1)
+
+
+@defop("min", Fusion.REDUCTION)
+class Min(Reduction):
+    needs_an_element = True
+
+    def reduce_rows(self, rows: Array) -> Any:
+        return rows.min(-1)
+
+
+@defop("all", Fusion.REDUCTION)
+class AllTrue(Reduction):
+    dtypes = ("bool",)
+
+    def reduce_rows(self, rows: Array) -> Any:
+        return rows.all(-1)
+
+
+@defop("any", Fusion.REDUCTION)
+class AnyTrue(Reduction):
+    dtypes = ("bool",)
+
+    def reduce_rows(self, rows: Array) -> Any:
+        return rows.any(-1)
+
+
+@family
+class ArgReduction(Reduction):
+    """The row-major position, within the reduced axes, of the best element. A NaN beats all."""
+
+    select_last_index: bool = False
+    needs_an_element = True
+    finds_greatest: ClassVar[bool]
+
+    def infer(self, x: TensorType) -> TensorType:
+        if any(isinstance(dim, int) and dim >= 2**31 for dim in x.shape):
+            raise TypeCheckError(f"positions in {x} do not fit in int32")
+        return TensorType(super().infer(x).shape, "int32")
+
+    def reduce_rows(self, rows: Array) -> Any:
+        find = np.argmax if self.finds_greatest else np.argmin
+        if self.select_last_index:
+            return (rows.shape[-1] - 1 - find(rows[..., ::-1], -1)).astype(np.int32)
+        return find(rows, -1).astype(np.int32)
+
+
+@defop("argmax", Fusion.REDUCTION)
+class Argmax(ArgReduction):
+    finds_greatest = True
+
+
+@defop("argmin", Fusion.REDUCTION)
+class Argmin(ArgReduction):
+    finds_greatest = False

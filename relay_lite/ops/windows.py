@@ -1,0 +1,88 @@
+"""The geometry of sliding windows, which convolutions and pools have in common."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import Dim
+from relay_lite.ops.declaration import Ints
+from relay_lite.runtime.dtypes import Array
+
+_Item = TypeVar("_Item")
+
+
+def spatial_letters(count: int) -> str:
+    """How layouts name this many spatial axes."""
+    return "DHW"[-count:]
+
+
+def layout_order(source: str, target: str) -> Ints:
+    """The axes of the transpose that takes layout `source` to layout `target`."""
+    if sorted(source) != sorted(target):
+        raise TypeCheckError(f"layouts {source!r} and {target!r} do not name the same axes")
+    return tuple(map(source.index, target))
+
+
+def in_layout(items: Sequence[_Item], source: str, target: str) -> tuple[_Item, ...]:
+    """One item for each axis of layout `source`, reordered for layout `target`."""
+    return tuple(items[axis] for axis in layout_order(source, target))
+
+
+@attrs.frozen
+class WindowAxis:
+    """How a window moves along one spatial axis."""
+
+    size: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    def positions(self, extent: Dim, ceil_mode: bool = False) -> Dim:
+        """The extent of the output."""
+        reach = (self.size - 1) * self.dilation + 1
+        slack = extent + (self.before + self.after - reach + (self.stride - 1) * ceil_mode)
+        if isinstance(slack, int) and slack < 0:
+            padding = self.before + self.after
+            raise TypeCheckError(
+                f"a window of {reach} does not fit in {extent} padded by {padding}"
+            )
+        return slack // self.stride + 1
+
+
+def window_axes(sizes: Ints, strides: Ints, dilation: Ints, padding: Ints) -> list[WindowAxis]:
+    """Reads the attributes. Padding is one number, one for each axis, or befores then afters."""
+    count = len(sizes)
+
+    def spread(name: str, values: Ints, length: int, least: int) -> Ints:
+        if len(values) not in (1, count, length) or min(values) < least:
+            raise TypeCheckError(f"{name} {list(values)} is not valid for {count} spatial axes")
+        return values * (length // len(values))
+
+    pads = spread("padding", padding, 2 * count, 0)
+    return list(
+        map(
+            WindowAxis,
+            spread("the window", sizes, count, 1),
+            spread("strides", strides, count, 1),
+            spread("dilation", dilation, count, 1),
+            pads[:count],
+            pads[count:],
+        )
+    )
+
+
+def taps(padded: Array, axes: Sequence[WindowAxis], shape: Ints) -> Iterator[tuple[Any, Array]]:
+    """For references: each place in the window, with what it sees at all output positions.
+
+    The spatial axes are the last ones of `padded`, and `shape` is theirs in the output.
+    """
+    for place in np.ndindex(*(axis.size for axis in axes)):
+        picks: list[Any] = [...]
+        for at, axis, count in zip(place, axes, shape, strict=True):
+            start = at * axis.dilation
+            picks.append(slice(start, start + count * axis.stride, axis.stride))
+        yield place, padded[tuple(picks)]

@@ -1,0 +1,21 @@
+"""The values that programs take and return, and the devices that hold them."""
+
+from relay_lite.runtime.container import ADT, ConstructorValue, RefValue, tuple_object
+from relay_lite.runtime.devices import Device, cpu, device
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.target import Target
+from relay_lite.runtime.threads import get_num_threads, set_num_threads
+
+__all__ = [
+    "ADT",
+    "ConstructorValue",
+    "Device",
+    "NDArray",
+    "RefValue",
+    "Target",
+    "cpu",
+    "device",
+    "get_num_threads",
+    "set_num_threads",
+    "tuple_object",
+]

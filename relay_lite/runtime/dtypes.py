@@ -1,0 +1,36 @@
+"""Element types. Everywhere in relay_lite a dtype is its name."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from relay_lite.errors import ArgumentError
+
+Array: TypeAlias = npt.NDArray[Any]
+
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = SIGNED + UNSIGNED
+FLOATS = ("float16", "float32", "float64")
+NUMBERS = INTEGERS + FLOATS
+ALL = ("bool", *NUMBERS)
+
+ITEMSIZE = {name: np.dtype(name).itemsize for name in ALL}
+_NAMES: dict[Any, str] = {key: name for name in ALL for key in (name, np.dtype(name))}
+# Relay reads these as 32 bits wide, where numpy reads 64.
+_NAMES |= {"float": "float32", "int": "int32", "uint": "uint32"}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a supported dtype, given in any form that numpy takes."""
+    try:
+        return _NAMES.get(dtype) or _NAMES[np.dtype(dtype).name]
+    except (TypeError, ValueError, KeyError):
+        raise ArgumentError(f"unsupported dtype {dtype}; use one of {', '.join(ALL)}") from None
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    """The least and the greatest value of an integer dtype."""
+    limits = np.iinfo(np.dtype(dtype))
+    return int(limits.min), int(limits.max)

@@ -1,0 +1,6 @@
+"""The reference interpreter. What it computes is what a program means."""
+
+from relay_lite.interpreter.evaluator import Interpreter
+from relay_lite.runtime.container import ConstructorValue, RefValue
+
+__all__ = ["ConstructorValue", "Interpreter", "RefValue"]

@@ -1,0 +1,169 @@
+"""A tree walker on numpy. It runs a program as written, and shares no arithmetic with the compiler.
+
+The functions that return a `Task` are recursive functions written as generators, so their depth is
+limited by `MAX_DEPTH` and not by Python's stack: `yield task` is a call, and returning a
+`TailCall` is one that takes no space.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relay_lite._walk import TailCall, Task, run_task
+from relay_lite.errors import MatchError, OutOfMemoryError
+from relay_lite.interpreter.values import check_shapes, match_pattern, owned_copy
+from relay_lite.ir import adt, expr
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, type_if_known
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.scopes import Block, Scopes
+from relay_lite.ir.span import located
+from relay_lite.ir.types import Type, is_dynamic
+from relay_lite.ops.declaration import evaluate_call
+from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
+from relay_lite.typecheck.arguments import ValueReader, in_order
+from relay_lite.typecheck.infer import constructor_type, infer_types
+
+MAX_DEPTH = 3_000_000
+"""How many calls and `let` values may be waiting for a result at once."""
+
+
+class Interpreter:
+    """Evaluates the functions of one module, which it type-checks first."""
+
+    def __init__(self, mod: IRModule) -> None:
+        self.mod = infer_types(mod)
+        self._globals = {
+            var: FunctionValue(function, Frame(self, Scopes(function), None))
+            for var, function in self.mod.functions.items()
+        }
+        known = {type_if_known(n) for f in self.mod.functions.values() for n in nodes(f)}
+        self.has_dynamic_shapes = any(t is not None and is_dynamic(t) for t in known)
+
+    def function(self, name: str = "main") -> "FunctionValue":
+        """A global function, which Python can call."""
+        return self._globals[self.mod.get_global_var(name)]
+
+    def value_of_atom(self, atom: Expr) -> Any:
+        match atom:
+            case expr.Constant():
+                return atom.data
+            case GlobalVar():
+                return self._globals[atom]
+        assert isinstance(atom, adt.Constructor), atom
+        # Used as a value, a constructor is the function that calls it.
+        signature = constructor_type(self.mod, atom)
+        params = [expr.Var(f"field{i}", t) for i, t in enumerate(signature.arg_types)]
+        function = expr.typed(Function(params, Call(atom, params)), signature)
+        return FunctionValue(function, Frame(self, Scopes(function), None))
+
+
+class Frame(dict[Expr, Any]):
+    """The values of one call's variables and nodes.
+
+    Each is set once, so a closure that keeps the frame has captured them by value, and a function
+    bound by `let` finds itself there.
+    """
+
+    __slots__ = ("interpreter", "outer", "scopes")
+
+    def __init__(self, interpreter: Interpreter, scopes: Scopes, outer: "Frame | None") -> None:
+        self.interpreter, self.scopes, self.outer = interpreter, scopes, outer
+
+    def __missing__(self, node: Expr) -> Any:
+        frame = self
+        while frame.outer is not None:
+            frame = frame.outer
+            if node in frame:
+                return frame[node]
+        frame[node] = self.interpreter.value_of_atom(node)
+        return frame[node]
+
+
+@attrs.frozen(eq=False, repr=False)
+class FunctionValue(Closure):
+    """A function, with the frame in which it was evaluated."""
+
+    function: Function
+    frame: Frame
+
+    @property
+    def checked_type(self) -> Type:
+        return self.function.checked_type
+
+    def apply(self, args: Sequence[Any]) -> Task[Any]:
+        frame = Frame(self.frame.interpreter, self.frame.scopes, self.frame)
+        frame.update(zip(self.function.params, args, strict=True))
+        return run_block(frame.scopes.blocks[self.function][0], frame)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        names = [param.name_hint for param in self.function.params]
+        reader = ValueReader(self.frame.interpreter.mod)
+        try:
+            values = reader.read(self.checked_type, names, in_order(names, args, kwargs))
+            with np.errstate(all="ignore"):
+                return owned_copy(run_task(self.apply(values), MAX_DEPTH))
+        except MemoryError as problem:
+            raise OutOfMemoryError(f"the interpreter ran out of memory: {problem}") from None
+
+
+def run_block(block: Block, frame: Frame) -> Task[Any]:
+    """Runs the nodes that belong to `block`, each once, and gives the block's result."""
+    last_reads = frame.scopes.last_reads
+    for node in block.steps:
+        outcome = evaluate(node, frame)
+        if type(outcome) is TailCall:
+            if node is block.result:
+                return outcome
+            outcome = yield outcome.task
+        frame[node] = outcome
+        for finished in last_reads.get(node, ()):
+            del frame[finished]
+    return frame[block.result]
+
+
+def evaluate(node: Expr, frame: Frame) -> Any:
+    """The value of a node whose operands are in `frame`, or a `TailCall` that computes it."""
+    match node:
+        case Call(op=Op()):
+            args = [frame[arg] for arg in node.args]
+            if frame.interpreter.has_dynamic_shapes:
+                check_shapes(node, args)
+            return evaluate_call(node, args)
+        case Call(op=adt.Constructor() as constructor):
+            return ConstructorValue(constructor.tag, [frame[arg] for arg in node.args], constructor)
+        case Call():
+            return TailCall(frame[node.op].apply([frame[arg] for arg in node.args]))
+        case expr.If():
+            true_block, false_block = frame.scopes.blocks[node]
+            taken = true_block if np.asarray(frame[node.cond]) else false_block
+            return TailCall(run_block(taken, frame))
+        case expr.Let():
+            return TailCall(run_let(node, frame))
+        case adt.Match():
+            for clause, block in zip(node.clauses, frame.scopes.blocks[node], strict=True):
+                if (bindings := match_pattern(clause.lhs, frame[node.data])) is not None:
+                    frame.update(bindings)
+                    return TailCall(run_block(block, frame))
+            raise MatchError(located(f"no clause matches {frame[node.data]!r}", node.span))
+        case Function():
+            return FunctionValue(node, frame)
+        case expr.Tuple():
+            return ADT(0, [frame[field] for field in node.fields])
+        case expr.TupleGetItem():
+            return frame[node.tuple_value][node.index]
+        case expr.RefCreate():
+            return RefValue(frame[node.value])
+        case expr.RefRead():
+            return frame[node.ref].value
+    assert isinstance(node, expr.RefWrite), node
+    frame[node.ref].value = frame[node.value]
+    return ADT(0, [])
+
+
+def run_let(node: expr.Let, frame: Frame) -> Task[Any]:
+    value_block, body_block = frame.scopes.blocks[node]
+    frame[node.var] = yield run_block(value_block, frame)
+    return TailCall(run_block(body_block, frame))

@@ -1,0 +1,43 @@
+"""Computing equal pure nodes once."""
+
+from collections.abc import Callable
+
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.equality import label
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, TupleGetItem, tensor_type
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.scopes import Scopes
+from relay_lite.transform.effects import pure_pass
+from relay_lite.transform.manager import Pass
+from relay_lite.transform.rewrite import rewrite
+
+_COMPARED_ELEMENTS = 16
+"""Constants up to this size are compared by content, and larger ones by identity."""
+
+
+def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
+    """Merges equal operator calls, tuples and projections, except those that `fskip` picks."""
+
+    def run(function: Function, mod: IRModule) -> Function:
+        scopes = Scopes(function)
+        first: dict[object, Expr] = {}
+        earlier: dict[Expr, Expr] = {}
+        for node in nodes(function):
+            if _is_mergeable(node) and not (fskip and fskip(node)):
+                # Merging across regions would lift work, and its errors, out of a branch.
+                region = None if isinstance(node, Constant) else scopes.home[node].region
+                operands = tuple(earlier.get(child, child) for child in node.children())
+                original = first.setdefault((region, type(node), label(node), operands), node)
+                if original is not node:
+                    earlier[node] = original
+        return rewrite(function, substitute=earlier)
+
+    return pure_pass("EliminateCommonSubexpr", 3, run)
+
+
+def _is_mergeable(node: Expr) -> bool:
+    if isinstance(node, Constant):
+        return tensor_type(node).size <= _COMPARED_ELEMENTS
+    if isinstance(node, Call):
+        return isinstance(node.op, Op)
+    return isinstance(node, Tuple | TupleGetItem)

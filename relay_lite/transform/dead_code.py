@@ -1,0 +1,51 @@
+"""Removing what cannot affect the result."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from relay_lite._walk import post_order
+from relay_lite.ir.analysis import global_vars, nodes, use_counts
+from relay_lite.ir.expr import Expr, Function, Let
+from relay_lite.ir.module import IRModule
+from relay_lite.transform.effects import Purity, pure_pass
+from relay_lite.transform.manager import Pass, PassContext, PassInfo
+from relay_lite.transform.rewrite import rewrite
+
+
+def DeadCodeElimination(inline_once: bool = False) -> Pass:
+    """Drops pure `let`s that nothing uses. `inline_once` also inlines those that are used once."""
+
+    def run(function: Function, mod: IRModule) -> Function:
+        is_pure = Purity()
+        function = rewrite(function, substitute=_dead_lets(function, is_pure))
+        if not inline_once:
+            return function
+        uses = use_counts(function)  # The binding counts as one.
+        return rewrite(function, inline=lambda var, value: uses[var] == 2 and is_pure(value))
+
+    return pure_pass("DeadCodeElimination", 1, run)
+
+
+def _dead_lets(function: Function, is_pure: Callable[[Expr], bool]) -> dict[Expr, Expr]:
+    """Each `let` whose variable is unused, or used only by other dead values, with its body."""
+    removable = {n.var: n for n in nodes(function) if isinstance(n, Let) and is_pure(n.value)}
+
+    def needs(node: Expr) -> Sequence[Expr]:
+        if isinstance(node, Let) and node.var in removable:
+            return [node.body]
+        return [removable[node].value] if node in removable else node.children()
+
+    live = set(nodes(function, needs))
+    return {let: let.body for var, let in removable.items() if var not in live}
+
+
+def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
+    """Drops the globals that the entry functions, by default `main`, cannot reach."""
+    entries = list(entry_functions or ["main"])
+
+    def run(mod: IRModule, context: PassContext) -> IRModule:
+        roots = [mod.get_global_var(name) for name in entries]
+        reached = set(post_order(None, lambda var: global_vars(mod[var]) if var else roots))
+        kept = {var: function for var, function in mod.functions.items() if var in reached}
+        return IRModule(kept, mod.type_definitions)
+
+    return Pass(PassInfo("RemoveUnusedFunctions", 1), run)

@@ -1,0 +1,112 @@
+"""Pinning effects in place, so that other passes are free to move, merge and drop what is pure.
+
+A shared node runs where its uses put it, so changing a use could move or lose an effect. Once each
+effect is the value of a `let` or the result of a block, nothing else decides when it runs.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from relay_lite.ir.adt import Constructor, Match
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.expr import (
+    Call,
+    Expr,
+    Function,
+    Let,
+    Op,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    Var,
+    typed,
+)
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.scopes import Block, Scopes, operands
+from relay_lite.transform.manager import Pass, PassInfo, for_each_function, is_primitive
+from relay_lite.transform.rewrite import rebuilt
+
+
+def is_effect(node: Expr) -> bool:
+    """Whether the node itself, apart from its children, may touch a reference or never finish."""
+    if isinstance(node, Call):
+        return not (isinstance(node.op, Op | Constructor) or is_primitive(node.op))
+    return isinstance(node, RefCreate | RefRead | RefWrite)
+
+
+class Purity:
+    """Tells whether evaluating an expression is free of effects, and remembers the answers."""
+
+    def __init__(self) -> None:
+        self._known: dict[Expr, bool] = {}
+
+    def __call__(self, expr: Expr) -> bool:
+        for node in nodes(expr, skip=self._known):
+            self._known[node] = isinstance(node, Function) or (
+                not is_effect(node) and all(self._known[child] for child in node.children())
+            )
+        return self._known[expr]
+
+
+def pure_pass(
+    name: str, opt_level: int, transform: Callable[[Function, IRModule], Function]
+) -> Pass:
+    """A pass over each function that may treat every node outside a `let` value as pure."""
+    return for_each_function(
+        PassInfo(name, opt_level), lambda function, mod, _: transform(pin_effects(function), mod)
+    )
+
+
+def pin_effects(function: Function) -> Function:
+    """Binds each effect with a `let`, in the order that it runs. Doing so twice changes nothing."""
+    order = list(nodes(function))
+    if not any(map(is_effect, order)):
+        return function
+    scopes = Scopes(function)
+    let_of = {blocks[0]: node for node, blocks in scopes.blocks.items() if isinstance(node, Let)}
+    effectful: set[Block] = set()
+    bindings: dict[Block, list[tuple[Var, Expr]]] = defaultdict(list)
+    final_effects: dict[Block, Expr] = {}
+    uses: dict[Expr, Expr] = {}
+
+    def result_of(block: Block) -> Expr:
+        return final_effects.get(block, uses[block.result])
+
+    def after_bindings(block: Block, body: Expr) -> Expr:
+        for var, value in reversed(bindings[block]):
+            body = typed(Let(var, value, body, value.span), body.checked_type)
+        return body
+
+    def with_blocks(node: Expr, blocks: tuple[Block, ...]) -> Expr:
+        bodies = [
+            after_bindings(block, result_of(block)) for block in blocks[isinstance(node, Let) :]
+        ]
+        match node:
+            case Let():
+                # The body can use what the value's block computes, so that is bound outside.
+                inner = rebuilt(node, [node.var, result_of(blocks[0]), *bodies])
+                return after_bindings(blocks[0], inner)
+            case Function():
+                return rebuilt(node, [*node.params, *bodies])
+            case Match():
+                parts = [uses[node.data]]
+                for clause, body in zip(node.clauses, bodies, strict=True):
+                    parts += [*clause.lhs.variables(), body]
+                return rebuilt(node, parts)
+        return rebuilt(node, [*(uses[operand] for operand in operands(node)), *bodies])
+
+    for node in order:
+        blocks = scopes.blocks.get(node, ())
+        uses[node] = with_blocks(node, blocks)
+        if is_effect(node) or (effectful.intersection(blocks) and not isinstance(node, Function)):
+            home = scopes.home[node]
+            effectful.add(home)
+            if node is not home.result:
+                var = typed(Var("effect", node.checked_type, node.span), node.checked_type)
+                bindings[home].append((var, uses[node]))
+                uses[node] = var
+            elif home in let_of:
+                final_effects[home], uses[node] = uses[node], let_of[home].var
+    result = uses[function]
+    assert isinstance(result, Function)
+    return result

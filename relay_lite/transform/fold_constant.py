@@ -1,0 +1,69 @@
+"""Computing at compile time what does not depend on the arguments."""
+
+import numpy as np
+
+from relay_lite.errors import OutOfRangeError
+from relay_lite.ir.expr import Call, Constant, Expr, If, Op, Tuple
+from relay_lite.ir.types import TensorType, Type
+from relay_lite.ops.creation import ShapeOf
+from relay_lite.ops.declaration import evaluate_call
+from relay_lite.runtime.container import ADT
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.transform.effects import pure_pass
+from relay_lite.transform.manager import Pass
+from relay_lite.transform.rewrite import rewrite
+from relay_lite.transform.simplify import project_tuple
+
+_SMALL = 4096
+"""A result may have more elements than its operands only up to this many. Beyond that, computing a
+broadcast in a kernel beats reading it from memory."""
+
+
+def FoldConstant() -> Pass:
+    """Evaluates operator calls on constants, static shapes, and `if`s on constants."""
+    rules = fold_call, _fold_branch, project_tuple
+    return pure_pass(
+        "FoldConstant",
+        2,
+        lambda function, _: rewrite(function, *rules, inline=lambda _, e: _value(e) is not None),
+    )
+
+
+def _value(e: Expr) -> NDArray | ADT | None:
+    if isinstance(e, Tuple):
+        values = [field.data for field in e.fields if isinstance(field, Constant)]
+        return ADT(0, values) if len(values) == len(e.fields) else None
+    return e.data if isinstance(e, Constant) else None
+
+
+def _elements(t: Type) -> int:
+    return sum(part.size for part in (t, *t.children()) if isinstance(part, TensorType))
+
+
+def fold_call(e: Expr) -> Expr | None:
+    """op(constants) -> a constant, or a tuple of them."""
+    if not (isinstance(e, Call) and isinstance(e.op, Op) and e.args):
+        return None
+    if isinstance(e.attrs, ShapeOf):
+        return e.attrs.expand(*e.args)
+    values = [value for arg in e.args if (value := _value(arg)) is not None]
+    if len(values) < len(e.args):
+        return None
+    if _elements(e.checked_type) > max(_SMALL, sum(_elements(a.checked_type) for a in e.args)):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            result = evaluate_call(e, values)
+    except OutOfRangeError:
+        return None  # It is an error only if it runs.
+    if isinstance(result, ADT):
+        return Tuple([Constant(field, e.span) for field in result])
+    return Constant(result, e.span)
+
+
+def _fold_branch(e: Expr) -> Expr | None:
+    """if (True) a else b -> a."""
+    match e:
+        case If(Constant(cond), true_branch, false_branch):
+            return true_branch if np.asarray(cond) else false_branch
+    return None

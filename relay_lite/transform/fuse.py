@@ -1,0 +1,187 @@
+"""Grouping operator calls into kernels.
+
+A kernel has one result and at most one anchor: an operator that owns its loops. First each anchor
+takes the operators that can follow it element by element. Then every other operator joins the
+kernel that uses it, if that would compute each of its elements at most once.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import attrs
+
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, Var, tensor_type
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import TensorType
+from relay_lite.ops.declaration import Fusion
+from relay_lite.ops.movement import BroadcastTo, Reshaping, Transpose
+from relay_lite.transform.effects import pin_effects
+from relay_lite.transform.manager import (
+    Pass,
+    PassContext,
+    PassInfo,
+    for_each_function,
+    is_primitive,
+)
+from relay_lite.transform.rewrite import rewrite
+
+MAX_GROUP = 64
+"""The most operators in one kernel. It bounds code size, and the depth of lowering's recursion."""
+
+
+def FuseOps(fuse_opt_level: int = -1) -> Pass:
+    """Turns operator calls into calls of functions marked `Primitive=1`, one for each kernel.
+
+    The level defaults to the context's. At level 0 each call is its own kernel.
+    """
+
+    def run(function: Function, mod: IRModule, context: PassContext) -> Function:
+        if is_primitive(function):
+            return function
+        function = pin_effects(function)
+        level = context.opt_level if fuse_opt_level == -1 else fuse_opt_level
+        groups = _Grouping(function, MAX_GROUP if level else 1).groups
+        return rewrite(function, substitute={g.root: _kernel_call(g) for g in groups})
+
+    return for_each_function(PassInfo("FuseOps", 0), run)
+
+
+@attrs.define(eq=False)
+class _Group:
+    root: Call
+    members: set[Expr]
+
+
+def _is_operator_call(node: Expr) -> bool:
+    return isinstance(node, Call) and isinstance(node.op, Op)
+
+
+def _inputs(node: Expr) -> Sequence[Expr]:
+    """A node's children. An operator reads the fields of a literal tuple directly."""
+    if isinstance(node, Call) and isinstance(node.op, Op):
+        return [part for a in node.args for part in (a.fields if isinstance(a, Tuple) else [a])]
+    return () if is_primitive(node) else node.children()
+
+
+def _kind(node: Expr) -> Fusion:
+    if isinstance(node, Call) and isinstance(node.op, Op):
+        types = (part.checked_type for part in (node, *_inputs(node)))
+        if all(isinstance(t, TensorType) and t.is_static for t in types):
+            return Fusion(node.attrs.fusion)
+    return Fusion.OPAQUE
+
+
+class _Grouping:
+    def __init__(self, function: Function, limit: int) -> None:
+        self.limit = limit
+        self.order = list(nodes(function, _inputs))
+        self.position = {node: index for index, node in enumerate(self.order)}
+        self.kind = {node: _kind(node) for node in self.order}
+        self.users: dict[Expr, list[tuple[Expr, int]]] = defaultdict(list)
+        for user in self.order:
+            for slot, node in enumerate(_inputs(user)):
+                self.users[node].append((user, slot))
+
+        self.groups: list[_Group] = []
+        self.group_of: dict[Expr, _Group] = {}
+        # For a member of a group: at which indices it is read, and whether any is read repeatedly.
+        self.access: dict[Expr, tuple[Hashable, bool]] = {}
+        for node in self.order:
+            if self.kind[node] in (Fusion.REDUCTION, Fusion.ANCHOR):
+                self.new_group(self.with_epilogue(node))
+        for node in reversed(self.order):
+            if _is_operator_call(node):
+                self.place(node)
+
+    def new_group(self, members: Sequence[Expr]) -> None:
+        root = members[-1]
+        assert isinstance(root, Call)
+        self.groups.append(_Group(root, set(members)))
+        self.group_of.update(dict.fromkeys(members, self.groups[-1]))
+
+    def with_epilogue(self, anchor: Expr) -> list[Expr]:
+        """The anchor and the longest run of followers whose only result is the last one's."""
+        members, length = [anchor], 1
+        pending = [self.position[user] for user, _ in self.users[anchor]]
+        heapq.heapify(pending)
+        while pending and len(members) < self.limit:
+            follower = self.order[pending[0]]
+            while pending and self.order[pending[0]] is follower:
+                heapq.heappop(pending)
+            is_only_user = not pending
+            if not self.can_follow(follower, members[-1], is_only_user):
+                break
+            members.append(follower)
+            if is_only_user:
+                length = len(members)
+            for user, _ in self.users[follower]:
+                heapq.heappush(pending, self.position[user])
+        return members[:length]
+
+    def can_follow(self, node: Expr, latest: Expr, is_only_user: bool) -> bool:
+        if node in self.group_of or self.kind[node] > Fusion.INJECTIVE:
+            return False
+        shape = tensor_type(latest).shape
+        match node:
+            case Call(Reshaping(), [x]):
+                return is_only_user and x is latest
+            case Call(Transpose() as transpose, [x]):
+                # Moving the last axis would turn each vector store into a scatter.
+                keeps_rows = transpose.order(len(shape))[-1:] == (len(shape) - 1,)
+                return is_only_user and x is latest and keeps_rows
+        return self.kind[node] <= Fusion.BROADCAST and tensor_type(node).shape == shape
+
+    def place(self, node: Expr) -> None:
+        """Decides the group of a node, after those of all its users."""
+        users = self.users[node]
+        if node not in self.group_of and self.kind[node] <= Fusion.INJECTIVE:
+            groups = {self.group_of.get(user) for user, _ in users}
+            if len(groups) == 1 and (group := groups.pop()) and len(group.members) < self.limit:
+                if self.kind[group.root] != Fusion.OPAQUE and self.is_read_once(node):
+                    group.members.add(node)
+                    self.group_of[node] = group
+        if node not in self.group_of:
+            self.new_group([node])
+        is_root = self.group_of[node].root is node
+        self.access[node] = (node, False) if is_root else self.access_by(*users[0], node)
+
+    def is_read_once(self, node: Expr) -> bool:
+        accesses = {self.access_by(user, slot, node) for user, slot in self.users[node]}
+        costs_nothing = isinstance(node, Call) and isinstance(node.attrs, Reshaping | BroadcastTo)
+        return len(accesses) == 1 and (costs_nothing or not accesses.pop()[1])
+
+    def access_by(self, user: Expr, slot: int, node: Expr) -> tuple[Hashable, bool]:
+        indices, repeats = self.access[user]
+        kind, read, result = self.kind[user], tensor_type(node), tensor_type(user)
+        if kind <= Fusion.BROADCAST:
+            if read.shape == result.shape:
+                return indices, repeats
+            return (indices, read.shape), repeats or read.size < result.size
+        if kind == Fusion.INJECTIVE:
+            assert isinstance(user, Call)
+            enlarges = read.size < result.size and not user.attrs.takes_tuple
+            return (user, slot), repeats or enlarges
+        return (user, slot), False  # An anchor stores any operand that it would read again.
+
+
+def _kernel_call(group: _Group) -> Call:
+    """The group as a function of what it reads from outside, and a call of that."""
+    inner: dict[Expr, Expr] = {}
+    outside: list[Expr] = []
+    params: list[Var] = []
+    for node in nodes(group.root, lambda n: _inputs(n) if n in group.members else ()):
+        if isinstance(node, Call) and node in group.members:
+            args = [
+                Tuple([inner[f] for f in a.fields]) if isinstance(a, Tuple) else inner[a]
+                for a in node.args
+            ]
+            inner[node] = Call(node.op, args, node.attrs, span=node.span)
+        elif isinstance(node, Constant) and not node.data.shape:
+            inner[node] = node
+        else:
+            outside.append(node)
+            params.append(Var(f"p{len(params)}", node.checked_type))
+            inner[node] = params[-1]
+    return Call(Function(params, inner[group.root], attrs={"Primitive": 1}), outside)

@@ -1,0 +1,153 @@
+"""The one rewrite driver. It owns traversal, sharing, the fixed point, types and spans.
+
+A rule takes a typed node whose children are already rewritten, and gives a replacement or None.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from relay_lite._walk import Task, run_task
+from relay_lite.ir.analysis import ATOMS, nodes
+from relay_lite.ir.expr import (
+    Call,
+    Expr,
+    Function,
+    Let,
+    Op,
+    Tuple,
+    TupleGetItem,
+    Var,
+    type_if_known,
+    typed,
+)
+from relay_lite.ir.span import Span
+from relay_lite.ir.types import FuncType, TupleType, Type, is_dynamic
+from relay_lite.ops.declaration import infer_call
+from relay_lite.transform.manager import is_primitive
+
+Rule: TypeAlias = Callable[[Expr], Expr | None]
+
+
+def rewrite(
+    function: Function,
+    *rules: Rule,
+    substitute: Mapping[Expr, Expr] | None = None,
+    inline: Callable[[Var, Expr], bool] | None = None,
+    shared: set[Expr] | None = None,
+) -> Function:
+    """Applies `rules` throughout `function`, except inside kernels, until none applies.
+
+    A node that is a key of `substitute` is first exchanged for its value. A `let` disappears where
+    `inline(var, rewritten value)` holds. `shared` gains the replacement of each node in it, so
+    that rules can ask whether a node has other users.
+    """
+    rewriter = Rewriter(rules, substitute or {}, inline, set() if shared is None else shared)
+    result = rebuilt(function, [*function.params, rewriter(function.body)])
+    assert isinstance(result, Function)
+    return result
+
+
+@attrs.define
+class Rewriter:
+    """`rewrite` for one expression after another. It remembers what it has done, so a front end
+    can type and simplify each node as it builds it."""
+
+    rules: Sequence[Rule]
+    substitute: Mapping[Expr, Expr] = attrs.Factory(dict)
+    inline: Callable[[Var, Expr], bool] | None = None
+    shared: set[Expr] = attrs.Factory(set)
+    done: dict[Expr, Expr] = attrs.Factory(dict)
+
+    def __call__(self, expr: Expr, span: Span | None = None) -> Expr:
+        return run_task(self.visit(self.completed(expr, span)))
+
+    def visit(self, node: Expr) -> Task[Expr]:
+        result: Expr
+        if node in self.done:
+            return self.done[node]
+        if node in self.substitute:
+            result = yield self.visit(self.completed(self.substitute[node], node.span))
+        elif isinstance(node, ATOMS) or is_primitive(node):
+            result = node
+        elif isinstance(node, Let) and (yield self.try_to_inline(node)):
+            result = yield self.visit(node.body)
+        else:
+            children = []
+            for child in node.children():
+                children.append(
+                    self.done[child] if child in self.done else (yield self.visit(child))
+                )
+            result = rebuilt(node, children)
+            for rule in self.rules:
+                if (replacement := rule(result)) is not None:
+                    result = yield self.visit(self.completed(replacement, node.span))
+                    break
+        if node in self.shared:
+            self.shared.add(result)
+        self.done[node] = self.done[result] = result
+        return result
+
+    def try_to_inline(self, let: Let) -> Task[bool]:
+        if self.inline is None:
+            return False
+        value = yield self.visit(let.value)
+        is_recursive = let.var in self.done
+        loses_shapes = value.checked_type != let.var.checked_type and is_dynamic(value.checked_type)
+        if is_recursive or loses_shapes or not self.inline(let.var, value):
+            return False
+        self.done[let.var] = value
+        self.shared.add(value)
+        return True
+
+    def completed(self, replacement: Expr, span: Span | None) -> Expr:
+        """Gives the nodes that a rule has just built their types, and the span of the old node."""
+        for node in nodes(replacement, skip=_HAVE_TYPES):
+            if not isinstance(node, ATOMS) or isinstance(node, Var):
+                if node.span is None:
+                    object.__setattr__(node, "span", span)
+                typed(node, _type_from_children(node))
+        return replacement
+
+
+class _HaveTypes:
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Expr) and type_if_known(node) is not None
+
+
+_HAVE_TYPES = _HaveTypes()
+
+
+def rebuilt(node: Expr, children: Sequence[Expr]) -> Expr:
+    """A typed node with other children, or `node` itself if they are its own."""
+    pairs = [
+        (old, new) for old, new in zip(node.children(), children, strict=True) if old is not new
+    ]
+    if not pairs:
+        return node
+    result = node.with_children(children)
+    # Inlining can reveal a dimension that was dynamic.
+    refined = any(type_if_known(old) != type_if_known(new) for old, new in pairs)
+    is_dataflow = isinstance(node, Tuple | TupleGetItem) or isinstance(children[-1], Op)
+    return typed(
+        result, _type_from_children(result) if refined and is_dataflow else node.checked_type
+    )
+
+
+def _type_from_children(node: Expr) -> Type:
+    match node:
+        case Call(op=Op()):
+            return infer_call(node, [arg.checked_type for arg in node.args])
+        case Call():
+            return node.op.checked_type.children()[-1]
+        case Tuple():
+            return TupleType([field.checked_type for field in node.fields])
+        case TupleGetItem():
+            return node.tuple_value.checked_type.children()[node.index]
+        case Function():
+            return FuncType([param.checked_type for param in node.params], node.body.checked_type)
+        case Let():
+            return node.body.checked_type
+    assert isinstance(node, Var) and node.type_annotation, f"a rule built an untyped {node}"
+    return node.type_annotation

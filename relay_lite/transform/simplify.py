@@ -1,0 +1,113 @@
+"""Local rewrites that do less work for the same result. None regroups arithmetic."""
+
+import numpy as np
+
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, tensor_type
+from relay_lite.ops.elementwise import Add, Cast, Copy, Divide, Multiply, Power, Sqrt, Subtract
+from relay_lite.ops.movement import BroadcastTo, Concatenate, Reshaping, Transpose, reshape_to
+from relay_lite.ops.normalization import LayerNorm
+from relay_lite.ops.reduction import Mean
+from relay_lite.transform.effects import pure_pass
+from relay_lite.transform.manager import Pass
+from relay_lite.transform.rewrite import rewrite
+
+
+def SimplifyExpr() -> Pass:
+    """Merges chains of reshapes and of transposes, and drops operators that change nothing."""
+    rules = project_tuple, drop_identity, merge_transposes, merge_reshapes, simplify_arithmetic
+    return pure_pass("SimplifyExpr", 0, lambda function, _: rewrite(function, *rules))
+
+
+def RecognizeLayerNorm() -> Pass:
+    """Finds layer norms that an exporter spelled out, so that each becomes one kernel."""
+    return pure_pass("RecognizeLayerNorm", 2, lambda f, _: rewrite(f, recognize_layer_norm))
+
+
+def _number(e: Expr, beside: Expr) -> float | None:
+    """The value of a one-element constant that does not enlarge `beside` by broadcasting."""
+    if isinstance(e, Constant) and tensor_type(e).size == 1:
+        if tensor_type(e).rank <= tensor_type(beside).rank:
+            return float(np.asarray(e.data).item())
+    return None
+
+
+def project_tuple(e: Expr) -> Expr | None:
+    """(a, b).0 -> a."""
+    match e:
+        case TupleGetItem(Tuple(fields), index):
+            return fields[index]
+    return None
+
+
+def drop_identity(e: Expr) -> Expr | None:
+    """copy(x), and a cast, reshape, broadcast or concatenation to the type of x -> x."""
+    match e:
+        case Call(Copy() | Cast() | Reshaping() | BroadcastTo(), [x]):
+            # Equal types prove equal shapes only when no dimension is dynamic.
+            if x.checked_type == e.checked_type and tensor_type(x).is_static:
+                return x
+        case Call(Concatenate(), [Tuple([x])]):
+            return x
+    return None
+
+
+def merge_transposes(e: Expr) -> Expr | None:
+    """transpose(transpose(x)) -> transpose(x); a transpose that moves no axis -> x."""
+    match e:
+        case Call(Transpose() as outer, [x]):
+            rank = tensor_type(x).rank
+            if outer.order(rank) == tuple(range(rank)):
+                return x
+            if isinstance(x, Call) and isinstance(x.attrs, Transpose):
+                inner = x.attrs.order(rank)
+                return Transpose(tuple(inner[axis] for axis in outer.order(rank)))(*x.args)
+    return None
+
+
+def merge_reshapes(e: Expr) -> Expr | None:
+    """reshape(reshape(x)) -> reshape(x); a transpose that moves only axes of 1 -> a reshape."""
+    match e:
+        case Call(Reshaping(), [Call(Reshaping(), [x])]) if tensor_type(x).is_static:
+            return reshape_to(x, tensor_type(e).concrete_shape)
+        case Call(Transpose() as transpose, [x]) if tensor_type(x).is_static:
+            shape = tensor_type(x).shape
+            moved = [axis for axis in transpose.order(len(shape)) if shape[axis] != 1]
+            if moved == sorted(moved):
+                return reshape_to(x, tensor_type(e).concrete_shape)
+    return None
+
+
+def simplify_arithmetic(e: Expr) -> Expr | None:
+    """x * 1 -> x; x / 1 -> x; power(x, 2) -> x * x. Not x + 0, which turns -0.0 into 0.0."""
+    match e:
+        case Call(Multiply() | Divide() | Power(), [x, one]) if _number(one, x) == 1:
+            return x
+        case Call(Multiply(), [one, x]) if _number(one, x) == 1:
+            return x
+        case Call(Power(), [x, two]) if _number(two, x) == 2:
+            return x * x
+    return None
+
+
+def recognize_layer_norm(e: Expr) -> Expr | None:
+    """c / sqrt(mean(c * c) + epsilon), where c = x - mean(x), -> layer_norm(x).
+
+    The scale and the shift that usually follow become that kernel's epilogue.
+    """
+    match e:
+        case Call(
+            Divide(),
+            [
+                Call(Subtract(), [x, Call(Mean() as mean, [averaged])]) as centered,
+                Call(Sqrt(), [Call(Add(), [Call(same_mean, [Call(Multiply(), squared)]), added])]),
+            ],
+        ) if averaged is x and squared == (centered, centered) and same_mean == mean:
+            data, epsilon = tensor_type(x), _number(added, x)
+            axes = mean.reduced_axes(data.rank)
+            # The kernel works in float32 at least, where a float16 program could overflow.
+            if mean.keepdims and len(axes) == 1 and data.dtype in ("float32", "float64"):
+                if epsilon is not None and data.is_static:
+                    unused = Constant(np.zeros(data.concrete_shape[axes[0]], data.dtype))
+                    norm = LayerNorm(axis=axes[0], epsilon=epsilon, center=False, scale=False)
+                    return norm(x, unused, unused)
+    return None

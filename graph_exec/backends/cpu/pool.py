@@ -1,0 +1,74 @@
+"""The process's one thread pool. Its code is `pool.ll`."""
+
+import ctypes
+import functools
+import os
+import weakref
+
+from relay_lite.errors import RelayError
+from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.memory import allocate
+from relay_lite.graph_exec.backends.cpu.processor import Processor, host
+from relay_lite.runtime.threads import get_num_threads
+
+_POOL_BYTES = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_POOL_START = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+_POOL_STOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def pool_source(processor: Processor) -> str:
+    declared, called = ("x86.sse2.pause()",) * 2
+    if not processor.is_x86:
+        declared, called = "aarch64.hint(i32)", "aarch64.hint(i32 1)"  # `yield`
+    return (
+        f"{jit.source_file('pool.ll')}\ndeclare void @llvm.{declared}\n"
+        f"define internal void @relax() #0 {{\n  call void @llvm.{called}\n  ret void\n}}"
+    )
+
+
+@functools.cache
+def _library() -> jit.Library:
+    code = jit.compile_object(pool_source(host()), host())
+    return jit.Library(code, ["pool_bytes", "pool_start", "pool_stop", "parallel_for"])
+
+
+class ThreadPool:
+    """Native workers, which end when the last run that holds this object has finished."""
+
+    def __init__(self, threads: int) -> None:
+        library = _library()
+        state = allocate(_POOL_BYTES(library.address("pool_bytes"))(threads), "the thread pool")
+        state.fill(0)
+        self.threads, self.address = threads, state.ctypes.data
+        self.parallel_for = library.address("parallel_for")
+        started = _POOL_START(library.address("pool_start"))(self.address, threads)
+        owner = os.getpid()
+
+        def stop() -> None:
+            if os.getpid() == owner:  # A forked child has none of the threads.
+                _POOL_STOP(library.address("pool_stop"))(state.ctypes.data)
+
+        # Not at exit, when a daemon thread may still be running a program.
+        weakref.finalize(self, stop).atexit = False
+        if started < threads:
+            raise RelayError(f"the system allowed only {started} of {threads} threads")
+
+
+_current: ThreadPool | None = None
+
+
+def current_pool() -> ThreadPool:
+    """The pool for the thread count now set."""
+    global _current
+    pool = _current
+    if pool is None or pool.threads != get_num_threads():
+        pool = _current = ThreadPool(get_num_threads())
+    return pool
+
+
+def _forget_pool() -> None:
+    global _current
+    _current = None
+
+
+os.register_at_fork(after_in_child=_forget_pool)

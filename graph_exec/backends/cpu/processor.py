@@ -1,0 +1,82 @@
+"""What a target means to LLVM, and to the schedules."""
+
+import functools
+
+import attrs
+import llvmlite.binding as llvm
+
+from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.loops.program import Machine
+from relay_lite.runtime.target import Target
+
+# The x86-64 psABI's levels: the features that each adds, and processors that reach it. LLVM aborts
+# on some names that it does not know, so it is given only the level.
+_X86_LEVELS = {
+    "x86-64": ("", "generic core2"),
+    "x86-64-v2": ("cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3", "nehalem sandybridge ivybridge"),
+    "x86-64-v3": (
+        "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
+        "haswell core-avx2 broadwell skylake alderlake znver1 znver2 znver3",
+    ),
+    "x86-64-v4": (
+        "avx512bw avx512cd avx512dq avx512f avx512vl",
+        "skylake-avx512 cascadelake icelake-client icelake-server sapphirerapids znver4 znver5",
+    ),
+}
+_KIB = 1024
+
+
+@attrs.frozen
+class Processor:
+    triple: str
+    name: str
+    features: frozenset[str]
+    disabled: frozenset[str] = frozenset()
+    """Features that processors of this name have, but a virtual machine has hidden."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def converts_float16(self) -> bool:
+        return not self.is_x86 or "f16c" in self.features
+
+    @property
+    def machine(self) -> Machine:
+        if not self.is_x86:
+            return Machine(vector_bytes=16, registers=32, cache_bytes=1024 * _KIB)
+        if "avx512f" in self.features:
+            return Machine(vector_bytes=64, registers=32, cache_bytes=1024 * _KIB)
+        return Machine(32 if "avx" in self.features else 16, registers=16, cache_bytes=512 * _KIB)
+
+    @property
+    def feature_string(self) -> str:
+        flags = [f"+{name}" for name in self.features] + [f"-{name}" for name in self.disabled]
+        return ",".join(sorted(flags))
+
+
+@functools.cache
+def host() -> Processor:
+    triple = llvm.get_process_triple()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise UnsupportedError(f"can compile for x86-64 and AArch64, but this machine is {triple}")
+    found = llvm.get_host_cpu_features()
+    present = frozenset(name for name, is_on in found.items() if is_on)
+    return Processor(triple, llvm.get_host_cpu_name(), present, frozenset(found) - present)
+
+
+def processor_for(target: Target) -> Processor:
+    """The processor that `target` names, if this machine can run its code."""
+    name = target.attrs.get("mcpu", "native")
+    if name in ("native", host().name):
+        return host()
+    features: set[str] = set()
+    for level, (added, members) in _X86_LEVELS.items() if host().is_x86 else ():
+        features.update(added.split())
+        if name in (level, *members.split()):
+            if missing := sorted(features - host().features):
+                raise UnsupportedError(f"-mcpu={name} needs {missing[0]}, which this machine lacks")
+            return Processor(host().triple, level, frozenset(features))
+    known = ", ".join(["native", *(_X86_LEVELS if host().is_x86 else ())])
+    raise UnsupportedError(f"unknown processor -mcpu={name}; try one of {known}")

@@ -1,0 +1,43 @@
+; The entry of every compiled program: a loop over its constant table of phases.
+;
+; %table holds the run's addresses, and the word before it is the status. Returns 0, or the number
+; of the phase that failed in the high half and the status that it left in the low half.
+
+; task(table, addresses, begin, end), its addresses, its iterations, and whether threads pay off.
+%Phase = type { ptr, ptr, i64, i1 }
+
+define internal i64 @run_phases(ptr %phases, i64 %count, ptr %parallel_for, ptr %pool, ptr %table) #0 {
+entry:
+  %status = getelementptr i64, ptr %table, i64 -1
+  store i64 0, ptr %status
+  br label %test
+test:
+  %number = phi i64 [0, %entry], [%next, %check]
+  %finished = icmp eq i64 %number, %count
+  br i1 %finished, label %succeed, label %launch
+launch:
+  %phase.at = getelementptr %Phase, ptr %phases, i64 %number
+  %phase = load %Phase, ptr %phase.at
+  %task = extractvalue %Phase %phase, 0
+  %addresses = extractvalue %Phase %phase, 1
+  %extent = extractvalue %Phase %phase, 2
+  %is_large = extractvalue %Phase %phase, 3
+  br i1 %is_large, label %shared, label %alone
+shared:
+  call void %parallel_for(ptr %pool, ptr %task, ptr %table, ptr %addresses, i64 %extent)
+  br label %check
+alone:
+  call void %task(ptr %table, ptr %addresses, i64 0, i64 %extent)
+  br label %check
+check:
+  %next = add i64 %number, 1
+  %failure = load i64, ptr %status
+  %is_fine = icmp eq i64 %failure, 0
+  br i1 %is_fine, label %test, label %fail
+fail:
+  %high = shl i64 %number, 32
+  %both = or i64 %high, %failure
+  ret i64 %both
+succeed:
+  ret i64 0
+}

@@ -1,0 +1,121 @@
+"""Relay's stateful way to run a compiled graph: set the inputs, run, get the outputs."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
+from relay_lite.graph_exec.executable import Executable
+from relay_lite.graph_exec.plan.schedule import leaves
+from relay_lite.ir.types import TensorType
+from relay_lite.runtime import devices, ndarray
+from relay_lite.runtime.container import ADT
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.typecheck.arguments import as_tensor, listed
+
+
+class GraphExecutorFactory:
+    """What `relay.build` gives. `GraphModule(lib["default"](device))` makes an executor of it."""
+
+    def __init__(self, executable: Executable, name: str, built_in: Collection[str]) -> None:
+        for param, t in zip(executable._names, executable._param_types, strict=True):
+            if not isinstance(t, TensorType):
+                raise ArgumentError(f"parameter {param!r} is the tuple {t}; use relay.compile")
+        self._executable, self._name, self._built_in = executable, name, frozenset(built_in)
+
+    def __getitem__(self, name: str) -> Callable[..., "_Instance"]:
+        if name != self._name:
+            raise UnknownNameError(f"the library has no module {name!r}, only {self._name!r}")
+
+        def instantiate(*on: devices.Device) -> _Instance:
+            for device in on:
+                devices.device(device)
+            return _Instance(self)
+
+        return instantiate
+
+
+class _Instance:
+    """One executor's inputs, and the outputs of its last run."""
+
+    def __init__(self, factory: GraphExecutorFactory) -> None:
+        self.executable, self.built_in = factory._executable, factory._built_in
+        self.inputs: dict[int, NDArray] = {}
+        self.outputs: list[NDArray] | None = None
+
+
+class GraphModule:
+    """Inputs stay set from one run to the next. Outputs are numbered with tuples flattened."""
+
+    def __init__(self, module: _Instance) -> None:
+        if not isinstance(module, _Instance):
+            got = type(module).__name__
+            raise ArgumentError(f"GraphModule takes lib['default'](device), not a {got}")
+        self._state = module
+        self._names = module.executable._names
+        self._types = [t for t in module.executable._param_types if isinstance(t, TensorType)]
+
+    def set_input(self, key: str | int | None = None, value: Any = None, **params: Any) -> None:
+        """Copies in one input, by name or number, or several by keyword.
+
+        A keyword for a parameter that `build` was given is skipped: that one is compiled in.
+        """
+        given = [] if key is None else [(key, value)]
+        given += [item for item in params.items() if item[0] not in self._state.built_in]
+        for name, tensor in given:
+            position = self._position(name)
+            checked = as_tensor(tensor, self._types[position], self._names[position])
+            self._state.inputs[position] = ndarray.array(checked)
+
+    def run(self, /, **input_dict: Any) -> None:
+        for name, value in input_dict.items():
+            if name not in self._state.built_in:
+                self.set_input(name, value)
+        inputs = self._state.inputs
+        if unset := [name for position, name in enumerate(self._names) if position not in inputs]:
+            raise ArgumentError(f"input(s) {listed(unset)} have not been set")
+        result = self._state.executable(*(inputs[i] for i in range(len(self._names))))
+        self._state.outputs = list(
+            leaves(result, lambda v: v.fields if isinstance(v, ADT) else None)
+        )
+
+    def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
+        """An output of the last run. No later run changes it."""
+        if self._state.outputs is None:
+            raise RelayError("there is no output before run()")
+        if index not in range(self.get_num_outputs()):
+            raise ArgumentError(f"there is no output {index!r}; there are {self.get_num_outputs()}")
+        return _into(out, self._state.outputs[index])
+
+    def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
+        """The tensor that the next run will read. Writing to it sets the input."""
+        position = self._position(index)
+        if position not in self._state.inputs:
+            t = self._types[position]
+            self._state.inputs[position] = ndarray.empty(t.concrete_shape, t.dtype)
+            self._state.inputs[position][:] = 0
+        return _into(out, self._state.inputs[position])
+
+    def get_num_inputs(self) -> int:
+        return len(self._names)
+
+    def get_num_outputs(self) -> int:
+        return len(self._state.executable._outputs)
+
+    def get_input_index(self, name: str) -> int:
+        """The input's number, or -1 if there is none of that name."""
+        return self._names.index(name) if name in self._names else -1
+
+    def get_input_info(self) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
+        """Each input's shape, and each input's dtype, by name."""
+        pairs = list(zip(self._names, self._types, strict=True))
+        return {n: t.concrete_shape for n, t in pairs}, {n: t.dtype for n, t in pairs}
+
+    def _position(self, key: str | int) -> int:
+        position = self.get_input_index(key) if isinstance(key, str) else key
+        if position not in range(len(self._names)):
+            raise UnknownNameError(f"there is no input {key!r}; there are {listed(self._names)}")
+        return position
+
+
+def _into(out: NDArray | None, tensor: NDArray) -> NDArray:
+    return tensor if out is None else out.copyfrom(tensor)

@@ -1,0 +1,124 @@
+"""Elementwise operators. Each float16 one is computed in float32 and rounded."""
+
+import math
+import operator
+from collections.abc import Callable
+
+from relay_lite.graph_exec.kernels import arithmetic
+from relay_lite.graph_exec.kernels.arithmetic import cast, widened
+from relay_lite.graph_exec.kernels.registry import compose
+from relay_lite.graph_exec.kernels.tensors import Tensor
+from relay_lite.graph_exec.loops import mathlib
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
+from relay_lite.ir.types import TensorType
+from relay_lite.ops import elementwise as ops
+
+
+def _rounding(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda x: function(x) if x.is_float else x
+
+
+_FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
+    ops.Copy: lambda x: x,
+    ops.Negative: operator.neg,
+    ops.Abs: abs,
+    ops.Sign: lambda x: (x > 0).converted(x.dtype) - (x < 0).converted(x.dtype),
+    ops.Relu: lambda x: select(x < 0, 0, x),
+    ops.Floor: _rounding(lambda x: compute(Opcode.FLOOR, x)),
+    ops.Ceil: _rounding(lambda x: compute(Opcode.CEIL, x)),
+    ops.Trunc: _rounding(lambda x: compute(Opcode.TRUNC, x)),
+    ops.Round: _rounding(arithmetic.round_half_away),
+    ops.Sqrt: lambda x: compute(Opcode.SQRT, x),
+    ops.Rsqrt: lambda x: 1 / compute(Opcode.SQRT, x),
+    ops.Exp: mathlib.exp,
+    ops.Log: mathlib.log,
+    ops.Erf: mathlib.erf,
+    ops.Tanh: mathlib.tanh,
+    ops.Sigmoid: mathlib.sigmoid,
+    ops.Isnan: lambda x: x.ne(x),
+    ops.Isinf: lambda x: abs(x).eq(math.inf),
+    ops.LogicalNot: operator.invert,
+    ops.BitwiseNot: operator.invert,
+    ops.Add: operator.add,
+    ops.Subtract: operator.sub,
+    ops.Multiply: operator.mul,
+    ops.Divide: arithmetic.divide,
+    ops.Mod: arithmetic.remainder,
+    ops.FloorDivide: arithmetic.floor_divide,
+    ops.FloorMod: arithmetic.floor_remainder,
+    ops.Power: mathlib.power,
+    ops.Maximum: arithmetic.maximum,
+    ops.Minimum: arithmetic.minimum,
+    ops.Equal: Value.eq,
+    ops.NotEqual: Value.ne,
+    ops.Less: operator.lt,
+    ops.LessEqual: operator.le,
+    ops.Greater: operator.gt,
+    ops.GreaterEqual: operator.ge,
+    ops.LogicalAnd: operator.and_,
+    ops.LogicalOr: operator.or_,
+    ops.LogicalXor: operator.xor,
+    ops.BitwiseAnd: operator.and_,
+    ops.BitwiseOr: operator.or_,
+    ops.BitwiseXor: operator.xor,
+    ops.LeftShift: lambda a, count: arithmetic.shift(a, count, left=True),
+    ops.RightShift: lambda a, count: arithmetic.shift(a, count, left=False),
+}
+
+
+def _each(result: TensorType, formula: Callable[..., Value], *operands: Tensor) -> Tensor:
+    shape = result.concrete_shape
+    spread = [operand.broadcast(shape) for operand in operands]
+    return Tensor(
+        operands[0].k,
+        shape,
+        result.dtype,
+        lambda index: cast(formula(*[widened(x[index]) for x in spread]), result.dtype),
+    )
+
+
+def _pointwise(op: ops.Pointwise, k: KernelBuilder, result: TensorType, *xs: Tensor) -> Tensor:
+    return _each(result, _FORMULAS[type(op)], *xs)
+
+
+for _declaration in _FORMULAS:
+    compose.register(_declaration, _pointwise)
+
+
+@compose.register(ops.Sin)
+@compose.register(ops.Cos)
+def _sine(op: ops.Pointwise, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    return _each(result, lambda value: mathlib.sine(k, value, type(op) is ops.Cos), x)
+
+
+@compose.register
+def _cast(op: ops.Cast, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    return _each(result, lambda value: value, x)
+
+
+def _attribute(number: float, dtype: str) -> Value:
+    """A float attribute, cast to an operand's dtype."""
+    return widened(cast(literal(number, "float64"), dtype))
+
+
+@compose.register
+def _clip(op: ops.Clip, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    low, high = _attribute(op.a_min, x.dtype), _attribute(op.a_max, x.dtype)
+
+    def clip(value: Value) -> Value:
+        capped = select(value > high, high, value)
+        return select(capped < low, low, capped)
+
+    return _each(result, clip, x)
+
+
+@compose.register
+def _leaky_relu(op: ops.LeakyRelu, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    alpha = _attribute(op.alpha, x.dtype)
+    return _each(result, lambda value: select(value > 0, value, value * alpha), x)
+
+
+@compose.register
+def _where(op: ops.Where, k: KernelBuilder, result: TensorType, *operands: Tensor) -> Tensor:
+    return _each(result, lambda condition, x, y: select(cast(condition, "bool"), x, y), *operands)

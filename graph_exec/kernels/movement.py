@@ -1,0 +1,122 @@
+"""Injective operators: each says where in its operands an element comes from."""
+
+import itertools
+from collections.abc import Sequence
+
+from relay_lite.graph_exec.kernels import arithmetic
+from relay_lite.graph_exec.kernels.registry import compose
+from relay_lite.graph_exec.kernels.tensors import Indices, Tensor
+from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
+from relay_lite.graph_exec.loops.index import Index, variable
+from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select
+from relay_lite.ir.types import TensorType
+from relay_lite.ops import movement as ops
+
+
+@compose.register
+def _reshape(op: ops.Reshaping, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    return x.reshaped(*result.concrete_shape)
+
+
+@compose.register
+def _transpose(op: ops.Transpose, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    return x.transposed(op.order(result.rank))
+
+
+@compose.register
+def _broadcast(op: ops.BroadcastTo, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    return x.broadcast(result.concrete_shape)
+
+
+@compose.register
+def _slice(op: ops.StridedSlice, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    picks = [range(n)[part] for n, part in zip(x.shape, op.slices(result.rank), strict=True)]
+    return x.reindexed(
+        result.concrete_shape,
+        lambda index: [i * pick.step + pick.start for i, pick in zip(index, picks, strict=True)],
+    )
+
+
+@compose.register
+def _concatenate(
+    op: ops.Concatenate, k: KernelBuilder, result: TensorType, tensors: list[Tensor]
+) -> Tensor:
+    axis = op.axis % result.rank
+    parts = [part for part in tensors if part.shape[axis]]
+    starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+
+    def element(index: Indices, first: int = 0, stop: int = len(parts)) -> Value:
+        """Finds the part by bisection."""
+        if stop - first == 1:
+            return parts[first][(*index[:axis], index[axis] - starts[first], *index[axis + 1 :])]
+        middle = (first + stop) // 2
+        return k.choose(
+            result.dtype,
+            k.below(index[axis], starts[middle]),
+            lambda: element(index, first, middle),
+            lambda: element(index, middle, stop),
+        )
+
+    return Tensor(k, result.concrete_shape, result.dtype, element)
+
+
+@compose.register
+def _take(op: ops.Take, k: KernelBuilder, result: TensorType, x: Tensor, picks: Tensor) -> Tensor:
+    data = x.reshaped(x.size) if op.axis is None else x
+    axis = (op.axis or 0) % len(data.shape)
+    extent, after = data.shape[axis], axis + len(picks.shape) - op.batch_dims
+    if op.mode == "fast":
+        report = k.failure(f"an index is out of range for an axis of size {extent}")
+
+    def element(index: Indices) -> Value:
+        pick = picks[index[: op.batch_dims] + index[axis:after]]
+        pick = pick.converted(INDEX if pick.is_signed else "uint64")
+        if op.mode == "wrap":
+            safe = arithmetic.floor_remainder(pick, literal(extent, pick.dtype))
+        else:
+            safe = select(pick < 0, 0, select(pick >= extent, extent - 1, pick))
+        if op.mode == "fast":
+            report(safe.ne(pick))
+        position = variable(safe.converted(INDEX), 0, extent - 1)
+        return data[(*index[:axis], position, *index[after:])]
+
+    return Tensor(k, result.concrete_shape, result.dtype, element)
+
+
+def padded(x: Tensor, widths: Sequence[Sequence[int]], fill: Tensor | None = None) -> Tensor:
+    """`x` with (before, after) more elements on each axis: the scalar `fill`, or zeros."""
+    k, shape = x.k, tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True))
+
+    def filler() -> Value:
+        return literal(0, x.dtype) if fill is None else arithmetic.cast(fill[()], x.dtype)
+
+    def element(index: Indices) -> Value:
+        source = [i - before for i, (before, _) in zip(index, widths, strict=True)]
+        checks = (
+            k.within(i, n) for i, n, pair in zip(source, x.shape, widths, strict=True) if any(pair)
+        )
+        inside = all_hold([x.size > 0, *checks])
+        return k.choose(x.dtype, inside, lambda: x[source], filler)
+
+    return Tensor(k, shape, x.dtype, element) if any(map(any, widths)) else x
+
+
+@compose.register
+def _pad(op: ops.Pad, k: KernelBuilder, result: TensorType, x: Tensor, fill: Tensor) -> Tensor:
+    if op.pad_mode == "constant":
+        return padded(x, op.pad_width, fill)
+
+    def source(i: Index, extent: int, widths: Sequence[int]) -> Index:
+        before, after = widths
+        if max(widths) <= 0:
+            return i - before
+        first, last = max(-before, 0), extent - 1 + min(after, 0)
+        at = (i - before).value
+        below, above = (
+            (2 * first - at, 2 * last - at) if op.pad_mode == "reflect" else (first, last)
+        )
+        return variable(select(at < first, below, select(at > last, above, at)), first, last)
+
+    return x.reindexed(
+        result.concrete_shape, lambda index: list(map(source, index, x.shape, op.pad_width))
+    )

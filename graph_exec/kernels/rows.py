@@ -1,0 +1,129 @@
+"""The schedule for kernels that make passes over rows: reductions, softmax and norms.
+
+A row is all the elements that differ only in the reduced axes. Vectors run either along one row,
+and are folded at its end, or across neighbouring rows. The cheaper way is kept.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from relay_lite.graph_exec.kernels.sweep import merge_points, sweep, vector_width
+from relay_lite.graph_exec.kernels.tensors import Extents, Indices
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.index import Index, as_index, flatten, unflatten
+from relay_lite.graph_exec.loops.program import Buffer, Scope
+from relay_lite.graph_exec.loops.values import Value, literal
+from relay_lite.runtime.dtypes import ITEMSIZE
+
+Element: TypeAlias = Callable[[Index], Value]
+"""A value for each position in a row."""
+
+_REGISTERS = 4  # Enough independent accumulators to hide an addition's latency.
+_KEPT_BYTES = 16 * 1024  # Of the stack, and so of the first-level cache.
+_LONG_SUM = 1024  # With more additions in a lane than this, float32 would lose too much.
+
+
+@attrs.frozen
+class Row:
+    k: KernelBuilder
+    shape: Extents
+    axes: Sequence[int]
+    kept: Indices
+    """The row's index in the other axes."""
+    merge_from: int | None
+    """If vectors run along the row, the first of the reduced axes that they span."""
+
+    @property
+    def extents(self) -> Extents:
+        return tuple(self.shape[axis] for axis in self.axes)
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def _width(self) -> int | None:
+        if self.merge_from is None:
+            return None
+        return vector_width(self.k, math.prod(self.extents[self.merge_from :]), _REGISTERS)
+
+    def at(self, position: Index) -> Indices:
+        """The whole index of one of the row's elements."""
+        reduced, kept = iter(unflatten(position, self.extents)), iter(self.kept)
+        return tuple(
+            next(reduced if axis in self.axes else kept) for axis in range(len(self.shape))
+        )
+
+    def positions(self) -> Iterator[Index]:
+        """One pass over the row."""
+        if not self.length:
+            return
+        outer = self.extents[: self.merge_from]
+        inner = self.length // math.prod(outer)
+        with self.k.serial(*outer) as index:
+            for offset in self.k.vectors(inner, self._width) if self._width else [as_index(0)]:
+                yield flatten(index, outer) * inner + offset
+
+    def fold_many(
+        self,
+        initial: Sequence[Value],
+        combine: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
+        element: Callable[[Index], Sequence[Value]],
+    ) -> Sequence[Value]:
+        """Reduces the row with a commutative and associative function of several values."""
+        totals = [self.k.local(value, self._width) for value in initial]
+        for position in self.positions():
+            combined = combine([total.get() for total in totals], element(position))
+            for total, value in zip(totals, combined, strict=True):
+                total.set(value)
+        result: Sequence[Value] = [total.get() for total in totals]
+        lanes = self._width or 1
+        while lanes > 1:
+            lanes //= 2
+            self.k.charge(1)
+            result = combine(
+                *([value.part(start, lanes) for value in result] for start in (0, lanes))
+            )
+        return result
+
+    def fold(
+        self, initial: Value, combine: Callable[[Value, Value], Value], element: Element
+    ) -> Value:
+        return self.fold_many([initial], lambda a, b: [combine(*a, *b)], lambda p: [element(p)])[0]
+
+    def sum(self, dtype: str, element: Element) -> Value:
+        is_long = dtype == "float32" and self.length > _LONG_SUM * (self._width or 1)
+        wide = "float64" if is_long else dtype
+        total = self.fold(literal(0, wide), Value.__add__, lambda p: element(p).converted(wide))
+        return total.converted(dtype)
+
+    def keep(self, dtype: str, element: Element) -> Element:
+        """The same values, computed once for several passes if the row is short enough to store."""
+        if self._width is None or self.length * ITEMSIZE[dtype] > _KEPT_BYTES:
+            return element
+        buffer = Buffer(dtype, self.length, Scope.PRIVATE)
+        for position in self.positions():
+            self.k.store(buffer, position, element(position))
+        return functools.partial(self.k.load, buffer)
+
+
+def for_each_row(
+    k: KernelBuilder, shape: Extents, axes: Sequence[int], body: Callable[[Row], None]
+) -> None:
+    """Builds a parallel phase that runs `body` on each row. `axes` must rise."""
+    kept = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+
+    def along(merge_from: int) -> None:
+        with k.parallel(*kept) as index:
+            body(Row(k, shape, axes, index, merge_from))
+
+    def across(merge_from: int) -> None:
+        for index in sweep(k, kept, merge_from, _REGISTERS):
+            body(Row(k, shape, axes, index, None))
+
+    ways = [functools.partial(along, axis) for axis in merge_points(tuple(shape[a] for a in axes))]
+    k.cheapest(ways + [functools.partial(across, axis) for axis in merge_points(kept)])

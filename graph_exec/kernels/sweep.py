@@ -1,0 +1,61 @@
+"""The schedule for kernels whose elements are independent: one vector for each iteration."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.index import unflatten
+from relay_lite.graph_exec.loops.program import Buffer, Scope
+
+
+def vector_width(k: KernelBuilder, extent: int, registers: int) -> int:
+    """The lanes to cover `extent` with, in a value of at most this many registers.
+
+    A value that spans several gives the processor independent work, and shares the loop's overhead.
+    """
+    native = k.machine.lanes()
+    widths = [1 << power for power in range((native * registers).bit_length())]
+    return min(widths, key=lambda w: -(-extent // w) * (4 * max(w, native) + native))
+
+
+def merge_points(shape: Extents) -> list[int]:
+    """The axes from which the trailing ones can be merged into one that vectors run along.
+
+    Merging fills vectors when the last axis is short, but can turn a broadcast into a gather.
+    """
+    return [axis for axis in reversed(range(len(shape))) if shape[axis] > 1] or [0]
+
+
+def sweep(k: KernelBuilder, shape: Extents, merge_from: int, registers: int) -> Iterator[Indices]:
+    """A parallel phase over each index of `shape`."""
+    outer, inner = shape[:merge_from], shape[merge_from:]
+    extent = math.prod(inner)
+    width = vector_width(k, extent, registers)
+    with k.parallel(*outer, -(-extent // width)) as (*index, step):
+        k.charge(len(outer))
+        for start, active in k.tile(step, width, extent):
+            with k.lanes(width, active) as lane:
+                yield (*index, *unflatten(start + lane, inner))
+
+
+def store_all(k: KernelBuilder, out: Sink, source: Tensor, registers: int = 2) -> None:
+    def build(merge_from: int) -> None:
+        for index in sweep(k, out.shape, merge_from, registers):
+            out[index] = source[index]
+
+    if source.size:
+        k.cheapest([functools.partial(build, axis) for axis in merge_points(out.shape)])
+
+
+def in_scratch(k: KernelBuilder, source: Tensor) -> Stored:
+    """A row-major copy, made by a phase of its own."""
+    copy = Stored.at(k, Buffer(source.dtype, source.size, Scope.SCRATCH), source.shape)
+    store_all(k, copy.sink(), source)
+    return copy
+
+
+def in_memory(k: KernelBuilder, source: Tensor) -> Stored:
+    """`source` in a form that is cheap to read many times."""
+    return source if isinstance(source, Stored) else in_scratch(k, source)

@@ -1,0 +1,138 @@
+"""Tensors within a kernel: functions from an index to a value. Fusion is their composition."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, flatten, unflatten
+from relay_lite.graph_exec.loops.program import Buffer
+from relay_lite.graph_exec.loops.values import Value, literal
+from relay_lite.runtime.dtypes import Array
+
+Indices: TypeAlias = tuple[Index, ...]
+Extents: TypeAlias = tuple[int, ...]
+IndexMap: TypeAlias = Callable[[Indices], Sequence[IndexLike]]
+
+
+def as_indices(index: Sequence[IndexLike]) -> Indices:
+    return tuple(map(as_index, index))
+
+
+def reshaping(source: Extents, target: Extents) -> IndexMap:
+    """Takes an index in one shape to that of the same element in another."""
+    return lambda index: unflatten(flatten(index, source), target)
+
+
+def permuting(order: Sequence[int]) -> IndexMap:
+    return lambda index: [index[axis] for axis in order]
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+@attrs.frozen(eq=False)
+class Tensor:
+    k: KernelBuilder
+    shape: Extents
+    dtype: str
+    element: Callable[[Indices], Value]
+
+    def __getitem__(self, index: Sequence[IndexLike]) -> Value:
+        if 0 in self.shape:  # Only code that never runs can ask.
+            return literal(0, self.dtype)
+        indices = as_indices(index)
+        return self.k.remember((self, indices), lambda: self.element(indices))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def mapped(self, dtype: str, function: Callable[[Value], Value]) -> "Tensor":
+        return Tensor(self.k, self.shape, dtype, lambda index: function(self[index]))
+
+    def reindexed(self, shape: Extents, source_of: IndexMap) -> "Tensor":
+        return Tensor(self.k, shape, self.dtype, lambda index: self[source_of(index)])
+
+    def reshaped(self, *shape: int) -> "Tensor":
+        return self.reindexed(shape, reshaping(shape, self.shape))
+
+    def transposed(self, order: Sequence[int]) -> "Tensor":
+        return self.reindexed(tuple(self.shape[axis] for axis in order), permuting(inverse(order)))
+
+    def broadcast(self, shape: Extents) -> "Tensor":
+        if shape == self.shape:
+            return self
+        axes = list(enumerate(self.shape, len(shape) - len(self.shape)))
+        return self.reindexed(shape, lambda index: [index[a] if n > 1 else 0 for a, n in axes])
+
+
+@attrs.frozen(eq=False)
+class Stored(Tensor):
+    """A tensor whose elements lie in a buffer, so that reading one twice computes nothing twice."""
+
+    buffer: Buffer
+    offset: Callable[[Indices], Index]
+    contents: Callable[[Array], Array] | None
+    """For a constant argument: this tensor as an array, given that argument."""
+
+    @staticmethod
+    def at(
+        k: KernelBuilder,
+        buffer: Buffer,
+        shape: Extents,
+        offset: Callable[[Indices], Index] | None = None,
+        contents: Callable[[Array], Array] | None = None,
+    ) -> "Stored":
+        """A view of `buffer`, row-major unless `offset` says otherwise."""
+        find = offset or (lambda index: flatten(index, shape))
+        return Stored(
+            k, shape, buffer.dtype, lambda i: k.load(buffer, find(i)), buffer, find, contents
+        )
+
+    def reindexed(self, shape: Extents, source_of: IndexMap) -> "Stored":
+        return Stored.at(
+            self.k, self.buffer, shape, lambda i: self.offset(as_indices(source_of(i)))
+        )
+
+    def reshaped(self, *shape: int) -> Tensor:
+        return self._keeping_contents(Tensor.reshaped(self, *shape), lambda a: a.reshape(shape))
+
+    def transposed(self, order: Sequence[int]) -> Tensor:
+        return self._keeping_contents(Tensor.transposed(self, order), lambda a: a.transpose(order))
+
+    def _keeping_contents(self, view: Tensor, change: Callable[[Array], Array]) -> Tensor:
+        assert isinstance(view, Stored)
+        if (contents := self.contents) is None:
+            return view
+        return attrs.evolve(view, contents=lambda argument: change(contents(argument)))
+
+    def sink(self) -> "Sink":
+        def write(index: Indices, value: Value) -> None:
+            self.k.store(self.buffer, self.offset(index), value)
+
+        return Sink(self.shape, self.dtype, write)
+
+
+@attrs.frozen(eq=False)
+class Sink:
+    """Where an operator that owns its loops puts each element: through the fused epilogue."""
+
+    shape: Extents
+    dtype: str
+    write: Callable[[Indices, Value], None]
+
+    def __setitem__(self, index: Sequence[IndexLike], value: Value) -> None:
+        self.write(as_indices(index), value)
+
+    def reindexed(self, shape: Extents, target_of: IndexMap) -> "Sink":
+        return Sink(shape, self.dtype, lambda i, value: self.write(as_indices(target_of(i)), value))
+
+    def reshaped(self, *shape: int) -> "Sink":
+        return self.reindexed(shape, reshaping(shape, self.shape))
+
+    def transposed(self, order: Sequence[int]) -> "Sink":
+        return self.reindexed(tuple(self.shape[axis] for axis in order), permuting(inverse(order)))

@@ -1,0 +1,270 @@
+"""Writing kernels. A schedule's `with` and `for` statements mirror the loops that it builds.
+
+Vector code is written for one lane. Within `lanes`, an index may contain the lane's number; a load
+or a store then works out whether it is a broadcast, consecutive or scattered, and which lanes are
+active.
+"""
+
+import contextlib
+import functools
+import math
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, unflatten, variable
+from relay_lite.graph_exec.loops.program import (
+    Buffer,
+    Fail,
+    Kernel,
+    Load,
+    Loop,
+    Machine,
+    Phase,
+    Prefetch,
+    Scope,
+    Statement,
+    Store,
+    When,
+)
+from relay_lite.graph_exec.loops.values import INDEX, Counter, LaneNumbers, Value, literal, select
+
+_START = literal(0, INDEX)
+
+
+@attrs.frozen
+class _Place:
+    """Where the next statement goes, and what holds there."""
+
+    statements: list[Statement] = attrs.Factory(list)
+    remembered: ChainMap[Hashable, Value] = attrs.Factory(ChainMap)
+    trips: int = 1
+    width: int = 1
+    lane: Index = attrs.Factory(lambda: as_index(0))
+    mask: Value | None = None
+
+
+class KernelBuilder:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.failures: list[str] = []
+        self._phases: list[Phase] = []
+        self._buffers: dict[Buffer, None] = {}
+        self._work = 0
+        self._place = _Place()
+
+    def finish(self) -> Kernel:
+        return Kernel(self._phases, list(self._buffers), self.failures)
+
+    def cheapest(self, alternatives: Sequence[Callable[[], None]]) -> None:
+        """Builds each of several ways to do one job, and keeps the one with the least work."""
+        before = self._phases, self._buffers, self._work
+        outcomes = []
+        for build in alternatives:
+            self._phases, self._buffers, self._work = list(before[0]), dict(before[1]), before[2]
+            build()
+            outcomes.append((self._phases, self._buffers, self._work))
+        self._phases, self._buffers, self._work = min(outcomes, key=lambda outcome: outcome[2])
+
+    # Loops and branches.
+
+    @contextlib.contextmanager
+    def _at(self, **changes: Any) -> Iterator[None]:
+        outer = self._place
+        self._place = attrs.evolve(outer, remembered=outer.remembered.new_child(), **changes)
+        try:
+            yield
+        finally:
+            self._place = outer
+
+    @contextlib.contextmanager
+    def parallel(self, *extents: int) -> Iterator[tuple[Index, ...]]:
+        """A new phase: nested loops whose iterations are independent."""
+        counter, extent, work_before = Counter(INDEX, 1), math.prod(extents), self._work
+        body: list[Statement] = []
+        with self._at(statements=body, trips=extent):
+            yield unflatten(variable(counter, 0, extent - 1), extents)
+        if extent:
+            self._phases.append(Phase(counter, extent, body, self._work - work_before))
+
+    @contextlib.contextmanager
+    def serial(self, *extents: int) -> Iterator[tuple[Index, ...]]:
+        """Nested loops that run in order."""
+        with contextlib.ExitStack() as nest:
+            yield tuple(nest.enter_context(self._loop(extent)) for extent in extents)
+
+    @contextlib.contextmanager
+    def _loop(self, extent: int) -> Iterator[Index]:
+        counter = Counter(INDEX, 1)
+        body: list[Statement] = self._place.statements if extent == 1 else []
+        with self._at(statements=body, trips=self._place.trips * extent):
+            yield variable(counter, 0, extent - 1)
+        if extent > 1:
+            self._place.statements.append(Loop(counter, literal(extent, INDEX), body))
+
+    @contextlib.contextmanager
+    def when(self, condition: Value | bool, trips: int | None = None) -> Iterator[None]:
+        """Statements for the lanes in which `condition` holds, skipped if there are none."""
+        mask, trips = self._place.mask, self._place.trips if trips is None else trips
+        body: list[Statement] = self._place.statements if condition is True else []
+        if isinstance(condition, Value) and condition.lanes > 1:
+            condition = mask = condition if mask is None else mask & condition
+        with self._at(statements=body, mask=mask, trips=0 if condition is False else trips):
+            yield
+        if isinstance(condition, Value):
+            self._place.statements.append(When(condition.any(), body))
+
+    def tile(self, number: Index, size: int, extent: int) -> Iterator[tuple[Index, int]]:
+        """The start and the size of one of the tiles that cover `extent`.
+
+        If the last tile is smaller, the caller's loop body is built twice, in two branches. A
+        number past the last tile does nothing.
+        """
+        full, rest = divmod(extent, size)
+        share = self._place.trips // (number.high + 1)
+        if full:
+            with self.when(self.below(number, full), share * full):
+                known = number if number.high < full else variable(number.value, 0, full - 1)
+                yield known * size, size
+        if rest:
+            with self.when(self.within(number - full, 1), share):
+                yield as_index(full * size), rest
+
+    @contextlib.contextmanager
+    def lanes(self, width: int, active: int) -> Iterator[Index]:
+        """The lane's number in vectors of `width`, of which the first `active` lanes count."""
+        numbers = LaneNumbers(INDEX, width)
+        lane = variable(numbers, 0, active - 1)
+        with self._at(width=width, lane=lane, mask=numbers < active if active < width else None):
+            yield lane
+
+    def vectors(self, extent: int, width: int) -> Iterator[Index]:
+        """Positions up to `extent`: a loop over whole vectors, then a masked one for the rest."""
+        full, rest = divmod(extent, width)
+        if full:
+            with self.serial(full) as (step,), self.lanes(width, width) as lane:
+                yield step * width + lane
+        if rest:
+            with self.lanes(width, rest) as lane:
+                yield lane + full * width
+
+    # Conditions on indices. Each is a Python bool where the bounds decide it.
+
+    def below(self, index: Index, limit: int) -> Value | bool:
+        if index.high < limit or index.low >= limit:
+            return index.high < limit
+        # When the limit falls between vectors, all lanes agree and a branch serves.
+        coarse = (index - limit) // self._place.width
+        return coarse.value < 0 if coarse.lanes == 1 else index.value < limit
+
+    def within(self, index: Index, extent: int) -> Value | bool:
+        return all_hold([_negated(self.below(index, 0)), self.below(index, extent)])
+
+    # Values.
+
+    def load(self, buffer: Buffer, offset: IndexLike) -> Value:
+        start, lanes = self._access(buffer, as_index(offset))
+        load = Load(buffer.dtype, lanes, buffer, start, self._place.mask if lanes > 1 else None)
+        self._place.statements.append(load)
+        return load
+
+    def store(self, buffer: Buffer, offset: IndexLike, value: Value) -> None:
+        assert value.dtype == buffer.dtype, (value.dtype, buffer.dtype)
+        start, lanes = self._access(buffer, as_index(offset))
+        if lanes > 1:
+            self._place.statements.append(
+                Store(buffer, start, value.splat(lanes), self._place.mask)
+            )
+        else:  # Only the first lane is active.
+            scalar = value if value.lanes == 1 else value.part(0, 1)
+            self._place.statements.append(Store(buffer, start, scalar, None))
+
+    def prefetch(self, buffer: Buffer, offset: Index) -> None:
+        self._place.statements.append(Prefetch(buffer, offset.value))
+
+    def _access(self, buffer: Buffer, offset: Index) -> tuple[Value, int]:
+        """The offset to give a load or a store, and its lanes."""
+        if buffer.scope is not Scope.PRIVATE:
+            self._buffers[buffer] = None
+        start = offset - self._place.lane if offset.lanes > 1 else offset
+        is_scattered = start.lanes > 1
+        self.charge(2 * offset.lanes if is_scattered else -(-offset.lanes // self.machine.lanes()))
+        return (offset if is_scattered else start).value, offset.lanes
+
+    def charge(self, work: int) -> None:
+        """Adds to the estimate of the kernel's cost, for each time that this place is reached."""
+        self._work += work * self._place.trips
+
+    def local(self, initial: Value, lanes: int | None = None) -> "Local":
+        """A variable with a value for each lane."""
+        local = Local(self, Buffer(initial.dtype, lanes or self._place.width, Scope.PRIVATE))
+        local.set(initial)
+        return local
+
+    def choose(
+        self,
+        dtype: str,
+        condition: Value | bool,
+        first: Callable[[], Value],
+        second: Callable[[], Value],
+    ) -> Value:
+        """`first()` in the lanes where `condition` holds, else `second()`. Each loads only in its
+        own lanes."""
+        if isinstance(condition, bool):
+            return first() if condition else second()
+        result = self.local(literal(0, dtype))
+        with self.when(condition):
+            result.set(first())
+        with self.when(~condition):
+            result.set(second())
+        return result.get()
+
+    def remember(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """`build()`, or the value that it gave earlier in this block or one around it."""
+        remembered = self._place.remembered
+        if key not in remembered:
+            remembered[key] = build()
+        return remembered[key]
+
+    def failure(self, message: str) -> Callable[[Value], None]:
+        """Declares a run-time error. Gives a function that reports it where a condition holds."""
+        number = len(self.failures)
+        self.failures.append(message)
+
+        def report(condition: Value) -> None:
+            with self.when(condition, trips=0):
+                self._place.statements.append(Fail(number))
+
+        return report
+
+
+class Local:
+    def __init__(self, builder: KernelBuilder, buffer: Buffer) -> None:
+        self._builder, self._buffer = builder, buffer
+        self._mask = builder._place.mask
+
+    def get(self) -> Value:
+        load = Load(self._buffer.dtype, self._buffer.size, self._buffer, _START, None)
+        self._builder._place.statements.append(load)
+        return load
+
+    def set(self, value: Value) -> None:
+        """Changes the active lanes."""
+        place = self._builder._place
+        if place.mask is not None and place.mask is not self._mask:
+            value = select(place.mask, value, self.get())
+        place.statements.append(Store(self._buffer, _START, value.splat(self._buffer.size), None))
+
+
+def _negated(condition: Value | bool) -> Value | bool:
+    return not condition if isinstance(condition, bool) else ~condition
+
+
+def all_hold(conditions: Iterable[Value | bool]) -> Value | bool:
+    undecided = [condition for condition in conditions if condition is not True]
+    values = [condition for condition in undecided if isinstance(condition, Value)]
+    if len(values) < len(undecided):
+        return False
+    return functools.reduce(Value.__and__, values) if values else True

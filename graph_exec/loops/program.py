@@ -1,0 +1,124 @@
+"""Kernels: buffers, and the statements that read and write them."""
+
+import enum
+from collections.abc import Callable
+from typing import TypeAlias
+
+from attrs import frozen
+
+from relay_lite.graph_exec.loops.values import Counter, Value
+from relay_lite.runtime.dtypes import ITEMSIZE, Array
+
+
+class Scope(enum.Enum):
+    ARGUMENT = enum.auto()
+    RESULT = enum.auto()
+    SCRATCH = enum.auto()
+    """Lives for one run of the kernel, and is seen by all its phases and threads."""
+    PRIVATE = enum.auto()
+    """Lives for one iteration of a phase, in registers or on the stack."""
+
+
+@frozen(eq=False)
+class Buffer:
+    """A flat array. Two buffers overlap only if both are arguments."""
+
+    dtype: str
+    size: int
+    scope: Scope
+    position: int = 0
+    """Which of the kernel's arguments this is."""
+    pack: Callable[[Array], Array] | None = None
+    """For a constant argument, how to rearrange it at compile time."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * ITEMSIZE[self.dtype]
+
+
+@frozen(eq=False)
+class Load(Value):
+    """A scalar offset starts consecutive lanes, and a vector gives each lane its own.
+
+    Lanes outside the mask touch no memory, and read as 0.
+    """
+
+    buffer: Buffer
+    offset: Value
+    mask: Value | None
+
+
+@frozen(eq=False)
+class Store:
+    buffer: Buffer
+    offset: Value
+    value: Value
+    mask: Value | None
+
+
+@frozen(eq=False)
+class Prefetch:
+    """A hint that an element is needed soon. The offset may lie outside the buffer."""
+
+    buffer: Buffer
+    offset: Value
+
+
+@frozen(eq=False)
+class Loop:
+    """Runs `body` for each counter from 0 up to `stop`, which is at least 1."""
+
+    counter: Counter
+    stop: Value
+    body: list["Statement"]
+
+
+@frozen(eq=False)
+class When:
+    condition: Value
+    body: list["Statement"]
+
+
+@frozen(eq=False)
+class Fail:
+    """Reports one of the kernel's failures. The phase carries on, and the run ends after it."""
+
+    failure: int
+
+
+Statement: TypeAlias = Load | Store | Prefetch | Loop | When | Fail
+
+
+@frozen(eq=False)
+class Phase:
+    """A loop whose iterations are independent, so that any threads may run them in any order."""
+
+    counter: Counter
+    extent: int
+    body: list[Statement]
+    work: int
+    """An estimate of the whole loop's cost, in vector loads and stores."""
+
+
+@frozen(eq=False)
+class Kernel:
+    """Phases that run one after another."""
+
+    phases: list[Phase]
+    buffers: list[Buffer]
+    """All that the phases use, except the private ones."""
+    failures: list[str]
+
+
+@frozen
+class Machine:
+    """What a schedule needs to know of the processor."""
+
+    vector_bytes: int
+    registers: int
+    cache_bytes: int
+    """Of the largest cache that a core has to itself."""
+
+    def lanes(self, dtype: str = "float32") -> int:
+        # Narrow types get widened for most arithmetic, so they gain nothing from more lanes.
+        return self.vector_bytes // max(ITEMSIZE[dtype], 4)

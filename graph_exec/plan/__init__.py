@@ -1,0 +1,1 @@
+"""The static plan of a run: which kernels run in what order, and where each tensor lies."""

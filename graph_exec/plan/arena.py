@@ -1,0 +1,80 @@
+"""Packing buffers into one block of memory, by when each is live."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import attrs
+import numpy as np
+
+ALIGNMENT = 64  # A cache line, and the widest vector.
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+@attrs.frozen
+class Lifetime:
+    """A buffer that is live from step `first` to step `last`, both included."""
+
+    nbytes: int
+    first: int
+    last: int
+
+
+@attrs.frozen
+class Arena:
+    offsets: list[int]
+    nbytes: int
+    peak_live_bytes: int
+    """The most that is live in any one step, which no packing can beat."""
+
+
+_PRIORITIES: list[Callable[[Lifetime], tuple[int, int]]] = [
+    lambda b: (-b.nbytes, b.first),
+    lambda b: (-b.nbytes * (b.last - b.first + 1), b.first),
+    lambda b: (b.first, -b.nbytes),
+]
+
+
+def plan_arena(buffers: Sequence[Lifetime]) -> Arena:
+    """Gives each buffer an offset, so that no two that are live together overlap.
+
+    The best packing is NP-hard to find. Placing the largest first nearly always reaches the lower
+    bound, and where it does not, one of two other orders tends to.
+    """
+    change = [0] * (max((buffer.last for buffer in buffers), default=0) + 2)
+    for buffer in buffers:
+        change[buffer.first] += aligned(buffer.nbytes)
+        change[buffer.last + 1] -= aligned(buffer.nbytes)
+    peak = max(itertools.accumulate(change))
+
+    best: Arena | None = None
+    for priority in _PRIORITIES:
+        ranks = [priority(buffer) for buffer in buffers]
+        offsets = _first_fit(buffers, sorted(range(len(buffers)), key=ranks.__getitem__))
+        size = max(
+            (o + aligned(b.nbytes) for o, b in zip(offsets, buffers, strict=True)), default=0
+        )
+        if best is None or size < best.nbytes:
+            best = Arena(offsets, size, peak)
+        if size == peak:
+            break
+    assert best is not None
+    return best
+
+
+def _first_fit(buffers: Sequence[Lifetime], order: Sequence[int]) -> list[int]:
+    """Puts each buffer in turn at the lowest offset that is free for its whole life."""
+    first, last, start, end = np.zeros((4, len(buffers)), np.int64)
+    offsets = [0] * len(buffers)
+    for placed, position in enumerate(order):
+        buffer, size = buffers[position], aligned(buffers[position].nbytes)
+        rivals = np.flatnonzero((first[:placed] <= buffer.last) & (last[:placed] >= buffer.first))
+        rivals = rivals[np.argsort(start[rivals])]
+        floors = np.concatenate([[0], np.maximum.accumulate(end[rivals])])
+        fits = np.append(start[rivals] - floors[:-1] >= size, True)
+        offsets[position] = offset = int(floors[fits.argmax()])
+        first[placed], last[placed] = buffer.first, buffer.last
+        start[placed], end[placed] = offset, offset + size
+    return offsets

@@ -1,0 +1,160 @@
+"""From a fused function to a list of kernel calls on flat storage."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relay_lite._walk import Task, each, run_task
+from relay_lite.errors import UnsupportedError
+from relay_lite.ir import adt, expr
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.expr import Call, Expr, Function, Op, Var, typed
+from relay_lite.ir.span import located
+from relay_lite.ir.types import TensorType, TupleType, Type, subtypes
+from relay_lite.ops.elementwise import Copy
+from relay_lite.ops.movement import Reshaping
+from relay_lite.runtime.dtypes import Array
+from relay_lite.transform.manager import is_primitive
+
+MAX_TENSOR_BYTES = 2**47  # What a process can address.
+
+
+@attrs.frozen(eq=False)
+class Storage:
+    """The bytes of one tensor. A reshape is the same storage under another type."""
+
+    nbytes: int
+    constant: Array | None = None
+
+
+@attrs.frozen(eq=False)
+class Step:
+    function: Function
+    arguments: Sequence[Storage]
+    result: Storage
+
+
+@attrs.frozen(eq=False)
+class Schedule:
+    steps: list[Step]
+    inputs: list[Storage]
+    """The tensors of the parameters, with tuples flattened."""
+    outputs: list[Storage]
+    """The tensors of the result. Each is written by one step, and is no other input or output."""
+
+
+def leaves(tree: Any, children: Any) -> Iterator[Any]:
+    """The leaves of nested tuples, depth first. `children` gives None for a leaf."""
+    pending = [tree]
+    while pending:
+        if (parts := children(item := pending.pop())) is None:
+            yield item
+        else:
+            pending += reversed(parts)
+
+
+def tensor_types(t: Type) -> list[TensorType]:
+    return list(leaves(t, lambda part: part.fields if isinstance(part, TupleType) else None))
+
+
+def _storages(value: Any) -> list[Storage]:
+    return list(leaves(value, lambda part: None if isinstance(part, Storage) else part))
+
+
+def _outside_kernels(function: Function) -> list[Expr]:
+    def children(node: Expr) -> Sequence[Expr]:
+        return node.args if isinstance(node, Call) and is_primitive(node.op) else node.children()
+
+    return list(nodes(function, children))[:-1]
+
+
+def schedule_steps(function: Function) -> Schedule:
+    """Orders the kernels of a fused `main`. Raises if the graph executor cannot run it."""
+    order = _outside_kernels(function)
+    _require_static_dataflow(order)
+
+    def fresh(t: Type) -> Task[Any]:
+        return (
+            Storage(t.nbytes)
+            if isinstance(t, TensorType)
+            else (yield each(map(fresh, t.children())))
+        )
+
+    steps: list[Step] = []
+    values: dict[Expr, Any] = {}
+    for node in order:
+        match node:
+            case Var():
+                values[node] = run_task(fresh(node.checked_type))
+            case expr.Constant():
+                data = np.asarray(node.data)
+                values[node] = Storage(data.nbytes, data)
+            case expr.Tuple():
+                values[node] = [values[field] for field in node.fields]
+            case expr.TupleGetItem():
+                values[node] = values[node.tuple_value][node.index]
+            case Call(op=Function() as kernel):
+                arguments = [values[arg] for arg in node.args]
+                if arguments and all(map(_only_reshapes, nodes(kernel.body))):
+                    values[node] = arguments[0]
+                else:
+                    values[node] = Storage(expr.tensor_type(node).nbytes)
+                    steps.append(Step(kernel, arguments, values[node]))
+
+    outputs = _storages(values[function.body])
+    unclaimed = {step.result for step in steps}
+    for position, t in enumerate(tensor_types(function.body.checked_type)):
+        if outputs[position] not in unclaimed:
+            steps.append(Step(_copy_kernel(t), [outputs[position]], Storage(t.nbytes)))
+            outputs[position] = steps[-1].result
+        unclaimed.discard(outputs[position])
+    inputs = _storages([values[param] for param in function.params])
+    return Schedule([step for step in steps if step.result.nbytes], inputs, outputs)
+
+
+def _only_reshapes(node: Expr) -> bool:
+    return (
+        isinstance(node.attrs, Reshaping) if isinstance(node, Call) else isinstance(node, Var | Op)
+    )
+
+
+def _copy_kernel(t: TensorType) -> Function:
+    source = typed(Var("p0", t), t)
+    return Function([source], typed(Copy()(source), t), t)
+
+
+def _construct(node: Expr) -> tuple[int, str] | None:
+    """What keeps a node out of a static graph, after a rank: a cause is lower than its effects."""
+    match node:
+        case expr.GlobalVar():
+            return 0, f"recursion (through @{node.name_hint})"
+        case expr.Let(var, Function() as value) if var in set(nodes(value)):
+            return 0, f"recursion (through %{var.name_hint})"
+        case expr.RefCreate() | expr.RefRead() | expr.RefWrite():
+            return 1, "references"
+        case adt.Match():
+            return 2, "`match`"
+        case adt.Constructor():
+            return 2, f"data types (constructor {node.name_hint})"
+        case expr.If():
+            return 3, "`if`"
+        case Op():
+            return 9, f"operator {node.name} outside a kernel (FuseOps must not be disabled)"
+    for part in subtypes(node.checked_type):
+        if not isinstance(part, TensorType | TupleType):
+            return 5, f"values of type {node.checked_type}"
+        if isinstance(part, TensorType) and not part.is_static:
+            return 4, f"dynamic shapes ({part})"
+        if isinstance(part, TensorType) and part.nbytes > MAX_TENSOR_BYTES:
+            return 6, f"a tensor larger than any memory ({part})"
+    return (7, "`let`") if isinstance(node, expr.Let) else None
+
+
+def _require_static_dataflow(order: Sequence[Expr]) -> None:
+    if problems := [(found, node) for node in order if (found := _construct(node))]:
+        (_, construct), node = min(problems, key=lambda problem: problem[0][0])
+        problem = f"the graph executor cannot run {construct}"
+        advice = 'the interpreter can: relay.create_executor("debug")'
+        raise UnsupportedError(located(f"{problem}; {advice}", node.span))

@@ -1,0 +1,33 @@
+"""The `relay-lite` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import relay_lite
+from relay_lite.cli import run
+from relay_lite.errors import RelayError
+
+_BAD_INPUT, _INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_BAD_INPUT, f"relay-lite: error: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(
+        prog="relay-lite", description="A functional tensor language and its compiler."
+    )
+    parser.add_argument("--version", action="version", version=relay_lite.__version__)
+    run.add_command(parser.add_subparsers(title="commands", required=True, metavar="COMMAND"))
+    options = parser.parse_args(argv)
+    try:
+        return int(options.command(options))
+    except (RelayError, OSError, MemoryError) as problem:
+        print("relay-lite: error:", " ".join(str(problem).splitlines()), file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        return _INTERRUPTED

@@ -1,0 +1,34 @@
+"""Importers from other frameworks. Each needs its own extra, and loads it when called."""
+
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from relay_lite.errors import UnsupportedError
+from relay_lite.ir.module import IRModule
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["from_onnx"]
+
+
+def _require_onnx() -> None:
+    if importlib.util.find_spec("onnx") is None:
+        raise UnsupportedError("reading ONNX needs relay_lite's `onnx` extra: pip install onnx")
+
+
+def from_onnx(
+    model: "ModelProto | str | os.PathLike[str]", shape: Mapping[str, Sequence[int]] | None = None
+) -> tuple[IRModule, dict[str, Any]]:
+    """A model, or the path of one, as a module and its parameters.
+
+    `shape` fixes the inputs whose dimensions the model leaves open. A named dimension that one
+    input fixes is fixed for all. The weights become constants, so there are no parameters left.
+    """
+    _require_onnx()
+    from relay_lite.frontend.onnx.files import load_model
+    from relay_lite.frontend.onnx.graph import import_model
+
+    return import_model(load_model(model), {} if shape is None else shape), {}

@@ -1,0 +1,1 @@
+"""The ONNX importer, behind `relay.frontend.from_onnx`."""

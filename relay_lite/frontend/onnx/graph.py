@@ -1,0 +1,188 @@
+"""Walking an ONNX graph: its inputs' shapes, its nodes in order, and its outputs."""
+
+import numbers
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from relay_lite.errors import (
+    ArgumentError,
+    FileFormatError,
+    RelayError,
+    TypeCheckError,
+    UnknownNameError,
+    UnsupportedError,
+)
+from relay_lite.frontend.onnx import arithmetic, layers, shapes  # noqa: F401  (they register)
+from relay_lite.frontend.onnx.files import constant_of, dtype_of, one_line
+from relay_lite.frontend.onnx.node import CONVERTERS, Node
+from relay_lite.ir.expr import Expr, Function, Tuple, Var
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.span import SourceName, Span, located
+from relay_lite.ir.types import TensorType
+from relay_lite.transform.fold_constant import fold_call
+from relay_lite.transform.rewrite import Rewriter
+from relay_lite.transform.simplify import project_tuple
+from relay_lite.typecheck.arguments import listed
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+_OLDEST_OPSET = 7  # Before it, broadcasting was by attributes.
+
+
+def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """What a caller must give. Old exporters also list the weights as inputs."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in weights]
+
+
+def import_model(model: onnx.ModelProto, given: Mapping[str, Sequence[int]]) -> IRModule:
+    _require_supported(model.graph)
+    importer = _Importer(model)
+    params = _parameters(graph_inputs(model), given)
+    importer.values.update({param.name_hint: importer.rewriter(param) for param in params})
+    for position, node in enumerate(model.graph.node):
+        importer.convert(node, position)
+    names = [output.name for output in model.graph.output]
+    results = [importer.value(name) for name in names]
+    body = results[0] if len(results) == 1 else Tuple(results)
+    return IRModule({"main": Function(params, body, attrs={"output_names": names})})
+
+
+def _require_supported(graph: onnx.GraphProto) -> None:
+    missing = Counter(
+        node.op_type if node.domain in _STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        for node in graph.node
+        if node.domain not in _STANDARD_DOMAINS or node.op_type not in CONVERTERS
+    )
+    if missing:
+        names = ", ".join(f"{name} ({count})" for name, count in sorted(missing.items(), key=str))
+        raise UnsupportedError(f"the model uses ONNX operators that are not supported: {names}")
+
+
+def _declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
+    """Sizes, names, and "?" for a dimension with neither. None if even the rank is open."""
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in tensor.shape.dim
+    ]
+
+
+def _shape_text(shape: Sequence[Any] | None) -> str:
+    return "of any rank" if shape is None else f"({', '.join(map(str, shape))})"
+
+
+def _parameters(
+    inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Sequence[int]]
+) -> list[Var]:
+    declared = {value.name: _declared_shape(value) for value in inputs}
+    if not isinstance(given, Mapping):
+        raise ArgumentError(
+            f"shape must map input names to shapes; they are {listed(list(declared))}"
+        )
+    sizes: dict[str, set[int]] = {}
+    for name, shape in given.items():
+        if name not in declared:
+            raise UnknownNameError(
+                f"the model has no input {name!r}; it has {listed(list(declared))}"
+            )
+        if not isinstance(shape, Sequence) or not all(
+            isinstance(size, numbers.Integral) and size >= 0 for size in shape
+        ):
+            raise ArgumentError(
+                f"the shape of input {name!r} must be a list of sizes, not {shape!r}"
+            )
+        if (dims := declared[name]) is not None:
+            pairs = list(zip(dims, shape, strict=False))
+            if len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs):
+                raise ArgumentError(
+                    f"input {name!r} is {_shape_text(dims)}, not {_shape_text(shape)}"
+                )
+            for dim, size in pairs:
+                if isinstance(dim, str) and dim != "?":
+                    sizes.setdefault(dim, set()).add(size)
+
+    # Exporters do reuse one name for unrelated dimensions, so a name with two sizes fixes nothing.
+    agreed: dict[int | str, int] = {
+        name: min(seen) for name, seen in sizes.items() if len(seen) == 1
+    }
+    params, unfixed = [], []
+    for value in inputs:
+        if not value.type.HasField("tensor_type"):
+            raise UnsupportedError(f"input {value.name!r} is not a tensor")
+        dtype = dtype_of(value.type.tensor_type.elem_type, f"input {value.name!r}")
+        known = given.get(value.name, declared[value.name])
+        fixed = None if known is None else [agreed.get(dim, dim) for dim in known]
+        if fixed is None or any(isinstance(dim, str) for dim in fixed):
+            unfixed.append(f"{value.name!r} is {_shape_text(fixed)}")
+        else:
+            params.append(Var(value.name, TensorType(fixed, dtype)))
+    if unfixed:
+        raise ArgumentError(f"a shape must be given for each open input: {'; '.join(unfixed)}")
+    return params
+
+
+class _Importer:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        versions = [
+            entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS
+        ]
+        self.opset, newest = max(versions, default=0), onnx.defs.onnx_opset_version()
+        if not _OLDEST_OPSET <= self.opset <= newest:
+            raise UnsupportedError(
+                f"opset {self.opset} is not supported, only {_OLDEST_OPSET} to {newest}"
+            )
+        self.context = onnx.checker.C.CheckerContext()
+        self.context.ir_version, self.context.opset_imports = onnx.IR_VERSION, {"": self.opset}
+        self.rewriter = Rewriter([fold_call, project_tuple])
+        self.values: dict[str, Expr] = {t.name: constant_of(t) for t in model.graph.initializer}
+        self.unavailable: dict[str, str] = {}
+
+    def value(self, name: str) -> Expr:
+        if name in self.unavailable:
+            raise UnsupportedError(
+                f"the model uses {self.unavailable[name]}, which is not supported"
+            )
+        if name not in self.values:
+            raise FileFormatError(f"the model uses {name!r} before anything computes it")
+        return self.values[name]
+
+    def convert(self, proto: onnx.NodeProto, position: int) -> None:
+        span = Span(SourceName(f"{proto.op_type} node {proto.name or position!r}"))
+        inputs = [self.value(name) if name else None for name in proto.input]
+        try:
+            self.check(proto)
+            node = Node(proto, self.opset, inputs)
+            built = CONVERTERS[proto.op_type](node)
+            if node.unread:
+                raise UnsupportedError(f"attribute {min(node.unread)} is not supported")
+            results = [
+                self.rewriter(e, span) for e in (built if isinstance(built, list) else [built])
+            ]
+        except RelayError as problem:
+            is_located = str(problem).startswith(str(span))
+            raise type(problem)(
+                str(problem) if is_located else located(str(problem), span)
+            ) from None
+        except (ArithmeticError, LookupError, TypeError, ValueError) as problem:
+            # ONNX's checker passes attributes and operand shapes that make no sense together.
+            operands = ", ".join(str(operand.checked_type) for operand in inputs if operand)
+            reason = f"its attributes do not fit its operands ({operands})"
+            raise TypeCheckError(located(reason, span)) from problem
+        self.values.update(zip(proto.output, results, strict=False))
+        for number, name in enumerate(proto.output[len(results) :], len(results) + 1):
+            self.unavailable[name] = f"output {number} of {span}"
+
+    def check(self, proto: onnx.NodeProto) -> None:
+        """Checks the count of inputs and the attributes against the operator's schema."""
+        if proto.domain:
+            proto = onnx.NodeProto.FromString(proto.SerializeToString())
+            proto.domain = ""
+        try:
+            onnx.checker.check_node(proto, self.context)
+        except onnx.checker.ValidationError as problem:
+            raise FileFormatError(one_line(problem)) from None

@@ -165,5 +165,6 @@ def evaluate(node: Expr, frame: Frame) -> Any:
 
 def run_let(node: expr.Let, frame: Frame) -> Task[Any]:
     value_block, body_block = frame.scopes.blocks[node]
-    frame[node.var] = yield run_block(value_block, frame)
+    # The body may share the value's node, which a tail call would not have recorded.
+    frame[node.var] = frame[node.value] = yield run_block(value_block, frame)
     return TailCall(run_block(body_block, frame))

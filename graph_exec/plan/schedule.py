@@ -12,13 +12,11 @@ from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Function, Op, Var, typed
 from relay_lite.ir.span import located
-from relay_lite.ir.types import TensorType, TupleType, Type, subtypes
+from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, subtypes
 from relay_lite.ops.elementwise import Copy
 from relay_lite.ops.movement import Reshaping
 from relay_lite.runtime.dtypes import Array
 from relay_lite.transform.manager import is_primitive
-
-MAX_TENSOR_BYTES = 2**47  # What a process can address.
 
 
 @attrs.frozen(eq=False)
@@ -144,11 +142,10 @@ def _construct(node: Expr) -> tuple[int, str] | None:
             return 9, f"operator {node.name} outside a kernel (FuseOps must not be disabled)"
     for part in subtypes(node.checked_type):
         if not isinstance(part, TensorType | TupleType):
-            return 5, f"values of type {node.checked_type}"
+            what = "closures" if isinstance(part, FuncType) else "values that are not tensors"
+            return 5, f"{what} ({part})"
         if isinstance(part, TensorType) and not part.is_static:
             return 4, f"dynamic shapes ({part})"
-        if isinstance(part, TensorType) and part.nbytes > MAX_TENSOR_BYTES:
-            return 6, f"a tensor larger than any memory ({part})"
     return (7, "`let`") if isinstance(node, expr.Let) else None
 
 

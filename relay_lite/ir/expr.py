@@ -5,13 +5,14 @@ node from other parts. Every generic walk is written with those two.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, SupportsIndex, TypeVar, cast
 
 import attrs
 import numpy as np
 from attrs import field, frozen
 from attrs.converters import optional
 
+from relay_lite._walk import post_order
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import types, upward
 from relay_lite.ir.records import DictAttrs
@@ -71,6 +72,19 @@ class Expr:
     def __repr__(self) -> str:
         return upward.to_text(self)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Pickles and copies a graph as a flat list, since pickle itself would recurse."""
+        if not any(child.children() for child in self.children()):
+            return object.__reduce_ex__(self, protocol)
+        hole = Var("hole")
+        position = {node: i for i, node in enumerate(post_order(self, lambda n: n.children()))}
+        rows = []
+        for node in position:
+            children = [position[child] for child in node.children()]
+            shell = node.with_children([hole] * len(children)) if children else node
+            rows.append((shell, children, node._checked_type))
+        return _from_rows, (rows,)
+
     def __call__(self, *args: "Expr") -> "Call":
         return Call(self, args)
 
@@ -83,6 +97,14 @@ class Expr:
     __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", reflected=True)
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+
+
+def _from_rows(rows: Sequence[tuple[Expr, Sequence[int], Type | None]]) -> Expr:
+    built: list[Expr] = []
+    for shell, children, known in rows:
+        parts = [built[position] for position in children]
+        built.append(typed(shell.with_children(parts), known) if parts else shell)
+    return built[-1]
 
 
 def type_if_known(node: Expr) -> Type | None:
@@ -165,6 +187,9 @@ class Constant(Expr):
 
     def __attrs_post_init__(self) -> None:
         typed(self, TensorType(self.data.shape, self.data.dtype))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.data, self.span)  # So that the data is read-only again.
 
 
 @frozen(eq=False, repr=False)

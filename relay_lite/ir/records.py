@@ -16,9 +16,12 @@ class Attrs:
         return list(attrs.fields_dict(declaration))
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self.keys():
+        if key not in self:
             raise UnknownNameError(f"no attribute {key!r}; there are {self.keys()}")
         return getattr(self, key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.keys()
 
     def get_int(self, key: str) -> int:
         return int(self[key])

@@ -14,6 +14,9 @@ from relay_lite.ir import dims, upward
 from relay_lite.ir.dims import Shape
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
 
+MAX_RANK = 32
+MAX_ELEMENTS = 2**47
+
 
 class TypeKind(enum.IntEnum):
     """What a type variable ranges over."""
@@ -81,6 +84,15 @@ class TensorType(Type):
 
     shape: Shape = attrs.field(converter=dims.as_shape)
     dtype: str = attrs.field(default="float32", converter=dtype_name)
+
+    def __attrs_post_init__(self) -> None:
+        # Checked here, so that neither numpy nor LLVM is ever shown a size that overflows.
+        elements = math.prod(dim for dim in self.shape if type(dim) is int and dim)
+        if len(self.shape) > MAX_RANK:
+            raise ArgumentError(f"a tensor can have {MAX_RANK} axes, but not {len(self.shape)}")
+        if elements > MAX_ELEMENTS:
+            raise ArgumentError(f"a tensor of shape {self.shape} is larger than any memory")
+        super().__attrs_post_init__()
 
     def label(self) -> object:
         return self.shape, self.dtype

@@ -14,6 +14,7 @@ from relay_lite.ops import contraction, convolution, elementwise, movement, norm
 __all__ = [
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_flatten",
     "batch_matmul",
     "batch_norm",
@@ -31,6 +32,7 @@ __all__ = [
     "matmul",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "pad",
     "relu",
     "softmax",
@@ -114,8 +116,10 @@ conv2d = _convolver(convolution.Conv2d)
 conv3d = _convolver(convolution.Conv3d)
 max_pool1d = _pooler(pooling.MaxPool1d)
 max_pool2d = _pooler(pooling.MaxPool2d)
+max_pool3d = _pooler(pooling.MaxPool3d)
 avg_pool1d = _pooler(pooling.AvgPool1d)
 avg_pool2d = _pooler(pooling.AvgPool2d)
+avg_pool3d = _pooler(pooling.AvgPool3d)
 
 
 def global_max_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Call:

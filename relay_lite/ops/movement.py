@@ -9,7 +9,7 @@ import numpy as np
 from relay_lite.errors import OutOfRangeError, TypeCheckError
 from relay_lite.ir.dims import AnyDim, Dim, Shape, differ, product
 from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, tensor_type
-from relay_lite.ir.types import TensorType, TupleType
+from relay_lite.ir.types import MAX_RANK, TensorType, TupleType
 from relay_lite.ops import numerics
 from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, defop
 from relay_lite.ops.rules import (
@@ -97,7 +97,7 @@ class ExpandDims(Reshaping):
     num_newaxis: int = 1
 
     def new_shape(self, shape: Shape) -> Shape:
-        if not 0 <= self.num_newaxis <= 64:
+        if not 0 <= self.num_newaxis <= MAX_RANK:
             raise TypeCheckError(f"cannot add {self.num_newaxis} axes")
         axis = normalize_axis(self.axis, len(shape) + 1)
         return shape[:axis] + (1,) * self.num_newaxis + shape[axis:]
@@ -327,18 +327,22 @@ class Pad(Operator):
         for dim, (before, after) in zip(x.shape, self.pad_width, strict=True):
             if isinstance(dim, int):
                 kept, added = dim + min(before, 0) + min(after, 0), max(before, after, 0)
-                needed = {"constant": 0, "edge": 1, "reflect": added + 1}[self.pad_mode]
+                needed = {"constant": -added, "edge": 1, "reflect": added + 1}[self.pad_mode]
                 if kept < (needed if added else 0):
                     raise TypeCheckError(f"cannot {self.pad_mode}-pad {dim} by {(before, after)}")
         shape = [dim + sum(pair) for dim, pair in zip(x.shape, self.pad_width, strict=True)]
         return TensorType(shape, x.dtype)
 
     def reference(self, x: Array, value: Array) -> Array:
-        for axis, (before, after) in enumerate(self.pad_width):
-            x = x.take(np.arange(max(-before, 0), x.shape[axis] + min(after, 0)), axis)
+        def cropped(x: Array) -> Array:
+            ends = zip(self.pad_width, x.shape, strict=True)
+            return x[
+                tuple(slice(max(-before, 0), n + min(after, 0)) for (before, after), n in ends)
+            ]
+
         widths = [(max(before, 0), max(after, 0)) for before, after in self.pad_width]
         if not widths:
             return x
         if self.pad_mode == "constant":
-            return np.pad(x, widths, constant_values=numerics.convert(value, x.dtype))
-        return np.pad(x, widths, "edge" if self.pad_mode == "edge" else "reflect")
+            return cropped(np.pad(x, widths, constant_values=numerics.convert(value, x.dtype)))
+        return np.pad(cropped(x), widths, "edge" if self.pad_mode == "edge" else "reflect")

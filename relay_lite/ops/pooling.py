@@ -117,6 +117,12 @@ class MaxPool2d(MaxPool):
     spatial_rank = 2
 
 
+@defop("nn.max_pool3d", Fusion.ANCHOR)
+class MaxPool3d(MaxPool):
+    layout: str = "NCDHW"
+    spatial_rank = 3
+
+
 @defop("nn.avg_pool1d", Fusion.ANCHOR)
 class AvgPool1d(AvgPool):
     layout: str = "NCW"
@@ -127,6 +133,12 @@ class AvgPool1d(AvgPool):
 class AvgPool2d(AvgPool):
     layout: str = "NCHW"
     spatial_rank = 2
+
+
+@defop("nn.avg_pool3d", Fusion.ANCHOR)
+class AvgPool3d(AvgPool):
+    layout: str = "NCDHW"
+    spatial_rank = 3
 
 
 @family

@@ -43,9 +43,7 @@ def working_eps(dtype):
 
 def on(call, *arrays):
     """The operator applied to magnitudes or errors."""
-    attributes = (
-        call.attrs.changed(out_dtype="") if "out_dtype" in call.attrs.keys() else call.attrs
-    )  # noqa: SIM118
+    attributes = call.attrs.changed(out_dtype="") if "out_dtype" in call.attrs else call.attrs
     return attributes.reference(*arrays)
 
 
@@ -419,7 +417,7 @@ def convolution(g, name):
     product(g, lambda *xs, **more: builder(name)(*xs, **options, **more), x, w, terms)
 
 
-@draws("nn.max_pool1d", "nn.max_pool2d", "nn.avg_pool1d", "nn.avg_pool2d")
+@draws(*(f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)))
 def pool(g, name):
     x, layout, _, sizes, options = window(g, name, extremes="max" in name)
     options |= {"layout": layout, "ceil_mode": g.flag(), "count_include_pad": g.flag()}

@@ -11,6 +11,7 @@ from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Constant, Expr
+from relay_lite.ops.rules import normalize_axes
 from relay_lite.runtime.dtypes import FLOATS
 
 _DIRECT: dict[str, Callable[..., Expr]] = {
@@ -136,7 +137,16 @@ def _reduce(node: Node) -> Expr:
     axes, keepdims = node.numbers(1, "axes"), node.attribute("keepdims", 1)
     if node.attribute("noop_with_empty_axes", 0) and not axes:
         return node[0]
-    return _REDUCTIONS[node.op_type](node[0], axes or None, keepdims)
+    data = node[0]
+    if node.op_type in ("ReduceMax", "ReduceMin") and 0 in node.shape():
+        # ONNX gives the extreme of no elements a value: the one that any element would beat.
+        nothing = -math.inf if node.op_type == "ReduceMax" else math.inf
+        reduced = normalize_axes(axes, len(node.shape())) or range(len(node.shape()))
+        shape = [1 if axis in reduced else extent for axis, extent in enumerate(node.shape())]
+        data = op.broadcast_to(
+            node.scalar(nothing > 0 if node.dtype() == "bool" else nothing), shape
+        )
+    return _REDUCTIONS[node.op_type](data, axes or None, keepdims)
 
 
 @converts("ArgMax", "ArgMin")

@@ -132,10 +132,8 @@ class _Importer:
             entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS
         ]
         self.opset, newest = max(versions, default=0), onnx.defs.onnx_opset_version()
-        if not _OLDEST_OPSET <= self.opset <= newest:
-            raise UnsupportedError(
-                f"opset {self.opset} is not supported, only {_OLDEST_OPSET} to {newest}"
-            )
+        if not 1 <= self.opset <= newest:
+            raise UnsupportedError(f"opset {self.opset} is unknown; the newest is {newest}")
         self.context = onnx.checker.C.CheckerContext()
         self.context.ir_version, self.context.opset_imports = onnx.IR_VERSION, {"": self.opset}
         self.rewriter = Rewriter([fold_call, project_tuple])
@@ -186,3 +184,6 @@ class _Importer:
             onnx.checker.check_node(proto, self.context)
         except onnx.checker.ValidationError as problem:
             raise FileFormatError(one_line(problem)) from None
+        if self.opset < _OLDEST_OPSET:
+            if onnx.defs.get_schema(proto.op_type, _OLDEST_OPSET).since_version > self.opset:
+                raise UnsupportedError(f"its meaning before opset {_OLDEST_OPSET} is not supported")

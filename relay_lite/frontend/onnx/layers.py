@@ -14,8 +14,8 @@ from relay_lite.ops.rules import broadcast_shapes, normalize_axis
 
 _WINDOWED: dict[str, Sequence[Callable[..., Expr]]] = {
     "Conv": (op.nn.conv1d, op.nn.conv2d, op.nn.conv3d),
-    "MaxPool": (op.nn.max_pool1d, op.nn.max_pool2d),
-    "AveragePool": (op.nn.avg_pool1d, op.nn.avg_pool2d),
+    "MaxPool": (op.nn.max_pool1d, op.nn.max_pool2d, op.nn.max_pool3d),
+    "AveragePool": (op.nn.avg_pool1d, op.nn.avg_pool2d, op.nn.avg_pool3d),
 }
 
 

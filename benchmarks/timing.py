@@ -1,0 +1,41 @@
+"""Timing rivals fairly on a machine whose speed drifts."""
+
+import platform
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+_ROUNDS, _RUNS = 10, 5
+_SETTLE_SECONDS = 0.25
+
+
+def interleaved(*rivals: Callable[[], object]) -> list[list[float]]:
+    """Each rival's times in milliseconds. They take turns, so that drift touches all alike."""
+    times: list[list[float]] = [[] for _ in rivals]
+    for _ in range(_ROUNDS):
+        for rival, own in zip(rivals, times, strict=True):
+            time.sleep(_SETTLE_SECONDS)  # The last one's threads are still spinning.
+            rival()  # And its data is still in the caches.
+            for _ in range(_RUNS):
+                start = time.perf_counter()
+                rival()
+                own.append(1e3 * (time.perf_counter() - start))
+    return times
+
+
+def summary(times: Sequence[float]) -> str:
+    """The median, and the quartiles around it."""
+    low, median, high = statistics.quantiles(times)
+    return f"{median:.1f} ({low:.1f}-{high:.1f})"
+
+
+def ratio(a: Sequence[float], b: Sequence[float]) -> float:
+    return statistics.median(a) / statistics.median(b)
+
+
+def processor_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return names[0] if names else platform.machine()

@@ -1,0 +1,124 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from relay_lite import cli
+from relay_lite.ops import elementwise
+from tests.onnx_models import model_of, tiny_encoder
+
+IDS, MASK = np.array([[5, 6, 7]]), np.array([[1, 1, 0]])
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(tiny_encoder(), "encoder.onnx")
+    nodes = [helper.make_node("Neg", ["x"], ["file"]), helper.make_node("Abs", ["x"], ["a/b"])]
+    onnx.save(model_of(nodes, {"x": ("float32", ["n"])}, outputs=["file", "a/b"]), "pair.onnx")
+    np.savez("both.npz", ids=IDS, mask=MASK)
+    for name, array in {
+        "ids": IDS,
+        "mask": MASK,
+        "floats": IDS / 2,
+        "x": np.array([1.5, -2]),
+    }.items():
+        np.save(f"{name}.npy", array)
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line):
+        try:
+            status = cli.main(line.split())
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_results_are_printed(command):
+    printed = "file: Tensor[(2), float32]\n[-1.5  2. ]\na/b: Tensor[(2), float32]\n[1.5 2. ]\n"
+    assert command("run pair.onnx --input x.npy") == (0, printed, "")
+
+
+def test_results_are_saved_under_the_models_names(command):
+    assert command("run pair.onnx -i x=x.npy -o out.npz")[0] == 0
+    with np.load("out.npz") as saved:
+        assert {name: saved[name].tolist() for name in saved} == {
+            "file": [-1.5, 2],
+            "a/b": [1.5, 2],
+        }
+
+
+def test_both_kinds_of_file_and_both_executors_give_one_answer(command):
+    command("run encoder.onnx -i both.npz -o a.npz")
+    command("run encoder.onnx -i mask=mask.npy -i ids=ids.npy --executor interpreter -o b.npz")
+    with np.load("a.npz") as a, np.load("b.npz") as b:
+        np.testing.assert_allclose(a["y"], b["y"], atol=1e-5)
+
+
+def test_random_inputs_follow_the_seed(command):
+    first, again, other = (
+        command(f"run pair.onnx --shape {s}") for s in ("4", "x=4", "4 --seed 1")
+    )
+    assert first == again != other
+    assert first[0] == 0
+
+
+def test_check_passes(command):
+    status, out, _ = command("run encoder.onnx --shape ids=2x9 --check --threads 2")
+    assert status == 0
+    assert "y: Tensor[(2, 9, 48), float32]" in out and "check: y agrees" in out
+
+
+def test_check_fails_when_the_executors_differ(command, monkeypatch):
+    monkeypatch.setattr(elementwise.Abs, "reference", staticmethod(lambda x: abs(x) * 1.001))
+    status, out, err = command("run pair.onnx -i x.npy --check")
+    assert status == 1
+    assert "file agrees" in out and "a/b DISAGREES" in err
+
+
+@pytest.mark.parametrize(
+    "contents", [b"", b"not a model\n", b"\x93NUMPY\x01\x00", b"PK\x03\x04", None]
+)
+def test_files_that_are_not_what_they_should_be(command, tmp_path, contents):
+    cut_short = (tmp_path / "encoder.onnx").read_bytes()[:1000]
+    (tmp_path / "bad").write_bytes(cut_short if contents is None else contents)
+    for line, cause in {
+        "run bad": "is not an ONNX model",
+        "run pair.onnx -i bad": "is not a whole .npy",
+    }.items():
+        status, _, err = command(line)
+        assert (status, err.count("\n")) == (2, 1)
+        assert f"bad {cause}" in err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "required: COMMAND"),
+        ("run missing.onnx", "missing.onnx: no such file"),
+        ("run encoder.onnx", "a shape must be given for each open input: 'ids' is (batch, tokens)"),
+        ("run encoder.onnx --shape 1,8", "write --shape NAME=1,8"),
+        ("run encoder.onnx --shape ids=1,eight", "expected sizes"),
+        ("run encoder.onnx --shape idz=1,8", "no input 'idz'"),
+        ("run encoder.onnx -i ids=ids.npy", "missing argument(s) ('mask')"),
+        ("run encoder.onnx -i both.npz -i ids=ids.npy", "'ids' was given twice"),
+        ("run encoder.onnx -i both.npz -i extra=ids.npy", "no parameter is named 'extra'"),
+        ("run encoder.onnx -i ids=floats.npy -i mask=mask.npy", "but has dtype float64"),
+        ("run encoder.onnx -i ids=x.npy -i mask=mask.npy", "'ids' is (batch, tokens), not (2)"),
+        ("run encoder.onnx -i both.npz -o both.npz", "would overwrite both.npz"),
+        ("run pair.onnx -i x.npy --shape 3", "but has shape (2,)"),
+        ("run pair.onnx -i nowhere.npy", "nowhere.npy: no such file"),
+        ("run pair.onnx -i x.npy -o nowhere/out.npz", "No such file or directory"),
+        ("run pair.onnx --shape 99999999999999999999", "larger than any memory"),
+        ("run pair.onnx --shape 2 --executor vm", "invalid choice: 'vm'"),
+        ("run pair.onnx --shape 2 --executor debug --check", "needs --executor graph"),
+    ],
+)
+def test_mistakes_get_one_line_naming_the_cause(command, line, cause):
+    status, out, err = command(line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err

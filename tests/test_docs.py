@@ -1,0 +1,34 @@
+"""The manual's examples run, and its lists are whole."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from relay_lite import ops
+from relay_lite.frontend.onnx.graph import CONVERTERS
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = {
+    f"{page.name}-{number}": code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example_runs(name):
+    assert "assert " in EXAMPLES[name]
+    exec(EXAMPLES[name], {})
+
+
+@pytest.mark.parametrize(("page", "names"), [("language.md", ops.REGISTRY), ("onnx.md", CONVERTERS)])
+def test_every_operator_is_listed(page, names):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_demo(capsys):
+    runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
+    assert "The executors agree" in capsys.readouterr().out

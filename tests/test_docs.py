@@ -23,7 +23,9 @@ def test_example_runs(name):
     exec(EXAMPLES[name], {})
 
 
-@pytest.mark.parametrize(("page", "names"), [("language.md", ops.REGISTRY), ("onnx.md", CONVERTERS)])
+@pytest.mark.parametrize(
+    ("page", "names"), [("language.md", ops.REGISTRY), ("onnx.md", CONVERTERS)]
+)
 def test_every_operator_is_listed(page, names):
     text = (ROOT / "docs" / page).read_text("utf-8")
     assert [name for name in names if f"`{name}`" not in text] == []

@@ -6,6 +6,7 @@ where it lies, one broadcast element at a time.
 """
 
 import math
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -14,14 +15,16 @@ from relay_lite.graph_exec.kernels.arithmetic import cast, widened, working_dtyp
 from relay_lite.graph_exec.kernels.movement import padded
 from relay_lite.graph_exec.kernels.registry import schedule
 from relay_lite.graph_exec.kernels.sweep import in_scratch
-from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor, as_indices
 from relay_lite.graph_exec.kernels.tiling import Tiling, choose_tiling
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, flatten, unflatten, variable
 from relay_lite.graph_exec.loops.program import Buffer, Scope
 from relay_lite.graph_exec.loops.values import INDEX, Counter, literal, multiply_add
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
-from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.dtypes import ITEMSIZE, Array
+
+_LINE = 64  # Bytes in a cache line.
 
 
 @schedule.register
@@ -64,16 +67,11 @@ def contract(k: KernelBuilder, out: Sink, a: Stored, b: Tensor) -> None:
     """
     (batches, m, n), depth = out.shape, b.shape[1]
     tiling = choose_tiling(k.machine, a.dtype, m, n, depth, a.shape[-1])
-    panels = _packed(k, b, tiling.columns)
-    blocks = -(-m // (tiling.rows * tiling.block))
-    tile = Stored.at(
-        k,
-        Buffer(a.dtype, tiling.rows * tiling.columns, Scope.PRIVATE),
-        (tiling.rows, tiling.columns),
-    )
-    with k.parallel(batches, blocks, panels.shape[1], tiling.block) as (batch, block, panel, step):
-        for first_row, rows in k.tile(block * tiling.block + step, tiling.rows, m):
-            _multiply(k, tiling, out.dtype, tile, a, panels, batch, first_row, rows, panel, step)
+    product = _Product(k, tiling, a, _packed(k, b, tiling.columns), out.dtype)
+    panels, blocks = product.panels.shape[1], -(-m // (tiling.rows * tiling.block))
+    with k.parallel(batches, blocks, panels, tiling.block) as (batch, block, panel, turn):
+        for first_row, rows in k.tile(block * tiling.block + turn, tiling.rows, m):
+            tile = product.tile(batch, [first_row + row for row in range(rows)], panel, turn)
             # A loop over the finished tile keeps the code small however long the epilogue is.
             for first_column, columns in k.tile(panel, tiling.columns, n):
                 with k.serial(rows) as (row,):
@@ -82,36 +80,44 @@ def contract(k: KernelBuilder, out: Sink, a: Stored, b: Tensor) -> None:
                         out[batch, first_row + row, first_column + column] = value
 
 
-def _multiply(
-    k: KernelBuilder,
-    tiling: Tiling,
-    dtype: str,
-    tile: Stored,
-    a: Stored,
-    panels: Stored,
-    batch: Index,
-    first_row: Index,
-    rows: int,
-    panel: Index,
-    step: Index,
-) -> None:
-    """The inner loop: fills `tile` with the product of some rows of `a` and one panel."""
-    a_batch, b_batch = (batch if x.shape[0] > 1 else 0 for x in (a, panels))
-    loops = _reduction_loops(a)
-    with k.lanes(tiling.lanes, tiling.lanes) as lane:
-        columns = [lane + vector * tiling.lanes for vector in range(tiling.vectors)]
-        totals = [[k.local(literal(0, a.dtype)) for _ in columns] for _ in range(rows)]
-        with k.serial(*loops) as counters:
-            position = flatten(counters, loops)
-            place = unflatten(position, a.shape[2:])
-            right = [widened(cast(panels[b_batch, panel, position, c], dtype)) for c in columns]
-            for row, row_totals in enumerate(totals):
-                left = a[a_batch, first_row + row, *place]
-                for total, vector in zip(row_totals, right, strict=True):
-                    total.set(multiply_add(left, vector, total.get()))
-        for row, row_totals in enumerate(totals):
-            for total, column in zip(row_totals, columns, strict=True):
-                tile.sink()[row, column] = total.get()
+@attrs.frozen
+class _Product:
+    k: KernelBuilder
+    tiling: Tiling
+    left: Stored
+    panels: Stored
+    dtype: str
+
+    def tile(self, batch: Index, rows: Sequence[Index], panel: Index, turn: Index) -> Stored:
+        """The inner loop: some rows of the left operand times one panel, summed in registers."""
+        k, lanes, loops = self.k, self.tiling.lanes, _reduction_loops(self.left)
+        left_batch, right_batch = (batch * (x.shape[0] > 1) for x in (self.left, self.panels))
+        shape = len(rows), self.tiling.columns
+        tile = Stored.at(k, Buffer(self.left.dtype, math.prod(shape), Scope.PRIVATE), shape)
+        with k.lanes(lanes, lanes) as lane:
+            columns = [lane + start for start in range(0, self.tiling.columns, lanes)]
+            totals = [[k.local(literal(0, tile.dtype)) for _ in columns] for _ in rows]
+            with k.serial(*loops) as counters:
+                step = flatten(counters, loops)
+                self._fetch_ahead(right_batch, panel, turn, step)
+                loaded = (self.panels[right_batch, panel, step, column] for column in columns)
+                vectors = [widened(cast(vector, self.dtype)) for vector in loaded]
+                for row, row_totals in zip(rows, totals, strict=True):
+                    element = self.left[left_batch, row, *unflatten(step, self.left.shape[2:])]
+                    for total, vector in zip(row_totals, vectors, strict=True):
+                        total.set(multiply_add(element, vector, total.get()))
+            for number, row_totals in enumerate(totals):
+                for total, column in zip(row_totals, columns, strict=True):
+                    tile.sink()[number, column] = total.get()
+        return tile
+
+    def _fetch_ahead(self, batch: Index, panel: Index, turn: Index, step: Index) -> None:
+        """The tiles of a block each fetch a share of the next panel, so none has to wait for it."""
+        if self.tiling.block > 1:
+            _, _, depth, columns = self.panels.shape
+            share = min(-(-columns // self.tiling.block), _LINE // ITEMSIZE[self.panels.dtype])
+            start = self.panels.offset(as_indices((batch, panel + 1, 0, 0)))
+            self.k.prefetch(self.panels.buffer, start + (turn * depth + step) * share)
 
 
 def _reduction_loops(a: Stored) -> Extents:

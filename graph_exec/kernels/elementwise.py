@@ -1,5 +1,6 @@
 """Elementwise operators. Each float16 one is computed in float32 and rounded."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -31,11 +32,8 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Round: _rounding(arithmetic.round_half_away),
     ops.Sqrt: lambda x: compute(Opcode.SQRT, x),
     ops.Rsqrt: lambda x: 1 / compute(Opcode.SQRT, x),
-    ops.Exp: mathlib.exp,
-    ops.Log: mathlib.log,
     ops.Erf: mathlib.erf,
     ops.Tanh: mathlib.tanh,
-    ops.Sigmoid: mathlib.sigmoid,
     ops.Isnan: lambda x: x.ne(x),
     ops.Isinf: lambda x: abs(x).eq(math.inf),
     ops.LogicalNot: operator.invert,
@@ -47,7 +45,6 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Mod: arithmetic.remainder,
     ops.FloorDivide: arithmetic.floor_divide,
     ops.FloorMod: arithmetic.floor_remainder,
-    ops.Power: mathlib.power,
     ops.Maximum: arithmetic.maximum,
     ops.Minimum: arithmetic.minimum,
     ops.Equal: Value.eq,
@@ -65,6 +62,14 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.LeftShift: lambda a, count: arithmetic.shift(a, count, left=True),
     ops.RightShift: lambda a, count: arithmetic.shift(a, count, left=False),
 }
+_BRANCHING_FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
+    ops.Exp: mathlib.exp,
+    ops.Log: mathlib.log,
+    ops.Sigmoid: mathlib.sigmoid,
+    ops.Sin: mathlib.sin,
+    ops.Cos: mathlib.cos,
+    ops.Power: mathlib.power,
+}
 
 
 def _each(result: TensorType, formula: Callable[..., Value], *operands: Tensor) -> Tensor:
@@ -78,18 +83,11 @@ def _each(result: TensorType, formula: Callable[..., Value], *operands: Tensor) 
     )
 
 
+@compose.register
 def _pointwise(op: ops.Pointwise, k: KernelBuilder, result: TensorType, *xs: Tensor) -> Tensor:
+    if type(op) in _BRANCHING_FORMULAS:
+        return _each(result, functools.partial(_BRANCHING_FORMULAS[type(op)], k), *xs)
     return _each(result, _FORMULAS[type(op)], *xs)
-
-
-for _declaration in _FORMULAS:
-    compose.register(_declaration, _pointwise)
-
-
-@compose.register(ops.Sin)
-@compose.register(ops.Cos)
-def _sine(op: ops.Pointwise, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
-    return _each(result, lambda value: mathlib.sine(k, value, type(op) is ops.Cos), x)
 
 
 @compose.register

@@ -112,10 +112,10 @@ def _softmax(op: Softmax | LogSoftmax, k: KernelBuilder, out: Sink, x: Tensor) -
         peak = row.fold(extreme(dtype, greatest=False), lambda a, b: select(a > b, a, b), element)
 
         def power(position: Index) -> Value:
-            return mathlib.exp(element(position) - peak)
+            return mathlib.exp(k, element(position) - peak)
 
         if isinstance(op, LogSoftmax):
-            log_total = mathlib.log(row.sum(dtype, power))
+            log_total = mathlib.log(k, row.sum(dtype, power))
             for p in row.positions():
                 out[row.at(p)] = cast(element(p) - peak - log_total, out.dtype)
         else:

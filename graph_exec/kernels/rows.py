@@ -22,7 +22,6 @@ from relay_lite.runtime.dtypes import ITEMSIZE
 Element: TypeAlias = Callable[[Index], Value]
 """A value for each position in a row."""
 
-_REGISTERS = 4  # Enough independent accumulators to hide an addition's latency.
 _KEPT_BYTES = 16 * 1024  # Of the stack, and so of the first-level cache.
 _LONG_SUM = 1024  # With more additions in a lane than this, float32 would lose too much.
 
@@ -49,7 +48,7 @@ class Row:
     def _width(self) -> int | None:
         if self.merge_from is None:
             return None
-        return vector_width(self.k, math.prod(self.extents[self.merge_from :]), _REGISTERS)
+        return vector_width(self.k, math.prod(self.extents[self.merge_from :]))
 
     def at(self, position: Index) -> Indices:
         """The whole index of one of the row's elements."""
@@ -122,7 +121,7 @@ def for_each_row(
             body(Row(k, shape, axes, index, merge_from))
 
     def across(merge_from: int) -> None:
-        for index in sweep(k, kept, merge_from, _REGISTERS):
+        for index in sweep(k, kept, merge_from):
             body(Row(k, shape, axes, index, None))
 
     ways = [functools.partial(along, axis) for axis in merge_points(tuple(shape[a] for a in axes))]

@@ -9,14 +9,14 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import unflatten
 from relay_lite.graph_exec.loops.program import Buffer, Scope
 
+_REGISTERS = 4
+"""The most that one value spans. That gives the processor independent work to hide latency with."""
 
-def vector_width(k: KernelBuilder, extent: int, registers: int) -> int:
-    """The lanes to cover `extent` with, in a value of at most this many registers.
 
-    A value that spans several gives the processor independent work, and shares the loop's overhead.
-    """
+def vector_width(k: KernelBuilder, extent: int) -> int:
+    """The lanes to cover `extent` with, which may be more than one register holds."""
     native = k.machine.lanes()
-    widths = [1 << power for power in range((native * registers).bit_length())]
+    widths = [1 << power for power in range((native * _REGISTERS).bit_length())]
     return min(widths, key=lambda w: -(-extent // w) * (4 * max(w, native) + native))
 
 
@@ -28,11 +28,11 @@ def merge_points(shape: Extents) -> list[int]:
     return [axis for axis in reversed(range(len(shape))) if shape[axis] > 1] or [0]
 
 
-def sweep(k: KernelBuilder, shape: Extents, merge_from: int, registers: int) -> Iterator[Indices]:
+def sweep(k: KernelBuilder, shape: Extents, merge_from: int) -> Iterator[Indices]:
     """A parallel phase over each index of `shape`."""
     outer, inner = shape[:merge_from], shape[merge_from:]
     extent = math.prod(inner)
-    width = vector_width(k, extent, registers)
+    width = vector_width(k, extent)
     with k.parallel(*outer, -(-extent // width)) as (*index, step):
         k.charge(len(outer))
         for start, active in k.tile(step, width, extent):
@@ -40,9 +40,9 @@ def sweep(k: KernelBuilder, shape: Extents, merge_from: int, registers: int) -> 
                 yield (*index, *unflatten(start + lane, inner))
 
 
-def store_all(k: KernelBuilder, out: Sink, source: Tensor, registers: int = 2) -> None:
+def store_all(k: KernelBuilder, out: Sink, source: Tensor) -> None:
     def build(merge_from: int) -> None:
-        for index in sweep(k, out.shape, merge_from, registers):
+        for index in sweep(k, out.shape, merge_from):
             out[index] = source[index]
 
     if source.size:

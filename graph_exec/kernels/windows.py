@@ -25,8 +25,6 @@ from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.pooling import AvgPool, MaxPool
 from relay_lite.ops.windows import WindowAxis, layout_order
 
-_REGISTERS = 4
-
 
 def _reach(
     axes: Sequence[WindowAxis], position: Sequence[Index], tap: Sequence[Index]
@@ -81,7 +79,7 @@ def _depthwise(
             )
         return cast(total.get(), out.dtype)
 
-    store_all(k, out, Tensor(k, out.shape, out.dtype, element), _REGISTERS)
+    store_all(k, out, Tensor(k, out.shape, out.dtype, element))
 
 
 @schedule.register
@@ -116,4 +114,4 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
             return cast(select(is_empty, float(np.finfo(x.dtype).min), total.get()), out.dtype)
         return total.get()
 
-    store_all(k, out, Tensor(k, out.shape, out.dtype, element), _REGISTERS)
+    store_all(k, out, Tensor(k, out.shape, out.dtype, element))

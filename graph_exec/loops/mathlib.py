@@ -98,7 +98,7 @@ def _moderate_exp(x: Value) -> Value:
     return fraction * _power_of_two(exponent, x.dtype)
 
 
-def exp(x: Value) -> Value:
+def _any_exp(x: Value) -> Value:
     form = _FORMATS[x.dtype]
     highest = (form.bias + 2) * math.log(2)
     # Such lanes skip the arithmetic: underflow is slow on many processors, and masks cause a lot.
@@ -110,31 +110,47 @@ def exp(x: Value) -> Value:
     return select(vanishes, 0, result)
 
 
+def exp(k: KernelBuilder, x: Value) -> Value:
+    """Most vectors hold no extreme value, and take a shorter way to the same bits."""
+    is_extreme = abs(x) > (_FORMATS[x.dtype].bias - 2) * math.log(2)
+    return k.choose(x.dtype, is_extreme.any(), lambda: _any_exp(x), lambda: _moderate_exp(x))
+
+
 def _log_tail(f: float) -> float:
     return sum((-f) ** n / (n + 3) for n in range(60))
 
 
-def log(x: Value) -> Value:
+def _normal_log(x: Value, scaled_by: Value | None = None) -> Value:
+    """log(x / 2**scaled_by), where x is known to be a positive normal number."""
     form = _FORMATS[x.dtype]
-    is_subnormal = x < 2.0 ** (1 - form.bias)
-    bits = select(is_subnormal, x * 2.0**form.fraction_bits, x).bits_as(form.integer)
+    bits = x.bits_as(form.integer)
     # x = (1 + f) * 2**exponent, with 1 + f between the square roots of 1/2 and 2.
     exponent = (bits - literal(math.sqrt(0.5), x.dtype).bits_as(form.integer)) >> form.fraction_bits
     f = (bits - (exponent << form.fraction_bits)).bits_as(x.dtype) - 1
-    count = select(is_subnormal, exponent - form.fraction_bits, exponent).converted(x.dtype)
+    count = (exponent if scaled_by is None else exponent - scaled_by).converted(x.dtype)
     if x.dtype == "float32":
         rest = f * f * _polynomial(f, [-0.5, *_fit(_log_tail, -0.293, 0.415, 7)])
     else:  # By log(1 + f) = 2 atanh(s), whose series converges quickly.
         s = f / (f + 2)
         rest = s * (s * s * _polynomial(s * s, [2 / n for n in range(3, 23, 2)]) - f)
     high, low = form.ln2
-    result = multiply_add(count, high, multiply_add(count, low, rest) + f)
-    result = select(x < math.inf, result, x)
-    return select(x <= 0, select(x < 0, literal(math.nan, x.dtype), -math.inf), result)
+    return multiply_add(count, high, multiply_add(count, low, rest) + f)
 
 
-def sigmoid(x: Value) -> Value:
-    small = exp(-abs(x))
+def log(k: KernelBuilder, x: Value) -> Value:
+    form = _FORMATS[x.dtype]
+    is_tiny, is_bounded = x < 2.0 ** (1 - form.bias), x < math.inf
+
+    def any_log() -> Value:
+        scale = select(is_tiny, literal(form.fraction_bits, form.integer), 0)
+        result = select(is_bounded, _normal_log(x * _power_of_two(scale, x.dtype), scale), x)
+        return select(x <= 0, select(x < 0, literal(math.nan, x.dtype), -math.inf), result)
+
+    return k.choose(x.dtype, (is_tiny | ~is_bounded).any(), any_log, lambda: _normal_log(x))
+
+
+def sigmoid(k: KernelBuilder, x: Value) -> Value:
+    small = exp(k, -abs(x))
     return select(x < 0, small, 1) / (small + 1)
 
 
@@ -169,7 +185,7 @@ def erf(x: Value) -> Value:
     return _with_sign_of(x, select(size < 1, near, far))
 
 
-def sine(k: KernelBuilder, x: Value, cosine: bool) -> Value:
+def sin(k: KernelBuilder, x: Value, cosine: bool = False) -> Value:
     name = "cos" if cosine else "sin"
     if x.dtype == "float64":
         return _library(name, x)
@@ -188,12 +204,16 @@ def sine(k: KernelBuilder, x: Value, cosine: bool) -> Value:
     return k.choose(x.dtype, abs(x) > 2.0**20, lambda: _library(name, x), by_series)
 
 
-def power(x: Value, y: Value) -> Value:
+def cos(k: KernelBuilder, x: Value) -> Value:
+    return sin(k, x, cosine=True)
+
+
+def power(k: KernelBuilder, x: Value, y: Value) -> Value:
     if x.dtype == "float64":
         return _library("pow", x, y)
     # float64 absorbs the error that the exponent magnifies.
     size = abs(x)
-    result = exp(log(size.converted("float64")) * y.converted("float64")).converted(x.dtype)
+    result = exp(k, log(k, size.converted("float64")) * y.converted("float64")).converted(x.dtype)
     result = select(y.eq(0) | size.eq(1), 1, result)
     is_whole = compute(Opcode.TRUNC, y).eq(y)
     is_odd = is_whole & compute(Opcode.TRUNC, y * 0.5).ne(y * 0.5)

@@ -10,9 +10,9 @@ from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.processor import processor_for
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.plan.placement import plan_schedule
-from relay_lite.graph_exec.plan.schedule import schedule_steps, tensor_types
+from relay_lite.graph_exec.plan.schedule import schedule_steps
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ir.types import TensorType, TupleType, Type, leaves
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import NDArray
@@ -37,9 +37,7 @@ class Executable:
         self._names = [param.name_hint for param in main.params]
         self._param_types = [param.checked_type for param in main.params]
         self._result_type = main.body.checked_type
-        self._outputs = [
-            (t.concrete_shape, t.dtype, t.nbytes) for t in tensor_types(self._result_type)
-        ]
+        self._outputs = [(t.concrete_shape, t.dtype, t.nbytes) for t in leaves(self._result_type)]
 
         self.kernel_count = len(plan.launches)
         """How many kernels one run launches."""

@@ -5,10 +5,8 @@ from typing import Any
 
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
 from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.plan.schedule import leaves
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.types import TensorType, leaves
 from relay_lite.runtime import devices, ndarray
-from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.arguments import as_tensor, listed
 
@@ -74,9 +72,7 @@ class GraphModule:
         if unset := [name for position, name in enumerate(self._names) if position not in inputs]:
             raise ArgumentError(f"input(s) {listed(unset)} have not been set")
         result = self._state.executable(*(inputs[i] for i in range(len(self._names))))
-        self._state.outputs = list(
-            leaves(result, lambda v: v.fields if isinstance(v, ADT) else None)
-        )
+        self._state.outputs = list(leaves(result))
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
         """An output of the last run. No later run changes it."""

@@ -1,7 +1,7 @@
 """A tree walker on numpy. It runs a program as written, and shares no arithmetic with the compiler.
 
 The functions that return a `Task` are recursive functions written as generators, so their depth is
-limited by `MAX_DEPTH` and not by Python's stack: `yield task` is a call, and returning a
+limited by `get_recursion_limit` and not by Python's stack: `yield task` is a call, and returning a
 `TailCall` is one that takes no space.
 """
 
@@ -12,7 +12,13 @@ import attrs
 import numpy as np
 
 from relay_lite._walk import TailCall, Task, run_task
-from relay_lite.errors import MatchError, OutOfMemoryError
+from relay_lite.errors import MatchError, OutOfMemoryError, RelayError
+from relay_lite.interpreter.call_stack import (
+    Calls,
+    after_call,
+    get_recursion_limit,
+    with_call_stack,
+)
 from relay_lite.interpreter.values import check_shapes, match_pattern, owned_copy
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import nodes
@@ -24,10 +30,8 @@ from relay_lite.ir.types import Type, is_dynamic
 from relay_lite.ops.declaration import evaluate_call
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
 from relay_lite.typecheck.arguments import ValueReader, in_order
-from relay_lite.typecheck.infer import constructor_type, infer_types
-
-MAX_DEPTH = 3_000_000
-"""How many calls and `let` values may be waiting for a result at once."""
+from relay_lite.typecheck.checker import constructor_type
+from relay_lite.typecheck.infer import infer_types
 
 
 class Interpreter:
@@ -36,7 +40,7 @@ class Interpreter:
     def __init__(self, mod: IRModule) -> None:
         self.mod = infer_types(mod)
         self._globals = {
-            var: FunctionValue(function, Frame(self, Scopes(function), None))
+            var: FunctionValue(function, Frame(self, Scopes(function)))
             for var, function in self.mod.functions.items()
         }
         known = {type_if_known(n) for f in self.mod.functions.values() for n in nodes(f)}
@@ -57,7 +61,7 @@ class Interpreter:
         signature = constructor_type(self.mod, atom)
         params = [expr.Var(f"field{i}", t) for i, t in enumerate(signature.arg_types)]
         function = expr.typed(Function(params, Call(atom, params)), signature)
-        return FunctionValue(function, Frame(self, Scopes(function), None))
+        return FunctionValue(function, Frame(self, Scopes(function)))
 
 
 class Frame(dict[Expr, Any]):
@@ -67,10 +71,16 @@ class Frame(dict[Expr, Any]):
     bound by `let` finds itself there.
     """
 
-    __slots__ = ("interpreter", "outer", "scopes")
+    __slots__ = ("calls", "interpreter", "outer", "scopes")
 
-    def __init__(self, interpreter: Interpreter, scopes: Scopes, outer: "Frame | None") -> None:
-        self.interpreter, self.scopes, self.outer = interpreter, scopes, outer
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        scopes: Scopes,
+        outer: "Frame | None" = None,
+        calls: Calls = (),
+    ) -> None:
+        self.interpreter, self.scopes, self.outer, self.calls = interpreter, scopes, outer, calls
 
     def __missing__(self, node: Expr) -> Any:
         frame = self
@@ -93,18 +103,22 @@ class FunctionValue(Closure):
     def checked_type(self) -> Type:
         return self.function.checked_type
 
-    def apply(self, args: Sequence[Any]) -> Task[Any]:
-        frame = Frame(self.frame.interpreter, self.frame.scopes, self.frame)
+    def apply(self, args: Sequence[Any], calls: Calls = ()) -> Task[Any]:
+        frame = Frame(self.frame.interpreter, self.frame.scopes, self.frame, calls)
         frame.update(zip(self.function.params, args, strict=True))
         return run_block(frame.scopes.blocks[self.function][0], frame)
+
+    def run(self, args: Sequence[Any]) -> Any:
+        """The result, for arguments that are already values of the right types."""
+        with np.errstate(all="ignore"):
+            return run_task(self.apply(args), get_recursion_limit())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         names = [param.name_hint for param in self.function.params]
         reader = ValueReader(self.frame.interpreter.mod)
         try:
             values = reader.read(self.checked_type, names, in_order(names, args, kwargs))
-            with np.errstate(all="ignore"):
-                return owned_copy(run_task(self.apply(values), MAX_DEPTH))
+            return owned_copy(self.run(values))
         except MemoryError as problem:
             raise OutOfMemoryError(f"the interpreter ran out of memory: {problem}") from None
 
@@ -113,7 +127,10 @@ def run_block(block: Block, frame: Frame) -> Task[Any]:
     """Runs the nodes that belong to `block`, each once, and gives the block's result."""
     last_reads = frame.scopes.last_reads
     for node in block.steps:
-        outcome = evaluate(node, frame)
+        try:
+            outcome = evaluate(node, frame)
+        except RelayError as problem:
+            raise with_call_stack(problem, frame.calls) from None
         if type(outcome) is TailCall:
             if node is block.result:
                 return outcome
@@ -135,7 +152,8 @@ def evaluate(node: Expr, frame: Frame) -> Any:
         case Call(op=adt.Constructor() as constructor):
             return ConstructorValue(constructor.tag, [frame[arg] for arg in node.args], constructor)
         case Call():
-            return TailCall(frame[node.op].apply([frame[arg] for arg in node.args]))
+            args = [frame[arg] for arg in node.args]
+            return TailCall(frame[node.op].apply(args, after_call(frame.calls, node)))
         case expr.If():
             true_block, false_block = frame.scopes.blocks[node]
             taken = true_block if np.asarray(frame[node.cond]) else false_block

@@ -2,9 +2,10 @@
 
 import importlib
 
-from relay_lite import analysis, build_module, errors, ir, op, runtime, transform
-from relay_lite.build_module import build, compile, create_executor, optimize
+from relay_lite import analysis, build_module, errors, ir, op, prelude, runtime, transform
+from relay_lite.build_module import build, compile, create_executor, evaluate, optimize
 from relay_lite.errors import RelayError
+from relay_lite.interpreter.call_stack import get_recursion_limit, set_recursion_limit
 from relay_lite.ir import (
     IRModule,
     adt,
@@ -58,6 +59,8 @@ from relay_lite.ir.types import (
     scalar_type,
 )
 from relay_lite.op import *  # noqa: F403
+from relay_lite.op._checked import no_attribute
+from relay_lite.prelude import Prelude
 from relay_lite.runtime import (
     ConstructorValue,
     Device,
@@ -70,7 +73,7 @@ from relay_lite.runtime import (
     set_num_threads,
 )
 from relay_lite.runtime import ndarray as nd
-from relay_lite.text import astext, pretty_print
+from relay_lite.text import astext, fromtext, parse, parse_expr, pretty_print
 from relay_lite.transform import PassContext, Sequential
 
 __version__ = "0.1.0"
@@ -82,4 +85,4 @@ def __getattr__(name: str) -> object:
         return importlib.import_module(f"{__name__}.{name}")
     if name == "GraphModule":
         return importlib.import_module(f"{__name__}.graph_exec").GraphModule
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise no_attribute(__name__, name, [*globals(), *(f"nn.{name}" for name in op.nn.__all__)])

@@ -58,7 +58,9 @@ def run_task(task: Task[Result], max_depth: int | None = None) -> Result:
                 return cast(Result, value)
         else:
             if len(callers) == max_depth:
-                raise CallDepthError(f"the program nested its calls more than {max_depth:,} deep")
+                callers.clear()  # The traceback would keep them all alive.
+                problem = f"the program nested its calls more than {max_depth:,} deep"
+                raise CallDepthError(f"{problem}; relay.set_recursion_limit changes the limit")
             callers.append(task)
             task, value = subtask, None
 

@@ -19,7 +19,7 @@ from relay_lite.typecheck.arguments import as_tensor
 if TYPE_CHECKING:
     from relay_lite.graph_exec import Executable, GraphExecutorFactory
 
-__all__ = ["bind_params_by_name", "build", "compile", "create_executor", "optimize"]
+__all__ = ["bind_params_by_name", "build", "compile", "create_executor", "evaluate", "optimize"]
 
 Params = Mapping[str, Any] | None
 
@@ -108,7 +108,7 @@ class Executor:
         return runnable if is_function else runnable()
 
     def _prepare(self, function: Function) -> Any:
-        mod = _with_main(self._mod, function)
+        mod = with_main(self._mod, function)
         return (
             Interpreter(mod).function()
             if self._target is None
@@ -116,7 +116,7 @@ class Executor:
         )
 
 
-def _with_main(mod: IRModule, function: Function) -> IRModule:
+def with_main(mod: IRModule, function: Function) -> IRModule:
     """A module whose `main` is `function`. Calls of the old `main` still reach that one."""
     functions = mod.functions
     main = GlobalVar("main")
@@ -135,6 +135,13 @@ def _with_bindings(function: Function, binds: Mapping[Var, Any]) -> Function:
     for var, value in reversed(list(binds.items())):
         body = Let(var, _constant_for(as_var(var), value), body)
     return attrs.evolve(function, params=[p for p in function.params if p not in binds], body=body)
+
+
+def evaluate(
+    expr: Expr, mod: IRModule | None = None, binds: Mapping[Var, Any] | None = None
+) -> Any:
+    """The value of `expr` on the interpreter. That of a function can be called."""
+    return create_executor(mod=mod).evaluate(as_expr(expr), binds)
 
 
 def create_executor(

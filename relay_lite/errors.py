@@ -1,5 +1,17 @@
 """Every error that relay_lite raises. Each is also the built-in that a Python user would catch."""
 
+from collections.abc import Iterable
+
+
+def suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:
+    """The end of a message about a name that is not known: the nearest that is, if one is near."""
+    import difflib
+
+    names = list(known)
+    nearest = [n for n in names if n.rpartition(".")[2].lower() == name.rpartition(".")[2].lower()]
+    nearest += difflib.get_close_matches(name, names, n=1)
+    return f"; did you mean {prefix}{nearest[0]}?" if nearest else ""
+
 
 class RelayError(RuntimeError):
     """The base of all relay_lite errors."""
@@ -7,6 +19,10 @@ class RelayError(RuntimeError):
 
 class TypeCheckError(RelayError, TypeError):
     """A program is ill-typed, or uses a variable outside its scope."""
+
+
+class ParseError(RelayError, ValueError):
+    """Text is not a program, or uses a name that nothing defines."""
 
 
 class ArgumentError(RelayError, TypeError, ValueError):
@@ -19,6 +35,10 @@ class UnknownNameError(RelayError, KeyError, ValueError):
     def __str__(self) -> str:
         # KeyError would put the whole message in quotes.
         return Exception.__str__(self)
+
+
+class NoAttributeError(RelayError, AttributeError):
+    """A module of relay_lite has nothing of that name."""
 
 
 class FileFormatError(RelayError, ValueError):

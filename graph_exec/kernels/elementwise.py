@@ -14,6 +14,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import elementwise as ops
+from relay_lite.ops.creation import Arange
 
 
 def _rounding(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
@@ -120,3 +121,12 @@ def _leaky_relu(op: ops.LeakyRelu, k: KernelBuilder, result: TensorType, x: Tens
 @compose.register
 def _where(op: ops.Where, k: KernelBuilder, result: TensorType, *operands: Tensor) -> Tensor:
     return _each(result, lambda condition, x, y: select(cast(condition, "bool"), x, y), *operands)
+
+
+@compose.register
+def _arange(op: Arange, k: KernelBuilder, result: TensorType, *bounds: Tensor) -> Tensor:
+    start, _, step = bounds
+    counts = Tensor(
+        k, result.concrete_shape, result.dtype, lambda i: cast(i[0].value, result.dtype)
+    )
+    return _each(result, operator.add, start, _each(result, operator.mul, counts, step))

@@ -1,6 +1,6 @@
 """From a fused function to a list of kernel calls on flat storage."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -12,7 +12,7 @@ from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Function, Op, Var, typed
 from relay_lite.ir.span import located
-from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, subtypes
+from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, leaves, subtypes
 from relay_lite.ops.elementwise import Copy
 from relay_lite.ops.movement import Reshaping
 from relay_lite.runtime.dtypes import Array
@@ -41,24 +41,6 @@ class Schedule:
     """The tensors of the parameters, with tuples flattened."""
     outputs: list[Storage]
     """The tensors of the result. Each is written by one step, and is no other input or output."""
-
-
-def leaves(tree: Any, children: Any) -> Iterator[Any]:
-    """The leaves of nested tuples, depth first. `children` gives None for a leaf."""
-    pending = [tree]
-    while pending:
-        if (parts := children(item := pending.pop())) is None:
-            yield item
-        else:
-            pending += reversed(parts)
-
-
-def tensor_types(t: Type) -> list[TensorType]:
-    return list(leaves(t, lambda part: part.fields if isinstance(part, TupleType) else None))
-
-
-def _storages(value: Any) -> list[Storage]:
-    return list(leaves(value, lambda part: None if isinstance(part, Storage) else part))
 
 
 def _outside_kernels(function: Function) -> list[Expr]:
@@ -101,14 +83,14 @@ def schedule_steps(function: Function) -> Schedule:
                     values[node] = Storage(expr.tensor_type(node).nbytes)
                     steps.append(Step(kernel, arguments, values[node]))
 
-    outputs = _storages(values[function.body])
+    outputs = list(leaves(values[function.body]))
     unclaimed = {step.result for step in steps}
-    for position, t in enumerate(tensor_types(function.body.checked_type)):
+    for position, t in enumerate(leaves(function.body.checked_type)):
         if outputs[position] not in unclaimed:
             steps.append(Step(_copy_kernel(t), [outputs[position]], Storage(t.nbytes)))
             outputs[position] = steps[-1].result
         unclaimed.discard(outputs[position])
-    inputs = _storages([values[param] for param in function.params])
+    inputs = list(leaves([values[param] for param in function.params]))
     return Schedule([step for step in steps if step.result.nbytes], inputs, outputs)
 
 

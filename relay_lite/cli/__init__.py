@@ -1,12 +1,13 @@
 """The `relay-lite` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import relay_lite
-from relay_lite.cli import run
+from relay_lite.cli import repl, run, show
 from relay_lite.errors import RelayError
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
@@ -22,12 +23,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="relay-lite", description="A functional tensor language and its compiler."
     )
     parser.add_argument("--version", action="version", version=relay_lite.__version__)
-    run.add_command(parser.add_subparsers(title="commands", required=True, metavar="COMMAND"))
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    run.add_command(commands)
+    show.add_commands(commands)
+    repl.add_command(commands)
     options = parser.parse_args(argv)
     try:
         return int(options.command(options))
+    except BrokenPipeError:  # Such as `| head`. Python would complain again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except (RelayError, OSError, MemoryError) as problem:
-        print("relay-lite: error:", " ".join(str(problem).splitlines()), file=sys.stderr)
+        print("relay-lite: error:", problem, file=sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:
         return _INTERRUPTED

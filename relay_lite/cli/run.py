@@ -1,19 +1,20 @@
-"""`relay-lite run`: import a model, run it once, and show or save the results."""
+"""`relay-lite run`: run a program or a model once, and show or save the results."""
 
 import argparse
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import relay_lite as relay
-from relay_lite import frontend
 from relay_lite.cli import tensors
+from relay_lite.cli.programs import OnnxProgram, TextProgram, add_program_options, open_program
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.expr import tensor_type
-from relay_lite.runtime.dtypes import Array
+from relay_lite.ir.types import leaves
+from relay_lite.runtime.container import describe
+from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.testing.compare import relative_error
 from relay_lite.typecheck.arguments import in_order
 
@@ -24,33 +25,25 @@ _TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-4}
 def add_command(commands: Any) -> None:
     parser = commands.add_parser(
         "run",
-        help="run an ONNX model",
-        description="Runs an ONNX model once. With no --input, the inputs are seeded random ones.",
+        help="run a program or a model",
+        description="Runs main once. With no --input, the inputs are seeded random ones.",
     )
     parser.set_defaults(command=_run)
+    add_program_options(parser)
     add = parser.add_argument
-    add("model", metavar="MODEL.onnx")
     add(
         "-i",
         "--input",
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help="a .npy file for one input, or a .npz file keyed by input name; can be repeated",
-    )
-    add(
-        "--shape",
-        action="append",
-        default=[],
-        metavar="[NAME=]1,3,224,224",
-        help="the shape of an input that the model leaves open; can be repeated",
+        help="a .npy file or a literal for one input, or a .npz keyed by name; can be repeated",
     )
     add("--seed", type=int, default=0, help="for random inputs (default: 0)")
     add(
         "--executor",
         choices=["graph", "interpreter", "debug"],
-        default="graph",
-        help="graph compiles; debug is another name for the interpreter (default: graph)",
+        help="default: graph for a model or with --check, else interpreter, also called debug",
     )
     add("--target", default="llvm", help="such as 'llvm -mcpu=haswell' (default: this processor)")
     add("--threads", type=int, help="default: all the cores open to this process")
@@ -67,31 +60,42 @@ def add_command(commands: Any) -> None:
 
 def _run(options: argparse.Namespace) -> int:
     _check_options(options)
-    mod, inputs = _model_and_inputs(options)
+    program = open_program(options.file)
+    mod, args = _module_and_arguments(program, options)
 
-    def outputs_of(kind: str) -> dict[str, Array]:
-        result = relay.create_executor(kind, mod, target=options.target).evaluate()(**inputs)
-        values = [result] if isinstance(result, relay.NDArray) else result
-        return dict(zip(mod["main"].attrs["output_names"], map(np.asarray, values), strict=True))
+    def outputs_of(kind: str) -> dict[str, Any]:
+        result = relay.create_executor(kind, mod, target=options.target).evaluate()(*args)
+        parts = list(leaves(result))
+        names = mod["main"].attrs.get("output_names", ())
+        if len(names) != len(parts):
+            names = [f"out{position}" for position in range(len(parts))]
+        return dict(zip(names, parts, strict=True))
 
-    outputs = outputs_of(options.executor)
+    compiles = options.check or isinstance(program, OnnxProgram)
+    outputs = outputs_of(options.executor or ("graph" if compiles else "interpreter"))
+    types = dict(
+        zip(
+            outputs, leaves(relay.transform.InferType()(mod)["main"].body.checked_type), strict=True
+        )
+    )
     if options.output:
         tensors.write_outputs(options.output, outputs)
-    for name, tensor in outputs.items():
-        print(f"{name}: {relay.TensorType(tensor.shape, tensor.dtype)}")
+    for name, value in outputs.items():
+        is_tensor = isinstance(value, relay.NDArray)
+        print(f"{name}: {relay.TensorType(value.shape, value.dtype) if is_tensor else types[name]}")
         if not options.output:
-            print(np.array2string(tensor, precision=5, threshold=100))
+            print(describe(value))
     return _compare(outputs, outputs_of("interpreter")) if options.check else 0
 
 
 def _check_options(options: argparse.Namespace) -> None:
-    if options.check and options.executor != "graph":
+    if options.check and options.executor not in (None, "graph"):
         raise ArgumentError("--check compares with the interpreter, so it needs --executor graph")
     if options.seed < 0:
         raise ArgumentError("--seed must not be negative")
     if options.output and os.path.exists(options.output):
         sources = [
-            options.model,
+            options.file,
             *options.input,
             *(text.partition("=")[2] for text in options.input),
         ]
@@ -101,30 +105,24 @@ def _check_options(options: argparse.Namespace) -> None:
         relay.set_num_threads(options.threads)
 
 
-def _model_and_inputs(options: argparse.Namespace) -> tuple[relay.IRModule, dict[str, Array]]:
-    frontend._require_onnx()
-    from relay_lite.frontend.onnx.files import load_model
-    from relay_lite.frontend.onnx.graph import graph_inputs
-
-    model = load_model(options.model)
-    names = [value.name for value in graph_inputs(model)]
-    inputs = tensors.read_inputs(options.input, names)
+def _module_and_arguments(
+    program: TextProgram | OnnxProgram, options: argparse.Namespace
+) -> tuple[relay.IRModule, Sequence[Any]]:
+    names = program.input_names
+    shapes = tensors.parse_shapes(options.shape, names)
     if options.input:
-        in_order(names, (), inputs)
-    shapes = {name: tensor.shape for name, tensor in inputs.items()}
-    mod, _ = frontend.from_onnx(model, shapes | tensors.parse_shapes(options.shape, names))
-    if not options.input:
-        rng = np.random.default_rng(options.seed)
-        inputs = {
-            p.name_hint: tensors.random_input(tensor_type(p), rng) for p in mod["main"].params
-        }
-    return mod, inputs
+        inputs = tensors.read_inputs(options.input, names)
+        args = in_order(names, (), inputs)
+        known = {name: as_numpy(x).shape for name, x in inputs.items() if not isinstance(x, tuple)}
+        return program.module(known | shapes), args
+    mod, rng = program.module(shapes), np.random.default_rng(options.seed)
+    return mod, [tensors.random_input(p, shapes.get(p.name_hint), rng) for p in mod["main"].params]
 
 
-def _compare(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> int:
+def _compare(outputs: Mapping[str, Any], expected: Mapping[str, Any]) -> int:
     status = 0
     for name, tensor in outputs.items():
-        error, limit = relative_error(tensor, expected[name]), _TOLERANCES.get(tensor.dtype.name, 0)
+        error, limit = relative_error(tensor, expected[name]), _TOLERANCES.get(tensor.dtype, 0)
         verdict = "agrees" if error <= limit else "DISAGREES"
         print(
             f"check: {name} {verdict} with the interpreter:"

@@ -1,20 +1,34 @@
 """Tensors on the command line: numpy's files, shapes as text, and random inputs."""
 
+import ast
+import contextlib
 import os
 import re
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from relay_lite.errors import ArgumentError, FileFormatError, MissingFileError
+from relay_lite.ir.expr import Var
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.dtypes import FLOATS, Array
+from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.arguments import listed
 
-_DAMAGE = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+# RuntimeError is zipfile's for a header that claims encryption, or a version from the future.
+_DAMAGE = (
+    RuntimeError,
+    ValueError,
+    EOFError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def _named(text: str, names: Sequence[str], option: str) -> tuple[str, str]:
@@ -39,12 +53,18 @@ def parse_shapes(texts: Iterable[str], names: Sequence[str]) -> dict[str, tuple[
         ]
         if not all(map(str.isdecimal, parts)):
             raise ArgumentError(f"--shape {text}: expected sizes, as in {name}=1,3,224,224")
+        if name not in names:
+            raise ArgumentError(f"there is no input {name!r}; there are {listed(names)}")
         shapes[name] = tuple(map(int, parts))
     return shapes
 
 
-def _load(path: str) -> Array | dict[str, Array]:
+def _load(path: str) -> Any:
+    """An array, several by name, or the value of a literal that is given instead of a file."""
     if not os.path.exists(path):
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError):
+            if isinstance(literal := ast.literal_eval(path), int | float | list | tuple):
+                return literal
         raise MissingFileError(f"{path}: no such file")
     try:
         with open(path, "rb") as file:
@@ -56,36 +76,41 @@ def _load(path: str) -> Array | dict[str, Array]:
         raise FileFormatError(f"{path} is not a whole .npy or .npz file of numbers") from None
 
 
-def read_inputs(texts: Iterable[str], names: Sequence[str]) -> dict[str, Array]:
-    """Each text is `FILE.npz`, whose keys are input names, or `NAME=FILE.npy`."""
-    inputs: dict[str, Array] = {}
+def read_inputs(texts: Iterable[str], names: Sequence[str]) -> dict[str, Any]:
+    """Each text is `FILE.npz`, whose keys are input names, `NAME=FILE.npy` or `NAME=[1, 2]`."""
+    inputs: dict[str, Any] = {}
     for text in texts:
-        name, path = (
-            (None, text)
-            if os.path.exists(text) or "=" not in text
-            else _named(text, names, "--input")
-        )
-        found = _load(path)
+        is_named = "=" in text and not os.path.exists(text)
+        name, source = _named(text, names, "--input") if is_named else (None, text)
+        found = _load(source)
         if not isinstance(found, dict):
             found = {name or _named(text, names, "--input")[0]: found}
         elif name is not None:
-            raise ArgumentError(f"{path} names its own tensors, so write --input {path}")
+            raise ArgumentError(f"{source} names its own tensors, so write --input {source}")
         if repeated := inputs.keys() & found.keys():
             raise ArgumentError(f"input {min(repeated)!r} was given twice")
         inputs |= found
     return inputs
 
 
-def random_input(wanted: TensorType, rng: np.random.Generator) -> Array:
+def random_input(param: Var, shape: Sequence[int] | None, rng: np.random.Generator) -> Array:
     """Floats are standard normal. Anything else is 0 or 1, which suits both indices and masks."""
-    shape = wanted.concrete_shape
+    name, wanted = param.name_hint, param.checked_type
+    if not isinstance(wanted, TensorType):
+        raise ArgumentError(f"input {name!r} is {wanted}, and only a tensor can be random")
+    if shape is None and not wanted.is_static:
+        raise ArgumentError(f"input {name!r} is {wanted}, so give it a --shape or an --input")
+    shape = TensorType(wanted.shape if shape is None else shape).concrete_shape
     values = rng.standard_normal(shape) if wanted.dtype in FLOATS else rng.integers(0, 2, shape)
     return np.asarray(values, wanted.dtype)
 
 
-def write_outputs(path: str, outputs: Mapping[str, Array]) -> None:
+def write_outputs(path: str, outputs: Mapping[str, Any]) -> None:
+    for name, value in outputs.items():
+        if not isinstance(value, NDArray):
+            raise ArgumentError(f"only tensors can be saved, but {name} is {value!r}")
     # `np.savez` would take an output called "file" for its own parameter.
     with zipfile.ZipFile(path, "w") as archive:
         for name, tensor in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, tensor)
+                np.save(member, np.asarray(tensor))

@@ -8,9 +8,9 @@ from attrs import field, frozen
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.ir import upward
-from relay_lite.ir.expr import Expr, Var, as_expr, as_var
-from relay_lite.ir.span import Span
-from relay_lite.ir.types import GlobalTypeVar, Type, TypeVar, as_type_vars, as_types
+from relay_lite.ir.expr import Expr, Var, as_expr, as_var, type_if_known, typed
+from relay_lite.ir.span import Span, or_callers_span
+from relay_lite.ir.types import FuncType, GlobalTypeVar, Type, TypeVar, as_type_vars, as_types
 
 
 def _as_tuple(items: Iterable[Any] | None) -> tuple[Any, ...]:
@@ -32,13 +32,23 @@ class Constructor(Expr):
         object.__setattr__(self, "tag", zlib.crc32(name.encode()) >> 1)
 
 
-@frozen(eq=False)
+@frozen(eq=False, repr=False)
 class TypeData:
     """The definition of a data type."""
 
     header: GlobalTypeVar
     type_vars: tuple[TypeVar, ...] = field(converter=as_type_vars)
     constructors: tuple[Constructor, ...] = field(converter=_as_tuple)
+    span: Span | None = field(default=None, converter=or_callers_span)
+
+    def __attrs_post_init__(self) -> None:
+        for constructor in self.constructors:
+            if type_if_known(constructor) is None:
+                made = self.header(*self.type_vars)
+                typed(constructor, FuncType(constructor.inputs, made, self.type_vars))
+
+    def __repr__(self) -> str:
+        return upward.to_text(self)
 
 
 class Pattern:
@@ -96,7 +106,7 @@ class Match(Expr):
     data: Expr = field(converter=as_expr)
     clauses: tuple[Clause, ...] = field(converter=_as_tuple)
     complete: bool = True
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         parts = [self.data]

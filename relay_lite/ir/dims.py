@@ -12,6 +12,7 @@ from typing import SupportsIndex, TypeAlias
 import attrs
 
 from relay_lite.errors import ArgumentError
+from relay_lite.ir.names import quoted
 
 
 @attrs.frozen(repr=False)
@@ -36,7 +37,7 @@ class _Quotient:
     divisor: "Dim"
 
     def __repr__(self) -> str:
-        return f"(({self.dividend}) // ({self.divisor}))"
+        return f"(({self.dividend}) / ({self.divisor}))"
 
 
 _Monomial: TypeAlias = tuple[str | _Quotient, ...]
@@ -91,8 +92,12 @@ class SymbolicDim:
         return _polynomial([((_Quotient(other, self),), 1)])
 
     def __repr__(self) -> str:
-        products = ([*m] if c == 1 and m else [c, *m] for m, c in self.terms)
-        return " + ".join(" * ".join(map(str, p)) for p in products).replace("+ -", "- ")
+        text = ""
+        for monomial, scale in self.terms:
+            factors = [quoted(f) if isinstance(f, str) else repr(f) for f in monomial]
+            factors = factors if abs(scale) == 1 and factors else [str(abs(scale)), *factors]
+            text += (" - " if scale < 0 else " + ") + " * ".join(factors)
+        return text[3:] if text.startswith(" + ") else "-" + text[3:]
 
 
 Dim: TypeAlias = int | SymbolicDim | AnyDim

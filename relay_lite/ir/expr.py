@@ -16,7 +16,7 @@ from relay_lite._walk import post_order
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import types, upward
 from relay_lite.ir.records import DictAttrs
-from relay_lite.ir.span import Span
+from relay_lite.ir.span import Span, or_callers_span
 from relay_lite.ir.types import TensorType, Type, as_type, as_type_vars, as_types
 from relay_lite.runtime import ndarray
 from relay_lite.runtime.ndarray import NDArray
@@ -24,10 +24,10 @@ from relay_lite.runtime.ndarray import NDArray
 _Node = TypeVar("_Node", bound="Expr")
 
 
-def _binary(name: str, reflected: bool = False) -> Callable[["Expr", "Expr"], "Call"]:
-    def method(self: "Expr", other: "Expr") -> "Call":
+def _binary(name: str, reflected: bool = False) -> Callable[["Expr", Any], "Call"]:
+    def method(self: "Expr", other: Any) -> "Call":
         operands = (other, self) if reflected else (self, other)
-        return cast(Call, upward.call_operator(name, *operands))
+        return cast(Call, upward.call_binary(name, *operands))
 
     return method
 
@@ -69,8 +69,11 @@ class Expr:
         """The text format, with its version line and its constants."""
         return upward.to_file_text(self, show_meta_data, annotate)
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return upward.to_text(self)
+
+    def __repr__(self) -> str:
+        return upward.to_brief_text(self)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """Pickles and copies a graph as a flat list, since pickle itself would recurse."""
@@ -95,6 +98,9 @@ class Expr:
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", reflected=True)
     __mul__, __rmul__ = _binary("multiply"), _binary("multiply", reflected=True)
     __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", reflected=True)
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _binary("floor_divide", reflected=True)
+    __mod__, __rmod__ = _binary("floor_mod"), _binary("floor_mod", reflected=True)
+    __pow__, __rpow__ = _binary("power"), _binary("power", reflected=True)
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
 
@@ -164,7 +170,7 @@ class Var(Expr):
 
     name_hint: str
     type_annotation: Type | None = field(default=None, converter=optional(as_type))
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
 
 @frozen(eq=False, repr=False)
@@ -183,7 +189,7 @@ class GlobalVar(Expr):
 @frozen(eq=False, repr=False)
 class Constant(Expr):
     data: NDArray = field(converter=_as_constant_data)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def __attrs_post_init__(self) -> None:
         typed(self, TensorType(self.data.shape, self.data.dtype))
@@ -221,15 +227,12 @@ class Call(Expr):
     args: tuple[Expr, ...] = field(converter=_as_exprs)
     attrs: Any = None
     type_args: tuple[Type, ...] = field(default=(), converter=as_types)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def __attrs_post_init__(self) -> None:
         if isinstance(self.op, Op) and type(self.attrs) is not self.op.declaration:
             # None, or the attributes of a sibling operator: `Call(op.get("max"), args, sum.attrs)`.
-            try:
-                converted = self.op.declaration(**(self.attrs or {}))
-            except TypeError as problem:
-                raise ArgumentError(f"{self.op.name}: wrong attributes: {problem}") from None
+            converted = self.op.declaration.from_names({**(self.attrs or {})})
             object.__setattr__(self, "attrs", converted)
 
     def children(self) -> tuple[Expr, ...]:
@@ -250,7 +253,7 @@ class Function(Expr):
     ret_type: Type | None = field(default=None, converter=optional(as_type))
     type_params: tuple[types.TypeVar, ...] = field(default=(), converter=as_type_vars)
     attrs: DictAttrs = field(default=None, converter=_as_dict_attrs)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         return (*self.params, self.body)
@@ -271,7 +274,7 @@ class Function(Expr):
 @frozen(eq=False, repr=False)
 class Tuple(Expr):
     fields: tuple[Expr, ...] = field(converter=_as_exprs)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         return self.fields
@@ -293,7 +296,7 @@ class Tuple(Expr):
 class TupleGetItem(Expr):
     tuple_value: Expr = field(converter=as_expr)
     index: int = field(converter=int)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         return (self.tuple_value,)
@@ -309,7 +312,7 @@ class Let(Expr):
     var: Var = field(converter=as_var, alias="variable")
     value: Expr = field(converter=as_expr)
     body: Expr = field(converter=as_expr)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         return (self.var, self.value, self.body)
@@ -323,7 +326,7 @@ class If(Expr):
     cond: Expr = field(converter=as_expr)
     true_branch: Expr = field(converter=as_expr)
     false_branch: Expr = field(converter=as_expr)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         return (self.cond, self.true_branch, self.false_branch)
@@ -335,7 +338,7 @@ class If(Expr):
 @frozen(eq=False, repr=False)
 class RefCreate(Expr):
     value: Expr = field(converter=as_expr)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         return (self.value,)
@@ -347,7 +350,7 @@ class RefCreate(Expr):
 @frozen(eq=False, repr=False)
 class RefRead(Expr):
     ref: Expr = field(converter=as_expr)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         return (self.ref,)
@@ -362,7 +365,7 @@ class RefWrite(Expr):
 
     ref: Expr = field(converter=as_expr)
     value: Expr = field(converter=as_expr)
-    span: Span | None = None
+    span: Span | None = field(default=None, converter=or_callers_span)
 
     def children(self) -> tuple[Expr, ...]:
         return (self.ref, self.value)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
-from relay_lite.errors import ArgumentError, TypeCheckError, UnknownNameError
+from relay_lite.errors import ArgumentError, TypeCheckError, UnknownNameError, suggestion
 from relay_lite.ir import upward
 from relay_lite.ir.adt import Constructor, TypeData
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Expr, Function, GlobalVar, as_expr
+from relay_lite.ir.span import located
 from relay_lite.ir.types import GlobalTypeVar
 
 
@@ -63,7 +64,8 @@ class IRModule:
             return
         if isinstance(value, Function) and (free := free_vars(value)):
             names = ", ".join(f"%{var.name_hint}" for var in free)
-            raise TypeCheckError(f"@{_name(key)} uses variables that nothing binds: {names}")
+            problem = f"@{_name(key)} uses variables that nothing binds: {names}"
+            raise TypeCheckError(located(problem, free[0].span))
         self._add_function(key, value)
 
     def __delitem__(self, key: str | GlobalVar) -> None:
@@ -113,13 +115,21 @@ class IRModule:
         """The text format, with its version line and its constants."""
         return upward.to_file_text(self, show_meta_data, annotate)
 
-    def __repr__(self) -> str:
+    def import_from_std(self, file_to_import: str) -> "IRModule":
+        """Adds `"core.rly"`, `"prelude.rly"` or `"nat.rly"`, and gives a type-checked copy."""
+        checked: IRModule = upward.import_from_std(self, file_to_import)
+        return checked
+
+    def __str__(self) -> str:
         return upward.to_text(self)
+
+    def __repr__(self) -> str:
+        return upward.to_brief_text(self)
 
     def _function(self, name: str) -> tuple[GlobalVar, Function]:
         if name not in self._functions:
-            known = ", ".join(f"@{other}" for other in sorted(self._functions)) or "none"
-            raise UnknownNameError(f"the module has no function @{name}; it has {known}")
+            hint = suggestion(name, self._functions, "@")
+            raise UnknownNameError(f"the module has no function @{name}{hint}")
         return self._functions[name]
 
     def _type(self, name: str) -> TypeData:

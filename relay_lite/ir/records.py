@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
-from relay_lite.errors import UnknownNameError
+from relay_lite.errors import UnknownNameError, suggestion
 
 
 class Attrs:
@@ -17,7 +18,7 @@ class Attrs:
 
     def __getitem__(self, key: str) -> Any:
         if key not in self:
-            raise UnknownNameError(f"no attribute {key!r}; there are {self.keys()}")
+            raise UnknownNameError(f"there is no attribute {key!r}{suggestion(key, self.keys())}")
         return getattr(self, key)
 
     def __contains__(self, key: object) -> bool:
@@ -33,11 +34,17 @@ class Attrs:
         return str(self[key])
 
 
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
 class DictAttrs(Mapping[str, Any]):
     """A function's attributes: a read-only mapping whose keys also read as fields."""
 
     def __init__(self, items: Mapping[str, Any] | None = None) -> None:
-        self._items = dict(items or {})
+        self._items = {key: _frozen(value) for key, value in (items or {}).items()}
 
     def __getitem__(self, key: str) -> Any:
         return self._items[key]

@@ -122,7 +122,7 @@ class Scopes:
         return result
 
 
-def check_scopes(root: Expr) -> None:
+def check_scopes(root: Expr) -> Scopes:
     """Raises if a variable is bound twice, or is used outside the node that binds it."""
     scopes = Scopes(root)
     visible_in: dict[Expr, list[Block]] = {}
@@ -137,6 +137,7 @@ def check_scopes(root: Expr) -> None:
                 if not any(scope.holds(block) for scope in visible_in[used]):
                     problem = f"%{used.name_hint} is used outside its scope"
                     raise TypeCheckError(located(problem, node.span))
+    return scopes
 
 
 def _bindings(

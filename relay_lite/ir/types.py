@@ -4,7 +4,7 @@ import enum
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 import attrs
 
@@ -12,6 +12,7 @@ from relay_lite._walk import post_order
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import dims, upward
 from relay_lite.ir.dims import Shape
+from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
 
 MAX_RANK = 32
@@ -35,13 +36,19 @@ class Type:
 
     _hash: int = attrs.field(init=False)
     has_holes: bool = attrs.field(init=False)
+    free_vars: tuple["TypeVar", ...] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        # Both come from what the children have stored, so neither walks the type.
+        # These come from what the children have stored, so none walks the type.
         children = self.children()
         has_holes = isinstance(self, IncompleteType) or any(t.has_holes for t in children)
         object.__setattr__(self, "_hash", hash((type(self), self.label(), children)))
         object.__setattr__(self, "has_holes", has_holes)
+        free = {id(var): var for child in children for var in child.free_vars}
+        for bound in self.type_params if isinstance(self, FuncType) else ():
+            free.pop(id(bound), None)
+        own = (self,) if isinstance(self, TypeVar) else ()
+        object.__setattr__(self, "free_vars", own or tuple(free.values()))
 
     def label(self) -> object:
         """What, besides its class and its children, equal types have in common."""
@@ -274,7 +281,9 @@ def map_type(
 def instantiate(root: Type, params: Sequence[TypeVar], args: Sequence[Type]) -> Type:
     """`root`, with each type parameter replaced by its argument."""
     given = dict(zip(map(id, params), args, strict=True))
-    return map_type(root, lambda t: given.get(id(t), t)) if given else root
+    if not any(id(var) in given for var in root.free_vars):
+        return root
+    return map_type(root, lambda t: given.get(id(t), t))
 
 
 def substitute_dims(root: Type, values: Mapping[str, dims.Dim]) -> Type:
@@ -292,3 +301,14 @@ def is_dynamic(tensor_type: Type) -> bool:
     if isinstance(tensor_type, TensorType):
         return not tensor_type.is_static
     return any(isinstance(t, TensorType) and not t.is_static for t in subtypes(tensor_type))
+
+
+def leaves(nested: Any) -> Iterator[Any]:
+    """What nested tuple types, tuple values or lists hold, depth first."""
+    pending = [nested]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, TupleType | ADT | list):
+            pending += reversed(item if isinstance(item, list) else item.fields)
+        else:
+            yield item

@@ -4,10 +4,16 @@ from typing import Any
 
 
 def call_operator(name: str, *args: Any, **attributes: Any) -> Any:
-    """`x + y` and the like."""
     from relay_lite.ops import get
 
     return get(name).declaration(**attributes)(*args)
+
+
+def call_binary(name: str, lhs: Any, rhs: Any) -> Any:
+    """Either operand may be a number or an array."""
+    from relay_lite.typecheck.evident import operand_beside
+
+    return call_operator(name, operand_beside(lhs, rhs), operand_beside(rhs, lhs))
 
 
 def find_operator(name: str) -> Any:
@@ -26,3 +32,15 @@ def to_file_text(node: Any, show_meta_data: bool, annotate: Any) -> str:
     from relay_lite.text import astext
 
     return astext(node, show_meta_data, annotate)
+
+
+def to_brief_text(node: Any) -> str:
+    from relay_lite.text.printer import brief_text
+
+    return brief_text(node)
+
+
+def import_from_std(mod: Any, file_name: str) -> Any:
+    from relay_lite.prelude.library import import_file
+
+    return import_file(mod, file_name)

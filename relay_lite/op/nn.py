@@ -5,10 +5,11 @@ be all the amounts before and then all those after, such as (top, left, bottom, 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relay_lite.ir.builders import TupleWrapper, const
 from relay_lite.ir.expr import Call, Expr, TupleGetItem
+from relay_lite.op._checked import builder, no_attribute
 from relay_lite.ops import contraction, convolution, elementwise, movement, normalization, pooling
 
 __all__ = [
@@ -76,8 +77,7 @@ def _convolver(declaration: type[convolution.Convolution]) -> Callable[..., Call
             out_dtype=out_dtype,
         )(data, weight)
 
-    build.__name__ = build.__qualname__ = declaration.op.name
-    return build
+    return builder(build, declaration.op.name)
 
 
 def _pooler(declaration: type[pooling.Pool]) -> Callable[..., Call]:
@@ -107,8 +107,7 @@ def _pooler(declaration: type[pooling.Pool]) -> Callable[..., Call]:
             **({"count_include_pad": count_include_pad} if averages else {}),
         )(data)
 
-    build.__name__ = build.__qualname__ = declaration.op.name
-    return build
+    return builder(build, declaration.op.name)
 
 
 conv1d = _convolver(convolution.Conv1d)
@@ -122,19 +121,23 @@ avg_pool2d = _pooler(pooling.AvgPool2d)
 avg_pool3d = _pooler(pooling.AvgPool3d)
 
 
+@builder
 def global_max_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Call:
     return pooling.GlobalMaxPool2d(layout, out_layout)(data)
 
 
+@builder
 def global_avg_pool2d(data: Expr, layout: str = "NCHW", out_layout: str = "") -> Call:
     return pooling.GlobalAvgPool2d(layout, out_layout)(data)
 
 
+@builder
 def dense(data: Expr, weight: Expr, units: int | None = None, out_dtype: str = "") -> Call:
     """`data @ weight.T`. Given `units`, the weight needs no type."""
     return contraction.Dense(units, out_dtype)(data, weight)
 
 
+@builder
 def matmul(
     tensor_a: Expr,
     tensor_b: Expr,
@@ -149,6 +152,7 @@ def matmul(
     return contraction.Matmul(units, out_dtype, transpose_a, transpose_b)(tensor_a, tensor_b)
 
 
+@builder
 def batch_matmul(
     tensor_a: Expr,
     tensor_b: Expr,
@@ -160,26 +164,32 @@ def batch_matmul(
     return contraction.BatchMatmul(out_dtype, transpose_a, transpose_b)(tensor_a, tensor_b)
 
 
+@builder
 def bias_add(data: Expr, bias: Expr, axis: int = 1) -> Call:
     return elementwise.BiasAdd(axis)(data, bias)
 
 
+@builder
 def relu(data: Expr) -> Call:
     return elementwise.Relu()(data)
 
 
+@builder
 def leaky_relu(data: Expr, alpha: float = 0.01) -> Call:
     return elementwise.LeakyRelu(alpha)(data)
 
 
+@builder
 def softmax(data: Expr, axis: int = -1) -> Call:
     return normalization.Softmax(axis)(data)
 
 
+@builder
 def log_softmax(data: Expr, axis: int = -1) -> Call:
     return normalization.LogSoftmax(axis)(data)
 
 
+@builder
 def batch_norm(
     data: Expr,
     gamma: Expr,
@@ -196,6 +206,7 @@ def batch_norm(
     return TupleWrapper(declared(data, gamma, beta, moving_mean, moving_var), 3)
 
 
+@builder
 def layer_norm(
     data: Expr,
     gamma: Expr,
@@ -208,18 +219,27 @@ def layer_norm(
     return normalization.LayerNorm(axis, epsilon, center, scale)(data, gamma, beta)
 
 
+@builder
 def dropout(data: Expr, rate: float = 0.5) -> TupleGetItem:
     """The identity, as at inference time."""
     return TupleGetItem(normalization.Dropout(rate)(data), 0)
 
 
+@builder
 def batch_flatten(data: Expr) -> Call:
     """Merges all axes but the first."""
     return movement.BatchFlatten()(data)
 
 
+@builder
 def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constant") -> Call:
     """Adds (before, after) elements to each axis, in mode `constant`, `edge` or `reflect`."""
     if not isinstance(pad_value, Expr):
         pad_value = const(pad_value)
     return movement.Pad(pad_width, pad_mode)(data, pad_value)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise no_attribute(__name__, name, __all__)

@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from relay_lite.ir.expr import Call, Expr
+from relay_lite.op._checked import builder
 from relay_lite.ops import reduction
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "sum"]
@@ -18,8 +19,7 @@ def _reducer(declaration: type[reduction.Reduction]) -> _Reducer:
     def build(data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> Call:
         return declaration(axis, keepdims, exclude)(data)
 
-    build.__name__ = build.__qualname__ = declaration.op.name
-    return build
+    return builder(build, declaration.op.name)
 
 
 sum = _reducer(reduction.Sum)
@@ -31,6 +31,7 @@ all = _reducer(reduction.AllTrue)
 any = _reducer(reduction.AnyTrue)
 
 
+@builder
 def argmax(
     data: Expr,
     axis: Any = None,
@@ -42,6 +43,7 @@ def argmax(
     return reduction.Argmax(axis, keepdims, exclude, select_last_index)(data)
 
 
+@builder
 def argmin(
     data: Expr,
     axis: Any = None,

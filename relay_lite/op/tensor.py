@@ -2,18 +2,24 @@
 
 from typing import Any, Protocol
 
+from relay_lite.ir.builders import const
 from relay_lite.ir.expr import Call, Expr
+from relay_lite.op._checked import builder
 from relay_lite.ops import creation, elementwise
 from relay_lite.ops.declaration import Operator
+from relay_lite.typecheck.evident import operand_beside
 
 __all__ = [
     "abs",
     "add",
+    "arange",
+    "argwhere",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
     "bitwise_xor",
     "cast",
+    "cast_like",
     "ceil",
     "clip",
     "copy",
@@ -42,6 +48,7 @@ __all__ = [
     "minimum",
     "mod",
     "multiply",
+    "ndarray_size",
     "negative",
     "not_equal",
     "ones",
@@ -69,23 +76,21 @@ class _Unary(Protocol):
 
 
 class _Binary(Protocol):
-    def __call__(self, lhs: Expr, rhs: Expr) -> Call: ...
+    def __call__(self, lhs: Any, rhs: Any) -> Call: ...
 
 
 def _unary(declaration: type[Operator]) -> _Unary:
     def build(data: Expr) -> Call:
         return declaration()(data)
 
-    build.__name__ = build.__qualname__ = declaration.op.name
-    return build
+    return builder(build, declaration.op.name)
 
 
 def _binary(declaration: type[Operator]) -> _Binary:
-    def build(lhs: Expr, rhs: Expr) -> Call:
-        return declaration()(lhs, rhs)
+    def build(lhs: Any, rhs: Any) -> Call:
+        return declaration()(operand_beside(lhs, rhs), operand_beside(rhs, lhs))
 
-    build.__name__ = build.__qualname__ = declaration.op.name
-    return build
+    return builder(build, declaration.op.name)
 
 
 copy = _unary(elementwise.Copy)
@@ -138,33 +143,66 @@ left_shift = _binary(elementwise.LeftShift)
 right_shift = _binary(elementwise.RightShift)
 
 
+@builder
 def clip(a: Expr, a_min: float, a_max: float) -> Call:
     """`a`, limited to the two bounds. NaN stays NaN."""
     return elementwise.Clip(a_min, a_max)(a)
 
 
+@builder
 def cast(data: Expr, dtype: str) -> Call:
     """`data` as another dtype. A float becomes an integer by truncating and saturating."""
     return elementwise.Cast(dtype)(data)
 
 
+@builder
 def where(condition: Expr, x: Expr, y: Expr) -> Call:
     """`x` where `condition` is not zero, and `y` elsewhere. All three broadcast."""
     return elementwise.Where()(condition, x, y)
 
 
+@builder
 def zeros(shape: Any, dtype: str) -> Call:
     return creation.Zeros(shape, dtype)()
 
 
+@builder
 def ones(shape: Any, dtype: str) -> Call:
     return creation.Ones(shape, dtype)()
 
 
+@builder
 def full(fill_value: Expr, shape: Any = (), dtype: str = "") -> Call:
     """A tensor filled with a scalar, whose dtype it has unless given another."""
     return creation.Full(shape, dtype)(fill_value)
 
 
+@builder
 def shape_of(data: Expr, dtype: str = "int32") -> Call:
     return creation.ShapeOf(dtype)(data)
+
+
+@builder
+def ndarray_size(data: Expr, dtype: str = "int32") -> Call:
+    return creation.NdarraySize(dtype)(data)
+
+
+@builder
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32") -> Call:
+    """Evenly spaced numbers. Given one operand, from 0 up to that."""
+    bounds = (0, start) if stop is None else (start, stop)
+    operands = (*bounds, 1 if step is None else step)
+    return creation.Arange(dtype)(
+        *(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
+    )
+
+
+@builder
+def cast_like(data: Expr, dtype_like: Expr) -> Call:
+    return elementwise.CastLike()(data, dtype_like)
+
+
+@builder
+def argwhere(condition: Expr) -> Call:
+    """The index of each element that is not zero, one to a row."""
+    return creation.Argwhere()(condition)

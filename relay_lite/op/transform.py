@@ -5,6 +5,7 @@ from typing import Any
 
 from relay_lite.ir.builders import TupleWrapper
 from relay_lite.ir.expr import Call, Expr, Tuple
+from relay_lite.op._checked import builder
 from relay_lite.ops import movement
 
 __all__ = [
@@ -20,30 +21,36 @@ __all__ = [
 ]
 
 
+@builder
 def reshape(data: Expr, newshape: Any, allowzero: bool = False) -> Call:
     """In `newshape`, 0 keeps a dimension, -1 takes what is left over, -2 keeps all the rest,
     -3 merges two, and -4 splits one into the next two entries."""
     return movement.Reshape(newshape, allowzero)(data)
 
 
+@builder
 def transpose(data: Expr, axes: Any = None) -> Call:
     """Permutes the axes, by default reversing them."""
     return movement.Transpose(axes)(data)
 
 
+@builder
 def squeeze(data: Expr, axis: Any = None) -> Call:
     """Drops axes of extent 1, by default all of them."""
     return movement.Squeeze(axis)(data)
 
 
+@builder
 def expand_dims(data: Expr, axis: int, num_newaxis: int = 1) -> Call:
     return movement.ExpandDims(axis, num_newaxis)(data)
 
 
+@builder
 def broadcast_to(data: Expr, shape: Any) -> Call:
     return movement.BroadcastTo(shape)(data)
 
 
+@builder
 def concatenate(data: Expr | TupleWrapper | Sequence[Expr], axis: int) -> Call:
     """Joins a sequence of tensors, or the fields of a tuple."""
     if isinstance(data, TupleWrapper):
@@ -51,6 +58,7 @@ def concatenate(data: Expr | TupleWrapper | Sequence[Expr], axis: int) -> Call:
     return movement.Concatenate(axis)(data if isinstance(data, Expr) else Tuple(data))
 
 
+@builder
 def split(data: Expr, indices_or_sections: Any, axis: int = 0) -> TupleWrapper:
     """Cuts `axis` into a number of equal parts, or at a list of positions."""
     declared = movement.Split(indices_or_sections, axis)
@@ -58,6 +66,7 @@ def split(data: Expr, indices_or_sections: Any, axis: int = 0) -> TupleWrapper:
     return TupleWrapper(declared(data), cuts if isinstance(cuts, int) else len(cuts) + 1)
 
 
+@builder
 def strided_slice(
     data: Expr, begin: Any, end: Any, strides: Any = None, axes: Any = None, slice_mode: str = "end"
 ) -> Call:
@@ -66,6 +75,7 @@ def strided_slice(
     return movement.StridedSlice(begin, end, strides, slice_mode, axes)(data)
 
 
+@builder
 def take(
     data: Expr, indices: Expr, axis: int | None = None, batch_dims: int = 0, mode: str = "clip"
 ) -> Call:

@@ -3,13 +3,19 @@
 import enum
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import attrs
 import numpy as np
 
-from relay_lite.errors import ArgumentError, OutOfRangeError, TypeCheckError, UnknownNameError
+from relay_lite.errors import (
+    ArgumentError,
+    RelayError,
+    TypeCheckError,
+    UnknownNameError,
+    suggestion,
+)
 from relay_lite.ir.expr import Call, Constant, Expr, Op
 from relay_lite.ir.records import Attrs
 from relay_lite.ir.span import located
@@ -43,6 +49,21 @@ class Operator(Attrs):
     op: ClassVar[Op]
     fusion: ClassVar[Fusion]
     takes_tuple: ClassVar[bool] = False
+    ignored_attributes: ClassVar[tuple[str, ...]] = ()
+    """Those that Relay prints, but that only repeat the operands."""
+
+    @classmethod
+    def from_names(cls, given: Mapping[str, Any]) -> Self:
+        """The attributes, from values by name."""
+        declaration: Any = cls
+        fields = attrs.fields_dict(declaration)
+        for name in given.keys() - fields.keys():
+            hint = suggestion(name, fields) or f"; it has {', '.join(fields) or 'none'}"
+            raise ArgumentError(f"{cls.op.name} has no attribute {name}{hint}")
+        for name, field in fields.items():
+            if field.default is attrs.NOTHING and name not in given:
+                raise ArgumentError(f"{cls.op.name} needs the attribute {name}")
+        return cls(**given)
 
     def __call__(self, *args: Expr) -> Call:
         return Call(self.op, args, self)
@@ -66,6 +87,11 @@ class Operator(Attrs):
     def weight_types(self, data: TensorType) -> Sequence[Type]:
         """The types of the later operands, where the first one's type decides them."""
         return ()
+
+    def refine(self, result: Any, *args: Any, **kwargs: Any) -> Type:
+        """The result's type, where constants among the operands' expressions tell more of it."""
+        refined: Type = result
+        return refined
 
     def expand(self, *args: Any, **kwargs: Any) -> Expr | None:
         """The same computation by other operators, for an operator with no kernel of its own."""
@@ -142,7 +168,7 @@ def defop(name: str, fusion: Fusion) -> Callable[[_Declaration], _Declaration]:
 def get(op_name: str) -> Op:
     """The operator with this name, such as `"nn.conv2d"`."""
     if op_name not in REGISTRY:
-        raise UnknownNameError(f"there is no operator named {op_name!r}")
+        raise UnknownNameError(f"there is no operator {op_name}{suggestion(op_name, REGISTRY)}")
     return REGISTRY[op_name]
 
 
@@ -158,21 +184,18 @@ def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:
             if is_tuple != declared.takes_tuple or any(type(t) is not TensorType for t in tensors):
                 wanted = "a tuple of tensors" if declared.takes_tuple else "a tensor"
                 raise TypeCheckError(f"needs {wanted}, not {arg}")
-        return declared.infer(*arg_types)
+        return declared.refine(declared.infer(*arg_types), *call.args)
     except (TypeCheckError, ArgumentError) as problem:
         raise TypeCheckError(located(f"{declared.op.name}: {problem}", call.span)) from None
 
 
 def evaluate_call(call: Call, args: Iterable[NDArray | ADT]) -> NDArray | ADT:
     """Runs an operator call's reference. The caller silences numpy's floating-point warnings."""
-    operands = [
-        [np.asarray(field) for field in arg] if isinstance(arg, ADT) else np.asarray(arg)
-        for arg in args
-    ]
+    operands = [[t._array for t in arg] if isinstance(arg, ADT) else arg._array for arg in args]
     try:
         result = call.attrs.reference(*operands)
-    except OutOfRangeError as problem:
-        raise OutOfRangeError(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
+    except RelayError as problem:
+        raise type(problem)(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
     if isinstance(result, tuple):
         return ADT(0, [NDArray(np.asarray(field)) for field in result])
     return NDArray(np.asarray(result))

@@ -157,6 +157,25 @@ class Cast(Operator):
         return numerics.convert(x, self.dtype)
 
 
+@defop("cast_like", Fusion.ELEMENTWISE)
+class CastLike(Operator):
+    """With `same_kind` it refuses to make integers of floats, or bools of numbers."""
+
+    same_kind: bool = False
+
+    def infer(self, x: TensorType, like: TensorType) -> TensorType:
+        kinds = [(t.dtype != "bool") + (t.dtype in FLOATS) for t in (x, like)]
+        if self.same_kind and kinds[0] > kinds[1]:
+            raise TypeCheckError(f"a {x.dtype} operand cannot take the dtype of {like}")
+        return TensorType(x.shape, like.dtype)
+
+    def reference(self, x: Array, like: Array) -> Array:
+        return numerics.convert(x, like.dtype)
+
+    def expand(self, x: Expr, like: Expr) -> Expr:
+        return Cast(tensor_type(like).dtype)(x)
+
+
 @defop("clip", Fusion.ELEMENTWISE)
 class Clip(Operator):
     """`max(min(x, a_max), a_min)`, with the bounds cast to the dtype of `x`."""

@@ -2,29 +2,81 @@
 
 import reprlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, SupportsIndex
 
 import attrs
+
+from relay_lite._walk import post_order
+from relay_lite.runtime.ndarray import NDArray
 
 __all__ = ["ADT", "ConstructorValue", "RefValue", "tuple_object"]
 
 
-class _Abridged(reprlib.Repr):
-    """Shows a few levels of a value, so that a long list or a cycle prints briefly."""
+_SHOWN_VALUES = 32
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.maxtuple, self.maxother = 16, 2000
 
-    def repr_ADT(self, value: "ADT", level: int) -> str:
-        return self.repr_tuple(value.fields, level)
+def describe(value: Any) -> str:
+    """A value as a program would write it. Past its first few parts, the rest is `...`."""
+    room = _SHOWN_VALUES
 
-    def repr_ConstructorValue(self, value: "ConstructorValue", level: int) -> str:
-        name = getattr(value.constructor, "name_hint", f"<tag {value.tag}>")
-        return name + (self.repr_tuple(value.fields, level) if value.fields else "")
+    def listed(values: Iterable[Any]) -> str:
+        texts: list[str] = []
+        for item in values:
+            if room <= 0:
+                return ", ".join([*texts, "..."])
+            texts.append(text(item))
+        return ", ".join(texts)
 
-    def repr_RefValue(self, value: "RefValue", level: int) -> str:
-        return f"ref({self.repr1(value.value, level - 1) if level > 0 else '...'})"
+    def text(part: Any) -> str:
+        nonlocal room
+        room -= 1
+        match part:
+            case NDArray():
+                return str(part) if part is value else " ".join(str(part).split())
+            case ADT(_, fields):
+                return f"({listed(fields)}{',' * (len(fields) == 1)})"
+            case ConstructorValue(tag, fields, constructor):
+                name = str(getattr(constructor, "name_hint", f"<tag {tag}>"))
+                return f"{name}({listed(fields)})" if fields else name
+            case RefValue():
+                return f"ref({listed([part.value])})"
+        return reprlib.repr(part) if not isinstance(part, Closure) else repr(part)
+
+    return text(value)
+
+
+class _Compound:
+    """An immutable value with fields."""
+
+    __slots__ = ()
+    fields: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Pickles and copies nested values as a flat list, since pickle itself would recurse."""
+        parts: list[Any] = list(post_order(self, lambda value: filter(_is_compound, value.fields)))
+        position = {id(part): number for number, part in enumerate(parts)}
+        rows = []
+        for part in parts:
+            links = {i: position[id(f)] for i, f in enumerate(part.fields) if _is_compound(f)}
+            fields = [None if i in links else field for i, field in enumerate(part.fields)]
+            rows.append((type(part), attrs.asdict(part, recurse=False) | {"fields": fields}, links))
+        return _from_rows, (rows,)
+
+
+def _is_compound(value: Any) -> bool:
+    return isinstance(value, _Compound)
+
+
+def _from_rows(rows: Iterable[tuple[type, dict[str, Any], dict[int, int]]]) -> Any:
+    built: list[Any] = []
+    for cls, members, links in rows:
+        for index, position in links.items():
+            members["fields"][index] = built[position]
+        built.append(cls(**members))
+    return built[-1]
 
 
 def _as_fields(fields: Iterable[Any]) -> tuple[Any, ...]:
@@ -32,7 +84,7 @@ def _as_fields(fields: Iterable[Any]) -> tuple[Any, ...]:
 
 
 @attrs.frozen(eq=False, repr=False)
-class ADT:
+class ADT(_Compound):
     """A tuple value, under Relay's name for it. It can be indexed, unpacked and measured."""
 
     tag: int
@@ -47,20 +99,14 @@ class ADT:
     def __getitem__(self, index: int | slice) -> Any:
         return self.fields[index]
 
-    def __repr__(self) -> str:
-        return _Abridged().repr(self)
-
 
 @attrs.frozen(eq=False, repr=False)
-class ConstructorValue:
+class ConstructorValue(_Compound):
     """A value of a data type. The tag says which constructor made it."""
 
     tag: int
     fields: tuple[Any, ...] = attrs.field(converter=_as_fields)
     constructor: Any = None
-
-    def __repr__(self) -> str:
-        return _Abridged().repr(self)
 
 
 @attrs.define(eq=False, repr=False)
@@ -70,7 +116,7 @@ class RefValue:
     value: Any
 
     def __repr__(self) -> str:
-        return _Abridged().repr(self)
+        return describe(self)
 
 
 class Closure:

@@ -34,3 +34,26 @@ def integer_range(dtype: str) -> tuple[int, int]:
     """The least and the greatest value of an integer dtype."""
     limits = np.iinfo(np.dtype(dtype))
     return int(limits.min), int(limits.max)
+
+
+def convert_exactly(array: Array, dtype: str, source: object) -> Array:
+    """`array`, which was made from `source`, as `dtype`.
+
+    Python numbers and lists take any dtype, and an array is converted if numpy calls that
+    `same_kind`. Either way, no integer may change. An error's text continues a sentence.
+    """
+    if array.dtype == dtype:
+        return array
+    is_python = type(source) in (bool, int, float, list, tuple)
+    if array.dtype.kind not in "biuf" and not isinstance(source, np.ndarray):
+        raise ArgumentError(f"is a {type(source).__name__} that is not a tensor of {dtype}")
+    if not (is_python or np.can_cast(array.dtype, dtype, "same_kind")):
+        raise ArgumentError(f"has dtype {array.dtype}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if converted.dtype.kind == "f" and (is_python or array.dtype.kind == "f"):
+            return converted
+        is_same = (converted == array) & (converted.astype(array.dtype) == array)
+    if not is_same.all():
+        raise ArgumentError(f"holds {array[~is_same].flat[0]}, which {dtype} cannot")
+    return converted

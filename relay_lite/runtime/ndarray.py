@@ -13,6 +13,7 @@ from relay_lite.runtime.dtypes import Array, dtype_name
 __all__ = ["NDArray", "array", "empty"]
 
 _HOST = devices.cpu()
+_SHOWN_ELEMENTS = 100
 
 
 class NDArray:
@@ -65,9 +66,13 @@ class NDArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
 
+    def __str__(self) -> str:
+        return np.array2string(self._array, separator=", ", threshold=_SHOWN_ELEMENTS)
+
     def __repr__(self) -> str:
-        values = np.array2string(self._array, separator=", ", prefix="NDArray(", threshold=100)
-        return f"NDArray({values}, shape={self.shape}, dtype={self.dtype})"
+        values = str(self).replace("\n", "\n" + " " * len("NDArray("))
+        is_whole = 0 < self._array.size <= _SHOWN_ELEMENTS
+        return f"NDArray({values}, {'' if is_whole else f'shape={self.shape}, '}dtype={self.dtype})"
 
 
 def array(arr: Any, device: Device = _HOST) -> NDArray:

@@ -1,5 +1,6 @@
 """Relay's text format."""
 
+from relay_lite.text.parser import fromtext, parse, parse_expr
 from relay_lite.text.printer import astext, pretty_print
 
-__all__ = ["astext", "pretty_print"]
+__all__ = ["astext", "fromtext", "parse", "parse_expr", "pretty_print"]

@@ -1,6 +1,7 @@
 """The text of types, numbers and attributes."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,28 +9,80 @@ import attrs
 import numpy as np
 
 from relay_lite._walk import Task, each, run_task
+from relay_lite.errors import ArgumentError
 from relay_lite.ir import types
-from relay_lite.ir.expr import Constant
+from relay_lite.ir.names import quoted
 from relay_lite.ir.types import Type
+from relay_lite.runtime import dtypes
+from relay_lite.runtime.dtypes import Array
 
-_SUFFIXES = {
-    "bool": "",
-    "int16": "i16",
-    "int32": "",
-    "int64": "i64",
-    "float16": "f16",
-    "float32": "f",
-    "float64": "f64",
-}
+RESERVED_TYPE_NAMES = (*dtypes.ALL, "Object")
+_KINDS = {"i": "int", "u": "uint", "f": "float"}
+_NUMBER = re.compile(r"(-?(?:inf|nan|[0-9.]+(?:[eE][+-]?[0-9]+)?))(?:([iuf])([0-9]*))?")
 
 
-def scalar_text(constant: Constant) -> str | None:
-    """A constant as a literal that reads back exactly, if the format has one for it."""
-    data = constant.data
-    if data.shape or data.dtype not in _SUFFIXES:
-        return None
-    # numpy writes the fewest digits that identify the value in its own dtype.
-    return str(np.asarray(data)[()]).removesuffix(".0") + _SUFFIXES[data.dtype]
+def _parts(text: str) -> tuple[int | float, str | None]:
+    """A number's value, and the dtype that its suffix names."""
+    found = _NUMBER.fullmatch(text)
+    assert found, "the grammar has matched it"
+    digits, kind, bits = found.groups()
+    dtype = _KINDS[kind] + (bits or "32") if kind else None
+    is_whole = digits.lstrip("-").isdecimal() and len(digits) < 25
+    if dtype not in (None, *dtypes.ALL) or (kind in ("i", "u") and not is_whole):
+        raise ArgumentError(f"{text} is not a number of any dtype")
+    return int(digits) if is_whole and kind != "f" else float(digits), dtype
+
+
+def read_number(text: str) -> int | float:
+    """An attribute's value. It keeps all the digits that were written."""
+    return _parts(text)[0]
+
+
+def read_scalar(text: str) -> Array:
+    """With no suffix, a whole number is an int32 if it fits and else an int64, and any other
+    number is a float32."""
+    if text in ("True", "False"):
+        return np.array(text == "True")
+    if text.lstrip("-") in ("True", "False"):
+        raise ArgumentError("a bool has no negative")
+    number, dtype = _parts(text)
+    if isinstance(number, int):
+        dtype = dtype or ("int32" if -(2**31) <= number < 2**31 else "int64")
+        least, greatest = dtypes.integer_range(dtype)
+        if least <= number <= greatest:
+            return np.array(number, dtype)
+    else:
+        with np.errstate(all="ignore"):
+            value = np.array(number, dtype := dtype or "float32")
+        if not np.isinf(value) or "inf" in text:
+            return value
+    raise ArgumentError(f"{text} is out of range for {dtype}")
+
+
+def read_string(text: str) -> str:
+    try:
+        return str(json.loads(text, strict=False))
+    except ValueError:
+        raise ArgumentError("this string has an unknown escape") from None
+
+
+def scalar_text(value: Array) -> str | None:
+    """A literal that reads back as the same bits, if there is one. Most NaNs have none."""
+    kind, bits = value.dtype.kind, 8 * value.itemsize
+    suffix = {"bool": "", "int32": "", "float32": "f"}.get(value.dtype.name, f"{kind}{bits}")
+    # numpy writes the fewest digits that identify the value. Rarely, those round twice when read.
+    for digits in (str(value[()]), repr(value.item())):
+        text = digits.removesuffix(".0") + suffix
+        if read_scalar(text).tobytes() == value.tobytes():
+            return text
+    return None
+
+
+def tensor_text(array: Array) -> str | None:
+    if not array.ndim:
+        return scalar_text(array)
+    rows = [tensor_text(np.asarray(row)) for row in array]
+    return f"[{', '.join(filter(None, rows))}]" if rows and all(rows) else None
 
 
 def attribute_text(value: Any) -> str:
@@ -46,7 +99,8 @@ def attribute_text(value: Any) -> str:
 def call_attributes(record: Any) -> list[str]:
     """`name=value` for each attribute that is not at its default."""
     fields = attrs.fields(type(record)) if record is not None else ()
-    changed = (field.name for field in fields if getattr(record, field.name) != field.default)
+    # By their text, since -0.0 equals 0.0.
+    changed = (f.name for f in fields if repr(getattr(record, f.name)) != repr(f.default))
     return [f"{name}={attribute_text(getattr(record, name))}" for name in changed]
 
 
@@ -72,11 +126,11 @@ def type_text(root: Type, name_of: Callable[[types.TypeVar], str]) -> str:
             case types.RefType():
                 return f"ref({parts[0]})"
             case types.TypeCall():
-                return f"{parts[0]}[{', '.join(parts[1:])}]"
+                return parts[0] + generics_text(parts[1:])
             case types.TypeVar():
                 return name_of(t)
             case types.GlobalTypeVar():
-                return t.name_hint
+                return quoted(t.name_hint, RESERVED_TYPE_NAMES)
             case types.ObjectType():
                 return "Object"
         return "_"

@@ -3,8 +3,10 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError
@@ -12,20 +14,33 @@ from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import free_vars, use_counts
 from relay_lite.ir.expr import Expr, Function, Var, type_if_known
 from relay_lite.ir.module import IRModule
+from relay_lite.ir.names import KEYWORDS, quoted
 from relay_lite.ir.scopes import Block, Scopes
-from relay_lite.ir.types import Type, TypeVar
+from relay_lite.ir.types import FuncType, Type, TypeVar
+from relay_lite.ops import REGISTRY
 from relay_lite.text import literals
 from relay_lite.text.metadata import metadata_section
+from relay_lite.typecheck.checker import with_type_args
 
 _VERSION_LINE = '#[version = "0.0.5"]'
-_KEYWORDS = {"let", "fn", "def", "if", "else", "type", "match", "extern", "free_var"}
-_KEYWORDS |= {"ref", "ref_read", "ref_write"}
 _MAX_INDENT = 40  # Or deep nesting would take quadratic space.
+_INLINE_ELEMENTS = 8
+_BRIEF_LINES = 60
 
 
 def pretty_print(obj: Any) -> str:
     """A module, expression, type or pattern as text, without the contents of large constants."""
-    return _Printer(None).document(obj)
+    return _Printer(None, _INLINE_ELEMENTS).document(obj)
+
+
+def brief_text(obj: Any) -> str:
+    """`pretty_print` without the types of nodes, and without the middle of a long program."""
+    lines = _Printer(lambda node: "", _INLINE_ELEMENTS).document(obj).split("\n")
+    if (hidden := len(lines) - _BRIEF_LINES) > 1:
+        lines[_BRIEF_LINES // 2 : -_BRIEF_LINES // 2] = [
+            f"/* {hidden:,} more lines; str() has them */"
+        ]
+    return "\n".join(lines)
 
 
 def astext(
@@ -35,7 +50,7 @@ def astext(
 
     `annotate(node)` replaces the comment that gives a node's type.
     """
-    printer = _Printer(annotate)
+    printer = _Printer(annotate, inline_elements=0)
     sections = [_VERSION_LINE, printer.document(obj)]
     if printer.constants:
         omitted = "/* The constants are left out; show_meta_data=True prints them. */"
@@ -43,16 +58,40 @@ def astext(
     return "\n".join(sections) + "\n"
 
 
+class _Names:
+    """Gives each variable a plain name that no other has."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._taken = set(reserved)
+        self._given: dict[int, str] = {}
+        self._repeats: Counter[str] = Counter()
+
+    def of(self, named: Var | TypeVar) -> str:
+        if id(named) not in self._given:
+            name = stem = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"(?a)\W", "_", named.name_hint))
+            while name in self._taken or quoted(name) != name:
+                self._repeats[stem] += 1
+                name = f"{stem}{self._repeats[stem]}"
+            self._taken.add(name)
+            self._given[id(named)] = name
+        return self._given[id(named)]
+
+
 class _Printer:
-    def __init__(self, annotate: Callable[[Expr], str] | None) -> None:
+    def __init__(self, annotate: Callable[[Expr], str] | None, inline_elements: int) -> None:
         self.annotate = annotate or self.type_comment
+        self.inline_elements = inline_elements
         self.constants: dict[expr.Constant, int] = {}
         self.lines: list[str] = []
         self.depth = 0
-        self.names: dict[Var | TypeVar, str] = {}
-        self.taken = set(_KEYWORDS)
-        self.repeats: Counter[str] = Counter()
         self.numbers = itertools.count()
+        self.type_names: list[str] = []
+        self.constructor_names: Counter[str] = Counter()
+        self.forget_names()
+
+    def forget_names(self) -> None:
+        self.variables = _Names(KEYWORDS)
+        self.type_params = _Names({*KEYWORDS, *literals.RESERVED_TYPE_NAMES, *self.type_names})
 
     def document(self, obj: Any) -> str:
         match obj:
@@ -60,13 +99,20 @@ class _Printer:
                 return self.type(obj)
             case adt.Pattern():
                 return run_task(self.pattern(obj))
+            case adt.TypeData():
+                self.data_type(obj)
             case IRModule():
+                definitions = obj.type_definitions.values()
+                self.type_names = [t.header.name_hint for t in definitions]
+                self.constructor_names.update(
+                    c.name_hint for t in definitions for c in t.constructors
+                )
                 for name in obj.get_global_type_vars():
                     self.data_type(obj[name])
                     self.line("")
                 for var in obj.get_global_vars():
                     self.enter(obj[var])
-                    run_task(self.function(obj[var], f"def @{var.name_hint}", ""))
+                    run_task(self.function(obj[var], f"def @{quoted(var.name_hint)}", ""))
                     self.line("")
             case Expr():
                 self.enter(obj)
@@ -76,6 +122,7 @@ class _Printer:
         return "\n".join(self.lines).rstrip()
 
     def enter(self, root: Expr) -> None:
+        self.forget_names()
         self.scopes, self.uses = Scopes(root), use_counts(root)
         self.numbered: dict[Expr, str] = {}
         for var in free_vars(root):
@@ -84,59 +131,81 @@ class _Printer:
     def line(self, text: str) -> None:
         self.lines.append(("  " * min(self.depth, _MAX_INDENT) + text) if text else "")
 
-    def name(self, named: Var | TypeVar) -> str:
-        """A name that is valid in the format, and that no other variable has."""
-        if named not in self.names:
-            name = stem = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"(?a)\W", "_", named.name_hint))
-            while name in self.taken:
-                self.repeats[stem] += 1
-                name = f"{stem}{self.repeats[stem]}"
-            self.taken.add(name)
-            self.names[named] = name
-        return self.names[named]
-
     def type(self, t: Type) -> str:
-        return literals.type_text(t, self.name)
+        return literals.type_text(t, self.type_params.of)
 
     def type_comment(self, node: Expr) -> str:
         known = type_if_known(node)
-        is_literal = isinstance(node, expr.Constant) and literals.scalar_text(node)
-        return "" if known is None or is_literal else f" /* ty={self.type(known)} */"
+        return (
+            ""
+            if known is None
+            else f" /* ty={self.type(known).replace('*/', '* /').replace('/*', '/ *')} */"
+        )
+
+    def constant(self, node: expr.Constant) -> str:
+        data = np.asarray(node.data)
+        if not data.ndim or data.size <= self.inline_elements:
+            if text := literals.tensor_text(data):
+                return text
+        position = self.constants.setdefault(node, len(self.constants))
+        return f"meta[relay.Constant][{position}]{self.annotate(node)}"
+
+    def constructor(self, node: adt.Constructor, qualified: bool = False) -> str:
+        name = quoted(node.name_hint, reserved=REGISTRY)
+        if qualified or self.constructor_names[node.name_hint] > 1:
+            return f"{self.type(node.belong_to)}::{name}"
+        return name
+
+    def type_args(self, call: expr.Call) -> str:
+        """Left out where the arguments' types say the same."""
+        callee = type_if_known(call.op)
+        if isinstance(callee, FuncType) and len(callee.type_params) == len(call.type_args):
+            mentioned = {id(var) for arg in callee.arg_types for var in arg.free_vars}
+            actual = tuple(map(type_if_known, call.args))
+            if mentioned >= set(map(id, callee.type_params)):
+                if with_type_args(callee, call.type_args).arg_types == actual:
+                    return ""
+        return literals.generics_text([self.type(arg) for arg in call.type_args])
 
     def binder(self, var: Var) -> str:
         annotation = f": {self.type(var.type_annotation)}" if var.type_annotation else ""
-        return f"%{self.name(var)}{annotation}"
+        return f"%{self.variables.of(var)}{annotation}"
 
     def operand(self, node: Expr) -> str:
         match node:
             case Var():
-                return f"%{self.name(node)}"
+                return f"%{self.variables.of(node)}"
             case expr.Constant():
-                if (text := literals.scalar_text(node)) is None:
-                    position = self.constants.setdefault(node, len(self.constants))
-                    text = f"meta[relay.Constant][{position}]"
-                return text + self.annotate(node)
+                return self.constant(node)
             case expr.GlobalVar():
-                return f"@{node.name_hint}"
+                return f"@{quoted(node.name_hint)}"
             case expr.Op():
                 return node.name
             case adt.Constructor():
-                return node.name_hint
+                # Unqualified, one with no fields would read as a call.
+                return self.constructor(node, qualified=not node.inputs)
         return self.numbered[node]
 
-    def steps(self, block: Block) -> Task[bool]:
-        """Prints the numbered lines of a block, and says whether its result is left to print."""
-        in_place = block.steps[-1:] == [block.result] and self.uses[block.result] <= 1
-        for node in block.steps[:-1] if in_place else block.steps:
+    def numbered_lines(self, steps: list[Expr]) -> Task[None]:
+        for node in steps:
             self.numbered[node] = f"%{next(self.numbers)}"
             yield self.node(node, f"{self.numbered[node]} = ", ";")
-        return in_place
 
     def block(self, block: Block, before: str, after: str = "") -> Task[None]:
-        if (yield self.steps(block)):
+        in_place = block.steps[-1:] == [block.result] and self.uses[block.result] <= 1
+        yield self.numbered_lines(block.steps[:-1] if in_place else block.steps)
+        if in_place:
             yield self.node(block.result, before, after)
         else:
             self.line(before + self.operand(block.result) + after)
+
+    def recursive_value(self, block: Block, start: str) -> Task[None]:
+        """A function literal sees its own name only if it stands right in the `let`."""
+        yield self.numbered_lines(block.steps[:-1])
+        if self.uses[block.result] > 1:
+            self.numbered[block.result] = f"%{next(self.numbers)}"
+            start += f"{self.numbered[block.result]} = "
+        yield self.node(block.result, start, ";")
 
     def indented(self, block: Block) -> Task[None]:
         self.depth += 1
@@ -155,7 +224,11 @@ class _Printer:
                 self.depth -= 1
                 self.line(f"){after}")
             case expr.Let():
-                yield self.block(blocks[0], f"let {self.binder(node.var)} = ", ";")
+                start = f"let {self.binder(node.var)} = "
+                if isinstance(node.value, Function) and blocks[0].steps[-1:] == [node.value]:
+                    yield self.recursive_value(blocks[0], start)
+                else:
+                    yield self.block(blocks[0], start, ";")
                 yield self.block(blocks[1], "")
             case expr.If():
                 self.line(f"{before}if ({self.operand(node.cond)}) {{")
@@ -181,9 +254,13 @@ class _Printer:
         """A node that fits on one line."""
         parts = [self.operand(child) for child in node.children()]
         match node:
+            case expr.Call(op=adt.Constructor() as constructor, args=[]):
+                name, type_args = self.constructor(constructor), self.type_args(node)
+                return f"{name}{type_args}{'()' * ('::' in name or bool(constructor.inputs))}"
             case expr.Call():
                 arguments = parts[:-1] + literals.call_attributes(node.attrs)
-                return f"{parts[-1]}({', '.join(arguments)})"
+                type_args = self.type_args(node) if node.type_args else ""
+                return f"{parts[-1]}{type_args}({', '.join(arguments)})"
             case expr.Tuple():
                 return literals.tuple_text(parts)
             case expr.TupleGetItem():
@@ -194,9 +271,11 @@ class _Printer:
     def function(self, node: Function, before: str, after: str) -> Task[None]:
         def parameters() -> Iterator[str]:
             yield from map(self.binder, node.params)
-            yield from (f"{k}={literals.attribute_text(v)}" for k, v in node.attrs.items())
+            yield from (f"{quoted(k)}={literals.attribute_text(v)}" for k, v in node.attrs.items())
 
-        generics = literals.generics_text([self.name(param) for param in node.type_params])
+        generics = literals.generics_text(
+            [self.type_params.of(param) for param in node.type_params]
+        )
         result = f" -> {self.type(node.ret_type)}" if node.ret_type else ""
         self.line(f"{before}{generics}({', '.join(parameters())}){result} {{")
         yield self.indented(self.scopes.blocks[node][0])
@@ -208,15 +287,16 @@ class _Printer:
             case adt.PatternVar(var):
                 return self.binder(var)
             case adt.PatternConstructor(constructor):
-                return constructor.name_hint + (f"({', '.join(parts)})" if parts else "")
+                return self.constructor(constructor) + (f"({', '.join(parts)})" if parts else "")
             case adt.PatternTuple():
                 return literals.tuple_text(parts)
         return "_"
 
     def data_type(self, definition: adt.TypeData) -> None:
-        generics = literals.generics_text([self.name(param) for param in definition.type_vars])
-        self.line(f"type {definition.header.name_hint}{generics} {{")
+        self.forget_names()
+        generics = literals.generics_text([self.type_params.of(p) for p in definition.type_vars])
+        self.line(f"type {self.type(definition.header)}{generics} {{")
         for constructor in definition.constructors:
             fields = ", ".join(map(self.type, constructor.inputs))
-            self.line(f"  {constructor.name_hint}({fields})," if fields else f"  {constructor},")
+            self.line(f"  {quoted(constructor.name_hint)}{f'({fields})' if fields else ''},")
         self.line("}")

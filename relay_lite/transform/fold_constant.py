@@ -4,8 +4,8 @@ import numpy as np
 
 from relay_lite.errors import OutOfRangeError
 from relay_lite.ir.expr import Call, Constant, Expr, If, Op, Tuple
-from relay_lite.ir.types import TensorType, Type
-from relay_lite.ops.creation import ShapeOf
+from relay_lite.ir.types import TensorType, Type, is_dynamic
+from relay_lite.ops.creation import Measurement
 from relay_lite.ops.declaration import evaluate_call
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
@@ -44,10 +44,10 @@ def fold_call(e: Expr) -> Expr | None:
     """op(constants) -> a constant, or a tuple of them."""
     if not (isinstance(e, Call) and isinstance(e.op, Op) and e.args):
         return None
-    if isinstance(e.attrs, ShapeOf):
+    if isinstance(e.attrs, Measurement):
         return e.attrs.expand(*e.args)
     values = [value for arg in e.args if (value := _value(arg)) is not None]
-    if len(values) < len(e.args):
+    if len(values) < len(e.args) or is_dynamic(e.checked_type):
         return None
     if _elements(e.checked_type) > max(_SMALL, sum(_elements(a.checked_type) for a in e.args)):
         return None

@@ -127,8 +127,9 @@ def rebuilt(node: Expr, children: Sequence[Expr]) -> Expr:
     if not pairs:
         return node
     result = node.with_children(children)
-    # Inlining can reveal a dimension that was dynamic.
+    # Inlining and folding can reveal a dimension that was dynamic.
     refined = any(type_if_known(old) != type_if_known(new) for old, new in pairs)
+    refined = refined or (isinstance(node, Call) and is_dynamic(node.checked_type))
     is_dataflow = isinstance(node, Tuple | TupleGetItem) or isinstance(children[-1], Op)
     return typed(
         result, _type_from_children(result) if refined and is_dataflow else node.checked_type

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.builders import const
@@ -23,9 +21,9 @@ from relay_lite.ir.types import (
     map_type,
 )
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
-from relay_lite.runtime.dtypes import Array, dtype_name
+from relay_lite.runtime.dtypes import Array, convert_exactly, dtype_name
 from relay_lite.runtime.ndarray import NDArray, as_numpy
-from relay_lite.typecheck.infer import constructor_type
+from relay_lite.typecheck.checker import constructor_type
 from relay_lite.typecheck.unify import Unifier
 
 
@@ -54,39 +52,16 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 
 def as_tensor(value: Any, wanted: TensorType, name: str) -> Array:
-    """`value` with the wanted dtype, checked against the static dimensions. It may share memory.
-
-    Python numbers and lists take the dtype, and an array is converted if numpy calls that
-    `same_kind`. Either way, no integer may change.
-    """
-
-    def refusal(got: str) -> ArgumentError:
-        return ArgumentError(f"argument {name!r} must be {wanted}, but {got}")
-
-    if isinstance(value, Constant):
-        value = value.data
+    """`value` with the wanted dtype, checked against the static dimensions. It may share memory."""
+    source = value.data if isinstance(value, Constant) else value
     try:
-        array = as_numpy(value)
+        array = as_numpy(source)
+        if array.shape != wanted.shape and array.dtype.kind in "biuf":
+            if array.ndim != wanted.rank or any(map(differ, array.shape, wanted.shape)):
+                raise ArgumentError(f"has shape {array.shape}")
+        return convert_exactly(array, wanted.dtype, source)
     except ArgumentError as problem:
-        raise refusal(str(problem)) from None
-    if array.dtype.kind not in "biuf":
-        is_array = isinstance(value, np.ndarray)
-        raise refusal(f"has dtype {array.dtype}" if is_array else f"is a {type(value).__name__}")
-    if array.shape != wanted.shape:
-        if array.ndim != wanted.rank or any(map(differ, array.shape, wanted.shape)):
-            raise refusal(f"has shape {array.shape}")
-    if array.dtype == wanted.dtype:
-        return array
-    is_python = type(value) in (bool, int, float, list, tuple)
-    if not is_python and not np.can_cast(array.dtype, wanted.dtype, "same_kind"):
-        raise refusal(f"has dtype {array.dtype}")
-    with np.errstate(all="ignore"):
-        converted = array.astype(wanted.dtype)
-        only_rounds = converted.dtype.kind == "f" and (is_python or array.dtype.kind == "f")
-        keeps_values = (converted == array) & (converted.astype(array.dtype) == array)
-    if not only_rounds and not keeps_values.all():
-        raise refusal(f"holds {array[~keeps_values].flat[0]}, which is not a {wanted.dtype}")
-    return converted
+        raise ArgumentError(f"argument {name!r} must be {wanted}, but {problem}") from None
 
 
 def as_fields(value: Any, wanted: TupleType, name: str) -> tuple[Any, ...]:

@@ -1,323 +1,76 @@
-"""Type inference: one walk that sets up equations, then one that rebuilds nodes with their types.
+"""Type inference for a module. A function is inferred again only if it, or the type of something
+that it uses, has changed."""
 
-An operator's rule runs as soon as its operands' types are known, which is usually at once. Until
-then its result is a hole, and the rule waits.
-"""
-
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Iterable
 
 import attrs
 
-from relay_lite._walk import Task, each, post_order, run_task
-from relay_lite.errors import TypeCheckError
-from relay_lite.ir import adt, expr
-from relay_lite.ir.analysis import free_vars, global_vars, nodes
-from relay_lite.ir.dims import AnyDim, Dim, SymbolicDim
-from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, Var, type_if_known, typed
+from relay_lite._walk import post_order
+from relay_lite.ir.adt import TypeData
+from relay_lite.ir.analysis import global_vars
+from relay_lite.ir.expr import Function, GlobalVar, type_if_known, typed
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.scopes import check_scopes
-from relay_lite.ir.span import located
-from relay_lite.ir.types import (
-    FuncType,
-    IncompleteType,
-    RefType,
-    TensorType,
-    TupleType,
-    Type,
-    instantiate,
-    scalar_type,
-    substitute_dims,
-    subtypes,
-)
-from relay_lite.ops.declaration import infer_call
+from relay_lite.ir.types import FuncType, Type
+from relay_lite.typecheck.checker import Checker
+from relay_lite.typecheck.kinds import check_data_type
 from relay_lite.typecheck.unify import Unifier
+
+
+@attrs.frozen
+class _Assumptions:
+    """What a function's types were inferred from, besides the function itself."""
+
+    globals: list[GlobalVar]
+    data_types: list[TypeData]
+
+    def hold_in(self, mod: IRModule) -> bool:
+        return all(
+            var in mod and _declared_type(mod[var]) == var.checked_type for var in self.globals
+        ) and all(t.header in mod and mod[t.header] is t for t in self.data_types)
+
+
+_INFERRED: weakref.WeakKeyDictionary[Function, _Assumptions] = weakref.WeakKeyDictionary()
+
+
+def _declared_type(function: Function) -> Type | None:
+    params = [t for param in function.params if (t := param.type_annotation) is not None]
+    if function.ret_type is None or len(params) < len(function.params):
+        return None
+    return FuncType(params, function.ret_type, function.type_params)
 
 
 def infer_types(mod: IRModule) -> IRModule:
     """A copy of `mod` in which every node has a type. Nodes that already had theirs are kept."""
+    functions = mod.functions
+    for definition in mod.type_definitions.values():
+        check_data_type(definition, mod)
+
+    def type_of_global(var: GlobalVar) -> Type:
+        return checkers[var].type_of(mod[var]) if var in checkers else mod[var].checked_type
+
     unifier = Unifier()
-    checkers: dict[GlobalVar, _Checker] = {}
-    for var, function in mod.functions.items():
-        checkers[var] = _Checker(mod, unifier, function, lambda g: checkers[g].type_of(mod[g]))
+    checkers = {
+        var: Checker(mod, unifier, function, type_of_global)
+        for var, function in functions.items()
+        if function not in _INFERRED or not _INFERRED[function].hold_in(mod)
+    }
 
-    def callees(var: GlobalVar | None) -> list[GlobalVar]:
-        return list(checkers) if var is None else [g for g in global_vars(mod[var]) if g in mod]
+    def callees(var: GlobalVar | None) -> Iterable[GlobalVar]:
+        return checkers if var is None else [g for g in global_vars(mod[var]) if g in checkers]
 
-    # Callees first, so that a generic function's result is known before it is instantiated.
+    # Callees first, so that an error is found where it is rather than where it is felt.
     for callee in post_order(None, callees):
         if callee is not None:
             checkers[callee].check()
-    typed_vars = {var: checker.global_var(var) for var, checker in checkers.items()}
-    functions = {typed_vars[var]: checker.rebuild(typed_vars) for var, checker in checkers.items()}
-    return IRModule(functions, mod.type_definitions)
 
-
-def constructor_type(mod: IRModule, constructor: adt.Constructor) -> FuncType:
-    if constructor.belong_to not in mod:
-        problem = f"constructor {constructor} is of type {constructor.belong_to}"
-        raise TypeCheckError(f"{problem}, which the module does not define")
-    definition = mod[constructor.belong_to]
-    inputs = mod.get_constructor(constructor.tag).inputs
-    return FuncType(inputs, definition.header(*definition.type_vars), definition.type_vars)
-
-
-def with_type_args(function: FuncType, type_args: Sequence[Type]) -> FuncType:
-    """A generic function's type for these type arguments."""
-    parts = [instantiate(t, function.type_params, type_args) for t in function.children()]
-    return FuncType(parts[:-1], parts[-1])
-
-
-def _error(node: Expr, problem: str) -> TypeCheckError:
-    return TypeCheckError(located(problem, node.span))
-
-
-class _Checker:
-    """Infers the types within one global function."""
-
-    def __init__(
-        self,
-        mod: IRModule,
-        unifier: Unifier,
-        function: Function,
-        global_type: Callable[[GlobalVar], Type],
-    ) -> None:
-        self.mod, self.unifier, self.function = mod, unifier, function
-        self.global_type = global_type
-        self.types: dict[Expr, Type] = {}
-        self.type_args: dict[Expr, Sequence[Type]] = {}
-        self.visited: set[Expr] = set()
-
-    def check(self) -> None:
-        if free := free_vars(self.function):
-            raise _error(free[0], f"nothing binds the variable %{free[0].name_hint}")
-        check_scopes(self.function)
-        run_task(self.visit(self.function))
-
-    def type_of(self, node: Var | Function) -> Type:
-        """What annotations alone say of a variable or a function, with holes for the rest."""
-        if node not in self.types:
-            if isinstance(node, Var):
-                self.types[node] = node.type_annotation or IncompleteType()
-            else:
-                result = node.ret_type or IncompleteType()
-                params = [self.type_of(param) for param in node.params]
-                self.types[node] = FuncType(params, result, node.type_params)
-        return self.types[node]
-
-    def require(self, actual: Type, expected: Type, what: str, node: Expr) -> None:
-        if not self.unifier.unify(actual, expected):
-            actual, expected = self.unifier.resolve(actual), self.unifier.resolve(expected)
-            raise _error(node, f"{what} is {actual}, but must be {expected}")
-
-    def visit(self, node: Expr) -> Task[Type]:
-        if node not in self.visited:
-            self.visited.add(node)
-            self.types[node] = yield from self.infer(node)
-            self.unifier.wake()
-        return self.types[node]
-
-    def infer(self, node: Expr) -> Task[Type]:
-        result: Type
-        match node:
-            case Call(op=Op()):
-                result = self.operator_call(node, (yield each(map(self.visit, node.args))))
-            case Call():
-                args = yield each(map(self.visit, node.args))
-                result = self.function_call(node, (yield self.visit(node.op)), args)
-            case Var():
-                result = self.type_of(node)
-            case expr.Constant():
-                result = node.checked_type
-            case GlobalVar():
-                if node not in self.mod:
-                    raise _error(node, f"the module has no function @{node.name_hint}")
-                result = self.global_type(node)
-            case adt.Constructor():
-                result = constructor_type(self.mod, node)
-            case Function():
-                result = self.type_of(node)
-                body = yield self.visit(node.body)
-                self.require(body, result.children()[-1], "the function's result", node)
-            case expr.Tuple():
-                result = TupleType((yield each(map(self.visit, node.fields))))
-            case expr.TupleGetItem():
-                result = self.projection(node, (yield self.visit(node.tuple_value)))
-            case expr.Let(var, value, body):
-                what = f"the value of %{var.name_hint}"
-                if isinstance(value, Function):  # It may call itself.
-                    self.require(self.type_of(value), self.type_of(var), what, node)
-                self.require((yield self.visit(value)), self.type_of(var), what, node)
-                result = yield self.visit(body)
-            case expr.If(cond, true_branch, false_branch):
-                self.require((yield self.visit(cond)), scalar_type("bool"), "the condition", node)
-                branches = yield each(map(self.visit, (true_branch, false_branch)))
-                result = self.common_type(branches, "branch", node)
-            case adt.Match(data, clauses):
-                subject = yield self.visit(data)
-                for clause in clauses:
-                    self.pattern(clause.lhs, subject, node)
-                results = yield each(self.visit(clause.rhs) for clause in clauses)
-                result = self.common_type(results, "clause", node)
-            case expr.RefCreate(value):
-                result = RefType((yield self.visit(value)))
-            case expr.RefRead(ref):
-                result = IncompleteType()
-                self.require((yield self.visit(ref)), RefType(result), "what is read", node)
-            case expr.RefWrite(ref, value):
-                content, result = IncompleteType(), TupleType([])
-                self.require((yield self.visit(ref)), RefType(content), "what is written to", node)
-                self.require((yield self.visit(value)), content, "the value written", node)
-            case _:
-                raise _error(node, f"{node} can be called, but is not a value")
-        return self.unifier.find(result)
-
-    def when_solvable(
-        self, node: Expr, blockers: Callable[[], list[Type]], solve: Callable[[], Type]
-    ) -> Type:
-        """`solve()`, or a hole that it will fill once `blockers()` has no holes to name."""
-        if not (holes := blockers()):
-            return solve()
-        result, solved = IncompleteType(), False
-
-        def retry() -> None:
-            nonlocal solved
-            if solved:
-                return
-            if remaining := blockers():
-                self.unifier.wait_for(remaining[:1], retry)
-            else:
-                solved = True
-                self.require(solve(), result, "this value", node)
-
-        self.unifier.wait_for(holes[:1], retry)
-        return result
-
-    def operator_call(self, call: Call, args: Sequence[Type]) -> Type:
-        def blockers() -> list[Type]:
-            holes = self.unifier.holes(args)
-            if holes and isinstance(data := self.unifier.find(args[0]), TensorType):
-                for arg, implied in zip(args[1:], call.attrs.weight_types(data), strict=False):
-                    if isinstance(self.unifier.find(arg), IncompleteType):
-                        self.unifier.unify(arg, implied)
-                holes = self.unifier.holes(args)
-            return holes
-
-        return self.when_solvable(
-            call, blockers, lambda: infer_call(call, [self.unifier.resolve(arg) for arg in args])
-        )
-
-    def projection(self, node: expr.TupleGetItem, whole: Type) -> Type:
-        def blockers() -> list[Type]:
-            found = self.unifier.find(whole)
-            return [found] if isinstance(found, IncompleteType) else []
-
-        def solve() -> Type:
-            found = self.unifier.find(whole)
-            if not isinstance(found, TupleType) or not 0 <= node.index < len(found.fields):
-                raise _error(node, f"{self.unifier.resolve(found)} has no field {node.index}")
-            return found.fields[node.index]
-
-        return self.when_solvable(node, blockers, solve)
-
-    def function_call(self, call: Call, callee: Type, args: Sequence[Type]) -> Type:
-        name = str(call.op) if isinstance(call.op, GlobalVar | adt.Constructor) else "the function"
-        callee = self.unifier.resolve(callee)
-        if not isinstance(callee, FuncType):
-            result = IncompleteType()
-            self.require(callee, FuncType(args, result), "what is called", call)
-            return result
-        if len(args) != len(callee.arg_types):
-            raise _error(call, f"{name} takes {len(callee.arg_types)} arguments, not {len(args)}")
-        type_args = call.type_args or [IncompleteType() for _ in callee.type_params]
-        if len(type_args) != len(callee.type_params):
-            raise _error(call, f"{name} takes {len(callee.type_params)} type arguments")
-        self.type_args[call] = type_args
-        signature = with_type_args(callee, type_args)
-        for position, (arg, param) in enumerate(zip(args, signature.arg_types, strict=True)):
-            self.require(arg, param, f"argument {position + 1} of {name}", call)
-        return substitute_dims(signature.ret_type, self.named_dims(callee.arg_types, args))
-
-    def named_dims(self, params: Sequence[Type], args: Sequence[Type]) -> dict[str, Dim]:
-        """What each dimension that the callee names is in this call."""
-        values: dict[str, Dim] = {}
-        for param, arg in zip(params, map(self.unifier.find, args), strict=True):
-            for part in subtypes(param):
-                for axis, dim in enumerate(part.shape if isinstance(part, TensorType) else ()):
-                    if isinstance(dim, SymbolicDim) and dim.name:
-                        if part is param and isinstance(arg, TensorType):
-                            values[dim.name] = arg.shape[axis]
-                        values.setdefault(dim.name, AnyDim())
-        return values
-
-    def common_type(self, types: Sequence[Type], what: str, node: Expr) -> Type:
-        result = types[0] if types else IncompleteType()
-        for other in types[1:]:
-            self.require(other, result, f"the value of a later {what}", node)
-            result = self.unifier.join(result, other)
-        return result
-
-    def pattern(self, root: adt.Pattern, subject: Type, node: Expr) -> None:
-        pending = [(root, subject)]
-        while pending:
-            pattern, actual = pending.pop()
-            fields: Sequence[Type] = [IncompleteType() for _ in pattern.patterns]
-            match pattern:
-                case adt.PatternVar(var):
-                    self.require(actual, self.type_of(var), f"the value of %{var.name_hint}", node)
-                case adt.PatternTuple():
-                    self.require(actual, TupleType(fields), "the value matched", node)
-                case adt.PatternConstructor(constructor):
-                    generic = constructor_type(self.mod, constructor)
-                    made = with_type_args(generic, [IncompleteType() for _ in generic.type_params])
-                    if len(made.arg_types) != len(fields):
-                        problem = f"{constructor} has {len(made.arg_types)} fields"
-                        raise _error(node, f"{problem}, but the pattern has {len(fields)}")
-                    self.require(actual, made.ret_type, "the value matched", node)
-                    fields = made.arg_types
-            pending += zip(pattern.patterns, fields, strict=True)
-
-    def final_type(self, t: Type, node: Expr) -> Type:
-        t = self.unifier.resolve(t)
-        if t.has_holes:
-            what = f"%{node.name_hint}" if isinstance(node, Var) else f"a {type(node).__name__}"
-            raise _error(node, f"cannot infer the type of {what}; annotate it (known so far: {t})")
-        return t
-
-    def global_var(self, var: GlobalVar) -> GlobalVar:
-        for node in self.types:  # Variables first: they are what the user can annotate.
-            if isinstance(node, Var):
-                self.final_type(self.types[node], node)
-        known = self.final_type(self.types[self.function], self.function)
-        return var if type_if_known(var) == known else typed(GlobalVar(var.name_hint), known)
-
-    def rebuild(self, typed_vars: dict[GlobalVar, GlobalVar]) -> Function:
-        rebuilt: dict[Expr, Expr] = {}
-        for node in nodes(self.function):
-            if isinstance(node, Op | adt.Constructor | expr.Constant):
-                rebuilt[node] = node
-            elif isinstance(node, GlobalVar):
-                rebuilt[node] = typed_vars[node]
-            else:
-                children = [rebuilt[child] for child in node.children()]
-                rebuilt[node] = self.with_type(node, children)
-        result = rebuilt[self.function]
-        assert isinstance(result, Function)
-        return result
-
-    def with_type(self, node: Expr, children: Sequence[Expr]) -> Expr:
-        known = self.final_type(self.types[node], node)
-        if isinstance(node, Var):
-            if node.type_annotation != known:
-                node = attrs.evolve(node, type_annotation=known)
-            return typed(node, known)
-        unchanged = all(a is b for a, b in zip(children, node.children(), strict=True))
-        lacks_annotation = isinstance(node, Function) and node.ret_type is None
-        if unchanged and type_if_known(node) == known and not lacks_annotation:
-            return node
-        result = node.with_children(children)
-        if isinstance(result, Function):
-            result = attrs.evolve(result, ret_type=known.children()[-1])
-        elif isinstance(result, Call) and self.type_args.get(node):
-            type_args = [self.final_type(arg, node) for arg in self.type_args[node]]
-            result = attrs.evolve(result, type_args=type_args)
-        return typed(result, known)
+    typed_vars = {}
+    for var, function in functions.items():
+        known = checkers[var].signature() if var in checkers else function.checked_type
+        is_right = type_if_known(var) == known
+        typed_vars[var] = var if is_right else typed(GlobalVar(var.name_hint), known)
+    data_types = list(mod.type_definitions.values())
+    for var, checker in checkers.items():
+        functions[var] = checker.rebuild(typed_vars)
+        _INFERRED[functions[var]] = _Assumptions(global_vars(functions[var]), data_types)
+    return IRModule({typed_vars[var]: f for var, f in functions.items()}, mod.type_definitions)

@@ -1,0 +1,92 @@
+"""The loop IR as text, for reading only."""
+
+from collections.abc import Iterator, Sequence
+
+from relay_lite._walk import post_order
+from relay_lite.graph_exec.loops.program import (
+    Buffer,
+    Fail,
+    Kernel,
+    Load,
+    Loop,
+    Prefetch,
+    Statement,
+    Store,
+    When,
+)
+from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Opcode, Value
+
+
+def kernel_text(kernel: Kernel, name: str) -> str:
+    printer = _Printer()
+    buffers = (f"{printer.buffer(b)}: {b.dtype}[{b.size}]" for b in kernel.buffers)
+    lines = [f"kernel {name}({', '.join(buffers)})"]
+    for phase in kernel.phases:
+        lines.append(f"  parallel {printer.define(phase.counter, 'i')} < {phase.extent}")
+        lines += (f"    {line}" for line in printer.block(phase.body))
+    return "\n".join(lines)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.buffers: dict[Buffer, str] = {}
+        self.names: dict[Value, str] = {}
+        self.count = 0
+
+    def buffer(self, buffer: Buffer) -> str:
+        return self.buffers.setdefault(buffer, f"{buffer.scope.name.lower()}{len(self.buffers)}")
+
+    def define(self, value: Value, stem: str = "v") -> str:
+        self.count += 1
+        self.names[value] = f"{stem}{self.count}"
+        return self.names[value]
+
+    def declared(self, value: Value) -> str:
+        return f"{self.define(value)}: {value.dtype}{f' x {value.lanes}' * (value.lanes > 1)}"
+
+    def computing(self, *values: Value | None) -> Iterator[str]:
+        """The lines that compute what these values need and is not yet named."""
+        for value in values:
+            for node in post_order(value, lambda v: getattr(v, "operands", ()), skip=self.names):
+                match node:
+                    case Literal():
+                        self.names[node] = (
+                            f"{node.number:.9g}" if node.is_float else str(node.number)
+                        )
+                    case LaneNumbers():
+                        self.names[node] = "lane"
+                    case Compute(opcode=Opcode.SPLAT):
+                        self.names[node] = self.names[node.operands[0]]
+                    case Compute():
+                        details = [] if node.detail is None else [str(node.detail)]
+                        operands = ", ".join([*(self.names[x] for x in node.operands), *details])
+                        yield f"{self.declared(node)} = {node.opcode.name.lower()}({operands})"
+
+    def place(self, access: Load | Store) -> str:
+        mask = "" if access.mask is None else f" if {self.names[access.mask]}"
+        return f"{self.buffer(access.buffer)}[{self.names[access.offset]}{mask}]"
+
+    def block(self, statements: Sequence[Statement]) -> Iterator[str]:
+        outer = dict(self.names)
+        for statement in statements:
+            match statement:
+                case Load():
+                    yield from self.computing(statement.offset, statement.mask)
+                    yield f"{self.declared(statement)} = {self.place(statement)}"
+                case Store(_, offset, value, mask):
+                    yield from self.computing(offset, value, mask)
+                    yield f"{self.place(statement)} = {self.names[value]}"
+                case Prefetch(buffer, offset):
+                    yield from self.computing(offset)
+                    yield f"prefetch {self.buffer(buffer)}[{self.names[offset]}]"
+                case Loop(counter, stop, body):
+                    yield from self.computing(stop)
+                    yield f"for {self.define(counter, 'i')} < {self.names[stop]}"
+                    yield from (f"  {line}" for line in self.block(body))
+                case When(condition, body):
+                    yield from self.computing(condition)
+                    yield f"if {self.names[condition]}"
+                    yield from (f"  {line}" for line in self.block(body))
+                case Fail(failure):
+                    yield f"fail {failure}"
+        self.names = outer

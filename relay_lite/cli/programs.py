@@ -1,0 +1,76 @@
+"""The files that the commands take: `.rly` programs and ONNX models."""
+
+import argparse
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from relay_lite import frontend
+from relay_lite.errors import FileFormatError, MissingFileError
+from relay_lite.ir.module import IRModule
+from relay_lite.prelude import library
+from relay_lite.text.parser import read_module
+from relay_lite.typecheck.infer import infer_types
+
+if TYPE_CHECKING:
+    from relay_lite.text.syntax import Document
+
+
+def add_program_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a .rly program, or an ONNX model")
+    parser.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="[NAME=]1,3,224,224",
+        help="the shape of an input that the file leaves open; can be repeated",
+    )
+
+
+def read_document(path: str) -> "Document":
+    from relay_lite.text.syntax import read
+
+    if not os.path.isfile(path):
+        raise MissingFileError(f"{path}: no such file")
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return read(file.read(), path)
+    except UnicodeDecodeError as problem:
+        raise FileFormatError(f"{path} is not UTF-8 text, at byte {problem.start}") from None
+
+
+class TextProgram:
+    """It can use the prelude without asking, and can define the prelude's names for itself."""
+
+    def __init__(self, path: str) -> None:
+        from relay_lite.text.read_program import defined_names
+
+        document = read_document(path)
+        whole = library.visible_beside(*defined_names(document))
+        self.own = read_module(document, whole)
+        whole.update(self.own)
+        self._mod = library.reachable(infer_types(whole), library.names_in(self.own))
+
+    @property
+    def input_names(self) -> list[str]:
+        return [param.name_hint for param in self._mod["main"].params]
+
+    def module(self, shapes: Mapping[str, Sequence[int]]) -> IRModule:
+        return self._mod
+
+
+class OnnxProgram:
+    def __init__(self, path: str) -> None:
+        frontend._require_onnx()
+        from relay_lite.frontend.onnx.files import load_model
+        from relay_lite.frontend.onnx.graph import graph_inputs
+
+        self._model = load_model(path)
+        self.input_names = [value.name for value in graph_inputs(self._model)]
+
+    def module(self, shapes: Mapping[str, Sequence[int]]) -> IRModule:
+        return frontend.from_onnx(self._model, shapes)[0]
+
+
+def open_program(path: str) -> TextProgram | OnnxProgram:
+    return TextProgram(path) if path.lower().endswith(".rly") else OnnxProgram(path)

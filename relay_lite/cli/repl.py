@@ -1,0 +1,66 @@
+"""`relay-lite repl`: at a terminal, or reading piped input."""
+
+import argparse
+import itertools
+import re
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from relay_lite.errors import RelayError
+
+_HAD_ERRORS = 1
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("repl", help="evaluate expressions and definitions as you type")
+    parser.set_defaults(command=_repl)
+    parser.add_argument("files", nargs="*", metavar="FILE.rly", help="load these first")
+
+
+def _repl(options: argparse.Namespace) -> int:
+    from relay_lite.cli.session import Session
+
+    session, is_terminal = Session(), sys.stdin.isatty()
+    if is_terminal:
+        from relay_lite.cli.terminal import typed_entries
+
+        entries = typed_entries(session)
+    else:
+        entries = _piped_entries(sys.stdin)
+    status = 0
+    for text in itertools.chain((f":load {path}" for path in options.files), entries):
+        try:
+            for line in session.enter(text):
+                print(line, flush=True)
+        except EOFError:
+            break
+        except (RelayError, OSError, MemoryError) as problem:
+            print(f"error: {problem}", file=sys.stderr, flush=True)
+            status = _HAD_ERRORS
+        except KeyboardInterrupt:
+            if not is_terminal:
+                raise
+            print("\ninterrupted", file=sys.stderr)
+        except Exception:
+            # A fault of ours is no reason to lose the user's definitions.
+            traceback.print_exc()
+            status = _HAD_ERRORS
+    return 0 if is_terminal else status
+
+
+def _piped_entries(lines: Iterable[str]) -> Iterator[str]:
+    """An entry ends at the first line that completes it."""
+    from relay_lite.cli.session import is_unfinished
+
+    text, depth = "", 0
+    for line in lines:
+        text += line.removeprefix("\ufeff")
+        # Counting braces first spares parsing a long definition once for each of its lines.
+        code = re.sub(r'"[^"]*"|//.*|/\*.*', "", line)
+        depth += code.count("{") - line.count("}")
+        if depth <= 0 and not is_unfinished(text):
+            yield text
+            text, depth = "", 0
+    yield text

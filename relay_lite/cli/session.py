@@ -1,0 +1,250 @@
+"""What the REPL knows and does, apart from any terminal.
+
+An entry is checked and run against copies, and only then do its definitions replace the session's.
+So no error or interruption can lose one.
+"""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+
+from relay_lite import build_module, ops
+from relay_lite.cli import stages
+from relay_lite.cli.programs import read_document
+from relay_lite.errors import ArgumentError, UnknownNameError, suggestion
+from relay_lite.interpreter import Interpreter
+from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.equality import structural_equal
+from relay_lite.ir.expr import Expr, Function, GlobalVar, Tuple, Var, typed
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, TypeCall, subtypes
+from relay_lite.prelude import library
+from relay_lite.runtime.container import describe
+from relay_lite.text.read_program import Binding, ProgramReader, defined_names, under_bindings
+from relay_lite.text.syntax import Document, IncompleteTextError, read
+from relay_lite.transform.pipeline import OPTIMIZE
+from relay_lite.typecheck.infer import infer_types
+
+COMMANDS = {
+    ":type": "EXPR: its type, without running it",
+    ":load": "FILE: read a .rly file, as if it were typed here",
+    ":executor": "[interpreter | graph]: show or choose what runs expressions",
+    ":fused": "EXPR: a function or an expression, optimised and fused into kernels",
+    ":llvm": "EXPR: the LLVM code of those kernels",
+    ":time": "EXPR: run it, and show how long that takes",
+    ":list": "what this session has defined",
+    ":help": "these commands",
+    ":quit": "leave; so does Ctrl-D",
+}
+_ENTRY = "<entry>"
+_TIMING_SECONDS, _TIMING_RUNS = 0.2, 1000
+
+
+@attrs.frozen
+class _State:
+    own: IRModule = attrs.Factory(IRModule)
+    """The session's functions as they were written, so that inference can follow a redefinition."""
+    values: dict[Var, Any] = attrs.Factory(dict)
+
+
+@attrs.frozen
+class _Entry:
+    state: _State
+    """With the entry's definitions, but not yet its variables."""
+    mod: IRModule
+    defined: IRModule
+    bindings: list[Binding]
+    result: Expr | None
+
+    def closed(self, body: Expr) -> IRModule:
+        """A checked module in which `_ENTRY` is `body` as a function of the variables it uses."""
+        body, mod = under_bindings(self.bindings, body), self.mod.clone()
+        params = [var for var in free_vars(body) if var in self.state.values]
+        mod[_ENTRY] = Function(params, body)
+        return infer_types(mod)
+
+
+def _read(text: str) -> Document:
+    """A last `let` needs no semicolon here."""
+    try:
+        return read(text, "input")
+    except IncompleteTextError as problem:
+        try:
+            return read(f"{text}\n;", "input")
+        except ValueError:
+            raise problem from None
+
+
+def is_unfinished(text: str) -> bool:
+    """Whether `text` needs more lines."""
+    command, _, rest = text.strip().partition(" ")
+    if command.startswith(":"):
+        return command in (":type", ":fused", ":llvm", ":time") and is_unfinished(rest)
+    try:
+        _read(text)
+    except ValueError as problem:
+        return isinstance(problem, IncompleteTextError)
+    return False
+
+
+def _holds_data(t: Type) -> bool:
+    return any(isinstance(part, TypeCall) for part in subtypes(t))
+
+
+class Session:
+    def __init__(self) -> None:
+        self._state = _State()
+        self._kind = "interpreter"
+
+    def names(self) -> list[str]:
+        """All that could be typed next."""
+        mod = library.visible_beside((), ())
+        mod.update(self._state.own)
+        types = mod.type_definitions
+        named = [*types, *(c for t in types.values() for c in t.constructors), *mod.functions]
+        variables = (f"%{var.name_hint}" for var in self._state.values)
+        return sorted({*map(str, named), *variables, *ops.REGISTRY, *COMMANDS})
+
+    def enter(self, text: str) -> Iterator[str]:
+        """Does what `text` says, and gives the lines to show."""
+        command, *rest = text.split(maxsplit=1) or [""]
+        if not command.startswith(":"):
+            return self._run(_read(text))
+        if command not in COMMANDS:
+            hint = suggestion(command, COMMANDS) or "; :help lists them"
+            raise UnknownNameError(f"there is no command {command}{hint}")
+        action: Callable[[str], Iterator[str]] = getattr(self, f"_{command[1:]}")
+        return action("".join(rest).strip())
+
+    def _prepare(self, document: Document) -> _Entry:
+        own, values = self._state.own.clone(), self._state.values
+        functions, data_types = defined_names(document)
+        mod = library.visible_beside(
+            {*functions, *(var.name_hint for var in own.functions)},
+            {*data_types, *(name.name_hint for name in own.type_definitions)},
+        )
+        mod.update(own)
+        reader = ProgramReader(document, mod)
+        defined, before = reader.definitions(), library.visible_beside((), ())
+        before.update(own)
+        if any(
+            t in before and not structural_equal(before[t], defined[t])
+            for t in defined.type_definitions
+        ):
+            values = {
+                var: value for var, value in values.items() if not _holds_data(var.checked_type)
+            }
+        own.update(defined)
+        mod.update(defined)
+        return _Entry(
+            _State(own, values), infer_types(mod), defined, *reader.top_level(list(values))
+        )
+
+    def _runner(self, mod: IRModule, values: dict[Var, Any]) -> Callable[[], Any]:
+        args = [values[param] for param in mod[_ENTRY].params]
+        if self._kind == "graph":
+            compiled = build_module.create_executor("graph", mod).evaluate(GlobalVar(_ENTRY))
+            return lambda: compiled(*args)
+        function = Interpreter(mod).function(_ENTRY)
+        return lambda: function.run(args)  # Uncopied, so that writes to references last.
+
+    def _run(self, document: Document) -> Iterator[str]:
+        entry = self._prepare(document)
+        named = {var.name_hint: var for var, _, _ in entry.bindings if var.name_hint != "_"}
+        lines = [f"type {name}" for name in entry.defined.type_definitions]
+        lines += [f"{var}: {entry.mod[var].checked_type}" for var in entry.defined.functions]
+        values = {v: value for v, value in entry.state.values.items() if v.name_hint not in named}
+        for var in self._state.values.keys() - entry.state.values.keys():
+            lines.append(f"%{var.name_hint} is gone, since a data type has changed")
+        if entry.bindings or entry.result is not None:
+            mod = entry.closed(Tuple([*named.values(), *filter(None, [entry.result])]))
+            types = mod[_ENTRY].body.checked_type.children()
+            results = self._runner(mod, entry.state.values)()
+            for name, t, value in zip([*named, None], types, results, strict=False):
+                if name is not None:
+                    values[typed(Var(name, t), t)] = value
+                lines.append(_shown(value, t, name))
+        self._state = _State(entry.state.own, values)
+        return iter(lines)
+
+    def _expression(self, text: str) -> tuple[_Entry, Expr]:
+        entry = self._prepare(read(text, "input"))
+        if entry.result is None:
+            raise ArgumentError("this command needs an expression")
+        return entry, entry.result
+
+    def _program(self, text: str) -> IRModule:
+        """A module whose `main` is the function that `text` gives, or else computes `text`."""
+        entry, result = self._expression(text)
+        mod = entry.closed(result)
+        function = mod[_ENTRY]
+        if isinstance(signature := function.body.checked_type, FuncType):
+            if signature.type_params:
+                raise ArgumentError(f"this is generic, {signature}; call it on something")
+            params = [Var(f"x{n}", t) for n, t in enumerate(signature.arg_types)]
+            function = Function([*function.params, *params], function.body(*params))
+        return build_module.with_main(mod, function)
+
+    # The commands.
+
+    def _type(self, text: str) -> Iterator[str]:
+        entry, result = self._expression(text)
+        yield str(entry.closed(result)[_ENTRY].body.checked_type)
+
+    def _load(self, path: str) -> Iterator[str]:
+        if not path:
+            raise ArgumentError(":load needs a file")
+        return self._run(read_document(os.path.expanduser(path.strip("\"'"))))
+
+    def _executor(self, name: str) -> Iterator[str]:
+        if name not in ("", "interpreter", "debug", "graph"):
+            raise ArgumentError(f"there is no executor {name!r}; use interpreter or graph")
+        self._kind = {"": self._kind, "debug": "interpreter"}.get(name, name)
+        yield f"executor: {self._kind}"
+
+    def _fused(self, text: str) -> Iterator[str]:
+        fused = OPTIMIZE(self._program(text))
+        yield str(library.reachable(fused, list(fused.functions)))
+
+    def _llvm(self, text: str) -> Iterator[str]:
+        yield stages.stage_text(self._program(text), "llvm")
+
+    def _time(self, text: str) -> Iterator[str]:
+        entry, result = self._expression(text)
+        mod = entry.closed(result)
+        run = self._runner(mod, entry.state.values)
+        times: list[float] = []
+        # Running again would repeat any write to a reference.
+        types = (part for param in mod[_ENTRY].params for part in subtypes(param.checked_type))
+        is_repeatable = all(isinstance(part, TensorType | TupleType) for part in types)
+        while not times or (
+            is_repeatable and sum(times) < _TIMING_SECONDS and len(times) < _TIMING_RUNS
+        ):
+            start = time.perf_counter()
+            value = run()
+            times.append(time.perf_counter() - start)
+        yield _shown(value, mod[_ENTRY].body.checked_type)
+        yield f"{1e3 * statistics.median(times):.3g} ms on the {self._kind} executor, median of {len(times)}"
+
+    def _list(self, text: str) -> Iterator[str]:
+        entry = self._prepare(_read(""))
+        yield from map(repr, entry.state.own.type_definitions.values())
+        yield from (f"{var}: {entry.mod[var].checked_type}" for var in entry.state.own.functions)
+        yield from (f"%{var.name_hint}: {var.checked_type}" for var in entry.state.values)
+
+    def _help(self, text: str) -> Iterator[str]:
+        yield "Enter an expression, a `def`, a `type` or a `let`. The prelude is loaded."
+        yield from (f"  {command:10} {what}" for command, what in COMMANDS.items())
+
+    def _quit(self, text: str) -> Iterator[str]:
+        raise EOFError
+
+
+def _shown(value: Any, t: Type, name: str | None = None) -> str:
+    text = "<closure>" if isinstance(t, FuncType) else describe(value)
+    gap = "\n" if "\n" in text else " "
+    return f"{text}{gap}: {t}" if name is None else f"%{name}: {t} ={gap}{text}"

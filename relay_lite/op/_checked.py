@@ -1,0 +1,36 @@
+"""Helpful errors for misspelt names."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+from relay_lite.errors import ArgumentError, NoAttributeError, suggestion
+
+_Params = ParamSpec("_Params")
+_Result = TypeVar("_Result")
+
+
+def builder(
+    build: Callable[_Params, _Result], name: str | None = None
+) -> Callable[_Params, _Result]:
+    """`build`, failing with an error of ours when a call does not fit its signature."""
+    build.__name__ = build.__qualname__ = name or build.__name__
+
+    @functools.wraps(build)
+    def checked(*args: _Params.args, **kwargs: _Params.kwargs) -> _Result:
+        try:
+            return build(*args, **kwargs)
+        except TypeError as problem:
+            if problem.__traceback__ and problem.__traceback__.tb_next:
+                raise  # It came from inside.
+            known = inspect.signature(build).parameters
+            hints = (suggestion(key, known) for key in kwargs if key not in known)
+            raise ArgumentError(str(problem).partition(". Did")[0] + next(hints, "")) from None
+
+    return checked
+
+
+def no_attribute(module: str, name: str, known: Iterable[str]) -> NoAttributeError:
+    hint = suggestion(name, (other for other in known if not other.startswith("_")))
+    return NoAttributeError(f"module {module!r} has no attribute {name!r}{hint}")

@@ -1,0 +1,369 @@
+"""Inferring one function: a walk that sets up equations, then one that rebuilds it with types.
+
+An operator's rule runs as soon as its operands' types are known, which is usually at once. Until
+then its result is a hole, and the rule waits.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+
+from relay_lite._walk import Task, each, run_task
+from relay_lite.errors import TypeCheckError, suggestion
+from relay_lite.ir import adt, expr
+from relay_lite.ir.analysis import binders, free_vars, nodes
+from relay_lite.ir.dims import AnyDim, Dim, SymbolicDim
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, Var, type_if_known, typed
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.scopes import Block, check_scopes
+from relay_lite.ir.span import located
+from relay_lite.ir.types import (
+    FuncType,
+    IncompleteType,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    instantiate,
+    scalar_type,
+    substitute_dims,
+    subtypes,
+)
+from relay_lite.ops.declaration import infer_call
+from relay_lite.ops.rules import best_known
+from relay_lite.typecheck.coverage import missing_cases
+from relay_lite.typecheck.kinds import check_value_type
+from relay_lite.typecheck.unify import Unifier
+
+
+def constructor_type(mod: IRModule, constructor: adt.Constructor) -> FuncType:
+    if constructor.belong_to not in mod:
+        problem = f"constructor {constructor} is of type {constructor.belong_to}"
+        raise TypeCheckError(f"{problem}, which the module does not define")
+    definition = mod[constructor.belong_to]
+    inputs = mod.get_constructor(constructor.tag).inputs
+    return FuncType(inputs, definition.header(*definition.type_vars), definition.type_vars)
+
+
+def with_type_args(function: Type, type_args: Sequence[Type]) -> FuncType:
+    """A generic function's type for these type arguments."""
+    assert isinstance(function, FuncType)
+    parts = [instantiate(t, function.type_params, type_args) for t in function.children()]
+    return FuncType(parts[:-1], parts[-1])
+
+
+def _holes(items: Sequence[object]) -> list[Type]:
+    return [IncompleteType() for _ in items]
+
+
+def _error(node: Expr, problem: str) -> TypeCheckError:
+    return TypeCheckError(located(problem, node.span))
+
+
+class Checker:
+    """Infers the types within one global function."""
+
+    def __init__(
+        self,
+        mod: IRModule,
+        unifier: Unifier,
+        function: Function,
+        global_type: Callable[[GlobalVar], Type],
+    ) -> None:
+        self.mod, self.unifier, self.function = mod, unifier, function
+        self.global_type = global_type
+        self.types: dict[Expr, Type] = {}
+        self.type_args: dict[Expr, Sequence[Type]] = {}
+        self.visited: set[Expr] = set()
+
+    def check(self) -> None:
+        if free := free_vars(self.function):
+            raise _error(free[0], f"nothing binds the variable %{free[0].name_hint}")
+        self.scopes = check_scopes(self.function)
+        run_task(self.visit(self.function))
+
+    def type_of(self, node: Var | Function) -> Type:
+        """What annotations alone say of a variable or a function, with holes for the rest."""
+        if node not in self.types:
+            if isinstance(node, Var):
+                self.types[node] = self.written(node.type_annotation, node)
+            else:
+                params = [self.type_of(param) for param in node.params]
+                self.types[node] = FuncType(
+                    params, self.written(node.ret_type, node), node.type_params
+                )
+        return self.types[node]
+
+    def written(self, annotation: Type | None, node: Expr) -> Type:
+        if annotation is not None and not isinstance(annotation, TensorType):
+            try:
+                check_value_type(annotation, self.mod)
+            except TypeCheckError as problem:
+                raise _error(node, str(problem)) from None
+        return annotation or IncompleteType()
+
+    def require(self, actual: Type, expected: Type, what: str, node: Expr) -> None:
+        given, wanted = self.unifier.find(actual), self.unifier.find(expected)
+        # A generic function serves where a plain one is wanted. Only this way round is sound.
+        if isinstance(given, FuncType) and isinstance(wanted, FuncType) and not wanted.type_params:
+            given = with_type_args(self.unifier.resolve(given), _holes(given.type_params))
+        if not self.unifier.unify(given, wanted):
+            actual, expected = self.unifier.resolve(actual), self.unifier.resolve(expected)
+            raise _error(node, f"{what} is {actual}, but must be {expected}")
+
+    def visit(self, node: Expr) -> Task[Type]:
+        if node not in self.visited:
+            self.visited.add(node)
+            self.types[node] = yield from self.infer(node)
+            self.unifier.wake()
+        return self.types[node]
+
+    def infer(self, node: Expr) -> Task[Type]:
+        result: Type
+        match node:
+            case Call(op=Op()):
+                result = self.operator_call(node, (yield each(map(self.visit, node.args))))
+            case Call():
+                args = yield each(map(self.visit, node.args))
+                if isinstance(node.op, GlobalVar) and node.op not in self.mod:
+                    raise self.no_such_global(node.op, node)
+                result = self.function_call(node, (yield self.visit(node.op)), args)
+            case Var():
+                result = self.type_of(node)
+            case expr.Constant():
+                result = node.checked_type
+            case GlobalVar():
+                if node not in self.mod:
+                    raise self.no_such_global(node, self.function)
+                result = self.global_type(node)
+            case adt.Constructor():
+                result = constructor_type(self.mod, node)
+            case Function():
+                result = self.type_of(node)
+                body = yield self.visit(node.body)
+                self.require(body, result.children()[-1], "the function's result", node)
+            case expr.Tuple():
+                result = TupleType((yield each(map(self.visit, node.fields))))
+            case expr.TupleGetItem():
+                result = self.projection(node, (yield self.visit(node.tuple_value)))
+            case expr.Let(var, value, body):
+                what = f"the value of %{var.name_hint}"
+                if isinstance(value, Function):  # It may call itself.
+                    self.require(self.type_of(value), self.type_of(var), what, node)
+                self.require((yield self.visit(value)), self.type_of(var), what, node)
+                result = yield self.visit(body)
+            case expr.If(cond, true_branch, false_branch):
+                self.require((yield self.visit(cond)), scalar_type("bool"), "the condition", node)
+                branches = yield each(map(self.visit, (true_branch, false_branch)))
+                result = self.common_type(branches, "branch", node)
+            case adt.Match(data, clauses):
+                subject = yield self.visit(data)
+                for clause in clauses:
+                    self.pattern(clause.lhs, subject, node)
+                results = yield each(self.visit(clause.rhs) for clause in clauses)
+                result = self.common_type(results, "clause", node)
+                if node.complete and (example := next(missing_cases(node, self.mod), None)):
+                    raise _error(node, f"this match has no clause for {example}")
+            case expr.RefCreate(value):
+                result = RefType((yield self.visit(value)))
+            case expr.RefRead(ref):
+                result = IncompleteType()
+                self.require((yield self.visit(ref)), RefType(result), "what is read", node)
+            case expr.RefWrite(ref, value):
+                content, result = IncompleteType(), TupleType([])
+                self.require((yield self.visit(ref)), RefType(content), "what is written to", node)
+                self.require((yield self.visit(value)), content, "the value written", node)
+            case _:
+                raise _error(node, f"{node} can be called, but is not a value")
+        return self.unifier.find(result)
+
+    def when_solvable(
+        self, node: Expr, blockers: Callable[[], list[Type]], solve: Callable[[], Type]
+    ) -> Type:
+        """`solve()`, or a hole that it will fill once `blockers()` has no holes to name."""
+        if not (holes := blockers()):
+            return solve()
+        result, solved = IncompleteType(), False
+
+        def retry() -> None:
+            nonlocal solved
+            if solved:
+                return
+            if remaining := blockers():
+                self.unifier.wait_for(remaining[:1], retry)
+            else:
+                solved = True
+                self.require(solve(), result, "this value", node)
+
+        self.unifier.wait_for(holes[:1], retry)
+        return result
+
+    def operator_call(self, call: Call, args: Sequence[Type]) -> Type:
+        def blockers() -> list[Type]:
+            holes = self.unifier.holes(args)
+            if holes and isinstance(data := self.unifier.find(args[0]), TensorType):
+                for arg, implied in zip(args[1:], call.attrs.weight_types(data), strict=False):
+                    if isinstance(self.unifier.find(arg), IncompleteType):
+                        self.unifier.unify(arg, implied)
+                holes = self.unifier.holes(args)
+            return holes
+
+        return self.when_solvable(
+            call, blockers, lambda: infer_call(call, [self.unifier.resolve(arg) for arg in args])
+        )
+
+    def projection(self, node: expr.TupleGetItem, whole: Type) -> Type:
+        def blockers() -> list[Type]:
+            found = self.unifier.find(whole)
+            return [found] if isinstance(found, IncompleteType) else []
+
+        def solve() -> Type:
+            found = self.unifier.find(whole)
+            if not isinstance(found, TupleType) or not 0 <= node.index < len(found.fields):
+                raise _error(node, f"{self.unifier.resolve(found)} has no field {node.index}")
+            return found.fields[node.index]
+
+        return self.when_solvable(node, blockers, solve)
+
+    def no_such_global(self, var: GlobalVar, user: Expr) -> TypeCheckError:
+        hint = suggestion(var.name_hint, (known.name_hint for known in self.mod.functions), "@")
+        return _error(user, f"the module has no function @{var.name_hint}{hint}")
+
+    def function_call(self, call: Call, callee: Type, args: Sequence[Type]) -> Type:
+        function = self.unifier.find(callee)
+        if not isinstance(function, FuncType):
+            result = IncompleteType()
+            self.require(callee, FuncType(args, result), "what is called", call)
+            return result
+        # A generic result that is still a hole may yet turn out to mention the type parameters.
+        result_if_generic = [function.ret_type] if function.type_params else []
+        return self.when_solvable(
+            call,
+            lambda: self.unifier.holes(result_if_generic),
+            lambda: self.applied(call, self.unifier.resolve(function), args),
+        )
+
+    def applied(self, call: Call, callee: Type, args: Sequence[Type]) -> Type:
+        assert isinstance(callee, FuncType)
+        name = "the function"
+        if isinstance(call.op, GlobalVar | Var | adt.Constructor):
+            name = {GlobalVar: "@", Var: "%"}.get(type(call.op), "") + call.op.name_hint
+        if len(args) != len(callee.arg_types):
+            raise _error(call, f"{name} takes {len(callee.arg_types)} argument(s), not {len(args)}")
+        type_args = [self.written(t, call) for t in call.type_args] or _holes(callee.type_params)
+        if len(type_args) != len(callee.type_params):
+            raise _error(call, f"{name} takes {len(callee.type_params)} type argument(s)")
+        self.type_args[call] = type_args
+        sizes = self.named_dims(callee.arg_types, args)
+        *params, result = with_type_args(substitute_dims(callee, sizes), type_args).children()
+        for position, (arg, param) in enumerate(zip(args, params, strict=True)):
+            self.require(arg, param, f"argument {position + 1} of {name}", call)
+        return result
+
+    def named_dims(self, params: Sequence[Type], args: Sequence[Type]) -> dict[str, Dim]:
+        """What each dimension that the callee names is in this call."""
+        values: dict[str, Dim] = {}
+        for param, arg in zip(params, map(self.unifier.find, args), strict=True):
+            for part in subtypes(param):
+                for axis, dim in enumerate(part.shape if isinstance(part, TensorType) else ()):
+                    if isinstance(dim, SymbolicDim) and dim.name:
+                        sizes = [values.get(dim.name, AnyDim())]
+                        if part is param and isinstance(arg, TensorType):
+                            sizes += arg.shape[axis : axis + 1]
+                        values[dim.name] = best_known(sizes)
+        return values
+
+    def common_type(self, types: Sequence[Type], what: str, node: Expr) -> Type:
+        result = types[0] if types else IncompleteType()
+        for other in types[1:]:
+            self.require(other, result, f"the value of a later {what}", node)
+            result = self.unifier.join(result, other)
+        return result
+
+    def pattern(self, root: adt.Pattern, subject: Type, node: Expr) -> None:
+        pending = [(root, subject)]
+        while pending:
+            pattern, actual = pending.pop()
+            fields: Sequence[Type] = _holes(pattern.patterns)
+            match pattern:
+                case adt.PatternVar(var):
+                    self.require(actual, self.type_of(var), f"the value of %{var.name_hint}", node)
+                case adt.PatternTuple():
+                    self.require(actual, TupleType(fields), "the value matched", node)
+                case adt.PatternConstructor(constructor):
+                    generic = constructor_type(self.mod, constructor)
+                    made = with_type_args(generic, _holes(generic.type_params))
+                    if len(made.arg_types) != len(fields):
+                        problem = f"{constructor} has {len(made.arg_types)} fields"
+                        raise _error(node, f"{problem}, but the pattern has {len(fields)}")
+                    self.require(actual, made.ret_type, "the value matched", node)
+                    fields = made.arg_types
+            pending += zip(pattern.patterns, fields, strict=True)
+
+    def final_type(self, t: Type, node: Expr) -> Type:
+        t = self.unifier.resolve(t)
+        if t.has_holes:
+            what = f"%{node.name_hint}" if isinstance(node, Var) else "this"
+            raise _error(node, f"cannot infer the type of {what}; annotate it (known so far: {t})")
+        return t
+
+    def signature(self) -> Type:
+        # Variables first, since the user can annotate them, and functions last.
+        unknown = (node for node, t in self.types.items() if self.unifier.holes([t]))
+        for node in sorted(unknown, key=lambda n: isinstance(n, Function) - isinstance(n, Var)):
+            self.final_type(self.types[node], node)
+        return self.final_type(self.types[self.function], self.function)
+
+    def check_type_scopes(self, rebuilt: Mapping[Expr, Expr]) -> None:
+        """A type parameter must not outlive its function. It could, by way of a reference."""
+        in_scope: dict[Block, frozenset[int]] = {self.scopes.top: frozenset()}
+
+        def check(node: Expr, block: Block) -> None:
+            known = rebuilt[node].checked_type
+            for var in known.free_vars:
+                if id(var) not in in_scope[block]:
+                    what = f"%{node.name_hint}" if isinstance(node, Var) else "this"
+                    raise _error(
+                        node, f"the type of {what}, {known}, uses {var} outside its function"
+                    )
+
+        for node, blocks in self.scopes.blocks.items():  # Outer ones come first.
+            own = frozenset(map(id, node.type_params if isinstance(node, Function) else ()))
+            in_scope.update(dict.fromkeys(blocks, in_scope[self.scopes.home[node]] | own))
+            for var in binders(node):
+                check(var, blocks[0])
+        for node, home in self.scopes.home.items():
+            check(node, home)
+
+    def rebuild(self, typed_vars: dict[GlobalVar, GlobalVar]) -> Function:
+        rebuilt: dict[Expr, Expr] = {}
+        for node in nodes(self.function):
+            if isinstance(node, Op | adt.Constructor | expr.Constant):
+                rebuilt[node] = node
+            elif isinstance(node, GlobalVar):
+                rebuilt[node] = typed_vars[node]
+            else:
+                children = [rebuilt[child] for child in node.children()]
+                rebuilt[node] = self.with_type(node, children)
+        self.check_type_scopes(rebuilt)
+        result = rebuilt[self.function]
+        assert isinstance(result, Function)
+        return result
+
+    def with_type(self, node: Expr, children: Sequence[Expr]) -> Expr:
+        known = self.final_type(self.types[node], node)
+        if isinstance(node, Var):
+            if node.type_annotation != known:
+                node = attrs.evolve(node, type_annotation=known)
+            return typed(node, known)
+        unchanged = all(a is b for a, b in zip(children, node.children(), strict=True))
+        lacks_annotation = isinstance(node, Function) and node.ret_type is None
+        if unchanged and type_if_known(node) == known and not lacks_annotation:
+            return node
+        result = node.with_children(children)
+        if isinstance(result, Function):
+            result = attrs.evolve(result, ret_type=known.children()[-1])
+        elif isinstance(result, Call) and self.type_args.get(node):
+            type_args = [self.final_type(arg, node) for arg in self.type_args[node]]
+            result = attrs.evolve(result, type_args=type_args)
+        return typed(result, known)

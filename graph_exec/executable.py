@@ -1,11 +1,12 @@
 """A compiled static program."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from relay_lite._walk import Task, each, run_task
+from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.processor import processor_for
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
@@ -56,6 +57,9 @@ class Executable:
         if isinstance(self._result_type, TensorType):
             return NDArray(outputs[0])
         return run_task(_nested(self._result_type, iter(outputs)))
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("an executable holds native code; copy or pickle its module instead")
 
     def __repr__(self) -> str:
         params = ", ".join(f"{n}: {t}" for n, t in zip(self._names, self._param_types, strict=True))

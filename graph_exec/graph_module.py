@@ -80,7 +80,7 @@ class GraphModule:
             raise RelayError("there is no output before run()")
         if index not in range(self.get_num_outputs()):
             raise ArgumentError(f"there is no output {index!r}; there are {self.get_num_outputs()}")
-        return _into(out, self._state.outputs[index])
+        return _into(out, self._state.outputs[int(index)])
 
     def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
         """The tensor that the next run will read. Writing to it sets the input."""
@@ -110,8 +110,10 @@ class GraphModule:
         position = self.get_input_index(key) if isinstance(key, str) else key
         if position not in range(len(self._names)):
             raise UnknownNameError(f"there is no input {key!r}; there are {listed(self._names)}")
-        return position
+        return int(position)
 
 
 def _into(out: NDArray | None, tensor: NDArray) -> NDArray:
+    if not isinstance(out, NDArray | None):
+        raise ArgumentError(f"out must be an NDArray, not a {type(out).__name__}")
     return tensor if out is None else out.copyfrom(tensor)

@@ -102,6 +102,10 @@ class Executor:
         if isinstance(entry, GlobalVar):
             entry = self._mod[entry]
         function = entry if isinstance(entry, Function) else Function([], entry)
+        if not isinstance(binds, Mapping | None):
+            raise ArgumentError(
+                f"binds must map variables to values, but is a {type(binds).__name__}"
+            )
         if binds:
             function = _with_bindings(function, binds)
         runnable = self._prepare(function)

@@ -19,7 +19,8 @@ def kind(request):
 
 
 @pytest.fixture(autouse=True)
-def restore_thread_count():
-    before = relay.get_num_threads()
+def restore_settings():
+    threads, limit = relay.get_num_threads(), relay.get_recursion_limit()
     yield
-    relay.set_num_threads(before)
+    relay.set_num_threads(threads)
+    relay.set_recursion_limit(limit)

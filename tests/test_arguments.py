@@ -65,6 +65,17 @@ def test_bad_arguments_get_one_line_naming_the_cause(scale):
         assert "\n" not in str(caught.value)
 
 
+def test_python_integers_are_never_changed_on_the_way_in(kind):
+    def echo(values, dtype):
+        x = relay.var("x", shape=(2,), dtype=dtype)
+        return relay.create_executor(kind).evaluate(relay.Function([x], x))(values).numpy().tolist()
+
+    assert echo([2**63 + 1, 1], "uint64") == [2**63 + 1, 1]
+    assert echo([2**53 + 1, 1.0], "int64") == [2**53 + 1, 1]
+    with pytest.raises(ValueError, match="holds 100000, which float16 cannot"):
+        echo([100_000, 1], "float16")
+
+
 def test_a_parameter_may_be_called_self(kind):
     x = relay.var("self", "int32")
     assert relay.create_executor(kind).evaluate(relay.Function([x], -x))(self=1).numpy() == -1
@@ -113,6 +124,10 @@ def test_params_are_bound_by_name_and_checked(kind):
         (lambda: relay.compile("model.onnx"), "expected an IRModule or a function, got str"),
         (lambda: relay.compile(relay.const(1), target="llvm -mcpu=i386"), "unknown processor"),
         (lambda: relay.compile(relay.const(1), target="llvm -mattr=+x"), "option '-mattr=.x'"),
+        (lambda: relay.IRModule(relay.const(1)), "try IRModule.from_expr"),
+        (lambda: relay.evaluate(relay.const(1), binds=[1]), "binds must map"),
+        (lambda: relay.Sequential(3), "3 is not a pass"),
+        (lambda: relay.nd.empty((-1,)), "is not a shape"),
         (lambda: relay.set_num_threads(0), "from 1 to 1024, not 0"),
     ],
 )

@@ -39,7 +39,7 @@ def command(capsys):
 
 
 def test_results_are_printed(command):
-    printed = "file: Tensor[(2), float32]\n[-1.5  2. ]\na/b: Tensor[(2), float32]\n[1.5 2. ]\n"
+    printed = "file: Tensor[(2), float32]\n[-1.5,  2. ]\na/b: Tensor[(2), float32]\n[1.5, 2. ]\n"
     assert command("run pair.onnx --input x.npy") == (0, printed, "")
 
 

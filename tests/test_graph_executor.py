@@ -259,3 +259,54 @@ relay.create_executor().evaluate(relay.exp(relay.const(1.0)))
 print([name for name in ("llvmlite", "onnx", "relay_lite.graph_exec") if name in sys.modules])
 """
     assert python(script) == "[]"
+
+
+@pytest.mark.parametrize(("extent", "parts"), [(768, 8), (8192, 4), (64, 64)])
+def test_splits_of_real_sizes(extent, parts):
+    x = random(2, extent)
+    assert_array_equal(
+        run("graph", lambda v: relay.split(v, parts, 1).astuple(), x), np.split(x, parts, 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda x: nn.matmul(x, x, transpose_a=True), (100_001, 7)),
+        (lambda x: nn.dense(x, x), (1, 2**22)),
+        (lambda x: nn.conv2d(x, relay.broadcast_to(x, (3, 9000, 3, 3))), (1, 9000, 3, 3)),
+        (lambda x: nn.conv2d(x, relay.reshape(x, (2, 1, 300, 300)), groups=2), (1, 2, 300, 300)),
+        (lambda x: nn.avg_pool2d(x, 300), (1, 1, 300, 300)),
+    ],
+)
+def test_very_long_sums_stay_accurate(build, shape):
+    x = np.full(shape, 0.1, "float32")
+    assert relative_error(run("graph", build, x), run("debug", build, x)) < 2e-5
+
+
+def shuffle_channels(x):
+    return relay.reshape(relay.transpose(relay.reshape(x, (3, 8, 49)), (1, 0, 2)), (24, 7, 7))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        shuffle_channels,
+        lambda x: relay.concatenate([x] + [relay.const(np.ones((1, 7, 7)))] * 15, 0),
+        lambda x: nn.pad(-x, [(0, 0), (1, -1), (0, 0)], pad_mode="edge"),
+    ],
+)
+def test_long_chains_of_moves_compile(step):
+    def chain(x):
+        for _ in range(40):
+            x = step(x)
+        return x
+
+    assert_array_equal(run("graph", chain, random(24, 7, 7)), run("debug", chain, random(24, 7, 7)))
+
+
+def test_a_thin_product_reads_its_operands_in_place():
+    x, w = random(1, 512), random(300, 512)
+    exe = relay.compile(function_of(nn.dense, x, w))
+    assert exe.arena_bytes == 0
+    assert_allclose(exe(x, w), x @ w.T, atol=1e-4)

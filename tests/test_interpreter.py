@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import relay_lite as relay
-from relay_lite.interpreter import evaluator
 from relay_lite.runtime import container
 from tests.helpers import evaluate, i32, list_module, plain, random
 
@@ -64,8 +63,8 @@ def test_recursion_needs_no_return_type_and_no_python_stack(tail, n):
     assert summing_module(tail)(n, 0).numpy() == n * (n + 1) // 2
 
 
-def test_tail_calls_take_no_space(monkeypatch):
-    monkeypatch.setattr(evaluator, "MAX_DEPTH", 5)
+def test_tail_calls_take_no_space():
+    relay.set_recursion_limit(5)
     loop = summing_module(tail=True)
     tracemalloc.start()
     try:
@@ -75,8 +74,8 @@ def test_tail_calls_take_no_space(monkeypatch):
         tracemalloc.stop()
 
 
-def test_runaway_recursion_raises(monkeypatch):
-    monkeypatch.setattr(evaluator, "MAX_DEPTH", 1000)
+def test_runaway_recursion_raises():
+    relay.set_recursion_limit(1000)
     with pytest.raises(RecursionError, match="1,000 deep"):
         summing_module(tail=False)(-1, 0)
 

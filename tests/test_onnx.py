@@ -202,3 +202,19 @@ def test_external_data_is_read_and_missed(tmp_path):
     (tmp_path / "weights").unlink()
     with pytest.raises(ValueError, match=r"cannot read .*weights"):
         from_onnx(path, {"ids": (1, 4)})
+
+
+@pytest.mark.parametrize(
+    ("op_type", "x", "weights", "expected"),
+    [
+        ("Pow", np.float16([-1]), [np.float32(2049)], [-1]),
+        ("ReduceMean", np.int32([2**30] * 4), [], [2**30]),
+        ("BatchNormalization", np.float16([[1000]]), np.float32([[1], [0], [0], [1e6]]), [[1]]),
+    ],
+)
+def test_no_operand_is_narrowed(op_type, x, weights, expected):
+    named = {f"w{position}": weight for position, weight in enumerate(weights)}
+    model = model_of(
+        [helper.make_node(op_type, ["x", *named], ["y"])], {"x": (x.dtype, x.shape)}, named
+    )
+    assert results_of("graph", model, x)[0].tolist() == expected

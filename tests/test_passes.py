@@ -221,6 +221,12 @@ def test_a_scale_that_must_not_fold(build):
     assert_rewrites(transform.FoldScaleAxis(), expr, expr)
 
 
+def test_a_scale_does_not_fold_into_a_weight_that_is_used_again():
+    tied = weight(6, 6)
+    expr = nn.dense(nn.dense(X, tied) * relay.const(0.5), tied)
+    assert_rewrites(transform.FoldScaleAxis(), expr, expr)
+
+
 def test_a_network_changes_layout_only_at_its_ends():
     y = nn.relu(normalized(nn.conv2d(IMAGE, weight(4, 4, 3, 3), padding=1)))
     y = relay.concatenate([y + nn.conv2d(y, weight(4, 4, 1, 1)), y], 1)

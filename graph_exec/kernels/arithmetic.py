@@ -11,6 +11,12 @@ def working_dtype(dtype: str) -> str:
     return "float32" if dtype == "float16" else dtype
 
 
+def sum_dtype(dtype: str, terms: int) -> str:
+    """The dtype in which to add up this many terms one after another. The error of a float32 sum
+    can grow with each, and past this count it could reach 1e-4."""
+    return "float64" if dtype == "float32" and terms > 5000 else dtype
+
+
 def widened(x: Value) -> Value:
     return x.converted(working_dtype(x.dtype))
 

@@ -5,40 +5,64 @@ consecutively: at compile time if it is a constant, else by a first phase. The l
 where it lies, one broadcast element at a time.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, widened, working_dtype
+from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened, working_dtype
 from relay_lite.graph_exec.kernels.movement import padded
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.sweep import in_scratch
+from relay_lite.graph_exec.kernels.rows import Row, for_each_row
+from relay_lite.graph_exec.kernels.sweep import in_memory, in_scratch
 from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor, as_indices
 from relay_lite.graph_exec.kernels.tiling import Tiling, choose_tiling
 from relay_lite.graph_exec.loops.builder import KernelBuilder
-from relay_lite.graph_exec.loops.index import Index, flatten, unflatten, variable
+from relay_lite.graph_exec.loops.index import Index, IndexLike, flatten, unflatten, variable
 from relay_lite.graph_exec.loops.program import Buffer, Scope
-from relay_lite.graph_exec.loops.values import INDEX, Counter, literal, multiply_add
+from relay_lite.graph_exec.loops.values import INDEX, Counter, Value, literal, multiply_add
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
 from relay_lite.runtime.dtypes import ITEMSIZE, Array
 
 _LINE = 64  # Bytes in a cache line.
+_THIN = 2  # Rows or columns.
+_RUN = 1024  # Steps of a very long sum that are added up in float32.
 
 
 @schedule.register
 def _matmul(op: MatrixProduct, k: KernelBuilder, out: Sink, a: Tensor, b: Tensor) -> None:
     a, b = _oriented(a, op.transpose_a), _oriented(b, op.transpose_b)
     m, (depth, n) = math.prod(a.shape[:-1]), b.shape
-    left = as_left_operand(k, a.reshaped(1, m, depth), out.dtype)
-    contract(k, out.reshaped(1, m, n), left, b.reshaped(1, depth, n))
+    _multiply(k, out.reshaped(1, m, n), a.reshaped(1, m, depth), b.reshaped(1, depth, n))
 
 
 @schedule.register
 def _batch_matmul(op: BatchMatmul, k: KernelBuilder, out: Sink, a: Tensor, b: Tensor) -> None:
-    left = as_left_operand(k, _oriented(a, op.transpose_a), out.dtype)
-    contract(k, out, left, _oriented(b, op.transpose_b))
+    _multiply(k, out, _oriented(a, op.transpose_a), _oriented(b, op.transpose_b))
+
+
+def _multiply(k: KernelBuilder, out: Sink, a: Tensor, b: Tensor) -> None:
+    (batches, m, n), depth = out.shape, a.shape[-1]
+    is_constant = isinstance(b, Stored) and b.contents is not None
+    if n > _THIN and (m > _THIN or is_constant):
+        contract(k, out, as_left_operand(k, a, out.dtype), b)
+        return
+
+    # With next to no reuse, packing would cost more than the product. It is a sum over rows.
+    shape = batches, m, n, depth
+    left = in_memory(k, a).reshaped(a.shape[0], m, 1, depth).broadcast(shape)
+    right = in_memory(k, b).transposed((0, 2, 1)).reshaped(b.shape[0], 1, n, depth).broadcast(shape)
+
+    def dot(row: Row) -> None:
+        def term(position: Index) -> Value:
+            x, y = (widened(cast(each[row.at(position)], out.dtype)) for each in (left, right))
+            return x * y
+
+        out[row.kept] = cast(row.sum(working_dtype(out.dtype), term), out.dtype)
+
+    for_each_row(k, shape, [3], dot)
 
 
 def _oriented(x: Tensor, transpose: bool) -> Tensor:
@@ -54,7 +78,7 @@ def as_left_operand(k: KernelBuilder, x: Tensor, dtype: str) -> Stored:
     """`x` in memory, cast to `dtype` and widened, with its last axis consecutive."""
     if isinstance(x, Stored) and x.dtype == dtype == working_dtype(dtype) and x.size:
         index = _any_index(x.shape)
-        if not (x.offset(index) - index[-1]).variables() & index[-1].variables():
+        if not (x.offset(index) - index[-1]).variables & index[-1].variables:
             return x
     return in_scratch(k, x.mapped(working_dtype(dtype), lambda value: widened(cast(value, dtype))))
 
@@ -90,26 +114,42 @@ class _Product:
 
     def tile(self, batch: Index, rows: Sequence[Index], panel: Index, turn: Index) -> Stored:
         """The inner loop: some rows of the left operand times one panel, summed in registers."""
-        k, lanes, loops = self.k, self.tiling.lanes, _reduction_loops(self.left)
+        k, lanes, dtype = self.k, self.tiling.lanes, self.left.dtype
         left_batch, right_batch = (batch * (x.shape[0] > 1) for x in (self.left, self.panels))
-        shape = len(rows), self.tiling.columns
-        tile = Stored.at(k, Buffer(self.left.dtype, math.prod(shape), Scope.PRIVATE), shape)
+        shape, wide = (len(rows), self.tiling.columns), sum_dtype(dtype, self.panels.shape[2])
+        tile = Stored.at(k, Buffer(wide, math.prod(shape), Scope.PRIVATE), shape)
         with k.lanes(lanes, lanes) as lane:
             columns = [lane + start for start in range(0, self.tiling.columns, lanes)]
-            totals = [[k.local(literal(0, tile.dtype)) for _ in columns] for _ in rows]
-            with k.serial(*loops) as counters:
-                step = flatten(counters, loops)
-                self._fetch_ahead(right_batch, panel, turn, step)
-                loaded = (self.panels[right_batch, panel, step, column] for column in columns)
-                vectors = [widened(cast(vector, self.dtype)) for vector in loaded]
-                for row, row_totals in zip(rows, totals, strict=True):
-                    element = self.left[left_batch, row, *unflatten(step, self.left.shape[2:])]
-                    for total, vector in zip(row_totals, vectors, strict=True):
-                        total.set(multiply_add(element, vector, total.get()))
-            for number, row_totals in enumerate(totals):
-                for total, column in zip(row_totals, columns, strict=True):
-                    tile.sink()[number, column] = total.get()
+            places = list(itertools.product(range(len(rows)), columns))
+            for place in places if wide != dtype else ():
+                tile.sink()[place] = literal(0, wide)
+            for first, loops in self._runs(in_parts=wide != dtype):
+                totals = {place: k.local(literal(0, dtype)) for place in places}
+                with k.serial(*loops) as counters:
+                    step = first + flatten(counters, loops)
+                    self._fetch_ahead(right_batch, panel, turn, step)
+                    loaded = {c: self.panels[right_batch, panel, step, c] for c in columns}
+                    vectors = {c: widened(cast(value, self.dtype)) for c, value in loaded.items()}
+                    within = unflatten(step, self.left.shape[2:])
+                    for (row, column), total in totals.items():
+                        element = self.left[left_batch, rows[row], *within]
+                        total.set(multiply_add(element, vectors[column], total.get()))
+                for place, total in totals.items():
+                    value = total.get().converted(wide)
+                    if wide != dtype:
+                        value += k.load(tile.buffer, tile.offset(as_indices(place)))
+                    tile.sink()[place] = value
         return tile
+
+    def _runs(self, in_parts: bool) -> Iterator[tuple[IndexLike, Extents]]:
+        """The first step and the loops of each stretch that is summed in registers."""
+        *outer, inner = loops = _reduction_loops(self.left)
+        if not in_parts:
+            yield 0, loops
+            return
+        with self.k.serial(*outer, -(-inner // _RUN)) as (*index, part):
+            for start, length in self.k.tile(part, _RUN, inner):
+                yield flatten(index, outer) * inner + start, (length,)
 
     def _fetch_ahead(self, batch: Index, panel: Index, turn: Index, step: Index) -> None:
         """The tiles of a block each fetch a share of the next panel, so none has to wait for it."""

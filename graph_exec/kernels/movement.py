@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from relay_lite.graph_exec.kernels import arithmetic
 from relay_lite.graph_exec.kernels.registry import compose
-from relay_lite.graph_exec.kernels.tensors import Indices, Tensor
+from relay_lite.graph_exec.kernels.tensors import Indices, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index, variable
 from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select
@@ -117,6 +117,25 @@ def _pad(op: ops.Pad, k: KernelBuilder, result: TensorType, x: Tensor, fill: Ten
         )
         return variable(select(at < first, below, select(at > last, above, at)), first, last)
 
-    return x.reindexed(
-        result.concrete_shape, lambda index: list(map(source, index, x.shape, op.pad_width))
-    )
+    def element(index: Indices) -> Value:
+        """Away from the edges no index needs turning back, so the lanes stay consecutive."""
+        shifted = [i - before for i, (before, _) in zip(index, op.pad_width, strict=True)]
+        axes = zip(index, result.concrete_shape, op.pad_width, strict=True)
+        inside = all_hold(
+            k.within(i - max(before, 0), n - max(before, 0) - max(after, 0))
+            for i, n, (before, after) in axes
+            if max(before, after) > 0
+        )
+        return k.choose(
+            x.dtype,
+            inside,
+            lambda: x[shifted],
+            lambda: x[list(map(source, index, x.shape, op.pad_width))],
+        )
+
+    # What is computed would be built twice over, and again for each pad before this one.
+    if not isinstance(x, Stored):
+        return x.reindexed(
+            result.concrete_shape, lambda i: list(map(source, i, x.shape, op.pad_width))
+        )
+    return Tensor(k, result.concrete_shape, x.dtype, element)

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import attrs
 
+from relay_lite.graph_exec.kernels.arithmetic import sum_dtype
 from relay_lite.graph_exec.kernels.sweep import merge_points, sweep, vector_width
 from relay_lite.graph_exec.kernels.tensors import Extents, Indices
 from relay_lite.graph_exec.loops.builder import KernelBuilder
@@ -23,7 +24,6 @@ Element: TypeAlias = Callable[[Index], Value]
 """A value for each position in a row."""
 
 _KEPT_BYTES = 16 * 1024  # Of the stack, and so of the first-level cache.
-_LONG_SUM = 1024  # With more additions in a lane than this, float32 would lose too much.
 
 
 @attrs.frozen
@@ -95,8 +95,7 @@ class Row:
         return self.fold_many([initial], lambda a, b: [combine(*a, *b)], lambda p: [element(p)])[0]
 
     def sum(self, dtype: str, element: Element) -> Value:
-        is_long = dtype == "float32" and self.length > _LONG_SUM * (self._width or 1)
-        wide = "float64" if is_long else dtype
+        wide = sum_dtype(dtype, self.length // (self._width or 1))
         total = self.fold(literal(0, wide), Value.__add__, lambda p: element(p).converted(wide))
         return total.converted(dtype)
 

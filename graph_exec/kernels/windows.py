@@ -10,7 +10,7 @@ from relay_lite.graph_exec.kernels.arithmetic import (
     cast,
     extreme,
     maximum,
-    widened,
+    sum_dtype,
     working_dtype,
 )
 from relay_lite.graph_exec.kernels.contraction import as_left_operand, contract
@@ -69,14 +69,15 @@ def _depthwise(
     """Each output channel reads one input channel, so vectors run along the channels of both."""
     weight, multiplier = in_memory(k, weight), out.shape[-1] // data.shape[-1]
 
+    dtype = sum_dtype(data.dtype, math.prod(weight.shape[:-1]))
+
     def element(index: Indices) -> Value:
         image, *position, channel = index
-        total = k.local(literal(0, data.dtype))
+        total = k.local(literal(0, dtype))
         with k.serial(*weight.shape[:-1]) as tap:
             seen = data[image, *_reach(axes, position, tap), channel // multiplier]
-            total.set(
-                multiply_add(seen, widened(cast(weight[*tap, channel], out.dtype)), total.get())
-            )
+            factor = cast(cast(weight[*tap, channel], out.dtype), dtype)
+            total.set(multiply_add(cast(seen, dtype), factor, total.get()))
         return cast(total.get(), out.dtype)
 
     store_all(k, out, Tensor(k, out.shape, out.dtype, element))
@@ -88,7 +89,8 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
     x = in_memory(k, x.transposed(layout_order(op.layout, channels_last)))
     out = out.transposed(layout_order(op.result_layout, channels_last))
     axes, extents, dtype = op.window(), x.shape[1:-1], working_dtype(x.dtype)
-    is_max = isinstance(op, MaxPool)
+    if not (is_max := isinstance(op, MaxPool)):
+        dtype = sum_dtype(dtype, math.prod(axis.size for axis in axes))
     counts_padding = isinstance(op, AvgPool) and op.count_include_pad
     padded_extents = [n + a.before + a.after for n, a in zip(extents, axes, strict=True)]
 
@@ -103,7 +105,7 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
             reach = _reach(axes, position, tap)
             source = [i - axis.before for i, axis in zip(reach, axes, strict=True)]
             with k.when(is_real := inside(source, extents)):
-                seen = widened(x[image, *source, channel])
+                seen = cast(x[image, *source, channel], dtype)
                 total.set(maximum(total.get(), seen) if is_max else total.get() + seen)
             with k.when(inside(reach, padded_extents) if counts_padding else is_real):
                 count.set(count.get() + 1)

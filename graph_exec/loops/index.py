@@ -45,7 +45,7 @@ class _Division:
     def high(self) -> int:
         return self.divisor - 1 if self.is_remainder else self.dividend.high // self.divisor
 
-    @property
+    @functools.cached_property
     def age(self) -> int:
         return max(atom.age for atom in self.dividend.terms)
 
@@ -93,14 +93,19 @@ class Index:
         atoms = (a.value if isinstance(a, Variable) else a.dividend for a in self.terms)
         return max((atom.lanes for atom in atoms), default=1)
 
-    def variables(self) -> set[Variable]:
-        found = ({a} if isinstance(a, Variable) else a.dividend.variables() for a in self.terms)
-        return set().union(*found)
+    @functools.cached_property
+    def variables(self) -> frozenset[Variable]:
+        found = ({a} if isinstance(a, Variable) else a.dividend.variables for a in self.terms)
+        return frozenset().union(*found)
+
+    @functools.cached_property
+    def divisions(self) -> int:
+        return sum(1 + a.dividend.divisions for a in self.terms if isinstance(a, _Division))
 
     def is_linear_in(self, other: "Index") -> bool:
         """Whether no variable of `other` lies under a division."""
         divisions = (atom for atom in self.terms if isinstance(atom, _Division))
-        return not any(atom.dividend.variables() & other.variables() for atom in divisions)
+        return not any(atom.dividend.variables & other.variables for atom in divisions)
 
     def __add__(self, other: "IndexLike") -> "Index":
         return _rejoined(_sum(self, as_index(other)))
@@ -173,10 +178,6 @@ def _sum(a: Index, b: Index) -> Index:
     return Index(terms, a.constant + b.constant)
 
 
-def _divisions(index: Index) -> int:
-    return sum(1 + _divisions(a.dividend) for a in index.terms if isinstance(a, _Division))
-
-
 def _rejoined(index: Index) -> Index:
     """Uses x % d = x - d * (x // d) wherever that leaves fewer divisions."""
     for atom, scale in index.terms.items():
@@ -184,7 +185,7 @@ def _rejoined(index: Index) -> Index:
             spelled_out = _sum(atom.dividend, atom.dividend // atom.divisor * -atom.divisor)
             without = Index({**index.terms, atom: 0}, index.constant)
             candidate = _sum(without, spelled_out * scale)
-            if _divisions(candidate) < _divisions(index) - _divisions(atom.dividend):
+            if candidate.divisions < index.divisions - atom.dividend.divisions:
                 return _rejoined(candidate)
     return index
 

@@ -228,7 +228,8 @@ class Session:
             value = run()
             times.append(time.perf_counter() - start)
         yield _shown(value, mod[_ENTRY].body.checked_type)
-        yield f"{1e3 * statistics.median(times):.3g} ms on the {self._kind} executor, median of {len(times)}"
+        median = 1e3 * statistics.median(times)
+        yield f"{median:.3g} ms on the {self._kind} executor, the median of {len(times)} run(s)"
 
     def _list(self, text: str) -> Iterator[str]:
         entry = self._prepare(_read(""))

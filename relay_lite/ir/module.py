@@ -20,6 +20,9 @@ class IRModule:
         functions: Mapping[Any, Function] | None = None,
         type_definitions: Mapping[Any, TypeData] | None = None,
     ) -> None:
+        if not isinstance(functions, Mapping | None):
+            got = type(functions).__name__
+            raise ArgumentError(f"expected functions by name, not a {got}; try IRModule.from_expr")
         self._functions: dict[str, tuple[GlobalVar, Function]] = {}
         self._types: dict[str, TypeData] = {}
         self._constructors: dict[int, Constructor] = {}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from relay_lite.ops.rules import (
     require_same_dtype,
 )
 from relay_lite.runtime.dtypes import INTEGERS, Array
+
+_MAX_PARTS = 32  # LLVM takes quadratic time over one kernel with very many inputs.
 
 
 class Reshaping(Operator):
@@ -179,11 +181,14 @@ class Concatenate(Operator):
         return np.concatenate(tensors, self.axis)
 
     def expand(self, tensors: Expr) -> Expr | None:
-        """Spells the tuple out, since kernels take only tensors."""
-        if isinstance(tensors, Tuple):
+        """Spells the tuple out, since kernels take only tensors, and joins many in stages."""
+        if not isinstance(tensors, Tuple):
+            count = len(tensors.checked_type.children())
+            return self(Tuple([TupleGetItem(tensors, index) for index in range(count)]))
+        if len(tensors) <= _MAX_PARTS:
             return None
-        count = len(tensors.checked_type.children())
-        return self(Tuple([TupleGetItem(tensors, index) for index in range(count)]))
+        starts = range(0, len(tensors), _MAX_PARTS)
+        return self(Tuple([self(Tuple(tensors.fields[at : at + _MAX_PARTS])) for at in starts]))
 
 
 @defop("strided_slice", Fusion.INJECTIVE)
@@ -264,7 +269,7 @@ class Split(Operator):
         extent = tensor_type(x).shape[self.axis]
         if not isinstance(extent, int):
             return None
-        edges = itertools.pairwise(TensorType(self._edges(extent)).concrete_shape)
+        edges = itertools.pairwise(cast(list[int], self._edges(extent)))
         return Tuple([StridedSlice((a,), (b,), axes=(self.axis,))(x) for a, b in edges])
 
 

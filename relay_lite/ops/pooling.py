@@ -1,5 +1,6 @@
 """Pools: the maximum or the average of each window."""
 
+import functools
 from typing import ClassVar
 
 import numpy as np
@@ -88,7 +89,7 @@ class MaxPool(Pool):
         is_float = x.dtype.kind == "f"
         lowest = np.finfo(x.dtype).min if is_float else np.iinfo(x.dtype).min
         nothing = -np.inf if is_float else lowest
-        peaks = np.max(self._views(x, shape, nothing, nothing), axis=0)
+        peaks = functools.reduce(np.maximum, self._views(x, shape, nothing, nothing))
         return np.where(self._count(x, shape, False) > 0, peaks, lowest)
 
 
@@ -99,8 +100,7 @@ class AvgPool(Pool):
     count_include_pad: bool = False
 
     def pool(self, x: Array, shape: Ints) -> Array:
-        wide = numerics.widen(x)
-        total = np.sum(self._views(wide, shape, 0, 0), axis=0, dtype=wide.dtype)
+        total = functools.reduce(np.add, self._views(numerics.widen(x), shape, 0, 0))
         count = np.maximum(self._count(x, shape, self.count_include_pad), 1)
         return np.asarray(numerics.average(total, count, x.dtype))
 

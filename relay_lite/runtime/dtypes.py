@@ -40,20 +40,32 @@ def convert_exactly(array: Array, dtype: str, source: object) -> Array:
     """`array`, which was made from `source`, as `dtype`.
 
     Python numbers and lists take any dtype, and an array is converted if numpy calls that
-    `same_kind`. Either way, no integer may change. An error's text continues a sentence.
+    `same_kind`. No integer may change, except that a Python one rounds to a float as a Python
+    float does. An error's text continues a sentence.
     """
     if array.dtype == dtype:
         return array
     is_python = type(source) in (bool, int, float, list, tuple)
     if array.dtype.kind not in "biuf" and not isinstance(source, np.ndarray):
-        raise ArgumentError(f"is a {type(source).__name__} that is not a tensor of {dtype}")
+        raise ArgumentError(f"is a {type(source).__name__} that {dtype} cannot hold")
     if not (is_python or np.can_cast(array.dtype, dtype, "same_kind")):
         raise ArgumentError(f"has dtype {array.dtype}")
+    if is_python and array.dtype.kind == "f" and dtype in INTEGERS:
+        # numpy has made floats of a list that mixes sizes or kinds, and may have rounded integers.
+        exact = np.array(source, object)
+        least, greatest = integer_range(dtype)
+        for number in exact.flat:
+            if not least <= number <= greatest or number % 1:
+                raise ArgumentError(f"holds {number}, which {dtype} cannot")
+        return exact.astype(dtype)
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-        if converted.dtype.kind == "f" and (is_python or array.dtype.kind == "f"):
+        if converted.dtype.kind == "f" and array.dtype.kind == "f":
             return converted
-        is_same = (converted == array) & (converted.astype(array.dtype) == array)
+        if converted.dtype.kind == "f" and is_python:
+            is_same = np.isfinite(converted)
+        else:
+            is_same = (converted == array) & (converted.astype(array.dtype) == array)
     if not is_same.all():
         raise ArgumentError(f"holds {array[~is_same].flat[0]}, which {dtype} cannot")
     return converted

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.errors import ArgumentError
+from relay_lite.errors import ArgumentError, OutOfMemoryError
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array, dtype_name
@@ -40,11 +40,12 @@ class NDArray:
 
     def copyfrom(self, source_array: Any) -> "NDArray":
         """Overwrites this tensor with one of the same shape, converted to this dtype."""
-        source = np.asarray(source_array)
+        source = as_numpy(source_array)
         if source.shape != self.shape:
             raise ArgumentError(f"cannot copy shape {source.shape} into shape {self.shape}")
         if not self._array.flags.writeable:
             raise ArgumentError("this tensor is a program's constant, and cannot be changed")
+        dtype_name(source.dtype)
         self._array[...] = source
         return self
 
@@ -83,7 +84,14 @@ def array(arr: Any, device: Device = _HOST) -> NDArray:
 
 def empty(shape: Sequence[int], dtype: str = "float32", device: Device = _HOST) -> NDArray:
     """A tensor whose contents are not set."""
-    return NDArray(np.empty(shape, dtype_name(dtype)), devices.device(device))
+    name = dtype_name(dtype)
+    try:
+        data = np.empty(shape, name)
+    except MemoryError as problem:
+        raise OutOfMemoryError(str(problem)) from None
+    except (TypeError, ValueError) as problem:
+        raise ArgumentError(f"{shape!r} is not a shape: {problem}") from None
+    return NDArray(data, devices.device(device))
 
 
 def as_numpy(value: Any) -> Array:

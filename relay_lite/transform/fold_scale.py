@@ -43,6 +43,8 @@ def _scaled(e: Expr, scale: Array, shared: set[Expr], shifts_left: int) -> Expr 
             if (inner := _scaled(x, scale, shared, shifts_left - 1)) is not None:
                 if (folded := _safe_product(np.asarray(amount), scale)) is not None:
                     return shift(inner, folded)
+        case Call(_, [_, operand]) if operand in shared:
+            return None  # Each use would get a copy of its own.
         case Call(Convolution() as conv, [x, Constant(weight)]):
             axes = conv.result_layout.index("C"), conv.kernel_layout.index("O")
             if (folded := _scaled_weight(e, np.asarray(weight), scale, *axes)) is not None:

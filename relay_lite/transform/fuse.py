@@ -28,7 +28,8 @@ from relay_lite.transform.manager import (
 from relay_lite.transform.rewrite import rewrite
 
 MAX_GROUP = 64
-"""The most operators in one kernel. It bounds code size, and the depth of lowering's recursion."""
+"""The most `_weight` in one kernel. It bounds code size, the nesting of index arithmetic, and the
+depth of lowering's recursion."""
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:
@@ -52,6 +53,7 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
 class _Group:
     root: Call
     members: set[Expr]
+    weight: int
 
 
 def _is_operator_call(node: Expr) -> bool:
@@ -71,6 +73,10 @@ def _kind(node: Expr) -> Fusion:
         if all(isinstance(t, TensorType) and t.is_static for t in types):
             return Fusion(node.attrs.fusion)
     return Fusion.OPAQUE
+
+
+def _weight(node: Expr) -> int:
+    return 3 + len(_inputs(node)) if _kind(node) == Fusion.INJECTIVE else 1
 
 
 class _Grouping:
@@ -98,20 +104,21 @@ class _Grouping:
     def new_group(self, members: Sequence[Expr]) -> None:
         root = members[-1]
         assert isinstance(root, Call)
-        self.groups.append(_Group(root, set(members)))
+        self.groups.append(_Group(root, set(members), sum(map(_weight, members))))
         self.group_of.update(dict.fromkeys(members, self.groups[-1]))
 
     def with_epilogue(self, anchor: Expr) -> list[Expr]:
         """The anchor and the longest run of followers whose only result is the last one's."""
-        members, length = [anchor], 1
+        members, length, weight = [anchor], 1, 1
         pending = [self.position[user] for user, _ in self.users[anchor]]
         heapq.heapify(pending)
-        while pending and len(members) < self.limit:
+        while pending:
             follower = self.order[pending[0]]
             while pending and self.order[pending[0]] is follower:
                 heapq.heappop(pending)
             is_only_user = not pending
-            if not self.can_follow(follower, members[-1], is_only_user):
+            weight += _weight(follower)
+            if weight > self.limit or not self.can_follow(follower, members[-1], is_only_user):
                 break
             members.append(follower)
             if is_only_user:
@@ -138,8 +145,13 @@ class _Grouping:
         users = self.users[node]
         if node not in self.group_of and self.kind[node] <= Fusion.INJECTIVE:
             groups = {self.group_of.get(user) for user, _ in users}
-            if len(groups) == 1 and (group := groups.pop()) and len(group.members) < self.limit:
-                if self.kind[group.root] != Fusion.OPAQUE and self.is_read_once(node):
+            if (
+                len(groups) == 1
+                and (group := groups.pop())
+                and self.kind[group.root] != Fusion.OPAQUE
+            ):
+                if group.weight + _weight(node) <= self.limit and self.is_read_once(node):
+                    group.weight += _weight(node)
                     group.members.add(node)
                     self.group_of[node] = group
         if node not in self.group_of:

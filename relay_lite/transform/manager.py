@@ -101,7 +101,7 @@ class Sequential(Pass):
         self, passes: Iterable[Pass] | None = None, opt_level: int = 0, name: str = "sequential"
     ) -> None:
         self.info = PassInfo(name, opt_level)
-        self.passes = tuple(passes or ())
+        self.passes = tuple(passes) if isinstance(passes, Iterable) else (passes,) if passes else ()
         for step in self.passes:
             if not isinstance(step, Pass):
                 raise ArgumentError(

@@ -218,7 +218,7 @@ def split(g, name):
     axis = any_axis(g, x)
     extent = x.shape[axis]
     cuts = sorted(g.number(0, extent) for _ in range(g.number(0, 2)))
-    sections = g.pick(n for n in (1, 2, 3) if extent % n == 0)
+    sections = g.pick(n for n in (1, 2, 3, 8, 16, 48, 65) if extent % n == 0)
     g.add(relay.split(x.expr, cuts if g.flag() else sections, axis).astuple(), [x])
 
 
@@ -256,7 +256,23 @@ def filled(g, name):
     g.add(builder(name)(g.shape(g.number(0, 3)), g.pick(ALL)), [])
 
 
-@draws("zeros_like", "ones_like", "shape_of")
+@draws("arange")
+def arange(g, name):
+    dtype = g.pick(["float32", "float16", "float64", "int8", "int32", "uint16"])
+    step = g.pick([1, 3] + [-2] * (dtype != "uint16") + [0.1] * (dtype in FLOATS))
+    values = [np.array(number, dtype) for number in (g.number(0, 100), g.number(0, 100), step)]
+    bounds = [Node(relay.Constant(value), value) for value in values]
+    g.add(relay.arange(*(bound.expr for bound in bounds), dtype=dtype), bounds)
+
+
+@draws("cast_like")
+def cast_like(g, name):
+    g.rough = True
+    x, other = g.operand(), g.operand()
+    g.add(relay.cast_like(x.expr, other.expr), [x, other])
+
+
+@draws("zeros_like", "ones_like", "shape_of", "ndarray_size")
 def like(g, name):
     x = g.operand()
     g.add(builder(name)(x.expr), [x])

@@ -52,7 +52,8 @@ def assert_agree(case, opt_level, target, threads):
 
 
 def test_every_operator_has_a_strategy():
-    assert STRATEGIES.keys() == ops.REGISTRY.keys()
+    never_static = {"argwhere"}  # Its shape depends on values, so only the interpreter runs it.
+    assert STRATEGIES.keys() == ops.REGISTRY.keys() - never_static
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -72,9 +72,15 @@ def _reciprocal(node: Node) -> Expr:
 
 @converts("Pow")
 def _power(node: Node) -> Expr:
-    if node.dtype() in FLOATS:
-        return op.power(node[0], node[1].astype(node.dtype()))
-    return op.power(node[0].astype("float64"), node[1].astype("float64")).astype(node.dtype())
+    """The exponent may have another dtype, and the result has the base's."""
+    is_plain = node.dtype(0) == node.dtype(1) and node.dtype() in FLOATS
+    if isinstance(exponent := node[1], Constant) and node.dtype() in FLOATS:
+        with np.errstate(over="ignore"):
+            is_plain = is_plain or np.array_equal(
+                np.array(exponent.data, node.dtype()), exponent.data
+            )
+    dtype = node.dtype() if is_plain else "float64"
+    return op.power(node[0].astype(dtype), node[1].astype(dtype)).astype(node.dtype())
 
 
 @converts("Cast")
@@ -146,6 +152,11 @@ def _reduce(node: Node) -> Expr:
         data = op.broadcast_to(
             node.scalar(nothing > 0 if node.dtype() == "bool" else nothing), shape
         )
+    if node.op_type == "ReduceMean" and node.dtype() not in (
+        *FLOATS,
+        "uint64",
+    ):  # Lest the sum wrap.
+        return op.mean(data.astype("int64"), axes or None, keepdims).astype(node.dtype())
     return _REDUCTIONS[node.op_type](data, axes or None, keepdims)
 
 

@@ -114,9 +114,10 @@ def _batch_norm(node: Node) -> Expr:
     node.attribute("momentum")
     if node.attribute("training_mode", 0) or not node.attribute("spatial", 1):
         raise UnsupportedError("only inference with one statistic for each channel is supported")
-    gamma, beta, mean, variance = (x.astype(node.dtype()) for x in node.inputs[1:])
+    dtype = max(map(node.dtype, range(5)))  # The statistics may be wider than the data.
+    x, gamma, beta, mean, variance = (operand.astype(dtype) for operand in node.inputs)
     epsilon = node.attribute("epsilon", 1e-5)
-    return op.nn.batch_norm(node[0], gamma, beta, mean, variance, epsilon=epsilon)[0]
+    return op.nn.batch_norm(x, gamma, beta, mean, variance, epsilon=epsilon)[0].astype(node.dtype())
 
 
 def _as_rows(node: Node, axis: int) -> tuple[Expr, int]:

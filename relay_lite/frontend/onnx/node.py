@@ -54,7 +54,7 @@ class Node:
         if operand is None:
             return None
         if not isinstance(operand, Constant):
-            raise UnsupportedError(f"its {role} must be known at import, but depends on an input")
+            raise UnsupportedError(f"its {role} must be known at import, and is not a constant")
         return np.asarray(operand.data)
 
     def numbers(self, position: int, name: str) -> list[Any]:

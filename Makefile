@@ -21,6 +21,7 @@ test-models: $(VENV)/has-test $(VENV)/has-bench
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.fusion
+	$(BIN)/python -m benchmarks.language
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
 """The interpreter and the front end: `python -m benchmarks.language`, on an idle machine."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import relay_lite as relay
-from benchmarks.timing import interleaved, processor_name, ratio
+from benchmarks.timing import interleaved, processor_name
 
 ITERATIONS = 10_000
 SUM = """
@@ -28,15 +30,21 @@ def sum_in_python() -> Any:
     return total
 
 
-def import_seconds() -> tuple[float, float]:
-    """For numpy, and then for relay_lite, in new processes."""
-    script = (
-        "from time import perf_counter as now; a = now(); import numpy; b = now();"
-        "import relay_lite; print(b - a, now() - b)"
-    )
-    runs = [subprocess.check_output([sys.executable, "-c", script]).split() for _ in range(11)]
-    first, second = (statistics.median(map(float, times)) for times in zip(*runs, strict=True))
-    return first, second
+def import_seconds() -> list[float]:
+    """For numpy, relay_lite and a first evaluation, in new processes with bytecode cached."""
+    script = """
+from time import perf_counter as now
+times = [now()]
+import numpy; times.append(now())
+import relay_lite as relay; times.append(now())
+relay.evaluate(relay.const(1) + 1); times.append(now())
+print(*numpy.diff(times))
+"""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-X", f"pycache_prefix={cache}", "-c", script]
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        runs = [subprocess.check_output(command, env=environment).split() for _ in range(12)]
+    return [statistics.median(map(float, times)) for times in zip(*runs[1:], strict=True)]
 
 
 def chain(length: int, with_lets: bool) -> relay.IRModule:
@@ -71,16 +79,14 @@ def main() -> None:
     run = relay.create_executor(mod=relay.parse(SUM)).evaluate()
     assert run(ITERATIONS, 0).numpy() == sum_in_python()
     ours, theirs = interleaved(lambda: run(ITERATIONS, 0), sum_in_python)
-    each = [f"{1e3 * statistics.median(times) / ITERATIONS:.1f} us" for times in (ours, theirs)]
-    peer = f"{each[1]}, a Python loop on numpy"
-    print(
-        f"| An iteration of a tail-recursive sum | {each[0]} | {peer} | {ratio(ours, theirs):.1f} |"
-    )
-    numpy, added = import_seconds()
-    peer = f"{1e3 * numpy:.0f} ms, numpy's own"
-    print(
-        f"| `import relay_lite`, after numpy | {1e3 * added:.0f} ms | {peer} | {added / numpy:.1f} |"
-    )
+    per_iteration = [1e3 * statistics.median(times) / ITERATIONS for times in (ours, theirs)]
+    numpy, imported, first_use = (1e3 * seconds for seconds in import_seconds())
+    for measure, own, peer, other, unit in [
+        ("An iteration of a tail-recursive sum", *per_iteration, "a Python loop on numpy", "us"),
+        ("`import relay_lite`, after numpy", imported, numpy, "importing numpy", "ms"),
+        ("Then the first evaluation", first_use, numpy, "importing numpy", "ms"),
+    ]:
+        print(f"| {measure} | {own:.3g} {unit} | {peer:.3g} {unit}, {other} | {own / peer:.1f} |")
 
     print("\n| Chain | Infer, s | Print, s | Parse and infer, s | Compare, s | Evaluate, s |")
     print("|---" * 6 + "|")

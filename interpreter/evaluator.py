@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite._walk import TailCall, Task, run_task
+from relay_lite._walk import TailCall, Task, collector_paused, run_task
 from relay_lite.errors import MatchError, OutOfMemoryError, RelayError
 from relay_lite.interpreter.call_stack import (
     Calls,
@@ -37,10 +37,11 @@ from relay_lite.typecheck.infer import infer_types
 class Interpreter:
     """Evaluates the functions of one module, which it type-checks first."""
 
+    @collector_paused()
     def __init__(self, mod: IRModule) -> None:
         self.mod = infer_types(mod)
         self._globals = {
-            var: FunctionValue(function, Frame(self, Scopes(function)))
+            var.name_hint: FunctionValue(function, Frame(self, Scopes(function)))
             for var, function in self.mod.functions.items()
         }
         known = {type_if_known(n) for f in self.mod.functions.values() for n in nodes(f)}
@@ -48,15 +49,11 @@ class Interpreter:
 
     def function(self, name: str = "main") -> "FunctionValue":
         """A global function, which Python can call."""
-        return self._globals[self.mod.get_global_var(name)]
+        return self.global_value(self.mod.get_global_var(name))
 
-    def value_of_atom(self, atom: Expr) -> Any:
-        match atom:
-            case expr.Constant():
-                return atom.data
-            case GlobalVar():
-                return self._globals[atom]
-        assert isinstance(atom, adt.Constructor), atom
+    def global_value(self, atom: GlobalVar | adt.Constructor) -> "FunctionValue":
+        if isinstance(atom, GlobalVar):
+            return self._globals[atom.name_hint]
         # Used as a value, a constructor is the function that calls it.
         signature = constructor_type(self.mod, atom)
         params = [expr.Var(f"field{i}", t) for i, t in enumerate(signature.arg_types)]
@@ -83,12 +80,14 @@ class Frame(dict[Expr, Any]):
         self.interpreter, self.scopes, self.outer, self.calls = interpreter, scopes, outer, calls
 
     def __missing__(self, node: Expr) -> Any:
-        frame = self
-        while frame.outer is not None:
+        if type(node) is expr.Constant:
+            return node.data
+        if isinstance(node, (GlobalVar, adt.Constructor)):
+            return self.interpreter.global_value(node)
+        frame = self.outer
+        while frame is not None and node not in frame:
             frame = frame.outer
-            if node in frame:
-                return frame[node]
-        frame[node] = self.interpreter.value_of_atom(node)
+        assert frame is not None, f"{node} is not in scope"
         return frame[node]
 
 
@@ -144,20 +143,13 @@ def run_block(block: Block, frame: Frame) -> Task[Any]:
 def evaluate(node: Expr, frame: Frame) -> Any:
     """The value of a node whose operands are in `frame`, or a `TailCall` that computes it."""
     match node:
-        case Call(op=Op()):
-            args = [frame[arg] for arg in node.args]
-            if frame.interpreter.has_dynamic_shapes:
-                check_shapes(node, args)
-            return evaluate_call(node, args)
-        case Call(op=adt.Constructor() as constructor):
-            return ConstructorValue(constructor.tag, [frame[arg] for arg in node.args], constructor)
         case Call():
-            args = [frame[arg] for arg in node.args]
-            return TailCall(frame[node.op].apply(args, after_call(frame.calls, node)))
+            return evaluate_application(node, [frame[arg] for arg in node.args], frame)
         case expr.If():
             true_block, false_block = frame.scopes.blocks[node]
-            taken = true_block if np.asarray(frame[node.cond]) else false_block
-            return TailCall(run_block(taken, frame))
+            return TailCall(
+                run_block(true_block if frame[node.cond].item() else false_block, frame)
+            )
         case expr.Let():
             return TailCall(run_let(node, frame))
         case adt.Match():
@@ -179,6 +171,17 @@ def evaluate(node: Expr, frame: Frame) -> Any:
     assert isinstance(node, expr.RefWrite), node
     frame[node.ref].value = frame[node.value]
     return ADT(0, [])
+
+
+def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
+    callee = call.op
+    if isinstance(callee, Op):
+        if frame.interpreter.has_dynamic_shapes:
+            check_shapes(call, args)
+        return evaluate_call(call, args)
+    if isinstance(callee, adt.Constructor):
+        return ConstructorValue(callee.tag, args, callee)
+    return TailCall(frame[callee].apply(args, after_call(frame.calls, call)))
 
 
 def run_let(node: expr.Let, frame: Frame) -> Task[Any]:

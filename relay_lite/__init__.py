@@ -1,11 +1,13 @@
-"""A functional tensor language and its compiler: `import relay_lite as relay`."""
+"""A functional tensor language and its compiler: `import relay_lite as relay`.
+
+Importing it loads the IR. Operators, passes, executors, LLVM and onnx each load on first use.
+"""
 
 import importlib
+from typing import TYPE_CHECKING
 
-from relay_lite import analysis, build_module, errors, ir, op, prelude, runtime, transform
-from relay_lite.build_module import build, compile, create_executor, evaluate, optimize
+from relay_lite import errors, ir, runtime
 from relay_lite.errors import RelayError
-from relay_lite.interpreter.call_stack import get_recursion_limit, set_recursion_limit
 from relay_lite.ir import (
     IRModule,
     adt,
@@ -58,9 +60,6 @@ from relay_lite.ir.types import (
     TypeVar,
     scalar_type,
 )
-from relay_lite.op import *  # noqa: F403
-from relay_lite.op._checked import no_attribute
-from relay_lite.prelude import Prelude
 from relay_lite.runtime import (
     ConstructorValue,
     Device,
@@ -73,16 +72,51 @@ from relay_lite.runtime import (
     set_num_threads,
 )
 from relay_lite.runtime import ndarray as nd
-from relay_lite.text import astext, fromtext, parse, parse_expr, pretty_print
-from relay_lite.transform import PassContext, Sequential
+
+if TYPE_CHECKING:
+    from relay_lite import analysis, build_module, frontend, op, prelude, testing, transform
+    from relay_lite.build_module import build, compile, create_executor, evaluate, optimize
+    from relay_lite.graph_exec import GraphModule
+    from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
+    from relay_lite.op import *  # noqa: F403
+    from relay_lite.prelude import Prelude
+    from relay_lite.text import astext, fromtext, parse, parse_expr, pretty_print
+    from relay_lite.transform import PassContext, Sequential
 
 __version__ = "0.1.0"
 
+# Modules, and the names that they lend to this one. Any other name is looked for in `op`.
+_ON_FIRST_USE = {
+    "analysis": (),
+    "build_module": ("build", "compile", "create_executor", "evaluate", "optimize"),
+    "frontend": (),
+    "graph_exec": ("GraphModule",),
+    "interpreter": ("get_recursion_limit", "set_recursion_limit"),
+    "op": (),
+    "prelude": ("Prelude",),
+    "testing": (),
+    "text": ("astext", "fromtext", "parse", "parse_expr", "pretty_print"),
+    "transform": ("PassContext", "Sequential"),
+}
+_HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
+
+
+def __dir__() -> list[str]:
+    operators = importlib.import_module(f"{__name__}.op").__all__
+    return sorted(
+        {*globals(), *_ON_FIRST_USE, *_HOMES, *operators} - {"importlib", "TYPE_CHECKING"}
+    )
+
 
 def __getattr__(name: str) -> object:
-    """What needs LLVM or onnx is imported on first use."""
-    if name in ("frontend", "graph_exec", "testing"):
+    if name in _ON_FIRST_USE:
         return importlib.import_module(f"{__name__}.{name}")
-    if name == "GraphModule":
-        return importlib.import_module(f"{__name__}.graph_exec").GraphModule
-    raise no_attribute(__name__, name, [*globals(), *(f"nn.{name}" for name in op.nn.__all__)])
+    if name.startswith("_"):
+        raise errors.no_attribute(__name__, name, ())
+    home = importlib.import_module(f"{__name__}.{_HOMES.get(name, 'op')}")
+    if name not in home.__all__:
+        raise errors.no_attribute(
+            __name__, name, [*__dir__(), *(f"nn.{n}" for n in home.nn.__all__)]
+        )
+    globals()[name] = getattr(home, name)
+    return globals()[name]

@@ -1,5 +1,7 @@
 """Walks over deep structures that use the heap, so that no program can overflow Python's stack."""
 
+import contextlib
+import gc
 from collections.abc import Callable, Container, Generator, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -71,3 +73,16 @@ def each(tasks: Iterable[Task[Result]]) -> Task[list[Result]]:
     for task in tasks:
         results.append((yield task))
     return results
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many objects and keeps them all. The cycle collector would scan them
+    again and again, at a cost that grows faster than the program."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

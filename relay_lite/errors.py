@@ -71,3 +71,8 @@ class OutOfMemoryError(RelayError, MemoryError):
 
 class InternalError(RelayError):
     """A pass or a kernel broke one of the compiler's own rules."""
+
+
+def no_attribute(module: str, name: str, known: Iterable[str]) -> NoAttributeError:
+    hint = suggestion(name, (other for other in known if not other.startswith("_")))
+    return NoAttributeError(f"module {module!r} has no attribute {name!r}{hint}")

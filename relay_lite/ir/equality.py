@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.adt import Constructor, Match, PatternConstructor, TypeData
 from relay_lite.ir.analysis import binders, nodes
@@ -82,6 +83,7 @@ class _Comparison:
             return True
         return types_match(a, b, self.type_vars, self.map_free_vars)
 
+    @collector_paused()
     def _exprs(self, lhs: Expr, rhs: Expr) -> tuple[Expr, Expr] | None:
         partner: dict[Expr, Expr] = {}
         taken: set[Expr] = set()

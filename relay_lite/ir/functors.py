@@ -3,7 +3,6 @@
 import contextvars
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from relay_lite.errors import ArgumentError, UnsupportedError
@@ -41,6 +40,8 @@ def _call_with_stack_room(method: Callable[[Expr], Any], node: Expr) -> Any:
     except ValueError:
         pass
     else:
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(contextvars.copy_context().run, method, node).result()
     return method(node)

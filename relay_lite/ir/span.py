@@ -40,6 +40,9 @@ class Span:
         name = self.source_name.name
         return f"{name}:{self.line}:{self.column}" if self.line else name
 
+    def through(self, last: "Span") -> "Span":
+        return Span(self.source_name, self.line, last.end_line, self.column, last.end_column)
+
     def excerpt(self) -> list[str]:
         """The span's first line over a row of carets, if the source is at hand."""
         lines = self.source_name.lines

@@ -1,11 +1,11 @@
-"""Helpful errors for misspelt names."""
+"""Helpful errors for a builder that is called wrongly."""
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from relay_lite.errors import ArgumentError, NoAttributeError, suggestion
+from relay_lite.errors import ArgumentError, suggestion
 
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
@@ -29,8 +29,3 @@ def builder(
             raise ArgumentError(str(problem).partition(". Did")[0] + next(hints, "")) from None
 
     return checked
-
-
-def no_attribute(module: str, name: str, known: Iterable[str]) -> NoAttributeError:
-    hint = suggestion(name, (other for other in known if not other.startswith("_")))
-    return NoAttributeError(f"module {module!r} has no attribute {name!r}{hint}")

@@ -7,9 +7,10 @@ be all the amounts before and then all those after, such as (top, left, bottom, 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from relay_lite.errors import no_attribute
 from relay_lite.ir.builders import TupleWrapper, const
 from relay_lite.ir.expr import Call, Expr, TupleGetItem
-from relay_lite.op._checked import builder, no_attribute
+from relay_lite.op._checked import builder
 from relay_lite.ops import contraction, convolution, elementwise, movement, normalization, pooling
 
 __all__ = [

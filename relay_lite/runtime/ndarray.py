@@ -38,6 +38,12 @@ class NDArray:
 
     asnumpy = numpy
 
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self._array.size != 1:
+            raise ArgumentError(f"a tensor of shape {self.shape} is not one number")
+        return self._array.item()
+
     def copyfrom(self, source_array: Any) -> "NDArray":
         """Overwrites this tensor with one of the same shape, converted to this dtype."""
         source = as_numpy(source_array)

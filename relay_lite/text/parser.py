@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from relay_lite._walk import collector_paused
 from relay_lite.errors import ParseError
 from relay_lite.ir.expr import Expr, Tuple
 from relay_lite.ir.module import IRModule
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 MetaTable = Mapping[str, Sequence[Any]] | None
 
 
+@collector_paused()
 def parse(
     source: str,
     source_name: str = "from_string",
@@ -40,6 +42,7 @@ def fromtext(source: str, source_name: str = "from_string") -> IRModule:
     return parse(source, source_name)
 
 
+@collector_paused()
 def parse_expr(source: str) -> Expr:
     """One expression, without inferring its types."""
     from relay_lite.text.read_program import ProgramReader, under_bindings

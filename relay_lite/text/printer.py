@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite._walk import Task, each, run_task
+from relay_lite._walk import Task, collector_paused, each, run_task
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import free_vars, use_counts
@@ -93,6 +93,7 @@ class _Printer:
         self.variables = _Names(KEYWORDS)
         self.type_params = _Names({*KEYWORDS, *literals.RESERVED_TYPE_NAMES, *self.type_names})
 
+    @collector_paused()
     def document(self, obj: Any) -> str:
         match obj:
             case Type():

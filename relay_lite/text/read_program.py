@@ -16,18 +16,21 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.names import unquoted
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import MAX_RANK, GlobalTypeVar
+from relay_lite.runtime.dtypes import Array
 from relay_lite.text import literals
 from relay_lite.text.metadata import Metadata
 from relay_lite.text.read_types import TypeReader
 from relay_lite.text.syntax import Document, Token, Tree, plain_text
 
-_BINARY = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "==": "equal"}
-_BINARY |= {
-    "!=": "not_equal",
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
+# Loosest first. All group to the left.
+_LEVELS = [
+    {"==": "equal", "!=": "not_equal"},
+    {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"},
+    {"+": "add", "-": "subtract"},
+    {"*": "multiply", "/": "divide"},
+]
+_INFIX = {
+    sign: (level, name) for level, names in enumerate(_LEVELS) for sign, name in names.items()
 }
 _REFERENCES = {"ref_create": expr.RefCreate, "ref_read": expr.RefRead, "ref_write": expr.RefWrite}
 _WORDS = {"True": True, "False": False, "None": None, "nullptr": None}
@@ -171,12 +174,9 @@ class ProgramReader:
                 return self.numbered[token]
             case "call", [callee, type_args, *arguments]:
                 return TailCall(self.call(callee, type_args, arguments, span))
-            case "binary", [lhs, sign, rhs]:
-                operands = yield each(map(self.expr, (lhs, rhs)))
-                return Call(ops.get(_BINARY[sign]), operands, span=span)
-            case "negated", [_, operand] if operand.data != "literal":
-                return Call(ops.get("negative"), [(yield self.expr(operand))], span=span)
-            case "literal" | "negated" | "tensor", _:
+            case "operators", parts:
+                return TailCall(self.operators(parts))
+            case "literal" | "tensor", _:
                 return Constant((yield self.data(tree)), span)
             case "body", [*statements, result]:
                 with self.scope():
@@ -217,6 +217,42 @@ class ProgramReader:
                 is_value = tree.data == "name" and not value.inputs
                 return Call(value, [], span=span) if is_value else value
         return _REFERENCES[tree.data](*(yield each(map(self.expr, tree.children))), span=span)
+
+    def operators(self, parts: Sequence[Any]) -> Task[Expr]:
+        """Terms with signs before and between them."""
+        operands: list[tuple[Expr, Span]] = []
+        waiting: list[Token] = []
+        negations: list[Token] = []
+
+        def apply_waiting(level: int) -> None:
+            while waiting and _INFIX[waiting[-1]][0] >= level:
+                (rhs, last), (lhs, first) = operands.pop(), operands.pop()
+                span = first.through(last)
+                operands.append(
+                    (Call(ops.get(_INFIX[waiting.pop()][1]), [lhs, rhs], span=span), span)
+                )
+
+        for part in parts:
+            if not isinstance(part, Token):
+                span = self.span(part)
+                if (
+                    negations and part.data == "literal"
+                ):  # So that the least integer can be written.
+                    span = self.span(negations.pop()).through(span)
+                    value: Expr = Constant(self.scalar(part, "-"), span)
+                else:
+                    value = yield self.expr(part)
+                while negations:
+                    span = self.span(negations.pop()).through(span)
+                    value = Call(ops.get("negative"), [value], span=span)
+                operands.append((value, span))
+            elif len(operands) == len(waiting):
+                negations.append(part)
+            else:
+                apply_waiting(_INFIX[part][0])
+                waiting.append(part)
+        apply_waiting(0)
+        return operands[0][0]
 
     def named(self, tokens: Sequence[Token]) -> adt.Constructor | Op:
         """An operator, or a constructor that may be qualified by its type."""
@@ -297,27 +333,25 @@ class ProgramReader:
 
     # Data.
 
-    def data(self, tree: Tree) -> Task[Any]:
-        """A literal, or nested lists of them, as an array."""
+    def scalar(self, literal: Tree, sign: str = "") -> Array:
         try:
-            match tree.data, tree.children:
-                case "literal", [token]:
-                    return literals.read_scalar(token)
-                case "negated", [_, operand] if operand.data == "literal":
-                    return literals.read_scalar("-" + operand.children[0])
-                case "tensor", [_, *_] as items:
-                    rows = yield each(map(self.data, items))
-                    if (
-                        len({(row.shape, row.dtype) for row in rows}) > 1
-                        or rows[0].ndim >= MAX_RANK
-                    ):
-                        raise ArgumentError(
-                            "a tensor's items must all have one shape and one dtype"
-                        )
-                    return np.stack(rows)
-            raise ArgumentError("a tensor is written as one or more numbers, or lists of them")
+            return literals.read_scalar(sign + literal.children[0])
         except ArgumentError as problem:
-            raise self.error(tree, str(problem)) from None
+            raise self.error(literal, str(problem)) from None
+
+    def data(self, tree: Tree) -> Task[Array]:
+        """A literal, or nested lists of them, as an array."""
+        match tree.data, tree.children:
+            case "literal", _:
+                return self.scalar(tree)
+            case "operators", [_, operand] if operand.data == "literal":
+                return self.scalar(operand, "-")
+            case "tensor", [_, *_] as items:
+                rows = yield each(map(self.data, items))
+                if len({(row.shape, row.dtype) for row in rows}) > 1 or rows[0].ndim >= MAX_RANK:
+                    raise self.error(tree, "a tensor's items must all have one shape and one dtype")
+                return np.stack(rows)
+        raise self.error(tree, "a tensor is written as one or more numbers, or lists of them")
 
     def attributes(self, trees: Sequence[Tree]) -> dict[str, Any]:
         found = {}

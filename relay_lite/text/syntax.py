@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 import lark
 
+from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError, ParseError
 from relay_lite.ir.span import SourceName, Span, located
 
@@ -72,6 +73,7 @@ def _parser() -> lark.Lark:
     return lark.Lark(grammar, parser="lalr", propagate_positions=True)
 
 
+@collector_paused()
 def read(text: str, source_name: str) -> Document:
     if not isinstance(text, str):
         raise ArgumentError(f"expected a program's text, got {type(text).__name__}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from relay_lite._walk import post_order
+from relay_lite._walk import collector_paused, post_order
 from relay_lite.ir.adt import TypeData
 from relay_lite.ir.analysis import global_vars
 from relay_lite.ir.expr import Function, GlobalVar, type_if_known, typed
@@ -40,6 +40,7 @@ def _declared_type(function: Function) -> Type | None:
     return FuncType(params, function.ret_type, function.type_params)
 
 
+@collector_paused()
 def infer_types(mod: IRModule) -> IRModule:
     """A copy of `mod` in which every node has a type. Nodes that already had theirs are kept."""
     functions = mod.functions

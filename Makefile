@@ -10,8 +10,9 @@ demo: $(VENV)/has-core
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2
 
-# Many more random programs, and different ones each time.
+# Million-deep programs, and many more random ones, different each time.
 test-long: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 -m long
 	$(BIN)/python -m pytest -n 2 --hypothesis-profile=long tests/differential
 
 # Downloads MiniLM and ResNet-50, about 200 MB.

@@ -1,6 +1,7 @@
 import numpy as np
 
 import relay_lite as relay
+from relay_lite.runtime.container import describe
 
 
 def i32(value):
@@ -59,3 +60,13 @@ def list_module():
     mod = relay.IRModule()
     mod[name] = relay.TypeData(name, [item], [cons, nil])
     return mod, name, cons, nil
+
+
+def parse(text):
+    """With the prelude."""
+    return relay.parse(text, "test.rly", relay.IRModule().import_from_std("nat.rly"))
+
+
+def shown(text):
+    """The value of a program's `main`, as the REPL would write it."""
+    return describe(relay.create_executor(mod=parse(text)).evaluate()())

@@ -122,3 +122,68 @@ def test_mistakes_get_one_line_naming_the_cause(command, line, cause):
     status, out, err = command(line)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert cause in err
+
+
+@pytest.fixture
+def program(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "p.rly").write_bytes(text.encode(encoding))
+
+    return write
+
+
+def test_a_text_program_runs_with_the_prelude_and_literal_inputs(command, program):
+    program(
+        "// é\r\ndef @main(%n: int8, %x: Tensor[(?), float32]) { (Cons(%n, Nil), (%x * %x,)) }",
+        "utf-8-sig",
+    )
+    printed = "out0: List[int8]\nCons(3, Nil)\nout1: Tensor[(2), float32]\n[2.25, 4.  ]\n"
+    assert command("run p.rly -i n=3 -i x=x.npy") == (0, printed, "")
+    assert "so give it a --shape" in command("run p.rly")[2]
+    assert "only tensors can be saved" in command("run p.rly --shape x=2 -o out.npz")[2]
+
+
+def test_a_text_program_may_define_the_preludes_names(command, program):
+    program("type List { Nil } def @map(%l: List) { 1 } def @main() { @map(Nil) }")
+    assert command("check p.rly") == (0, "@map: fn (List) -> int32\n@main: fn () -> int32\n", "")
+    assert command("run p.rly")[1] == "out0: int32\n1\n"
+
+
+def test_check_shows_an_error_with_its_caret(command, program):
+    program("def @f() {\n  1 + True\n}")
+    status, _, err = command("check p.rly")
+    assert (status, err.splitlines()[1:]) == (2, ["    1 + True", "    ^^^^^^^^"])
+    assert err.startswith("relay-lite: error: p.rly:2:3: add: the dtypes")
+    program("1", "utf-16")
+    assert "p.rly is not UTF-8 text" in command("check p.rly")[2]
+
+
+NETWORK = "def @main(%x: Tensor[(4, 3), float32]) { nn.relu(nn.dense(%x, %x) * (1f + 1f)) }"
+
+
+@pytest.mark.parametrize(
+    ("stage", "expected"),
+    [
+        ("typed", "add(1f, 1f)"),
+        ("FoldConstant", ", 2f)"),
+        ("fused", "Primitive=1"),
+        ("loops", "= muladd("),
+        ("llvm", "define i64 @run("),
+        ("asm", "run:"),
+    ],
+)
+def test_show_prints_each_stage(command, program, stage, expected):
+    program(NETWORK)
+    assert expected in command(f"show p.rly --stage {stage}")[1]
+
+
+def test_show_prints_what_each_pass_changed(command, program):
+    program(NETWORK)
+    out = command("show p.rly --diff")[1]
+    folded = out.partition("=== FoldConstant\n")[2].partition("===")[0]
+    assert [line[0] for line in folded.splitlines() if "f)" in line] == ["-", "+"]
+    assert "=== RecognizeLayerNorm: no change" in out
+    assert "=== FoldConstant: not run" in command("show p.rly --diff --opt-level 1")[1]
+    assert "did you mean fused?" in command("show p.rly --stage fuse")[2]
+    assert "nn.layer_norm" in command("show encoder.onnx --shape ids=1,4 --stage fused")[1]
+    assert command("run p.rly --check")[0] == 0

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Container
 
+from relay_lite.errors import ParseError
+
 _STATEMENTS = "def else extern fn free_var if let match ref ref_read ref_write type"
 KEYWORDS = frozenset([*_STATEMENTS.split(), "True", "False", "Tensor", "_"])
 _WORD = re.compile(r"(?!(inf|nan)f(16|32|64)?$)[A-Za-z_][A-Za-z0-9_]*")
@@ -16,4 +18,11 @@ def quoted(name: str, reserved: Container[str] = ()) -> str:
 
 
 def unquoted(text: str) -> str:
-    return str(json.loads(f'"{text[1:-1]}"')) if text.startswith("`") else text
+    if not text.startswith("`"):
+        return str(text)
+    try:
+        return str(json.loads(f'"{text[1:-1]}"', strict=False))
+    except ValueError:
+        raise ParseError(
+            f"the name {text} must escape its quotes and backslashes as JSON does"
+        ) from None

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from relay_lite.errors import TypeCheckError
-from relay_lite.ir.expr import Expr, tensor_type
+from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
 from relay_lite.ops.declaration import DType, Fusion, Operator, defop, family
@@ -18,7 +18,7 @@ from relay_lite.ops.rules import (
     require_same_dtype,
     require_vectors_along,
 )
-from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, Array
+from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, Array, integer_range
 
 _BOOL = ("bool",)
 
@@ -159,7 +159,8 @@ class Cast(Operator):
 
 @defop("cast_like", Fusion.ELEMENTWISE)
 class CastLike(Operator):
-    """With `same_kind` it refuses to make integers of floats, or bools of numbers."""
+    """With `same_kind` it refuses to make integers of floats, bools of numbers, or to wrap a
+    constant."""
 
     same_kind: bool = False
 
@@ -168,6 +169,14 @@ class CastLike(Operator):
         if self.same_kind and kinds[0] > kinds[1]:
             raise TypeCheckError(f"a {x.dtype} operand cannot take the dtype of {like}")
         return TensorType(x.shape, like.dtype)
+
+    def refine(self, result: TensorType, x: Expr, like: Expr) -> TensorType:
+        if self.same_kind and isinstance(x, Constant) and result.dtype in INTEGERS:
+            least, greatest = integer_range(result.dtype)
+            for number in np.asarray(x.data).flat:
+                if not least <= int(number) <= greatest:
+                    raise TypeCheckError(f"an operand holds {number}, which {result.dtype} cannot")
+        return result
 
     def reference(self, x: Array, like: Array) -> Array:
         return numerics.convert(x, like.dtype)

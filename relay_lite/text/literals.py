@@ -112,8 +112,13 @@ def generics_text(names: list[str]) -> str:
     return f"[{', '.join(names)}]" if names else ""
 
 
-def type_text(root: Type, name_of: Callable[[types.TypeVar], str]) -> str:
+def type_text(root: Type, name_of: Callable[[types.TypeVar], str], room: float) -> str:
+    """Past `room` compound parts the rest is `...`: shared parts can make a type's text huge."""
+
     def text(t: Type) -> Task[str]:
+        nonlocal room
+        if t.children() and (room := room - 1) < 0:
+            return "..."
         parts: list[str] = yield each(map(text, t.children()))
         match t:
             case types.TensorType(shape, dtype):

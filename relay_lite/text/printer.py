@@ -1,6 +1,7 @@
 """Printing programs. Each node gets a `%N = ...;` line in the block where it runs."""
 
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -26,16 +27,17 @@ _VERSION_LINE = '#[version = "0.0.5"]'
 _MAX_INDENT = 40  # Or deep nesting would take quadratic space.
 _INLINE_ELEMENTS = 8
 _BRIEF_LINES = 60
+_TYPE_PARTS = 100
 
 
 def pretty_print(obj: Any) -> str:
     """A module, expression, type or pattern as text, without the contents of large constants."""
-    return _Printer(None, _INLINE_ELEMENTS).document(obj)
+    return _Printer(None, is_exact=False).document(obj)
 
 
 def brief_text(obj: Any) -> str:
     """`pretty_print` without the types of nodes, and without the middle of a long program."""
-    lines = _Printer(lambda node: "", _INLINE_ELEMENTS).document(obj).split("\n")
+    lines = _Printer(lambda node: "", is_exact=False).document(obj).split("\n")
     if (hidden := len(lines) - _BRIEF_LINES) > 1:
         lines[_BRIEF_LINES // 2 : -_BRIEF_LINES // 2] = [
             f"/* {hidden:,} more lines; str() has them */"
@@ -50,7 +52,7 @@ def astext(
 
     `annotate(node)` replaces the comment that gives a node's type.
     """
-    printer = _Printer(annotate, inline_elements=0)
+    printer = _Printer(annotate, is_exact=True)
     sections = [_VERSION_LINE, printer.document(obj)]
     if printer.constants:
         omitted = "/* The constants are left out; show_meta_data=True prints them. */"
@@ -78,9 +80,10 @@ class _Names:
 
 
 class _Printer:
-    def __init__(self, annotate: Callable[[Expr], str] | None, inline_elements: int) -> None:
+    def __init__(self, annotate: Callable[[Expr], str] | None, is_exact: bool) -> None:
         self.annotate = annotate or self.type_comment
-        self.inline_elements = inline_elements
+        self.is_exact = is_exact
+        """Whether the text is to be parsed, rather than only read."""
         self.constants: dict[expr.Constant, int] = {}
         self.lines: list[str] = []
         self.depth = 0
@@ -133,19 +136,19 @@ class _Printer:
         self.lines.append(("  " * min(self.depth, _MAX_INDENT) + text) if text else "")
 
     def type(self, t: Type) -> str:
-        return literals.type_text(t, self.type_params.of)
+        return literals.type_text(
+            t, self.type_params.of, math.inf if self.is_exact else _TYPE_PARTS
+        )
 
     def type_comment(self, node: Expr) -> str:
-        known = type_if_known(node)
-        return (
-            ""
-            if known is None
-            else f" /* ty={self.type(known).replace('*/', '* /').replace('/*', '/ *')} */"
-        )
+        if (known := type_if_known(node)) is None:
+            return ""
+        text = literals.type_text(known, self.type_params.of, _TYPE_PARTS)
+        return f" /* ty={text.replace('*/', '* /').replace('/*', '/ *')} */"
 
     def constant(self, node: expr.Constant) -> str:
         data = np.asarray(node.data)
-        if not data.ndim or data.size <= self.inline_elements:
+        if not data.ndim or (data.size <= _INLINE_ELEMENTS and not self.is_exact):
             if text := literals.tensor_text(data):
                 return text
         position = self.constants.setdefault(node, len(self.constants))

@@ -23,7 +23,13 @@ from relay_lite.ir.expr import (
 )
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
-from relay_lite.transform.manager import Pass, PassInfo, for_each_function, is_primitive
+from relay_lite.transform.manager import (
+    Pass,
+    PassContext,
+    PassInfo,
+    for_each_function,
+    is_primitive,
+)
 from relay_lite.transform.rewrite import rebuilt
 
 
@@ -52,9 +58,12 @@ def pure_pass(
     name: str, opt_level: int, transform: Callable[[Function, IRModule], Function]
 ) -> Pass:
     """A pass over each function that may treat every node outside a `let` value as pure."""
-    return for_each_function(
-        PassInfo(name, opt_level), lambda function, mod, _: transform(pin_effects(function), mod)
-    )
+
+    def run(function: Function, mod: IRModule, context: PassContext) -> Function:
+        result = transform(pinned := pin_effects(function), mod)
+        return function if result is pinned else result
+
+    return for_each_function(PassInfo(name, opt_level), run)
 
 
 def pin_effects(function: Function) -> Function:

@@ -66,9 +66,12 @@ class Unifier:
             elif _outermost(a) != _outermost(b) or isinstance(a, TypeVar):
                 return False
             else:
-                if isinstance(a, FuncType) and isinstance(b, FuncType):
-                    b = instantiate(self.resolve(b), b.type_params, a.type_params)
-                pending += zip(a.children(), b.children(), strict=True)
+                parts: Iterable[Type] = b.children()
+                if isinstance(a, FuncType) and isinstance(b, FuncType) and b.type_params:
+                    parts = [
+                        instantiate(self.resolve(t), b.type_params, a.type_params) for t in parts
+                    ]
+                pending += zip(a.children(), parts, strict=True)
         return True
 
     def _fill(self, hole: Type, value: Type) -> bool:

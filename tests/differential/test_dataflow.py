@@ -67,3 +67,9 @@ def test_random_graphs_agree(family, data, configuration):
 @given(data=st.data(), configuration=CONFIGURATIONS)
 def test_each_operator_agrees(name, data, configuration):
     assert_agree(data.draw(cases([STRATEGIES[name]], most_steps=2)), *configuration)
+
+
+@given(cases(FAMILIES["anything"]))
+def test_printing_and_parsing_is_the_identity(case):
+    mod = relay.IRModule.from_expr(case.function)
+    relay.assert_structural_equal(relay.parse(mod.astext()), relay.transform.InferType()(mod))

@@ -68,10 +68,11 @@ def programs(draw):
 
 
 @given(programs(), st.integers(-2, 3))
-def test_every_pass_keeps_the_meaning(mod, argument):
+def test_printing_and_every_pass_keep_the_meaning(mod, argument):
     def meaning(program):
         return plain(relay.create_executor(mod=program).evaluate()(argument))
 
     expected = meaning(mod)
+    relay.assert_structural_equal(relay.parse(mod.astext()), transform.InferType()(mod))
     for step in PASSES:
         assert meaning(step(mod)) == expected, step

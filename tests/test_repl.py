@@ -1,0 +1,160 @@
+import io
+import sys
+
+import pytest
+from prompt_toolkit.application import create_app_session
+from prompt_toolkit.completion import CompleteEvent
+from prompt_toolkit.document import Document
+from prompt_toolkit.input import create_pipe_input
+from prompt_toolkit.output import DummyOutput
+
+from relay_lite import cli
+from relay_lite.cli import terminal
+from relay_lite.cli.session import Session
+from relay_lite.interpreter.evaluator import FunctionValue
+
+
+@pytest.fixture
+def piped(monkeypatch, capsys):
+    def run(text, *args):
+        monkeypatch.setattr(sys, "stdin", io.StringIO(text))
+        status = cli.main(["repl", *args])
+        out, err = capsys.readouterr()
+        return status, out.splitlines(), err
+
+    return run
+
+
+def test_definitions_persist_and_results_have_types(piped):
+    text = """
+        def @fact(%n: int32) {
+          if (%n == 0) { 1 }
+          else { %n * @fact(%n - 1) }
+        }
+        let %five = 5
+        let %r = ref(Cons(%five, Nil));
+        ref_write(%r, @map(@fact, ref_read(%r)))
+        ref_read(%r)
+        :type @map(Some, ref_read(%r))
+    """
+    assert piped(text) == (
+        0,
+        [
+            "@fact: fn (int32) -> int32",
+            "%five: int32 = 5",
+            "%r: ref(List[int32]) = ref(Cons(5, Nil))",
+            "() : ()",
+            "Cons(120, Nil) : List[int32]",
+            "List[Option[int32]]",
+        ],
+        "",
+    )
+
+
+def test_errors_lose_nothing_and_set_the_status(piped):
+    text = """def @f() { 1 }
+        def @g() { @f() + 1 }
+        let %x = 3
+        def @f() { True }
+        let %x = @hd(Nil[int32])
+        ) (
+        :tiem 1
+        @g() + %x
+        def @f() { 10 }
+        @g()
+        (1 +"""
+    status, out, err = piped(text)
+    assert (status, out[-3::2], err.count("error: ")) == (1, ["5 : int32", "11 : int32"], 5)
+
+
+def test_an_interruption_loses_nothing(monkeypatch):
+    session = Session()
+    list(session.enter("let %x = 1"))
+
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(FunctionValue, "run", interrupt)
+        session.enter("def @new() { 2 } let %x = @new()")
+    assert list(session.enter(":list")) == ["%x: int32"]
+
+
+def test_the_preludes_names_can_be_redefined(piped):
+    text = """def @sum() { 0f }
+        @size(Rose(1, Nil))
+        let %o = Some(1)
+        type Option { Only }
+        Only
+        @id(Nil[bool])"""
+    assert piped(text)[1][1:] == [
+        "1 : int32",
+        "%o: Option[int32] = Some(1)",
+        "type Option",
+        "%o is gone, since a data type has changed",
+        "Only : Option",
+        "Nil : List[bool]",
+    ]
+
+
+def test_commands(piped, tmp_path):
+    path = tmp_path / "my lib.rly"
+    path.write_text("def @f(%v: Tensor[(40), float32]) { exp(%v) * %v }")
+    text = f":load {path}\n:fused @f\n:llvm @f\n"
+    text += ":executor graph\n:time sum([1, 2])\n:help\n:quit\n1 + 1"
+    status, out, _ = piped(text, str(path))
+    joined = "\n".join(out)
+    assert (status, joined.count("Primitive=1"), joined.count("@f: fn")) == (0, 1, 2)
+    assert (
+        "define i64 @run(" in joined and "3 : int32" in out and "ms on the graph executor" in joined
+    )
+    assert ":fused" in joined and "2 : int32" not in out
+
+
+def test_the_graph_executor_never_stands_in_for_the_interpreter_or_the_reverse(piped):
+    status, out, err = piped(
+        ":executor graph\n@length(Cons(1, Nil))\n:executor interpreter\n@id(1)"
+    )
+    assert (status, out[-1]) == (1, "1 : int32")
+    assert "the graph executor cannot run recursion" in err
+
+
+def typed(keys):
+    with create_pipe_input() as pipe, create_app_session(pipe, DummyOutput()):
+        pipe.send_text(keys + "\x04")
+        return list(terminal.typed_entries(Session()))
+
+
+def test_the_prompt_continues_unfinished_text_and_keeps_history(tmp_path, monkeypatch):
+    monkeypatch.setattr(terminal.platformdirs, "user_state_path", lambda *args, **kwargs: tmp_path)
+    assert typed("def @f() {\r1\r}\rdiscarded\x031 +\r\r") == ["def @f() {\n  1\n}", "1 +\n"]
+    assert "+def @f() {" in (tmp_path / "history").read_text()
+
+
+@pytest.mark.parametrize(
+    ("start", "completions"),
+    [
+        ("1 + @fold", ["@foldl", "@foldr", "@foldr1"]),
+        ("nn.soft", ["nn.softmax"]),
+        ("%", ["%mine"]),
+        (":l", [":list", ":llvm", ":load"]),
+    ],
+)
+def test_completion(start, completions):
+    session = Session()
+    session.enter("let %mine = 1")
+    found = terminal.NameCompleter(session).get_completions(Document(start), CompleteEvent())
+    assert [completion.text for completion in found] == completions
+
+
+def test_highlighting_keeps_the_text():
+    line = 'let %if = @f(1.5f, dtype="int8") // done'
+    fragments = terminal.Highlighter().lex_document(Document(line))(0)
+    assert "".join(text for _, text in fragments) == line
+    assert [text for style, text in fragments if style] == [
+        "let",
+        "@f",
+        "1.5f",
+        '"int8"',
+        "// done",
+    ]

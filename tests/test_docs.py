@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+import relay_lite as relay
 from relay_lite import ops
+from relay_lite.cli.session import Session
 from relay_lite.frontend.onnx.graph import CONVERTERS
 
 ROOT = Path(__file__).parent.parent
@@ -34,3 +36,23 @@ def test_every_operator_is_listed(page, names):
 def test_the_demo(capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
     assert "The executors agree" in capsys.readouterr().out
+
+
+def transcripts():
+    """Each entry of the tour, with what the REPL is shown to answer."""
+    for block in re.findall(r"```rly\n(.*?)```", (ROOT / "docs/tour.md").read_text("utf-8"), re.S):
+        for exchange in block.split("rly> ")[1:]:
+            first, *rest = exchange.splitlines()
+            entry = [first, *(line[5:] for line in rest if line.startswith("...  "))]
+            yield "\n".join(entry), "\n".join(rest[len(entry) - 1 :])
+
+
+def test_the_tour():
+    session, exchanges = Session(), list(transcripts())
+    assert len(exchanges) > 20
+    for entry, expected in exchanges:
+        try:
+            answer = "\n".join(session.enter(entry))
+        except relay.RelayError as problem:
+            answer = f"error: {problem}"
+        assert answer == expected

@@ -51,12 +51,12 @@ def test_a_shape_error_at_run_time_has_the_actual_shapes():
 
 
 def test_a_failed_match_shows_the_calls_that_led_to_it():
-    mod = parse("""def @last(%l: List[int32]) { match? (%l) { Cons(_, %t) => 1 + @last(%t) } }
+    mod = parse("""def @last(%l: List[int32]) -> int32 { match? (%l) { Cons(_, %t) => @last(%t) } }
         def @helper(%l: List[int32]) { @last(%l) }
         def @main() { @helper(Cons(1, Cons(2, Nil))) }""")
     assert message_of(relay.create_executor(mod=mod).evaluate())[::3] == [
-        "test.rly:1:30: no clause matches Nil",
-        "test.rly:1:63: in this call of @last",
+        "test.rly:1:39: no clause matches Nil",
+        "test.rly:1:68: in this call of @last",
         "test.rly:2:40: in this call of @last",
         "test.rly:3:23: in this call of @helper",
     ]

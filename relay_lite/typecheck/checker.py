@@ -309,7 +309,8 @@ class Checker:
 
     def signature(self) -> Type:
         # Variables first, since the user can annotate them, and functions last.
-        unknown = (node for node, t in self.types.items() if self.unifier.holes([t]))
+        unknown = [node for node, t in self.types.items() if self.unifier.holes([t])]
+        unknown = [node for node in unknown if not isinstance(node, GlobalVar | adt.Constructor)]
         for node in sorted(unknown, key=lambda n: isinstance(n, Function) - isinstance(n, Var)):
             self.final_type(self.types[node], node)
         return self.final_type(self.types[self.function], self.function)

@@ -1,8 +1,7 @@
 """A tree walker on numpy. It runs a program as written, and shares no arithmetic with the compiler.
 
-The functions that return a `Task` are recursive functions written as generators, so their depth is
-limited by `get_recursion_limit` and not by Python's stack: `yield task` is a call, and returning a
-`TailCall` is one that takes no space.
+The functions that return a `Task` are recursive functions written as generators, so they do not use
+Python's stack: `yield task` is a call, and returning a `TailCall` is one that takes no space.
 """
 
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from relay_lite.errors import MatchError, OutOfMemoryError, RelayError
 from relay_lite.interpreter.call_stack import (
     Calls,
     after_call,
-    get_recursion_limit,
+    one_deeper,
     with_call_stack,
 )
 from relay_lite.interpreter.values import check_shapes, match_pattern, owned_copy
@@ -68,16 +67,12 @@ class Frame(dict[Expr, Any]):
     bound by `let` finds itself there.
     """
 
-    __slots__ = ("calls", "interpreter", "outer", "scopes")
+    __slots__ = ("calls", "depth", "interpreter", "outer", "scopes")
 
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        scopes: Scopes,
-        outer: "Frame | None" = None,
-        calls: Calls = (),
-    ) -> None:
-        self.interpreter, self.scopes, self.outer, self.calls = interpreter, scopes, outer, calls
+    def __init__(self, interpreter: Interpreter, scopes: Scopes, outer: "Frame | None" = None):
+        self.interpreter, self.scopes, self.outer = interpreter, scopes, outer
+        self.calls: Calls = ()
+        self.depth = 0
 
     def __missing__(self, node: Expr) -> Any:
         if type(node) is expr.Constant:
@@ -102,15 +97,16 @@ class FunctionValue(Closure):
     def checked_type(self) -> Type:
         return self.function.checked_type
 
-    def apply(self, args: Sequence[Any], calls: Calls = ()) -> Task[Any]:
-        frame = Frame(self.frame.interpreter, self.frame.scopes, self.frame, calls)
+    def apply(self, args: Sequence[Any], calls: Calls = (), depth: int = 0) -> Task[Any]:
+        frame = Frame(self.frame.interpreter, self.frame.scopes, self.frame)
+        frame.calls, frame.depth = calls, depth
         frame.update(zip(self.function.params, args, strict=True))
         return run_block(frame.scopes.blocks[self.function][0], frame)
 
     def run(self, args: Sequence[Any]) -> Any:
         """The result, for arguments that are already values of the right types."""
         with np.errstate(all="ignore"):
-            return run_task(self.apply(args), get_recursion_limit())
+            return run_task(self.apply(args))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         names = [param.name_hint for param in self.function.params]
@@ -181,7 +177,8 @@ def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
         return evaluate_call(call, args)
     if isinstance(callee, adt.Constructor):
         return ConstructorValue(callee.tag, args, callee)
-    return TailCall(frame[callee].apply(args, after_call(frame.calls, call)))
+    depth = frame.depth if call in frame.scopes.tails else one_deeper(frame.depth, call)
+    return TailCall(frame[callee].apply(args, after_call(frame.calls, call), depth))
 
 
 def run_let(node: expr.Let, frame: Frame) -> Task[Any]:

@@ -5,8 +5,6 @@ import gc
 from collections.abc import Callable, Container, Generator, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar, cast
 
-from relay_lite.errors import CallDepthError
-
 Node = TypeVar("Node", bound=Hashable)
 Result = TypeVar("Result")
 
@@ -43,7 +41,7 @@ class TailCall:
         self.task = task
 
 
-def run_task(task: Task[Result], max_depth: int | None = None) -> Result:
+def run_task(task: Task[Result]) -> Result:
     """Runs `task` to its end."""
     callers: list[Task[Any]] = []
     value: Any = None
@@ -58,11 +56,10 @@ def run_task(task: Task[Result], max_depth: int | None = None) -> Result:
                 task = callers.pop()
             else:
                 return cast(Result, value)
+        except BaseException:
+            callers.clear()  # The traceback would keep them all alive.
+            raise
         else:
-            if len(callers) == max_depth:
-                callers.clear()  # The traceback would keep them all alive.
-                problem = f"the program nested its calls more than {max_depth:,} deep"
-                raise CallDepthError(f"{problem}; relay.set_recursion_limit changes the limit")
             callers.append(task)
             task, value = subtask, None
 

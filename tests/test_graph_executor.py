@@ -194,6 +194,9 @@ def test_graph_module():
         -1,
     )
     assert module.get_input_info() == ({"x": (2, 3)}, {"x": "float32"})
+    module.get_input("x").copyfrom(3 * ones)
+    module.run()
+    assert module.get_output(1).copyto(relay.cpu()).item() == 36
     for message, call in {
         r"input\(s\) \('x'\) have not been set": other.run,
         "no output before run": lambda: other.get_output(0),

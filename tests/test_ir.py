@@ -240,3 +240,10 @@ def test_a_pickled_module_keeps_its_sharing_and_runs():
     restored = pickle.loads(pickle.dumps(mod))
     relay.assert_structural_equal(restored, mod)
     assert relay.create_executor(mod=restored).evaluate()(3).numpy() == 12
+
+
+def test_function_attributes_are_added_and_removed_on_copies():
+    plain = relay.Function([], i32(1))
+    marked = plain.with_attr("Inline", 1).with_attr({"sizes": [1, 2]})
+    assert (marked.attrs.Inline, marked.attrs["sizes"], len(plain.attrs)) == (1, (1, 2), 0)
+    assert relay.structural_equal(marked.without_attr("Inline").without_attr("sizes"), plain)

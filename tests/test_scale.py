@@ -35,7 +35,7 @@ def test_deep_recursion(size):
 
 @pytest.mark.long
 def test_runaway_recursion_stops_at_the_default_limit():
-    with pytest.raises(RecursionError, match=r"2,500,000 deep; relay.set_recursion_limit"):
+    with pytest.raises(RecursionError, match=r"1,500,000 deep; relay.set_recursion_limit"):
         main_of(DEPTH)(-1)
 
 

@@ -117,7 +117,7 @@ class Session:
         if command not in COMMANDS:
             hint = suggestion(command, COMMANDS) or "; :help lists them"
             raise UnknownNameError(f"there is no command {command}{hint}")
-        action: Callable[[str], Iterator[str]] = getattr(self, f"_{command[1:]}")
+        action: Callable[[str], Iterator[str]] = getattr(self, f"_on_{command[1:]}")
         return action("".join(rest).strip())
 
     def _prepare(self, document: Document) -> _Entry:
@@ -189,31 +189,29 @@ class Session:
             function = Function([*function.params, *params], function.body(*params))
         return build_module.with_main(mod, function)
 
-    # The commands.
-
-    def _type(self, text: str) -> Iterator[str]:
+    def _on_type(self, text: str) -> Iterator[str]:
         entry, result = self._expression(text)
         yield str(entry.closed(result)[_ENTRY].body.checked_type)
 
-    def _load(self, path: str) -> Iterator[str]:
+    def _on_load(self, path: str) -> Iterator[str]:
         if not path:
             raise ArgumentError(":load needs a file")
         return self._run(read_document(os.path.expanduser(path.strip("\"'"))))
 
-    def _executor(self, name: str) -> Iterator[str]:
+    def _on_executor(self, name: str) -> Iterator[str]:
         if name not in ("", "interpreter", "debug", "graph"):
             raise ArgumentError(f"there is no executor {name!r}; use interpreter or graph")
         self._kind = {"": self._kind, "debug": "interpreter"}.get(name, name)
         yield f"executor: {self._kind}"
 
-    def _fused(self, text: str) -> Iterator[str]:
+    def _on_fused(self, text: str) -> Iterator[str]:
         fused = OPTIMIZE(self._program(text))
         yield str(library.reachable(fused, list(fused.functions)))
 
-    def _llvm(self, text: str) -> Iterator[str]:
+    def _on_llvm(self, text: str) -> Iterator[str]:
         yield stages.stage_text(self._program(text), "llvm")
 
-    def _time(self, text: str) -> Iterator[str]:
+    def _on_time(self, text: str) -> Iterator[str]:
         entry, result = self._expression(text)
         mod = entry.closed(result)
         run = self._runner(mod, entry.state.values)
@@ -231,17 +229,17 @@ class Session:
         median = 1e3 * statistics.median(times)
         yield f"{median:.3g} ms on the {self._kind} executor, the median of {len(times)} run(s)"
 
-    def _list(self, text: str) -> Iterator[str]:
+    def _on_list(self, text: str) -> Iterator[str]:
         entry = self._prepare(_read(""))
         yield from map(repr, entry.state.own.type_definitions.values())
         yield from (f"{var}: {entry.mod[var].checked_type}" for var in entry.state.own.functions)
         yield from (f"%{var.name_hint}: {var.checked_type}" for var in entry.state.values)
 
-    def _help(self, text: str) -> Iterator[str]:
+    def _on_help(self, text: str) -> Iterator[str]:
         yield "Enter an expression, a `def`, a `type` or a `let`. The prelude is loaded."
         yield from (f"  {command:10} {what}" for command, what in COMMANDS.items())
 
-    def _quit(self, text: str) -> Iterator[str]:
+    def _on_quit(self, text: str) -> Iterator[str]:
         raise EOFError
 
 

@@ -104,6 +104,16 @@ class Scopes:
             yield block.result, block
 
     @functools.cached_property
+    def tails(self) -> set[Expr]:
+        """The nodes after which their function has nothing left to do."""
+        found = set()
+        for node, blocks in self.blocks.items():  # Outer ones come first.
+            if isinstance(node, Function) or node in found:
+                last_blocks = blocks[1:] if isinstance(node, Let) else blocks
+                found.update(b.result for b in last_blocks if self.home.get(b.result) is b)
+        return found
+
+    @functools.cached_property
     def last_reads(self) -> dict[Expr, list[Expr]]:
         """For a step, the values that nothing reads after it. Only those of its own block count."""
         last_reader: dict[Expr, Expr] = {}

@@ -18,10 +18,10 @@ from relay_lite.interpreter.call_stack import (
     one_deeper,
     with_call_stack,
 )
-from relay_lite.interpreter.values import check_shapes, match_pattern, owned_copy
+from relay_lite.interpreter.values import check_shapes, check_value, match_pattern, owned_copy
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, type_if_known
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.span import located
@@ -39,12 +39,13 @@ class Interpreter:
     @collector_paused()
     def __init__(self, mod: IRModule) -> None:
         self.mod = infer_types(mod)
-        self._globals = {
-            var.name_hint: FunctionValue(function, Frame(self, Scopes(function)))
-            for var, function in self.mod.functions.items()
-        }
         known = {type_if_known(n) for f in self.mod.functions.values() for n in nodes(f)}
         self.has_dynamic_shapes = any(t is not None and is_dynamic(t) for t in known)
+        self._globals = {var.name_hint: self._closed(f) for var, f in self.mod.functions.items()}
+
+    def _closed(self, function: Function) -> "FunctionValue":
+        kind = CheckedFrame if self.has_dynamic_shapes else Frame
+        return FunctionValue(function, kind(self, Scopes(function)))
 
     def function(self, name: str = "main") -> "FunctionValue":
         """A global function, which Python can call."""
@@ -55,9 +56,10 @@ class Interpreter:
             return self._globals[atom.name_hint]
         # Used as a value, a constructor is the function that calls it.
         signature = constructor_type(self.mod, atom)
-        params = [expr.Var(f"field{i}", t) for i, t in enumerate(signature.arg_types)]
-        function = expr.typed(Function(params, Call(atom, params)), signature)
-        return FunctionValue(function, Frame(self, Scopes(function)))
+        params = [typed(expr.Var(f"field{i}", t), t) for i, t in enumerate(signature.arg_types)]
+        return self._closed(
+            typed(Function(params, typed(Call(atom, params), signature.ret_type)), signature)
+        )
 
 
 class Frame(dict[Expr, Any]):
@@ -86,6 +88,16 @@ class Frame(dict[Expr, Any]):
         return frame[node]
 
 
+class CheckedFrame(Frame):
+    """For a module with dynamic shapes: each value must fit the type of its variable or node."""
+
+    __slots__ = ()
+
+    def __setitem__(self, node: Expr, value: Any) -> None:
+        check_value(node, value, node.checked_type)
+        super().__setitem__(node, value)
+
+
 @attrs.frozen(eq=False, repr=False)
 class FunctionValue(Closure):
     """A function, with the frame in which it was evaluated."""
@@ -98,15 +110,18 @@ class FunctionValue(Closure):
         return self.function.checked_type
 
     def apply(self, args: Sequence[Any], calls: Calls = (), depth: int = 0) -> Task[Any]:
-        frame = Frame(self.frame.interpreter, self.frame.scopes, self.frame)
+        frame = type(self.frame)(self.frame.interpreter, self.frame.scopes, self.frame)
         frame.calls, frame.depth = calls, depth
-        frame.update(zip(self.function.params, args, strict=True))
+        for param, arg in zip(self.function.params, args, strict=True):
+            frame[param] = arg
         return run_block(frame.scopes.blocks[self.function][0], frame)
 
     def run(self, args: Sequence[Any]) -> Any:
         """The result, for arguments that are already values of the right types."""
         with np.errstate(all="ignore"):
-            return run_task(self.apply(args))
+            result = run_task(self.apply(args))
+        check_value(self.function, result, self.checked_type.children()[-1])
+        return result
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         names = [param.name_hint for param in self.function.params]
@@ -151,7 +166,8 @@ def evaluate(node: Expr, frame: Frame) -> Any:
         case adt.Match():
             for clause, block in zip(node.clauses, frame.scopes.blocks[node], strict=True):
                 if (bindings := match_pattern(clause.lhs, frame[node.data])) is not None:
-                    frame.update(bindings)
+                    for var, value in bindings.items():
+                        frame[var] = value
                     return TailCall(run_block(block, frame))
             raise MatchError(located(f"no clause matches {frame[node.data]!r}", node.span))
         case Function():

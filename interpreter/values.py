@@ -8,13 +8,13 @@ import attrs
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.adt import Pattern, PatternConstructor, PatternVar
-from relay_lite.ir.expr import Call, Expr
+from relay_lite.ir.dims import differ
+from relay_lite.ir.expr import Call, Expr, Var
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops.declaration import infer_call
 from relay_lite.runtime.container import ADT, ConstructorValue
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.typecheck.unify import Unifier
 
 
 def match_pattern(root: Pattern, subject: Any) -> dict[Expr, Any] | None:
@@ -40,10 +40,24 @@ def check_shapes(call: Call, args: Sequence[NDArray | ADT]) -> None:
             return TupleType([type_of(field) for field in value])
         return TensorType(value.shape, value.dtype)
 
-    actual = infer_call(call, [type_of(arg) for arg in args])
-    if not Unifier().unify(actual, call.checked_type):
-        problem = f"{call.op}: gives {actual} in this run, but must give {call.checked_type}"
-        raise TypeCheckError(located(problem, call.span))
+    infer_call(call, [type_of(arg) for arg in args])
+
+
+def check_value(node: Expr, value: Any, expected: Type) -> None:
+    """Inference lets a dynamic dimension pass for a static one. Here it must prove to be that.
+
+    What a reference or a data value holds is checked when it is taken out.
+    """
+    pending, seen = [(value, expected)], set()
+    while pending:
+        part, t = pending.pop()
+        if isinstance(t, TupleType) and (id(part), id(t)) not in seen:
+            seen.add((id(part), id(t)))
+            pending += zip(part, t.fields, strict=True)
+        elif isinstance(t, TensorType) and any(map(differ, part.shape, t.shape)):
+            what = f"%{node.name_hint}" if isinstance(node, Var) else "the result of this"
+            problem = f"{what} has shape {part.shape} in this run, but must be {t}"
+            raise TypeCheckError(located(problem, node.span))
 
 
 def owned_copy(result: Any) -> Any:

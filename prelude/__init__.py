@@ -14,6 +14,12 @@ from relay_lite.runtime.container import ConstructorValue, RefValue
 __all__ = ["ConstructorValue", "Prelude", "RefValue"]
 
 
+def _backwards(items: Iterable[Any]) -> list[Any]:
+    if not isinstance(items, Iterable):
+        raise ArgumentError(f"expected the items of a list, got {type(items).__name__}")
+    return list(items)[::-1]
+
+
 class Prelude:
     """Adds the prelude to `mod`, or to a new module.
 
@@ -47,7 +53,7 @@ class Prelude:
         """An expression for a `List`. An item that is not an expression goes through `const`."""
         _, cons, nil = self.mod.get_type("List")
         result: Expr = nil()
-        for item in reversed(list(items)):
+        for item in _backwards(items):
             result = cons(item if isinstance(item, Expr) else const(item), result)
         return result
 
@@ -55,7 +61,7 @@ class Prelude:
         """A `List` to pass to a program. Python numbers take the dtype that it declares."""
         _, cons, nil = self.mod.get_type("List")
         result = ConstructorValue(nil.tag, (), nil)
-        for item in reversed(list(items)):
+        for item in _backwards(items):
             head = ndarray.array(item) if hasattr(item, "dtype") else item
             result = ConstructorValue(cons.tag, (head, result), cons)
         return result

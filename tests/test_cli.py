@@ -187,3 +187,10 @@ def test_show_prints_what_each_pass_changed(command, program):
     assert "did you mean fused?" in command("show p.rly --stage fuse")[2]
     assert "nn.layer_norm" in command("show encoder.onnx --shape ids=1,4 --stage fused")[1]
     assert command("run p.rly --check")[0] == 0
+
+
+def test_a_shape_makes_a_dynamic_program_compile(command, program):
+    program("def @main(%x: Tensor[(n), float32]) { concatenate((%x, -%x)) }")
+    assert "cannot run dynamic shapes" in command("show p.rly --stage llvm")[2]
+    assert "define i64 @run" in command("show p.rly --stage llvm --shape 3")[1]
+    assert "[ 1.5, -2. , -1.5,  2. ]" in command("run p.rly -i x.npy --check")[1]

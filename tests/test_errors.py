@@ -115,3 +115,7 @@ def test_values_print_briefly():
     assert len(repr(relay.nd.empty((1000, 1000), "bool"))) < 600
     value[2].value = value
     assert len(repr(value)) < 600
+
+
+def test_a_comparison_is_not_a_python_condition():
+    assert "use relay.If" in message_of(lambda: max(relay.var("x", "int32"), 0))[0]

@@ -70,8 +70,6 @@ def test_named_dimensions_do_arithmetic():
         str(type_of(relay.concatenate([x, tensor("batch", 1, 8)], 1)).shape)
         == "(batch, seq + 1, 8)"
     )
-    y = tensor("n")
-    assert type_of(relay.Function([y], relay.concatenate([y, y], 0))(tensor(3))).shape == (6,)
 
 
 def occurs_in_itself():

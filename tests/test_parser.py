@@ -36,6 +36,13 @@ def assert_round_trips(mod):
         ("/* a /* nested */ comment */ 1 // and /* another\n + 1", "2"),
         ("def @main() { @later(1) } def @later(%x) { %x }", "1"),
         ("let %in.1: (int32,) = (1,); let %a/b::c-0 = 2; %in.1.0 + %a/b::c-0-1", "2"),
+        (
+            "def @f(%t.0:int32, %a/b) { %t.0 + %a/b } def @main() { let %t = (1,); @f(%t.0, 2) }",
+            "3",
+        ),
+        ("let %f = (fn (%n: int32) { if (%n > 0) { %f(%n - 1) } else { 7 } }); %f(2)", "7"),
+        ("split([1, 2], indices_or_sections=2 axis=0)", "([1], [2])"),
+        ("1 < 2", "True"),
         ("let %größe = 1; %größe", "1"),
         ("(@length(Nil[bool]), @id[int8](1i8))", "(0, 1)"),
         ('arange(0, 6, 2, start=meta[relay.Var][0], dtype="int32")', "[0, 2, 4]"),

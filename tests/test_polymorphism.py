@@ -91,6 +91,12 @@ def test_type_errors(text, message):
              let %old = ref_read(%last); ref_write(%last, Some(%x)); %old
            };
            %swap(1); %swap(True)""",
+        """def @f[A](%x, %y: A, %c: bool) -> A {
+             if (%c) { @f(%y, (1, 2), False).1 } else { 0 }; %x
+           }""",
+        """def @f[A](%x: A, %c: bool) {
+             let %g: fn (int32, bool) -> _ = @f; if (%c) { %g(1, False) } else { %x }
+           }""",
         "def @keep(%x) { %x } def @f[T](%y: T) { @keep(%y) }",
         "def @f(%g: fn [T](T) -> T) { %g(True) } @f(fn (%x: int32) { %x })",
     ],
@@ -157,3 +163,55 @@ def test_a_constructor_passed_to_a_function_survives_the_pipeline():
     )
     fused, _ = relay.optimize(parse(text))
     assert repr(relay.create_executor(mod=fused).evaluate()()) == shown(text) == "Some(3)"
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("def @k[A](%x: A) { fn [B](%y: B) { (%x, %y) } } @k(@k(1))(2).0(True)", "(1, True)"),
+        ("if (False) { @id } else { fn (%x: int32) { -%x } }(1)", "-1"),
+        (
+            """def @use(%g: fn (int32, bool) -> int32) { %g(1, False) }
+               def @f[A](%x: A, %c: bool) { if (%c) { @use(@f); %x } else { %x } }
+               @f(True, True)""",
+            "True",
+        ),
+        (
+            """def @same(%x: Tensor[(n), int32]) { %x }
+               def @g(%z: Tensor[(n), int32]) { @hd(@map(@same, Cons([1, 2], Nil))) }
+               @g([1, 2, 3]) + [1, 2]""",
+            "[2, 4]",
+        ),
+        (
+            """def @f(%x: Tensor[(n), int32]) {
+                 let %g = fn (%y: Tensor[(n), int32]) { %x }; %g([1, 2, 3])
+               }
+               @f([1, 2]) + [1, 2]""",
+            "[2, 4]",
+        ),
+        ("let %g = fn (%y: Tensor[(m), int32]) { %y }; %g([1]) + %g([1, 2])", "[2, 3]"),
+    ],
+)
+def test_names_of_types_and_of_dimensions_are_never_captured(text, value):
+    assert shown(text) == value
+    assert relay.structural_equal(relay.parse(parse(text).astext()), parse(text))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "let %y: Tensor[(3), int32] = %x; shape_of(%y)",
+        "fn () -> Tensor[(3), int32] { %x }()",
+        "@second([1, 2, 3], %x)",
+        "let %r = ref([1, 2, 3]); ref_write(%r, %x); ref_read(%r)",
+        "@nth(Cons([1, 2, 3], Cons(%x, Nil)), 1)",
+    ],
+)
+def test_a_dynamic_size_that_passed_for_a_static_one_is_checked_in_the_run(body):
+    mod = parse(f"""
+        def @second(%a: Tensor[(n), int32], %b: Tensor[(n), int32]) {{ %b }}
+        def @main(%x: Tensor[(?), int32]) {{ {body} }}""")
+    run = relay.create_executor(mod=mod).evaluate()
+    assert run([4, 5, 6]).shape in ((3,), (1,))
+    with pytest.raises(TypeError, match=r"shape \(2,\) in this run, but must be Tensor\[\(3\)"):
+        run([4, 5])

@@ -158,3 +158,13 @@ def test_highlighting_keeps_the_text():
         '"int8"',
         "// done",
     ]
+
+
+def test_piped_input_recovers_from_an_unclosed_brace_and_ignores_one_in_a_comment(piped):
+    status, out, err = piped("1 /*\n{\ndef */ < 2\ndef @broken() {\n1\ndef @g() { 2 }\n@g()\n")
+    assert (status, out[::2], err.count("error:")) == (1, ["True : bool", "2 : int32"], 1)
+
+
+def test_a_type_that_functions_still_use_is_not_replaced(piped):
+    _, out, err = piped("type S { A }\ndef @f() { A }\ntype S { B }\n@f()")
+    assert "A is used, but S has no such constructor" in err and out[-1] == "A : S"

@@ -116,4 +116,5 @@ def test_stacked_diamonds_of_calls_and_of_tuples():
     assert relay.structural_equal(
         twin, relay.transform.InferType()(relay.IRModule.from_expr(value))
     )
+    assert relay.structural_equal(relay.parse(twin.astext()), twin)
     assert len(repr(twin)) < 100_000 and len(repr(relay.evaluate(twin["main"])(1))) < 1000

@@ -108,8 +108,8 @@ def _copy_kernel(t: TensorType) -> Function:
 def _construct(node: Expr) -> tuple[int, str] | None:
     """What keeps a node out of a static graph, after a rank: a cause is lower than its effects."""
     match node:
-        case expr.GlobalVar():
-            return 0, f"recursion (through @{node.name_hint})"
+        case Call(op=expr.GlobalVar(name)):
+            return 0, f"recursion (through @{name})"
         case expr.Let(var, Function() as value) if var in set(nodes(value)):
             return 0, f"recursion (through %{var.name_hint})"
         case expr.RefCreate() | expr.RefRead() | expr.RefWrite():

@@ -6,8 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from relay_lite import frontend
+from relay_lite.build_module import with_main
 from relay_lite.errors import FileFormatError, MissingFileError
+from relay_lite.ir.expr import Call, Function, GlobalVar, Var
 from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import TensorType, is_dynamic
 from relay_lite.prelude import library
 from relay_lite.text.parser import read_module
 from relay_lite.typecheck.infer import infer_types
@@ -56,7 +59,20 @@ class TextProgram:
         return [param.name_hint for param in self._mod["main"].params]
 
     def module(self, shapes: Mapping[str, Sequence[int]]) -> IRModule:
-        return self._mod
+        """With `main` called on inputs of these shapes, where its own are dynamic."""
+
+        def fixed(param: Var) -> Var:
+            t, shape = param.checked_type, shapes.get(param.name_hint)
+            if shape is not None and isinstance(t, TensorType) and not t.is_static:
+                t = TensorType(shape, t.dtype)
+            return Var(param.name_hint, t, param.span)
+
+        if not shapes or not any(is_dynamic(p.checked_type) for p in self._mod["main"].params):
+            return self._mod
+        main = self._mod["main"]
+        params = [fixed(param) for param in main.params]
+        call = Call(GlobalVar("main"), params, span=main.span)
+        return infer_types(with_main(self._mod, Function(params, call, attrs=main.attrs)))
 
 
 class OnnxProgram:

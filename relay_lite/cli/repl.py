@@ -51,16 +51,20 @@ def _repl(options: argparse.Namespace) -> int:
 
 
 def _piped_entries(lines: Iterable[str]) -> Iterator[str]:
-    """An entry ends at the first line that completes it."""
+    """An entry ends at the first line that completes it, or before one that must start another."""
     from relay_lite.cli.session import is_unfinished
+    from relay_lite.text.syntax import without_comments
 
-    text, depth = "", 0
+    text, in_comment = "", False
     for line in lines:
-        text += line.removeprefix("\ufeff")
-        # Counting braces first spares parsing a long definition once for each of its lines.
-        code = re.sub(r'"[^"]*"|//.*|/\*.*', "", line)
-        depth += code.count("{") - line.count("}")
-        if depth <= 0 and not is_unfinished(text):
+        if text and not in_comment and re.match(r"\s*(def|type)\s|:", line):
             yield text
-            text, depth = "", 0
+            text = ""
+        text += line.removeprefix("\ufeff")
+        code, _, open_comment = without_comments(text)
+        in_comment = open_comment is not None
+        # Counting braces first spares parsing a long definition once for each of its lines.
+        if not in_comment and code.count("{") <= code.count("}") and not is_unfinished(text):
+            yield text
+            text = ""
     yield text

@@ -21,7 +21,8 @@ from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.equality import structural_equal
 from relay_lite.ir.expr import Expr, Function, GlobalVar, Tuple, Var, typed
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, TypeCall, subtypes
+from relay_lite.ir.span import located
+from relay_lite.ir.types import FuncType, RefType, Type, TypeCall, subtypes
 from relay_lite.prelude import library
 from relay_lite.runtime.container import describe
 from relay_lite.text.read_program import Binding, ProgramReader, defined_names, under_bindings
@@ -63,7 +64,11 @@ class _Entry:
     def closed(self, body: Expr) -> IRModule:
         """A checked module in which `_ENTRY` is `body` as a function of the variables it uses."""
         body, mod = under_bindings(self.bindings, body), self.mod.clone()
-        params = [var for var in free_vars(body) if var in self.state.values]
+        params = free_vars(body)
+        for var in set(params) - self.state.values.keys():
+            raise ArgumentError(
+                located(f"%{var.name_hint} has no value; bind it with let", var.span)
+            )
         mod[_ENTRY] = Function(params, body)
         return infer_types(mod)
 
@@ -161,7 +166,8 @@ class Session:
         for var in self._state.values.keys() - entry.state.values.keys():
             lines.append(f"%{var.name_hint} is gone, since a data type has changed")
         if entry.bindings or entry.result is not None:
-            mod = entry.closed(Tuple([*named.values(), *filter(None, [entry.result])]))
+            last = [] if entry.result is None else [entry.result]
+            mod = entry.closed(Tuple([*named.values(), *last]))
             types = mod[_ENTRY].body.checked_type.children()
             results = self._runner(mod, entry.state.values)()
             for name, t, value in zip([*named, None], types, results, strict=False):
@@ -217,8 +223,12 @@ class Session:
         run = self._runner(mod, entry.state.values)
         times: list[float] = []
         # Running again would repeat any write to a reference.
-        types = (part for param in mod[_ENTRY].params for part in subtypes(param.checked_type))
-        is_repeatable = all(isinstance(part, TensorType | TupleType) for part in types)
+        reached = library.reachable(mod, [GlobalVar(_ENTRY)]).type_definitions.values()
+        held = [field for t in reached for c in t.constructors for field in c.inputs]
+        held += [param.checked_type for param in mod[_ENTRY].params]
+        is_repeatable = not any(
+            isinstance(p, RefType | FuncType) for t in held for p in subtypes(t)
+        )
         while not times or (
             is_repeatable and sum(times) < _TIMING_SECONDS and len(times) < _TIMING_RUNS
         ):

@@ -167,3 +167,12 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     for monomial, coefficient in dim.terms:
         total = total + product(map(value_of, monomial)) * coefficient
     return total
+
+
+def names(dim: Dim) -> set[str]:
+    """The symbols that `dim` mentions."""
+    factors = (
+        (f for monomial, _ in dim.terms for f in monomial) if isinstance(dim, SymbolicDim) else ()
+    )
+    found = ({f} if isinstance(f, str) else names(f.dividend) | names(f.divisor) for f in factors)
+    return set().union(*found)

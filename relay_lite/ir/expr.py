@@ -235,6 +235,11 @@ class Call(Expr):
             converted = self.op.declaration.from_names({**(self.attrs or {})})
             object.__setattr__(self, "attrs", converted)
 
+    def __bool__(self) -> bool:
+        if isinstance(self.op, Op) and self.op.name.startswith(("less", "greater")):
+            raise ArgumentError("a comparison has no value until the program runs; use relay.If")
+        return True
+
     def children(self) -> tuple[Expr, ...]:
         return (*self.args, self.op)
 

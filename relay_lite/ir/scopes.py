@@ -106,7 +106,7 @@ class Scopes:
     @functools.cached_property
     def tails(self) -> set[Expr]:
         """The nodes after which their function has nothing left to do."""
-        found = set()
+        found: set[Expr] = set()
         for node, blocks in self.blocks.items():  # Outer ones come first.
             if isinstance(node, Function) or node in found:
                 last_blocks = blocks[1:] if isinstance(node, Let) else blocks

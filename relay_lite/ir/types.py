@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import attrs
 
-from relay_lite._walk import post_order
+from relay_lite._walk import Task, each, post_order, run_task
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import dims, upward
 from relay_lite.ir.dims import Shape
@@ -36,6 +36,7 @@ class Type:
 
     _hash: int = attrs.field(init=False)
     has_holes: bool = attrs.field(init=False)
+    has_dynamic_dims: bool = attrs.field(init=False)
     free_vars: tuple["TypeVar", ...] = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
@@ -44,6 +45,8 @@ class Type:
         has_holes = isinstance(self, IncompleteType) or any(t.has_holes for t in children)
         object.__setattr__(self, "_hash", hash((type(self), self.label(), children)))
         object.__setattr__(self, "has_holes", has_holes)
+        is_open = isinstance(self, TensorType) and not self.is_static
+        object.__setattr__(self, "has_dynamic_dims", is_open or any(map(is_dynamic, children)))
         free = {id(var): var for child in children for var in child.free_vars}
         for bound in self.type_params if isinstance(self, FuncType) else ():
             free.pop(id(bound), None)
@@ -231,47 +234,59 @@ def scalar_type(dtype: str) -> TensorType:
 def types_match(
     lhs: Type, rhs: Type, renamed: dict[int, Type], map_free_vars: bool = False
 ) -> bool:
-    """Structural equality. `renamed` pairs type variables by `id`, and gains those bound here."""
-    pending = [(lhs, rhs)]
-    compared = set()
+    """Structural equality. `renamed` pairs, by `id`, the type variables that are bound outside."""
+    pending: list[tuple[Type, Type, dict[int, Type]]] = [(lhs, rhs, {})]
+    compared = {}
     while pending:
-        a, b = pending.pop()
+        a, b, bound = pending.pop()
         if type(a) is not type(b):
             return False
         if isinstance(a, TypeVar):
-            if renamed.setdefault(id(a), b if map_free_vars else a) is not b:
+            if (bound.get(id(a)) or renamed.setdefault(id(a), b if map_free_vars else a)) is not b:
                 return False
-        elif (id(a), id(b)) not in compared:
-            compared.add((id(a), id(b)))
+        elif (a is not b or a.free_vars) and (id(a), id(b), id(bound)) not in compared:
+            compared[id(a), id(b), id(bound)] = bound  # Held, so that its id is not used again.
             if a.label() != b.label() or len(a.children()) != len(b.children()):
                 return False
-            if isinstance(a, FuncType) and isinstance(b, FuncType):
-                renamed.update(zip(map(id, a.type_params), b.type_params, strict=True))
-            pending += zip(a.children(), b.children(), strict=True)
+            if isinstance(a, FuncType) and isinstance(b, FuncType) and a.type_params:
+                bound = bound | dict(zip(map(id, a.type_params), b.type_params, strict=True))
+            pending += ((x, y, bound) for x, y in zip(a.children(), b.children(), strict=True))
     return True
 
 
-def subtypes(root: Type, follow: Callable[[Type], Type] = lambda t: t) -> Iterator[Type]:
-    """Each type within `root` once, inner ones first. `follow` redirects a type on entry."""
+def subtypes(
+    root: Type,
+    follow: Callable[[Type], Type] = lambda t: t,
+    enters: Callable[[Type], bool] = lambda t: True,
+) -> Iterator[Type]:
+    """Each type within `root` once, inner ones first.
+
+    `follow` redirects a type that is met, and `enters` says whether to look inside it.
+    """
     found: dict[int, Type] = {}
 
-    def enter(t: Type) -> int:
+    def meet(t: Type) -> int:
         t = follow(t)
         found[id(t)] = t
         return id(t)
 
     # By identity, since comparing types would walk them again.
-    order = post_order(enter(root), lambda key: map(enter, found[key].children()))
+    order = post_order(
+        meet(root), lambda k: map(meet, found[k].children()) if enters(found[k]) else ()
+    )
     return (found[key] for key in order)
 
 
 def map_type(
-    root: Type, change: Callable[[Type], Type], follow: Callable[[Type], Type] = lambda t: t
+    root: Type,
+    change: Callable[[Type], Type],
+    follow: Callable[[Type], Type] = lambda t: t,
+    enters: Callable[[Type], bool] = lambda t: True,
 ) -> Type:
-    """`root` rebuilt from the inside out, with `change` applied to each part."""
+    """`root` rebuilt from the inside out, with `change` applied to each of its `subtypes`."""
     rebuilt: dict[int, Type] = {}
-    for part in subtypes(root, follow):
-        old = part.children()
+    for part in subtypes(root, follow, enters):
+        old = part.children() if enters(part) else ()
         new = [rebuilt[id(follow(child))] for child in old]
         same = all(a is b for a, b in zip(old, new, strict=True))
         rebuilt[id(part)] = change(part if same else part.with_children(new))
@@ -279,11 +294,37 @@ def map_type(
 
 
 def instantiate(root: Type, params: Sequence[TypeVar], args: Sequence[Type]) -> Type:
-    """`root`, with each type parameter replaced by its argument."""
+    """`root`, with each type parameter replaced by its argument where it is free."""
     given = dict(zip(map(id, params), args, strict=True))
-    if not any(id(var) in given for var in root.free_vars):
-        return root
-    return map_type(root, lambda t: given.get(id(t), t))
+    return run_task(_instantiate(root, given, {})) if given else root
+
+
+def _instantiate(t: Type, given: dict[int, Type], done: dict[int, Type]) -> Task[Type]:
+    if not any(id(var) in given for var in t.free_vars):
+        return t
+    if isinstance(t, TypeVar):
+        return given[id(t)]
+    if id(t) in done:
+        return done[id(t)]
+    if isinstance(t, FuncType) and t.type_params:
+        # Its own parameters hide outer ones, and must not capture what the arguments mention.
+        mentioned = {id(var) for arg in given.values() for var in arg.free_vars}
+        own = [TypeVar(p.name_hint, p.kind) if id(p) in mentioned else p for p in t.type_params]
+        inner = given | dict(zip(map(id, t.type_params), own, strict=True))
+        inner_done: dict[int, Type] = {}
+        *args, result = yield each(_instantiate(c, inner, inner_done) for c in t.children())
+        done[id(t)] = FuncType(args, result, own)
+    else:
+        done[id(t)] = t.with_children(
+            (yield each(_instantiate(c, given, done) for c in t.children()))
+        )
+    return done[id(t)]
+
+
+def dim_names(root: Type) -> set[str]:
+    """The symbols in the shapes within `root`."""
+    shapes = (t.shape for t in subtypes(root, enters=is_dynamic) if isinstance(t, TensorType))
+    return {name for shape in shapes for dim in shape for name in dims.names(dim)}
 
 
 def substitute_dims(root: Type, values: Mapping[str, dims.Dim]) -> Type:
@@ -293,14 +334,12 @@ def substitute_dims(root: Type, values: Mapping[str, dims.Dim]) -> Type:
     def change(t: Type) -> Type:
         return TensorType(map(substitute, t.shape), t.dtype) if isinstance(t, TensorType) else t
 
-    return map_type(root, change) if values else root
+    return map_type(root, change, enters=is_dynamic) if values else root
 
 
 def is_dynamic(tensor_type: Type) -> bool:
     """Whether any tensor within the type has a dimension known only at run time."""
-    if isinstance(tensor_type, TensorType):
-        return not tensor_type.is_static
-    return any(isinstance(t, TensorType) and not t.is_static for t in subtypes(tensor_type))
+    return tensor_type.has_dynamic_dims
 
 
 def leaves(nested: Any) -> Iterator[Any]:

@@ -27,7 +27,7 @@ def _parts(text: str) -> tuple[int | float, str | None]:
     assert found, "the grammar has matched it"
     digits, kind, bits = found.groups()
     dtype = _KINDS[kind] + (bits or "32") if kind else None
-    is_whole = digits.lstrip("-").isdecimal() and len(digits) < 25
+    is_whole = digits.lstrip("-").isdecimal() and len(digits) < 400
     if dtype not in (None, *dtypes.ALL) or (kind in ("i", "u") and not is_whole):
         raise ArgumentError(f"{text} is not a number of any dtype")
     return int(digits) if is_whole and kind != "f" else float(digits), dtype
@@ -96,6 +96,13 @@ def attribute_text(value: Any) -> str:
     return str(value)
 
 
+def is_printable(value: Any) -> bool:
+    """Whether `attribute_text` can be read back."""
+    if isinstance(value, tuple):
+        return all(map(is_printable, value))
+    return isinstance(value, str | int | float | None)
+
+
 def call_attributes(record: Any) -> list[str]:
     """`name=value` for each attribute that is not at its default."""
     fields = attrs.fields(type(record)) if record is not None else ()
@@ -112,13 +119,13 @@ def generics_text(names: list[str]) -> str:
     return f"[{', '.join(names)}]" if names else ""
 
 
-def type_text(root: Type, name_of: Callable[[types.TypeVar], str], room: float) -> str:
-    """Past `room` compound parts the rest is `...`: shared parts can make a type's text huge."""
+def type_text(root: Type, name_of: Callable[[types.TypeVar], str], room: int, filler: str) -> str:
+    """Past `room` compound parts the rest is `filler`: shared parts can make a type's text huge."""
 
     def text(t: Type) -> Task[str]:
         nonlocal room
         if t.children() and (room := room - 1) < 0:
-            return "..."
+            return filler
         parts: list[str] = yield each(map(text, t.children()))
         match t:
             case types.TensorType(shape, dtype):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from relay_lite._walk import collector_paused
-from relay_lite.errors import ParseError
+from relay_lite.errors import ArgumentError, ParseError
 from relay_lite.ir.expr import Expr, Tuple
 from relay_lite.ir.module import IRModule
 from relay_lite.typecheck.infer import infer_types
@@ -29,6 +29,8 @@ def parse(
     """
     from relay_lite.text.syntax import read
 
+    if not isinstance(init_module, IRModule | None):
+        raise ArgumentError(f"init_module must be an IRModule, not a {type(init_module).__name__}")
     base = IRModule() if init_module is None else init_module
     whole = base.clone()
     whole.update(read_module(read(source, source_name), base, init_meta_table))
@@ -72,5 +74,6 @@ def read_module(document: "Document", base: IRModule, meta_table: MetaTable = No
                 document.tree.children[-1],
             ][0]
             raise document.error(stray, "this is outside any definition, but there is a @main")
-        mod.update(IRModule.from_expr(under_bindings(bindings, result or Tuple([]))))
+        body = under_bindings(bindings, Tuple([]) if result is None else result)
+        mod.update(IRModule.from_expr(body))
     return mod

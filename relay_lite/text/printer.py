@@ -1,7 +1,6 @@
 """Printing programs. Each node gets a `%N = ...;` line in the block where it runs."""
 
 import itertools
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -10,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from relay_lite._walk import Task, collector_paused, each, run_task
-from relay_lite.errors import ArgumentError
+from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import free_vars, use_counts
 from relay_lite.ir.expr import Expr, Function, Var, type_if_known
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.names import KEYWORDS, quoted
 from relay_lite.ir.scopes import Block, Scopes
-from relay_lite.ir.types import FuncType, Type, TypeVar
+from relay_lite.ir.types import FuncType, Type, TypeVar, subtypes
 from relay_lite.ops import REGISTRY
 from relay_lite.text import literals
 from relay_lite.text.metadata import metadata_section
@@ -136,14 +135,15 @@ class _Printer:
         self.lines.append(("  " * min(self.depth, _MAX_INDENT) + text) if text else "")
 
     def type(self, t: Type) -> str:
-        return literals.type_text(
-            t, self.type_params.of, math.inf if self.is_exact else _TYPE_PARTS
-        )
+        if not self.is_exact or not t.children():
+            return literals.type_text(t, self.type_params.of, _TYPE_PARTS, "...")
+        # Only sharing can make a type this much larger as text. Inference finds those parts again.
+        return literals.type_text(t, self.type_params.of, _TYPE_PARTS * len(list(subtypes(t))), "_")
 
     def type_comment(self, node: Expr) -> str:
         if (known := type_if_known(node)) is None:
             return ""
-        text = literals.type_text(known, self.type_params.of, _TYPE_PARTS)
+        text = literals.type_text(known, self.type_params.of, _TYPE_PARTS, "...")
         return f" /* ty={text.replace('*/', '* /').replace('/*', '/ *')} */"
 
     def constant(self, node: expr.Constant) -> str:
@@ -277,9 +277,10 @@ class _Printer:
             yield from map(self.binder, node.params)
             yield from (f"{quoted(k)}={literals.attribute_text(v)}" for k, v in node.attrs.items())
 
-        generics = literals.generics_text(
-            [self.type_params.of(param) for param in node.type_params]
-        )
+        for key, value in node.attrs.items():
+            if self.is_exact and not literals.is_printable(value):
+                raise UnsupportedError(f"attribute {key}, a {type(value).__name__}, has no text")
+        generics = literals.generics_text([self.type_params.of(p) for p in node.type_params])
         result = f" -> {self.type(node.ret_type)}" if node.ret_type else ""
         self.line(f"{before}{generics}({', '.join(parameters())}){result} {{")
         yield self.indented(self.scopes.blocks[node][0])

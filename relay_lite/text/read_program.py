@@ -146,7 +146,12 @@ class ProgramReader:
             match tree.data, tree.children:
                 case "let", [binder, value]:
                     var = self.binder(binder)
-                    literal = value.children[1] if value.data == "also_numbered" else value
+                    literal = value
+                    while literal.data in ("group", "also_numbered") or (
+                        literal.data,
+                        len(literal.children),
+                    ) == ("body", 1):
+                        literal = literal.children[-1]
                     if literal.data == "closure":  # Only a function literal sees its own name.
                         self.declare(var)
                     bindings.append((var, (yield self.expr(value)), self.span(tree)))

@@ -26,7 +26,7 @@ VERSION = "0.0.5"
 _LANDMARK = re.compile(r'"(?:[^"\\\n]|\\.)*"|`[^`\n]*`|//[^\n]*|/\*|#\[metadata\]')
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ODD_NAME = r"%[^\W0-9]\w*(?:(?:[./-]+|::|:(?=[0-9]))\w+)+"
-_ODD_BINDER = re.compile(rf"(?:let|free_var)\s+({_ODD_NAME})|({_ODD_NAME})\s*:\s")
+_ODD_BINDER = re.compile(rf"(?:let|free_var)\s+({_ODD_NAME})|((?>{_ODD_NAME}))\s*:")
 _DISGUISE = {ord(mark): 0xE000 + ord(mark) for mark in "./:-"}
 _REVEAL = {disguised: plain for plain, disguised in _DISGUISE.items()}
 
@@ -78,14 +78,15 @@ def read(text: str, source_name: str) -> Document:
     if not isinstance(text, str):
         raise ArgumentError(f"expected a program's text, got {type(text).__name__}")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    code, metadata, open_comment = _without_comments(text)
+    code, metadata, open_comment = without_comments(text)
     source = SourceName(source_name, tuple(text[: len(code)].split("\n")))
     if open_comment is not None:
         raise IncompleteTextError(
             located("this comment never ends", _span_at(source, code, open_comment))
         )
     try:
-        document = Document(source, _parser().parse(_with_odd_names_disguised(code)), metadata)
+        definitions = map(_with_odd_names_disguised, re.split(r"(?=\bdef\s+@)", code))
+        document = Document(source, _parser().parse("".join(definitions)), metadata)
     except lark.UnexpectedInput as problem:
         raise _syntax_error(problem, source, code) from None
     header = document.tree.children[0]
@@ -94,7 +95,7 @@ def read(text: str, source_name: str) -> Document:
     return document
 
 
-def _without_comments(text: str) -> tuple[str, str, int | None]:
+def without_comments(text: str) -> tuple[str, str, int | None]:
     """The code with blanks for its comments, the metadata, and where a comment is left open.
 
     Comments nest, which is beyond the grammar's regular expressions.
@@ -118,7 +119,9 @@ def _without_comments(text: str) -> tuple[str, str, int | None]:
 def _with_odd_names_disguised(code: str) -> str:
     """Relay prints names such as `%input.1` as they are. Where one is declared it is a name;
     anywhere else it is a projection, or arithmetic."""
+    header = code.partition("{")[0] if code.startswith("def") else ""
     declared = {found[1] or found[2] for found in _ODD_BINDER.finditer(code)}
+    declared.update(re.findall(_ODD_NAME, header))
     longest = max(map(len, declared), default=0)
 
     def disguise(found: re.Match[str]) -> str:

@@ -4,12 +4,13 @@ An operator's rule runs as soon as its operands' types are known, which is usual
 then its result is a hole, and the rule waits.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
 from relay_lite._walk import Task, each, run_task
-from relay_lite.errors import TypeCheckError, suggestion
+from relay_lite.errors import TypeCheckError, UnknownNameError, suggestion
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import binders, free_vars, nodes
 from relay_lite.ir.dims import AnyDim, Dim, SymbolicDim
@@ -24,10 +25,11 @@ from relay_lite.ir.types import (
     TensorType,
     TupleType,
     Type,
+    dim_names,
     instantiate,
+    map_type,
     scalar_type,
     substitute_dims,
-    subtypes,
 )
 from relay_lite.ops.declaration import infer_call
 from relay_lite.ops.rules import best_known
@@ -41,8 +43,20 @@ def constructor_type(mod: IRModule, constructor: adt.Constructor) -> FuncType:
         problem = f"constructor {constructor} is of type {constructor.belong_to}"
         raise TypeCheckError(f"{problem}, which the module does not define")
     definition = mod[constructor.belong_to]
-    inputs = mod.get_constructor(constructor.tag).inputs
-    return FuncType(inputs, definition.header(*definition.type_vars), definition.type_vars)
+    try:
+        inputs = mod.get_constructor(constructor.tag).inputs
+    except UnknownNameError:
+        name = constructor.name_hint
+        raise TypeCheckError(
+            f"{name} is used, but {definition.header} has no such constructor"
+        ) from None
+    # Nothing binds a dimension that a field names, so it can have any size.
+    fields = [_forgetting(dim_names(field), field) for field in inputs]
+    return FuncType(fields, definition.header(*definition.type_vars), definition.type_vars)
+
+
+def _forgetting(names: Iterable[str], t: Type) -> Type:
+    return substitute_dims(t, dict.fromkeys(names, AnyDim()))
 
 
 def with_type_args(function: Type, type_args: Sequence[Type]) -> FuncType:
@@ -50,6 +64,10 @@ def with_type_args(function: Type, type_args: Sequence[Type]) -> FuncType:
     assert isinstance(function, FuncType)
     parts = [instantiate(t, function.type_params, type_args) for t in function.children()]
     return FuncType(parts[:-1], parts[-1])
+
+
+def _is_generic(t: Type) -> bool:
+    return isinstance(t, FuncType) and bool(t.type_params)
 
 
 def _holes(items: Sequence[object]) -> list[Type]:
@@ -74,7 +92,8 @@ class Checker:
         self.global_type = global_type
         self.types: dict[Expr, Type] = {}
         self.type_args: dict[Expr, Sequence[Type]] = {}
-        self.visited: set[Expr] = set()
+        self.as_operands: dict[Expr, Type] = {}
+        self.early_instances: list[tuple[Expr, FuncType, list[Type]]] = []
 
     def check(self) -> None:
         if free := free_vars(self.function):
@@ -105,18 +124,64 @@ class Checker:
     def require(self, actual: Type, expected: Type, what: str, node: Expr) -> None:
         given, wanted = self.unifier.find(actual), self.unifier.find(expected)
         # A generic function serves where a plain one is wanted. Only this way round is sound.
-        if isinstance(given, FuncType) and isinstance(wanted, FuncType) and not wanted.type_params:
-            given = with_type_args(self.unifier.resolve(given), _holes(given.type_params))
+        if _is_generic(given) and isinstance(wanted, FuncType) and not wanted.type_params:
+            given = self.once_instantiable(
+                node, given, lambda generic: with_type_args(generic, _holes(generic.type_params))
+            )
         if not self.unifier.unify(given, wanted):
             actual, expected = self.unifier.resolve(actual), self.unifier.resolve(expected)
             raise _error(node, f"{what} is {actual}, but must be {expected}")
 
+    def once_instantiable(
+        self, node: Expr, function: Type, use: Callable[[FuncType], Type]
+    ) -> Type:
+        """`use(function)`. A hole in a generic function's type may yet come to mention its type
+        parameters, so this waits for the result's, and notes the others to check at the end."""
+
+        def solve() -> Type:
+            known = self.unifier.resolve(function)
+            assert isinstance(known, FuncType)
+            if known.type_params and known.has_holes:
+                self.early_instances.append((node, known, self.unifier.holes([known])))
+            return use(known)
+
+        results = function.children()[-1:] if _is_generic(function) else ()
+        return self.when_solvable(node, lambda: self.unifier.holes(results), solve)
+
     def visit(self, node: Expr) -> Task[Type]:
-        if node not in self.visited:
-            self.visited.add(node)
+        if node not in self.as_operands:
             self.types[node] = yield from self.infer(node)
             self.unifier.wake()
-        return self.types[node]
+            self.as_operands[node] = self.as_operand(node, self.types[node])
+        return self.as_operands[node]
+
+    def as_operand(self, node: Expr, t: Type) -> Type:
+        """A function's own dimension names mean nothing outside it, so its users see `Any`."""
+        if not isinstance(node, Function | GlobalVar) or not (
+            names := dim_names(t := self.unifier.resolve(t))
+        ):
+            return t
+        if isinstance(node, Function):
+            names -= self.dims_bound_around[self.scopes.home[node]]
+        if not names:
+            return t
+        # A result that is still a hole could come to hold those names.
+        *params, result = _forgetting(names, t).children()
+        assert isinstance(t, FuncType)
+        unknown = map_type(
+            result, lambda part: IncompleteType() if isinstance(part, IncompleteType) else part
+        )
+        return FuncType(params, unknown, t.type_params)
+
+    @functools.cached_property
+    def dims_bound_around(self) -> dict[Block, set[str]]:
+        found: dict[Block, set[str]] = {self.scopes.top: set()}
+        for node, blocks in self.scopes.blocks.items():  # Outer ones come first.
+            names = found[self.scopes.home[node]]
+            for param in node.params if isinstance(node, Function) else ():
+                names = names | dim_names(param.type_annotation or IncompleteType())
+            found.update(dict.fromkeys(blocks, names))
+        return found
 
     def infer(self, node: Expr) -> Task[Type]:
         result: Type
@@ -127,7 +192,12 @@ class Checker:
                 args = yield each(map(self.visit, node.args))
                 if isinstance(node.op, GlobalVar) and node.op not in self.mod:
                     raise self.no_such_global(node.op, node)
-                result = self.function_call(node, (yield self.visit(node.op)), args)
+                callee = yield self.visit(node.op)
+                # A global's dimension names are solved from the arguments, so it keeps them.
+                is_global = isinstance(node.op, GlobalVar)
+                result = self.function_call(
+                    node, self.types[node.op] if is_global else callee, args
+                )
             case Var():
                 result = self.type_of(node)
             case expr.Constant():
@@ -149,7 +219,9 @@ class Checker:
             case expr.Let(var, value, body):
                 what = f"the value of %{var.name_hint}"
                 if isinstance(value, Function):  # It may call itself.
-                    self.require(self.type_of(value), self.type_of(var), what, node)
+                    self.require(
+                        self.as_operand(value, self.type_of(value)), self.type_of(var), what, node
+                    )
                 self.require((yield self.visit(value)), self.type_of(var), what, node)
                 result = yield self.visit(body)
             case expr.If(cond, true_branch, false_branch):
@@ -175,7 +247,7 @@ class Checker:
                 self.require((yield self.visit(value)), content, "the value written", node)
             case _:
                 raise _error(node, f"{node} can be called, but is not a value")
-        return self.unifier.find(result)
+        return self.unifier.resolve(result)
 
     def when_solvable(
         self, node: Expr, blockers: Callable[[], list[Type]], solve: Callable[[], Type]
@@ -235,16 +307,9 @@ class Checker:
             result = IncompleteType()
             self.require(callee, FuncType(args, result), "what is called", call)
             return result
-        # A generic result that is still a hole may yet turn out to mention the type parameters.
-        result_if_generic = [function.ret_type] if function.type_params else []
-        return self.when_solvable(
-            call,
-            lambda: self.unifier.holes(result_if_generic),
-            lambda: self.applied(call, self.unifier.resolve(function), args),
-        )
+        return self.once_instantiable(call, function, lambda known: self.applied(call, known, args))
 
-    def applied(self, call: Call, callee: Type, args: Sequence[Type]) -> Type:
-        assert isinstance(callee, FuncType)
+    def applied(self, call: Call, callee: FuncType, args: Sequence[Type]) -> Type:
         name = "the function"
         if isinstance(call.op, GlobalVar | Var | adt.Constructor):
             name = {GlobalVar: "@", Var: "%"}.get(type(call.op), "") + call.op.name_hint
@@ -254,30 +319,33 @@ class Checker:
         if len(type_args) != len(callee.type_params):
             raise _error(call, f"{name} takes {len(callee.type_params)} type argument(s)")
         self.type_args[call] = type_args
-        sizes = self.named_dims(callee.arg_types, args)
+        sizes = self.named_dims(callee, args) if isinstance(call.op, GlobalVar) else {}
         *params, result = with_type_args(substitute_dims(callee, sizes), type_args).children()
         for position, (arg, param) in enumerate(zip(args, params, strict=True)):
             self.require(arg, param, f"argument {position + 1} of {name}", call)
         return result
 
-    def named_dims(self, params: Sequence[Type], args: Sequence[Type]) -> dict[str, Dim]:
+    def named_dims(self, callee: FuncType, args: Sequence[Type]) -> dict[str, Dim]:
         """What each dimension that the callee names is in this call."""
-        values: dict[str, Dim] = {}
-        for param, arg in zip(params, map(self.unifier.find, args), strict=True):
-            for part in subtypes(param):
-                for axis, dim in enumerate(part.shape if isinstance(part, TensorType) else ()):
+        sizes: dict[str, Dim] = dict.fromkeys(dim_names(callee), AnyDim())
+        for param, arg in zip(callee.arg_types, map(self.unifier.find, args), strict=True):
+            if isinstance(param, TensorType) and isinstance(arg, TensorType):
+                for dim, size in zip(param.shape, arg.shape, strict=False):
                     if isinstance(dim, SymbolicDim) and dim.name:
-                        sizes = [values.get(dim.name, AnyDim())]
-                        if part is param and isinstance(arg, TensorType):
-                            sizes += arg.shape[axis : axis + 1]
-                        values[dim.name] = best_known(sizes)
-        return values
+                        sizes[dim.name] = best_known([sizes[dim.name], size])
+        return sizes
 
     def common_type(self, types: Sequence[Type], what: str, node: Expr) -> Type:
+        # Generic functions last, so that each can serve as the plain one of another branch.
+        types = sorted(types, key=lambda t: _is_generic(self.unifier.find(t)))
         result = types[0] if types else IncompleteType()
         for other in types[1:]:
             self.require(other, result, f"the value of a later {what}", node)
-            result = self.unifier.join(result, other)
+            result = (
+                result
+                if _is_generic(self.unifier.find(other))
+                else self.unifier.join(result, other)
+            )
         return result
 
     def pattern(self, root: adt.Pattern, subject: Type, node: Expr) -> None:
@@ -308,6 +376,12 @@ class Checker:
         return t
 
     def signature(self) -> Type:
+        for node, generic, holes in self.early_instances:
+            mentioned = {id(var) for hole in holes for var in self.unifier.resolve(hole).free_vars}
+            if not mentioned.isdisjoint(map(id, generic.type_params)):
+                raise _error(
+                    node, f"this uses {generic} before its type is known; annotate its parameters"
+                )
         # Variables first, since the user can annotate them, and functions last.
         unknown = [node for node, t in self.types.items() if self.unifier.holes([t])]
         unknown = [node for node in unknown if not isinstance(node, GlobalVar | adt.Constructor)]

@@ -4,6 +4,7 @@ The clauses are rows of patterns. Splitting the first column by constructor give
 and one with no rows left describes values that nothing matches (Maranget, 2007).
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from relay_lite.ir.adt import Match, Pattern, PatternConstructor, PatternTuple, PatternWildcard
@@ -26,11 +27,14 @@ def missing_cases(match: Match, mod: IRModule) -> Iterator[Pattern]:
         if not rows:
             yield _assembled(chosen + (_ANYTHING,) * width)
         elif all(any(map(_looks_inside, row)) for row in rows):
+            by_tag = defaultdict(list)
+            for row in rows:
+                by_tag[_tag(row[0])].append(row)
             for outline in reversed(_outlines([row[0] for row in rows], mod)):
                 fitting = [
                     (row[0].patterns if _looks_inside(row[0]) else outline.patterns) + row[1:]
-                    for row in rows
-                    if _tag(row[0]) in (None, _tag(outline))
+                    for tag in {None, _tag(outline)}
+                    for row in by_tag[tag]
                 ]
                 problems.append((fitting, width - 1 + len(outline.patterns), (*chosen, outline)))
 

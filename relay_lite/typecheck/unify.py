@@ -38,17 +38,17 @@ class Unifier:
     def resolve(self, t: Type) -> Type:
         """`t`, with every filled hole replaced."""
         t = self.find(t)
-        return map_type(t, lambda part: part, self.find) if t.has_holes else t
+        return map_type(t, lambda part: part, self.find, _has_holes) if t.has_holes else t
 
     def holes(self, types: Iterable[Type]) -> list[Type]:
         """The holes within `types` that are still open."""
-        parts = (part for t in types if t.has_holes for part in subtypes(t, self.find))
+        parts = (part for t in types if t.has_holes for part in subtypes(t, self.find, _has_holes))
         return [part for part in parts if isinstance(part, IncompleteType)]
 
     def unify(self, lhs: Type, rhs: Type) -> bool:
         """Fills holes to make the two equal, and says whether that worked.
 
-        A dynamic dimension fits any other: the executor checks it at run time.
+        A dynamic dimension fits any other: the interpreter checks each value as it runs.
         """
         pending = [(lhs, rhs)]
         seen: dict[tuple[int, int], object] = {}
@@ -101,6 +101,10 @@ class Unifier:
             pairs = zip(a.shape, b.shape, strict=True)
             return TensorType([x if x == y else AnyDim() for x, y in pairs], a.dtype)
         return a.with_children((yield each(map(self._join, a.children(), b.children()))))
+
+
+def _has_holes(t: Type) -> bool:
+    return t.has_holes
 
 
 def _outermost(t: Type) -> object:

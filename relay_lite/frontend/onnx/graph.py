@@ -168,7 +168,9 @@ class _Importer:
             ) from None
         except (ArithmeticError, LookupError, TypeError, ValueError) as problem:
             # ONNX's checker passes attributes and operand shapes that make no sense together.
-            operands = ", ".join(str(operand.checked_type) for operand in inputs if operand)
+            operands = ", ".join(
+                str(operand.checked_type) for operand in inputs if operand is not None
+            )
             reason = f"its attributes do not fit its operands ({operands})"
             raise TypeCheckError(located(reason, span)) from problem
         self.values.update(zip(proto.output, results, strict=False))

@@ -133,7 +133,8 @@ def _pad(node: Node) -> Expr:
     pairs = dict(
         zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True)
     )
-    fill = reshape_to(node.optional(2) or node.scalar(node.attribute("value", 0)), ())
+    given = node.optional(2)
+    fill = node.scalar(node.attribute("value", 0)) if given is None else reshape_to(given, ())
     if (mode := node.attribute("mode", "constant")) == "wrap":
         raise UnsupportedError("mode 'wrap' is not supported")
     return op.nn.pad(node[0], [pairs.get(axis, (0, 0)) for axis in range(rank)], fill, mode)

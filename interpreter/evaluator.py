@@ -12,12 +12,7 @@ import numpy as np
 
 from relay_lite._walk import TailCall, Task, collector_paused, run_task
 from relay_lite.errors import MatchError, OutOfMemoryError, RelayError
-from relay_lite.interpreter.call_stack import (
-    Calls,
-    after_call,
-    one_deeper,
-    with_call_stack,
-)
+from relay_lite.interpreter.call_stack import Calls, after_call, one_deeper, with_call_stack
 from relay_lite.interpreter.values import check_shapes, check_value, match_pattern, owned_copy
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import nodes
@@ -43,78 +38,44 @@ class Interpreter:
         self.has_dynamic_shapes = any(t is not None and is_dynamic(t) for t in known)
         self._globals = {var.name_hint: self._closed(f) for var, f in self.mod.functions.items()}
 
-    def _closed(self, function: Function) -> "FunctionValue":
-        kind = CheckedFrame if self.has_dynamic_shapes else Frame
-        return FunctionValue(function, kind(self, Scopes(function)))
-
     def function(self, name: str = "main") -> "FunctionValue":
         """A global function, which Python can call."""
-        return self.global_value(self.mod.get_global_var(name))
+        return self.value_of(self.mod.get_global_var(name))
 
-    def global_value(self, atom: GlobalVar | adt.Constructor) -> "FunctionValue":
+    def value_of(self, atom: Expr) -> "FunctionValue":
         if isinstance(atom, GlobalVar):
             return self._globals[atom.name_hint]
         # Used as a value, a constructor is the function that calls it.
+        assert isinstance(atom, adt.Constructor), atom
         signature = constructor_type(self.mod, atom)
         params = [typed(expr.Var(f"field{i}", t), t) for i, t in enumerate(signature.arg_types)]
-        return self._closed(
-            typed(Function(params, typed(Call(atom, params), signature.ret_type)), signature)
-        )
+        body = typed(Call(atom, params), signature.ret_type)
+        return self._closed(typed(Function(params, body), signature))
 
-
-class Frame(dict[Expr, Any]):
-    """The values of one call's variables and nodes.
-
-    Each is set once, so a closure that keeps the frame has captured them by value, and a function
-    bound by `let` finds itself there.
-    """
-
-    __slots__ = ("calls", "depth", "interpreter", "outer", "scopes")
-
-    def __init__(self, interpreter: Interpreter, scopes: Scopes, outer: "Frame | None" = None):
-        self.interpreter, self.scopes, self.outer = interpreter, scopes, outer
-        self.calls: Calls = ()
-        self.depth = 0
-
-    def __missing__(self, node: Expr) -> Any:
-        if type(node) is expr.Constant:
-            return node.data
-        if isinstance(node, (GlobalVar, adt.Constructor)):
-            return self.interpreter.global_value(node)
-        frame = self.outer
-        while frame is not None and node not in frame:
-            frame = frame.outer
-        assert frame is not None, f"{node} is not in scope"
-        return frame[node]
-
-
-class CheckedFrame(Frame):
-    """For a module with dynamic shapes: each value must fit the type of its variable or node."""
-
-    __slots__ = ()
-
-    def __setitem__(self, node: Expr, value: Any) -> None:
-        check_value(node, value, node.checked_type)
-        super().__setitem__(node, value)
+    def _closed(self, function: Function) -> "FunctionValue":
+        return FunctionValue(function, {}, Scopes(function), self)
 
 
 @attrs.frozen(eq=False, repr=False)
 class FunctionValue(Closure):
-    """A function, with the frame in which it was evaluated."""
+    """A function, with the values that it uses from where it was evaluated."""
 
     function: Function
-    frame: Frame
+    captured: dict[Expr, Any]
+    scopes: Scopes
+    interpreter: Interpreter
 
     @property
     def checked_type(self) -> Type:
         return self.function.checked_type
 
     def apply(self, args: Sequence[Any], calls: Calls = (), depth: int = 0) -> Task[Any]:
-        frame = type(self.frame)(self.frame.interpreter, self.frame.scopes, self.frame)
+        frame = (CheckedFrame if self.interpreter.has_dynamic_shapes else Frame)(self.captured)
+        frame.scopes, frame.interpreter = self.scopes, self.interpreter
         frame.calls, frame.depth = calls, depth
-        for param, arg in zip(self.function.params, args, strict=True):
-            frame[param] = arg
-        return run_block(frame.scopes.blocks[self.function][0], frame)
+        for position, param in enumerate(self.function.params):
+            frame[param] = args[position]
+        return run_block(self.scopes.blocks[self.function][0], frame)
 
     def run(self, args: Sequence[Any]) -> Any:
         """The result, for arguments that are already values of the right types."""
@@ -125,12 +86,35 @@ class FunctionValue(Closure):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         names = [param.name_hint for param in self.function.params]
-        reader = ValueReader(self.frame.interpreter.mod)
+        reader = ValueReader(self.interpreter.mod)
         try:
             values = reader.read(self.checked_type, names, in_order(names, args, kwargs))
             return owned_copy(self.run(values))
         except MemoryError as problem:
             raise OutOfMemoryError(f"the interpreter ran out of memory: {problem}") from None
+
+
+class Frame(dict[Expr, Any]):
+    """The values of one call's variables and nodes."""
+
+    __slots__ = ("calls", "depth", "interpreter", "scopes")
+    interpreter: Interpreter
+    scopes: Scopes
+    calls: Calls
+    depth: int
+
+    def __missing__(self, atom: Expr) -> Any:
+        return atom.data if type(atom) is expr.Constant else self.interpreter.value_of(atom)
+
+
+class CheckedFrame(Frame):
+    """For a module with dynamic shapes: each value must fit the type of its variable or node."""
+
+    __slots__ = ()
+
+    def __setitem__(self, node: Expr, value: Any) -> None:
+        check_value(node, value, node.checked_type)
+        super().__setitem__(node, value)
 
 
 def run_block(block: Block, frame: Frame) -> Task[Any]:
@@ -158,9 +142,8 @@ def evaluate(node: Expr, frame: Frame) -> Any:
             return evaluate_application(node, [frame[arg] for arg in node.args], frame)
         case expr.If():
             true_block, false_block = frame.scopes.blocks[node]
-            return TailCall(
-                run_block(true_block if frame[node.cond].item() else false_block, frame)
-            )
+            taken = true_block if frame[node.cond].item() else false_block
+            return TailCall(run_block(taken, frame))
         case expr.Let():
             return TailCall(run_let(node, frame))
         case adt.Match():
@@ -171,7 +154,8 @@ def evaluate(node: Expr, frame: Frame) -> Any:
                     return TailCall(run_block(block, frame))
             raise MatchError(located(f"no clause matches {frame[node.data]!r}", node.span))
         case Function():
-            return FunctionValue(node, frame)
+            captured = {used: frame[used] for used in frame.scopes.captures[node] if used in frame}
+            return FunctionValue(node, captured, frame.scopes, frame.interpreter)
         case expr.Tuple():
             return ADT(0, [frame[field] for field in node.fields])
         case expr.TupleGetItem():
@@ -199,6 +183,9 @@ def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
 
 def run_let(node: expr.Let, frame: Frame) -> Task[Any]:
     value_block, body_block = frame.scopes.blocks[node]
+    value = yield run_block(value_block, frame)
+    if node.var in frame.scopes.captures.get(node.value, ()):
+        value.captured[node.var] = value  # It calls itself, and could not capture that until now.
     # The body may share the value's node, which a tail call would not have recorded.
-    frame[node.var] = frame[node.value] = yield run_block(value_block, frame)
+    frame[node.var] = frame[node.value] = value
     return TailCall(run_block(body_block, frame))

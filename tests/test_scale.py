@@ -70,10 +70,11 @@ def test_a_long_chain_of_closures_is_called_and_freed(size):
 
 def test_a_loop_through_match_let_and_closures_takes_constant_memory():
     loop = main_of("""
-      def @main(%n: int32) -> int32 {
-        let %less = fn () { %n - 1 };
-        match (Some(%less())) { Some(%m) => if (%m == 0) { 7 } else { @main(%m) }, None => 0 }
+      def @loop(%count: fn () -> int32) -> int32 {
+        let %n = %count();
+        match (Some(%n - 1)) { Some(%m) => if (%m == 0) { 7 } else { @loop(fn () { %m }) }, _ => 0 }
       }
+      def @main(%n: int32) { @loop(fn () { %n }) }
     """)
     peaks = []
     for iterations in (2000, 8000):
@@ -81,7 +82,7 @@ def test_a_loop_through_match_let_and_closures_takes_constant_memory():
         assert loop(iterations).item() == 7
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < 1.5 * peaks[0]
+    assert peaks[1] < peaks[0] + 50_000
 
 
 @pytest.mark.parametrize(

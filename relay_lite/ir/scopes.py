@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.adt import Match
-from relay_lite.ir.analysis import ATOMS, nodes
+from relay_lite.ir.analysis import ATOMS, binders, nodes
 from relay_lite.ir.expr import Expr, Function, If, Let, Var
 from relay_lite.ir.span import located
 
@@ -102,6 +102,25 @@ class Scopes:
             yield operand, self.home[node]
         for block in self.blocks.get(node, ()):
             yield block.result, block
+
+    @functools.cached_property
+    def captures(self) -> dict[Expr, set[Expr]]:
+        """For each function, the variables and nodes from outside it that it uses."""
+        within: dict[Block, Expr | None] = {self.top: None}
+        owner: dict[Expr, Expr | None] = {}
+        for node, blocks in self.blocks.items():  # Outer ones come first.
+            function = node if isinstance(node, Function) else within[self.home[node]]
+            within.update(dict.fromkeys(blocks, function))
+            owner.update(dict.fromkeys(binders(node), function))
+        owner.update((node, within[home]) for node, home in self.home.items())
+        found: dict[Expr, set[Expr]] = {n: set() for n in self.blocks if isinstance(n, Function)}
+        for node in self.home:
+            for used, block in self.uses_by(node):
+                function = within[block] if used in owner else None
+                while function and function is not owner[used] and used not in found[function]:
+                    found[function].add(used)
+                    function = within[self.home[function]]
+        return found
 
     @functools.cached_property
     def tails(self) -> set[Expr]:

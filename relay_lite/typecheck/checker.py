@@ -1,20 +1,18 @@
-"""Inferring one function: a walk that sets up equations, then one that rebuilds it with types.
+"""Inferring one function: a walk that sets up equations between types, and solves them.
 
 An operator's rule runs as soon as its operands' types are known, which is usually at once. Until
 then its result is a hole, and the rule waits.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-
-import attrs
+from collections.abc import Callable, Iterable, Sequence
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import TypeCheckError, UnknownNameError, suggestion
 from relay_lite.ir import adt, expr
-from relay_lite.ir.analysis import binders, free_vars, nodes
+from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.dims import AnyDim, Dim, SymbolicDim
-from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, Var, type_if_known, typed
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, check_scopes
 from relay_lite.ir.span import located
@@ -74,7 +72,7 @@ def _holes(items: Sequence[object]) -> list[Type]:
     return [IncompleteType() for _ in items]
 
 
-def _error(node: Expr, problem: str) -> TypeCheckError:
+def type_error(node: Expr, problem: str) -> TypeCheckError:
     return TypeCheckError(located(problem, node.span))
 
 
@@ -97,7 +95,7 @@ class Checker:
 
     def check(self) -> None:
         if free := free_vars(self.function):
-            raise _error(free[0], f"nothing binds the variable %{free[0].name_hint}")
+            raise type_error(free[0], f"nothing binds the variable %{free[0].name_hint}")
         self.scopes = check_scopes(self.function)
         run_task(self.visit(self.function))
 
@@ -118,7 +116,7 @@ class Checker:
             try:
                 check_value_type(annotation, self.mod)
             except TypeCheckError as problem:
-                raise _error(node, str(problem)) from None
+                raise type_error(node, str(problem)) from None
         return annotation or IncompleteType()
 
     def require(self, actual: Type, expected: Type, what: str, node: Expr) -> None:
@@ -130,7 +128,7 @@ class Checker:
             )
         if not self.unifier.unify(given, wanted):
             actual, expected = self.unifier.resolve(actual), self.unifier.resolve(expected)
-            raise _error(node, f"{what} is {actual}, but must be {expected}")
+            raise type_error(node, f"{what} is {actual}, but must be {expected}")
 
     def once_instantiable(
         self, node: Expr, function: Type, use: Callable[[FuncType], Type]
@@ -235,7 +233,7 @@ class Checker:
                 results = yield each(self.visit(clause.rhs) for clause in clauses)
                 result = self.common_type(results, "clause", node)
                 if node.complete and (example := next(missing_cases(node, self.mod), None)):
-                    raise _error(node, f"this match has no clause for {example}")
+                    raise type_error(node, f"this match has no clause for {example}")
             case expr.RefCreate(value):
                 result = RefType((yield self.visit(value)))
             case expr.RefRead(ref):
@@ -246,7 +244,7 @@ class Checker:
                 self.require((yield self.visit(ref)), RefType(content), "what is written to", node)
                 self.require((yield self.visit(value)), content, "the value written", node)
             case _:
-                raise _error(node, f"{node} can be called, but is not a value")
+                raise type_error(node, f"{node} can be called, but is not a value")
         return self.unifier.resolve(result)
 
     def when_solvable(
@@ -292,14 +290,14 @@ class Checker:
         def solve() -> Type:
             found = self.unifier.find(whole)
             if not isinstance(found, TupleType) or not 0 <= node.index < len(found.fields):
-                raise _error(node, f"{self.unifier.resolve(found)} has no field {node.index}")
+                raise type_error(node, f"{self.unifier.resolve(found)} has no field {node.index}")
             return found.fields[node.index]
 
         return self.when_solvable(node, blockers, solve)
 
     def no_such_global(self, var: GlobalVar, user: Expr) -> TypeCheckError:
         hint = suggestion(var.name_hint, (known.name_hint for known in self.mod.functions), "@")
-        return _error(user, f"the module has no function @{var.name_hint}{hint}")
+        return type_error(user, f"the module has no function @{var.name_hint}{hint}")
 
     def function_call(self, call: Call, callee: Type, args: Sequence[Type]) -> Type:
         function = self.unifier.find(callee)
@@ -314,10 +312,12 @@ class Checker:
         if isinstance(call.op, GlobalVar | Var | adt.Constructor):
             name = {GlobalVar: "@", Var: "%"}.get(type(call.op), "") + call.op.name_hint
         if len(args) != len(callee.arg_types):
-            raise _error(call, f"{name} takes {len(callee.arg_types)} argument(s), not {len(args)}")
+            raise type_error(
+                call, f"{name} takes {len(callee.arg_types)} argument(s), not {len(args)}"
+            )
         type_args = [self.written(t, call) for t in call.type_args] or _holes(callee.type_params)
         if len(type_args) != len(callee.type_params):
-            raise _error(call, f"{name} takes {len(callee.type_params)} type argument(s)")
+            raise type_error(call, f"{name} takes {len(callee.type_params)} type argument(s)")
         self.type_args[call] = type_args
         sizes = self.named_dims(callee, args) if isinstance(call.op, GlobalVar) else {}
         *params, result = with_type_args(substitute_dims(callee, sizes), type_args).children()
@@ -363,82 +363,7 @@ class Checker:
                     made = with_type_args(generic, _holes(generic.type_params))
                     if len(made.arg_types) != len(fields):
                         problem = f"{constructor} has {len(made.arg_types)} fields"
-                        raise _error(node, f"{problem}, but the pattern has {len(fields)}")
+                        raise type_error(node, f"{problem}, but the pattern has {len(fields)}")
                     self.require(actual, made.ret_type, "the value matched", node)
                     fields = made.arg_types
             pending += zip(pattern.patterns, fields, strict=True)
-
-    def final_type(self, t: Type, node: Expr) -> Type:
-        t = self.unifier.resolve(t)
-        if t.has_holes:
-            what = f"%{node.name_hint}" if isinstance(node, Var) else "this"
-            raise _error(node, f"cannot infer the type of {what}; annotate it (known so far: {t})")
-        return t
-
-    def signature(self) -> Type:
-        for node, generic, holes in self.early_instances:
-            mentioned = {id(var) for hole in holes for var in self.unifier.resolve(hole).free_vars}
-            if not mentioned.isdisjoint(map(id, generic.type_params)):
-                raise _error(
-                    node, f"this uses {generic} before its type is known; annotate its parameters"
-                )
-        # Variables first, since the user can annotate them, and functions last.
-        unknown = [node for node, t in self.types.items() if self.unifier.holes([t])]
-        unknown = [node for node in unknown if not isinstance(node, GlobalVar | adt.Constructor)]
-        for node in sorted(unknown, key=lambda n: isinstance(n, Function) - isinstance(n, Var)):
-            self.final_type(self.types[node], node)
-        return self.final_type(self.types[self.function], self.function)
-
-    def check_type_scopes(self, rebuilt: Mapping[Expr, Expr]) -> None:
-        """A type parameter must not outlive its function. It could, by way of a reference."""
-        in_scope: dict[Block, frozenset[int]] = {self.scopes.top: frozenset()}
-
-        def check(node: Expr, block: Block) -> None:
-            known = rebuilt[node].checked_type
-            for var in known.free_vars:
-                if id(var) not in in_scope[block]:
-                    what = f"%{node.name_hint}" if isinstance(node, Var) else "this"
-                    raise _error(
-                        node, f"the type of {what}, {known}, uses {var} outside its function"
-                    )
-
-        for node, blocks in self.scopes.blocks.items():  # Outer ones come first.
-            own = frozenset(map(id, node.type_params if isinstance(node, Function) else ()))
-            in_scope.update(dict.fromkeys(blocks, in_scope[self.scopes.home[node]] | own))
-            for var in binders(node):
-                check(var, blocks[0])
-        for node, home in self.scopes.home.items():
-            check(node, home)
-
-    def rebuild(self, typed_vars: dict[GlobalVar, GlobalVar]) -> Function:
-        rebuilt: dict[Expr, Expr] = {}
-        for node in nodes(self.function):
-            if isinstance(node, Op | adt.Constructor | expr.Constant):
-                rebuilt[node] = node
-            elif isinstance(node, GlobalVar):
-                rebuilt[node] = typed_vars[node]
-            else:
-                children = [rebuilt[child] for child in node.children()]
-                rebuilt[node] = self.with_type(node, children)
-        self.check_type_scopes(rebuilt)
-        result = rebuilt[self.function]
-        assert isinstance(result, Function)
-        return result
-
-    def with_type(self, node: Expr, children: Sequence[Expr]) -> Expr:
-        known = self.final_type(self.types[node], node)
-        if isinstance(node, Var):
-            if node.type_annotation != known:
-                node = attrs.evolve(node, type_annotation=known)
-            return typed(node, known)
-        unchanged = all(a is b for a, b in zip(children, node.children(), strict=True))
-        lacks_annotation = isinstance(node, Function) and node.ret_type is None
-        if unchanged and type_if_known(node) == known and not lacks_annotation:
-            return node
-        result = node.with_children(children)
-        if isinstance(result, Function):
-            result = attrs.evolve(result, ret_type=known.children()[-1])
-        elif isinstance(result, Call) and self.type_args.get(node):
-            type_args = [self.final_type(arg, node) for arg in self.type_args[node]]
-            result = attrs.evolve(result, type_args=type_args)
-        return typed(result, known)

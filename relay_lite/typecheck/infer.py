@@ -14,6 +14,7 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import FuncType, Type
 from relay_lite.typecheck.checker import Checker
 from relay_lite.typecheck.kinds import check_data_type
+from relay_lite.typecheck.solution import Solution
 from relay_lite.typecheck.unify import Unifier
 
 
@@ -65,13 +66,14 @@ def infer_types(mod: IRModule) -> IRModule:
         if callee is not None:
             checkers[callee].check()
 
+    solutions = {var: Solution(checker) for var, checker in checkers.items()}
     typed_vars = {}
     for var, function in functions.items():
-        known = checkers[var].signature() if var in checkers else function.checked_type
+        known = solutions[var].signature if var in solutions else function.checked_type
         is_right = type_if_known(var) == known
         typed_vars[var] = var if is_right else typed(GlobalVar(var.name_hint), known)
     data_types = list(mod.type_definitions.values())
-    for var, checker in checkers.items():
-        functions[var] = checker.rebuild(typed_vars)
+    for var, solution in solutions.items():
+        functions[var] = solution.typed_function(typed_vars)
         _INFERRED[functions[var]] = _Assumptions(global_vars(functions[var]), data_types)
     return IRModule({typed_vars[var]: f for var, f in functions.items()}, mod.type_definitions)

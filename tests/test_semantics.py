@@ -26,6 +26,8 @@ CASES = {
     "mod follows the dividend": (relay.mod, "int32", [[-7, 7, 5], [2, -2, 0]], [-1, 1, 0]),
     "floor_divide": (relay.floor_divide, "int16", [[-7, 7, -5], [2, -2, 0]], [-4, -4, 0]),
     "floor_mod": (relay.floor_mod, "int16", [[-7, 7, -5], [2, -2, 0]], [1, -1, 0]),
+    "float16 floor_mod rounds once": (relay.floor_mod, "float16", [[6e4], [0.75]], [0]),
+    "float16 floor_divide too": (relay.floor_divide, "float16", [[2047], [1.0009765625]], [2045]),
     "unsigned divide": (relay.divide, "uint8", [[255, 7, 254], [255, 0, 255]], [1, 0, 0]),
     "minimum over -1": (relay.divide, "int64", [[MIN64], [-1]], [MIN64]),
     "minimum mod -1": (relay.mod, "int64", [[MIN64], [-1]], [0]),

@@ -80,12 +80,19 @@ def _sigmoid(x: Array) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _at_least_float32(x: Array) -> Array:
+    """An operator rounds to float16 once, at its end."""
+    return x.astype(np.promote_types(x.dtype, np.float32))
+
+
 def _floor_divide(a: Array, b: Array) -> Any:
-    return np.floor(a / b) if a.dtype.kind == "f" else a // b
+    return np.floor(_at_least_float32(a) / b).astype(a.dtype) if a.dtype.kind == "f" else a // b
 
 
 def _floor_mod(a: Array, b: Array) -> Any:
-    return a - np.floor(a / b) * b if a.dtype.kind == "f" else a % b
+    if a.dtype.kind != "f":
+        return a % b
+    return (a - np.floor(_at_least_float32(a) / b) * b).astype(a.dtype)
 
 
 def _left_shift(a: Array, count: Array) -> Any:

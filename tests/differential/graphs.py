@@ -52,8 +52,9 @@ class Case:
     args: list
     outputs: list
 
-    def __repr__(self):
-        return f"\n{self.function}\n{self.args}"
+    def _repr_pretty_(self, printer, cycle):
+        """How hypothesis shows a failing case."""
+        printer.text(f"\n{self.function}\n{self.args}")
 
 
 class Graph:

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 import relay_lite as relay
 from relay_lite import ops
 from relay_lite.graph_exec.backends.cpu.processor import host
+from relay_lite.runtime import dtypes
 from tests.differential.graphs import cases
-from tests.differential.operators import POINTWISE, STRATEGIES, scaled_layer
+from tests.differential.operators import POINTWISE, STRATEGIES, TRANSCENDENTAL, scaled_layer
+from tests.helpers import run
 
 TARGETS = ["llvm", "llvm -mcpu=haswell"] if "avx512f" in host().features else ["llvm"]
 CONFIGURATIONS = st.tuples(
@@ -73,3 +75,19 @@ def test_each_operator_agrees(name, data, configuration):
 def test_printing_and_parsing_is_the_identity(case):
     mod = relay.IRModule.from_expr(case.function)
     relay.assert_structural_equal(relay.parse(mod.astext()), relay.transform.InferType()(mod))
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL)
+def test_every_exact_elementwise_operator_agrees_on_arbitrary_bits(dtype):
+    """Random graphs seldom draw a given operator with a given dtype."""
+    bits = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, 16 * 4001, "uint8")
+    arrays = bits.view(dtype)[: 2 * 4001].reshape(2, -1)
+    names = [n for n in POINTWISE if dtype in relay.op.get(n).declaration.dtypes]
+    exact = [relay.op.get(name) for name in names if name not in TRANSCENDENTAL]
+
+    def build(*xs):
+        return relay.Tuple([relay.Call(op, xs[: op.num_inputs]) for op in exact])
+
+    results = zip(exact, run("graph", build, *arrays), run("debug", build, *arrays), strict=True)
+    for op, got, wanted in results:
+        np.testing.assert_array_equal(got, wanted, err_msg=op.name, strict=True)

@@ -117,6 +117,10 @@ def _pad(op: ops.Pad, k: KernelBuilder, result: TensorType, x: Tensor, fill: Ten
         )
         return variable(select(at < first, below, select(at > last, above, at)), first, last)
 
+    turned = x.reindexed(
+        result.concrete_shape, lambda index: list(map(source, index, x.shape, op.pad_width))
+    )
+
     def element(index: Indices) -> Value:
         """Away from the edges no index needs turning back, so the lanes stay consecutive."""
         shifted = [i - before for i, (before, _) in zip(index, op.pad_width, strict=True)]
@@ -126,16 +130,7 @@ def _pad(op: ops.Pad, k: KernelBuilder, result: TensorType, x: Tensor, fill: Ten
             for i, n, (before, after) in axes
             if max(before, after) > 0
         )
-        return k.choose(
-            x.dtype,
-            inside,
-            lambda: x[shifted],
-            lambda: x[list(map(source, index, x.shape, op.pad_width))],
-        )
+        return k.choose(x.dtype, inside, lambda: x[shifted], lambda: turned[index])
 
     # What is computed would be built twice over, and again for each pad before this one.
-    if not isinstance(x, Stored):
-        return x.reindexed(
-            result.concrete_shape, lambda i: list(map(source, i, x.shape, op.pad_width))
-        )
-    return Tensor(k, result.concrete_shape, x.dtype, element)
+    return Tensor(k, turned.shape, x.dtype, element) if isinstance(x, Stored) else turned

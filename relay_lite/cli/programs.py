@@ -85,7 +85,7 @@ class OnnxProgram:
         self.input_names = [value.name for value in graph_inputs(self._model)]
 
     def module(self, shapes: Mapping[str, Sequence[int]]) -> IRModule:
-        return frontend.from_onnx(self._model, shapes)[0]
+        return infer_types(frontend.from_onnx(self._model, shapes)[0])
 
 
 def open_program(path: str) -> TextProgram | OnnxProgram:

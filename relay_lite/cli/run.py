@@ -73,11 +73,7 @@ def _run(options: argparse.Namespace) -> int:
 
     compiles = options.check or isinstance(program, OnnxProgram)
     outputs = outputs_of(options.executor or ("graph" if compiles else "interpreter"))
-    types = dict(
-        zip(
-            outputs, leaves(relay.transform.InferType()(mod)["main"].body.checked_type), strict=True
-        )
-    )
+    types = dict(zip(outputs, leaves(mod["main"].body.checked_type), strict=True))
     if options.output:
         tensors.write_outputs(options.output, outputs)
     for name, value in outputs.items():

@@ -17,6 +17,7 @@ from relay_lite.cli import stages
 from relay_lite.cli.programs import read_document
 from relay_lite.errors import ArgumentError, UnknownNameError, suggestion
 from relay_lite.interpreter import Interpreter
+from relay_lite.ir.adt import TypeData
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.equality import structural_equal
 from relay_lite.ir.expr import Expr, Function, GlobalVar, Tuple, Var, typed
@@ -105,10 +106,15 @@ class Session:
         self._state = _State()
         self._kind = "interpreter"
 
-    def names(self) -> list[str]:
-        """All that could be typed next."""
+    def _definitions(self) -> IRModule:
+        """The prelude's, and over them the session's."""
         mod = library.visible_beside((), ())
         mod.update(self._state.own)
+        return mod
+
+    def names(self) -> list[str]:
+        """All that could be typed next."""
+        mod = self._definitions()
         types = mod.type_definitions
         named = [*types, *(c for t in types.values() for c in t.constructors), *mod.functions]
         variables = (f"%{var.name_hint}" for var in self._state.values)
@@ -134,12 +140,8 @@ class Session:
         )
         mod.update(own)
         reader = ProgramReader(document, mod)
-        defined, before = reader.definitions(), library.visible_beside((), ())
-        before.update(own)
-        if any(
-            t in before and not structural_equal(before[t], defined[t])
-            for t in defined.type_definitions
-        ):
+        defined = reader.definitions()
+        if any(map(self._replaces_another, defined.type_definitions.values())):
             values = {
                 var: value for var, value in values.items() if not _holds_data(var.checked_type)
             }
@@ -148,6 +150,10 @@ class Session:
         return _Entry(
             _State(own, values), infer_types(mod), defined, *reader.top_level(list(values))
         )
+
+    def _replaces_another(self, data_type: TypeData) -> bool:
+        before, name = self._definitions(), data_type.header
+        return name in before and not structural_equal(before[name], data_type)
 
     def _runner(self, mod: IRModule, values: dict[Var, Any]) -> Callable[[], Any]:
         args = [values[param] for param in mod[_ENTRY].params]

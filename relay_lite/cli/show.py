@@ -6,7 +6,7 @@ from typing import Any
 from relay_lite.cli import stages, tensors
 from relay_lite.cli.programs import OnnxProgram, TextProgram, add_program_options, open_program
 from relay_lite.ir.module import IRModule
-from relay_lite.transform import InferType, PassContext
+from relay_lite.transform import PassContext
 
 
 def add_commands(commands: Any) -> None:
@@ -30,7 +30,7 @@ def add_commands(commands: Any) -> None:
 
 def _module(program: TextProgram | OnnxProgram, options: argparse.Namespace) -> IRModule:
     shapes = tensors.parse_shapes(options.shape, program.input_names) if options.shape else {}
-    return InferType()(program.module(shapes))
+    return program.module(shapes)
 
 
 def _check(options: argparse.Namespace) -> int:

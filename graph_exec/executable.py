@@ -1,6 +1,6 @@
 """A compiled static program."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,8 +10,9 @@ from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.processor import processor_for
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
-from relay_lite.graph_exec.plan.placement import plan_schedule
+from relay_lite.graph_exec.plan.placement import Plan, plan_schedule
 from relay_lite.graph_exec.plan.schedule import schedule_steps
+from relay_lite.ir.expr import Function
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, Type, leaves
 from relay_lite.runtime.container import ADT
@@ -24,17 +25,21 @@ from relay_lite.typecheck.arguments import as_fields, as_tensor, in_order
 _ALIGNED_FROM = 4096  # Smaller results gain less from alignment than it costs to arrange.
 
 
+def compile_graph(mod: IRModule, target: Target) -> "Executable":
+    processor = processor_for(target)
+    main = OPTIMIZE(mod)["main"]
+    plan = plan_schedule(schedule_steps(main), processor.machine)
+    return Executable(main, plan, NativeProgram(plan, processor))
+
+
 class Executable:
     """A module's `main` as native code. Call it with arguments by position or by name.
 
     Each call gives results that the caller owns. Any number of threads may call it at once.
     """
 
-    def __init__(self, mod: IRModule, target: Target) -> None:
-        processor = processor_for(target)
-        main = OPTIMIZE(mod)["main"]
-        plan = plan_schedule(schedule_steps(main), processor.machine)
-        self._program = NativeProgram(plan, processor)
+    def __init__(self, main: Function, plan: Plan, program: NativeProgram) -> None:
+        self._program = program
         self._names = [param.name_hint for param in main.params]
         self._param_types = [param.checked_type for param in main.params]
         self._result_type = main.body.checked_type
@@ -48,10 +53,7 @@ class Executable:
         """The most of those that is live at once: the least that an arena could be."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = in_order(self._names, args, kwargs)
-        inputs: list[Array] = []
-        for value, wanted, name in zip(values, self._param_types, self._names, strict=True):
-            inputs += self._flattened(value, wanted, name)
+        inputs = self._inputs(in_order(self._names, args, kwargs))
         outputs = self._new_outputs()
         self._program.run(inputs + outputs)
         if isinstance(self._result_type, TensorType):
@@ -64,6 +66,12 @@ class Executable:
     def __repr__(self) -> str:
         params = ", ".join(f"{n}: {t}" for n, t in zip(self._names, self._param_types, strict=True))
         return f"<Executable ({params}) -> {self._result_type}, {self.kernel_count} kernel(s)>"
+
+    def _inputs(self, values: Sequence[Any]) -> list[Array]:
+        inputs: list[Array] = []
+        for value, wanted, name in zip(values, self._param_types, self._names, strict=True):
+            inputs += self._flattened(value, wanted, name)
+        return inputs
 
     @staticmethod
     def _flattened(argument: Any, param_type: Type, name: str) -> list[Array]:

@@ -4,7 +4,7 @@ The functions that return a `Task` are recursive functions written as generators
 Python's stack: `yield task` is a call, and returning a `TailCall` is one that takes no space.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -23,6 +23,7 @@ from relay_lite.ir.span import located
 from relay_lite.ir.types import Type, is_dynamic
 from relay_lite.ops.declaration import evaluate_call
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
+from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.arguments import ValueReader, in_order
 from relay_lite.typecheck.checker import constructor_type
 from relay_lite.typecheck.infer import infer_types
@@ -51,6 +52,11 @@ class Interpreter:
         params = [typed(expr.Var(f"field{i}", t), t) for i, t in enumerate(signature.arg_types)]
         body = typed(Call(atom, params), signature.ret_type)
         return self._closed(typed(Function(params, body), signature))
+
+    def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
+        if self.has_dynamic_shapes:
+            check_shapes(call, args)
+        return evaluate_call(call, args)
 
     def _closed(self, function: Function) -> "FunctionValue":
         return FunctionValue(function, {}, Scopes(function), self)
@@ -84,12 +90,15 @@ class FunctionValue(Closure):
         check_value(self.function, result, self.checked_type.children()[-1])
         return result
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """A Python caller's arguments, checked and made into values."""
         names = [param.name_hint for param in self.function.params]
         reader = ValueReader(self.interpreter.mod)
+        return reader.read(self.checked_type, names, in_order(names, args, kwargs))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            values = reader.read(self.checked_type, names, in_order(names, args, kwargs))
-            return owned_copy(self.run(values))
+            return owned_copy(self.run(self.arguments(args, kwargs)))
         except MemoryError as problem:
             raise OutOfMemoryError(f"the interpreter ran out of memory: {problem}") from None
 
@@ -172,9 +181,7 @@ def evaluate(node: Expr, frame: Frame) -> Any:
 def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
     callee = call.op
     if isinstance(callee, Op):
-        if frame.interpreter.has_dynamic_shapes:
-            check_shapes(call, args)
-        return evaluate_call(call, args)
+        return frame.interpreter.run_operator(call, args)
     if isinstance(callee, adt.Constructor):
         return ConstructorValue(callee.tag, args, callee)
     depth = frame.depth if call in frame.scopes.tails else one_deeper(frame.depth, call)

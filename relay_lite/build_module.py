@@ -45,7 +45,7 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
     return bind(func, {param: _constant_for(param, params[param.name_hint]) for param in bound})
 
 
-def _as_module(program: IRModule | Expr, params: Params) -> IRModule:
+def as_module(program: IRModule | Expr, params: Params) -> IRModule:
     """A new module, with `params` bound in its `main`."""
     if not isinstance(program, IRModule | Expr):
         raise ArgumentError(f"expected an IRModule or a function, got {type(program).__name__}")
@@ -59,9 +59,9 @@ def compile(
     mod: IRModule | Expr, params: Params = None, target: str | Target = "llvm"
 ) -> "Executable":
     """Compiles `main` for the graph executor, at the current `PassContext`'s level."""
-    from relay_lite.graph_exec import Executable
+    from relay_lite.graph_exec.executable import compile_graph
 
-    return Executable(_as_module(mod, params), Target(target))
+    return compile_graph(as_module(mod, params), Target(target))
 
 
 def build(
@@ -83,7 +83,7 @@ def optimize(
 ) -> tuple[IRModule, dict[str, Any]]:
     """The fused module that `build` would lower, and its parameters: none, as all are bound."""
     Target(target or "llvm")
-    return OPTIMIZE(_as_module(mod, params)), {}
+    return OPTIMIZE(as_module(mod, params)), {}
 
 
 class Executor:
@@ -161,5 +161,5 @@ def create_executor(
     if device is not None:
         devices.device(device)
     checked = Target(target)
-    module = _as_module(IRModule() if mod is None else mod, params)
+    module = as_module(IRModule() if mod is None else mod, params)
     return Executor(module, checked if kind == "graph" else None)

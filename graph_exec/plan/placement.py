@@ -25,9 +25,11 @@ Address: TypeAlias = tuple[int, int]
 
 @attrs.frozen(eq=False)
 class Launch:
+    step: Step
     kernel: Kernel
+    storages: list[Storage]
     addresses: list[Address]
-    """One for each of the kernel's buffers."""
+    """Like `storages`, one for each of the kernel's buffers."""
     failures: list[str]
     """The message for each of the kernel's failures, naming this step's own operators."""
 
@@ -40,6 +42,7 @@ class Weight:
 
 @attrs.frozen(eq=False)
 class Plan:
+    schedule: Schedule
     launches: list[Launch]
     lifetimes: list[Lifetime]
     arena: Arena
@@ -117,10 +120,10 @@ def plan_schedule(schedule: Schedule, machine: Machine) -> Plan:
     for storage, offset in zip(planner.lifetimes, arena.offsets, strict=True):
         planner.addresses[storage] = ARENA, offset
     launches = [
-        Launch(each.kernel, [planner.addresses[s] for s in used], _failures(step, each))
+        Launch(step, each.kernel, used, [planner.addresses[s] for s in used], _failures(step, each))
         for step, each, used in zip(schedule.steps, lowered, storages, strict=True)
     ]
-    return Plan(launches, lifetimes, arena, planner.weights, planner.weight_bytes)
+    return Plan(schedule, launches, lifetimes, arena, planner.weights, planner.weight_bytes)
 
 
 def _failures(step: Step, lowered: LoweredKernel) -> list[str]:

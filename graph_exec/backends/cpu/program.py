@@ -21,10 +21,18 @@ _MIN_SHARED_WORK = 4096
 """Below this many vector loads and stores, handing out a phase costs more than it saves."""
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_ROW_BYTES = 32
+
+
+class _PhaseRow(ctypes.Structure):
+    """The start of a `%Phase`."""
+
+    _fields_ = (("task", _TASK),)
 
 
 def program_source(plan: Plan) -> str:
-    """An LLVM module that exports `i64 @run(parallel_for, pool, table)`; see `run.ll`."""
+    """An LLVM module that exports `i64 @run(parallel_for, pool, table)` and `@phases`; see `run.ll`."""
     declarations: dict[str, None] = {}
     definitions = [jit.source_file("run.ll")]
     names: dict[Phase, str] = {}
@@ -48,7 +56,7 @@ def program_source(plan: Plan) -> str:
     return "\n".join(
         [
             *definitions,
-            f"@phases = private constant [{len(rows)} x %Phase] [{', '.join(rows)}]",
+            f"@phases = constant [{len(rows)} x %Phase] [{', '.join(rows)}]",
             f"define i64 @run({params}) #0 {{",
             f"  %status = call i64 @run_phases(ptr @phases, i64 {len(rows)}, {params})",
             "  ret i64 %status",
@@ -61,8 +69,8 @@ def program_source(plan: Plan) -> str:
 class _Workspace:
     """What one run at a time needs for itself: an arena, a status word and a table."""
 
-    def __init__(self, arena_bytes: int, weights: Array, tensors: int) -> None:
-        self.arena = allocate(arena_bytes, "the arena")
+    def __init__(self, arena: Array, weights: Array, tensors: int) -> None:
+        self.arena = arena
         self._words = (ctypes.c_void_p * (1 + FIRST_INPUT + tensors))()
         self.table = (ctypes.c_void_p * (FIRST_INPUT + tensors)).from_buffer(self._words, 8)
         self.table[ARENA], self.table[WEIGHTS] = self.arena.ctypes.data, weights.ctypes.data
@@ -75,7 +83,7 @@ class NativeProgram:
             raise UnsupportedError(
                 "float16 needs a processor with F16C; the interpreter can run it"
             )
-        self._library = jit.Library(jit.compile_object(source, processor), ["run"])
+        self._library = jit.Library(jit.compile_object(source, processor), ["run", "phases"])
         self._run = _RUN(self._library.address("run"))
         self._failures = [each.failures for each in plan.launches for _ in each.kernel.phases]
         self._arena_bytes = plan.arena.nbytes
@@ -86,12 +94,25 @@ class NativeProgram:
             room = self._weights[weight.offset : weight.offset + contents.nbytes]
             room.view(contents.dtype).reshape(contents.shape)[...] = contents
 
+    def new_arena(self) -> Array:
+        return allocate(self._arena_bytes, "the arena")
+
+    def run_part(self, phase: int, buffers: Sequence[Array], begin: int, end: int) -> None:
+        """For checking: some iterations of one phase, on this thread and on any memory."""
+        words = (ctypes.c_int64 * (1 + len(buffers)))(0, *(b.ctypes.data for b in buffers))
+        places = (ctypes.c_int64 * (2 * len(buffers)))()
+        places[::2] = range(len(buffers))
+        row = _PhaseRow.from_address(self._library.address("phases") + phase * _ROW_BYTES)
+        row.task(ctypes.addressof(words) + 8, places, begin, end)
+        if words[0]:
+            raise OutOfRangeError(self._failures[phase][words[0] - 1])
+
     def run(self, tensors: Sequence[Array]) -> None:
         """`tensors` are the inputs and then the outputs, all contiguous and aligned."""
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(self._arena_bytes, self._weights, len(tensors))
+            workspace = _Workspace(self.new_arena(), self._weights, len(tensors))
         workspace.table[FIRST_INPUT:] = [tensor.ctypes.data for tensor in tensors]
         pool = current_pool()
         status = self._run(pool.parallel_for, pool.address, workspace.table)

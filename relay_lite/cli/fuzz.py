@@ -1,0 +1,151 @@
+"""`relay-lite fuzz`: check random programs for a while, and save those that fail."""
+
+import argparse
+import collections
+import contextlib
+import itertools
+import math
+import secrets
+import signal
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing import get_context
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from relay_lite.errors import ArgumentError, InternalError
+from relay_lite.runtime.threads import get_num_threads
+
+if TYPE_CHECKING:
+    from relay_lite.testing.fuzz import Report
+
+_DISAGREES = 1
+_COLUMNS, _CELL = 3, 31
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "fuzz",
+        help="check the compiler on random programs",
+        description="Holds every pass and executor to the interpreter. Exits 1 if any disagrees.",
+    )
+    parser.set_defaults(command=_fuzz)
+    add = parser.add_argument
+    add("--minutes", type=float, help="how long to go on (default: 1, or no limit with --programs)")
+    add("--programs", type=int, help="stop after this many")
+    add("--seed", type=int, help="default: a new one, which is printed")
+    add("--start", type=int, default=0, help="the number of the first program (default: 0)")
+    add("--jobs", type=int, help="processes (default: one for each core)")
+    add("--quick", action="store_true", help="compile each program one way, not all four")
+    add(
+        "-o",
+        "--output",
+        default="fuzz-failures",
+        metavar="FOLDER",
+        help="for reproducers (default: %(default)s)",
+    )
+
+
+def _fuzz(options: argparse.Namespace) -> int:
+    for name in ("minutes", "programs", "jobs"):
+        if (value := getattr(options, name)) is not None and not value > 0:
+            raise ArgumentError(f"--{name} must be more than 0")
+    folder = Path(options.output)
+    if folder.exists() and not folder.is_dir():
+        raise ArgumentError(f"--output {folder} is not a folder")
+    seed = secrets.randbelow(10**6) if options.seed is None else options.seed
+    print(f"seed {seed}", flush=True)
+    tally = _Tally(seed, folder)
+    with contextlib.suppress(KeyboardInterrupt):
+        for report in _reports(seed, options):
+            tally.add(report)
+    print(*tally.summary(), sep="\n")
+    return _DISAGREES if tally.failures else 0
+
+
+def _reports(seed: int, options: argparse.Namespace) -> Iterator["Report"]:
+    from relay_lite.testing.agreement import SHRINK_SECONDS
+    from relay_lite.testing.fuzz import examine
+
+    deadline = time.monotonic() + 60 * (options.minutes or (math.inf if options.programs else 1))
+    numbers = itertools.islice(itertools.count(options.start), options.programs)
+    jobs = options.jobs or get_num_threads()
+    running: dict[Future[Report], int] = {}
+    # Ctrl-C reaches the workers too. They finish the programs that they have.
+    setup = signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    with ProcessPoolExecutor(jobs, get_context("spawn"), *setup) as workers:
+        while True:
+            room = jobs - len(running) if time.monotonic() < deadline else 0
+            for number in itertools.islice(numbers, room):
+                work = workers.submit(examine, seed, number, SHRINK_SECONDS, not options.quick)
+                running[work] = number
+            if not running:
+                return
+            for done in wait(running, return_when=FIRST_COMPLETED).done:
+                try:
+                    yield done.result()
+                except BrokenProcessPool:
+                    suspects = " or ".join(map(str, running.values()))
+                    raise InternalError(f"the compiler crashed on program {suspects}") from None
+                del running[done]
+
+
+class _Tally:
+    def __init__(self, seed: int, folder: Path) -> None:
+        self.seed, self.folder = seed, folder
+        self.programs = self.compiled = self.failures = 0
+        self.undecided = 0.0
+        self.counts: collections.Counter[str] = collections.Counter()
+        self.started = self.shown = time.monotonic()
+        self.is_live = sys.stderr.isatty()
+
+    def add(self, report: "Report") -> None:
+        self.programs += 1
+        self.counts.update(report.exercised)
+        outcome = report.outcome
+        if isinstance(outcome, Exception):
+            self.failures += 1
+            self.folder.mkdir(parents=True, exist_ok=True)
+            path = self.folder / f"{self.seed}-{report.number}.rly"
+            again = f"relay-lite fuzz --seed {self.seed} --start {report.number} --programs 1"
+            outcome.case.save(path, f"{outcome.finding}\nShrunk from: {again}")
+            self.show("")
+            print(f"{path}: {outcome.finding}", flush=True)
+        else:
+            self.compiled += "graph" in outcome.executors
+            self.undecided += outcome.undecided / max(outcome.elements, 1)
+        if time.monotonic() - self.shown > (0.2 if self.is_live else 10):
+            self.shown = time.monotonic()
+            self.show(self.progress())
+
+    def show(self, line: str) -> None:
+        """On a terminal, the line takes the place of the one before."""
+        if self.is_live or line:
+            print(
+                f"\r\x1b[K{line}" if self.is_live else f"{line}\n",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    def progress(self) -> str:
+        minutes, seconds = divmod(int(time.monotonic() - self.started), 60)
+        counts = f"{self.programs:,} programs, {self.compiled:,} compiled"
+        return f"{minutes}:{seconds:02} {counts}, {self.failures:,} disagreement(s)"
+
+    def summary(self) -> Iterable[str]:
+        from relay_lite.testing.coverage import EVERYTHING
+
+        self.show("")
+        for heading, names in EVERYTHING.items():
+            reached = sum(name in self.counts for name in names)
+            yield f"\nCoverage of {heading}: {reached} of {len(names)}, by programs that have each"
+            cells = [f"  {name:<22}{self.counts[name]:>7,}".ljust(_CELL) for name in names]
+            rows = -(-len(cells) // _COLUMNS)
+            yield from ("".join(cells[row::rows]).rstrip() for row in range(rows))
+        share = self.undecided / max(self.programs - self.failures, 1)
+        yield f"\nRounding left {share:.1%} of the average result undecided."
+        yield self.progress()

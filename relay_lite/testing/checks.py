@@ -1,0 +1,160 @@
+"""The properties that every program must have, each as a check that names what breaks it."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from relay_lite import transform
+from relay_lite.errors import InternalError, UnsupportedError
+from relay_lite.graph_exec.backends.cpu.processor import host
+from relay_lite.ir.equality import assert_structural_equal, structural_equal
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import is_dynamic
+from relay_lite.runtime.target import Target
+from relay_lite.testing.case import Case
+from relay_lite.testing.compiled import CompiledGraph
+from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter
+from relay_lite.text import parse
+from relay_lite.transform import Pass, PassContext, Sequential
+from relay_lite.transform.pipeline import OPTIMIZE
+from relay_lite.typecheck.infer import infer_types
+
+PUBLIC_PASSES = (
+    transform.DeadCodeElimination(),
+    transform.DeadCodeElimination(inline_once=True),
+    transform.EliminateCommonSubexpr(),
+    transform.FoldConstant(),
+    transform.FoldScaleAxis(),
+    transform.FuseOps(),
+    transform.RemoveUnusedFunctions(),
+    transform.SimplifyExpr(),
+    transform.SimplifyInference(),
+)
+
+
+def usual_targets() -> list[str]:
+    """This processor, and a narrower one if it can run that."""
+    return ["llvm", *["llvm -mcpu=haswell"] * ({"avx2", "fma", "f16c"} <= host().features)]
+
+
+class Fault(Exception):
+    def __init__(self, culprit: str, problem: str, setting: str = "") -> None:
+        super().__init__(culprit, problem, setting)
+        self.culprit, self.problem, self.setting = culprit, problem, setting
+
+    def __str__(self) -> str:
+        return f"{self.culprit} is at fault{self.setting}: {self.problem}"
+
+
+@attrs.frozen
+class Settings:
+    passes: Sequence[Pass] = ()
+    """The user's own, which come before everything else."""
+    opt_levels: Sequence[int] = (0, 3)
+    targets: Sequence[str | Target] = attrs.Factory(usual_targets)
+    must_compile: bool = False
+    lone_passes: Sequence[Pass] = PUBLIC_PASSES
+
+
+class Trial:
+    """One case on its way through the checks, which share what has been worked out of it."""
+
+    def __init__(self, case: Case, settings: Settings) -> None:
+        self.args, self.settings = case.args, settings
+        self.source = infer_types(case.mod)
+        self.executors = {"interpreter": None}
+        """Those that have run it."""
+        self._optimized: dict[int, IRModule] = {}
+        self._seconds = 0.0
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        start = time.monotonic()
+        try:
+            return Reference(self.source, self.args)
+        except InternalError as problem:
+            raise Fault("type inference", str(problem)) from problem
+        finally:
+            self._seconds = time.monotonic() - start
+
+    def checks(self) -> Iterator["Check"]:
+        yield Trial.check_own_passes
+        yield Trial.check_text
+        for step in self.settings.lone_passes:
+            yield functools.partial(Trial.check_pass, step=step)
+        for level in self.settings.opt_levels:
+            for target in self.settings.targets:
+                yield functools.partial(Trial.check_graph, level=level, target=Target(target))
+
+    def check_own_passes(self) -> None:
+        _ = self.reference, self.prepared
+
+    def check_text(self) -> None:
+        try:
+            assert_structural_equal(parse(self.source.astext()), self.source)
+        except Exception as problem:
+            raise Fault("printing and parsing", str(problem)) from problem
+
+    def check_pass(self, step: Pass) -> None:
+        self.through([step], self.prepared, " when run alone")
+
+    def check_graph(self, level: int, target: Target) -> None:
+        main, setting = self.optimized(level)["main"], f" at opt_level {level} for {str(target)!r}"
+        try:
+            graph = CompiledGraph(main, target)
+        except Exception as problem:
+            if isinstance(problem, UnsupportedError) and not self.settings.must_compile:
+                return
+            raise Fault("lowering", f"it raised {problem!r}", setting) from problem
+        if found := graph.fault(self.args, self.reference, 15 + 20 * self._seconds):
+            raise Fault(*found, setting)
+        self.executors["graph"] = None
+
+    @functools.cached_property
+    def prepared(self) -> IRModule:
+        return self.through(_in_turn(self.settings.passes), self.source, "")
+
+    def optimized(self, level: int) -> IRModule:
+        if level not in self._optimized:
+            prepared = self.prepared
+            with PassContext(level):
+                steps = _in_turn([OPTIMIZE])
+                self._optimized[level] = self.through(steps, prepared, f" at opt_level {level}")
+        return self._optimized[level]
+
+    def through(self, steps: Iterable[Pass], mod: IRModule, setting: str) -> IRModule:
+        """Runs passes, and the interpreter after each that changes the program."""
+        reference, signature = self.reference, self.source["main"].checked_type
+        for step in steps:
+            culprit = f"the pass {step.info.name}"
+            try:
+                before, mod = mod, step._run(mod, PassContext.current())
+                if mod is before:
+                    continue
+                after = mod["main"].checked_type
+                if not is_dynamic(signature) and not structural_equal(after, signature):
+                    raise Fault(culprit, f"the type {signature} became {after}", setting)
+                outcome = WatchedInterpreter(mod, 10_000 + 100 * reference.calls).outcome(self.args)
+            except Fault:
+                raise
+            except Exception as problem:
+                raise Fault(culprit, f"it led to {problem!r}", setting) from problem
+            if objection := reference.objection(outcome):
+                raise Fault(culprit, f"after it, {objection}", setting)
+        return mod
+
+
+Check: TypeAlias = Callable[[Trial], None]
+
+
+def _in_turn(passes: Iterable[Pass]) -> Iterator[Pass]:
+    """With each `Sequential` replaced by those of its passes that the context enables."""
+    for step in passes:
+        if isinstance(step, Sequential):
+            context = PassContext.current()
+            yield from _in_turn(inner for inner in step.passes if context._enables(inner.info))
+        else:
+            yield step

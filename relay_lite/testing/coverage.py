@@ -1,0 +1,98 @@
+"""What a program exercises, by name, for counting over many programs."""
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from relay_lite import ops
+from relay_lite.ir import adt, expr
+from relay_lite.ir.analysis import free_vars, global_vars, nodes, use_counts
+from relay_lite.ir.types import FuncType, TensorType, leaves
+from relay_lite.ops.declaration import Fusion
+from relay_lite.runtime import dtypes
+from relay_lite.testing.case import Case
+from relay_lite.typecheck.infer import infer_types
+
+_NODES = {
+    expr.Let: "let",
+    expr.If: "if",
+    expr.Tuple: "tuple",
+    expr.TupleGetItem: "projection",
+    expr.RefCreate: "ref",
+    expr.RefRead: "ref read",
+    expr.RefWrite: "ref write",
+    adt.Match: "match",
+    adt.Constructor: "constructor",
+}
+_LARGE = 50_000  # Elements. Enough for a kernel to be shared among threads.
+
+EVERYTHING = {
+    "operators": list(ops.REGISTRY),
+    "constructs": [
+        *_NODES.values(),
+        *("closure", "higher-order call", "generic call", "local recursion", "global recursion"),
+        *("shared node", "input as output", "constant weight", "broadcast"),
+    ],
+    "tensors": [
+        *dtypes.ALL,
+        *(f"rank {rank}" for rank in range(6)),
+        *("empty", "large", "dynamic", "NaN", "infinity", "-0", "integer limit"),
+    ],
+}
+
+
+def exercised(case: Case) -> set[str]:
+    """Names from `EVERYTHING`, and `operator.attribute` for each that is not at its default."""
+    mod, found = infer_types(case.mod), set[str]()
+    for name, function in mod.functions.items():
+        found.update(name for node in nodes(function.body) for name in _of_node(node))
+        uses = use_counts(function)
+        if any(isinstance(node, expr.Call) and count > 1 for node, count in uses.items()):
+            found.add("shared node")
+        if name in global_vars(function):
+            found.add("global recursion")
+    main = mod["main"]
+    if set(main.params) & {
+        main.body,
+        *(main.body.fields if isinstance(main.body, expr.Tuple) else ()),
+    }:
+        found.add("input as output")
+    return found.union(*(_of_data(arg) for arg in case.args if isinstance(arg, np.ndarray)))
+
+
+def _of_node(node: expr.Expr) -> Iterator[str]:
+    if type(node) in _NODES:
+        yield _NODES[type(node)]
+    match node:
+        case expr.Call(op=expr.Op(name)):
+            yield name
+            for field in attrs.fields(type(node.attrs)):
+                if node.attrs[field.name] != field.default:
+                    yield f"{name}.{field.name}"
+            shapes = {t.shape for arg in node.args for t in leaves(arg.checked_type)}
+            if node.attrs.fusion == Fusion.BROADCAST and len(shapes) > 1:
+                yield "broadcast"
+            if node.attrs.fusion == Fusion.ANCHOR and isinstance(node.args[-1], expr.Constant):
+                yield "constant weight"
+        case expr.Call():
+            if any(isinstance(arg.checked_type, FuncType) for arg in node.args):
+                yield "higher-order call"
+            if node.type_args and not isinstance(node.op, adt.Constructor):
+                yield "generic call"
+        case expr.Function() if free_vars(node):
+            yield "closure"
+        case expr.Let(var, expr.Function() as value) if var in free_vars(value):
+            yield "local recursion"
+    if isinstance(t := expr.type_if_known(node), TensorType):
+        yield from (t.dtype, f"rank {t.rank}")
+        if not t.is_static or not 0 < t.size < _LARGE:
+            yield "dynamic" if not t.is_static else "large" if t.size else "empty"
+
+
+def _of_data(array: dtypes.Array) -> set[str]:
+    if array.dtype.kind in "iu":
+        least, greatest = dtypes.integer_range(array.dtype.name)
+        return {"integer limit"} if np.isin(array, [least or greatest, greatest]).any() else set()
+    present = {"NaN": np.isnan, "infinity": np.isinf, "-0": lambda x: np.signbit(x) & (x == 0)}
+    return {name for name, test in present.items() if test(array).any()}

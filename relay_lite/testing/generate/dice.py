@@ -1,0 +1,119 @@
+"""Random choices, sizes and data, from one source of small integers.
+
+Hypothesis shrinks those integers toward 0, so the simplest option of each choice comes first.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import numpy as np
+
+from relay_lite.runtime.dtypes import FLOATS, Array
+
+_Item = TypeVar("_Item")
+
+_SMALL = [1, 2, 3, 4, 5, 6, 7]
+# On each side of the widths of vectors, and of the rows and columns of tiles.
+_EDGES = [8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 100, 127, 128, 129, 257]
+# Past what fits in a cache or on the stack, and past the longest float32 sum.
+_LONG = [300, 512, 700, 1025, 2049, 4100, 5001, 6200, 20_000, 70_001, 330_000]
+
+
+class Dice:
+    def __init__(self, below: Callable[[int], int]) -> None:
+        self._below = below
+
+    def number(self, low: int, high: int) -> int:
+        return low + self._below(high - low + 1) if high > low else low
+
+    def one_in(self, count: int) -> bool:
+        return self.number(1, count) == count
+
+    def flag(self) -> bool:
+        return self.one_in(2)
+
+    def pick(self, choices: Iterable[_Item]) -> _Item:
+        listed = list(choices)
+        return listed[self.number(0, len(listed) - 1)]
+
+    def shuffled(self, items: Iterable[_Item]) -> list[_Item]:
+        rest = list(items)
+        return [rest.pop(self.number(0, len(rest) - 1)) for _ in range(len(rest))]
+
+    def some(self, items: Iterable[_Item]) -> list[_Item]:
+        return [item for item in items if self.flag()]
+
+    def extent(self, room: int, least: int = 0) -> int:
+        """A size from `least` to `room`, or `least` if there is no room."""
+        if least == 0 and self.one_in(40):
+            return 0
+        sizes = self.pick([_SMALL, _SMALL, _EDGES, _EDGES, _EDGES + _LONG])
+        return self.pick([n for n in sizes if n <= room] or [n for n in _SMALL if n <= room] or [1])
+
+    def shape(self, rank: int, room: int, least: int = 0) -> tuple[int, ...]:
+        """One of at most `room` elements. With much room, it takes a good part of it."""
+        shape: list[int] = []
+        for axis in range(rank):
+            left = room // math.prod(n or 1 for n in shape)
+            fillers = [n for n in _EDGES + _LONG if left // 6 < n <= left]
+            fills = axis == rank - 1 and room > 10_000 and fillers
+            shape.append(self.pick(fillers) if fills else self.extent(left, least))
+        return tuple(self.shuffled(shape))
+
+    def data(self, shape: tuple[int, ...], dtype: str, is_rough: bool) -> Array:
+        """Rough data has NaN, infinities, zeros of both signs and the limits of its dtype."""
+        rng = np.random.default_rng([self.number(0, 255), *shape])
+        if dtype == "bool":
+            return np.asarray(rng.random(shape) < self.pick([0.5, 0.5, 0.02, 0.98]))
+        values = np.asarray(self._ordinary(rng, shape, dtype)).astype(dtype)
+        if is_rough and not self.one_in(3):
+            specials = _specials(dtype)
+            specials = (
+                specials if not self.one_in(3) else specials[[self.number(0, len(specials) - 1)]]
+            )
+            share = self.pick([0.3, 0.05, min(1.5 / max(values.size, 1), 0.5), 0.97])
+            values = np.where(rng.random(shape) < share, rng.choice(specials, shape), values)
+        return values
+
+    def _ordinary(self, rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
+        if dtype not in FLOATS:
+            limits = np.iinfo(np.dtype(dtype))
+            if self.one_in(4):
+                return rng.integers(limits.min, limits.max, shape, limits.dtype, endpoint=True)
+            return rng.integers(max(limits.min, -9), self.pick([10, 10, 70]), shape)
+        normal = np.asarray(rng.standard_normal(shape))
+        styles: list[Callable[[], Array]] = [
+            lambda: np.round(normal * 4) / 2,  # Ties, equal pairs and halves.
+            lambda: normal,
+            lambda: normal,
+            lambda: normal * 2,
+            lambda: np.abs(normal) + 0.1,
+            lambda: -np.abs(normal) * self.pick([1, 100]) - self.pick([0.1, 200]),
+            lambda: normal * 40,
+            lambda: normal * 10.0 ** rng.uniform(*self.pick([(-3, 3), (-4, -2), (-1, 4)]), shape),
+        ]
+        return self.pick(styles)()
+
+
+def _specials(dtype: str) -> Array:
+    if dtype not in FLOATS:
+        whole = np.iinfo(np.dtype(dtype))
+        edges = [
+            whole.min,
+            whole.max,
+            whole.max - 1,
+            whole.max // 2 + 1,
+            whole.bits,
+            whole.bits - 1,
+        ]
+        return np.array([*edges, 0, 1, *[-1] * (whole.min < 0)], dtype)
+    form = np.finfo(dtype)
+    largest, smallest = float(form.max), float(form.smallest_subnormal)
+    # Just below a half; halfway between two float16s, and a little more; where `exp` ends.
+    edges64 = [0.5 - float(form.eps) / 4, 1 + 2**-11 + float(form.eps), 1 / float(form.eps) + 1]
+    edges64 += [math.log(largest) - 0.1, math.log(smallest) + 3, float(form.smallest_normal) / 3]
+    edges64 += [n for n in (6e4, 3e6, 2.0**31, 2.0**32, 1e12, 2.0**63, 2.0**64) if n < largest]
+    edges64 += [largest, smallest, 1]
+    common = [math.nan, math.inf, -math.inf, -0.0, 0.0]
+    return np.array(common * 5 + edges64 + [-n for n in edges64], dtype)

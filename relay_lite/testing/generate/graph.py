@@ -1,0 +1,159 @@
+"""A dataflow graph under construction. A recipe asks it for operands, and gives it a call."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
+from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ops.declaration import Operator, infer_call
+from relay_lite.runtime import dtypes
+from relay_lite.runtime.dtypes import Array
+from relay_lite.testing.generate.dice import Dice
+
+Extents: TypeAlias = tuple[int, ...]
+MAX_RANK = 5
+_NUMBERS = [1, 2, 0, -1, 0.5, 3, -0.0]  # Those that rewrites look for, and their neighbours.
+
+
+@attrs.frozen(eq=False)
+class Node:
+    expr: Expr
+    type: TensorType
+
+    @property
+    def shape(self) -> Extents:
+        return self.type.concrete_shape
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class Graph(Dice):
+    """Most of a graph shares one scale, one dtype and one taste in data, so that its parts fit."""
+
+    def __init__(self, below: Callable[[int], int], room: int | None = None) -> None:
+        super().__init__(below)
+        self.room = room or self.pick([60, 60, 600, 600, 600, 5000, 5000, 5000, 100_000, 400_000])
+        """The most elements in a new tensor."""
+        self.usual_dtype = self.pick([*["float32"] * 8, "float16", "float64", *dtypes.ALL])
+        self.is_rough = self.one_in(3)
+        self.constant_rarity = self.pick([8, 4, 2])
+        self.nodes: list[Node] = []
+        self.inputs: dict[Var, Array] = {}
+        self.dynamic: list[Expr] = []
+        """Results whose shapes depend on values. Nothing else uses them."""
+        self.wanted: list[Node] = []
+        """The next operands, as far as they fit."""
+
+    def dtype(self, allowed: Sequence[str] = dtypes.ALL) -> str:
+        if self.usual_dtype in allowed and not self.one_in(5):
+            return self.usual_dtype
+        return self.pick(allowed)
+
+    def constant(self, value: Any, dtype: str | None = None) -> Node:
+        array = np.asarray(value).astype(dtype or value.dtype)
+        return Node(Constant(array), TensorType(array.shape, array.dtype.name))
+
+    def weight(self, shape: Extents, dtype: str) -> Node:
+        if math.prod(shape) == 1 and self.flag():
+            return self.constant(
+                np.full(shape, self.pick(_NUMBERS[: 4 if "int" in dtype else 7])), dtype
+            )
+        return self.constant(self.data(shape, dtype, self.is_rough and self.flag()))
+
+    def parameter(self, value: Array) -> Node:
+        t = TensorType(value.shape, value.dtype.name)
+        param = Var(f"x{len(self.inputs)}", t)
+        self.inputs[param] = value
+        self.nodes.append(Node(param, t))
+        return self.nodes[-1]
+
+    def fresh(self, shape: Extents, dtype: str, constant_rarity: int | None = None) -> Node:
+        # The first operand of a graph is seldom a constant, or all of it would just be folded.
+        rarity = (constant_rarity or self.constant_rarity) if self.nodes else 16
+        if self.one_in(rarity):
+            return self.weight(shape, dtype)
+        return self.parameter(self.data(shape, dtype, self.is_rough))
+
+    def operand(
+        self,
+        allowed: Sequence[str] = dtypes.ALL,
+        ranks: Collection[int] = range(MAX_RANK + 1),
+        shape: Extents | None = None,
+        least: int = 0,
+        constant_rarity: int | None = None,
+    ) -> Node:
+        """An earlier node that fits, most often the latest, or else a new one."""
+
+        def fits(node: Node) -> bool:
+            has_shape = node.shape == shape if shape is not None else node.rank in ranks
+            is_sized = min(node.shape, default=1) >= least and node.size <= 4 * self.room
+            return has_shape and is_sized and node.dtype in allowed
+
+        if self.wanted and fits(node := self.wanted.pop(0)):
+            return node
+        fitting = list(filter(fits, reversed(self.nodes)))
+        if fitting and not self.one_in(10 if shape is None else 2):
+            return self.pick(fitting) if self.one_in(3) else fitting[0]
+        if shape is None:
+            # Scalars are allowed as often as any rank, but show little.
+            rank = self.pick([*ranks, *(r for r in ranks if r), *(r for r in ranks if 0 < r < 5)])
+            shape = self.shape(rank, self.room, least)
+        return self.fresh(shape, self.dtype(allowed), constant_rarity)
+
+    def beside(self, node: Node, allowed: Sequence[str] | None = None) -> Node:
+        """An operand that broadcasts with `node`, and may enlarge it."""
+        shape = node.shape
+        if self.flag():
+            grown = [3, 17] if node.size * 17 <= self.room else []
+            shape = shape[self.number(0, len(shape)) :]
+            shape = tuple(
+                self.pick([n, 1] if n != 1 else [1, 1, *grown[: 1 + (node.rank < 2)]])
+                for n in shape
+            )
+            if len(shape) == node.rank < MAX_RANK and self.one_in(4):
+                shape = (self.pick([1, *grown[:1]]), *shape)
+        return self.operand(allowed or [node.dtype], shape=shape)
+
+    def axis(self, node: Node) -> int:
+        """Half the time it is counted from the end."""
+        return self.number(0, node.rank - 1) - node.rank * self.flag()
+
+    def add(self, op: Operator, *operands: Node | Sequence[Node]) -> Node:
+        """Records a call. Of a tuple result it records some fields, and gives the last of those."""
+        exprs = [x.expr if isinstance(x, Node) else Tuple([p.expr for p in x]) for x in operands]
+        types = [
+            x.type if isinstance(x, Node) else TupleType([p.type for p in x]) for x in operands
+        ]
+        call = op(*exprs)
+        return self.record(call, infer_call(call, types))
+
+    def record(self, call: Call, t: Type) -> Node:
+        if isinstance(t, TensorType):
+            self.nodes.append(Node(call, t))
+            return self.nodes[-1]
+        fields = t.children()
+        first = self.number(0, len(fields) - 1) if self.flag() else 0
+        for index in [self.number(0, len(fields) - 1)] * self.flag() + [first]:
+            field = fields[index]
+            assert isinstance(field, TensorType)
+            self.nodes.append(Node(TupleGetItem(call, index), field))
+        return self.nodes[-1]
+
+
+Recipe: TypeAlias = Callable[[Graph], object]
+RECIPES: dict[str, Recipe] = {}
+"""By operator name: adds one call of it to a graph, with any operands and attributes that it takes."""

@@ -1,0 +1,367 @@
+"""Programs in the whole language, drawn from the type that each expression must have.
+
+Every program ends. A recursive function counts down or descends a list, nothing else can call it
+from inside itself, and no function reads a reference that could hold a function.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from relay_lite import op
+from relay_lite.ir import adt
+from relay_lite.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    Let,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import (
+    FuncType,
+    GlobalTypeVar,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeVar,
+    instantiate,
+    subtypes,
+)
+from relay_lite.prelude import library
+from relay_lite.testing.case import Case
+from relay_lite.testing.generate import dataflow
+from relay_lite.testing.generate.graph import Graph
+from relay_lite.typecheck.infer import infer_types
+
+_INT, _BOOL = TensorType((), "int32"), TensorType((), "bool")
+_OPTIONAL = ("references", "branches", "data", "recursion")
+_LIST, _OPTION = GlobalTypeVar("List"), GlobalTypeVar("Option")
+
+
+@attrs.frozen
+class Scope:
+    """What an expression may use. It holds variables, and other nodes, which are then shared."""
+
+    visible: list[tuple[Expr, Type]]
+    in_function: bool = False
+
+    def under(self, *variables: Var, is_body: bool = False) -> "Scope":
+        bound = [(var, var.type_annotation) for var in variables if var.type_annotation]
+        return Scope([*self.visible, *bound], self.in_function or is_body)
+
+
+Form: TypeAlias = Callable[[Type, Scope, int], Expr]
+
+
+def _holds_function(t: Type) -> bool:
+    return any(isinstance(part, FuncType) for part in subtypes(t))
+
+
+class _Program:
+    def __init__(self, g: Graph) -> None:
+        self.g = g
+        # With none of the optional features, the graph executor can run the program.
+        self.features = set() if g.one_in(4) else {f for f in _OPTIONAL if not g.one_in(3)}
+        self.mod = IRModule().import_from_std("prelude.rly")
+        self.tensors = [_INT, _INT, _INT, _BOOL, TensorType(g.shape(g.number(0, 2), 12), g.dtype())]
+        self.own_type: TypeCall | None = None
+        self.globals: list[tuple[Expr, Type]] = []
+        self.log = Var("log", RefType(_INT))
+        self.names = 0
+        self.fuel = 70  # Past this many compound expressions, only leaves are drawn.
+        if "data" in self.features:
+            self.declare_data_type()
+
+    def var(self, t: Type, stem: str = "v") -> Var:
+        self.names += 1
+        return Var(f"{'f' if isinstance(t, FuncType) else stem}{self.names}", t)
+
+    # Types.
+
+    def declare_data_type(self) -> None:
+        g, name = self.g, GlobalTypeVar("Shape")
+        constructors = [
+            adt.Constructor(
+                f"Shape{n}",
+                [g.pick(self.tensors + [name()] * n) for _ in range(g.number(0, 2))],
+                name,
+            )
+            for n in range(g.number(1, 3))
+        ]
+        self.mod[name] = adt.TypeData(name, [], constructors)
+        self.own_type = name()
+
+    def constructors(self, t: TypeCall) -> list[tuple[adt.Constructor, list[Type]]]:
+        """Each with the types of its fields. The first has no field of type `t`."""
+        definition = self.mod[t.func]
+        filled = functools.partial(instantiate, params=definition.type_vars, args=t.args)
+        found = [(c, list(map(filled, c.inputs))) for c in definition.constructors]
+        return sorted(found, key=lambda pair: t in pair[1])
+
+    def type(self, depth: int = 2, functions: bool = True) -> Type:
+        g = self.g
+
+        def part() -> Type:
+            return self.type(depth - 1, functions)
+
+        choices: list[Callable[[], Type]] = [lambda: g.pick(self.tensors)] * 4
+        if depth > 0:
+            choices.append(lambda: TupleType([part() for _ in range(g.pick([2, 2, 1, 3, 0]))]))
+            if functions:
+                choices += [lambda: FuncType([part() for _ in range(g.number(0, 2))], part())] * 2
+            if "references" in self.features:
+                choices.append(lambda: RefType(part()))
+            if (own := self.own_type) is not None:
+                choices += [lambda: g.pick([_LIST, _OPTION])(part()), lambda: own]
+        return g.pick(choices)()
+
+    # Expressions.
+
+    def expr(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """The new node becomes visible in `scope`, so that later ones can share it."""
+        g = self.g
+        known = [e for e, its_type in reversed(scope.visible) if its_type == t]
+        is_leaf = depth <= 0 or self.fuel <= 0
+        if known and (not g.one_in(5) if is_leaf else g.one_in(8)):
+            return g.pick(known[:3] if g.flag() else known)
+        self.fuel -= not is_leaf
+        node = (self.introduce if is_leaf else g.pick(self.forms(t, scope)))(t, scope, depth - 1)
+        scope.visible.append((node, t))
+        return node
+
+    def forms(self, t: Type, scope: Scope) -> list[Form]:
+        forms: list[Form] = [self.introduce] * 3
+        forms += [self.let, self.let, self.project, self.call, self.call, self.generic]
+        if "references" in self.features:
+            forms += [self.write, self.write, self.logged, self.logged]
+            forms += [self.read] * 2 * (not (scope.in_function and _holds_function(t)))
+        forms += [self.branch] * 2 * ("branches" in self.features)
+        forms += [self.match, self.match] * ("data" in self.features)
+        forms += [self.countdown] * ("recursion" in self.features)
+        return forms + [self.fold] * ({"data", "recursion"} <= self.features)
+
+    def many(self, types: Sequence[Type], scope: Scope, depth: int) -> list[Expr]:
+        return [self.expr(t, scope, depth) for t in types]
+
+    def introduce(self, t: Type, scope: Scope, depth: int) -> Expr:
+        match t:
+            case TupleType(fields):
+                return Tuple(self.many(fields, scope, depth))
+            case RefType(content):
+                return RefCreate(self.expr(content, scope, depth))
+            case FuncType():
+                return self.function(t, scope, depth)
+            case TypeCall():
+                choices = self.constructors(t)
+                is_last = depth < -1 and t in choices[-1][1]
+                constructor, types = choices[0] if is_last else self.g.pick(choices)
+                return Call(constructor, self.many(types, scope, depth), type_args=t.args)
+        assert isinstance(t, TensorType)
+        return self.tensor(t, scope, depth)
+
+    def tensor(self, t: TensorType, scope: Scope, depth: int) -> Expr:
+        g = self.g
+        if depth < 0:
+            if t == _INT:
+                return Constant(np.array(g.number(0, 5), "int32"))
+            return Constant(g.data(t.concrete_shape, t.dtype, False))
+        if t == _BOOL:
+            return g.pick([op.less, op.equal, op.greater_equal])(
+                *self.many([_INT] * 2, scope, depth)
+            )
+        if t == _INT and g.one_in(5):
+            other = self.expr(g.pick(self.tensors), scope, depth)
+            return op.sum(op.cast(other, "int32"))
+        if t.dtype == "bool":
+            return g.pick([op.logical_xor, op.less])(*self.many([t, t], scope, depth))
+        combine = g.pick([op.subtract, op.subtract, op.add, op.multiply, op.maximum])
+        return combine(*self.many([t, t], scope, depth))
+
+    def function(self, t: FuncType, scope: Scope, depth: int) -> Expr:
+        """A literal, which may capture, or a global."""
+        if depth < 0 or not self.g.one_in(4):
+            return self.literal(t, scope, depth + 1)
+        function = self.literal(t, Scope(list(self.globals)), depth + 1)
+        name = GlobalVar(self.var(t).name_hint)
+        self.mod[name] = function
+        self.globals.append((name, t))
+        return name
+
+    def literal(self, t: FuncType, scope: Scope, depth: int) -> Function:
+        params = [self.var(arg, "a") for arg in t.arg_types]
+        body = self.expr(t.ret_type, scope.under(*params, is_body=True), depth)
+        return Function(params, body, t.ret_type)
+
+    def visible_type(self, scope: Scope, fits: Callable[[Type], bool], otherwise: Type) -> Type:
+        """Most often the type of something in scope, so that what was bound gets used."""
+        types = [t for _, t in reversed(scope.visible) if fits(t)]
+        return self.g.pick(types) if types and not self.g.one_in(4) else otherwise
+
+    def let(self, t: Type, scope: Scope, depth: int) -> Expr:
+        g = self.g
+        kinds = [t, self.type(), FuncType([self.type(1) for _ in range(g.number(0, 2))], t)]
+        var = self.var(kind := g.pick(kinds + [RefType(t)] * ("references" in self.features)))
+        return Let(var, self.expr(kind, scope, depth), self.expr(t, scope.under(var), depth + 1))
+
+    def project(self, t: Type, scope: Scope, depth: int) -> Expr:
+        fresh = TupleType(self.g.shuffled([t, self.type(1)]))
+        whole = self.visible_type(
+            scope, lambda v: type(v) is TupleType and t in v.children(), fresh
+        )
+        index = self.g.pick(n for n, field in enumerate(whole.children()) if field == t)
+        return TupleGetItem(self.expr(whole, scope, depth), index)
+
+    def call(self, t: Type, scope: Scope, depth: int) -> Expr:
+        fresh = FuncType([self.type(1) for _ in range(self.g.number(0, 2))], t)
+        callee = self.visible_type(
+            scope, lambda v: isinstance(v, FuncType) and v.ret_type == t, fresh
+        )
+        args = self.many(callee.children()[:-1], scope, depth)
+        return self.expr(callee, scope, depth * (callee is fresh))(*args)
+
+    def generic(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """A call of a function with type parameters: the prelude's, or a local one."""
+        other, a = self.type(1), TypeVar("A")
+        match self.g.number(0, 2):
+            case 0:
+                return GlobalVar("id")(self.expr(t, scope, depth))
+            case 1:
+                steps = self.many([FuncType([other], t), FuncType([_INT], other)], scope, depth)
+                return GlobalVar("compose")(*steps)(self.expr(_INT, scope, depth))
+        step, start = Var("step", FuncType([a], a)), Var("start", a)
+        twice = Function([step, start], step(step(start)), a, [a])
+        return twice(*self.many([FuncType([t], t), t], scope, depth))
+
+    def branch(self, t: Type, scope: Scope, depth: int) -> Expr:
+        return If(
+            self.expr(_BOOL, scope, depth - self.g.flag() * 9), *self.many([t, t], scope, depth)
+        )
+
+    # References.
+
+    def read(self, t: Type, scope: Scope, depth: int) -> Expr:
+        is_known = any(known == RefType(t) for _, known in scope.visible)
+        return RefRead(self.expr(RefType(t), scope, depth * (not is_known or self.g.one_in(4))))
+
+    def write(self, t: Type, scope: Scope, depth: int) -> Expr:
+        cell = self.visible_type(scope, lambda v: isinstance(v, RefType), RefType(_INT))
+        write = RefWrite(self.expr(cell, scope, 0), self.expr(cell.children()[0], scope, depth))
+        return self.after(write, t, scope, depth)
+
+    def logged(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """Appends a digit to a cell, which so records how often this ran, and in what order."""
+        cell = (
+            self.log
+            if (self.log, RefType(_INT)) in scope.visible
+            else self.expr(RefType(_INT), scope, 0)
+        )
+        return self.after(RefWrite(cell, RefRead(cell) * 7 + self.g.number(1, 6)), t, scope, depth)
+
+    def after(self, effect: Expr, t: Type, scope: Scope, depth: int) -> Expr:
+        if self.g.flag():
+            return TupleGetItem(Tuple([effect, self.expr(t, scope, depth)]), 1)
+        return Let(self.var(TupleType([]), "unused"), effect, self.expr(t, scope, depth))
+
+    # Data types.
+
+    def pattern(self, t: Type, depth: int, can_fail: bool = True) -> adt.Pattern:
+        g = self.g
+        if isinstance(t, TupleType) and depth and not g.one_in(4):
+            return adt.PatternTuple([self.pattern(f, depth - 1, can_fail) for f in t.fields])
+        if isinstance(t, TypeCall) and depth and can_fail and not g.one_in(4):
+            constructor, fields = g.pick(self.constructors(t))
+            return adt.PatternConstructor(constructor, [self.pattern(f, depth - 1) for f in fields])
+        return adt.PatternWildcard() if g.one_in(4) else adt.PatternVar(self.var(t, "p"))
+
+    def match(self, t: Type, scope: Scope, depth: int) -> Expr:
+        g = self.g
+        fresh = g.pick([_LIST(t), _OPTION(t), self.own_type or t, TupleType([_OPTION(_INT), t])])
+        subject = self.visible_type(scope, lambda v: isinstance(v, TypeCall), fresh)
+        data = self.expr(subject, scope, depth)
+        patterns = [self.pattern(subject, 2) for _ in range(g.number(0, 2))]
+        if isinstance(subject, TypeCall) and g.flag():
+            for constructor, fields in g.shuffled(self.constructors(subject)):
+                parts = [self.pattern(field, 1, can_fail=False) for field in fields]
+                patterns.append(adt.PatternConstructor(constructor, parts))
+        else:
+            patterns.append(self.pattern(subject, 1, can_fail=False))
+        clauses = [
+            adt.Clause(p, self.expr(t, scope.under(*p.variables()), depth)) for p in patterns
+        ]
+        return adt.Match(data, clauses, complete=not g.one_in(4))
+
+    # Recursion.
+
+    def countdown(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """A local function that calls itself, or one or two globals that call each other."""
+        g, signature = self.g, FuncType([_INT, t], t)
+        args = [op.clip(self.expr(_INT, scope, 1), g.number(0, 2), 3), self.expr(t, scope, depth)]
+
+        def step(callee: Expr, outer: Scope) -> Function:
+            left, state = self.var(_INT, "n"), self.var(t, "a")
+            inner = outer.under(left, state, is_body=True)
+            # The call is never visible: shared with the other branch, it would run before the test.
+            onward: Expr = callee(left - 1, self.expr(t, inner, depth - 1))
+            if g.flag():
+                result = self.var(t)
+                onward = Let(result, onward, self.expr(t, inner.under(result), depth - 1))
+            return Function([left, state], If(left > 0, onward, self.expr(t, inner, 0)), t)
+
+        if g.flag():
+            loop = self.var(signature)
+            return Let(loop, step(loop, scope), loop(*args))
+        names = [GlobalVar(self.var(signature).name_hint) for _ in range(g.number(1, 2))]
+        for name, callee in zip(names, reversed(names), strict=True):
+            self.mod[name] = step(callee, Scope(list(self.globals)))
+        return names[0](*args)
+
+    def fold(self, t: Type, scope: Scope, depth: int) -> Expr:
+        item, is_left = self.type(1), self.g.flag()
+        combine = FuncType([t, item] if is_left else [item, t], t)
+        args = self.many([combine, t, _LIST(item)], scope, depth)
+        if self.g.one_in(3):
+            args[2] = GlobalVar("map")(self.expr(FuncType([item], item), scope, depth), args[2])
+        return GlobalVar("foldl" if is_left else "foldr")(*args)
+
+    def main(self) -> Case:
+        g = self.g
+        if g.flag():
+            dataflow.grow(g, 3, is_static=not self.features)
+        results = dataflow.outputs(g) if g.nodes else []
+        self.tensors += [node.type for node in results[:1]]
+        for t in (_INT, g.pick(self.tensors)):
+            small = np.array(g.number(-1, 4), "int32")
+            g.parameter(small if t == _INT else g.data(t.concrete_shape, t.dtype, g.is_rough))
+        scope = Scope([(node.expr, node.type) for node in g.nodes])
+        logs = [self.log] * ("references" in self.features)
+        scope = scope.under(*logs)
+        types = [self.type(1, functions=False) for _ in range(g.number(1, 3))]
+        fields = [self.expr(t, scope, g.number(2, 5)) for t in types]
+        body: Expr = Tuple([*fields, *map(RefRead, logs), *g.dynamic, *(n.expr for n in results)])
+        if logs:
+            body = Let(self.log, RefCreate(Constant(np.array(1, "int32"))), body)
+        self.mod["main"] = Function(list(g.inputs), body)
+        return Case(self.used_part(), g.inputs.values())
+
+    def used_part(self) -> IRModule:
+        """The module as it was written, without what it does not need of the prelude."""
+        used = library.reachable(infer_types(self.mod), [GlobalVar("main")])
+        return IRModule({name: self.mod[name] for name in used.functions}, used.type_definitions)
+
+
+def program(below: Callable[[int], int]) -> Case:
+    return _Program(Graph(below, room=60)).main()

@@ -1,0 +1,133 @@
+"""How to draw a call of each of a network's layers: norms, products, convolutions and pools."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from relay_lite.runtime.dtypes import FLOATS, NUMBERS
+from relay_lite.testing.generate.graph import Graph, Node
+from relay_lite.testing.generate.recipes import SOME_AXES, recipe
+
+_MULTIPLY_ADDS = 150  # For each element of the graph's room. It keeps the interpreter quick.
+_OTHER_DTYPES = {"int8": "int32", "uint8": "int16", "int16": "float32", "float16": "float32"}
+
+
+@recipe("nn.dropout")
+def _dropout(op: Any, g: Graph) -> None:
+    g.add(op(g.pick([0.5, 0.1])), g.operand())
+
+
+@recipe("nn.softmax", "nn.log_softmax")
+def _softmax(op: Any, g: Graph) -> None:
+    x = g.operand(FLOATS, SOME_AXES)
+    g.add(op(g.axis(x) if g.flag() else -1), x)
+
+
+@recipe("nn.layer_norm", "nn.batch_norm")
+def _norm(op: Any, g: Graph) -> None:
+    x = g.operand(FLOATS, SOME_AXES)
+    is_batch = op.op.num_inputs == 5
+    axis = g.axis(x) if g.flag() else min(1, x.rank - 1) if is_batch else -1
+    shape, rarity = (x.shape[axis],), g.pick([1, 4])
+    vectors = [g.fresh(shape, x.dtype, rarity) for _ in range(2 + is_batch)]
+    if is_batch:
+        variance = np.abs(g.data(shape, x.dtype, False)) / g.pick([1, 1000])
+        vectors.append(g.constant(variance) if g.one_in(rarity) else g.parameter(variance))
+    g.add(op(axis, g.pick([1e-5, 0.1]), not g.one_in(3), not g.one_in(3)), x, *vectors)
+
+
+def _factor(g: Graph, x: Node, shape: tuple[int, ...]) -> tuple[Node, str]:
+    """The second operand of a product with `x`, and the `out_dtype`."""
+    out_dtype = g.pick([_OTHER_DTYPES.get(x.dtype, x.dtype), g.pick(NUMBERS)]) * g.one_in(4)
+    dtype = g.pick(NUMBERS) if out_dtype and g.one_in(3) else x.dtype
+    return g.operand([dtype], shape=shape, constant_rarity=2), out_dtype
+
+
+def _columns(g: Graph, x: Node, depth: int, least: int = 0) -> int:
+    room = min(2 * g.room * max(depth, 1), _MULTIPLY_ADDS * g.room) // max(x.size, 1)
+    room = min(room, 2 * g.room // max(depth, 1))
+    return g.shape(1, room, least)[0] if g.flag() else g.extent(room, least)
+
+
+@recipe("nn.dense", "nn.matmul", "nn.batch_matmul")
+def _matrix_product(op: Any, g: Graph) -> None:
+    name = op.op.name
+    ranks = {"nn.dense": [2, 1, 3, 4], "nn.matmul": [2, 3], "nn.batch_matmul": [3]}[name]
+    a = g.operand(NUMBERS, ranks)
+    options: dict[str, Any] = {}
+    if name != "nn.dense":
+        options = {"transpose_a": g.one_in(3), "transpose_b": g.flag()}
+    depth = a.shape[-2 if options.get("transpose_a") else -1]
+    columns = _columns(g, a, depth)
+    shape: tuple[int, ...] = (columns, depth) if options.get("transpose_b", 1) else (depth, columns)
+    if name == "nn.batch_matmul":
+        shape = (g.pick([a.shape[0], 1, 2 if a.shape[0] == 1 else a.shape[0]]), *shape)
+    elif g.flag():
+        options["units"] = columns
+    b, out_dtype = _factor(g, a, shape)
+    g.add(op(out_dtype=out_dtype, **options), a, b)
+
+
+def _layouts(g: Graph, spatial: str) -> list[str]:
+    usual = [f"NC{spatial}", f"NC{spatial}", f"N{spatial}C"]
+    return usual * 3 + ["".join(g.shuffled(usual[0]))]
+
+
+def _window(op: Any, g: Graph, is_pool: bool) -> tuple[Node, str, list[int], dict[str, Any]]:
+    """An operand, its layout, the window's sizes, and the attributes that all windows have."""
+    rank = op.spatial_rank
+    spatial = "DHW"[-rank:]
+    x, layout = g.operand(NUMBERS, [rank + 2], least=1), g.pick(_layouts(g, spatial))
+    padding = [g.number(0, 2) for _ in range(g.pick([1, rank, 2 * rank]))] if g.flag() else [0]
+    pads = padding * (2 * rank // len(padding))
+    sizes: list[int] = []
+    dilation = []
+    for axis, letter in enumerate(spatial):
+        room = x.shape[layout.index(letter)] + pads[axis] + pads[axis + rank]
+        is_whole = g.one_in(12) and room * math.prod(sizes) <= (300 if is_pool else 60)
+        sizes.append(room if is_whole else g.number(1, min(room, 3 if rank == 3 else 5)))
+        dilation.append(g.pick([1, 1, 2]) if 2 * sizes[-1] - 1 <= room else 1)
+    return (
+        x,
+        layout,
+        sizes,
+        {
+            "strides": [g.pick([1, 1, 2, 3]) for _ in range(g.pick([1, rank]))],
+            "dilation": dilation,
+            "padding": padding,
+            "out_layout": g.pick(_layouts(g, spatial)) * g.one_in(4),
+        },
+    )
+
+
+@recipe("nn.conv1d", "nn.conv2d", "nn.conv3d")
+def _convolution(op: Any, g: Graph) -> None:
+    x, layout, sizes, options = _window(op, g, is_pool=False)
+    spatial, channels = "DHW"[-len(sizes) :], x.shape[layout.index("C")]
+    groups = g.pick([1, 1, channels, *(n for n in (2, 3, 4) if channels % n == 0)])
+    filters = _columns(g, x, channels, least=1) // groups // (1 + math.prod(sizes) // 8)
+    filters = g.number(1, 3) if groups > 4 else max(filters, 1)
+    extents = dict(zip(spatial, sizes, strict=True), O=groups * filters, I=channels // groups)
+    if groups == channels > 1 and g.flag():
+        extents |= {"O": channels, "I": filters}
+    kernel_layout = g.pick([f"OI{spatial}", f"OI{spatial}", f"{spatial}IO", f"{spatial}OI"])
+    weight, out_dtype = _factor(g, x, tuple(extents[letter] for letter in kernel_layout))
+    options |= {"groups": groups, "data_layout": layout, "kernel_layout": kernel_layout}
+    if g.flag():
+        options |= {"channels": groups * filters, "kernel_size": sizes}
+    g.add(op(out_dtype=out_dtype, **options), x, weight)
+
+
+@recipe(*(f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)))
+def _pool(op: Any, g: Graph) -> None:
+    x, layout, sizes, options = _window(op, g, is_pool=True)
+    if "avg" in op.op.name:
+        options["count_include_pad"] = g.flag()
+    g.add(op(sizes, layout=layout, ceil_mode=g.flag(), **options), x)
+
+
+@recipe("nn.global_max_pool2d", "nn.global_avg_pool2d")
+def _global_pool(op: Any, g: Graph) -> None:
+    layout, out_layout = (g.pick(_layouts(g, "HW")) for _ in range(2))
+    g.add(op(layout, out_layout * g.one_in(3)), g.operand(NUMBERS, [4], least=1))

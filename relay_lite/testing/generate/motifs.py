@@ -1,0 +1,179 @@
+"""Shapes of graph that passes look for, and that chance alone would seldom make.
+
+Each is often drawn with one detail changed, so that a rewrite which should not fire gets the chance.
+"""
+
+import numpy as np
+
+from relay_lite.ir.expr import Call, Op, Tuple, tensor_type
+from relay_lite.ops import elementwise, movement, reduction
+from relay_lite.ops.convolution import Convolution
+from relay_lite.runtime.dtypes import FLOATS, NUMBERS
+from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, Graph, Node, Recipe
+from relay_lite.testing.generate.recipes import SOME_AXES
+
+
+def _then(g: Graph, node: Node, names: str) -> Node:
+    """One of these operators, on `node` if it can take that."""
+    g.wanted = [node]
+    RECIPES[g.pick(names.split())](g)
+    g.wanted = []
+    return g.nodes[-1]
+
+
+def _operands(g: Graph, call: Call) -> list[Node]:
+    known = {node.expr: node for node in g.nodes}
+    exprs = [e for arg in call.args for e in (arg.fields if isinstance(arg, Tuple) else [arg])]
+    return [known.get(e) or Node(e, tensor_type(e)) for e in exprs]
+
+
+def twin(g: Graph) -> None:
+    """An earlier call again: the same, or with other attributes, constants or order of operands."""
+    calls = [n for n in g.nodes if isinstance(n.expr, Call) and isinstance(n.expr.op, Op)]
+    if not calls:
+        return diamond(g)
+    node = g.pick(reversed(calls))
+    call = node.expr
+    assert isinstance(call, Call) and isinstance(call.op, Op)
+    operands = _operands(g, call)
+    match g.number(0, 3) if call.op.name not in ("arange", "take", "cast_like") else 0:
+        case 1:
+            g.wanted = operands
+            RECIPES[call.op.name](g)
+            g.wanted = []
+            return None
+        case 2:
+            operands = [g.fresh(x.shape, x.dtype, 2) if g.flag() else x for x in operands]
+        case 3 if len({x.type for x in operands}) == 1:
+            operands = [g.pick(operands) for _ in operands]
+    g.add(call.attrs, *([operands] if call.attrs.takes_tuple else operands))
+    return None
+
+
+def diamond(g: Graph) -> None:
+    """Two ways from one node that meet again, one of which may turn, shift or reduce it."""
+    x = g.operand(NUMBERS, SOME_AXES)
+    left = g.add(g.pick([elementwise.Abs, elementwise.Negative, elementwise.Relu])(), x)
+    source, axis = g.pick([x, left]), g.axis(x)
+    match g.number(0, 3):
+        case 0:
+            right = g.add(elementwise.Multiply(), source, g.beside(source))
+        case 1:
+            right = g.add(movement.StridedSlice((-1,), (-(2**31),), (-1,), axes=(axis,)), source)
+        case 2:
+            right = g.add(reduction.Sum((axis,), keepdims=True), source)
+        case _:
+            turned = g.add(movement.Transpose(g.shuffled(range(x.rank))), source)
+            right = g.add(movement.Reshape(x.shape, allowzero=True), turned)
+    join = g.pick([elementwise.Subtract, elementwise.Add, elementwise.Maximum])
+    g.add(join(), *g.shuffled([left, right]))
+
+
+def arithmetic_on_numbers(g: Graph) -> None:
+    """x * 1, x + 0, 1 / x, x ** 2, (x + 1e8) - 1e8 and the like."""
+    x = g.operand(NUMBERS)
+    choices = [elementwise.Multiply, elementwise.Divide, elementwise.Add, elementwise.Subtract]
+    for _ in range(g.number(1, 2)):
+        op = g.pick(choices + [elementwise.Power] * (x.dtype in FLOATS))
+        shape = (1,) * g.pick([0, 0, x.rank, min(x.rank + 1, MAX_RANK)])
+        number = g.pick([1, 1, 0, 2, -1, *[-0.0, 0.5, 3, 6e4] * (x.dtype in FLOATS)])
+        operands = [x, g.constant(np.full(shape, number), x.dtype)]
+        x = g.add(op(), *(reversed(operands) if g.one_in(3) else operands))
+
+
+def repeated_move(g: Graph) -> None:
+    names = g.pick(
+        ["transpose", "cast", "reshape squeeze expand_dims transpose", "strided_slice nn.pad"]
+    )
+    x = _then(g, g.operand(), names)
+    for _ in range(g.number(1, 2)):
+        x = _then(g, x, names)
+
+
+def spelled_out_layer_norm(g: Graph) -> None:
+    x = g.operand(FLOATS, SOME_AXES, least=1)
+    flaw = g.pick([""] * 5 + "axes other_axis dropped other_mean other_square epsilons".split())
+    axes = [0] if flaw == "dropped" else [g.axis(x) if g.flag() else -1]
+    mean = reduction.Mean(
+        g.some(range(x.rank)) or axes if flaw == "axes" else axes, flaw != "dropped"
+    )
+    again = mean.changed(axis=[g.axis(x)]) if flaw == "other_axis" else mean
+    other = g.fresh(x.shape, x.dtype) if flaw.startswith("other") else x
+    centered = g.add(elementwise.Subtract(), x, g.add(mean, other if flaw == "other_mean" else x))
+    if g.flag() and flaw != "other_square":
+        square = g.add(elementwise.Power(), centered, g.constant(2, x.dtype))
+    else:
+        square = g.add(
+            elementwise.Multiply(), centered, other if flaw == "other_square" else centered
+        )
+    shape = (
+        g.pick([x.shape[-1:], (1,) * (x.rank + 1)][: 1 + (x.rank < MAX_RANK)])
+        if flaw == "epsilons"
+        else ()
+    )
+    epsilon = g.constant(np.full(shape, g.pick([1e-5, 0.5])), x.dtype)
+    variance = g.add(elementwise.Add(), g.add(again, square), epsilon)
+    g.add(elementwise.Divide(), centered, g.add(elementwise.Sqrt(), variance))
+
+
+def scaled_layer(g: Graph) -> None:
+    """A product with a constant weight, then constant shifts and a scale, as a batch norm leaves."""
+    name = g.pick(["nn.conv2d", "nn.dense", "nn.matmul", "nn.conv1d"])
+    x = g.operand(
+        ["float32", "float32", "float64"], {"nn.conv2d": [4], "nn.conv1d": [3]}.get(name, [2])
+    )
+    call = _then(g, x, name).expr
+    assert isinstance(call, Call)
+    x, weight = _operands(g, call)
+    g.nodes.pop()
+    y = g.add(call.attrs, x, g.weight(weight.shape, weight.dtype))
+    channel = (
+        call.attrs.result_layout.index("C") if isinstance(call.attrs, Convolution) else y.rank - 1
+    )
+
+    def per_channel() -> Node:
+        axis = g.number(0, y.rank - 1) if g.one_in(4) else channel
+        shape = (*[1] * axis * g.flag(), y.shape[axis], *[1] * (y.rank - 1 - axis))
+        return g.weight(g.pick([shape, shape, shape, ()]), y.dtype)
+
+    for _ in range(g.number(0, 2)):
+        shift = g.pick([elementwise.Add, elementwise.Subtract])
+        y = g.add(shift(), *(g.shuffled if g.one_in(3) else list)([y, per_channel()]))
+    y = g.add(elementwise.Relu(), y) if g.one_in(8) else y
+    g.add(elementwise.Multiply(), *g.shuffled([y, per_channel()]))
+
+
+def after_a_window(g: Graph) -> None:
+    """What follows a convolution or a pool has its axes renumbered when the layout changes."""
+    rank = g.pick([2, 2, 1, 3])
+    windows = f"nn.conv{rank}d nn.conv{rank}d nn.max_pool{rank}d nn.avg_pool{rank}d"
+    y = _then(g, g.operand(NUMBERS, [rank + 2], least=1), windows)
+    followers = "add where concatenate nn.pad strided_slice sum max argmax nn.batch_norm nn.softmax"
+    for _ in range(g.number(1, 3)):
+        y = _then(
+            g, y, g.pick([followers, followers, "concatenate nn.pad strided_slice mean", windows])
+        )
+
+
+def epilogue(g: Graph) -> None:
+    """An operator that owns its loops, between others that can be fused with it."""
+    y = _then(
+        g, g.operand(NUMBERS, SOME_AXES), "copy add transpose reshape strided_slice cast take"
+    )
+    y = _then(g, y, "nn.dense nn.batch_matmul nn.matmul sum max nn.softmax nn.layer_norm argmax")
+    for _ in range(g.number(1, 4)):
+        y = _then(g, y, "add multiply nn.relu reshape reshape transpose transpose cast where")
+
+
+def long_chain(g: Graph) -> None:
+    """More than one kernel can hold."""
+    x = first = g.operand(NUMBERS)
+    for _ in range(g.number(30, 70) if x.size <= 5000 else 3):
+        x = g.add(g.pick([elementwise.Subtract, elementwise.Add])(), g.pick([first, x]), x)
+
+
+MOTIFS: list[Recipe] = [
+    *[twin, diamond, epilogue, after_a_window] * 4,
+    *[scaled_layer, spelled_out_layer_norm, arithmetic_on_numbers, repeated_move] * 2,
+    long_chain,
+]

@@ -1,0 +1,63 @@
+"""Running native code in a forked child, so that a crash or a hang is a finding and not the end."""
+
+import faulthandler
+import multiprocessing
+import os
+import resource
+import signal
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import TypeAlias, TypeVar
+
+_Result = TypeVar("_Result")
+Announce: TypeAlias = Callable[[str], None]
+
+
+class Crash(Exception):
+    def __init__(self, culprit: str, problem: str) -> None:
+        super().__init__(culprit, problem)
+        self.culprit, self.problem = culprit, problem
+
+
+def in_child(work: Callable[[Announce], _Result], patience: float) -> _Result:
+    """`work(announce)`, which announces each thing that it is about to run.
+
+    Raises a `Crash` that blames the latest of those if the child raises, dies, or is silent for
+    `patience` seconds.
+    """
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    with warnings.catch_warnings():
+        # It warns of the thread pool's workers, which the child neither needs nor waits for.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        child = os.fork()
+    if not child:
+        try:
+            faulthandler.disable()
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            sender.send(("result", work(lambda culprit: sender.send(("culprit", culprit)))))
+        except Exception:
+            sender.send(("problem", f"it raised {traceback.format_exc(-1).strip()}"))
+        finally:
+            os._exit(0)
+
+    sender.close()
+    culprit, problem = "the graph executor", f"it has not finished after {patience:.0f} s"
+    try:
+        while receiver.poll(patience):
+            kind, content = receiver.recv()
+            if kind == "result":
+                result: _Result = content
+                return result
+            if kind == "problem":
+                raise Crash(culprit, content)
+            culprit = content
+    except EOFError:
+        problem = ""
+    finally:
+        receiver.close()
+        os.kill(child, signal.SIGKILL)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if code in (-signal.SIGSEGV, -signal.SIGBUS):
+        raise Crash(culprit, "it touched memory that is not its own, or wrote to an input")
+    raise Crash(culprit, problem or f"it died of {signal.strsignal(-code) if code else 'exiting'}")

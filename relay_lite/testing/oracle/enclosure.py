@@ -1,0 +1,108 @@
+"""A tensor of the interpreter's, with the least and the greatest that each element may be instead.
+
+The limits have the tensor's own dtype, and -0 counts as less than 0. An element that must be NaN
+has NaN for both. One that spans its whole dtype is *open*: it may be anything, NaN included.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relay_lite.runtime.dtypes import Array, integer_range
+
+PROBES = 3
+
+
+class Undecidable(Exception):
+    """Rounding decides the shape of the result, or whether there is one."""
+
+
+@attrs.frozen(eq=False, slots=False)
+class Enclosure:
+    value: Array
+    low: Array
+    high: Array
+    probes: tuple[Array, ...]
+    """The value in runs that were given random rounding errors. There are none after a tie."""
+
+    @staticmethod
+    def exactly(value: Array) -> "Enclosure":
+        return Enclosure(value, value, value, (value,) * PROBES)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.low is self.high
+
+    @property
+    def is_float(self) -> bool:
+        return self.value.dtype.kind == "f"
+
+    @functools.cached_property
+    def varies(self) -> Array:
+        return np.asarray((_rank(self.low) != _rank(self.high)) & (self.low == self.low))
+
+    @functools.cached_property
+    def is_open(self) -> Array:
+        least, greatest = limits(self.value.dtype)
+        return np.asarray((self.low == least) & (self.high == greatest))
+
+    @functools.cached_property
+    def size(self) -> Array:
+        """Each element's magnitude in float64, or 0 for a NaN."""
+        return np.asarray(np.fmax(np.abs(self.value.astype(np.float64)), 0))
+
+    @functools.cached_property
+    def error(self) -> Array:
+        """How far each element may be from the interpreter's."""
+        if self.is_exact:
+            return np.zeros(self.value.shape)
+        value = self.value.astype(np.float64)
+        distance = np.where(self.is_open, np.inf, np.maximum(self.high - value, value - self.low))
+        return np.where(self.varies, np.where(np.isnan(distance), np.inf, distance), 0)
+
+    def admits(self, actual: Array) -> Array:
+        rank = _rank(actual)
+        within = (_rank(self.low) <= rank) & (rank <= _rank(self.high)) & (actual == actual)
+        return np.asarray(np.where(self.low != self.low, actual != actual, within) | self.is_open)
+
+    def extremes(self) -> Iterator[Array]:
+        """The values at which a function that is monotonic on each side of 0 has its own."""
+        yield self.low
+        if self.is_exact:
+            return
+        yield self.high
+        if (spans_zero := self.varies & (self.low <= 0) & (self.high >= 0)).any():
+            for zero in np.array([-0.0, 0.0] if self.is_float else [0], self.value.dtype):
+                yield np.where(spans_zero & self.admits(zero), zero, self.low)
+        if self.is_float and self.is_open.any():
+            yield np.where(self.is_open, np.nan, self.low)
+
+
+def limits(dtype: Any) -> Array:
+    whole = {"f": (-np.inf, np.inf), "b": (False, True)}.get(dtype.kind)
+    return np.array(whole or integer_range(dtype), dtype)
+
+
+def _rank(x: Array) -> Array:
+    """Numbers in the order of `x`, which tell -0 from 0."""
+    x = np.asarray(x)
+    if x.dtype.kind != "f":
+        return x
+    bits = x.view(f"i{x.itemsize}")
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def hull(candidates: Iterable[Array], is_open: Array | bool = False) -> tuple[Array, Array]:
+    """The limits of some arrays. An element that is NaN in only some of them is open."""
+    low, *others = candidates
+    high, is_nan = low, low != low
+    for other in others:
+        rank = _rank(other)
+        low = np.where(rank < _rank(low), other, low)
+        high = np.where(rank > _rank(high), other, high)
+        is_open = is_open | (is_nan != (other != other))
+    least, greatest = limits(low.dtype)
+    return np.where(is_open, least, low), np.where(is_open, greatest, high)

@@ -1,0 +1,75 @@
+"""One operator call on enclosures.
+
+The rules give the worst case, in which every error of a sum has the same sign. Through a deep
+network that grows until it admits anything. So the call is also run on probes, which have had a
+random error put in wherever rounding can happen, and what the operands' errors are taken to
+contribute is capped at a multiple of how far the probes have drifted.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite.ops.declaration import Operator
+from relay_lite.runtime.dtypes import Array
+from relay_lite.testing.oracle.enclosure import PROBES, Enclosure, hull
+from relay_lite.testing.oracle.rules import Bounds, bounds, ulp
+
+_DRIFTS = 8
+_WORST_CASE_UP_TO = 2.0**-12
+"""Of the tensor's largest element. A bound below that is sharp enough, and is never capped."""
+
+
+def enclose(
+    op: Operator, operands: Sequence[Any], values: Sequence[Array], rng: np.random.Generator
+) -> list[Enclosure]:
+    """`values` are the interpreter's results: one, or the fields of a tuple."""
+    flat = operands[0] if op.takes_tuple else operands
+    is_tuple = isinstance(values, tuple)
+    found = bounds(op, values if is_tuple else values[0], *operands)
+    results = found if isinstance(found, Sequence) else [found] * len(values)
+    probes: Sequence[Any] = [values] * PROBES
+    if found is not None and not all(x.is_exact for x in flat):
+        is_smooth = not any(result and result.jumps for result in results)
+        runs = list(zip(*(x.probes for x in flat), strict=False)) if is_smooth else []
+        probes = [op.reference(list(xs)) if op.takes_tuple else op.reference(*xs) for xs in runs]
+        probes = probes if is_tuple else [[probe] for probe in probes]
+    return [
+        Enclosure.exactly(value)
+        if result is None
+        else _finished(value, result, [np.asarray(probe[n]) for probe in probes], rng)
+        for n, (value, result) in enumerate(zip(values, results, strict=True))
+    ]
+
+
+def _finished(
+    value: Array, found: Bounds, probes: Sequence[Array], rng: np.random.Generator
+) -> Enclosure:
+    result = Enclosure(value, np.asarray(found.low), np.asarray(found.high)[...], tuple(probes))
+    if found.rounding is None:
+        is_settled = (found.jumps or not result.is_float) and not result.varies.any()
+        return Enclosure.exactly(value) if is_settled else result
+
+    low, high = result.low.astype(np.float64), result.high.astype(np.float64)
+    if probes:
+        wide, is_bounded = value.astype(np.float64), np.isfinite(low) & np.isfinite(high)
+        drift = np.max([np.abs(probe - wide)[is_bounded].max(initial=0) for probe in probes])
+        cap = np.maximum(
+            _DRIFTS * drift, _WORST_CASE_UP_TO * result.size[is_bounded].max(initial=0)
+        )
+        low = np.where(is_bounded & (low < wide - cap), wide - cap, low)
+        high = np.where(is_bounded & (high > wide + cap), wide + cap, high)
+
+    rounding = np.where(np.isfinite(found.rounding), found.rounding, 0)
+    below = np.where(rounding > 0, low - rounding, low)
+    above = np.where(rounding > 0, high + rounding, high)
+    if found.keeps_sign:
+        below = np.where(np.signbit(below) > np.signbit(low), 0.0, below)
+        above = np.where(np.signbit(above) < np.signbit(high), -0.0, above)
+    ends = hull([value, below.astype(value.dtype), above.astype(value.dtype)], result.is_open)
+
+    # Separate roundings mostly cancel, and so grow with the root of their number.
+    typical = np.maximum(rounding / np.sqrt(found.roundings), ulp(value) * (rounding > 0))
+    noisy = [probe + typical * rng.uniform(-1.5, 1.5, value.shape) for probe in probes]
+    return Enclosure(value, *ends, tuple(np.asarray(probe, value.dtype) for probe in noisy))

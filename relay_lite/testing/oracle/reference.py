@@ -1,0 +1,218 @@
+"""Running a program on the interpreter with enclosures, and holding other results to that run."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relay_lite.errors import InternalError, OutOfRangeError, RelayError
+from relay_lite.interpreter import Interpreter
+from relay_lite.ir.dims import differ
+from relay_lite.ir.expr import Call, typed
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import leaves
+from relay_lite.ops.movement import Take
+from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue, describe
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
+from relay_lite.testing.oracle.propagate import enclose
+
+_MAX_PATHS = 16
+
+
+class _Inexact(NDArray):
+    __slots__ = ("decide", "enclosure")
+    enclosure: Enclosure
+    decide: Callable[[bool], bool]
+
+    def item(self) -> Any:
+        """The interpreter asks this of an `if`'s condition."""
+        return self.decide(super().item())
+
+
+def _enclosure(tensor: NDArray) -> Enclosure:
+    return tensor.enclosure if isinstance(tensor, _Inexact) else Enclosure.exactly(tensor._array)
+
+
+class Overrun(Exception):
+    """A program has called more operators than it was allowed."""
+
+
+class WatchedInterpreter(Interpreter):
+    """Holds each operator's result to its inferred type, and counts the calls."""
+
+    def __init__(self, mod: IRModule, most_calls: float = math.inf) -> None:
+        super().__init__(mod)
+        self.calls, self._most_calls = 0, most_calls
+
+    def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
+        self.calls += 1
+        if self.calls > self._most_calls:
+            raise Overrun(f"the program has not ended after {self._most_calls:,} operator calls")
+        result = super().run_operator(call, args)
+        for tensor, t in zip(leaves(result), leaves(call.checked_type), strict=True):
+            same_rank = len(tensor.shape) == t.rank
+            if tensor.dtype != t.dtype or not same_rank or any(map(differ, tensor.shape, t.shape)):
+                problem = f"gave {tensor.dtype} {tensor.shape}, but its inferred type is {t}"
+                raise InternalError(f"{call.attrs.op.name} {problem}")
+        return result
+
+    def outcome(self, args: Sequence[Any]) -> Any:
+        """The result of `main`, or the error that the program itself raises."""
+        main = self.function()
+        values = main.arguments(args, {})
+        try:
+            return main.run(values)
+        except (InternalError, MemoryError):
+            raise
+        except RelayError as problem:
+            return problem
+
+
+class _Run(WatchedInterpreter):
+    """One path through a program. `turns` says, for each `if` that meets a tie, whether to go the
+    other way. An index out of range is treated by `stray_mode` instead of ending the run."""
+
+    def __init__(self, mod: IRModule, turns: Sequence[bool], stray_mode: str) -> None:
+        super().__init__(mod)
+        self.turns, self.ties = turns, 0
+        self.stray_mode = stray_mode
+        self.stray: OutOfRangeError | None = None
+        self.rng = np.random.default_rng(0)
+
+    def decide(self, usual: bool) -> bool:
+        self.ties += 1
+        return usual != (self.ties <= len(self.turns) and self.turns[self.ties - 1])
+
+    def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
+        operands = [list(map(_enclosure, x)) if isinstance(x, ADT) else _enclosure(x) for x in args]
+        try:
+            result = super().run_operator(call, args)
+        except OutOfRangeError as problem:
+            if not isinstance(call.attrs, Take):
+                raise
+            if not _enclosure(args[1]).is_exact:
+                raise Undecidable from None
+            self.stray = self.stray or problem
+            lenient = attrs.evolve(call, attrs=call.attrs.changed(mode=self.stray_mode))
+            return self.run_operator(typed(lenient, call.checked_type), args)
+        arrays = [tensor._array for tensor in leaves(result)]
+        values = tuple(arrays) if isinstance(result, ADT) else arrays
+        enclosed = map(self.tensor, enclose(call.attrs, operands, values, self.rng))
+        return ADT(0, enclosed) if isinstance(result, ADT) else next(enclosed)
+
+    def tensor(self, enclosure: Enclosure) -> NDArray:
+        if enclosure.is_exact:
+            return NDArray(enclosure.value)
+        result = _Inexact(enclosure.value)
+        result.enclosure, result.decide = enclosure, self.decide
+        return result
+
+
+class Reference:
+    """All that a correct executor may give for one program and its arguments."""
+
+    def __init__(self, mod: IRModule, args: Sequence[Any]) -> None:
+        self.calls = 0
+        """How many operator calls that took."""
+        self._outcomes: list[Any] | None = None
+        with contextlib.suppress(Undecidable):
+            self._outcomes = list(self._explore(mod, args))
+
+    def _explore(self, mod: IRModule, args: Sequence[Any]) -> Iterator[Any]:
+        pending: list[list[bool]] = [[]]
+        for _ in range(_MAX_PATHS):
+            run = _Run(mod, turns := pending.pop(), "clip")
+            try:
+                outcome = run.outcome(args)
+            finally:
+                self.calls += run.calls
+            if run.stray is not None:
+                yield run.stray
+            # The error may go unreported only if the result does not depend on what was read.
+            if run.stray is None or not _objection(outcome, _Run(mod, turns, "wrap").outcome(args)):
+                yield outcome
+            pending += ([*turns, *[False] * n, True] for n in range(run.ties - len(turns)))
+            if not pending:
+                return
+        raise Undecidable
+
+    def objection(self, outcome: Any) -> str | None:
+        """What is wrong with a result or an error, if anything."""
+        if self._outcomes is None:
+            return None
+        objections = [_objection(expected, outcome) for expected in self._outcomes]
+        return objections[0] if all(objections) else None
+
+    def census(self) -> tuple[int, int]:
+        """How many elements the result has, and how many of those may be anything."""
+        if self._outcomes is None:
+            return 1, 1
+        pairs = _pairs(self._outcomes[0], self._outcomes[0])
+        tensors = [_enclosure(part) for _, part, _ in pairs if isinstance(part, NDArray)]
+        return sum(x.value.size for x in tensors), sum(int(x.is_open.sum()) for x in tensors)
+
+
+def _pairs(expected: Any, actual: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The parts of two values that correspond, each after a path to it."""
+    pending, seen = [("the result", expected, actual)], set()
+    while pending:
+        path, a, b = part = pending.pop()
+        if (id(a), id(b)) not in seen:
+            seen.add((id(a), id(b)))
+            if isinstance(a, RefValue) and isinstance(b, RefValue):
+                pending.append((path, a.value, b.value))
+            elif _are_alike(a, b):
+                fields = reversed(list(enumerate(zip(a.fields, b.fields, strict=True))))
+                pending += ((f"{path[:60]}.{n}", x, y) for n, (x, y) in fields)
+            else:
+                yield part
+
+
+def _are_alike(a: Any, b: Any) -> bool:
+    if not isinstance(a, ADT | ConstructorValue) or type(a) is not type(b):
+        return False
+    return (a.tag, len(a.fields)) == (b.tag, len(b.fields))
+
+
+def _objection(expected: Any, actual: Any) -> str | None:
+    for path, wanted, got in _pairs(expected, actual):
+        if isinstance(wanted, NDArray) and isinstance(got, NDArray):
+            if problem := _tensor_objection(_enclosure(wanted), got):
+                return f"{path}{problem}"
+        elif not _is_same(wanted, got):
+            return f"{path} is {_shown(got)}, but should be {_shown(wanted)}"
+    return None
+
+
+def _is_same(wanted: Any, got: Any) -> bool:
+    """Functions cannot be compared, and errors are compared by their class."""
+    if isinstance(wanted, Closure):
+        return isinstance(got, Closure)
+    return type(got) is type(wanted) if isinstance(wanted, RelayError) else got is wanted
+
+
+def _shown(outcome: Any) -> str:
+    if isinstance(outcome, Exception):
+        return f"{type(outcome).__name__} ({str(outcome).partition(chr(10))[0]})"
+    return " ".join(describe(outcome).split())[:200]
+
+
+def _tensor_objection(wanted: Enclosure, got: NDArray) -> str | None:
+    actual, value = np.asarray(got), wanted.value
+    if (actual.shape, actual.dtype) != (value.shape, value.dtype):
+        return f" is {actual.dtype} {actual.shape}, but should be {value.dtype} {value.shape}"
+    if actual.tobytes() == value.tobytes():
+        return None
+    with np.errstate(all="ignore"):
+        wrong = ~wanted.admits(actual)
+    if not wrong.any():
+        return None
+    at = np.unravel_index(wrong.argmax(), wrong.shape)
+    place = str(list(map(int, at))) if at else ""
+    room = f" (from {wanted.low[at]!s} to {wanted.high[at]!s})" if wanted.varies[at] else ""
+    count = f"; {wrong.sum()} of {wrong.size} elements differ" * (wrong.size > 1)
+    return f"{place} is {actual[at]!s}, but should be {value[at]!s}{room}{count}"

@@ -1,0 +1,40 @@
+"""The seeded profile: the programs that every change is checked on, and that plants must not pass."""
+
+import numpy as np
+import pytest
+
+import relay_lite as relay
+from relay_lite.runtime import dtypes
+from relay_lite.testing import assert_agree
+from relay_lite.testing.agreement import check_case
+from relay_lite.testing.fuzz import generated
+from relay_lite.testing.generate.recipes import POINTWISE
+
+PROGRAMS, BATCH = 1000, 25
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL)
+def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype):
+    """Random graphs seldom draw a given operator with a given dtype."""
+    bits = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, 16 * 4001, "uint8")
+    xs = [relay.var(name, shape=(4001,), dtype=dtype) for name in "xy"]
+    ops = [op for op in map(relay.op.get, POINTWISE) if dtype in op.declaration.dtypes]
+    calls = [relay.Call(op, xs[: op.num_inputs]) for op in ops] + list(
+        map(xs[0].astype, dtypes.ALL)
+    )
+    function, arrays = (
+        relay.Function(xs, relay.Tuple(calls)),
+        bits.view(dtype)[:8002].reshape(2, -1),
+    )
+    agreement = assert_agree(function, *arrays, opt_levels=[0], targets="llvm", shrink_seconds=0)
+    assert (agreement.executors, agreement.undecided) == (("interpreter", "graph"), 0)
+
+
+@pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))
+def test_generated_programs_agree(first):
+    """`relay-lite fuzz --quick --seed 0 --start FIRST --programs 25` shrinks a failure."""
+    undecided = 0
+    for number in range(first, first + BATCH):
+        agreement = check_case(*generated(0, number, is_thorough=False), shrink_seconds=0)
+        undecided += agreement.undecided / max(agreement.elements, 1)
+    assert undecided < BATCH / 4

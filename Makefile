@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-models lint format bench clean
+.PHONY: demo test test-long test-models fuzz plants lint format bench clean
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
@@ -10,10 +10,17 @@ demo: $(VENV)/has-core
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2
 
-# Million-deep programs, and many more random ones, different each time.
+# Million-deep programs.
 test-long: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 -m long
-	$(BIN)/python -m pytest -n 2 --hypothesis-profile=long tests/differential
+
+# New random programs each time.
+fuzz: $(VENV)/has-test
+	$(BIN)/relay-lite fuzz --minutes 10
+
+# Plants bugs one at a time, to see how many the seeded profile catches. About half an hour.
+plants: $(VENV)/has-test
+	$(BIN)/python -m tests.plants
 
 # Downloads MiniLM and ResNet-50, about 200 MB.
 test-models: $(VENV)/has-test $(VENV)/has-bench
@@ -23,6 +30,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.fusion
 	$(BIN)/python -m benchmarks.language
+	$(BIN)/python -m benchmarks.accuracy
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -3,13 +3,9 @@ from hypothesis import HealthCheck, settings
 
 import relay_lite as relay
 
-_UNTIMED = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
+_UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)
-settings.register_profile("long", max_examples=5000, print_blob=True, **_UNTIMED)
-
-
-def pytest_configure(config):
-    settings.load_profile(config.getoption("hypothesis_profile") or "seeded")
+settings.load_profile("seeded")
 
 
 @pytest.fixture(params=["debug", "graph"])

@@ -7,7 +7,8 @@ from numpy.testing import assert_array_equal
 
 import relay_lite as relay
 from relay_lite import nn
-from tests.helpers import run
+from relay_lite.testing.checks import usual_targets
+from tests.helpers import function_of, run
 
 MIN64 = -(2**63)
 
@@ -22,6 +23,9 @@ def pooled(pool, **options):
 
 CASES = {
     "add wraps": (relay.add, "int8", [[127, -128], [1, -1]], [-128, 127]),
+    "multiply wraps": (relay.multiply, "int64", [[2**62], [6]], [MIN64]),
+    "negative wraps": (relay.negative, "int32", [[-(2**31)]], [-(2**31)]),
+    "unsigned subtract wraps": (relay.subtract, "uint16", [[0], [1]], [65535]),
     "divide truncates": (relay.divide, "int32", [[-7, 7, 5], [2, -2, 0]], [-3, -3, 0]),
     "mod follows the dividend": (relay.mod, "int32", [[-7, 7, 5], [2, -2, 0]], [-1, 1, 0]),
     "floor_divide": (relay.floor_divide, "int16", [[-7, 7, -5], [2, -2, 0]], [-4, -4, 0]),
@@ -31,11 +35,14 @@ CASES = {
     "unsigned divide": (relay.divide, "uint8", [[255, 7, 254], [255, 0, 255]], [1, 0, 0]),
     "minimum over -1": (relay.divide, "int64", [[MIN64], [-1]], [MIN64]),
     "minimum mod -1": (relay.mod, "int64", [[MIN64], [-1]], [0]),
+    "minimum floored over -1": (relay.floor_divide, "int32", [[-(2**31)], [-1]], [-(2**31)]),
+    "minimum floor_mod -1": (relay.floor_mod, "int8", [[-128], [-1]], [0]),
     "0 / 0": (relay.divide, "float32", [[0, 1], [0, 0]], [nan, inf]),
     "left shift": (relay.left_shift, "int32", [[1, 1, 1], [31, 32, -1]], [-(2**31), 0, 0]),
     "right shift": (relay.right_shift, "int8", [[-8, -8, 8, 8], [1, 8, 8, -1]], [-4, -1, 0, 0]),
     "logical shift": (relay.right_shift, "uint8", [[255, 255], [7, 8]], [1, 0]),
     "to int8": (cast("int8"), "float32", [[-1.9, 300, -inf, nan]], [-1, 127, -128, 0]),
+    "to int32": (cast("int32"), "float32", [[2.0**31, -3e9, 1.9]], [2**31 - 1, -(2**31), 1]),
     "to uint64": (cast("uint64"), "float64", [[-1, 2.0**64, nan]], [0, 2**64 - 1, 0]),
     "to bool": (cast("bool"), "float32", [[nan, -0.0, 0.5]], [True, False, True]),
     "to float16 rounds once": (cast("float16"), "float64", [[1 + 2**-11 + 2**-40]], [1 + 2**-10]),
@@ -47,6 +54,7 @@ CASES = {
     "clip": (lambda x: relay.clip(x, 0, 6), "float32", [[nan, 7, -inf]], [nan, 6, 0]),
     "not_equal": (relay.not_equal, "float32", [[nan], [nan]], [True]),
     "max": (relay.max, "float32", [[2, nan, 3]], nan),
+    "min": (relay.min, "float32", [[2, nan, 1]], nan),
     "max of -inf": (relay.max, "float32", [[-inf, -inf]], -inf),
     "max pool": (
         pooled(nn.max_pool1d, padding=1),
@@ -56,11 +64,16 @@ CASES = {
     ),
     "avg pool": (pooled(nn.avg_pool1d, padding=1), "int32", [[3, -8]], [3, -2, -8]),
     "argmax": (relay.argmax, "float32", [[2, nan, 7, nan, 1]], 1),
+    "argmin": (relay.argmin, "float32", [[2, nan, -7, nan]], 1),
     "argmin tie": (lambda x: relay.argmin(x, select_last_index=True), "int8", [[1, 2, 1]], 2),
     "sum wraps": (relay.sum, "int8", [[100, 100]], -56),
     "sum of bools": (relay.sum, "bool", [[True, True]], True),
     "float16 sum": (relay.sum, "float16", [[1] * 4096], 4096),
     "empty sum": (relay.sum, "float32", [[]], 0),
+    "empty operands": (relay.add, "int8", [[], [1]], []),
+    "empty product": (nn.dense, "float32", [[[], []], [[]]], [[0], [0]]),
+    "empty part": (lambda *xs: relay.concatenate(xs, 0), "int32", [[], [4]], [4]),
+    "64-bit index": (relay.take, "int64", [[5, 6, 7], [2**32, -(2**32) + 1]], [7, 5]),
     "empty mean": (relay.mean, "float32", [[]], nan),
     "take clips": (relay.take, "int32", [[5, 6, 7], [-1, 3]], [5, 7]),
     "take wraps": (
@@ -74,7 +87,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("way", ["debug", "graph", "folded"])
+@pytest.mark.parametrize("way", ["debug", "graph", "narrow", "folded"])
 @pytest.mark.parametrize("name", CASES)
 def test_corner_case(name, way):
     build, dtype, operands, expected = CASES[name]
@@ -82,9 +95,13 @@ def test_corner_case(name, way):
     if way == "folded":
         mod = relay.IRModule.from_expr(build(*map(relay.Constant, arrays)))
         result = relay.transform.FoldConstant()(mod)["main"].body.data.numpy()
+    elif way == "narrow":
+        with relay.PassContext(0):
+            exe = relay.compile(function_of(build, *arrays), target=usual_targets()[-1])
+        result = exe(*arrays).numpy()
     else:
         result = run(way, build, *arrays)
-    assert_array_equal(result, np.array(expected, result.dtype))
+    assert_array_equal(result, np.array(expected, result.dtype), strict=True)
 
 
 @pytest.mark.parametrize("index", [-1, 3, 2**40])

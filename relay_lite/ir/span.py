@@ -68,7 +68,7 @@ def or_callers_span(span: Span | None) -> Span | None:
     if span is not None:
         return span
     frame = sys._getframe(1)
-    while (module := str(frame.f_globals.get("__name__"))).startswith(_PACKAGE):
+    while (module := str(frame.f_globals.get("__name__"))).startswith((_PACKAGE, "attr.")):
         if not module.startswith(_BUILDERS, len(_PACKAGE)) or frame.f_back is None:
             return None
         frame = frame.f_back

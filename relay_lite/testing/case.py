@@ -1,22 +1,29 @@
 """A program with its inputs."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import attrs
 import numpy as np
 
+from relay_lite.errors import FileFormatError
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import leaves
+from relay_lite.ir.types import TupleType, Type
+from relay_lite.text import parse
 
 _SHOWN_ELEMENTS = 64
+
+
+def _as_tuple(args: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(args)
 
 
 @attrs.frozen(eq=False, repr=False)
 class Case:
     mod: IRModule
-    args: tuple[Any, ...] = attrs.field(converter=tuple)
+    args: tuple[Any, ...] = attrs.field(converter=_as_tuple)
     """One for each parameter of `main`."""
 
     def __str__(self) -> str:
@@ -35,20 +42,29 @@ class Case:
         printer.text(repr(self))
 
     def save(self, path: str | os.PathLike[str], comment: str = "") -> None:
-        """Writes the program to `path`, and its tensors beside it in a `.npz`, in order."""
+        """Writes the program to `path`, and its tensors beside it in a `.npz`, by name."""
         heading = "".join(f"// {line}\n" for line in comment.splitlines())
         Path(path).write_text(f"{heading}{self.mod.astext()}\n", encoding="utf-8")
         tensors: dict[str, Any] = {}
-        for param, arg in zip(self.mod["main"].params, self.args, strict=True):
-            parts = list(leaves(_as_lists(arg)))
-            names = [f"{param.name_hint}.{n}" for n in range(len(parts))]
-            tensors |= (
-                zip(names, parts, strict=True)
-                if isinstance(arg, tuple)
-                else [(param.name_hint, arg)]
-            )
-        np.savez(Path(path).with_suffix(".npz"), **tensors)
+        pending = list(zip((p.name_hint for p in self.mod["main"].params), self.args, strict=True))
+        for name, arg in pending:
+            if isinstance(arg, tuple):
+                pending += [(f"{name}.{n}", field) for n, field in enumerate(arg)]
+            else:
+                tensors[name] = arg
+        np.savez(Path(path).with_suffix(".npz"), allow_pickle=False, **tensors)
 
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Case":
+        """Reads what `save` wrote."""
+        mod = parse(Path(path).read_text(encoding="utf-8-sig"), str(path))
+        with np.load(Path(path).with_suffix(".npz")) as tensors:
 
-def _as_lists(arg: Any) -> Any:
-    return list(map(_as_lists, arg)) if isinstance(arg, tuple) else arg
+            def argument(name: str, t: Type) -> Any:
+                if isinstance(t, TupleType):
+                    return tuple(argument(f"{name}.{n}", field) for n, field in enumerate(t.fields))
+                if name not in tensors:
+                    raise FileFormatError(f"the .npz beside {path} has no tensor {name!r}")
+                return tensors[name]
+
+            return Case(mod, [argument(p.name_hint, p.checked_type) for p in mod["main"].params])

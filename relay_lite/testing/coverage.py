@@ -94,5 +94,6 @@ def _of_data(array: dtypes.Array) -> set[str]:
     if array.dtype.kind in "iu":
         least, greatest = dtypes.integer_range(array.dtype.name)
         return {"integer limit"} if np.isin(array, [least or greatest, greatest]).any() else set()
-    present = {"NaN": np.isnan, "infinity": np.isinf, "-0": lambda x: np.signbit(x) & (x == 0)}
-    return {name for name, test in present.items() if test(array).any()}
+    present = {"NaN": np.isnan(array), "infinity": np.isinf(array)}
+    present["-0"] = np.signbit(array) & (array == 0)
+    return {name for name, places in present.items() if places.any()}

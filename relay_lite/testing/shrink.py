@@ -51,13 +51,7 @@ def shrink(case: Case, still_fails: Callable[[Case], bool], seconds: float) -> C
     was = None
     while case is not was:
         was = case
-        for reduction in (
-            _earlier_result,
-            _later_inputs,
-            _fewer_nodes,
-            _smaller_shapes,
-            _plainer_data,
-        ):
+        for reduction in _REDUCTIONS:
             while better := improved(reduction):
                 case = better
     return case
@@ -69,8 +63,8 @@ def _cost(case: Case) -> tuple[int, ...]:
     tensors += [arg for arg in case.args if isinstance(arg, np.ndarray)]
     return (
         sum(not isinstance(node, ATOMS) for node in everything),
-        len(case.args),
         sum(tensor.size for tensor in tensors),
+        len(case.args),
         sum(int((tensor != 1).sum()) for tensor in tensors),
     )
 
@@ -90,7 +84,9 @@ def _rebuilt(
     functions = {var: replaced(f, changes) for var, f in case.mod.functions.items() if var != _MAIN}
     mod = IRModule(functions, case.mod.type_definitions)
     mod[_MAIN] = Function(params, body)
-    return Case(infer_types(reachable(infer_types(mod), [_MAIN])), map(given.get, params))
+    return Case(
+        infer_types(reachable(infer_types(mod), [_MAIN])), [given[param] for param in params]
+    )
 
 
 def _chunks(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
@@ -120,32 +116,48 @@ class _Recorder(WatchedInterpreter):
 
     def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
         self.values.update(zip(call.args, args, strict=True))
-        return self.values.setdefault(call, super().run_operator(call, args))
+        result = self.values[call] = super().run_operator(call, args)
+        return result
+
+
+def _recorded(case: Case) -> dict[Expr, Array]:
+    """The last value of each tensor that an operator took or gave."""
+    recorder = _Recorder(case.mod)
+    with contextlib.suppress(Exception):
+        recorder.outcome(case.args)
+    return {node: x.numpy() for node, x in recorder.values.items() if isinstance(x, NDArray)}
+
+
+def _with_inputs(case: Case, values: Mapping[Expr, Array], body: Expr | None = None) -> Case:
+    """With a new parameter in the place of each of these nodes."""
+    taken = {var.name_hint for var in nodes(case.mod["main"]) if isinstance(var, Var)}
+    names = (name for n in itertools.count() if (name := f"x{n}") not in taken)
+    params = {
+        node: Var(next(names), TensorType(x.shape, x.dtype.name)) for node, x in values.items()
+    }
+    inputs = {params[node]: x for node, x in values.items()}
+    if body is None:
+        return _rebuilt(case, params, inputs=inputs)
+    return _rebuilt(case, {}, replaced(body, params), inputs)
+
+
+def _one_call(case: Case) -> Iterator[_Proposal]:
+    """One operator call, from anywhere in the program, on the operands that it had."""
+    known = _recorded(case)
+    calls = [node for node in known if isinstance(node, Call) and isinstance(node.op, Op)]
+    for call in {(c.op, repr(c.attrs), c.checked_type): c for c in calls}.values():
+        operands = {a: known[a] for a in call.args if a in known and not isinstance(a, Constant)}
+        yield functools.partial(_with_inputs, case, operands, call)
 
 
 def _later_inputs(case: Case) -> Iterator[_Proposal]:
     """Gives the program the values that some of its nodes had, as inputs or as constants."""
-    recorder = _Recorder(case.mod)
-    with contextlib.suppress(Exception):
-        recorder.outcome(case.args)
-    main = case.mod["main"]
-    known = {n: v.numpy() for n, v in recorder.values.items() if isinstance(v, NDArray)}
-    taken = {var.name_hint for var in nodes(main) if isinstance(var, Var)}
-
-    def as_inputs(chosen: Sequence[Expr]) -> Case:
-        names = (name for n in itertools.count() if (name := f"x{n}") not in taken)
-        params = {
-            n: Var(next(names), TensorType(known[n].shape, known[n].dtype.name)) for n in chosen
-        }
-        return _rebuilt(case, params, inputs={params[node]: known[node] for node in chosen})
-
-    def as_constants(chosen: Sequence[Expr]) -> Case:
-        return _rebuilt(case, {node: Constant(known[node]) for node in chosen})
-
-    cuts = [node for node in _compound(main.body)[:-1] if node in known]
-    yield from (functools.partial(as_inputs, chunk) for chunk in _chunks(cuts))
-    yield from (functools.partial(as_constants, [node]) for node in known if node not in cuts)
-    yield from (functools.partial(as_constants, [node]) for node in cuts)
+    known = _recorded(case)
+    cuts = [node for node in _compound(case.mod["main"].body)[:-1] if node in known]
+    for chunk in _chunks(cuts):
+        yield functools.partial(_with_inputs, case, {node: known[node] for node in chunk})
+    for node, value in known.items():
+        yield functools.partial(_rebuilt, case, {node: Constant(value)})
 
 
 def _plainest(t: Type) -> list[Expr]:
@@ -246,3 +258,13 @@ def _plainer_data(case: Case) -> Iterator[_Proposal]:
             plainer = tensor.copy()
             plainer.flat[run] = 1
             yield functools.partial(_with_tensors, case, {node: plainer})
+
+
+_REDUCTIONS = (
+    _one_call,
+    _earlier_result,
+    _later_inputs,
+    _fewer_nodes,
+    _smaller_shapes,
+    _plainer_data,
+)

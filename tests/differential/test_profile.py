@@ -1,4 +1,4 @@
-"""The seeded profile: the programs that every change is checked on, and that plants must not pass."""
+"""The seeded profile: the programs that check every change, and that the plants must fail."""
 
 import numpy as np
 import pytest

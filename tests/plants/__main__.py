@@ -1,4 +1,4 @@
-"""Plants each bug in turn, and runs the seeded profile: `python -m tests.plants [SET or NAME]...`"""
+"""Runs the seeded profile on each plant in turn: `python -m tests.plants [SET or NAME]...`"""
 
 import argparse
 import os

@@ -32,7 +32,7 @@ class _PhaseRow(ctypes.Structure):
 
 
 def program_source(plan: Plan) -> str:
-    """An LLVM module that exports `i64 @run(parallel_for, pool, table)` and `@phases`; see `run.ll`."""
+    """An LLVM module with `i64 @run(parallel_for, pool, table)` and `@phases`; see `run.ll`."""
     declarations: dict[str, None] = {}
     definitions = [jit.source_file("run.ll")]
     names: dict[Phase, str] = {}
@@ -101,7 +101,7 @@ class NativeProgram:
         """For checking: some iterations of one phase, on this thread and on any memory."""
         words = (ctypes.c_int64 * (1 + len(buffers)))(0, *(b.ctypes.data for b in buffers))
         places = (ctypes.c_int64 * (2 * len(buffers)))()
-        places[::2] = range(len(buffers))
+        places[::2] = list(range(len(buffers)))
         row = _PhaseRow.from_address(self._library.address("phases") + phase * _ROW_BYTES)
         row.task(ctypes.addressof(words) + 8, places, begin, end)
         if words[0]:

@@ -79,7 +79,7 @@ def tensor_program(below: Callable[[int], int]) -> Case:
 def _with_lets(g: Graph, body: Expr) -> Expr:
     """Gives some of the nodes names."""
     uses: dict[Expr, Expr] = {}
-    bindings = []
+    bindings: list[tuple[Var, Expr]] = []
     for node in nodes(body):
         uses[node] = node.with_children([uses[child] for child in node.children()])
         if isinstance(node, Call | TupleGetItem | Tuple) and g.one_in(3):

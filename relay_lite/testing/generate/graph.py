@@ -156,4 +156,4 @@ class Graph(Dice):
 
 Recipe: TypeAlias = Callable[[Graph], object]
 RECIPES: dict[str, Recipe] = {}
-"""By operator name: adds one call of it to a graph, with any operands and attributes that it takes."""
+"""By operator name: adds a call of it to a graph, with any operands and attributes that fit."""

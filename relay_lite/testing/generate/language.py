@@ -6,7 +6,7 @@ from inside itself, and no function reads a reference that could hold a function
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import attrs
 import numpy as np
@@ -107,7 +107,7 @@ class _Program:
 
     def constructors(self, t: TypeCall) -> list[tuple[adt.Constructor, list[Type]]]:
         """Each with the types of its fields. The first has no field of type `t`."""
-        definition = self.mod[t.func]
+        definition = self.mod[cast(GlobalTypeVar, t.func)]
         filled = functools.partial(instantiate, params=definition.type_vars, args=t.args)
         found = [(c, list(map(filled, c.inputs))) for c in definition.constructors]
         return sorted(found, key=lambda pair: t in pair[1])
@@ -247,9 +247,8 @@ class _Program:
         return twice(*self.many([FuncType([t], t), t], scope, depth))
 
     def branch(self, t: Type, scope: Scope, depth: int) -> Expr:
-        return If(
-            self.expr(_BOOL, scope, depth - self.g.flag() * 9), *self.many([t, t], scope, depth)
-        )
+        condition = self.expr(_BOOL, scope, depth if self.g.flag() else 0)
+        return If(condition, self.expr(t, scope, depth), self.expr(t, scope, depth))
 
     # References.
 

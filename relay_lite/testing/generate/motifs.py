@@ -1,6 +1,6 @@
 """Shapes of graph that passes look for, and that chance alone would seldom make.
 
-Each is often drawn with one detail changed, so that a rewrite which should not fire gets the chance.
+Each is often drawn with one detail changed, to tempt a rewrite that should not fire.
 """
 
 import numpy as np
@@ -63,7 +63,7 @@ def diamond(g: Graph) -> None:
         case 2:
             right = g.add(reduction.Sum((axis,), keepdims=True), source)
         case _:
-            turned = g.add(movement.Transpose(g.shuffled(range(x.rank))), source)
+            turned = g.add(movement.Transpose(tuple(g.shuffled(range(x.rank)))), source)
             right = g.add(movement.Reshape(x.shape, allowzero=True), turned)
     join = g.pick([elementwise.Subtract, elementwise.Add, elementwise.Maximum])
     g.add(join(), *g.shuffled([left, right]))
@@ -92,11 +92,11 @@ def repeated_move(g: Graph) -> None:
 
 def spelled_out_layer_norm(g: Graph) -> None:
     x = g.operand(FLOATS, SOME_AXES, least=1)
-    flaw = g.pick([""] * 5 + "axes other_axis dropped other_mean other_square epsilons".split())
+    flaws = ["axes", "other_axis", "dropped", "other_mean", "other_square", "epsilons"]
+    flaw = g.pick(flaws) * g.flag()
     axes = [0] if flaw == "dropped" else [g.axis(x) if g.flag() else -1]
-    mean = reduction.Mean(
-        g.some(range(x.rank)) or axes if flaw == "axes" else axes, flaw != "dropped"
-    )
+    axes = g.some(range(x.rank)) or axes if flaw == "axes" else axes
+    mean = reduction.Mean(tuple(axes), keepdims=flaw != "dropped")
     again = mean.changed(axis=[g.axis(x)]) if flaw == "other_axis" else mean
     other = g.fresh(x.shape, x.dtype) if flaw.startswith("other") else x
     centered = g.add(elementwise.Subtract(), x, g.add(mean, other if flaw == "other_mean" else x))
@@ -117,7 +117,7 @@ def spelled_out_layer_norm(g: Graph) -> None:
 
 
 def scaled_layer(g: Graph) -> None:
-    """A product with a constant weight, then constant shifts and a scale, as a batch norm leaves."""
+    """A product with a constant weight, then shifts and a scale, as a batch norm leaves."""
     name = g.pick(["nn.conv2d", "nn.dense", "nn.matmul", "nn.conv1d"])
     x = g.operand(
         ["float32", "float32", "float64"], {"nn.conv2d": [4], "nn.conv1d": [3]}.get(name, [2])

@@ -210,7 +210,7 @@ def _indices(g: Graph, shape: tuple[int, ...], extent: int, strays: bool) -> Nod
 @recipe("nn.pad")
 def _pad(op: Any, g: Graph) -> None:
     x, mode = g.operand(), g.pick(["constant", "edge", "reflect"])
-    widths = []
+    widths: list[list[int]] = []
     for extent in x.shape:
         crop = g.number(1, min(extent - 1, 3)) if extent > 1 and g.one_in(4) else 0
         most = {"constant": 17, "edge": 17 * (extent > 0), "reflect": extent - crop - 1}[mode]

@@ -130,11 +130,11 @@ class Reference:
                 outcome = run.outcome(args)
             finally:
                 self.calls += run.calls
-            if run.stray is not None:
-                yield run.stray
             # The error may go unreported only if the result does not depend on what was read.
             if run.stray is None or not _objection(outcome, _Run(mod, turns, "wrap").outcome(args)):
                 yield outcome
+            if run.stray is not None:
+                yield run.stray
             pending += ([*turns, *[False] * n, True] for n in range(run.ties - len(turns)))
             if not pending:
                 return

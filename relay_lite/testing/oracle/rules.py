@@ -185,7 +185,8 @@ def _moves(
     if all(part.is_exact for part in parts):
         return None
     sides = [part.low for part in parts], [part.high for part in parts]
-    low, high = (op.reference(side if op.takes_tuple else side[0]) for side in sides)
+    move: Any = op.reference
+    low, high = (move(side if op.takes_tuple else side[0]) for side in sides)
     return list(map(Bounds, low, high)) if isinstance(value, tuple) else Bounds(low, high)
 
 
@@ -204,7 +205,7 @@ def _take(op: movement.Take, value: Array, x: Enclosure, indices: Enclosure) -> 
         return None
     ends = [op.reference(side, indices.value) for side in (x.low, x.high)]
     if indices.is_exact:
-        return Bounds(*ends)
+        return Bounds(ends[0], ends[1])
     if op.mode == "fast":
         raise Undecidable
     # The elements that an uncertain index picks are those that change with it.
@@ -279,7 +280,7 @@ def _finite_size(x: Enclosure) -> Array:
     return np.where(np.isinf(x.size), 0, x.size)
 
 
-def _summed(value: Array, carried: Array, mass: Array, terms: int, is_open: Any) -> Bounds:
+def _summed(value: Array, carried: Any, mass: Array, terms: int, is_open: Any) -> Bounds:
     form = _working(value)
     if form.bits == 32:
         terms = min(terms, _LONGEST_FLOAT32_SUM)
@@ -362,7 +363,7 @@ def _softmax(
         return None
     low, wide, high = _as_float64([x.low, x.value, x.high])
     logs, terms = normalization.LogSoftmax(op.axis).reference(wide), value.shape[op.axis]
-    shift = 0
+    shift: Any = 0
     if not x.is_exact:
         peak = wide.max(op.axis, keepdims=True)
         least, most = (np.exp(end - peak).sum(op.axis, keepdims=True) for end in (low, high))

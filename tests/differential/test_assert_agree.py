@@ -1,0 +1,278 @@
+"""That `assert_agree` finds what is wrong, blames the right part, and excuses only rounding."""
+
+import operator
+import pickle
+import re
+
+import attrs
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import relay_lite as relay
+from relay_lite import nn
+from relay_lite.cli import main
+from relay_lite.graph_exec.kernels import elementwise
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.plan import arena, placement
+from relay_lite.ops.elementwise import Subtract
+from relay_lite.testing import Case, Disagreement, assert_agree, isolation, tensor_programs
+from relay_lite.testing.oracle.reference import Reference
+from tests.helpers import function_of, parse, random
+
+
+def rewriting(name, rewrite):
+    """A pass that replaces each call of one operator."""
+
+    class Mutator(relay.ExprMutator):
+        def visit_call(self, call):
+            call = super().visit_call(call)
+            return rewrite(call) if call.op == relay.op.get(name) else call
+
+    return relay.transform.function_pass(lambda f, mod, ctx: Mutator().visit(f), 0, "Careless")
+
+
+SWAP = rewriting("subtract", lambda call: relay.subtract(*reversed(call.args)))
+
+
+def failure(function, *args, **options):
+    with pytest.raises(AssertionError) as caught:
+        assert_agree(function, *args, **options)
+    assert isinstance(caught.value, Disagreement)
+    return caught.value
+
+
+def network(x, w):
+    hidden = nn.relu(nn.dense(x, w))
+    return nn.softmax(relay.tanh(hidden) - relay.mean(hidden, 1, keepdims=True))
+
+
+def test_a_wrong_pass_is_named_and_its_failure_shrunk(tmp_path, capsys):
+    args = random(40, 70), random(33, 70)
+    passes = relay.Sequential([relay.transform.FoldConstant(), SWAP, relay.transform.FuseOps()])
+    found = failure(function_of(network, *args), *args, passes=passes)
+    assert found.culprit == "the pass Careless"
+    assert str(found).startswith("the pass Careless is at fault: after it, the result[0, 0] is ")
+    assert len(str(found.case.mod).splitlines()) == 3
+    assert {arg.shape for arg in found.case.args} == {(1, 1)}
+    assert str(pickle.loads(pickle.dumps(found))) == str(found)
+
+    found.case.save(path := tmp_path / "small.rly", found.finding)
+    assert main(["run", str(path), "--input", str(path.with_suffix(".npz")), "--check"]) == 0
+    assert "agrees" in capsys.readouterr().out
+
+
+def test_a_failure_deep_in_closures_and_lists_is_shrunk():
+    mod = parse("""
+        def @main(%n: int32) {
+          let %cell = ref(%n);
+          let %step = fn (%a: int32, %b: int32) { ref_write(%cell, %b); %a * 3 - %b };
+          (@foldl(%step, %n, Cons(1, Cons(7, Nil))), ref_read(%cell))
+        }""")
+    found = failure(mod, 5, passes=[SWAP])
+    assert len(str(found.case.mod).splitlines()) <= 3
+
+
+def test_under_hypothesis_the_failure_that_is_shown_is_shrunk():
+    @settings(max_examples=200)
+    @given(tensor_programs())
+    def check(case):
+        assert_agree(case.mod, *case.args, passes=[SWAP], opt_levels=[])
+
+    with pytest.raises(Disagreement, match="Careless") as caught:
+        check()
+    assert len(str(caught.value.case.mod).splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "message"),
+    [
+        (lambda call: call + relay.const(1), "broke the program"),
+        (lambda call: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_a_pass_that_breaks_types_or_raises_is_named(rewrite, message):
+    with pytest.raises(Disagreement, match=f"the pass Careless is at fault: .*{message}"):
+        assert_agree(function_of(relay.exp, x := random(3)), x, passes=rewriting("exp", rewrite))
+
+
+def test_a_pass_must_keep_the_type_of_main():
+    @relay.transform.function_pass(opt_level=0)
+    def widen(function, mod, context):
+        return relay.Function(function.params, function.body.astype("float64"))
+
+    found = failure(function_of(relay.exp, x := random(3)), x, passes=widen, shrink_seconds=0)
+    assert re.match(
+        r"the pass widen is at fault: the type .*float32.* became .*float64", str(found)
+    )
+
+
+def test_a_pass_that_makes_a_loop_endless_is_named():
+    mod = parse("def @main(%n: int32) -> int32 { if (%n > 0) { @main(%n - 1) } else { 0 } }")
+    stuck = rewriting("subtract", lambda call: call.args[0])
+    assert "has not ended" in failure(mod, 3, passes=[stuck], shrink_seconds=0).finding
+
+
+def test_a_wrong_kernel_is_named(monkeypatch):
+    monkeypatch.setitem(elementwise._FORMULAS, Subtract, operator.add)
+    args = random(4, 7), random(5, 7)
+    found = failure(function_of(network, *args), *args)
+    assert found.finding.startswith("the kernel of subtract is at fault at opt_level 0 for 'llvm'")
+    assert len(str(found.case.mod).splitlines()) == 3
+
+
+def test_a_kernel_that_strays_past_its_buffer_hits_a_guard_page(monkeypatch):
+    lanes = KernelBuilder.lanes
+    monkeypatch.setattr(KernelBuilder, "lanes", lambda k, width, active: lanes(k, width, width))
+    found = failure(function_of(relay.negative, x := random(7)), x, shrink_seconds=0)
+    assert found.culprit == "the kernel of negative"
+    assert "touched memory that is not its own" in found.finding
+
+
+def test_a_kernel_that_leaves_memory_unwritten_shows_the_poison(monkeypatch):
+    lanes = KernelBuilder.lanes
+    monkeypatch.setattr(KernelBuilder, "lanes", lambda k, width, n: lanes(k, width, n - 1))
+    found = failure(function_of(relay.abs, x := np.zeros(7, "float32")), x, shrink_seconds=0)
+    assert "the result[6] is nan, but should be 0.0" in found.finding
+
+
+def test_buffers_that_overlap_are_found_from_the_plan(monkeypatch):
+    def all_at_zero(lifetimes):
+        return attrs.evolve(arena.plan_arena(lifetimes), offsets=[0] * len(lifetimes))
+
+    monkeypatch.setattr(placement, "plan_arena", all_at_zero)
+    chain = function_of(lambda x: -relay.abs(-x), x := random(9))
+    assert failure(chain, x, shrink_seconds=0).culprit == "the memory plan"
+
+
+def test_a_wrong_type_rule_is_found_from_the_shape_at_run_time(monkeypatch):
+    monkeypatch.setattr(Subtract, "infer", lambda op, a, b: a)
+    args = random(1), random(3)
+    assert failure(function_of(relay.subtract, *args), *args).culprit == "type inference"
+
+
+def test_a_child_that_hangs_is_stopped():
+    def work(announce):
+        announce("the loop")
+        while True:
+            pass
+
+    with pytest.raises(isolation.Crash, match=r"the loop.*has not finished"):
+        isolation.in_child(work, 0.3)
+
+
+WHOLE = np.arange(1, 301, dtype="float32")
+
+
+def roundabout(x):
+    """`x`, but for rounding."""
+    return relay.exp(relay.log(x))
+
+
+TIES = {
+    "floor": lambda x: relay.floor(roundabout(x)),
+    "cast": lambda x: roundabout(x).astype("int32"),
+    "less": lambda x: roundabout(x) < x,
+    "equal": lambda x: relay.equal(roundabout(x), x),
+    "mod": lambda x: relay.mod(roundabout(x), relay.const(1.0)),
+    "pole": lambda x: 1 / (roundabout(x) - x),
+    "root": lambda x: relay.sqrt(roundabout(x) - x),
+    "count": lambda x: relay.sum((roundabout(x) >= x).astype("int32")),
+    "argmax": lambda x: relay.argmax(roundabout(x) / x),
+    "take": lambda x: relay.take(x, roundabout(x).astype("int32")),
+    "if": lambda x: relay.If(relay.all(roundabout(x) >= x), x, -x),
+    "argwhere": lambda x: relay.argwhere(roundabout(x) < x),
+}
+
+
+@pytest.mark.parametrize("name", TIES)
+def test_a_tie_may_go_either_way(name):
+    function = function_of(TIES[name], WHOLE)
+    shortcut = rewriting("exp", lambda call: call.args[0].args[0])
+    assert assert_agree(function, WHOLE).elements
+    # Without `log`'s rounding the program takes the other side of many ties, and still passes.
+    assert assert_agree(function, WHOLE, passes=[shortcut], opt_levels=[]).elements
+
+
+@pytest.mark.parametrize("name", ["floor", "cast", "count", "take"])
+def test_a_tie_excuses_one_step_of_its_own_element_only(name):
+    values = np.array([1.5, 2, 2.5, 3.5], "float32")
+    reference = Reference(relay.IRModule.from_expr(function_of(TIES[name], values)), [values])
+    right, wrong = {
+        "floor": ([[1, 1, 2, 3], [1, 2, 2, 3]], [[1, 0, 2, 3], [1, 3, 2, 3], [1, 2, 3, 3]]),
+        "cast": ([[1, 1, 2, 3], [1, 2, 2, 3]], [[1, 0, 2, 3], [2, 2, 2, 3]]),
+        "count": ([0, 4], [-1, 5]),
+        "take": ([[2, 2, 2.5, 3.5], [2, 2.5, 2.5, 3.5]], [[2.5, 2, 2.5, 3.5]]),
+    }[name]
+    dtype = "int32" if name in ("cast", "count") else "float32"
+    objections = [reference.objection(relay.nd.array(np.array(x, dtype))) for x in right + wrong]
+    assert list(map(bool, objections)) == [False] * len(right) + [True] * len(wrong)
+
+
+def test_exact_arithmetic_is_held_to_the_bit():
+    x = np.array([0.0, 1], "float32")
+    by_subtraction = rewriting("negative", lambda call: 0 - call.args[0])
+    found = failure(function_of(relay.negative, x), x, passes=[by_subtraction])
+    assert "is 0.0, but should be -0.0" in found.finding
+
+
+def test_a_deep_network_is_held_to_a_fraction_of_a_percent():
+    mod, params = relay.testing.resnet.get_workload(num_layers=18, image_shape=(3, 32, 32))
+    image, options = random(1, 3, 32, 32), {"params": params, "shrink_seconds": 0}
+    agreement = assert_agree(mod, image, opt_levels=[3], targets="llvm", **options)
+    assert (agreement.elements, agreement.undecided) == (1000, 0)
+    drift = rewriting("nn.global_avg_pool2d", lambda call: call * 1.005)
+    assert failure(mod, image, passes=[drift], **options).culprit == "the pass Careless"
+
+
+def test_an_index_error_must_be_reported_only_if_the_value_is_used():
+    x, i = random(4), np.array([0, 9], "int32")
+    lenient = rewriting("take", lambda call: relay.take(*call.args))
+
+    def first(count):
+        return lambda x, i: relay.strided_slice(relay.take(x, i, mode="fast"), [0], [count])
+
+    assert assert_agree(function_of(first(1), x, i), x, i, passes=[lenient]).elements
+    assert "graph" in assert_agree(function_of(first(2), x, i), x, i).executors
+    found = failure(function_of(first(2), x, i), x, i, passes=[lenient], shrink_seconds=0)
+    assert "should be OutOfRangeError" in found.finding
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, r"has shape \(4,\)"),
+        ({"targets": ["llvm -mcpu=z80"]}, "unknown processor"),
+        ({"opt_levels": [-1]}, "opt_level must be"),
+        ({"passes": [relay.transform.FoldConstant]}, "is not a pass"),
+    ],
+)
+def test_a_mistake_in_the_call_is_no_disagreement(options, message):
+    with pytest.raises(relay.RelayError, match=message) as caught:
+        assert_agree(function_of(relay.exp, random(3)), random(4), **options)
+    assert not isinstance(caught.value, AssertionError)
+
+
+def test_the_fuzz_command_prints_its_coverage(tmp_path, capsys):
+    options = ["--seed", "7", "--programs", "4", "--quick", "--jobs", "1"]
+    assert main(["fuzz", *options, "-o", str(tmp_path / "found")]) == 0
+    output = capsys.readouterr().out
+    assert "Coverage of operators" in output
+    assert "4 programs" in output.splitlines()[-1]
+    assert not (tmp_path / "found").exists()
+    assert main(["fuzz", "--minutes", "0"]) == 2
+
+
+def test_the_fuzz_command_saves_a_reproducer(tmp_path, monkeypatch, capsys):
+    from relay_lite.cli import fuzz
+    from relay_lite.testing.fuzz import examine
+
+    monkeypatch.setitem(elementwise._FORMULAS, Subtract, operator.add)
+    passing = (examine(0, number, 0, is_thorough=False) for number in range(200))
+    number = next(r.number for r in passing if isinstance(r.outcome, Disagreement))
+    monkeypatch.setattr(fuzz, "_reports", lambda *_: [examine(0, number, 30, is_thorough=False)])
+    assert main(["fuzz", "--seed", "0", "-o", str(tmp_path)]) == 1
+    path = tmp_path / f"0-{number}.rly"
+    assert f"{path}: the kernel of" in capsys.readouterr().out
+    saved = Case.load(path)
+    assert "subtract" in failure(saved.mod, *saved.args).culprit

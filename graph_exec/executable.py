@@ -1,63 +1,136 @@
-"""A compiled static program."""
+"""A compiled static program, on its devices."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
+import attrs
 import numpy as np
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.backends.cpu.memory import allocate
-from relay_lite.graph_exec.backends.cpu.processor import processor_for
-from relay_lite.graph_exec.backends.cpu.program import NativeProgram
-from relay_lite.graph_exec.plan.placement import Plan, plan_schedule
-from relay_lite.graph_exec.plan.schedule import schedule_steps
-from relay_lite.ir.expr import Function
-from relay_lite.ir.module import IRModule
+from relay_lite.graph_exec.backends.cpu.memory import HostQueue, bytes_of
+from relay_lite.graph_exec.backends.interface import Workspace
+from relay_lite.graph_exec.library import Library
+from relay_lite.graph_exec.plan.placement import Address
+from relay_lite.graph_exec.plan.schedule import Transfer
 from relay_lite.ir.types import TensorType, TupleType, Type, leaves
+from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.container import ADT
-from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.target import Target
-from relay_lite.transform.pipeline import OPTIMIZE
+from relay_lite.runtime.devices import Device, Queue
+from relay_lite.runtime.ndarray import DeviceArray, NDArray
 from relay_lite.typecheck.arguments import as_fields, as_tensor, in_order
 
 _ALIGNED_FROM = 4096  # Smaller results gain less from alignment than it costs to arrange.
+_HOST = devices.cpu()
 
 
-def compile_graph(mod: IRModule, target: Target) -> "Executable":
-    processor = processor_for(target)
-    main = OPTIMIZE(mod)["main"]
-    plan = plan_schedule(schedule_steps(main), processor.machine)
-    return Executable(main, plan, NativeProgram(plan, processor))
+@attrs.frozen
+class _Launches:
+    """Kernels that follow each other on one device, which is given by its position."""
+
+    where: int
+    numbers: range
+
+    def perform(self, workspaces: Sequence[Workspace]) -> None:
+        workspaces[self.where].run(self.numbers)
+
+
+@attrs.frozen
+class _Copy:
+    source: tuple[int, Address]
+    target: tuple[int, Address]
+    nbytes: int
+
+    def perform(self, workspaces: Sequence[Workspace]) -> None:
+        (source, memory, offset), (target, room, start) = (
+            (workspaces[where].queue, workspaces[where].table[slot], offset)
+            for where, (slot, offset) in (self.source, self.target)
+        )
+        if target.device.is_host:
+            source.read(memory, offset, bytes_of(room, start, self.nbytes))
+        elif source.device.is_host:
+            target.write(room, start, bytes_of(memory, offset, self.nbytes))
+        else:
+            source.read(memory, offset, staged := np.empty(self.nbytes, np.uint8))
+            target.write(room, start, staged)
+
+
+_Action: TypeAlias = _Launches | _Copy
+
+
+def _actions(library: Library) -> Iterator[_Action]:
+    position = {device: number for number, device in enumerate(library.code)}
+    launched = dict.fromkeys(library.code, 0)
+    for device, steps in itertools.groupby(
+        library.schedule.steps, lambda s: None if isinstance(s, Transfer) else s.result.device
+    ):
+        if device is not None:
+            first = launched[device]
+            launched[device] += len(list(steps))
+            yield _Launches(position[device], range(first, launched[device]))
+            continue
+        for step in steps:
+            assert isinstance(step, Transfer)
+            source, target = (
+                (position[end.device], library.code[end.device].plan.addresses[end])
+                for end in (step.source, step.result)
+            )
+            yield _Copy(source, target, step.result.nbytes)
 
 
 class Executable:
     """A module's `main` as native code. Call it with arguments by position or by name.
 
-    Each call gives results that the caller owns. Any number of threads may call it at once.
+    Each call gives results that the caller owns, on the devices that computed them. Any number of
+    threads may call it at once.
     """
 
-    def __init__(self, main: Function, plan: Plan, program: NativeProgram) -> None:
-        self._program = program
+    def __init__(self, library: Library, assignment: Mapping[Device, Device]) -> None:
+        main, schedule = library.main, library.schedule
+        plans = [code.plan for code in library.code.values()]
+        self._programs = [code.load(self._queue(assignment[d])) for d, code in library.code.items()]
+        self._actions = list(_actions(library))
+        self._idle: list[list[Workspace]] = []
         self._names = [param.name_hint for param in main.params]
         self._param_types = [param.checked_type for param in main.params]
         self._result_type = main.body.checked_type
-        self._outputs = [(t.concrete_shape, t.dtype, t.nbytes) for t in leaves(self._result_type)]
+        self._input_devices = [assignment[storage.device] for storage in schedule.inputs]
+        self._outputs = [
+            (t.concrete_shape, t.dtype, t.nbytes, assignment[storage.device])
+            for t, storage in zip(leaves(self._result_type), schedule.outputs, strict=True)
+        ]
+        position = {storage: n for n, storage in enumerate(schedule.inputs + schedule.outputs)}
+        self._shares = [[position[storage] for storage in plan.given] for plan in plans]
 
-        self.kernel_count = len(plan.launches)
+        self.devices = [assignment[device] for device in library.code]
+        self.kernel_count = sum(len(plan.launches) for plan in plans)
         """How many kernels one run launches."""
-        self.arena_bytes = plan.arena.nbytes
+        self.copy_count = sum(isinstance(action, _Copy) for action in self._actions)
+        """How many tensors one run copies between devices, apart from its arguments."""
+        self.arena_bytes = sum(plan.arena.nbytes for plan in plans)
         """The memory for intermediate tensors and kernel scratch, for each concurrent run."""
-        self.peak_live_bytes = plan.arena.peak_live_bytes
-        """The most of those that is live at once: the least that an arena could be."""
+        self.peak_live_bytes = sum(plan.arena.peak_live_bytes for plan in plans)
+        """The most of those that is live at once: the least that the arenas could be."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._inputs(in_order(self._names, args, kwargs))
-        outputs = self._new_outputs()
-        self._program.run(inputs + outputs)
+        outputs = [self._new_output(*output) for output in self._outputs]
+        memories = [x._memory if isinstance(x, DeviceArray) else x._array for x in inputs + outputs]
+        try:
+            workspaces = self._idle.pop()
+        except IndexError:
+            workspaces = [program.workspace() for program in self._programs]
+        for workspace, share in zip(workspaces, self._shares, strict=True):
+            workspace.start([memories[n] for n in share])
+        for action in self._actions:
+            action.perform(workspaces)
+        for workspace in workspaces:
+            workspace.finish()
+        # Work may still be queued, but the next run's is queued after it.
+        self._idle.append(workspaces)
         if isinstance(self._result_type, TensorType):
-            return NDArray(outputs[0])
+            return outputs[0]
         return run_task(_nested(self._result_type, iter(outputs)))
 
     def __reduce__(self) -> NoReturn:
@@ -65,40 +138,53 @@ class Executable:
 
     def __repr__(self) -> str:
         params = ", ".join(f"{n}: {t}" for n, t in zip(self._names, self._param_types, strict=True))
-        return f"<Executable ({params}) -> {self._result_type}, {self.kernel_count} kernel(s)>"
+        where = f" on {', '.join(map(str, self.devices))}" * (self.devices not in ([], [_HOST]))
+        return (
+            f"<Executable ({params}) -> {self._result_type}, {self.kernel_count} kernel(s){where}>"
+        )
 
-    def _inputs(self, values: Sequence[Any]) -> list[Array]:
-        inputs: list[Array] = []
-        for value, wanted, name in zip(values, self._param_types, self._names, strict=True):
-            inputs += self._flattened(value, wanted, name)
-        return inputs
+    def _queue(self, device: Device) -> Queue:
+        return HostQueue(device) if device.is_host else devices.queue_of(device)
 
-    @staticmethod
-    def _flattened(argument: Any, param_type: Type, name: str) -> list[Array]:
-        """The tensors of one argument, checked, and copied only if a kernel could not read them."""
-        tensors, pending = [], [(argument, param_type)]
+    def _inputs(self, values: Sequence[Any]) -> list[NDArray]:
+        """The tensors of the arguments, checked, and each on its device."""
+        tensors: list[NDArray] = []
+        pending = list(zip(values, self._param_types, self._names, strict=True))[::-1]
         while pending:
-            value, wanted = pending.pop()
+            value, wanted, name = pending.pop()
             if isinstance(wanted, TupleType):
-                fields = as_fields(value, wanted, name)
-                pending += zip(reversed(fields), reversed(wanted.fields), strict=True)
+                fields = zip(as_fields(value, wanted, name), wanted.fields, strict=True)
+                pending += [(field, t, name) for field, t in fields][::-1]
             else:
                 assert isinstance(wanted, TensorType)
-                array = as_tensor(value, wanted, name)
-                flags = array.flags
-                tensors.append(array if flags.c_contiguous and flags.aligned else array.copy())
+                tensors.append(_on_device(value, wanted, name, self._input_devices[len(tensors)]))
         return tensors
 
-    def _new_outputs(self) -> list[Array]:
-        return [
-            allocate(nbytes, "a result").view(dtype).reshape(shape)
-            if nbytes >= _ALIGNED_FROM
-            else np.empty(shape, dtype)
-            for shape, dtype, nbytes in self._outputs
-        ]
+    def _new_output(
+        self, shape: tuple[int, ...], dtype: str, nbytes: int, device: Device
+    ) -> NDArray:
+        if not device.is_host:
+            return DeviceArray(shape, dtype, device, "a result")
+        if nbytes < _ALIGNED_FROM:
+            return NDArray(np.empty(shape, dtype), device)
+        block = self._queue(device).allocate(nbytes, "a result")
+        return NDArray(block.view(dtype).reshape(shape), device)
 
 
-def _nested(t: Type, tensors: Iterator[Array]) -> Task[NDArray | ADT]:
+def _on_device(value: Any, wanted: TensorType, name: str, device: Device) -> NDArray:
+    """A checked argument, which is copied only if a kernel could not read it where it lies."""
+    here = value.device if isinstance(value, NDArray) else _HOST
+    if isinstance(value, DeviceArray) and here == device:
+        if (value.shape, value.dtype) == (wanted.shape, wanted.dtype):
+            return value
+    array = as_tensor(value, wanted, name)
+    flags = array.flags
+    if here == device and device.is_host and flags.c_contiguous and flags.aligned:
+        return NDArray(array, device)
+    return ndarray.array(array, device)
+
+
+def _nested(t: Type, tensors: Iterator[NDArray]) -> Task[NDArray | ADT]:
     if isinstance(t, TensorType):
-        return NDArray(next(tensors))
+        return next(tensors)
     return ADT(0, (yield each(_nested(field, tensors) for field in t.children())))

@@ -1,44 +1,90 @@
 """Relay's stateful way to run a compiled graph: set the inputs, run, get the outputs."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
 
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
 from relay_lite.graph_exec.executable import Executable
+from relay_lite.graph_exec.library import Library
+from relay_lite.graph_exec.plan.graph_json import describe_graph
 from relay_lite.ir.types import TensorType, leaves
 from relay_lite.runtime import devices, ndarray
+from relay_lite.runtime.devices import Device
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.arguments import as_tensor, listed
 
 
 class GraphExecutorFactory:
-    """What `relay.build` gives. `GraphModule(lib["default"](device))` makes an executor of it."""
+    """What `relay.build` gives. `GraphModule(lib["default"](*devices))` makes an executor of it.
 
-    def __init__(self, executable: Executable, name: str, built_in: Collection[str]) -> None:
-        for param, t in zip(executable._names, executable._param_types, strict=True):
-            if not isinstance(t, TensorType):
-                raise ArgumentError(f"parameter {param!r} is the tuple {t}; use relay.compile")
-        self._executable, self._name, self._built_in = executable, name, frozenset(built_in)
+    It also unpacks as `(graph_json, lib, params)`.
+    """
+
+    def __init__(self, library: Library, name: str, built_in: Collection[str]) -> None:
+        for param in library.main.params:
+            if not isinstance(t := param.checked_type, TensorType):
+                raise ArgumentError(
+                    f"parameter {param.name_hint!r} is the tuple {t}; use relay.compile"
+                )
+        self._library, self._name, self._built_in = library, name, frozenset(built_in)
+        self._loaded: dict[tuple[Device, ...], Executable] = {}
 
     def __getitem__(self, name: str) -> Callable[..., "_Instance"]:
         if name != self._name:
             raise UnknownNameError(f"the library has no module {name!r}, only {self._name!r}")
 
-        def instantiate(*on: devices.Device) -> _Instance:
-            for device in on:
-                devices.device(device)
-            return _Instance(self)
+        def instantiate(*on: Device | Iterable[Device]) -> _Instance:
+            assignment = self._library.assign([d for each in on for d in devices.listed(each)])
+            if (key := tuple(assignment.values())) not in self._loaded:
+                self._loaded[key] = Executable(self._library, assignment)
+            return _Instance(self, self._loaded[key])
 
         return instantiate
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.graph_json, self, self.params))
+
+    @functools.cached_property
+    def _description(self) -> tuple[str, dict[str, NDArray]]:
+        return describe_graph(self._library.main, self._library.default, self._name)
+
+    def get_graph_json(self) -> str:
+        return self._description[0]
+
+    def get_lib(self) -> Self:
+        return self
+
+    def get_params(self) -> dict[str, NDArray]:
+        """The graph's constants, by their names in its JSON. They are compiled in."""
+        return dict(self._description[1])
+
+    graph_json, lib, params = property(get_graph_json), property(get_lib), property(get_params)
 
 
 class _Instance:
     """One executor's inputs, and the outputs of its last run."""
 
-    def __init__(self, factory: GraphExecutorFactory) -> None:
-        self.executable, self.built_in = factory._executable, factory._built_in
+    def __init__(self, factory: GraphExecutorFactory, executable: Executable) -> None:
+        self.factory, self.executable = factory, executable
         self.inputs: dict[int, NDArray] = {}
         self.outputs: list[NDArray] | None = None
+
+    def is_built_in(self, name: str, value: Any) -> bool:
+        """Whether a keyword names what is compiled in, and so needs no setting."""
+        if name in self.executable._names:
+            return False
+        if name in self.factory._built_in:
+            return True
+        if (constant := self.factory._description[1].get(name)) is None:
+            return False
+        if value is not constant and not np.array_equal(value, constant, equal_nan=True):
+            raise ArgumentError(
+                f"{name!r} is compiled in; to change it, leave it out of build's params"
+            )
+        return True
 
 
 class GraphModule:
@@ -49,24 +95,24 @@ class GraphModule:
             got = type(module).__name__
             raise ArgumentError(f"GraphModule takes lib['default'](device), not a {got}")
         self._state = module
-        self._names = module.executable._names
+        self._names, self._devices = module.executable._names, module.executable._input_devices
         self._types = [t for t in module.executable._param_types if isinstance(t, TensorType)]
 
     def set_input(self, key: str | int | None = None, value: Any = None, **params: Any) -> None:
-        """Copies in one input, by name or number, or several by keyword.
+        """Copies one input to its device, by name or number, or several by keyword.
 
         A keyword for a parameter that `build` was given is skipped: that one is compiled in.
         """
         given = [] if key is None else [(key, value)]
-        given += [item for item in params.items() if item[0] not in self._state.built_in]
+        given += [item for item in params.items() if not self._state.is_built_in(*item)]
         for name, tensor in given:
             position = self._position(name)
             checked = as_tensor(tensor, self._types[position], self._names[position])
-            self._state.inputs[position] = ndarray.array(checked)
+            self._state.inputs[position] = ndarray.array(checked, self._devices[position])
 
     def run(self, /, **input_dict: Any) -> None:
         for name, value in input_dict.items():
-            if name not in self._state.built_in:
+            if not self._state.is_built_in(name, value):
                 self.set_input(name, value)
         inputs = self._state.inputs
         if unset := [name for position, name in enumerate(self._names) if position not in inputs]:
@@ -87,7 +133,9 @@ class GraphModule:
         position = self._position(index)
         if position not in self._state.inputs:
             t = self._types[position]
-            self._state.inputs[position] = ndarray.empty(t.concrete_shape, t.dtype)
+            self._state.inputs[position] = ndarray.empty(
+                t.concrete_shape, t.dtype, self._devices[position]
+            )
             self._state.inputs[position][:] = 0
         return _into(out, self._state.inputs[position])
 

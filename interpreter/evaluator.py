@@ -54,7 +54,7 @@ class Interpreter:
         return self._closed(typed(Function(params, body), signature))
 
     def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
-        if self.has_dynamic_shapes:
+        if self.has_dynamic_shapes and not call.attrs.is_annotation:
             check_shapes(call, args)
         return evaluate_call(call, args)
 

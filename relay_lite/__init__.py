@@ -67,15 +67,34 @@ from relay_lite.runtime import (
     RefValue,
     Target,
     cpu,
+    cuda,
     device,
     get_num_threads,
+    opencl,
     set_num_threads,
 )
 from relay_lite.runtime import ndarray as nd
 
 if TYPE_CHECKING:
-    from relay_lite import analysis, build_module, frontend, op, prelude, testing, transform
-    from relay_lite.build_module import build, compile, create_executor, evaluate, optimize
+    from relay_lite import (
+        analysis,
+        backend,
+        build_module,
+        contrib,
+        frontend,
+        op,
+        prelude,
+        testing,
+        transform,
+    )
+    from relay_lite.build_module import (
+        build,
+        build_config,
+        compile,
+        create_executor,
+        evaluate,
+        optimize,
+    )
     from relay_lite.graph_exec import GraphModule
     from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
     from relay_lite.op import *  # noqa: F403
@@ -88,7 +107,9 @@ __version__ = "0.1.0"
 # Modules, and the names that they lend to this one. Any other name is looked for in `op`.
 _ON_FIRST_USE = {
     "analysis": (),
-    "build_module": ("build", "compile", "create_executor", "evaluate", "optimize"),
+    "backend": (),
+    "build_module": ("build", "build_config", "compile", "create_executor", "evaluate", "optimize"),
+    "contrib": (),
     "frontend": (),
     "graph_exec": ("GraphModule",),
     "interpreter": ("get_recursion_limit", "set_recursion_limit"),

@@ -1,6 +1,7 @@
 """The ways to run a program. The compiler, and LLVM with it, is imported on first use."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -12,16 +13,28 @@ from relay_lite.ir.expr import Constant, Expr, Function, GlobalVar, Let, Var, as
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime import devices
-from relay_lite.runtime.target import Target
-from relay_lite.transform.pipeline import OPTIMIZE
+from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device
+from relay_lite.runtime.target import Targets, TargetsLike
+from relay_lite.transform.manager import PassContext
+from relay_lite.transform.pipeline import default_device, pipeline
 from relay_lite.typecheck.arguments import as_tensor
 
 if TYPE_CHECKING:
     from relay_lite.graph_exec import Executable, GraphExecutorFactory
+    from relay_lite.graph_exec.library import Library
 
-__all__ = ["bind_params_by_name", "build", "compile", "create_executor", "evaluate", "optimize"]
+__all__ = [
+    "bind_params_by_name",
+    "build",
+    "build_config",
+    "compile",
+    "create_executor",
+    "evaluate",
+    "optimize",
+]
 
 Params = Mapping[str, Any] | None
+DevicesLike = Device | Iterable[Device] | None
 
 
 def _constant_for(var: Var, value: Any) -> Expr:
@@ -55,42 +68,80 @@ def as_module(program: IRModule | Expr, params: Params) -> IRModule:
     return mod
 
 
-def compile(
-    mod: IRModule | Expr, params: Params = None, target: str | Target = "llvm"
-) -> "Executable":
-    """Compiles `main` for the graph executor, at the current `PassContext`'s level."""
-    from relay_lite.graph_exec.executable import compile_graph
+def library_of(mod: IRModule, targets: Targets) -> "Library":
+    from relay_lite.graph_exec.library import Library, back_end
 
-    return compile_graph(as_module(mod, params), Target(target))
+    for target in targets.by_type.values():
+        back_end(target)
+    main = pipeline(targets.default)(mod)["main"]
+    return Library(main, targets, default_device(targets.default))
+
+
+def _targets(target: TargetsLike | None, on: Sequence[Device]) -> Targets:
+    """With no target, the devices imply theirs. A device that has none is an error."""
+    names = TYPE_NAMES | {CPU: "llvm"}
+    implied = dict.fromkeys(names.get(device.device_type, str(device)) for device in on)
+    targets = Targets.of(target or implied.keys() or "llvm")
+    for device in on:
+        if device.device_type not in targets.by_type:
+            raise ArgumentError(f"device {device} was given, but the target is {targets}")
+    return targets
+
+
+def compile(
+    mod: IRModule | Expr,
+    params: Params = None,
+    target: TargetsLike | None = None,
+    device: DevicesLike = None,
+) -> "Executable":
+    """Compiles `main` for the graph executor, under the current `PassContext`, and loads it.
+
+    There is a target for each type of device; the default is `"llvm"`, or what `device` implies.
+    """
+    from relay_lite.graph_exec import Executable
+
+    on = devices.listed(device)
+    library = library_of(as_module(mod, params), _targets(target, on))
+    return Executable(library, library.assign(on))
 
 
 def build(
     ir_mod: IRModule | Expr,
-    target: str | Target | None = None,
+    target: TargetsLike | None = None,
     *,
     params: Params = None,
     mod_name: str = "default",
 ) -> "GraphExecutorFactory":
-    """`compile`, for use with `GraphModule(lib[mod_name](device))`."""
+    """Compiles, for use with `GraphModule(lib[mod_name](*devices))`. It needs no device."""
     from relay_lite.graph_exec import GraphExecutorFactory
 
-    executable = compile(ir_mod, params, target or "llvm")
-    return GraphExecutorFactory(executable, mod_name, set(params or ()) - set(executable._names))
+    library = library_of(as_module(ir_mod, params), _targets(target, ()))
+    return GraphExecutorFactory(library, mod_name, set(params or ()))
+
+
+def build_config(
+    opt_level: int = 2,
+    required_pass: Iterable[str] | None = None,
+    disabled_pass: Iterable[str] | None = None,
+    *,
+    fallback_device: object = None,
+) -> PassContext:
+    """Relay's older way to make a `PassContext`."""
+    return PassContext(opt_level, required_pass, disabled_pass, fallback_device=fallback_device)
 
 
 def optimize(
-    mod: IRModule | Expr, target: str | Target | None = None, params: Params = None
+    mod: IRModule | Expr, target: TargetsLike | None = None, params: Params = None
 ) -> tuple[IRModule, dict[str, Any]]:
     """The fused module that `build` would lower, and its parameters: none, as all are bound."""
-    Target(target or "llvm")
-    return OPTIMIZE(as_module(mod, params)), {}
+    return pipeline(_targets(target, ()).default)(as_module(mod, params)), {}
 
 
 class Executor:
     """Evaluates expressions in a module, which it never changes."""
 
-    def __init__(self, mod: IRModule, target: Target | None) -> None:
-        self._mod, self._target = mod, target
+    def __init__(self, mod: IRModule, prepare: Callable[[IRModule], Any]) -> None:
+        self._mod, self._prepare = mod, prepare
 
     def evaluate(self, expr: Expr | None = None, binds: Mapping[Var, Any] | None = None) -> Any:
         """A Python callable for a function, a global or, by default, `main`; else the value.
@@ -108,16 +159,8 @@ class Executor:
             )
         if binds:
             function = _with_bindings(function, binds)
-        runnable = self._prepare(function)
+        runnable = self._prepare(with_main(self._mod, function))
         return runnable if is_function else runnable()
-
-    def _prepare(self, function: Function) -> Any:
-        mod = with_main(self._mod, function)
-        return (
-            Interpreter(mod).function()
-            if self._target is None
-            else compile(mod, None, self._target)
-        )
 
 
 def with_main(mod: IRModule, function: Function) -> IRModule:
@@ -151,15 +194,19 @@ def evaluate(
 def create_executor(
     kind: str = "debug",
     mod: IRModule | None = None,
-    device: devices.Device | None = None,
-    target: str | Target = "llvm",
+    device: DevicesLike = None,
+    target: TargetsLike | None = None,
     params: Params = None,
 ) -> Executor:
-    """`kind` is `"debug"` or `"interpreter"` for the interpreter, or `"graph"` to compile."""
+    """`kind` is `"debug"` or `"interpreter"` for the interpreter, or `"graph"` to compile.
+
+    The interpreter runs on the host, whatever the devices and the targets.
+    """
     if kind not in ("debug", "interpreter", "graph"):
         raise UnsupportedError(f"there is no executor {kind!r}; use 'debug' or 'graph'")
-    if device is not None:
-        devices.device(device)
-    checked = Target(target)
+    on = devices.listed(device)
+    _targets(target, on)
     module = as_module(IRModule() if mod is None else mod, params)
-    return Executor(module, checked if kind == "graph" else None)
+    if kind == "graph":
+        return Executor(module, functools.partial(compile, target=target, device=on))
+    return Executor(module, lambda mod: Interpreter(mod).function())

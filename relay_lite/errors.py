@@ -53,6 +53,10 @@ class UnsupportedError(RelayError, NotImplementedError):
     """The request is valid, but this executor, target or importer cannot meet it."""
 
 
+class DeviceError(UnsupportedError):
+    """A device is missing, lacks something that the program needs, or has failed."""
+
+
 class OutOfRangeError(RelayError, IndexError):
     """A running program used an index outside its tensor."""
 

@@ -100,7 +100,8 @@ def test_each_architecture_gets_its_vectors_and_calls_no_library(
     triple, name, features, multiply_add
 ):
     target = processor.Processor(triple, name, frozenset(features))
-    plan = plan_schedule(schedule_steps(relay.optimize(network())[0]["main"]), target.machine)
+    schedule = schedule_steps(relay.optimize(network())[0]["main"], relay.cpu())
+    plan = plan_schedule(schedule, relay.cpu(), target.machine)
     module = jit.optimized_module(program.program_source(plan), target)
     external = {f.name for f in module.functions if f.is_declaration}
     assert re.search(multiply_add, jit.target_machine(target).emit_assembly(module))

@@ -69,7 +69,7 @@ def divide(a: Value, b: Value) -> Value:
 
 
 def remainder(a: Value, b: Value) -> Value:
-    return a % (b if a.is_float else _safe_divisor(b))
+    return a % _safe_divisor(b)
 
 
 def _truncation_went_up(a: Value, b: Value) -> Value:

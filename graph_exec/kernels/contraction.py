@@ -2,7 +2,7 @@
 
 The right operand is packed into panels, each as wide as a tile, so that the inner loop reads it
 consecutively: at compile time if it is a constant, else by a first phase. The left operand is read
-where it lies, one broadcast element at a time.
+where it lies, one broadcast element at a time. `blocks.py` has the inner loops for a GPU.
 """
 
 import itertools
@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened, working_dtype
+from relay_lite.graph_exec.kernels.blocks import choose_block, multiply_in_blocks
 from relay_lite.graph_exec.kernels.movement import padded
 from relay_lite.graph_exec.kernels.registry import schedule
 from relay_lite.graph_exec.kernels.rows import Row, for_each_row
@@ -46,7 +47,7 @@ def _batch_matmul(op: BatchMatmul, k: KernelBuilder, out: Sink, a: Tensor, b: Te
 def _multiply(k: KernelBuilder, out: Sink, a: Tensor, b: Tensor) -> None:
     (batches, m, n), depth = out.shape, a.shape[-1]
     is_constant = isinstance(b, Stored) and b.contents is not None
-    if n > _THIN and (m > _THIN or is_constant):
+    if n > _THIN and (m > _THIN or (is_constant and not k.machine.is_gpu)):
         contract(k, out, as_left_operand(k, a, out.dtype), b)
         return
 
@@ -60,7 +61,9 @@ def _multiply(k: KernelBuilder, out: Sink, a: Tensor, b: Tensor) -> None:
             x, y = (widened(cast(each[row.at(position)], out.dtype)) for each in (left, right))
             return x * y
 
-        out[row.kept] = cast(row.sum(working_dtype(out.dtype), term), out.dtype)
+        total = row.sum(working_dtype(out.dtype), term)
+        with row.once():
+            out[row.kept] = cast(total, out.dtype)
 
     for_each_row(k, shape, [3], dot)
 
@@ -90,6 +93,10 @@ def contract(k: KernelBuilder, out: Sink, a: Stored, b: Tensor) -> None:
     operand's batch may be 1.
     """
     (batches, m, n), depth = out.shape, b.shape[1]
+    if k.machine.is_gpu:
+        block = choose_block(k.machine, m, n, depth)
+        multiply_in_blocks(k, out, a, _packed(k, b, block.columns), block)
+        return
     tiling = choose_tiling(k.machine, a.dtype, m, n, depth, a.shape[-1])
     product = _Product(k, tiling, a, _packed(k, b, tiling.columns), out.dtype)
     panels, blocks = product.panels.shape[1], -(-m // (tiling.rows * tiling.block))

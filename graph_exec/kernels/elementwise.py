@@ -9,7 +9,7 @@ from relay_lite.graph_exec.kernels import arithmetic
 from relay_lite.graph_exec.kernels.arithmetic import cast, widened
 from relay_lite.graph_exec.kernels.registry import compose
 from relay_lite.graph_exec.kernels.tensors import Tensor
-from relay_lite.graph_exec.loops import mathlib
+from relay_lite.graph_exec.loops import libm, mathlib
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
 from relay_lite.ir.types import TensorType
@@ -33,8 +33,6 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Round: _rounding(arithmetic.round_half_away),
     ops.Sqrt: lambda x: compute(Opcode.SQRT, x),
     ops.Rsqrt: lambda x: 1 / compute(Opcode.SQRT, x),
-    ops.Erf: mathlib.erf,
-    ops.Tanh: mathlib.tanh,
     ops.Isnan: lambda x: x.ne(x),
     ops.Isinf: lambda x: abs(x).eq(math.inf),
     ops.LogicalNot: operator.invert,
@@ -43,7 +41,6 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Subtract: operator.sub,
     ops.Multiply: operator.mul,
     ops.Divide: arithmetic.divide,
-    ops.Mod: arithmetic.remainder,
     ops.FloorDivide: arithmetic.floor_divide,
     ops.FloorMod: arithmetic.floor_remainder,
     ops.Maximum: arithmetic.maximum,
@@ -67,9 +64,12 @@ _BRANCHING_FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Exp: mathlib.exp,
     ops.Log: mathlib.log,
     ops.Sigmoid: mathlib.sigmoid,
-    ops.Sin: mathlib.sin,
-    ops.Cos: mathlib.cos,
-    ops.Power: mathlib.power,
+    ops.Erf: libm.erf,
+    ops.Tanh: libm.tanh,
+    ops.Sin: libm.sin,
+    ops.Cos: functools.partial(libm.sin, cosine=True),
+    ops.Power: libm.power,
+    ops.Mod: lambda k, a, b: libm.fmod(k, a, b) if a.is_float else arithmetic.remainder(a, b),
 }
 
 

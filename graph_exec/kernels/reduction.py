@@ -82,9 +82,11 @@ def _reduce(op: ops.Reduction, k: KernelBuilder, out: Sink, x: Tensor) -> None:
             return widened(x[row.at(position)])
 
         if isinstance(op, ops.ArgReduction):
-            results[row.kept] = _best_position(op, row, dtype, element)
+            value = _best_position(op, row, dtype, element)
         else:
-            results[row.kept] = cast(_REDUCERS[type(op)](row, dtype, element), out.dtype)
+            value = _REDUCERS[type(op)](row, dtype, element)
+        with row.once():
+            results[row.kept] = cast(value, out.dtype)
 
     for_each_row(k, x.shape, axes, reduce_row)
 

@@ -1,12 +1,14 @@
 """The schedule for kernels that make passes over rows: reductions, softmax and norms.
 
 A row is all the elements that differ only in the reduced axes. Vectors run either along one row,
-and are folded at its end, or across neighbouring rows. The cheaper way is kept.
+and are folded at its end, or across neighbouring rows. The cheaper way is kept. On a GPU, either a
+group of workers shares a row and folds it as a tree, or each worker has a row of its own.
 """
 
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 import attrs
@@ -16,13 +18,17 @@ from relay_lite.graph_exec.kernels.sweep import merge_points, sweep, vector_widt
 from relay_lite.graph_exec.kernels.tensors import Extents, Indices
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, unflatten
-from relay_lite.graph_exec.loops.program import Buffer, Scope
+from relay_lite.graph_exec.loops.program import Buffer, Machine, Scope
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 Element: TypeAlias = Callable[[Index], Value]
 """A value for each position in a row."""
 
+Combine: TypeAlias = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
+
+_SHORT_ROW = 16  # One worker reads this many neighbours about as fast as a group would.
+_MANY_ROWS = 2048  # Enough to fill a GPU at one worker each.
 _KEPT_BYTES = 16 * 1024  # Of the stack, and so of the first-level cache.
 
 
@@ -50,6 +56,15 @@ class Row:
             return None
         return vector_width(self.k, math.prod(self.extents[self.merge_from :]))
 
+    @property
+    def _parts(self) -> int:
+        """How many partial results a fold keeps."""
+        return self._width or 1
+
+    def once(self) -> AbstractContextManager[None]:
+        """For storing what the whole row gave."""
+        return self.k.when(True)
+
     def at(self, position: Index) -> Indices:
         """The whole index of one of the row's elements."""
         reduced, kept = iter(unflatten(position, self.extents)), iter(self.kept)
@@ -70,7 +85,7 @@ class Row:
     def fold_many(
         self,
         initial: Sequence[Value],
-        combine: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
+        combine: Combine,
         element: Callable[[Index], Sequence[Value]],
     ) -> Sequence[Value]:
         """Reduces the row with a commutative and associative function of several values."""
@@ -79,7 +94,10 @@ class Row:
             combined = combine([total.get() for total in totals], element(position))
             for total, value in zip(totals, combined, strict=True):
                 total.set(value)
-        result: Sequence[Value] = [total.get() for total in totals]
+        return self._gathered([total.get() for total in totals], combine)
+
+    def _gathered(self, result: Sequence[Value], combine: Combine) -> Sequence[Value]:
+        """Folds the partial results into one."""
         lanes = self._width or 1
         while lanes > 1:
             lanes //= 2
@@ -95,7 +113,7 @@ class Row:
         return self.fold_many([initial], lambda a, b: [combine(*a, *b)], lambda p: [element(p)])[0]
 
     def sum(self, dtype: str, element: Element) -> Value:
-        wide = sum_dtype(dtype, self.length // (self._width or 1))
+        wide = sum_dtype(dtype, self.length // self._parts)
         total = self.fold(literal(0, wide), Value.__add__, lambda p: element(p).converted(wide))
         return total.converted(dtype)
 
@@ -107,6 +125,54 @@ class Row:
         for position in self.positions():
             self.k.store(buffer, position, element(position))
         return functools.partial(self.k.load, buffer)
+
+
+@attrs.frozen
+class _GroupRow(Row):
+    """A row whose elements are dealt out in turn to a group of workers."""
+
+    worker: Index
+
+    @property
+    def _parts(self) -> int:
+        return self.worker.high + 1
+
+    def once(self) -> AbstractContextManager[None]:
+        return self.k.when(self.k.below(self.worker, 1))
+
+    def positions(self) -> Iterator[Index]:
+        with self.k.serial(-(-self.length // self._parts)) as (step,):
+            yield from self.k.if_below(step * self._parts + self.worker, self.length)
+
+    def _gathered(self, result: Sequence[Value], combine: Combine) -> Sequence[Value]:
+        """Halves the partial results again and again, in shared memory. Every worker gets the last."""
+        k, count = self.k, self._parts
+        buffers = [Buffer(value.dtype, count, Scope.SHARED) for value in result]
+
+        def publish(values: Sequence[Value]) -> None:
+            for buffer, value in zip(buffers, values, strict=True):
+                k.store(buffer, self.worker, value)
+
+        publish(result)
+        k.barrier()
+        while count := count // 2:
+            with k.when(k.below(self.worker, count)):
+                publish(
+                    combine(*([k.load(b, self.worker + n) for b in buffers] for n in (0, count)))
+                )
+            k.barrier()
+        return [k.load(buffer, 0) for buffer in buffers]
+
+
+def _workers_for_a_row(machine: Machine, shape: Extents, axes: Sequence[int]) -> int:
+    """Neighbouring workers should read neighbouring elements, and there should be enough of them."""
+    length = math.prod(shape[axis] for axis in axes)
+    if length <= _SHORT_ROW:
+        return 1
+    is_consecutive = math.prod(shape[axes[-1] + 1 :]) == 1
+    if not is_consecutive and math.prod(shape) // length >= _MANY_ROWS:
+        return 1
+    return min(machine.workers, max(32, 1 << (length // 8).bit_length()))
 
 
 def for_each_row(
@@ -123,5 +189,12 @@ def for_each_row(
         for index in sweep(k, kept, merge_from):
             body(Row(k, shape, axes, index, None))
 
-    ways = [functools.partial(along, axis) for axis in merge_points(tuple(shape[a] for a in axes))]
-    k.cheapest(ways + [functools.partial(across, axis) for axis in merge_points(kept)])
+    if not k.machine.is_gpu:
+        extents = tuple(shape[axis] for axis in axes)
+        ways = [functools.partial(along, axis) for axis in merge_points(k, extents)]
+        k.cheapest(ways + [functools.partial(across, axis) for axis in merge_points(k, kept)])
+    elif (workers := _workers_for_a_row(k.machine, shape, axes)) == 1:
+        across(0)
+    else:
+        with k.groups(*kept, workers=workers) as (*index, worker):
+            body(_GroupRow(k, shape, axes, tuple(index), None, worker))

@@ -15,16 +15,20 @@ _REGISTERS = 4
 
 def vector_width(k: KernelBuilder, extent: int) -> int:
     """The lanes to cover `extent` with, which may be more than one register holds."""
+    if k.machine.is_gpu:
+        return 1
     native = k.machine.lanes()
     widths = [1 << power for power in range((native * _REGISTERS).bit_length())]
     return min(widths, key=lambda w: -(-extent // w) * (4 * max(w, native) + native))
 
 
-def merge_points(shape: Extents) -> list[int]:
+def merge_points(k: KernelBuilder, shape: Extents) -> list[int]:
     """The axes from which the trailing ones can be merged into one that vectors run along.
 
     Merging fills vectors when the last axis is short, but can turn a broadcast into a gather.
     """
+    if k.machine.is_gpu:
+        return [0]
     return [axis for axis in reversed(range(len(shape))) if shape[axis] > 1] or [0]
 
 
@@ -46,7 +50,7 @@ def store_all(k: KernelBuilder, out: Sink, source: Tensor) -> None:
             out[index] = source[index]
 
     if source.size:
-        k.cheapest([functools.partial(build, axis) for axis in merge_points(out.shape)])
+        k.cheapest([functools.partial(build, axis) for axis in merge_points(k, out.shape)])
 
 
 def in_scratch(k: KernelBuilder, source: Tensor) -> Stored:

@@ -16,6 +16,7 @@ import attrs
 
 from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, unflatten, variable
 from relay_lite.graph_exec.loops.program import (
+    Barrier,
     Buffer,
     Fail,
     Kernel,
@@ -81,13 +82,39 @@ class KernelBuilder:
 
     @contextlib.contextmanager
     def parallel(self, *extents: int) -> Iterator[tuple[Index, ...]]:
-        """A new phase: nested loops whose iterations are independent."""
-        counter, extent, work_before = Counter(INDEX, 1), math.prod(extents), self._work
+        """A new phase: nested loops whose iterations are independent. Neighbouring ones go to
+        neighbouring workers."""
+        extent = math.prod(extents)
+        workers = min(self.machine.workers, power_of_two_from(extent))
+        with self.groups(-(-extent // workers), workers=workers) as (group, worker):
+            for position in self.if_below(group * workers + worker, extent):
+                yield unflatten(position, extents)
+            if not extent:
+                yield unflatten(0, extents)
+
+    @contextlib.contextmanager
+    def groups(self, *extents: int, workers: int) -> Iterator[tuple[Index, ...]]:
+        """A new phase in which workers share each iteration. The last index is the worker's."""
+        counter, worker = Counter(INDEX, 1), Counter(INDEX, 1)
+        extent, work_before = math.prod(extents), self._work
         body: list[Statement] = []
-        with self._at(statements=body, trips=extent):
-            yield unflatten(variable(counter, 0, extent - 1), extents)
+        with self._at(statements=body, trips=extent * workers):
+            index = unflatten(variable(counter, 0, extent - 1), extents)
+            yield *index, variable(worker, 0, workers - 1)
         if extent:
-            self._phases.append(Phase(counter, extent, body, self._work - work_before))
+            work = self._work - work_before
+            self._phases.append(Phase(counter, extent, body, work, worker, workers))
+
+    def barrier(self) -> None:
+        self._place.statements.append(Barrier())
+
+    @contextlib.contextmanager
+    def repeat(self, times: Value) -> Iterator[None]:
+        """A loop whose count, at least 1, is known only at run time."""
+        body: list[Statement] = []
+        with self._at(statements=body):
+            yield
+        self._place.statements.append(Loop(Counter(INDEX, 1), times.converted(INDEX), body))
 
     @contextlib.contextmanager
     def serial(self, *extents: int) -> Iterator[tuple[Index, ...]]:
@@ -131,6 +158,11 @@ class KernelBuilder:
         if rest:
             with self.when(self.within(number - full, 1), share):
                 yield as_index(full * size), rest
+
+    def if_below(self, index: Index, limit: int) -> Iterator[Index]:
+        """`index`, in a branch that knows it to be below `limit`."""
+        for start, _ in self.tile(index, 1, limit):
+            yield start
 
     @contextlib.contextmanager
     def lanes(self, width: int, active: int) -> Iterator[Index]:
@@ -186,7 +218,7 @@ class KernelBuilder:
 
     def _access(self, buffer: Buffer, offset: Index) -> tuple[Value, int]:
         """The offset to give a load or a store, and its lanes."""
-        if buffer.scope is not Scope.PRIVATE:
+        if buffer.scope.is_passed_in:
             self._buffers[buffer] = None
         start = offset - self._place.lane if offset.lanes > 1 else offset
         is_scattered = start.lanes > 1
@@ -256,6 +288,10 @@ class Local:
         if place.mask is not None and place.mask is not self._mask:
             value = select(place.mask, value, self.get())
         place.statements.append(Store(self._buffer, _START, value.splat(self._buffer.size), None))
+
+
+def power_of_two_from(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
 
 
 def _negated(condition: Value | bool) -> Value | bool:

@@ -1,7 +1,7 @@
 """Transcendental functions as vector arithmetic. LLVM's own would call libm once for each lane.
 
-In float32 each is within 4 ULP, and right for infinities, NaN, zeros and subnormals. In float64,
-those other than exp, log and sigmoid do call libm.
+Each is within 4 ULP, and right for infinities, NaN, zeros and subnormals. Only exp, log and sigmoid
+take float64; `libm.py` has the rest.
 """
 
 import functools
@@ -33,7 +33,7 @@ class _Format:
 
 
 _LN2_32 = 0x58B9 / 2**15
-_FORMATS = {
+FORMATS = {
     "float32": _Format("int32", 23, 127, (_LN2_32, math.log(2) - _LN2_32)),
     "float64": _Format("int64", 52, 1023, (0xB17217F7 / 2**32, 1.9082149292705877e-10)),
 }
@@ -48,31 +48,27 @@ def _fit(function: Callable[[float], float], low: float, high: float, degree: in
     return [float(coefficient) for coefficient in series.convert(kind=Polynomial).coef]
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result: Value = literal(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = multiply_add(result, x, coefficient)
     return result
 
 
-def _library(name: str, *operands: Value) -> Value:
-    return compute(Opcode.LIBRARY, *operands, detail=name)
-
-
-def _with_sign_of(x: Value, magnitude: Value) -> Value:
+def with_sign_of(x: Value, magnitude: Value) -> Value:
     return compute(Opcode.COPYSIGN, magnitude, x)
 
 
 def _nearest_integer(x: Value, scale: float) -> tuple[Value, Value]:
     """`x * scale` rounded, as a float and as an integer. It must be far inside the fraction."""
-    form = _FORMATS[x.dtype]
+    form = FORMATS[x.dtype]
     shifter = literal(1.5 * 2.0**form.fraction_bits, x.dtype)
     shifted = multiply_add(x, scale, shifter)
     return shifted - shifter, shifted.bits_as(form.integer) - shifter.bits_as(form.integer)
 
 
-def _power_of_two(exponent: Value, dtype: str) -> Value:
-    form = _FORMATS[dtype]
+def power_of_two(exponent: Value, dtype: str) -> Value:
+    form = FORMATS[dtype]
     return ((exponent + form.bias) << form.fraction_bits).bits_as(dtype)
 
 
@@ -82,37 +78,37 @@ def _exp_tail(r: float) -> float:
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """(m, n) such that exp(x) = m * 2**n, for a moderate x."""
-    high, low = _FORMATS[x.dtype].ln2
+    high, low = FORMATS[x.dtype].ln2
     count, exponent = _nearest_integer(x, 1 / math.log(2))
     r = multiply_add(count, -low, multiply_add(count, -high, x))
     if x.dtype == "float32":
         tail = _fit(_exp_tail, -0.347, 0.347, 4)
     else:
         tail = [1 / math.factorial(n) for n in range(2, 14)]
-    return _polynomial(r, [1, 1, *tail]), exponent
+    return polynomial(r, [1, 1, *tail]), exponent
 
 
 def _moderate_exp(x: Value) -> Value:
     """exp(x), where the result is known to be a normal number."""
     fraction, exponent = _exp_parts(x)
-    return fraction * _power_of_two(exponent, x.dtype)
+    return fraction * power_of_two(exponent, x.dtype)
 
 
 def _any_exp(x: Value) -> Value:
-    form = _FORMATS[x.dtype]
+    form = FORMATS[x.dtype]
     highest = (form.bias + 2) * math.log(2)
     # Such lanes skip the arithmetic: underflow is slow on many processors, and masks cause a lot.
     vanishes = x < -(form.bias + form.fraction_bits) * math.log(2)
     fraction, exponent = _exp_parts(select(vanishes, 0, select(x > highest, highest, x)))
     # In two steps, to reach both the subnormals and infinity.
     half = exponent >> 1
-    result = fraction * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
+    result = fraction * power_of_two(half, x.dtype) * power_of_two(exponent - half, x.dtype)
     return select(vanishes, 0, result)
 
 
 def exp(k: KernelBuilder, x: Value) -> Value:
     """Most vectors hold no extreme value, and take a shorter way to the same bits."""
-    is_extreme = abs(x) > (_FORMATS[x.dtype].bias - 2) * math.log(2)
+    is_extreme = abs(x) > (FORMATS[x.dtype].bias - 2) * math.log(2)
     return k.choose(x.dtype, is_extreme.any(), lambda: _any_exp(x), lambda: _moderate_exp(x))
 
 
@@ -122,28 +118,28 @@ def _log_tail(f: float) -> float:
 
 def _normal_log(x: Value, scaled_by: Value | None = None) -> Value:
     """log(x / 2**scaled_by), where x is known to be a positive normal number."""
-    form = _FORMATS[x.dtype]
+    form = FORMATS[x.dtype]
     bits = x.bits_as(form.integer)
     # x = (1 + f) * 2**exponent, with 1 + f between the square roots of 1/2 and 2.
     exponent = (bits - literal(math.sqrt(0.5), x.dtype).bits_as(form.integer)) >> form.fraction_bits
     f = (bits - (exponent << form.fraction_bits)).bits_as(x.dtype) - 1
     count = (exponent if scaled_by is None else exponent - scaled_by).converted(x.dtype)
     if x.dtype == "float32":
-        rest = f * f * _polynomial(f, [-0.5, *_fit(_log_tail, -0.293, 0.415, 7)])
+        rest = f * f * polynomial(f, [-0.5, *_fit(_log_tail, -0.293, 0.415, 7)])
     else:  # By log(1 + f) = 2 atanh(s), whose series converges quickly.
         s = f / (f + 2)
-        rest = s * (s * s * _polynomial(s * s, [2 / n for n in range(3, 23, 2)]) - f)
+        rest = s * (s * s * polynomial(s * s, [2 / n for n in range(3, 23, 2)]) - f)
     high, low = form.ln2
     return multiply_add(count, high, multiply_add(count, low, rest) + f)
 
 
 def log(k: KernelBuilder, x: Value) -> Value:
-    form = _FORMATS[x.dtype]
+    form = FORMATS[x.dtype]
     is_tiny, is_bounded = x < 2.0 ** (1 - form.bias), x < math.inf
 
     def any_log() -> Value:
         scale = select(is_tiny, literal(form.fraction_bits, form.integer), 0)
-        result = select(is_bounded, _normal_log(x * _power_of_two(scale, x.dtype), scale), x)
+        result = select(is_bounded, _normal_log(x * power_of_two(scale, x.dtype), scale), x)
         return select(x <= 0, select(x < 0, literal(math.nan, x.dtype), -math.inf), result)
 
     return k.choose(x.dtype, (is_tiny | ~is_bounded).any(), any_log, lambda: _normal_log(x))
@@ -159,12 +155,10 @@ def _tanh_tail(square: float) -> float:
 
 
 def tanh(x: Value) -> Value:
-    if x.dtype == "float64":
-        return _library("tanh", x)
     size, square = abs(x), x * x
-    near = multiply_add(size * square, _polynomial(square, _fit(_tanh_tail, 0, 0.625**2, 4)), size)
+    near = multiply_add(size * square, polynomial(square, _fit(_tanh_tail, 0, 0.625**2, 4)), size)
     far = 1 - 2 / (_moderate_exp(select(size > 10, 10, size) * 2) + 1)
-    return _with_sign_of(x, select(size < 0.625, near, far))
+    return with_sign_of(x, select(size < 0.625, near, far))
 
 
 def _erf_tail(square: float) -> float:
@@ -176,46 +170,41 @@ def _log_erfc_past_one(offset: float) -> float:
 
 
 def erf(x: Value) -> Value:
-    if x.dtype == "float64":
-        return _library("erf", x)
     size = abs(x)
-    near = multiply_add(size, _polynomial(x * x, _fit(_erf_tail, 0, 1, 6)), size)
+    near = multiply_add(size, polynomial(x * x, _fit(_erf_tail, 0, 1, 6)), size)
     offset = select(size > 4, 4, size) - 1
-    far = 1 - _moderate_exp(_polynomial(offset, _fit(_log_erfc_past_one, 0, 3, 7)))
-    return _with_sign_of(x, select(size < 1, near, far))
+    far = 1 - _moderate_exp(polynomial(offset, _fit(_log_erfc_past_one, 0, 3, 7)))
+    return with_sign_of(x, select(size < 1, near, far))
 
 
-def sin(k: KernelBuilder, x: Value, cosine: bool = False) -> Value:
-    name = "cos" if cosine else "sin"
-    if x.dtype == "float64":
-        return _library(name, x)
-
-    def by_series() -> Value:
-        # float64 has the bits to subtract a multiple of pi/2 without losing what is left.
-        wide = x.converted("float64")
-        count, quadrant = _nearest_integer(wide, 2 / math.pi)
-        r = multiply_add(count, -_HALF_PI[1], multiply_add(count, -_HALF_PI[0], wide))
-        r, quadrant = r.converted("float32"), quadrant.converted("int32") + int(cosine)
-        odd, even = ([(-1) ** n / math.factorial(2 * n + p) for n in range(6)] for p in (1, 0))
-        is_even = (quadrant & 1).ne(0)
-        value = select(is_even, _polynomial(r * r, even), r * _polynomial(r * r, odd[:5]))
-        return select((quadrant & 2).ne(0), -value, value)
-
-    return k.choose(x.dtype, abs(x) > 2.0**20, lambda: _library(name, x), by_series)
+def moderate_sin(x: Value, cosine: bool) -> Value:
+    """For a magnitude of at most 2**20."""
+    # float64 has the bits to subtract a multiple of pi/2 without losing what is left.
+    wide = x.converted("float64")
+    count, quadrant = _nearest_integer(wide, 2 / math.pi)
+    r = multiply_add(count, -_HALF_PI[1], multiply_add(count, -_HALF_PI[0], wide))
+    return turned_sin(r.converted("float32"), quadrant.converted("int32") + int(cosine))
 
 
-def cos(k: KernelBuilder, x: Value) -> Value:
-    return sin(k, x, cosine=True)
+def turned_sin(r: Value, quadrant: Value) -> Value:
+    """sin(r + quadrant * pi/2), for a magnitude of `r` of at most pi/4."""
+    terms = 5 if r.dtype == "float32" else 9
+    odd, even = ([(-1) ** n / math.factorial(2 * n + p) for n in range(terms + 1)] for p in (1, 0))
+    is_even = (quadrant & 1).ne(0)
+    value = select(is_even, polynomial(r * r, even), r * polynomial(r * r, odd[:terms]))
+    return select((quadrant & 2).ne(0), -value, value)
 
 
 def power(k: KernelBuilder, x: Value, y: Value) -> Value:
-    if x.dtype == "float64":
-        return _library("pow", x, y)
     # float64 absorbs the error that the exponent magnifies.
-    size = abs(x)
-    result = exp(k, log(k, size.converted("float64")) * y.converted("float64")).converted(x.dtype)
-    result = select(y.eq(0) | size.eq(1), 1, result)
+    exponent = log(k, abs(x).converted("float64")) * y.converted("float64")
+    return signed_power(x, y, exp(k, exponent).converted(x.dtype))
+
+
+def signed_power(x: Value, y: Value, magnitude: Value) -> Value:
+    """x ** y, given exp(y * log(|x|))."""
+    result = select(y.eq(0) | abs(x).eq(1), 1, magnitude)
     is_whole = compute(Opcode.TRUNC, y).eq(y)
     is_odd = is_whole & compute(Opcode.TRUNC, y * 0.5).ne(y * 0.5)
     is_complex = (x < 0) & (x > -math.inf) & ~is_whole
-    return select(is_complex, math.nan, select(is_odd, _with_sign_of(x, result), result))
+    return select(is_complex, math.nan, select(is_odd, with_sign_of(x, result), result))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from relay_lite._walk import post_order
 from relay_lite.graph_exec.loops.program import (
+    Barrier,
     Buffer,
     Fail,
     Kernel,
@@ -23,6 +24,8 @@ def kernel_text(kernel: Kernel, name: str) -> str:
     lines = [f"kernel {name}({', '.join(buffers)})"]
     for phase in kernel.phases:
         lines.append(f"  parallel {printer.define(phase.counter, 'i')} < {phase.extent}")
+        if phase.workers > 1:
+            lines[-1] += f", worker {printer.define(phase.worker, 'w')} < {phase.workers}"
         lines += (f"    {line}" for line in printer.block(phase.body))
     return "\n".join(lines)
 
@@ -87,6 +90,8 @@ class _Printer:
                     yield from self.computing(condition)
                     yield f"if {self.names[condition]}"
                     yield from (f"  {line}" for line in self.block(body))
+                case Barrier():
+                    yield "barrier"
                 case Fail(failure):
                     yield f"fail {failure}"
         self.names = outer

@@ -15,8 +15,14 @@ class Scope(enum.Enum):
     RESULT = enum.auto()
     SCRATCH = enum.auto()
     """Lives for one run of the kernel, and is seen by all its phases and threads."""
+    SHARED = enum.auto()
+    """Lives for one iteration of a phase, and is seen by all its workers."""
     PRIVATE = enum.auto()
-    """Lives for one iteration of a phase, in registers or on the stack."""
+    """Lives for one worker's part of an iteration, in registers or on the stack."""
+
+    @property
+    def is_passed_in(self) -> bool:
+        return self not in (Scope.SHARED, Scope.PRIVATE)
 
 
 @frozen(eq=False)
@@ -86,7 +92,12 @@ class Fail:
     failure: int
 
 
-Statement: TypeAlias = Load | Store | Prefetch | Loop | When | Fail
+@frozen(eq=False)
+class Barrier:
+    """All the workers must reach it. Past it, each sees what the others stored in shared buffers."""
+
+
+Statement: TypeAlias = Load | Store | Prefetch | Loop | When | Fail | Barrier
 
 
 @frozen(eq=False)
@@ -98,6 +109,9 @@ class Phase:
     body: list[Statement]
     work: int
     """An estimate of the whole loop's cost, in vector loads and stores."""
+    worker: Counter
+    workers: int
+    """How many run the body of each iteration together: a GPU's work-group. A CPU has one."""
 
 
 @frozen(eq=False)
@@ -106,7 +120,7 @@ class Kernel:
 
     phases: list[Phase]
     buffers: list[Buffer]
-    """All that the phases use, except the private ones."""
+    """All that the phases use, except the shared and the private ones."""
     failures: list[str]
 
 
@@ -118,7 +132,18 @@ class Machine:
     registers: int
     cache_bytes: int
     """Of the largest cache that a core has to itself."""
+    workers: int = 1
+    """The most that can run one iteration together. It is a power of two."""
+
+    @property
+    def is_gpu(self) -> bool:
+        """Then each worker has one lane, and there is no C library to call."""
+        return self.vector_bytes == 0
+
+    @staticmethod
+    def gpu(workers: int = 256) -> "Machine":
+        return Machine(vector_bytes=0, registers=64, cache_bytes=0, workers=workers)
 
     def lanes(self, dtype: str = "float32") -> int:
         # Narrow types get widened for most arithmetic, so they gain nothing from more lanes.
-        return self.vector_bytes // max(ITEMSIZE[dtype], 4)
+        return max(self.vector_bytes // max(ITEMSIZE[dtype], 4), 1)

@@ -18,7 +18,8 @@ class Opcode(enum.Enum):
     SUB = enum.auto()
     MUL = enum.auto()
     DIV = enum.auto()
-    """Integers truncate. This and REM are undefined for a divisor of 0, and for MIN / -1."""
+    """Integers truncate. This and REM are undefined for a divisor of 0, and for MIN / -1.
+    A GPU has no REM of floats."""
     REM = enum.auto()
     NEG = enum.auto()
     MULADD = enum.auto()
@@ -50,7 +51,7 @@ class Opcode(enum.Enum):
     """The consecutive lanes that start at `detail`."""
     ANY = enum.auto()
     LIBRARY = enum.auto()
-    """The C math function named by `detail`, on each lane."""
+    """The C math function named by `detail`, on each lane. A GPU has none."""
 
 
 def _operator(opcode: Opcode, swapped: bool = False) -> Callable[["Value", "Operand"], "Value"]:

@@ -1,6 +1,6 @@
 """Lowering each step of a schedule, and giving each of its buffers an address."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -9,14 +9,15 @@ from relay_lite.graph_exec.kernels import LoweredKernel, lower_kernel
 from relay_lite.graph_exec.kernels.lower import operator_calls
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, Machine, Scope
 from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena
-from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage
+from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage, Transfer
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Function, tensor_type
 from relay_lite.ir.span import located
+from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 
-# A run is given a table of addresses: these two, then one for each input and each output.
+# Each device has a table of addresses for a run: these two, then its inputs and its outputs.
 ARENA, WEIGHTS, FIRST_INPUT = range(3)
 
 Address: TypeAlias = tuple[int, int]
@@ -33,6 +34,11 @@ class Launch:
     failures: list[str]
     """The message for each of the kernel's failures, naming this step's own operators."""
 
+    @property
+    def name(self) -> str:
+        names = dict.fromkeys(str(call.op) for call in operator_calls(self.step.function))
+        return f"the kernel of {', '.join(names)}"
+
 
 @attrs.frozen(eq=False)
 class Weight:
@@ -42,15 +48,18 @@ class Weight:
 
 @attrs.frozen(eq=False)
 class Plan:
-    schedule: Schedule
+    """One device's share of a schedule."""
+
     launches: list[Launch]
-    lifetimes: list[Lifetime]
+    given: list[Storage]
+    """Its inputs and outputs, as they stand in its table."""
+    addresses: dict[Storage, Address]
     arena: Arena
     weights: list[Weight]
     weight_bytes: int
 
 
-def _structure(function: Function) -> Hashable:
+def kernel_structure(function: Function) -> Hashable:
     """Equal for functions that need the same kernel."""
     position = {node: index for index, node in enumerate(nodes(function))}
     parts = [
@@ -62,10 +71,10 @@ def _structure(function: Function) -> Hashable:
 
 
 class _Planner:
-    def __init__(self, schedule: Schedule, machine: Machine) -> None:
+    def __init__(self, tensors: Sequence[Storage], machine: Machine) -> None:
         self.machine = machine
         self.kernels: dict[Hashable, LoweredKernel] = {}
-        given = enumerate(schedule.inputs + schedule.outputs, FIRST_INPUT)
+        given = enumerate(tensors, FIRST_INPUT)
         self.addresses: dict[Storage, Address] = {storage: (slot, 0) for slot, storage in given}
         self.lifetimes: dict[Storage, Lifetime] = {}
         self.weights: list[Weight] = []
@@ -74,20 +83,23 @@ class _Planner:
 
     def lower(self, step: Step) -> LoweredKernel:
         constants = tuple(i for i, arg in enumerate(step.arguments) if arg.constant is not None)
-        key = _structure(step.function), constants
+        key = kernel_structure(step.function), constants
         if key not in self.kernels:
             self.kernels[key] = lower_kernel(step.function, set(constants), self.machine)
         return self.kernels[key]
 
     def storage(self, buffer: Buffer, step: Step, time: int) -> Storage:
         if buffer.scope is Scope.SCRATCH:
-            storage = Storage(buffer.nbytes)
+            storage = Storage(buffer.nbytes, step.result.device)
         else:
             storage = (
                 step.result if buffer.scope is Scope.RESULT else step.arguments[buffer.position]
             )
         if storage.constant is not None:
             return self.weight(buffer, storage, step)
+        return self.used(storage, time)
+
+    def used(self, storage: Storage, time: int) -> Storage:
         if storage not in self.addresses:
             so_far = self.lifetimes.get(storage, Lifetime(storage.nbytes, time, time))
             self.lifetimes[storage] = attrs.evolve(so_far, last=time)
@@ -99,7 +111,7 @@ class _Planner:
             data, pack = source.constant, buffer.pack
             assert data is not None
             shape = tensor_type(step.function.params[buffer.position]).concrete_shape
-            storage = self.constants[source, pack] = Storage(buffer.nbytes)
+            storage = self.constants[source, pack] = Storage(buffer.nbytes, source.device)
             self.addresses[storage] = WEIGHTS, self.weight_bytes
             self.weights.append(
                 Weight(self.weight_bytes, lambda: pack(data.reshape(shape)) if pack else data)
@@ -108,22 +120,27 @@ class _Planner:
         return self.constants[source, buffer.pack]
 
 
-def plan_schedule(schedule: Schedule, machine: Machine) -> Plan:
-    planner = _Planner(schedule, machine)
-    lowered = [planner.lower(step) for step in schedule.steps]
-    storages = [
-        [planner.storage(buffer, step, time) for buffer in each.kernel.buffers]
-        for time, (step, each) in enumerate(zip(schedule.steps, lowered, strict=True))
-    ]
-    lifetimes = list(planner.lifetimes.values())
-    arena = plan_arena(lifetimes)
+def plan_schedule(schedule: Schedule, device: Device, machine: Machine) -> Plan:
+    given = [storage for storage in schedule.inputs + schedule.outputs if storage.device == device]
+    planner = _Planner(given, machine)
+    lowered: list[tuple[Step, LoweredKernel, list[Storage]]] = []
+    for time, step in enumerate(schedule.steps):
+        if isinstance(step, Transfer):
+            for end in (step.source, step.result):
+                if end.device == device:
+                    planner.used(end, time)
+        elif step.result.device == device:
+            each = planner.lower(step)
+            storages = [planner.storage(buffer, step, time) for buffer in each.kernel.buffers]
+            lowered.append((step, each, storages))
+    arena = plan_arena(list(planner.lifetimes.values()))
     for storage, offset in zip(planner.lifetimes, arena.offsets, strict=True):
         planner.addresses[storage] = ARENA, offset
     launches = [
         Launch(step, each.kernel, used, [planner.addresses[s] for s in used], _failures(step, each))
-        for step, each, used in zip(schedule.steps, lowered, storages, strict=True)
+        for step, each, used in lowered
     ]
-    return Plan(schedule, launches, lifetimes, arena, planner.weights, planner.weight_bytes)
+    return Plan(launches, given, planner.addresses, arena, planner.weights, planner.weight_bytes)
 
 
 def _failures(step: Step, lowered: LoweredKernel) -> list[str]:

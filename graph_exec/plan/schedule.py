@@ -1,5 +1,6 @@
-"""From a fused function to a list of kernel calls on flat storage."""
+"""From a fused function to a list of kernel calls and copies on flat storage."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,15 +16,17 @@ from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, leaves, subtypes
 from relay_lite.ops.elementwise import Copy
 from relay_lite.ops.movement import Reshaping
+from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
-from relay_lite.transform.manager import is_primitive
+from relay_lite.transform.devices import Placement, outside_kernels
 
 
 @attrs.frozen(eq=False)
 class Storage:
-    """The bytes of one tensor. A reshape is the same storage under another type."""
+    """The bytes of one tensor on one device. A reshape is the same storage under another type."""
 
     nbytes: int
+    device: Device
     constant: Array | None = None
 
 
@@ -35,63 +38,90 @@ class Step:
 
 
 @attrs.frozen(eq=False)
+class Transfer:
+    source: Storage
+    result: Storage
+
+
+@attrs.frozen(eq=False)
 class Schedule:
-    steps: list[Step]
+    steps: list[Step | Transfer]
     inputs: list[Storage]
     """The tensors of the parameters, with tuples flattened."""
     outputs: list[Storage]
     """The tensors of the result. Each is written by one step, and is no other input or output."""
 
-
-def _outside_kernels(function: Function) -> list[Expr]:
-    def children(node: Expr) -> Sequence[Expr]:
-        return node.args if isinstance(node, Call) and is_primitive(node.op) else node.children()
-
-    return list(nodes(function, children))[:-1]
+    @property
+    def devices(self) -> list[Device]:
+        storages = *self.inputs, *(step.result for step in self.steps), *self.outputs
+        return sorted({storage.device for storage in storages})
 
 
-def schedule_steps(function: Function) -> Schedule:
+def schedule_steps(function: Function, default: Device) -> Schedule:
     """Orders the kernels of a fused `main`. Raises if the graph executor cannot run it."""
-    order = _outside_kernels(function)
-    _require_static_dataflow(order)
+    order = outside_kernels(function)
+    require_static_dataflow(order)
+    placement = Placement.of(function, default)
+    steps: list[Step | Transfer] = []
+    # A copy from an accelerator makes the host wait, so it is put off until something needs it.
+    put_off: dict[Storage, Transfer] = {}
 
-    def fresh(t: Type) -> Task[Any]:
-        return (
-            Storage(t.nbytes)
-            if isinstance(t, TensorType)
-            else (yield each(map(fresh, t.children())))
-        )
+    def fresh(t: Type, device: Device) -> Task[Any]:
+        if isinstance(t, TensorType):
+            return Storage(t.nbytes, device)
+        return (yield each(fresh(field, device) for field in t.children()))
 
-    steps: list[Step] = []
+    def ready(storage: Storage) -> Storage:
+        if storage in put_off:
+            steps.append(put_off.pop(storage))
+        return storage
+
+    @functools.cache
+    def moved(storage: Storage, device: Device) -> Storage:
+        if storage.device == device:
+            return storage
+        result = attrs.evolve(storage, device=device)
+        if storage.constant is None:
+            put_off[result] = Transfer(ready(storage), result)
+        return ready(result) if storage.device.is_host else result
+
     values: dict[Expr, Any] = {}
     for node in order:
         match node:
             case Var():
-                values[node] = run_task(fresh(node.checked_type))
+                values[node] = run_task(fresh(node.checked_type, placement[node]))
             case expr.Constant():
                 data = np.asarray(node.data)
-                values[node] = Storage(data.nbytes, data)
+                values[node] = Storage(data.nbytes, placement[node], data)
             case expr.Tuple():
                 values[node] = [values[field] for field in node.fields]
             case expr.TupleGetItem():
                 values[node] = values[node.tuple_value][node.index]
+            case Call(op=Op()):
+                values[node] = moved(values[node.args[0]], placement[node])
             case Call(op=Function() as kernel):
-                arguments = [values[arg] for arg in node.args]
-                if arguments and all(map(_only_reshapes, nodes(kernel.body))):
+                arguments = [moved(values[arg], placement[node]) for arg in node.args]
+                if is_view(node):
                     values[node] = arguments[0]
                 else:
-                    values[node] = Storage(expr.tensor_type(node).nbytes)
-                    steps.append(Step(kernel, arguments, values[node]))
+                    values[node] = Storage(expr.tensor_type(node).nbytes, placement[node])
+                    steps.append(Step(kernel, list(map(ready, arguments)), values[node]))
 
-    outputs = list(leaves(values[function.body]))
+    outputs = list(map(ready, leaves(values[function.body])))
     unclaimed = {step.result for step in steps}
     for position, t in enumerate(leaves(function.body.checked_type)):
-        if outputs[position] not in unclaimed:
-            steps.append(Step(_copy_kernel(t), [outputs[position]], Storage(t.nbytes)))
+        if (output := outputs[position]) not in unclaimed:
+            steps.append(Step(_copy_kernel(t), [output], Storage(t.nbytes, output.device)))
             outputs[position] = steps[-1].result
         unclaimed.discard(outputs[position])
     inputs = list(leaves([values[param] for param in function.params]))
     return Schedule([step for step in steps if step.result.nbytes], inputs, outputs)
+
+
+def is_view(call: Call) -> bool:
+    """Whether a kernel only gives its operand another shape."""
+    is_kernel = isinstance(call.op, Function) and bool(call.args)
+    return is_kernel and all(map(_only_reshapes, nodes(call.op.children()[-1])))
 
 
 def _only_reshapes(node: Expr) -> bool:
@@ -120,6 +150,8 @@ def _construct(node: Expr) -> tuple[int, str] | None:
             return 2, f"data types (constructor {node.name_hint})"
         case expr.If():
             return 3, "`if`"
+        case Op() if node.declaration.is_annotation:
+            return None
         case Op():
             return 9, f"operator {node.name} outside a kernel (FuseOps must not be disabled)"
     for part in subtypes(node.checked_type):
@@ -131,7 +163,7 @@ def _construct(node: Expr) -> tuple[int, str] | None:
     return (7, "`let`") if isinstance(node, expr.Let) else None
 
 
-def _require_static_dataflow(order: Sequence[Expr]) -> None:
+def require_static_dataflow(order: Sequence[Expr]) -> None:
     if problems := [(found, node) for node in order if (found := _construct(node))]:
         (_, construct), node = min(problems, key=lambda problem: problem[0][0])
         problem = f"the graph executor cannot run {construct}"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import relay_lite
-from relay_lite.cli import fuzz, repl, run, show
+from relay_lite.cli import devices, fuzz, repl, run, show
 from relay_lite.errors import RelayError
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     run.add_command(commands)
     show.add_commands(commands)
     repl.add_command(commands)
+    devices.add_command(commands)
     fuzz.add_command(commands)
     options = parser.parse_args(argv)
     try:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from relay_lite.errors import ArgumentError, InternalError
+from relay_lite.runtime import devices
 from relay_lite.runtime.threads import get_num_threads
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ def add_command(commands: Any) -> None:
     add("--seed", type=int, help="default: a new one, which is printed")
     add("--start", type=int, default=0, help="the number of the first program (default: 0)")
     add("--jobs", type=int, help="processes (default: one for each core)")
+    add("--device", help="opencl or cuda: run graphs on that, and split between it and the CPU")
     add("--quick", action="store_true", help="compile each program one way, not all four")
     add(
         "-o",
@@ -56,9 +58,15 @@ def _fuzz(options: argparse.Namespace) -> int:
     folder = Path(options.output)
     if folder.exists() and not folder.is_dir():
         raise ArgumentError(f"--output {folder} is not a folder")
+    if options.device is not None:
+        options.device = devices.device(options.device)
+        if options.device.is_host:
+            raise ArgumentError("--device is for an accelerator; without it, the CPU is checked")
+        devices.queue_of(options.device)
     seed = secrets.randbelow(10**6) if options.seed is None else options.seed
     print(f"seed {seed}", flush=True)
-    tally = _Tally(seed, folder)
+    flags = " --quick" * options.quick + f" --device '{options.device}'" * bool(options.device)
+    tally = _Tally(seed, folder, flags)
     with contextlib.suppress(KeyboardInterrupt):
         for report in _reports(seed, options):
             tally.add(report)
@@ -80,8 +88,8 @@ def _reports(seed: int, options: argparse.Namespace) -> Iterator["Report"]:
         while True:
             room = jobs - len(running) if time.monotonic() < deadline else 0
             for number in itertools.islice(numbers, room):
-                work = workers.submit(examine, seed, number, SHRINK_SECONDS, not options.quick)
-                running[work] = number
+                how = SHRINK_SECONDS, not options.quick, options.device
+                running[workers.submit(examine, seed, number, *how)] = number
             if not running:
                 return
             for done in wait(running, return_when=FIRST_COMPLETED).done:
@@ -94,8 +102,8 @@ def _reports(seed: int, options: argparse.Namespace) -> Iterator["Report"]:
 
 
 class _Tally:
-    def __init__(self, seed: int, folder: Path) -> None:
-        self.seed, self.folder = seed, folder
+    def __init__(self, seed: int, folder: Path, flags: str) -> None:
+        self.seed, self.folder, self.flags = seed, folder, flags
         self.programs = self.compiled = self.failures = 0
         self.undecided = 0.0
         self.counts: collections.Counter[str] = collections.Counter()
@@ -111,7 +119,7 @@ class _Tally:
             self.folder.mkdir(parents=True, exist_ok=True)
             path = self.folder / f"{self.seed}-{report.number}.rly"
             again = f"relay-lite fuzz --seed {self.seed} --start {report.number} --programs 1"
-            outcome.case.save(path, f"{outcome.finding}\nShrunk from: {again}")
+            outcome.case.save(path, f"{outcome.finding}\nShrunk from: {again}{self.flags}")
             self.show("")
             print(f"{path}: {outcome.finding}", flush=True)
         else:

@@ -30,6 +30,14 @@ def add_program_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_target_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        action="append",
+        help="such as opencl, cuda or 'llvm -mcpu=haswell'; one for each type of device (default: llvm)",
+    )
+
+
 def read_document(path: str) -> "Document":
     from relay_lite.text.syntax import read
 

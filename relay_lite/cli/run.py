@@ -10,7 +10,13 @@ import numpy as np
 
 import relay_lite as relay
 from relay_lite.cli import tensors
-from relay_lite.cli.programs import OnnxProgram, TextProgram, add_program_options, open_program
+from relay_lite.cli.programs import (
+    OnnxProgram,
+    TextProgram,
+    add_program_options,
+    add_target_option,
+    open_program,
+)
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.types import leaves
 from relay_lite.runtime.container import describe
@@ -43,9 +49,9 @@ def add_command(commands: Any) -> None:
     add(
         "--executor",
         choices=["graph", "interpreter", "debug"],
-        help="default: graph for a model or with --check, else interpreter, also called debug",
+        help="default: graph for a model, for a GPU or with --check, else interpreter, also called debug",
     )
-    add("--target", default="llvm", help="such as 'llvm -mcpu=haswell' (default: this processor)")
+    add_target_option(parser)
     add("--threads", type=int, help="default: all the cores open to this process")
     add(
         "-o",
@@ -71,7 +77,8 @@ def _run(options: argparse.Namespace) -> int:
             names = [f"out{position}" for position in range(len(parts))]
         return dict(zip(names, parts, strict=True))
 
-    compiles = options.check or isinstance(program, OnnxProgram)
+    is_for_a_gpu = any(not target.startswith("llvm") for target in options.target or ())
+    compiles = options.check or is_for_a_gpu or isinstance(program, OnnxProgram)
     outputs = outputs_of(options.executor or ("graph" if compiles else "interpreter"))
     types = dict(zip(outputs, leaves(mod["main"].body.checked_type), strict=True))
     if options.output:

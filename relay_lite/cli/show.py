@@ -4,7 +4,13 @@ import argparse
 from typing import Any
 
 from relay_lite.cli import stages, tensors
-from relay_lite.cli.programs import OnnxProgram, TextProgram, add_program_options, open_program
+from relay_lite.cli.programs import (
+    OnnxProgram,
+    TextProgram,
+    add_program_options,
+    add_target_option,
+    open_program,
+)
 from relay_lite.ir.module import IRModule
 from relay_lite.transform import PassContext
 
@@ -25,7 +31,7 @@ def add_commands(commands: Any) -> None:
     )
     what.add_argument("--diff", action="store_true", help="print what each pass changed")
     show.add_argument("--opt-level", type=int, default=2, help="0, 1 or 2 (default: 2)")
-    show.add_argument("--target", default="llvm", help="such as 'llvm -mcpu=haswell'")
+    add_target_option(show)
 
 
 def _module(program: TextProgram | OnnxProgram, options: argparse.Namespace) -> IRModule:
@@ -44,7 +50,7 @@ def _show(options: argparse.Namespace) -> int:
     mod = _module(open_program(options.file), options)
     with PassContext(options.opt_level):
         if options.diff:
-            print(*stages.differences(mod), sep="\n")
+            print(*stages.differences(mod, options.target or "llvm"), sep="\n")
         else:
-            print(stages.stage_text(mod, options.stage, options.target))
+            print(stages.stage_text(mod, options.stage, options.target or "llvm"))
     return 0

@@ -4,58 +4,59 @@ import difflib
 import re
 from collections.abc import Iterator
 
+from relay_lite.build_module import library_of
 from relay_lite.errors import UnknownNameError, suggestion
 from relay_lite.ir.module import IRModule
-from relay_lite.runtime.target import Target
-from relay_lite.transform import InferType, PassContext, Sequential
-from relay_lite.transform.pipeline import OPTIMIZE
+from relay_lite.runtime.devices import cpu
+from relay_lite.runtime.target import Targets, TargetsLike
+from relay_lite.transform import InferType, Pass, PassContext, Sequential
+from relay_lite.transform.pipeline import pipeline
 
 _LOWERED = ("loops", "llvm", "asm")
-STAGES = ("typed", *dict.fromkeys(step.info.name for step in OPTIMIZE.passes), "fused", *_LOWERED)
+_PASSES = dict.fromkeys(step.info.name for step in pipeline(cpu()).passes)
+STAGES = ("typed", *_PASSES, "fused", *_LOWERED)
 
 
-def _after_each_pass(mod: IRModule) -> Iterator[tuple[str, IRModule]]:
-    yield "typed", (mod := InferType()(mod))
-    for step in OPTIMIZE.passes:
-        yield step.info.name, (mod := Sequential([step])(mod))
+def _after_each_pass(mod: IRModule, targets: Targets) -> Iterator[tuple[Pass, IRModule]]:
+    for step in pipeline(targets.default).passes:
+        yield step, (mod := Sequential([step])(mod))
 
 
-def stage_text(mod: IRModule, stage: str, target: str = "llvm") -> str:
+def stage_text(mod: IRModule, stage: str, target: TargetsLike = "llvm") -> str:
     """A pass that runs twice is shown after its first run."""
     if stage not in STAGES:
         hint = suggestion(stage, STAGES) or f"; there are {', '.join(STAGES)}"
         raise UnknownNameError(f"there is no stage {stage!r}{hint}")
+    targets = Targets.of(target)
     if stage in _LOWERED:
-        return _lowered_text(OPTIMIZE(mod), stage, Target(target))
-    if stage == "fused":
-        return str(OPTIMIZE(mod))
-    return next(str(result) for name, result in _after_each_pass(mod) if name == stage)
+        return _lowered_text(mod, stage, targets)
+    if stage not in _PASSES:
+        return str((InferType() if stage == "typed" else pipeline(targets.default))(mod))
+    return next(str(m) for step, m in _after_each_pass(mod, targets) if step.info.name == stage)
 
 
-def _lowered_text(fused: IRModule, stage: str, target: Target) -> str:
-    from relay_lite.graph_exec.backends.cpu import jit, processor, program
+def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
     from relay_lite.graph_exec.loops.printer import kernel_text
-    from relay_lite.graph_exec.plan.placement import plan_schedule
-    from relay_lite.graph_exec.plan.schedule import schedule_steps
 
-    cpu = processor.processor_for(target)
-    plan = plan_schedule(schedule_steps(fused["main"]), cpu.machine)
-    if stage == "loops":
-        kernels = dict.fromkeys(launch.kernel for launch in plan.launches)
-        return "\n\n".join(kernel_text(kernel, f"k{n}") for n, kernel in enumerate(kernels))
-    module = jit.optimized_module(program.program_source(plan), cpu)
-    return str(module if stage == "llvm" else jit.target_machine(cpu).emit_assembly(module)).strip()
+    parts, code = [], library_of(mod, targets).code
+    for device, each in code.items():
+        parts += [f"=== {device}"] * (len(code) > 1)
+        if stage == "loops":
+            kernels = dict.fromkeys(launch.kernel for launch in each.plan.launches)
+            parts += [kernel_text(kernel, f"k{n}") for n, kernel in enumerate(kernels)]
+        else:
+            parts.append(each.listing(is_assembly=stage == "asm").strip())
+    return "\n\n".join(parts)
 
 
-def differences(mod: IRModule) -> Iterator[str]:
+def differences(mod: IRModule, target: TargetsLike = "llvm") -> Iterator[str]:
     """What each pass of the pipeline changed, in the lines of a diff."""
-    stages = _after_each_pass(mod)
-    before = str(next(stages)[1]).split("\n")
-    for step, (name, result) in zip(OPTIMIZE.passes, stages, strict=True):
+    before = str(InferType()(mod)).split("\n")
+    for step, result in _after_each_pass(mod, Targets.of(target)):
         after = str(result).split("\n")
         changes = list(_changed_lines(before, after))
         unchanged = ": no change" if PassContext.current()._enables(step.info) else ": not run"
-        yield f"=== {name}{'' if changes else unchanged}"
+        yield f"=== {step.info.name}{'' if changes else unchanged}"
         yield from changes
         before = after
 

@@ -4,6 +4,7 @@ The functions that build calls of them are in `relay_lite.op`.
 """
 
 from relay_lite.ops import (
+    annotation,
     contraction,
     convolution,
     creation,
@@ -17,6 +18,7 @@ from relay_lite.ops.declaration import REGISTRY, get
 
 __all__ = [
     "REGISTRY",
+    "annotation",
     "contraction",
     "convolution",
     "creation",

@@ -21,6 +21,7 @@ from relay_lite.ir.records import Attrs
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.runtime.container import ADT
+from relay_lite.runtime.devices import Device, device
 from relay_lite.runtime.dtypes import dtype_name
 from relay_lite.runtime.ndarray import NDArray
 
@@ -49,6 +50,8 @@ class Operator(Attrs):
     op: ClassVar[Op]
     fusion: ClassVar[Fusion]
     takes_tuple: ClassVar[bool] = False
+    is_annotation: ClassVar[bool] = False
+    """Whether it computes nothing, and gives its operand, which may be of any type."""
     ignored_attributes: ClassVar[tuple[str, ...]] = ()
     """Those that Relay prints, but that only repeat the operands."""
 
@@ -112,6 +115,7 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
     float: float,
     str: str,
     DType: lambda value: dtype_name(value) if value is not None and value != "" else "",
+    Device: device,
     Ints: _ints,
     int | None: attrs.converters.optional(operator.index),
     Ints | None: attrs.converters.optional(_ints),
@@ -178,7 +182,7 @@ def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:
     try:
         if len(arg_types) != declared.op.num_inputs:
             raise TypeCheckError(f"takes {declared.op.num_inputs} operands, not {len(arg_types)}")
-        for arg in arg_types:
+        for arg in () if declared.is_annotation else arg_types:
             tensors = arg.fields if isinstance(arg, TupleType) else (arg,)
             is_tuple = isinstance(arg, TupleType)
             if is_tuple != declared.takes_tuple or any(type(t) is not TensorType for t in tensors):
@@ -191,6 +195,8 @@ def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:
 
 def evaluate_call(call: Call, args: Iterable[NDArray | ADT]) -> NDArray | ADT:
     """Runs an operator call's reference. The caller silences numpy's floating-point warnings."""
+    if call.attrs.is_annotation:
+        return next(iter(args))
     operands = [[t._array for t in arg] if isinstance(arg, ADT) else arg._array for arg in args]
     try:
         result = call.attrs.reference(*operands)

@@ -1,7 +1,7 @@
 """The values that programs take and return, and the devices that hold them."""
 
 from relay_lite.runtime.container import ADT, ConstructorValue, RefValue, tuple_object
-from relay_lite.runtime.devices import Device, cpu, device
+from relay_lite.runtime.devices import Device, cpu, cuda, device, opencl
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.target import Target
 from relay_lite.runtime.threads import get_num_threads, set_num_threads
@@ -14,8 +14,10 @@ __all__ = [
     "RefValue",
     "Target",
     "cpu",
+    "cuda",
     "device",
     "get_num_threads",
+    "opencl",
     "set_num_threads",
     "tuple_object",
 ]

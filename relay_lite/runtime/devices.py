@@ -1,13 +1,27 @@
-"""Where a tensor lives."""
+"""Where a tensor lives, and how the host reaches the memory of a device that is not the CPU."""
+
+import abc
+import importlib
+import numbers
+import os
+import re
+import threading
+from collections.abc import Iterable
+from typing import Any
 
 import attrs
 
-from relay_lite.errors import UnsupportedError
+from relay_lite.errors import ArgumentError, DeviceError, UnsupportedError
+from relay_lite.runtime.dtypes import Array
 
-_CPU = 1  # DLPack's code, which is also Relay's.
+CPU, CUDA, OPENCL = 1, 2, 4  # DLPack's codes, which are also Relay's.
+TYPE_NAMES = {CPU: "cpu", CUDA: "cuda", OPENCL: "opencl"}
+_CODES = {name: code for code, name in TYPE_NAMES.items()}
+_CODES |= {"llvm": CPU, "gpu": CUDA, "nvptx": CUDA, "cl": OPENCL}
+_SPELLING = re.compile(r"(\w+)(?::(\d+)|\((\d+)\))?(?: .*)?")
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(repr=False, order=True)
 class Device:
     """A kind of device and the number of one such."""
 
@@ -15,27 +29,125 @@ class Device:
     device_id: int = 0
 
     @property
+    def is_host(self) -> bool:
+        """Whether it is one of the CPU's contexts, which share its cores but not their buffers."""
+        return self.device_type == CPU
+
+    @property
     def exist(self) -> bool:
-        return self.device_type == _CPU
+        try:
+            return self.is_host or self.device_id < len(_driver(self.device_type).descriptions())
+        except DeviceError:
+            return False
 
     def sync(self) -> None:
         """Waits for queued work. The CPU queues none."""
+        if not self.is_host:
+            queue_of(self).sync()
 
     def __repr__(self) -> str:
-        if self.device_type == _CPU:
-            return f"cpu({self.device_id})"
+        if self.device_type in TYPE_NAMES:
+            return f"{TYPE_NAMES[self.device_type]}({self.device_id})"
         return f"Device({self.device_type}, {self.device_id})"
 
 
 def cpu(dev_id: int = 0) -> Device:
-    """The host's processor."""
-    return Device(_CPU, dev_id)
+    """One of the contexts of the host's processor."""
+    return device(CPU, dev_id)
+
+
+def cuda(dev_id: int = 0) -> Device:
+    return device(CUDA, dev_id)
+
+
+def opencl(dev_id: int = 0) -> Device:
+    """OpenCL's devices are numbered across all platforms, GPUs first."""
+    return device(OPENCL, dev_id)
 
 
 def device(dev_type: object, dev_id: int = 0) -> Device:
-    """The device for a type code, a name or a target such as `"llvm -mcpu=haswell"`."""
-    if isinstance(dev_type, Device) and dev_type.exist:
+    """The device for a type code, a name such as `"cuda"` or `"cuda:1"`, or a target.
+
+    It need not exist: a program can be built for a device that this machine lacks.
+    """
+    if isinstance(dev_type, Device):
         return dev_type
-    if str(dev_type).partition(" ")[0] in (str(_CPU), "cpu", "llvm"):
-        return cpu(dev_id)
-    raise UnsupportedError(f"device {dev_type!r} is not supported; the only device is the CPU")
+    if not isinstance(dev_id, numbers.Integral) or int(dev_id) < 0:
+        raise ArgumentError(f"a device's id is a whole number from 0, not {dev_id!r}")
+    spelled = _SPELLING.fullmatch(str(dev_type))
+    name = spelled[1] if spelled else ""
+    if not spelled or not (code := int(name) if name.isdecimal() else _CODES.get(name)):
+        known = ", ".join(TYPE_NAMES.values())
+        raise UnsupportedError(f"device {dev_type!r} is not supported; there are {known}")
+    return Device(code, int(spelled[2] or spelled[3] or dev_id))
+
+
+def listed(given: object) -> list[Device]:
+    """From none, one or several, each in any form that `device` takes."""
+    is_many = isinstance(given, Iterable) and not isinstance(given, str)
+    many: Any = given if is_many else [] if given is None else [given]
+    return list(map(device, many))
+
+
+class Queue(abc.ABC):
+    """A device's memory, and the one stream in which its work is done in order."""
+
+    device: Device
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int, purpose: str) -> Any:
+        """Memory that lasts for as long as the result is held, or queued work needs it."""
+
+    @abc.abstractmethod
+    def write(self, memory: Any, offset: int, source: Array) -> None:
+        """Queues a copy of a contiguous array, which the caller is then free to change."""
+
+    @abc.abstractmethod
+    def read(self, memory: Any, offset: int, target: Array) -> None:
+        """Waits for all earlier work, and fills a contiguous array."""
+
+    @abc.abstractmethod
+    def sync(self) -> None: ...
+
+
+def _driver(device_type: int) -> Any:
+    """The back end's module that has `descriptions()` and `open_queue(device)`."""
+    if device_type not in TYPE_NAMES:
+        raise DeviceError(f"there is no back end for device type {device_type}")
+    _note_process()
+    return importlib.import_module(
+        f"relay_lite.graph_exec.backends.{TYPE_NAMES[device_type]}.driver"
+    )
+
+
+def descriptions(device_type: int) -> list[str]:
+    """One for each accelerator of a type. If there is none, raises an error that says why."""
+    found: list[str] = _driver(device_type).descriptions()
+    return found
+
+
+_QUEUES: dict[Device, Queue] = {}
+_OPENING = threading.Lock()
+_driving_process: int | None = None
+
+
+def _note_process() -> None:
+    global _driving_process
+    _driving_process = _driving_process or os.getpid()
+    if _driving_process != os.getpid():
+        raise DeviceError("OpenCL and CUDA do not survive a fork; start processes with 'spawn'")
+
+
+def queue_of(on: Device) -> Queue:
+    """Opens an accelerator on first use. Raises a `DeviceError` if it is not there."""
+    _note_process()
+    with _OPENING:
+        if on not in _QUEUES:
+            try:
+                count = len(descriptions(on.device_type))
+            except DeviceError as problem:
+                raise DeviceError(f"{on} is not usable: {problem}") from None
+            if on.device_id >= count:
+                raise DeviceError(f"there is no {on}: this machine has {count} such device(s)")
+            _QUEUES[on] = _driver(on.device_type).open_queue(on)
+        return _QUEUES[on]

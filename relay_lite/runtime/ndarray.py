@@ -1,14 +1,15 @@
 """Tensors as programs take and return them. This module is `relay.nd`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from relay_lite.errors import ArgumentError, OutOfMemoryError
+from relay_lite.errors import ArgumentError, DeviceError, OutOfMemoryError, RelayError
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import Device
-from relay_lite.runtime.dtypes import Array, dtype_name
+from relay_lite.runtime.dtypes import ITEMSIZE, Array, dtype_name
 
 __all__ = ["NDArray", "array", "empty"]
 
@@ -17,7 +18,8 @@ _SHOWN_ELEMENTS = 100
 
 
 class NDArray:
-    """A dense tensor. `numpy()` copies it; `np.asarray` and DLPack share its memory."""
+    """A dense tensor. `numpy()` copies it; `np.asarray` and DLPack share its memory if
+    that is the host's."""
 
     __slots__ = ("_array", "device")
 
@@ -49,11 +51,14 @@ class NDArray:
         source = as_numpy(source_array)
         if source.shape != self.shape:
             raise ArgumentError(f"cannot copy shape {source.shape} into shape {self.shape}")
+        dtype_name(source.dtype)
+        self._write(source)
+        return self
+
+    def _write(self, source: Array) -> None:
         if not self._array.flags.writeable:
             raise ArgumentError("this tensor is a program's constant, and cannot be changed")
-        dtype_name(source.dtype)
         self._array[...] = source
-        return self
 
     def copyto(self, target: "NDArray | Device") -> "NDArray":
         """Copies into another tensor, or into a new one on a device."""
@@ -73,36 +78,91 @@ class NDArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NDArray, (self._array, self.device)
+
     def __str__(self) -> str:
         return np.array2string(self._array, separator=", ", threshold=_SHOWN_ELEMENTS)
 
     def __repr__(self) -> str:
         values = str(self).replace("\n", "\n" + " " * len("NDArray("))
-        is_whole = 0 < self._array.size <= _SHOWN_ELEMENTS
-        return f"NDArray({values}, {'' if is_whole else f'shape={self.shape}, '}dtype={self.dtype})"
+        shape = "" if 0 < math.prod(self.shape) <= _SHOWN_ELEMENTS else f"shape={self.shape}, "
+        where = "" if self.device == _HOST else f", device={self.device}"
+        return f"NDArray({values}, {shape}dtype={self.dtype}{where})"
+
+
+class DeviceArray(NDArray):
+    """A tensor in an accelerator's memory. Reading it waits for the work that makes it."""
+
+    __slots__ = ("_dtype", "_memory", "_shape")
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: str, device: Device, purpose: str = "a tensor"
+    ) -> None:
+        self._shape, self._dtype, self.device = shape, dtype, device
+        nbytes = math.prod(shape) * ITEMSIZE[dtype]
+        self._memory = devices.queue_of(device).allocate(nbytes, purpose)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype
+
+    def numpy(self) -> Array:
+        copy = np.empty(self._shape, self._dtype)
+        devices.queue_of(self.device).read(self._memory, 0, copy)
+        return copy
+
+    asnumpy = numpy
+    _array: Any = property(numpy)
+
+    def _write(self, source: Array) -> None:
+        devices.queue_of(self.device).write(self._memory, 0, np.asarray(source, self._dtype, "C"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError(f"numpy cannot share a tensor that is on {self.device}")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        raise DeviceError(f"a tensor on {self.device} cannot be shared; use copyto(relay.cpu())")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.device_type, self.device.device_id
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return array, (self.numpy(), self.device)
 
 
 def array(arr: Any, device: Device = _HOST) -> NDArray:
     """A copy of `arr`, with the dtype that numpy gives it."""
     source = as_numpy(arr)
-    return NDArray(source.astype(dtype_name(source.dtype), order="C"), devices.device(device))
+    dtype, on = dtype_name(source.dtype), devices.device(device)
+    if on.is_host:
+        return NDArray(source.astype(dtype, order="C"), on)
+    return DeviceArray(source.shape, dtype, on).copyfrom(source)
 
 
 def empty(shape: Sequence[int], dtype: str = "float32", device: Device = _HOST) -> NDArray:
     """A tensor whose contents are not set."""
-    name = dtype_name(dtype)
+    name, on = dtype_name(dtype), devices.device(device)
     try:
-        data = np.empty(shape, name)
+        data = np.empty(shape, name) if on.is_host else np.broadcast_to(False, shape)
     except MemoryError as problem:
         raise OutOfMemoryError(str(problem)) from None
     except (TypeError, ValueError) as problem:
         raise ArgumentError(f"{shape!r} is not a shape: {problem}") from None
-    return NDArray(data, devices.device(device))
+    return NDArray(data, on) if on.is_host else DeviceArray(data.shape, name, on)
 
 
 def as_numpy(value: Any) -> Array:
     """`np.asarray`, failing with an error of ours."""
     try:
         return np.asarray(value)
+    except RelayError:
+        raise
     except (TypeError, ValueError, RuntimeError) as problem:
         raise ArgumentError(f"this {type(value).__name__} is not a tensor: {problem}") from None

@@ -8,11 +8,11 @@ import attrs
 
 from relay_lite.build_module import as_module
 from relay_lite.errors import RelayError
-from relay_lite.graph_exec.backends.cpu.processor import processor_for
+from relay_lite.graph_exec.library import back_end
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.target import Target
+from relay_lite.runtime.target import Target, Targets, TargetsLike
 from relay_lite.testing.case import Case
 from relay_lite.testing.checks import Check, Fault, Settings, Trial, usual_targets
 from relay_lite.testing.shrink import shrink
@@ -48,7 +48,7 @@ def assert_agree(
     params: Mapping[str, Any] | None = None,
     passes: Iterable[Pass] | Pass = (),
     opt_levels: Iterable[int] = (0, 3),
-    targets: Iterable[str | Target] | None = None,
+    targets: Iterable[TargetsLike] | None = None,
     shrink_seconds: float = SHRINK_SECONDS,
 ) -> Agreement:
     """Holds every pass, and every executor that can run `main`, to the interpreter on `args`.
@@ -56,13 +56,16 @@ def assert_agree(
     `passes` are checked first, one by one, and the rest starts from their result. A failure is
     shrunk for up to `shrink_seconds`, and raised as a `Disagreement`.
     """
-    targets = [targets] if isinstance(targets, str | Target) else targets
-    checked = list(map(Target, usual_targets() if targets is None else targets))
-    for target in checked:
-        processor_for(target)
-    levels = [PassContext(level).opt_level for level in opt_levels]
+    targets = [targets] if isinstance(targets, str | Target | Mapping) else targets
+    targets = list(usual_targets() if targets is None else targets)
+    for each in targets:
+        for target in Targets.of(each).by_type.values():
+            back_end(target)
     settings = Settings(
-        Sequential([passes] if isinstance(passes, Pass) else passes).passes, levels, checked
+        Sequential([passes] if isinstance(passes, Pass) else passes).passes,
+        [PassContext(level).opt_level for level in opt_levels],
+        targets,
+        PassContext.current().fallback_device,
     )
     case = Case(as_module(mod, params), (x.numpy() if isinstance(x, NDArray) else x for x in args))
     return check_case(case, settings, 0 if _hypothesis_is_searching() else shrink_seconds)

@@ -8,18 +8,20 @@ from typing import TypeAlias
 import attrs
 
 from relay_lite import transform
-from relay_lite.errors import InternalError, UnsupportedError
+from relay_lite.errors import DeviceError, InternalError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
+from relay_lite.graph_exec.library import Library
 from relay_lite.ir.equality import assert_structural_equal, structural_equal
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic
-from relay_lite.runtime.target import Target
+from relay_lite.runtime.devices import Device
+from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.testing.case import Case
 from relay_lite.testing.compiled import CompiledGraph
 from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter
 from relay_lite.text import parse
 from relay_lite.transform import Pass, PassContext, Sequential
-from relay_lite.transform.pipeline import OPTIMIZE
+from relay_lite.transform.pipeline import pipeline
 from relay_lite.typecheck.infer import infer_types
 
 PUBLIC_PASSES = (
@@ -29,6 +31,7 @@ PUBLIC_PASSES = (
     transform.FoldConstant(),
     transform.FoldScaleAxis(),
     transform.FuseOps(),
+    transform.PlanDevices(),
     transform.RemoveUnusedFunctions(),
     transform.SimplifyExpr(),
     transform.SimplifyInference(),
@@ -54,7 +57,8 @@ class Settings:
     passes: Sequence[Pass] = ()
     """The user's own, which come before everything else."""
     opt_levels: Sequence[int] = (0, 3)
-    targets: Sequence[str | Target] = attrs.Factory(usual_targets)
+    targets: Sequence[TargetsLike] = attrs.Factory(usual_targets)
+    fallback_device: Device | None = None
     must_compile: bool = False
     lone_passes: Sequence[Pass] = PUBLIC_PASSES
 
@@ -67,7 +71,7 @@ class Trial:
         self.source = infer_types(case.mod)
         self.executors = {"interpreter": None}
         """Those that have run it."""
-        self._optimized: dict[int, IRModule] = {}
+        self._optimized: dict[tuple[int, Device], IRModule] = {}
         self._seconds = 0.0
 
     @functools.cached_property
@@ -87,7 +91,7 @@ class Trial:
             yield functools.partial(Trial.check_pass, step=step)
         for level in self.settings.opt_levels:
             for target in self.settings.targets:
-                yield functools.partial(Trial.check_graph, level=level, target=Target(target))
+                yield functools.partial(Trial.check_graph, level=level, targets=Targets.of(target))
 
     def check_own_passes(self) -> None:
         _ = self.reference, self.prepared
@@ -101,10 +105,14 @@ class Trial:
     def check_pass(self, step: Pass) -> None:
         self.through([step], self.prepared, " when run alone")
 
-    def check_graph(self, level: int, target: Target) -> None:
-        main, setting = self.optimized(level)["main"], f" at opt_level {level} for {str(target)!r}"
+    def check_graph(self, level: int, targets: Targets) -> None:
+        setting = f" at opt_level {level} for {targets}"
+        default = self.settings.fallback_device or targets.default
+        main = self.optimized(level, targets.default)["main"]
         try:
-            graph = CompiledGraph(main, target)
+            graph = CompiledGraph(Library(main, _for_every_mark(targets), default))
+        except DeviceError:
+            raise
         except Exception as problem:
             if isinstance(problem, UnsupportedError) and not self.settings.must_compile:
                 return
@@ -117,13 +125,13 @@ class Trial:
     def prepared(self) -> IRModule:
         return self.through(_in_turn(self.settings.passes), self.source, "")
 
-    def optimized(self, level: int) -> IRModule:
-        if level not in self._optimized:
-            prepared = self.prepared
-            with PassContext(level):
-                steps = _in_turn([OPTIMIZE])
-                self._optimized[level] = self.through(steps, prepared, f" at opt_level {level}")
-        return self._optimized[level]
+    def optimized(self, level: int, default: Device) -> IRModule:
+        if (level, default) not in self._optimized:
+            prepared, setting = self.prepared, f" at opt_level {level}"
+            with PassContext(level, fallback_device=self.settings.fallback_device):
+                steps = _in_turn([pipeline(default)])
+                self._optimized[level, default] = self.through(steps, prepared, setting)
+        return self._optimized[level, default]
 
     def through(self, steps: Iterable[Pass], mod: IRModule, setting: str) -> IRModule:
         """Runs passes, and the interpreter after each that changes the program."""
@@ -148,6 +156,12 @@ class Trial:
 
 
 Check: TypeAlias = Callable[[Trial], None]
+
+
+def _for_every_mark(targets: Targets) -> Targets:
+    """A program may put parts of itself on a type of device that no target was given for."""
+    plain = Targets.of(["opencl", "cuda"]).by_type
+    return attrs.evolve(targets, by_type={**plain, **targets.by_type})
 
 
 def _in_turn(passes: Iterable[Pass]) -> Iterator[Pass]:

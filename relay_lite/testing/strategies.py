@@ -1,20 +1,23 @@
 """The generators as Hypothesis strategies."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from relay_lite.errors import UnsupportedError
+from relay_lite.runtime.devices import Device, listed
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate.dataflow import tensor_program
+from relay_lite.testing.generate.graph import CONTEXTS
 from relay_lite.testing.generate.language import program
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
 
-def tensor_programs() -> "SearchStrategy[Case]":
-    """Static dataflow graphs, which every executor can run."""
-    return _strategy(tensor_program)
+def tensor_programs(devices: Iterable[Device] = CONTEXTS) -> "SearchStrategy[Case]":
+    """Static dataflow graphs, which every executor can run. Some are placed across `devices`."""
+    return _strategy(functools.partial(tensor_program, devices=listed(devices) or CONTEXTS))
 
 
 def programs() -> "SearchStrategy[Case]":

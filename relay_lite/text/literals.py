@@ -13,6 +13,7 @@ from relay_lite.errors import ArgumentError
 from relay_lite.ir import types
 from relay_lite.ir.names import quoted
 from relay_lite.ir.types import Type
+from relay_lite.runtime.devices import TYPE_NAMES, Device
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.dtypes import Array
 
@@ -89,6 +90,10 @@ def attribute_text(value: Any) -> str:
     match value:
         case str():
             return json.dumps(value, ensure_ascii=False)
+        case Device():
+            return json.dumps(
+                f"{TYPE_NAMES.get(value.device_type, value.device_type)}:{value.device_id}"
+            )
         case float():
             return repr(value).removesuffix(".0") + "f"
         case tuple() | list():

@@ -13,6 +13,7 @@ import numpy as np
 
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Constant
+from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 
 if TYPE_CHECKING:
@@ -127,6 +128,10 @@ class Metadata:
                 return tuple(map(self._object, node.get("data", [])))
             case "tir.Var" | "tir.SizeVar":
                 return self._object(int(fields["name"]))
+            case "VirtualDevice" if int(fields["device_type_int"]) > 0:
+                return Device(
+                    int(fields["device_type_int"]), max(int(fields["virtual_device_id"]), 0)
+                )
             case "tir.Any":
                 return AnyDim()
         raise ValueError(f"a {node['type_key']} is not supported")

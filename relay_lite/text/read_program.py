@@ -17,6 +17,7 @@ from relay_lite.ir.names import unquoted
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import MAX_RANK, GlobalTypeVar
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.devices import Device
 from relay_lite.text import literals
 from relay_lite.text.metadata import Metadata
 from relay_lite.text.read_types import TypeReader
@@ -372,7 +373,7 @@ class ProgramReader:
             return items[0] if tree.data == "grouped_value" and len(items) == 1 else tuple(items)
         token = tree.children[-1]
         if token.type == "META":
-            return self.metadata.lookup(token, (int, float, str, tuple))
+            return self.metadata.lookup(token, (int, float, str, tuple, Device))
         try:
             if token.type == "NUMBER":
                 return literals.read_number("".join(tree.children))

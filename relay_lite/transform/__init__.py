@@ -1,7 +1,9 @@
 """Passes, each a function from a module to a new module, and the machinery that runs them."""
 
+from relay_lite.transform.annotated import RewriteAnnotatedOps
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
+from relay_lite.transform.devices import PlanDevices
 from relay_lite.transform.expand import SimplifyInference
 from relay_lite.transform.fold_constant import FoldConstant
 from relay_lite.transform.fold_scale import FoldScaleAxis
@@ -25,7 +27,9 @@ __all__ = [
     "InferType",
     "Pass",
     "PassContext",
+    "PlanDevices",
     "RemoveUnusedFunctions",
+    "RewriteAnnotatedOps",
     "Sequential",
     "SimplifyExpr",
     "SimplifyInference",

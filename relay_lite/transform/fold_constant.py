@@ -5,6 +5,7 @@ import numpy as np
 from relay_lite.errors import OutOfRangeError
 from relay_lite.ir.expr import Call, Constant, Expr, If, Op, Tuple
 from relay_lite.ir.types import TensorType, Type, is_dynamic
+from relay_lite.ops.annotation import OnDevice
 from relay_lite.ops.creation import Measurement
 from relay_lite.ops.declaration import evaluate_call
 from relay_lite.runtime.container import ADT
@@ -42,7 +43,9 @@ def _elements(t: Type) -> int:
 
 def fold_call(e: Expr) -> Expr | None:
     """op(constants) -> a constant, or a tuple of them."""
-    if not (isinstance(e, Call) and isinstance(e.op, Op) and e.args):
+    if not (isinstance(e, Call) and isinstance(e.op, Op) and e.args) or isinstance(
+        e.attrs, OnDevice
+    ):
         return None
     if isinstance(e.attrs, Measurement):
         return e.attrs.expand(*e.args)

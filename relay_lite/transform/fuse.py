@@ -57,18 +57,18 @@ class _Group:
 
 
 def _is_operator_call(node: Expr) -> bool:
-    return isinstance(node, Call) and isinstance(node.op, Op)
+    return isinstance(node, Call) and isinstance(node.op, Op) and not node.attrs.is_annotation
 
 
 def _inputs(node: Expr) -> Sequence[Expr]:
     """A node's children. An operator reads the fields of a literal tuple directly."""
-    if isinstance(node, Call) and isinstance(node.op, Op):
+    if isinstance(node, Call) and _is_operator_call(node):
         return [part for a in node.args for part in (a.fields if isinstance(a, Tuple) else [a])]
     return () if is_primitive(node) else node.children()
 
 
 def _kind(node: Expr) -> Fusion:
-    if isinstance(node, Call) and isinstance(node.op, Op):
+    if isinstance(node, Call) and _is_operator_call(node):
         types = (part.checked_type for part in (node, *_inputs(node)))
         if all(isinstance(t, TensorType) and t.is_static for t in types):
             return Fusion(node.attrs.fusion)

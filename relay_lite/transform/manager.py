@@ -10,6 +10,7 @@ import attrs
 from relay_lite.errors import ArgumentError, InternalError, TypeCheckError
 from relay_lite.ir.expr import Function
 from relay_lite.ir.module import IRModule
+from relay_lite.runtime import devices
 from relay_lite.typecheck.infer import infer_types
 
 _ENTERED: contextvars.ContextVar[tuple["PassContext", ...]]
@@ -20,6 +21,7 @@ class PassContext:
     """Decides, within a `with` block, which passes of a `Sequential` run.
 
     One runs if its level is at most `opt_level` or it is required by name, unless it is disabled.
+    With a `fallback_device`, building puts every call that is not marked on that one.
     """
 
     def __init__(
@@ -27,12 +29,15 @@ class PassContext:
         opt_level: int = 2,
         required_pass: Iterable[str] | None = None,
         disabled_pass: Iterable[str] | None = None,
+        *,
+        fallback_device: object = None,
     ) -> None:
         if not isinstance(opt_level, int) or opt_level < 0:
             raise ArgumentError(f"opt_level must be a whole number from 0, not {opt_level!r}")
         self.opt_level = opt_level
         self.required_pass = _names(required_pass)
         self.disabled_pass = _names(disabled_pass)
+        self.fallback_device = None if fallback_device is None else devices.device(fallback_device)
 
     @staticmethod
     def current() -> "PassContext":

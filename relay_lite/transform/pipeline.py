@@ -2,15 +2,17 @@
 
 import copy
 
+from relay_lite.runtime.devices import Device
 from relay_lite.transform.channels_last import ConvertToChannelsLast
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
+from relay_lite.transform.devices import FixBoundMarks, InsertCopies
 from relay_lite.transform.expand import ExpandComposites
 from relay_lite.transform.fold_constant import FoldConstant
 from relay_lite.transform.fold_scale import FoldScaleAxis
 from relay_lite.transform.fuse import FuseOps
 from relay_lite.transform.inline import InlineEverything
-from relay_lite.transform.manager import Pass, PassInfo, Sequential
+from relay_lite.transform.manager import Pass, PassContext, PassInfo, Sequential
 from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExpr
 
 
@@ -21,21 +23,33 @@ def _from_level(opt_level: int, step: Pass) -> Pass:
     return result
 
 
-OPTIMIZE = Sequential(
-    [
-        InlineEverything(),
-        _from_level(0, RemoveUnusedFunctions()),
-        ExpandComposites(),
-        FoldConstant(),
-        _from_level(2, EliminateCommonSubexpr()),
-        _from_level(1, SimplifyExpr()),
-        RecognizeLayerNorm(),
-        _from_level(2, FoldScaleAxis()),
-        ConvertToChannelsLast(),
-        _from_level(2, SimplifyExpr()),
-        FoldConstant(),
-        DeadCodeElimination(),
-        FuseOps(),  # Last: the passes above do not look inside kernels.
-    ],
-    name="optimize",
-)
+def pipeline(default: Device) -> Sequential:
+    """For the current context. If that has a fallback device, marks do not spread, and what is
+    unmarked runs there instead of on `default`."""
+    marks_spread = PassContext.current().fallback_device is None
+    default = default_device(default)
+    return Sequential(
+        [
+            *([FixBoundMarks()] if marks_spread else []),
+            InlineEverything(),
+            _from_level(0, RemoveUnusedFunctions()),
+            InsertCopies(default, marks_spread),  # Early: marks would stand in the others' way.
+            ExpandComposites(),
+            FoldConstant(),
+            _from_level(2, EliminateCommonSubexpr()),
+            _from_level(1, SimplifyExpr()),
+            RecognizeLayerNorm(),
+            _from_level(2, FoldScaleAxis()),
+            ConvertToChannelsLast(),
+            _from_level(2, SimplifyExpr()),
+            FoldConstant(),
+            DeadCodeElimination(),
+            InsertCopies(default, marks_spread=False),  # For what merging has shared between two.
+            FuseOps(),  # Last: the passes above do not look inside kernels.
+        ],
+        name="optimize",
+    )
+
+
+def default_device(of_targets: Device) -> Device:
+    return PassContext.current().fallback_device or of_targets

@@ -8,8 +8,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from relay_lite.errors import InternalError
 from relay_lite.graph_exec.backends.cpu.processor import Processor, host
+from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
 
 _LIBRARY_NUMBERS = itertools.count()
 
@@ -18,38 +18,14 @@ def source_file(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-@functools.cache
-def _initialize() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-
-
 def target_machine(processor: Processor) -> Any:
-    _initialize()
-    return llvm.Target.from_triple(processor.triple).create_target_machine(
-        processor.name, processor.feature_string, opt=2, reloc="pic", codemodel="small"
-    )
+    return code_generator(processor.triple, processor.name, processor.feature_string)
 
 
 def optimized_module(source: str, processor: Processor) -> Any:
-    """Every function in `source` has the attribute group #0, which this defines."""
-    machine = target_machine(processor)
     # Without the widths, LLVM would split 512-bit vectors on processors that prefer 256.
-    attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
-    header = f'target triple = "{processor.triple}"\ntarget datalayout = "{machine.target_data}"'
-    try:
-        text = f"{header}\n{source}\nattributes #0 = {{ {attributes} }}"
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.verify()
-    except RuntimeError as problem:
-        raise InternalError(f"generated invalid LLVM: {problem}") from None
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    # The schedules have already chosen the vectors and the unrolling.
-    tuning.loop_vectorization = tuning.slp_vectorization = False
-    tuning.loop_interleaving = tuning.loop_unrolling = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
-    return module
+    widths = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
+    return optimized(source, target_machine(processor), widths)
 
 
 def compile_object(source: str, processor: Processor) -> bytes:

@@ -4,6 +4,7 @@ import numpy as np
 
 from relay_lite.errors import OutOfMemoryError
 from relay_lite.graph_exec.plan.arena import ALIGNMENT
+from relay_lite.runtime.devices import Device, Queue
 from relay_lite.runtime.dtypes import Array
 
 
@@ -15,3 +16,27 @@ def allocate(nbytes: int, purpose: str) -> Array:
         raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes for {purpose}") from None
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + nbytes]
+
+
+def bytes_of(memory: Array, offset: int, nbytes: int) -> Array:
+    """A part of a contiguous array of any shape and dtype."""
+    return memory.reshape(-1).view(np.uint8)[offset : offset + nbytes]
+
+
+class HostQueue(Queue):
+    """A CPU context's memory is arrays, and its work is done at once."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def allocate(self, nbytes: int, purpose: str) -> Array:
+        return allocate(nbytes, purpose)
+
+    def write(self, memory: Array, offset: int, source: Array) -> None:
+        bytes_of(memory, offset, source.nbytes)[:] = bytes_of(source, 0, source.nbytes)
+
+    def read(self, memory: Array, offset: int, target: Array) -> None:
+        self.write(target, 0, bytes_of(memory, offset, target.nbytes))
+
+    def sync(self) -> None:
+        pass

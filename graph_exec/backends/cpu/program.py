@@ -1,26 +1,30 @@
-"""A plan as native code, and the one call that runs it.
+"""A plan as native code, and the one call that runs a stretch of it.
 
 The code holds no addresses and no mutable globals. Weights, arena, inputs and outputs all arrive
 in a table, so any number of threads can run it at once.
 """
 
+import bisect
 import ctypes
+import itertools
 from collections.abc import Sequence
 
 from relay_lite.errors import OutOfRangeError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.emit import emit_phase
-from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.loops.program import Phase
-from relay_lite.graph_exec.plan.placement import ARENA, FIRST_INPUT, WEIGHTS, Plan
+from relay_lite.graph_exec.backends.cpu.processor import processor_for
+from relay_lite.graph_exec.backends.interface import Code, Program, Workspace
+from relay_lite.graph_exec.loops.program import Machine, Phase
+from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Plan
+from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.target import Target
 
 _MIN_SHARED_WORK = 4096
 """Below this many vector loads and stores, handing out a phase costs more than it saves."""
 
-_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * 3)
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _ROW_BYTES = 32
 
@@ -32,7 +36,7 @@ class _PhaseRow(ctypes.Structure):
 
 
 def program_source(plan: Plan) -> str:
-    """An LLVM module with `i64 @run(parallel_for, pool, table)` and `@phases`; see `run.ll`."""
+    """Defines `@phases` and `i64 @run(first, count, parallel_for, pool, table)`; see `run.ll`."""
     declarations: dict[str, None] = {}
     definitions = [jit.source_file("run.ll")]
     names: dict[Phase, str] = {}
@@ -57,8 +61,9 @@ def program_source(plan: Plan) -> str:
         [
             *definitions,
             f"@phases = constant [{len(rows)} x %Phase] [{', '.join(rows)}]",
-            f"define i64 @run({params}) #0 {{",
-            f"  %status = call i64 @run_phases(ptr @phases, i64 {len(rows)}, {params})",
+            f"define i64 @run(i64 %first, i64 %count, {params}) #0 {{",
+            "  %start = getelementptr %Phase, ptr @phases, i64 %first",
+            f"  %status = call i64 @run_phases(ptr %start, i64 %count, {params})",
             "  ret i64 %status",
             "}",
             *declarations,
@@ -66,36 +71,46 @@ def program_source(plan: Plan) -> str:
     )
 
 
-class _Workspace:
-    """What one run at a time needs for itself: an arena, a status word and a table."""
+class CpuCode(Code):
+    @staticmethod
+    def machine(target: Target) -> Machine:
+        return processor_for(target).machine
 
-    def __init__(self, arena: Array, weights: Array, tensors: int) -> None:
-        self.arena = arena
-        self._words = (ctypes.c_void_p * (1 + FIRST_INPUT + tensors))()
-        self.table = (ctypes.c_void_p * (FIRST_INPUT + tensors)).from_buffer(self._words, 8)
-        self.table[ARENA], self.table[WEIGHTS] = self.arena.ctypes.data, weights.ctypes.data
-
-
-class NativeProgram:
-    def __init__(self, plan: Plan, processor: Processor) -> None:
-        source = program_source(plan)
-        if not processor.converts_float16 and " half" in source.partition("@addresses")[2]:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        super().__init__(plan, target)
+        self._processor, source = processor_for(target), program_source(plan)
+        if not self._processor.converts_float16 and " half" in source.partition("@addresses")[2]:
             raise UnsupportedError(
                 "float16 needs a processor with F16C; the interpreter can run it"
             )
-        self._library = jit.Library(jit.compile_object(source, processor), ["run", "phases"])
-        self._run = _RUN(self._library.address("run"))
-        self._failures = [each.failures for each in plan.launches for _ in each.kernel.phases]
-        self._arena_bytes = plan.arena.nbytes
-        self._idle: list[_Workspace] = []
-        self._weights = allocate(plan.weight_bytes, "the weights")
-        for weight in plan.weights:
-            contents = weight.contents()
-            room = self._weights[weight.offset : weight.offset + contents.nbytes]
-            room.view(contents.dtype).reshape(contents.shape)[...] = contents
+        self.object_code = jit.compile_object(source, self._processor)
 
-    def new_arena(self) -> Array:
-        return allocate(self._arena_bytes, "the arena")
+    def listing(self, is_assembly: bool) -> str:
+        module = jit.optimized_module(program_source(self.plan), self._processor)
+        return str(
+            jit.target_machine(self._processor).emit_assembly(module) if is_assembly else module
+        )
+
+    def load(self, queue: Queue) -> Program:
+        return NativeProgram(self, queue)
+
+
+class NativeProgram(Program):
+    def __init__(self, code: CpuCode, queue: Queue) -> None:
+        super().__init__(code.plan, queue)
+        counts = [len(launch.kernel.phases) for launch in code.plan.launches]
+        self.slots = FIRST_INPUT + len(code.plan.given)
+        self.first_phases = [0, *itertools.accumulate(counts)]
+        self._library = jit.Library(code.object_code, ["run", "phases"])
+        self.run = _RUN(self._library.address("run"))
+
+    def workspace(self) -> Workspace:
+        return _Workspace(self)
+
+    def error(self, phase: int, status: int) -> OutOfRangeError:
+        return OutOfRangeError(
+            self.failures[bisect.bisect(self.first_phases, phase) - 1][status - 1]
+        )
 
     def run_part(self, phase: int, buffers: Sequence[Array], begin: int, end: int) -> None:
         """For checking: some iterations of one phase, on this thread and on any memory."""
@@ -105,18 +120,25 @@ class NativeProgram:
         row = _PhaseRow.from_address(self._library.address("phases") + phase * _ROW_BYTES)
         row.task(ctypes.addressof(words) + 8, places, begin, end)
         if words[0]:
-            raise OutOfRangeError(self._failures[phase][words[0] - 1])
+            raise self.error(phase, words[0])
 
-    def run(self, tensors: Sequence[Array]) -> None:
-        """`tensors` are the inputs and then the outputs, all contiguous and aligned."""
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = _Workspace(self.new_arena(), self._weights, len(tensors))
-        workspace.table[FIRST_INPUT:] = [tensor.ctypes.data for tensor in tensors]
-        pool = current_pool()
-        status = self._run(pool.parallel_for, pool.address, workspace.table)
-        self._idle.append(workspace)
+
+class _Workspace(Workspace):
+    def __init__(self, program: NativeProgram) -> None:
+        super().__init__(program)
+        self._program = program
+        self._words = (ctypes.c_void_p * (1 + program.slots))()  # The status comes first.
+        self._addresses = (ctypes.c_void_p * program.slots).from_buffer(self._words, 8)
+        self._addresses[:FIRST_INPUT] = [memory.ctypes.data for memory in self.table]
+
+    def start(self, tensors: Sequence[Array]) -> None:
+        self.table[FIRST_INPUT:] = tensors
+        self._addresses[FIRST_INPUT:] = [tensor.ctypes.data for tensor in tensors]
+
+    def run(self, launches: range) -> None:
+        program, pool = self._program, current_pool()
+        first, stop = program.first_phases[launches.start], program.first_phases[launches.stop]
+        status = program.run(first, stop - first, pool.parallel_for, pool.address, self._addresses)
         if status:
             phase, failure = divmod(status, 2**32)
-            raise OutOfRangeError(self._failures[phase][failure - 1])
+            raise program.error(first + phase, failure)

@@ -7,13 +7,15 @@ import numpy as np
 
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
-from relay_lite.ir.expr import Call, Expr, Function, Let, Tuple, TupleGetItem, Var
+from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TupleType
+from relay_lite.ops.annotation import DeviceCopy, OnDevice
+from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate import layers, motifs, recipes
-from relay_lite.testing.generate.graph import RECIPES, Graph, Node, Recipe
+from relay_lite.testing.generate.graph import CONTEXTS, RECIPES, Graph, Node, Recipe
 
 __all__ = ["RECIPES", "grow", "layers", "outputs", "tensor_program"]
 
@@ -33,8 +35,10 @@ def _menu(g: Graph, is_static: bool) -> Sequence[Recipe]:
         [
             [*simple, *others],
             [*simple, *[RECIPES["cast"]] * 10],
-            [*few, *few, g.pick(simple), motifs.twin],
+            [*few, *few, g.pick(simple)],
+            [*few, *few, g.pick(simple)],
             [*few, g.pick(motifs.MOTIFS)],
+            motifs.MOTIFS,
             motifs.MOTIFS,
         ]
     )
@@ -43,8 +47,10 @@ def _menu(g: Graph, is_static: bool) -> Sequence[Recipe]:
 def grow(g: Graph, most_steps: int, is_static: bool = True) -> None:
     menu = _menu(g, is_static)
     for _ in range(g.number(1, most_steps)):
-        if len(g.nodes) < 4 * most_steps:
+        if len(g.nodes) < 3 * most_steps:
             g.pick(menu)(g)
+            if g.one_in(4):
+                motifs.twin(g)
 
 
 def outputs(g: Graph) -> list[Node]:
@@ -57,14 +63,17 @@ def outputs(g: Graph) -> list[Node]:
     return chosen
 
 
-def tensor_program(below: Callable[[int], int]) -> Case:
-    g = Graph(below)
+def tensor_program(below: Callable[[int], int], devices: Sequence[Device] = CONTEXTS) -> Case:
+    """With an accelerator among `devices` the program is always placed, and otherwise at times."""
+    g = Graph(below, devices=devices)
     grow(g, 4 if g.room > 5000 else 8)
     results = [node.expr for node in outputs(g)]
     if len(results) > 1 and g.one_in(4):
         cut = g.number(0, len(results) - 1)
         results[cut : cut + 2] = [Tuple(results[cut : cut + 2])]
     body = results[0] if len(results) == 1 and not g.one_in(4) else Tuple(results)
+    if g.one_in(8) or not all(device.is_host for device in devices):
+        body = _placed(g, body)
     if g.one_in(4):
         body = _with_lets(g, body)
     params: list[Var] = list(g.inputs)
@@ -74,6 +83,23 @@ def tensor_program(below: Callable[[int], int]) -> Case:
         body = replaced(body, {p: TupleGetItem(pair, n) for n, p in enumerate(params[-2:])})
         params[-2:], args[-2:] = [pair], [tuple(args[-2:])]
     return Case(IRModule.from_expr(Function(params, body)), args)
+
+
+def _placed(g: Graph, body: Expr) -> Expr:
+    """Marks some of the nodes, and copies others."""
+    uses: dict[Expr, Expr] = {}
+    rarity = g.pick([3, 2, 1])
+    for node in nodes(body):
+        uses[node] = node.with_children([uses[child] for child in node.children()])
+        if not isinstance(node, Op | Tuple) and g.one_in(
+            rarity * (1 if isinstance(node, Call) else 4)
+        ):
+            source, target = g.pick(g.devices), g.pick(reversed(g.devices))
+            annotation = (
+                DeviceCopy(source, target) if g.one_in(5) else OnDevice(target, g.one_in(4))
+            )
+            uses[node] = annotation(uses[node])
+    return uses[body]
 
 
 def _with_lets(g: Graph, body: Expr) -> Expr:

@@ -23,6 +23,7 @@ _LONG = [300, 512, 700, 1025, 2049, 4100, 5001, 6200, 20_000, 70_001, 330_000]
 class Dice:
     def __init__(self, below: Callable[[int], int]) -> None:
         self._below = below
+        self._extents: list[int] = []
 
     def number(self, low: int, high: int) -> int:
         return low + self._below(high - low + 1) if high > low else low
@@ -48,8 +49,12 @@ class Dice:
         """A size from `least` to `room`, or `least` if there is no room."""
         if least == 0 and self.one_in(40):
             return 0
-        sizes = self.pick([_SMALL, _SMALL, _EDGES, _EDGES, _EDGES + _LONG])
-        return self.pick([n for n in sizes if n <= room] or [n for n in _SMALL if n <= room] or [1])
+        # Where two axes have one size, taking one for the other is no type error.
+        earlier = [n for n in self._extents[-4:] if 1 < n <= room]
+        sizes = self.pick([_SMALL, _SMALL, _EDGES, _EDGES, _EDGES + _LONG, *[earlier] * 3])
+        fitting = [n for n in sizes if n <= room] or [n for n in _SMALL if n <= room] or [1]
+        self._extents.append(self.pick(fitting))
+        return self._extents[-1]
 
     def shape(self, rank: int, room: int, least: int = 0) -> tuple[int, ...]:
         """One of at most `room` elements. With much room, it takes a good part of it."""

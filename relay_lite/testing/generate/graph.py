@@ -9,13 +9,16 @@ import numpy as np
 
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
 from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ops import elementwise, movement
 from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.runtime import dtypes
+from relay_lite.runtime.devices import Device, cpu
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.generate.dice import Dice
 
 Extents: TypeAlias = tuple[int, ...]
 MAX_RANK = 5
+CONTEXTS = cpu(0), cpu(1)
 _NUMBERS = [1, 2, 0, -1, 0.5, 3, -0.0]  # Those that rewrites look for, and their neighbours.
 
 
@@ -40,12 +43,24 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def bulk(self) -> int:
+        """Its size, but for empty axes: reducing those leaves all the rest."""
+        return math.prod(n or 1 for n in self.shape)
+
 
 class Graph(Dice):
     """Most of a graph shares one scale, one dtype and one taste in data, so that its parts fit."""
 
-    def __init__(self, below: Callable[[int], int], room: int | None = None) -> None:
+    def __init__(
+        self,
+        below: Callable[[int], int],
+        room: int | None = None,
+        devices: Sequence[Device] = CONTEXTS,
+    ) -> None:
         super().__init__(below)
+        self.devices = devices
+        self.marks: dict[Expr, Device] = {}
         self.room = room or self.pick([60, 60, 600, 600, 600, 5000, 5000, 5000, 100_000, 400_000])
         """The most elements in a new tensor."""
         self.usual_dtype = self.pick([*["float32"] * 8, "float16", "float64", *dtypes.ALL])
@@ -100,7 +115,7 @@ class Graph(Dice):
 
         def fits(node: Node) -> bool:
             has_shape = node.shape == shape if shape is not None else node.rank in ranks
-            is_sized = min(node.shape, default=1) >= least and node.size <= 4 * self.room
+            is_sized = min(node.shape, default=1) >= least and node.bulk <= 4 * self.room
             return has_shape and is_sized and node.dtype in allowed
 
         if self.wanted and fits(node := self.wanted.pop(0)):
@@ -112,13 +127,41 @@ class Graph(Dice):
             # Scalars are allowed as often as any rank, but show little.
             rank = self.pick([*ranks, *(r for r in ranks if r), *(r for r in ranks if 0 < r < 5)])
             shape = self.shape(rank, self.room, least)
-        return self.fresh(shape, self.dtype(allowed), constant_rarity)
+        make = self.disguised if shape and self.one_in(5) else self.fresh
+        return make(shape, self.dtype(allowed), constant_rarity)
+
+    def disguised(self, shape: Extents, dtype: str, constant_rarity: int | None) -> Node:
+        """A new operand that comes through an operator, which its user's kernel may take in."""
+        axis, order = self.number(0, len(shape) - 1), self.shuffled(range(len(shape)))
+
+        def resized(extent: int) -> Extents:
+            return (*shape[:axis], extent, *shape[axis + 1 :])
+
+        ways: list[tuple[Operator, Extents, str]] = [
+            (
+                movement.Transpose(tuple(order)),
+                tuple(shape[order.index(a)] for a in sorted(order)),
+                dtype,
+            ),
+            (movement.StridedSlice((-1,), (-(2**31),), (-1,), axes=(axis,)), shape, dtype),
+            (movement.StridedSlice((1,), (2**31,), axes=(axis,)), resized(shape[axis] + 1), dtype),
+            (
+                movement.StridedSlice((0,), (2**31,), (2,), axes=(axis,)),
+                resized(2 * shape[axis]),
+                dtype,
+            ),
+            (movement.BroadcastTo(shape), resized(1), dtype),
+            (movement.Reshape(shape, allowzero=True), shape[::-1], dtype),
+            (elementwise.Cast(dtype), shape, self.dtype()),
+        ]
+        op, source_shape, source_dtype = self.pick(ways)
+        return self.add(op, self.fresh(source_shape, source_dtype, constant_rarity))
 
     def beside(self, node: Node, allowed: Sequence[str] | None = None) -> Node:
         """An operand that broadcasts with `node`, and may enlarge it."""
         shape = node.shape
         if self.flag():
-            grown = [3, 17] if node.size * 17 <= self.room else []
+            grown = [3, 17] if node.bulk * 17 <= self.room else []
             shape = shape[self.number(0, len(shape)) :]
             shape = tuple(
                 self.pick([n, 1] if n != 1 else [1, 1, *grown[: 1 + (node.rank < 2)]])

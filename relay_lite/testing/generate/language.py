@@ -48,6 +48,7 @@ from relay_lite.testing.generate.graph import Graph
 from relay_lite.typecheck.infer import infer_types
 
 _INT, _BOOL = TensorType((), "int32"), TensorType((), "bool")
+_UNIT = TupleType([])
 _OPTIONAL = ("references", "branches", "data", "recursion")
 _LIST, _OPTION = GlobalTypeVar("List"), GlobalTypeVar("Option")
 
@@ -76,13 +77,15 @@ class _Program:
         self.g = g
         # With none of the optional features, the graph executor can run the program.
         self.features = set() if g.one_in(4) else {f for f in _OPTIONAL if not g.one_in(3)}
+        if self.features and g.flag():
+            self.features.add("references")
         self.mod = IRModule().import_from_std("prelude.rly")
         self.tensors = [_INT, _INT, _INT, _BOOL, TensorType(g.shape(g.number(0, 2), 12), g.dtype())]
         self.own_type: TypeCall | None = None
         self.globals: list[tuple[Expr, Type]] = []
         self.log = Var("log", RefType(_INT))
         self.names = 0
-        self.fuel = 70  # Past this many compound expressions, only leaves are drawn.
+        self.fuel = 30  # Past this many compound expressions, only leaves are drawn.
         if "data" in self.features:
             self.declare_data_type()
 
@@ -137,7 +140,10 @@ class _Program:
         known = [e for e, its_type in reversed(scope.visible) if its_type == t]
         is_leaf = depth <= 0 or self.fuel <= 0
         if known and (not g.one_in(5) if is_leaf else g.one_in(8)):
-            return g.pick(known[:3] if g.flag() else known)
+            node = g.pick(known[:3] if g.flag() else known)
+            # An equal node that is not the same one runs again, which matters if it has an effect.
+            is_repeated = isinstance(node, Call | RefRead | RefCreate) and g.one_in(3)
+            return node.with_children(node.children()) if is_repeated else node
         self.fuel -= not is_leaf
         node = (self.introduce if is_leaf else g.pick(self.forms(t, scope)))(t, scope, depth - 1)
         scope.visible.append((node, t))
@@ -145,11 +151,12 @@ class _Program:
 
     def forms(self, t: Type, scope: Scope) -> list[Form]:
         forms: list[Form] = [self.introduce] * 3
-        forms += [self.let, self.let, self.project, self.call, self.call, self.generic]
+        forms += [self.let, self.let, self.project, self.call, self.generic]
+        forms += [self.called_again, self.called_again]
         if "references" in self.features:
-            forms += [self.write, self.write, self.logged, self.logged]
+            forms += [self.write, self.logged, self.own_cell, self.discarded, self.discarded]
             forms += [self.read] * 2 * (not (scope.in_function and _holds_function(t)))
-        forms += [self.branch] * 2 * ("branches" in self.features)
+        forms += [self.branch, self.branch, self.guarded] * ("branches" in self.features)
         forms += [self.match, self.match] * ("data" in self.features)
         forms += [self.countdown] * ("recursion" in self.features)
         return forms + [self.fold] * ({"data", "recursion"} <= self.features)
@@ -203,7 +210,11 @@ class _Program:
 
     def literal(self, t: FuncType, scope: Scope, depth: int) -> Function:
         params = [self.var(arg, "a") for arg in t.arg_types]
-        body = self.expr(t.ret_type, scope.under(*params, is_body=True), depth)
+        forms: list[Form] = [self.expr]
+        if "references" in self.features and self.fuel > -10:
+            forms += [self.logged, self.own_cell]
+            self.fuel -= 1
+        body = self.g.pick(forms)(t.ret_type, scope.under(*params, is_body=True), depth)
         return Function(params, body, t.ret_type)
 
     def visible_type(self, scope: Scope, fits: Callable[[Type], bool], otherwise: Type) -> Type:
@@ -233,6 +244,16 @@ class _Program:
         args = self.many(callee.children()[:-1], scope, depth)
         return self.expr(callee, scope, depth * (callee is fresh))(*args)
 
+    def called_again(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """One function, called twice."""
+        signature = FuncType([self.type(0) for _ in range(self.g.number(0, 1))], t)
+        name, first = self.var(signature), self.var(t)
+        function, inner = self.function(signature, scope, depth), scope.under(name)
+        calls = [name(*self.many(signature.arg_types, inner, 0)) for _ in range(2)]
+        if t == _INT:
+            return Let(name, function, calls[0] * 3 - calls[1])
+        return Let(name, function, Let(first, calls[0], calls[1]))
+
     def generic(self, t: Type, scope: Scope, depth: int) -> Expr:
         """A call of a function with type parameters: the prelude's, or a local one."""
         other, a = self.type(1), TypeVar("A")
@@ -250,7 +271,50 @@ class _Program:
         condition = self.expr(_BOOL, scope, depth if self.g.flag() else 0)
         return If(condition, self.expr(t, scope, depth), self.expr(t, scope, depth))
 
+    def guarded(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """Equal calls that would fail, in branches that the run does not enter."""
+        g, table = self.g, self.expr(TensorType((3,), "int32"), scope, 0)
+        index = op.maximum(self.expr(_INT, scope, 0), Constant(np.array(3, "int32")))
+        result = self.expr(t, scope, depth)
+        for _ in range(g.number(1, 2)):
+            failing: Expr = op.take(table, index, mode="fast")
+            if g.one_in(3):
+                name = self.var(_INT)
+                failing = Let(name, failing, If(index < 0, name, index))
+            checked = If(index < 3, failing, index) if g.flag() else If(index > 2, index, failing)
+            result = If(checked > 0, result, self.expr(t, scope, 0))
+        return result
+
     # References.
+
+    def own_cell(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """A counter that starts afresh each time that this runs."""
+        cell, count = self.var(RefType(_INT)), self.var(_INT)
+        update = RefWrite(cell, RefRead(cell) * 3 + self.expr(_INT, scope, 0))
+        body = count if t == _INT else self.expr(t, scope.under(cell, count), depth)
+        counted = Let(self.var(_UNIT, "unused"), update, Let(count, RefRead(cell), body))
+        return Let(cell, RefCreate(Constant(np.array(self.g.number(1, 2), "int32"))), counted)
+
+    def discarded(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """Something that is run for its effects alone, which lie inside a call or a branch."""
+        g = self.g
+
+        def effect(within: Scope) -> Expr:
+            return self.logged(_INT, within, 0)
+
+        name, subject = self.var(FuncType([], _INT)), self.var(_INT, "p")
+        ways: list[Callable[[], Expr]] = [
+            lambda: Let(name, Function([], effect(scope.under(is_body=True)), _INT), name()),
+            lambda: If(self.expr(_BOOL, scope, 1), effect(scope), self.expr(_INT, scope, 0)),
+            lambda: If(self.expr(_BOOL, scope, 1), self.expr(_INT, scope, 0), effect(scope)),
+            lambda: adt.Match(
+                self.expr(_INT, scope, 1),
+                [adt.Clause(adt.PatternVar(subject), effect(scope.under(subject)))],
+            ),
+            lambda: -effect(scope),
+            lambda: self.call(_INT, scope, depth),
+        ]
+        return self.after(g.pick(ways)(), t, scope, depth, _INT)
 
     def read(self, t: Type, scope: Scope, depth: int) -> Expr:
         is_known = any(known == RefType(t) for _, known in scope.visible)
@@ -270,10 +334,10 @@ class _Program:
         )
         return self.after(RefWrite(cell, RefRead(cell) * 7 + self.g.number(1, 6)), t, scope, depth)
 
-    def after(self, effect: Expr, t: Type, scope: Scope, depth: int) -> Expr:
+    def after(self, effect: Expr, t: Type, scope: Scope, depth: int, gives: Type = _UNIT) -> Expr:
         if self.g.flag():
             return TupleGetItem(Tuple([effect, self.expr(t, scope, depth)]), 1)
-        return Let(self.var(TupleType([]), "unused"), effect, self.expr(t, scope, depth))
+        return Let(self.var(gives, "unused"), effect, self.expr(t, scope, depth))
 
     # Data types.
 

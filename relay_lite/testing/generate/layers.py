@@ -45,8 +45,10 @@ def _factor(g: Graph, x: Node, shape: tuple[int, ...]) -> tuple[Node, str]:
 
 
 def _columns(g: Graph, x: Node, depth: int, least: int = 0) -> int:
-    room = min(2 * g.room * max(depth, 1), _MULTIPLY_ADDS * g.room) // max(x.size, 1)
+    room = min(2 * g.room * max(depth, 1), _MULTIPLY_ADDS * g.room) // x.bulk
     room = min(room, 2 * g.room // max(depth, 1))
+    if least <= depth <= room and g.one_in(4):
+        return depth
     return g.shape(1, room, least)[0] if g.flag() else g.extent(room, least)
 
 

@@ -3,11 +3,16 @@
 Each is often drawn with one detail changed, to tempt a rewrite that should not fire.
 """
 
+import contextlib
+
 import numpy as np
 
-from relay_lite.ir.expr import Call, Op, Tuple, tensor_type
-from relay_lite.ops import elementwise, movement, reduction
+from relay_lite.errors import RelayError
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple, tensor_type
+from relay_lite.ir.types import TupleType
+from relay_lite.ops import REGISTRY, elementwise, movement, reduction
 from relay_lite.ops.convolution import Convolution
+from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, Graph, Node, Recipe
 from relay_lite.testing.generate.recipes import SOME_AXES
@@ -27,35 +32,70 @@ def _operands(g: Graph, call: Call) -> list[Node]:
     return [known.get(e) or Node(e, tensor_type(e)) for e in exprs]
 
 
+def _varied(g: Graph, op: Operator) -> Operator:
+    """With one attribute changed, or a sibling operator. The caller sees whether it still fits."""
+    siblings = [
+        o.declaration for o in REGISTRY.values() if o.declaration.__base__ is type(op).__base__
+    ]
+    names = [name for name in op.keys() if isinstance(op[name], int | float | tuple)]
+    if not names or g.one_in(4):
+        sibling: type[Operator] = g.pick(siblings)
+        return sibling.from_names(dict(op))
+    match value := op[name := g.pick(names)]:
+        case bool():
+            return op.changed(**{name: not value})
+        case tuple():
+            return op.changed(**{name: value[::-1]})
+    return op.changed(**{name: -value if g.flag() and name != "epsilon" else value + 1})
+
+
 def twin(g: Graph) -> None:
-    """An earlier call again: the same, or with other attributes, constants or order of operands."""
-    calls = [n for n in g.nodes if isinstance(n.expr, Call) and isinstance(n.expr.op, Op)]
-    if not calls:
-        return diamond(g)
-    node = g.pick(reversed(calls))
-    call = node.expr
-    assert isinstance(call, Call) and isinstance(call.op, Op)
-    operands = _operands(g, call)
-    match g.number(0, 3) if call.op.name not in ("arange", "take", "cast_like") else 0:
-        case 1:
-            g.wanted = operands
-            RECIPES[call.op.name](g)
-            g.wanted = []
-            return None
-        case 2:
-            operands = [g.fresh(x.shape, x.dtype, 2) if g.flag() else x for x in operands]
-        case 3 if len({x.type for x in operands}) == 1:
-            operands = [g.pick(operands) for _ in operands]
-    g.add(call.attrs, *([operands] if call.attrs.takes_tuple else operands))
-    return None
+    """The latest few calls again, on the same inputs or others, with one thing changed or none.
+
+    What merges equal nodes or equal kernels then has to tell the two apart.
+    """
+    calls = [n for n in g.nodes if isinstance(n.expr, Call) and not n.expr.attrs.is_annotation]
+    originals = calls[-g.pick([1, 2, 2, 3, 4]) :]
+    changed, shares_inputs = g.number(0, len(originals)), g.one_in(3)
+    copies: dict[Expr, Node] = {}
+
+    def copy_of(x: Node) -> Node:
+        if x.expr not in copies and not shares_inputs:
+            is_constant = isinstance(x.expr, Constant) != g.one_in(4)
+            data = g.data(x.shape, x.dtype, g.is_rough)
+            copies[x.expr] = g.constant(data) if is_constant else g.parameter(data)
+        return copies.get(x.expr, x)
+
+    for position, node in enumerate(originals):
+        assert isinstance(call := node.expr, Call)
+        op, operands = call.attrs, _operands(g, call)
+        if op.op.name in ("arange", "take", "cast_like"):  # Not any value suits their operands.
+            continue
+        operands = list(map(copy_of, operands))
+        if position == changed and operands and g.flag():
+            at = g.number(0, len(operands) - 1)
+            alike = [x for x in (*operands, *copies.values()) if x.type == operands[at].type]
+            operands[at] = g.pick(alike)
+            operands = (
+                operands[::-1] if len({x.type for x in operands}) == 1 and g.flag() else operands
+            )
+        elif position == changed:
+            with contextlib.suppress(RelayError):
+                varied, types = _varied(g, op), [x.type for x in operands]
+                if (
+                    infer_call(varied(*call.args), [TupleType(types)] if op.takes_tuple else types)
+                    == node.type
+                ):
+                    op = varied
+        copies[call] = g.add(op, *([operands] if op.takes_tuple else operands))
 
 
 def diamond(g: Graph) -> None:
     """Two ways from one node that meet again, one of which may turn, shift or reduce it."""
-    x = g.operand(NUMBERS, SOME_AXES)
-    left = g.add(g.pick([elementwise.Abs, elementwise.Negative, elementwise.Relu])(), x)
+    x, g.wanted = g.operand(NUMBERS, SOME_AXES), []
+    left = g.add(g.pick([elementwise.Abs, elementwise.Negative])(), x) if g.flag() else x
     source, axis = g.pick([x, left]), g.axis(x)
-    match g.number(0, 3):
+    match g.number(0, 4):
         case 0:
             right = g.add(elementwise.Multiply(), source, g.beside(source))
         case 1:
@@ -63,8 +103,9 @@ def diamond(g: Graph) -> None:
         case 2:
             right = g.add(reduction.Sum((axis,), keepdims=True), source)
         case _:
-            turned = g.add(movement.Transpose(tuple(g.shuffled(range(x.rank)))), source)
-            right = g.add(movement.Reshape(x.shape, allowzero=True), turned)
+            right = g.add(movement.Transpose(tuple(g.shuffled(range(x.rank)))), source)
+            if right.shape != x.shape:
+                right = g.add(movement.Reshape(x.shape, allowzero=True), right)
     join = g.pick([elementwise.Subtract, elementwise.Add, elementwise.Maximum])
     g.add(join(), *g.shuffled([left, right]))
 
@@ -134,7 +175,10 @@ def scaled_layer(g: Graph) -> None:
     def per_channel() -> Node:
         axis = g.number(0, y.rank - 1) if g.one_in(4) else channel
         shape = (*[1] * axis * g.flag(), y.shape[axis], *[1] * (y.rank - 1 - axis))
-        return g.weight(g.pick([shape, shape, shape, ()]), y.dtype)
+        shape = g.pick([shape, shape, shape, ()])
+        if g.one_in(4):
+            return g.weight(shape, y.dtype)
+        return g.constant(np.abs(g.data(shape, y.dtype, False)) + 1, y.dtype)  # A 0 stops the fold.
 
     for _ in range(g.number(0, 2)):
         shift = g.pick([elementwise.Add, elementwise.Subtract])
@@ -162,7 +206,43 @@ def epilogue(g: Graph) -> None:
     )
     y = _then(g, y, "nn.dense nn.batch_matmul nn.matmul sum max nn.softmax nn.layer_norm argmax")
     for _ in range(g.number(1, 4)):
-        y = _then(g, y, "add multiply nn.relu reshape reshape transpose transpose cast where")
+        y = _then(g, y, "add subtract nn.relu reshape reshape transpose transpose cast where")
+
+
+def diamond_after_an_anchor(g: Graph) -> None:
+    """On a result whose leading axes can change places without changing its shape."""
+    side = g.number(2, 4)
+    x = g.fresh((side, side, g.pick([side, g.extent(g.room // side**2, 1)])), g.dtype(FLOATS))
+    y = _then(g, x, "nn.softmax nn.layer_norm nn.batch_matmul nn.dense nn.max_pool1d")
+    if y.rank != 3 or y.shape[0] != y.shape[1] or g.one_in(3):
+        g.wanted = [y]
+        return diamond(g)
+    ways = [g.add(g.pick([elementwise.Negative(), movement.Transpose((1, 0, 2))]), y), y]
+    ways.append(g.add(g.pick([elementwise.Abs(), movement.Transpose((1, 0, 2))]), g.pick(ways)))
+    first, second, third = g.shuffled(ways)
+    g.add(elementwise.Subtract(), g.add(elementwise.Add(), first, second), third)
+    return None
+
+
+def moves_that_undo_each_other(g: Graph) -> None:
+    """Or nearly: a cast there and back, a pad and a slice, two transposes, a split and a join."""
+    x = g.operand(ranks=SOME_AXES)
+    match g.number(0, 3):
+        case 0:
+            g.add(elementwise.Cast(x.dtype), _then(g, x, "cast"))
+        case 1:
+            y = g.add(movement.Transpose(tuple(g.shuffled(range(x.rank)))), x)
+            g.add(movement.Reshape(x.shape, allowzero=True), y)
+        case 2:
+            g.add(movement.StridedSlice((g.number(0, 1),), x.shape[:1]), _then(g, x, "nn.pad"))
+        case _:
+            axis = g.axis(x)
+            cut = g.number(0, x.shape[axis])
+            parts = [
+                g.add(movement.StridedSlice((a,), (b,), axes=(axis,)), x)
+                for a, b in ((0, cut), (cut, 2**31))
+            ]
+            g.add(movement.Concatenate(axis), g.shuffled(parts))
 
 
 def long_chain(g: Graph) -> None:
@@ -173,7 +253,8 @@ def long_chain(g: Graph) -> None:
 
 
 MOTIFS: list[Recipe] = [
-    *[twin, diamond, epilogue, after_a_window] * 4,
-    *[scaled_layer, spelled_out_layer_norm, arithmetic_on_numbers, repeated_move] * 2,
+    *[epilogue, after_a_window, after_a_window, scaled_layer] * 4,
+    *[diamond, diamond_after_an_anchor, spelled_out_layer_norm] * 3,
+    *[arithmetic_on_numbers, repeated_move, moves_that_undo_each_other] * 2,
     long_chain,
 ]

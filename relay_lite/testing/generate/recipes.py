@@ -234,8 +234,8 @@ def _full(op: Any, g: Graph) -> None:
     g.add(op(g.shape(g.number(0, 3), g.room), g.pick(["", g.dtype()])), g.operand(shape=()))
 
 
-@recipe("zeros_like", "ones_like")
-def _like(op: Any, g: Graph) -> None:
+@recipe("zeros_like", "ones_like", "annotation.stop_fusion")
+def _plain(op: Any, g: Graph) -> None:
     g.add(op(), g.operand())
 
 
@@ -256,6 +256,20 @@ def _arange(op: Any, g: Graph) -> None:
 @recipe("argwhere")
 def _argwhere(op: Any, g: Graph) -> None:
     g.dynamic.append(op()(g.operand().expr))
+
+
+# Placement.
+
+
+@recipe("on_device")
+def _on_device(op: Any, g: Graph) -> None:
+    x = g.operand()
+    g.add(op(g.marks.setdefault(x.expr, g.pick(g.devices)), g.one_in(3), not g.one_in(5)), x)
+
+
+@recipe("device_copy")
+def _device_copy(op: Any, g: Graph) -> None:
+    g.add(op(g.pick(g.devices), g.pick(g.devices)), g.operand())
 
 
 # Reductions.

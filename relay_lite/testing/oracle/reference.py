@@ -53,6 +53,8 @@ class WatchedInterpreter(Interpreter):
         if self.calls > self._most_calls:
             raise Overrun(f"the program has not ended after {self._most_calls:,} operator calls")
         result = super().run_operator(call, args)
+        if call.attrs.is_annotation:
+            return result
         for tensor, t in zip(leaves(result), leaves(call.checked_type), strict=True):
             same_rank = len(tensor.shape) == t.rank
             if tensor.dtype != t.dtype or not same_rank or any(map(differ, tensor.shape, t.shape)):
@@ -88,6 +90,8 @@ class _Run(WatchedInterpreter):
         return usual != (self.ties <= len(self.turns) and self.turns[self.ties - 1])
 
     def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
+        if call.attrs.is_annotation:
+            return super().run_operator(call, args)
         operands = [list(map(_enclosure, x)) if isinstance(x, ADT) else _enclosure(x) for x in args]
         try:
             result = super().run_operator(call, args)

@@ -1,0 +1,1 @@
+"""PTX from LLVM, loaded and run through the CUDA driver."""

@@ -1,0 +1,113 @@
+"""A plan as PTX, which the driver compiles for whatever GPU it has."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.backends.interface import Code, Program, gpu_machine
+from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter, stored_type
+from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
+from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
+from relay_lite.graph_exec.loops.program import Buffer, Machine, Phase, Scope
+from relay_lite.graph_exec.plan.placement import Plan
+from relay_lite.runtime.devices import Queue
+from relay_lite.runtime.target import Target
+
+_ARCHITECTURES = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)]
+_MOST_GROUPS = 2**31 - 1
+
+
+def _architecture(target: Target) -> str:
+    if (name := target.attrs.get("arch", _ARCHITECTURES[0])) not in _ARCHITECTURES:
+        raise UnsupportedError(f"unknown GPU -arch={name}; try one of {', '.join(_ARCHITECTURES)}")
+    return name
+
+
+class CudaCode(Code):
+    @staticmethod
+    def machine(target: Target) -> Machine:
+        _architecture(target)
+        return gpu_machine(target)
+
+    def __init__(self, plan: Plan, target: Target) -> None:
+        super().__init__(plan, target)
+        self.names: dict[Phase, str] = {}
+        declarations: dict[str, None] = {}
+        definitions = []
+        for launch in plan.launches:
+            for phase in launch.kernel.phases:
+                if phase.extent > _MOST_GROUPS:
+                    raise UnsupportedError(f"{launch.name} is too large for a CUDA grid")
+                if phase not in self.names:
+                    self.names[phase] = name = f"phase{len(self.names)}"
+                    definitions.append(
+                        _emit_phase(name, phase, launch.kernel.buffers, declarations)
+                    )
+        self.source = "\n".join([*definitions, *declarations])
+        self._generator = code_generator("nvptx64-nvidia-cuda", _architecture(target))
+        self.ptx = str(self._generator.emit_assembly(self._optimized()))
+
+    def _optimized(self) -> Any:
+        return optimized(self.source, self._generator, "convergent", unrolls=True)
+
+    def listing(self, is_assembly: bool) -> str:
+        return self.ptx if is_assembly else str(self._optimized())
+
+    def load(self, queue: Queue) -> Program:
+        from relay_lite.graph_exec.backends.cuda.program import CudaProgram
+
+        return CudaProgram(self.plan, queue, self.ptx, self.names)
+
+
+def _emit_phase(
+    name: str, phase: Phase, buffers: Sequence[Buffer], declarations: dict[str, None]
+) -> str:
+    """The kernel takes the run's table of addresses, then a slot and an offset for each of `buffers`
+    and for the status word. Nothing in a launch changes from run to run, so it can be replayed."""
+    emitter = PhaseEmitter(declarations)
+    for counter, register, limit in (
+        (phase.counter, "ctaid", phase.extent),
+        (phase.worker, "tid", phase.workers),
+    ):
+        number = emitter.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.x", [])
+        # Knowing the range lets LLVM divide indices in 32 bits.
+        emitter.code.call(
+            "void", "llvm.assume", [("i1", emitter.code.let(f"icmp ult i32 {number}, {limit}"))]
+        )
+        emitter.names[counter] = emitter.code.let(f"zext i32 {number} to i64")
+    emitter.block(phase.body)
+
+    entry, pointers = Instructions(declarations), []
+    used = [n for n, buffer in enumerate(buffers) if buffer in emitter.pointers]
+    for n in (len(buffers), *used):
+        at = entry.let(f"getelementptr ptr addrspace(1), ptr addrspace(1) %table, i64 %slot{n}")
+        base = entry.let(f"load ptr addrspace(1), ptr addrspace(1) {at}")
+        start = entry.let(f"getelementptr i8, ptr addrspace(1) {base}, i64 %offset{n}")
+        pointers.append("ptr " + entry.let(f"addrspacecast ptr addrspace(1) {start} to ptr"))
+
+    shared, preamble = [], emitter.private_buffers()
+    for buffer, pointer in emitter.pointers.items():
+        if buffer.scope is Scope.SHARED:
+            symbol, array = f"@{name}_{pointer[1:]}", f"[{buffer.size} x {stored_type(buffer)}]"
+            shared.append(f"{symbol} = internal addrspace(3) global {array} undef, align 16")
+            preamble.append(f"  {pointer} = addrspacecast ptr addrspace(3) {symbol} to ptr")
+
+    params = "".join(f", ptr noalias {emitter.pointers[buffers[n]]}" for n in used)
+    places = "".join(f", i64 %slot{n}, i64 %offset{n}" for n in range(len(buffers) + 1))
+    return "\n".join(
+        [
+            *shared,
+            f"define internal void @{name}_body(ptr %status{params}) alwaysinline #0 {{",
+            "entry:",
+            *preamble,
+            *emitter.code.lines,
+            "  ret void",
+            "}",
+            f"define ptx_kernel void @{name}(ptr addrspace(1) %table{places})"
+            f' "nvvm.maxntid"="{phase.workers}" #0 {{',
+            *entry.lines,
+            f"  call void @{name}_body({', '.join(pointers)})",
+            "  ret void",
+            "}",
+        ]
+    )

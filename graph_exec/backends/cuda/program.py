@@ -1,0 +1,100 @@
+"""CUDA kernels on a device. Each stretch of launches is recorded once, and replayed as a graph."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite.graph_exec.backends.cuda.driver import CudaQueue, Memory, api, call
+from relay_lite.graph_exec.backends.interface import QueuedProgram, QueuedWorkspace
+from relay_lite.graph_exec.loops.program import Phase
+from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Address, Plan
+from relay_lite.runtime.devices import Queue
+
+_POINTER_BYTES = 8
+
+
+class CudaProgram(QueuedProgram):
+    queue: CudaQueue
+
+    def __init__(self, plan: Plan, queue: Queue, ptx: str, names: Mapping[Phase, str]) -> None:
+        super().__init__(plan, queue)
+        self.slots = FIRST_INPUT + len(plan.given) + 1
+        text = np.frombuffer(ptx.encode() + b"\0", np.uint8)
+        with self.queue.current():
+            module = call("cuModuleLoadData", text.ctypes.data, action="load the kernels")
+            self.queue.free_with(
+                self, ("cuStreamSynchronize", self.queue.stream), ("cuModuleUnload", module)
+            )
+            functions = {
+                p: call("cuModuleGetFunction", module, n.encode()) for p, n in names.items()
+            }
+        self.phases = [
+            [(functions[phase], phase.extent, phase.workers) for phase in launch.kernel.phases]
+            for launch in plan.launches
+        ]
+
+    def workspace(self) -> QueuedWorkspace:
+        return _Workspace(self)
+
+    def launch(self, number: int, table: Sequence[Memory], addresses: Sequence[Address]) -> None:
+        on_device = self.queue.allocate(len(table) * _POINTER_BYTES, "a run's addresses")
+        self.queue.write(on_device, 0, np.array([memory.address for memory in table], np.uint64))
+        with self.queue.current():
+            self.launch_on(self.queue.stream, number, on_device, addresses)
+
+    def launch_on(
+        self, stream: Any, number: int, table: Memory, addresses: Sequence[Address]
+    ) -> None:
+        words = (table.address, *(word for address in addresses for word in address))
+        arguments = words, (ctypes.c_uint64,) * len(words)
+        for function, groups, workers in self.phases[number]:
+            call("cuLaunchKernel", function, groups, 1, 1, workers, 1, 1, 0, stream, arguments, 0)
+
+
+class _Workspace(QueuedWorkspace):
+    queue: CudaQueue
+
+    def __init__(self, program: CudaProgram) -> None:
+        super().__init__(program)
+        self._program = program
+        self._on_device = self.queue.allocate(program.slots * _POINTER_BYTES, "a run's addresses")
+        self._uploaded: list[int] = []
+        self._graphs: dict[range, Any] = {}
+
+    def start(self, tensors: Sequence[Any]) -> None:
+        super().start(tensors)
+        if (addresses := [memory.address for memory in self.table]) != self._uploaded:
+            self.queue.write(self._on_device, 0, np.array(addresses, np.uint64))
+            self._uploaded = addresses
+
+    def run(self, launches: range) -> None:
+        with self.queue.current():
+            if launches not in self._graphs:
+                self._graphs[launches] = self._recorded(launches)
+            call("cuGraphLaunch", self._graphs[launches], self.queue.stream)
+
+    def _recorded(self, launches: range) -> Any:
+        # On a stream of its own, so that what other threads queue meanwhile is not recorded.
+        stream = self.queue.new_stream()
+        try:
+            call(
+                "cuStreamBeginCapture",
+                stream,
+                api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
+            )
+            try:
+                for number in launches:
+                    addresses = self._program.addresses[number]
+                    self._program.launch_on(stream, number, self._on_device, addresses)
+            finally:
+                graph = call("cuStreamEndCapture", stream)
+        finally:
+            call("cuStreamDestroy", stream)
+        try:
+            runnable = call("cuGraphInstantiate", graph, 0, action="record the kernels")
+        finally:
+            call("cuGraphDestroy", graph)
+        self.queue.free_with(self, ("cuGraphExecDestroy", runnable))
+        return runnable

@@ -1,0 +1,164 @@
+"""The statements of one phase as LLVM instructions. No fast-math flag is ever set."""
+
+from collections import ChainMap
+from collections.abc import Sequence
+
+from relay_lite._walk import post_order
+from relay_lite.graph_exec.backends.llvm_ir.instructions import (
+    Instructions,
+    counting,
+    literal_text,
+    llvm_type,
+    mangled,
+    type_of,
+)
+from relay_lite.graph_exec.loops.program import (
+    Barrier,
+    Buffer,
+    Fail,
+    Load,
+    Loop,
+    Prefetch,
+    Scope,
+    Statement,
+    Store,
+    When,
+)
+from relay_lite.graph_exec.loops.values import Compute, Counter, LaneNumbers, Literal, Value
+from relay_lite.runtime.dtypes import ITEMSIZE
+
+
+def _stored_dtype(buffer: Buffer) -> str:
+    return "uint8" if buffer.dtype == "bool" else buffer.dtype
+
+
+def stored_type(buffer: Buffer, lanes: int = 1) -> str:
+    return llvm_type(_stored_dtype(buffer), lanes)
+
+
+class PhaseEmitter:
+    """Its code needs `%status`, and the `pointers` to its buffers, to be defined before it."""
+
+    def __init__(self, declarations: dict[str, None]) -> None:
+        self.code = Instructions(declarations)
+        self.pointers: dict[Buffer, str] = {}
+        self.names: ChainMap[Value, str] = ChainMap()
+        self.label = "entry"
+
+    def private_buffers(self) -> list[str]:
+        """The lines that the function must start with."""
+        return [
+            f"  {pointer} = alloca [{buffer.size} x {stored_type(buffer)}], align 64"
+            for buffer, pointer in self.pointers.items()
+            if buffer.scope is Scope.PRIVATE
+        ]
+
+    def name(self, value: Value) -> str:
+        """The register or literal for `value`, computing here what is not yet computed."""
+        for node in post_order(value, lambda v: getattr(v, "operands", ()), skip=self.names):
+            match node:
+                case Literal():
+                    self.names[node] = literal_text(node)
+                case LaneNumbers():
+                    self.names[node] = counting(0, node.lanes, "i64") if node.lanes > 1 else "0"
+                case Compute():
+                    self.names[node] = self.code.compute(
+                        node, [self.names[x] for x in node.operands]
+                    )
+                case _:
+                    raise AssertionError("a load or a counter is used outside its block")
+        return self.names[value]
+
+    def typed(self, value: Value) -> tuple[str, str]:
+        return type_of(value), self.name(value)
+
+    def start_block(self, label: str) -> None:
+        self.code.lines.append(f"{label}:")
+        self.label = label
+
+    def block(self, statements: Sequence[Statement]) -> None:
+        self.names = self.names.new_child()
+        for statement in statements:
+            self.statement(statement)
+        self.names = self.names.parents
+
+    def loop(self, counter: Counter, start: str, stop: str, body: Sequence[Statement]) -> None:
+        head = self.code.fresh("loop")
+        self.code.do(f"br label %{head}")
+        incoming = f"[{start}, %{self.label}], [%{head}.next, %{head}.latch]"
+        self.start_block(head)
+        self.names[counter] = self.code.let(f"phi i64 {incoming}")
+        self.block(body)
+        self.code.do(f"br label %{head}.latch")
+        self.start_block(f"{head}.latch")
+        self.code.do(f"%{head}.next = add nuw nsw i64 {self.names[counter]}, 1")
+        again = self.code.let(f"icmp ult i64 %{head}.next, {stop}")
+        self.code.do(f"br i1 {again}, label %{head}, label %{head}.exit")
+        self.start_block(f"{head}.exit")
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case Load():
+                self.names[statement] = self.load(statement)
+            case Store():
+                self.store(statement)
+            case Loop(counter, stop, body):
+                self.loop(counter, "0", self.name(stop), body)
+            case When(condition, body):
+                test, label = self.name(condition), self.code.fresh("when")
+                self.code.do(f"br i1 {test}, label %{label}, label %{label}.exit")
+                self.start_block(label)
+                self.block(body)
+                self.code.do(f"br label %{label}.exit")
+                self.start_block(f"{label}.exit")
+            case Prefetch(buffer, offset):
+                for_reading, second_level, data = ("i32", "0"), ("i32", "2"), ("i32", "1")
+                args = [self.address(buffer, offset), for_reading, second_level, data]
+                self.code.call("void", "llvm.prefetch.p0", args)
+            case Barrier():
+                self.code.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", [("i32", "0")])
+            case Fail(failure):
+                self.code.do(f"store atomic i64 {failure + 1}, ptr %status monotonic, align 8")
+
+    def address(self, buffer: Buffer, offset: Value) -> tuple[str, str]:
+        # Not `inbounds`: the first lane of a masked access may lie outside the buffer.
+        base = self.pointers.setdefault(buffer, f"%buffer{len(self.pointers)}")
+        index = " ".join(self.typed(offset))
+        pointer = self.code.let(f"getelementptr {stored_type(buffer)}, ptr {base}, {index}")
+        return "ptr" if offset.lanes == 1 else f"<{offset.lanes} x ptr>", pointer
+
+    def masked(
+        self, access: Load | Store, lanes: int
+    ) -> tuple[str, tuple[str, str], tuple[str, str]]:
+        """The suffix of a masked intrinsic's name, its address argument and its mask argument."""
+        kind, pointer = self.address(access.buffer, access.offset)
+        pointers = "p0" if kind == "ptr" else f"v{lanes}p0"
+        suffix = f"{mangled(_stored_dtype(access.buffer), lanes)}.{pointers}"
+        mask = "splat (i1 true)" if access.mask is None else self.name(access.mask)
+        aligned = f"align {ITEMSIZE[access.buffer.dtype]} {pointer}"
+        return suffix, (kind, aligned), (llvm_type("bool", lanes), mask)
+
+    def load(self, load: Load) -> str:
+        stored = stored_type(load.buffer, load.lanes)
+        if load.mask is None and load.offset.lanes == 1:
+            _, pointer = self.address(load.buffer, load.offset)
+            value = self.code.let(f"load {stored}, ptr {pointer}, align {ITEMSIZE[load.dtype]}")
+        else:
+            suffix, address, mask = self.masked(load, load.lanes)
+            name = f"llvm.masked.{'load' if load.offset.lanes == 1 else 'gather'}.{suffix}"
+            value = self.code.call(stored, name, [address, mask, (stored, "zeroinitializer")])
+        if load.dtype == "bool":
+            return self.code.let(f"icmp ne {stored} {value}, zeroinitializer")
+        return value
+
+    def store(self, store: Store) -> None:
+        value = self.typed(store.value.converted(_stored_dtype(store.buffer)))
+        if store.mask is None and store.offset.lanes == 1:
+            _, pointer = self.address(store.buffer, store.offset)
+            self.code.do(
+                f"store {' '.join(value)}, ptr {pointer}, align {ITEMSIZE[store.buffer.dtype]}"
+            )
+        else:
+            suffix, address, mask = self.masked(store, store.value.lanes)
+            name = f"llvm.masked.{'store' if store.offset.lanes == 1 else 'scatter'}.{suffix}"
+            self.code.call("void", name, [value, address, mask])

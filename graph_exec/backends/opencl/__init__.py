@@ -1,0 +1,1 @@
+"""OpenCL C, built and run through pyopencl."""

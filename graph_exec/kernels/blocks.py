@@ -1,0 +1,116 @@
+"""The matrix product for a GPU: a group of workers computes one block of the result.
+
+The workers fetch a strip of each operand into shared memory together. Each then multiplies a few of
+its rows by a few of its columns, and keeps those sums in registers.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import attrs
+
+from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened
+from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored
+from relay_lite.graph_exec.loops.builder import KernelBuilder, power_of_two_from
+from relay_lite.graph_exec.loops.index import Index, unflatten
+from relay_lite.graph_exec.loops.program import Buffer, Machine, Scope
+from relay_lite.graph_exec.loops.values import literal, multiply_add
+
+_STRIP = 16  # Steps of the sum. Two strips of 64-bit numbers take half of OpenCL's least 32 KiB.
+_MOST_EACH = 4
+_ENOUGH_GROUPS = 64
+
+
+@attrs.frozen
+class Block:
+    down: int
+    across: int
+    """The group is this grid of workers."""
+    each: tuple[int, int]
+    """The rows and the columns of one worker. They lie a grid apart, so that neighbouring workers
+    touch neighbouring elements."""
+    strip: int
+
+    @property
+    def rows(self) -> int:
+        return self.down * self.each[0]
+
+    @property
+    def columns(self) -> int:
+        return self.across * self.each[1]
+
+
+def choose_block(machine: Machine, m: int, n: int, depth: int) -> Block:
+    side = 1 << machine.workers.bit_length() // 2
+    across = min(side, power_of_two_from(n), 16)
+    down = min(machine.workers // across, power_of_two_from(m), 16)
+    # Larger blocks fetch less, but a small product needs small ones to keep the device busy.
+    most = _MOST_EACH if m * n >= _ENOUGH_GROUPS * down * across * _MOST_EACH**2 else 2
+    each = min(most, -(-m // down)), min(most, -(-n // across))
+    return Block(down, across, each, min(_STRIP, power_of_two_from(depth)))
+
+
+def multiply_in_blocks(
+    k: KernelBuilder, out: Sink, a: Stored, panels: Stored, block: Block
+) -> None:
+    """`contraction.contract`, with the right operand in panels as wide as a block."""
+    (batches, m, n), depth, dtype = out.shape, panels.shape[2], a.dtype
+    wide, workers = sum_dtype(dtype, depth), block.down * block.across
+    # One more than its rows, so that a column does not lie in a single bank of the memory.
+    left = _on_chip(k, dtype, Scope.SHARED, block.strip, block.rows + 1)
+    right = _on_chip(k, dtype, Scope.SHARED, block.strip, block.columns)
+    finished = _on_chip(k, wide, Scope.PRIVATE, *block.each)
+    places = list(itertools.product(*map(range, block.each)))
+    grid = batches, -(-m // block.rows), panels.shape[1]
+
+    with k.groups(*grid, workers=workers) as (batch, band, panel, worker):
+        left_batch, right_batch = (batch * (x.shape[0] > 1) for x in (a, panels))
+        y, x = divmod(worker, block.across)
+
+        def dealt(rows: int, columns: int) -> Iterator[Indices]:
+            """This worker's share of a strip."""
+            with k.serial(-(-rows * columns // workers)) as (turn,):
+                for position in k.if_below(turn * workers + worker, rows * columns):
+                    yield unflatten(position, (rows, columns))
+
+        def fetch(first: Index) -> None:
+            """Past the operands' edges, the strips get zeros."""
+            for row, step in dealt(block.rows, block.strip):
+                value = k.local(literal(0, dtype))
+                for i in k.if_below(band * block.rows + row, m):
+                    for j in k.if_below(first + step, depth):
+                        value.set(a[left_batch, i, *unflatten(j, a.shape[2:])])
+                left.sink()[step, row] = value.get()
+            for step, column in dealt(block.strip, block.columns):
+                value = k.local(literal(0, dtype))
+                for j in k.if_below(first + step, depth):
+                    value.set(widened(cast(panels[right_batch, panel, j, column], out.dtype)))
+                right.sink()[step, column] = value.get()
+
+        totals = {place: k.local(literal(0, wide)) for place in places}
+        with k.serial(-(-depth // block.strip)) as (strip,):
+            fetch(strip * block.strip)
+            k.barrier()
+            sums = totals if wide == dtype else {p: k.local(literal(0, dtype)) for p in places}
+            with k.serial(block.strip) as (step,):
+                for (down, across), total in sums.items():
+                    factors = (
+                        left[step, y + down * block.down],
+                        right[step, x + across * block.across],
+                    )
+                    total.set(multiply_add(*factors, total.get()))
+            for place in places if wide != dtype else ():
+                totals[place].set(totals[place].get() + sums[place].get().converted(wide))
+            k.barrier()
+
+        for place, total in totals.items():
+            finished.sink()[place] = total.get()
+        # A loop over the finished sums keeps the code small however long the epilogue is.
+        with k.serial(*block.each) as (i, j):
+            for row in k.if_below(band * block.rows + i * block.down + y, m):
+                for column in k.if_below(panel * block.columns + j * block.across + x, n):
+                    out[batch, row, column] = cast(finished[i, j], out.dtype)
+
+
+def _on_chip(k: KernelBuilder, dtype: str, scope: Scope, rows: int, columns: int) -> Stored:
+    return Stored.at(k, Buffer(dtype, rows * columns, scope), (rows, columns))

@@ -1,0 +1,36 @@
+"""Relay's view of a memory plan."""
+
+import sys
+
+from relay_lite.errors import ArgumentError
+from relay_lite.graph_exec.plan.storage_ids import is_copy, plan_storage
+from relay_lite.ir.expr import Expr, Function
+from relay_lite.runtime.devices import cpu
+
+__all__ = ["GraphPlanMemory"]
+
+_backend = sys.modules[__name__]  # Where Relay had it.
+
+
+class _Number(int):
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
+def GraphPlanMemory(func: Function) -> dict[Expr, list[list[_Number]]]:
+    """For each node of a fused, typed function: the storage ids of its tensors, and their device
+    types, which are 0 if the function has no copy. Each number also has a `value`."""
+    if not isinstance(func, Function):
+        raise ArgumentError(
+            f"expected a function, such as mod['main'], not a {type(func).__name__}"
+        )
+    entries = plan_storage(func, cpu(), has_views=False)
+    has_copy = any(map(is_copy, entries))
+    return {
+        node: [
+            [_Number(entry.storage_id) for entry in own],
+            [_Number(entry.device.device_type * has_copy) for entry in own],
+        ]
+        for node, own in entries.items()
+    }

@@ -1,0 +1,29 @@
+"""`relay-lite devices`: what can run programs here, and what stands in the way of the rest."""
+
+import argparse
+from typing import Any
+
+from relay_lite.errors import DeviceError
+from relay_lite.runtime import devices
+from relay_lite.runtime.threads import get_num_threads
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("devices", help="list the devices that can run programs")
+    parser.set_defaults(command=_list)
+
+
+def _list(options: argparse.Namespace) -> int:
+    from relay_lite.graph_exec.backends.cpu.processor import host
+
+    bits, threads = 8 * host().machine.vector_bytes, get_num_threads()
+    print(
+        f"{'cpu(0)':10} {host().name}, {bits}-bit vectors, {threads} thread(s); also cpu(1) and so on"
+    )
+    for code in (devices.OPENCL, devices.CUDA):
+        try:
+            for number, description in enumerate(devices.descriptions(code)):
+                print(f"{devices.Device(code, number)!s:10} {description}")
+        except DeviceError as problem:
+            print(f"{devices.TYPE_NAMES[code]:10} not usable: {problem}")
+    return 0

@@ -1,0 +1,5 @@
+"""What Relay's scripts took from `tvm.contrib`."""
+
+from relay_lite.contrib import graph_executor
+
+__all__ = ["graph_executor"]

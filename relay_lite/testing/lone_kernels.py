@@ -1,0 +1,90 @@
+"""Running one kernel by itself, with each buffer apart from the others and poison around it."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_lite.errors import OutOfRangeError
+from relay_lite.graph_exec.backends.cpu.memory import bytes_of
+from relay_lite.graph_exec.backends.cpu.program import NativeProgram
+from relay_lite.graph_exec.backends.interface import Program, QueuedProgram
+from relay_lite.graph_exec.loops.program import Scope
+from relay_lite.graph_exec.plan.placement import Launch
+from relay_lite.runtime.dtypes import Array
+from relay_lite.testing.guards import POISONS, guarded
+
+_PIECES = 7
+_MARGIN = 1024
+
+
+class Trespass(Exception):
+    """A kernel wrote outside its result and its scratch."""
+
+
+def run_alone(
+    program: Program, number: int, launch: Launch, arguments: Sequence[Array | None], attempt: int
+) -> Array | OutOfRangeError:
+    """The bytes of the result. `arguments` has the contents of each buffer that is one.
+
+    The two attempts differ in their poison. On the CPU, they also differ in which end of each buffer
+    touches a guard page, and the second runs the iterations in pieces, last piece first.
+    """
+    try:
+        if isinstance(program, NativeProgram):
+            buffers = _on_host(program, number, launch, arguments, attempt)
+        else:
+            assert isinstance(program, QueuedProgram)
+            buffers = _on_accelerator(program, number, launch, arguments, POISONS[attempt])
+    except OutOfRangeError as problem:
+        return problem
+    scopes = [buffer.scope for buffer in launch.kernel.buffers]
+    if Scope.RESULT not in scopes:
+        return np.full(launch.step.result.nbytes, POISONS[attempt], np.uint8)
+    return buffers[scopes.index(Scope.RESULT)]
+
+
+def _on_host(
+    program: NativeProgram,
+    number: int,
+    launch: Launch,
+    arguments: Sequence[Array | None],
+    attempt: int,
+) -> list[Array]:
+    buffers = [
+        guarded(storage.nbytes, POISONS[attempt], not attempt, contents)
+        for storage, contents in zip(launch.storages, arguments, strict=True)
+    ]
+    for position, phase in enumerate(launch.kernel.phases, program.first_phases[number]):
+        pieces = _PIECES if attempt else 1
+        edges = sorted({phase.extent * n // pieces for n in range(pieces + 1)})
+        for begin, end in reversed(list(itertools.pairwise(edges))):
+            program.run_part(position, buffers, begin, end)
+    return buffers
+
+
+def _on_accelerator(
+    program: QueuedProgram,
+    number: int,
+    launch: Launch,
+    arguments: Sequence[Array | None],
+    poison: int,
+) -> list[Array]:
+    """It has no guard pages. A stray write changes the margins, and a stray read gets poison."""
+    queue, images, places = program.queue, [], []
+    for storage, contents in zip(launch.storages, arguments, strict=True):
+        images.append(image := np.full(storage.nbytes + 2 * _MARGIN, poison, np.uint8))
+        if contents is not None:
+            image[_MARGIN:-_MARGIN] = bytes_of(np.ascontiguousarray(contents), 0, storage.nbytes)
+        places.append((queue.allocate(image.size, "a kernel under test"), _MARGIN))
+        queue.write(places[-1][0], 0, image)
+    program.run_alone(number, places)
+    buffers = []
+    for (memory, _), before, contents in zip(places, images, arguments, strict=True):
+        queue.read(memory, 0, after := np.empty_like(before))
+        buffers.append(after[_MARGIN:-_MARGIN])
+        if contents is None:
+            before[_MARGIN:-_MARGIN] = buffers[-1]
+        if not np.array_equal(before, after):
+            raise Trespass("it wrote outside its own buffers, or to an input")
+    return buffers

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-models fuzz plants lint format bench clean
+.PHONY: demo test test-long test-models fuzz plants lint format bench gpu clean
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
@@ -24,13 +24,19 @@ plants: $(VENV)/has-test
 
 # Downloads MiniLM and ResNet-50, about 200 MB.
 test-models: $(VENV)/has-test $(VENV)/has-bench
-	$(BIN)/python -m pytest -m models
+	$(BIN)/python -m pytest -m "models and not gpu"
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.fusion
 	$(BIN)/python -m benchmarks.language
 	$(BIN)/python -m benchmarks.accuracy
+
+# Needs an NVIDIA GPU and its driver. It downloads no model.
+gpu: $(VENV)/has-test $(VENV)/has-gpu
+	$(BIN)/python -m pytest -n 4 -m "gpu and not models"
+	$(BIN)/relay-lite fuzz --device cuda --quick --minutes 2 --jobs 4
+	$(BIN)/python -m benchmarks.gpu
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

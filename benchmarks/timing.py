@@ -24,10 +24,10 @@ def interleaved(*rivals: Callable[[], object]) -> list[list[float]]:
     return times
 
 
-def summary(times: Sequence[float]) -> str:
+def summary(times: Sequence[float], digits: int = 1) -> str:
     """The median, and the quartiles around it."""
     low, median, high = statistics.quantiles(times)
-    return f"{median:.1f} ({low:.1f}-{high:.1f})"
+    return f"{median:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
 
 
 def ratio(a: Sequence[float], b: Sequence[float]) -> float:

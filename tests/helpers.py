@@ -1,7 +1,17 @@
+import subprocess
+import sys
+
 import numpy as np
 
 import relay_lite as relay
 from relay_lite.runtime.container import describe
+
+
+def python(script):
+    command = [sys.executable, "-W", "ignore", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
 
 
 def i32(value):

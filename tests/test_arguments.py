@@ -118,8 +118,8 @@ def test_params_are_bound_by_name_and_checked(kind):
     ("call", "message"),
     [
         (lambda: relay.create_executor("aot"), "no executor 'aot'"),
-        (lambda: relay.create_executor(target="cuda"), "target 'cuda' is not supported"),
-        (lambda: relay.create_executor(device=relay.Device(2)), "the only device is the CPU"),
+        (lambda: relay.create_executor(target="metal"), "target 'metal' is not supported"),
+        (lambda: relay.create_executor(device="tpu"), "device 'tpu' is not supported"),
         (lambda: relay.create_executor().evaluate(), "no function @main"),
         (lambda: relay.compile("model.onnx"), "expected an IRModule or a function, got str"),
         (lambda: relay.compile(relay.const(1), target="llvm -mcpu=i386"), "unknown processor"),

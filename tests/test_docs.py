@@ -38,6 +38,11 @@ def test_the_demo(capsys):
     assert "The executors agree" in capsys.readouterr().out
 
 
+def test_the_split_example(capsys):
+    runpy.run_path(str(ROOT / "examples" / "split.py"))["main"]()
+    assert capsys.readouterr().out.count("agrees with the interpreter") == 2
+
+
 def transcripts():
     """Each entry of the tour, with what the REPL is shown to answer."""
     for block in re.findall(r"```rly\n(.*?)```", (ROOT / "docs/tour.md").read_text("utf-8"), re.S):

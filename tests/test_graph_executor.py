@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,16 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import relay_lite as relay
 from relay_lite import nn
 from relay_lite.testing.compare import relative_error
-from tests.helpers import function_of, i32, list_module, random, run
+from tests.helpers import function_of, i32, list_module, python, random, run
 
 X = relay.var("x", shape=(2, 3))
-
-
-def python(script):
-    command = [sys.executable, "-W", "ignore", "-c", script]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 def test_an_elementwise_diamond_is_one_kernel_with_no_arena():

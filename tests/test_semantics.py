@@ -87,7 +87,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("way", ["debug", "graph", "narrow", "folded"])
+@pytest.mark.parametrize("way", ["debug", "graph", "narrow", "opencl", "folded"])
 @pytest.mark.parametrize("name", CASES)
 def test_corner_case(name, way):
     build, dtype, operands, expected = CASES[name]
@@ -95,9 +95,10 @@ def test_corner_case(name, way):
     if way == "folded":
         mod = relay.IRModule.from_expr(build(*map(relay.Constant, arrays)))
         result = relay.transform.FoldConstant()(mod)["main"].body.data.numpy()
-    elif way == "narrow":
+    elif way in ("narrow", "opencl"):
+        target = usual_targets()[-1] if way == "narrow" else way
         with relay.PassContext(0):
-            exe = relay.compile(function_of(build, *arrays), target=usual_targets()[-1])
+            exe = relay.compile(function_of(build, *arrays), target=target)
         result = exe(*arrays).numpy()
     else:
         result = run(way, build, *arrays)

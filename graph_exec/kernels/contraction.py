@@ -94,8 +94,8 @@ def contract(k: KernelBuilder, out: Sink, a: Stored, b: Tensor) -> None:
     """
     (batches, m, n), depth = out.shape, b.shape[1]
     if k.machine.is_gpu:
-        block = choose_block(k.machine, m, n, depth)
-        multiply_in_blocks(k, out, a, _packed(k, b, block.columns), block)
+        shape = choose_block(k.machine, m, n, depth)
+        multiply_in_blocks(k, out, a, _packed(k, b, shape.columns), shape)
         return
     tiling = choose_tiling(k.machine, a.dtype, m, n, depth, a.shape[-1])
     product = _Product(k, tiling, a, _packed(k, b, tiling.columns), out.dtype)

@@ -145,7 +145,7 @@ class _GroupRow(Row):
             yield from self.k.if_below(step * self._parts + self.worker, self.length)
 
     def _gathered(self, result: Sequence[Value], combine: Combine) -> Sequence[Value]:
-        """Halves the partial results again and again, in shared memory. Every worker gets the last."""
+        """Halves the partial results until one is left, in shared memory. Every worker gets it."""
         k, count = self.k, self._parts
         buffers = [Buffer(value.dtype, count, Scope.SHARED) for value in result]
 
@@ -165,7 +165,7 @@ class _GroupRow(Row):
 
 
 def _workers_for_a_row(machine: Machine, shape: Extents, axes: Sequence[int]) -> int:
-    """Neighbouring workers should read neighbouring elements, and there should be enough of them."""
+    """Neighbouring workers should read neighbouring elements, and there should be enough."""
     length = math.prod(shape[axis] for axis in axes)
     if length <= _SHORT_ROW:
         return 1

@@ -94,7 +94,7 @@ class Fail:
 
 @frozen(eq=False)
 class Barrier:
-    """All the workers must reach it. Past it, each sees what the others stored in shared buffers."""
+    """All the workers must reach it. Past it, each sees what the others put in shared buffers."""
 
 
 Statement: TypeAlias = Load | Store | Prefetch | Loop | When | Fail | Barrier

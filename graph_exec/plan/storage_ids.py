@@ -1,4 +1,4 @@
-"""Whole-buffer storage ids, by Relay's rule. They describe a graph; a run uses the tighter arena."""
+"""Whole-buffer storage ids, by Relay's rule. They describe a graph; a run uses the arena."""
 
 import bisect
 from collections import Counter, defaultdict
@@ -43,7 +43,9 @@ def plan_storage(function: Function, default: Device, has_views: bool) -> dict[E
     only pass theirs on. With `has_views`, a kernel that only reshapes shares its operand's id."""
     entries = _entries(function, Placement.of(function, default), has_views)
     calls = [n for n, own in entries.items() if isinstance(n, Call) and own and own[0].node is n]
-    reads = {call: [e.owner for arg in call.args for e in entries[arg]] for call in calls}
+    reads: dict[Expr, list[Entry]] = {
+        call: [entry.owner for arg in call.args for entry in entries[arg]] for call in calls
+    }
     uses = Counter(entry for read in reads.values() for entry in read)
     uses.update(entry.owner for entry in entries[function.body])
 

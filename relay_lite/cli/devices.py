@@ -16,10 +16,8 @@ def add_command(commands: Any) -> None:
 def _list(options: argparse.Namespace) -> int:
     from relay_lite.graph_exec.backends.cpu.processor import host
 
-    bits, threads = 8 * host().machine.vector_bytes, get_num_threads()
-    print(
-        f"{'cpu(0)':10} {host().name}, {bits}-bit vectors, {threads} thread(s); also cpu(1) and so on"
-    )
+    abilities = f"{8 * host().machine.vector_bytes}-bit vectors, {get_num_threads()} thread(s)"
+    print(f"{'cpu(0)':10} {host().name}, {abilities}; also cpu(1) and so on")
     for code in (devices.OPENCL, devices.CUDA):
         try:
             for number, description in enumerate(devices.descriptions(code)):

@@ -34,7 +34,7 @@ def add_target_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target",
         action="append",
-        help="such as opencl, cuda or 'llvm -mcpu=haswell'; one for each type of device (default: llvm)",
+        help="llvm (the default), opencl, cuda, 'llvm -mcpu=haswell'; one for each type of device",
     )
 
 

@@ -49,7 +49,7 @@ def add_command(commands: Any) -> None:
     add(
         "--executor",
         choices=["graph", "interpreter", "debug"],
-        help="default: graph for a model, for a GPU or with --check, else interpreter, also called debug",
+        help="default: graph for a model, a GPU or --check, else interpreter, also called debug",
     )
     add_target_option(parser)
     add("--threads", type=int, help="default: all the cores open to this process")

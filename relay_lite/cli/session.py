@@ -28,7 +28,6 @@ from relay_lite.prelude import library
 from relay_lite.runtime.container import describe
 from relay_lite.text.read_program import Binding, ProgramReader, defined_names, under_bindings
 from relay_lite.text.syntax import Document, IncompleteTextError, read
-from relay_lite.transform.pipeline import OPTIMIZE
 from relay_lite.typecheck.infer import infer_types
 
 COMMANDS = {
@@ -217,7 +216,7 @@ class Session:
         yield f"executor: {self._kind}"
 
     def _on_fused(self, text: str) -> Iterator[str]:
-        fused = OPTIMIZE(self._program(text))
+        fused, _ = build_module.optimize(self._program(text))
         yield str(library.reachable(fused, list(fused.functions)))
 
     def _on_llvm(self, text: str) -> Iterator[str]:

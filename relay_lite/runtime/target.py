@@ -65,10 +65,8 @@ class Targets:
             target = Target(given[key] if isinstance(given, Mapping) else key)
             if devices.device(key).device_type != target._device_type:
                 raise ArgumentError(f"target {str(target)!r} is not one for {key!r}")
-            if by_type.setdefault(target._device_type, target) is not target:
-                raise ArgumentError(
-                    f"{by_type[target._device_type]} and {target} are both targets for one type of device"
-                )
+            if (other := by_type.setdefault(target._device_type, target)) is not target:
+                raise ArgumentError(f"{other} and {target} are both targets for one type of device")
         default = Device(next(iter(by_type)) if len(by_type) == 1 else CPU)
         return Targets({CPU: Target("llvm")} | by_type, default)
 

@@ -27,7 +27,7 @@ def run_alone(
 ) -> Array | OutOfRangeError:
     """The bytes of the result. `arguments` has the contents of each buffer that is one.
 
-    The two attempts differ in their poison. On the CPU, they also differ in which end of each buffer
+    The two attempts differ in their poison. On the CPU, they also differ in which end of a buffer
     touches a guard page, and the second runs the iterations in pieces, last piece first.
     """
     try:

@@ -13,8 +13,8 @@ from relay_lite.errors import ArgumentError
 from relay_lite.ir import types
 from relay_lite.ir.names import quoted
 from relay_lite.ir.types import Type
-from relay_lite.runtime.devices import TYPE_NAMES, Device
 from relay_lite.runtime import dtypes
+from relay_lite.runtime.devices import TYPE_NAMES, Device
 from relay_lite.runtime.dtypes import Array
 
 RESERVED_TYPE_NAMES = (*dtypes.ALL, "Object")

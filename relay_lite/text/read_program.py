@@ -16,8 +16,8 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.names import unquoted
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import MAX_RANK, GlobalTypeVar
-from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.devices import Device
+from relay_lite.runtime.dtypes import Array
 from relay_lite.text import literals
 from relay_lite.text.metadata import Metadata
 from relay_lite.text.read_types import TypeReader

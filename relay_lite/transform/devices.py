@@ -257,7 +257,7 @@ class _Copier:
             self.built[node] = self.rebuild(node)
         result = rebuilt(function, [*function.params, run_task(self.result(function.body))])
         assert isinstance(result, Function)
-        return result
+        return pin_effects(result)  # A block's last effect may now be inside a copy or a mark.
 
     def rebuild(self, node: Expr) -> tuple[Expr, Device]:
         here = self.placement[node]
@@ -305,13 +305,16 @@ class _Copier:
         return self.copies[value, target]
 
     def result(self, node: Expr) -> Task[Expr]:
+        if isinstance(node, Let):
+            var, value, _ = self.built[node][0].children()
+            return rebuilt(node, [var, value, (yield self.result(node.body))])
         if isinstance(node, Tuple) and not self.placement.marks_spread:
             return rebuilt(node, (yield each(map(self.result, node.fields))))
         here = self.placement.default if isinstance(node, Constant) else self.placement[node]
-        value: Expr = yield self.on(node, here)
+        placed: Expr = yield self.on(node, here)
         if here == self.implied:
-            return value
-        return typed(OnDevice(here, constrain_result=True)(value), value.checked_type)
+            return placed
+        return typed(OnDevice(here, constrain_result=True)(placed), placed.checked_type)
 
 
 def _holds_only_tensors(value: Expr) -> bool:

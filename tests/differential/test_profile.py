@@ -9,23 +9,39 @@ from relay_lite.testing import assert_agree
 from relay_lite.testing.agreement import check_case
 from relay_lite.testing.fuzz import generated
 from relay_lite.testing.generate.recipes import POINTWISE
+from tests.helpers import type_of
 
 PROGRAMS, BATCH = 1000, 25
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL)
-def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype):
-    """Random graphs seldom draw a given operator with a given dtype."""
+def on_arbitrary_bits(dtype, in_few_kernels=False):
+    """Each elementwise operator and cast, since random graphs seldom draw a given one and dtype."""
     bits = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, 16 * 4001, "uint8")
     xs = [relay.var(name, shape=(4001,), dtype=dtype) for name in "xy"]
     ops = [op for op in map(relay.op.get, POINTWISE) if dtype in op.declaration.dtypes]
-    calls = [relay.Call(op, xs[: op.num_inputs]) for op in ops] + list(
-        map(xs[0].astype, dtypes.ALL)
-    )
-    function, arrays = (
-        relay.Function(xs, relay.Tuple(calls)),
-        bits.view(dtype)[:8002].reshape(2, -1),
-    )
+    calls = [relay.Call(op, xs[: op.num_inputs]) for op in ops]
+    calls += map(xs[0].astype, dtypes.ALL)
+    if in_few_kernels:  # A GPU's compiler takes long over each.
+        groups = {}
+        for call in calls:
+            result = type_of(call).dtype
+            widest = (
+                result
+                if result == dtype
+                else {"f": "float64", "u": "uint64"}.get(result[0], "int64")
+            )
+            groups.setdefault(widest, []).append(call.astype(widest))
+        calls = [
+            relay.concatenate(group[n : n + 12], 0)
+            for group in groups.values()
+            for n in range(0, len(group), 12)
+        ]
+    return relay.Function(xs, relay.Tuple(calls)), bits.view(dtype)[:8002].reshape(2, -1)
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL)
+def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype):
+    function, arrays = on_arbitrary_bits(dtype)
     agreement = assert_agree(function, *arrays, opt_levels=[0], targets="llvm", shrink_seconds=0)
     assert (agreement.executors, agreement.undecided) == (("interpreter", "graph"), 0)
 

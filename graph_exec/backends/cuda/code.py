@@ -62,8 +62,8 @@ class CudaCode(Code):
 def _emit_phase(
     name: str, phase: Phase, buffers: Sequence[Buffer], declarations: dict[str, None]
 ) -> str:
-    """The kernel takes the run's table of addresses, then a slot and an offset for each of `buffers`
-    and for the status word. Nothing in a launch changes from run to run, so it can be replayed."""
+    """The kernel takes the run's table of addresses, then a slot and an offset for each buffer and
+    for the status word. Nothing in a launch changes from run to run, so it can be replayed."""
     emitter = PhaseEmitter(declarations)
     for counter, register, limit in (
         (phase.counter, "ctaid", phase.extent),

@@ -26,7 +26,7 @@ from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Op
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 OFFSET_UNIT = 8
-"""Offsets are passed in 32 bits and in these many bytes, since a kernel has little room for them."""
+"""Offsets count this many bytes, and have 32 bits, since a kernel has little room for them."""
 
 PREAMBLE = """\
 #pragma OPENCL FP_CONTRACT OFF
@@ -97,7 +97,7 @@ def _expression(node: Compute, names: Sequence[str]) -> str:
 
 
 def emit_phase(name: str, phase: Phase, buffers: Sequence[Buffer]) -> str:
-    """The kernel takes the memory of each of `buffers` and of the status word, then their offsets."""
+    """The kernel takes the memory of each buffer and of the status word, then their offsets."""
     emitter = _Emitter()
     emitter.names |= {phase.counter: "group", phase.worker: "worker"}
     emitter.block(phase.body)

@@ -37,7 +37,7 @@ def _varied(g: Graph, op: Operator) -> Operator:
     siblings = [
         o.declaration for o in REGISTRY.values() if o.declaration.__base__ is type(op).__base__
     ]
-    names = [name for name in op.keys() if isinstance(op[name], int | float | tuple)]
+    names = [name for name, value in dict(op).items() if isinstance(value, int | float | tuple)]
     if not names or g.one_in(4):
         sibling: type[Operator] = g.pick(siblings)
         return sibling.from_names(dict(op))
@@ -67,7 +67,8 @@ def twin(g: Graph) -> None:
         return copies.get(x.expr, x)
 
     for position, node in enumerate(originals):
-        assert isinstance(call := node.expr, Call)
+        call = node.expr
+        assert isinstance(call, Call)
         op, operands = call.attrs, _operands(g, call)
         if op.op.name in ("arange", "take", "cast_like"):  # Not any value suits their operands.
             continue

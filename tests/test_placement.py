@@ -1,0 +1,363 @@
+"""Marks, copies, the two rules that turn one into the other, and the plan that comes of them."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import relay_lite as relay
+from relay_lite import nn, transform
+from tests.helpers import inferred, parse, random
+
+HOST, OTHER, CUDA, OPENCL = relay.cpu(), relay.cpu(1), relay.cuda(), relay.opencl()
+on, copy = relay.annotation.on_device, relay.device_copy
+X, Y, Z = (relay.var(name, shape=(3,)) for name in "xyz")
+
+
+def through(expr, *passes):
+    with relay.PassContext(3):
+        return relay.Sequential(passes)(relay.IRModule.from_expr(expr))["main"]
+
+
+def assert_rewrites(marked, fallback, expected):
+    result = through(marked, transform.RewriteAnnotatedOps(fallback.device_type))
+    relay.assert_structural_equal(result, inferred(expected))
+
+
+def copies(function):
+    found = []
+    relay.analysis.post_order_visit(
+        function,
+        lambda n: (
+            isinstance(n, relay.Call)
+            and n.op == relay.op.get("device_copy")
+            and found.append((n.attrs.src_virtual_device, n.attrs.dst_virtual_device))
+        ),
+    )
+    return found
+
+
+def devices_of(lib):
+    return json.loads(lib.graph_json)["attrs"].get("device_index", [None, None])[1]
+
+
+# Relay's first rule.
+
+
+def test_each_edge_out_of_a_marked_call_gets_its_own_copy():
+    total = X + Y
+    assert_rewrites(
+        relay.Tuple([on(total, CUDA) - Z, on(total, CUDA) - Z]),
+        HOST,
+        relay.Tuple([copy(total, CUDA, HOST) - Z, copy(total, CUDA, HOST) - Z]),
+    )
+
+
+def test_a_copy_goes_between_two_marks_and_none_after_the_result():
+    assert_rewrites(on(on(X + Y, HOST) - Z, CUDA), HOST, copy(X + Y, HOST, CUDA) - Z)
+
+
+@pytest.mark.parametrize("marked", [on(on(X + Y, CUDA) - Z, CUDA), X + Y - Z])
+def test_one_device_throughout_leaves_no_trace(marked):
+    assert_rewrites(marked, HOST, X + Y - Z)
+
+
+def test_the_parts_of_a_marked_split_are_copied_one_by_one():
+    parts = relay.split(relay.var("x", shape=(3, 3, 4)), 3)
+    marked = relay.TupleWrapper(on(parts.astuple(), CUDA), 3)
+    assert_rewrites(
+        marked[0] - marked[1], HOST, copy(parts[0], CUDA, HOST) - copy(parts[1], CUDA, HOST)
+    )
+
+
+def test_two_marks_on_one_call_are_an_error():
+    total = X + Y
+    both = on(total, CUDA) - on(total, OPENCL)
+    for step in (transform.RewriteAnnotatedOps(1), transform.PlanDevices()):
+        with pytest.raises(TypeError, match=r"marked for both cuda\(0\) and opencl\(0\)"):
+            through(both, step)
+
+
+IMAGES = [relay.var(name, shape=(1, 64, 56, 56)) for name in ("first", "second")]
+FILTERS = relay.var("filters", shape=(64, 64, 3, 3))
+
+
+def convolutions(after_each, after_sum, after_last):
+    def layer(x):
+        return nn.conv2d(x, FILTERS, channels=64, kernel_size=(3, 3), padding=(1, 1))
+
+    total = after_each(layer(IMAGES[0])) + after_each(layer(IMAGES[1]))
+    return relay.Function([*IMAGES, FILTERS], after_last(layer(after_sum(total))))
+
+
+MARKED = convolutions(lambda e: on(e, CUDA), lambda e: on(e, HOST), lambda e: on(e, CUDA))
+COPIED = convolutions(lambda e: copy(e, CUDA, HOST), lambda e: copy(e, HOST, CUDA), lambda e: e)
+
+
+def test_convolutions_marked_one_by_one():
+    assert_rewrites(MARKED, relay.device(3), COPIED)
+
+
+def test_convolutions_marked_by_a_visitor():
+    class MarkConvolutions(relay.ExprMutator):
+        def visit_call(self, call):
+            rebuilt = super().visit_call(call)
+            return on(rebuilt, CUDA) if call.op == relay.op.get("nn.conv2d") else rebuilt
+
+    plain = through(convolutions(*[lambda e: e] * 3), transform.RewriteAnnotatedOps(3))
+    assert_rewrites(MarkConvolutions().visit(plain), HOST, COPIED)
+
+
+def test_ten_tensors_share_eight_storage_ids():
+    twice = transform.RewriteAnnotatedOps(3), transform.RewriteAnnotatedOps(3)
+    plan = relay.backend._backend.GraphPlanMemory(through(MARKED, *twice, transform.FuseOps(2)))
+    ids, types = ([n.value for entry in plan.values() for n in entry[side]] for side in (0, 1))
+    assert ids == [0, 1, 2, 3, 4, 3, 5, 6, 3, 7]
+    assert types == [2, 2, 2, 2, 1, 2, 1, 1, 2, 2]
+
+
+def test_storage_is_reused_only_within_a_factor_of_16():
+    def ids(size):
+        small = relay.sum(-relay.var("x", shape=(size,)))
+        plan = relay.backend.GraphPlanMemory(through(-small, transform.FuseOps(0)))
+        return [entry[0][0] for entry in plan.values()], {entry[1][0] for entry in plan.values()}
+
+    assert (ids(16), ids(17)) == (([0, 1, 2, 1], {0}), ([0, 1, 2, 3], {0}))
+    with pytest.raises(ValueError, match="only a fused function"):
+        relay.backend.GraphPlanMemory(inferred(X + Y))
+
+
+ROW, SQUARE = relay.var("row", shape=(1, 10)), relay.var("square", shape=(10, 10))
+
+
+def diamond(**wraps):
+    def step(name, e):
+        return wraps.get(name, lambda same: same)(e)
+
+    total = step("add", ROW + SQUARE)
+    root = step("sqrt", relay.sqrt(step("before_sqrt", total)))
+    difference = step("subtract", root - step("log", relay.log(total)))
+    return relay.Function([ROW, SQUARE], step("exp", relay.exp(difference)))
+
+
+def diamond_cases(d):
+    """The marked graph, the fallback that rewrites it, the result, and each entry's device."""
+    n = d.device_type
+
+    def there(e):
+        return on(e, d)
+
+    def up(e):
+        return copy(e, HOST, d)
+
+    def down(e):
+        return copy(e, d, HOST)
+
+    everywhere = dict.fromkeys(["add", "sqrt", "log", "subtract", "exp"], there)
+    return {
+        "two calls": (
+            diamond(sqrt=there, exp=there),
+            HOST,
+            diamond(before_sqrt=up, sqrt=down, subtract=up),
+            [1, 1, 1, n, n, 1, 1, n, n],
+        ),
+        "all": (diamond(**everywhere), HOST, diamond(), None),
+        "all but one": (
+            diamond(exp=lambda e: on(e, HOST)),
+            d,
+            diamond(subtract=down),
+            [n, n, n, 1, 1],
+        ),
+        "none": (diamond(), HOST, diamond(), None),
+    }
+
+
+def check_build(function, target, opt_level, fallback, expected_devices, values):
+    """Checks the graph, and runs it unless it needs a GPU."""
+    device = relay.device(target)
+    with relay.build_config(opt_level=opt_level, fallback_device=fallback):
+        graph, lib, params = relay.build(
+            function, {"cpu": "llvm", target.split()[0]: target}, params=values
+        )
+    assert devices_of(lib) == expected_devices
+    assert json.loads(graph) == json.loads(lib.get_graph_json())
+    if device != CUDA:
+        module = relay.contrib.graph_executor.create(graph, lib, [HOST, device])
+        module.set_input(**params)
+        module.run()
+        assert_allclose(
+            module.get_output(0).asnumpy(), relay.evaluate(function)(**values), rtol=1e-5, atol=1e-5
+        )
+
+
+TARGETS = ["cuda", "opencl", "opencl -device=intel_graphics -max_num_threads=256 -model=unknown"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", diamond_cases(CUDA))
+def test_a_diamond_across_two_devices(name, target):
+    marked, fallback, expected, devices = diamond_cases(relay.device(target))[name]
+    assert_rewrites(marked, fallback, expected)
+    values = {"row": np.abs(random(1, 10)) + 0.1, "square": np.abs(random(10, 10))}
+    check_build(inferred(expected), target, 1, None if name == "none" else HOST, devices, values)
+    check_build(marked, target, 1, fallback, devices, values)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_branch_that_no_copy_follows_is_on_its_users_device(target):
+    d, (a, b, c, e) = relay.device(target), (relay.var(name, shape=(10, 10)) for name in "abce")
+    expected = relay.Function([a, b, c, e], a + b - copy(c * e, HOST, d))
+    assert_rewrites(on(on(a + b, d) - on(c * e, HOST), d), d, expected)
+    n, values = d.device_type, dict(zip("abce", random(4, 10, 10), strict=True))
+    check_build(expected, target, 0, HOST, [n, n, n, 1, 1, 1, n, n], values)
+
+
+# The rule in which marks spread.
+
+
+def test_a_mark_spreads_to_what_feeds_it_but_not_past_its_result():
+    marked = relay.exp(on(-relay.abs(X), CUDA))
+    expected = relay.exp(copy(-relay.abs(X), CUDA, HOST))
+    relay.assert_structural_equal(through(marked, transform.PlanDevices()), inferred(expected))
+    assert devices_of(relay.build(marked, ["llvm", "cuda"])) == [2, 2, 1, 1]
+    with relay.PassContext(fallback_device="cpu"):
+        assert devices_of(relay.build(marked, ["llvm", "cuda"])) == [1, 1, 2, 2, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        relay.exp(on(-X, CUDA, constrain_result=True)),
+        relay.Let(v := relay.Var("v"), on(-X, CUDA), relay.exp(v)),
+        on(relay.exp(-X), CUDA),
+    ],
+)
+def test_a_mark_whose_result_is_fixed_takes_its_users_along(marked):
+    assert copies(through(marked, transform.PlanDevices())) == []
+    assert list(relay.build(marked, ["llvm", "cuda"])._library.code) == [CUDA]
+
+
+def test_planning_again_changes_nothing():
+    mod = parse("""
+        def @double(%v: Tensor[(3), float32]) { on_device(%v + %v, virtual_device="cpu:1") }
+        def @main(%x: Tensor[(3), float32], %c: bool) {
+          let %y = @double(on_device(exp(%x), virtual_device="cpu"));
+          if (%c) { device_copy(%y, src_virtual_device="cpu:1", dst_virtual_device="cuda") }
+          else { %x }
+        }""")
+    once = transform.PlanDevices(["llvm", "cuda"])(mod)
+    assert (HOST, OTHER) in copies(once["main"])
+    relay.assert_structural_equal(transform.PlanDevices()(once), once)
+    assert relay.testing.assert_agree(mod, random(3), True).executors == ("interpreter",)
+
+
+@pytest.mark.parametrize("fallback", [None, HOST])
+@pytest.mark.parametrize("second", [OTHER, OPENCL])
+def test_an_input_that_two_devices_use_is_copied(second, fallback):
+    a, b, c = (relay.var(name, shape=(5, 7)) for name in "abc")
+    function = relay.Function([a, b, c], on(a + b, HOST) - on(b + c, second))
+    with relay.PassContext(fallback_device=fallback):
+        assert copies(relay.optimize(function)[0]["main"]) == [(HOST, second), (second, HOST)]
+        exe = relay.compile(function, target=["llvm", "opencl"])
+    x, y, z = random(3, 5, 7)
+    assert_array_equal(exe(x, y, z), (x + y) - (y + z))
+
+
+def test_a_weight_is_on_each_device_that_uses_it_and_is_never_copied_in_a_run():
+    x, w = relay.var("x", shape=(4, 4)), relay.const(weight := np.round(random(4, 4)))
+    exe = relay.compile(nn.dense(on(nn.dense(x, w), OPENCL), w), target=["llvm", "opencl"])
+    assert (exe.devices, exe.copy_count) == ([HOST, OPENCL], 1)
+    assert_array_equal(exe(np.eye(4)), weight.T @ weight.T)
+
+
+def test_fusion_stops_at_a_device_and_nowhere_else():
+    chain = relay.exp(-on(relay.abs(on(X + Y, OTHER)), OTHER))
+    assert relay.compile(chain).kernel_count == 2
+    assert relay.compile(relay.exp(relay.annotation.stop_fusion(-X))).kernel_count == 2
+
+
+@pytest.mark.parametrize("fallback", [None, HOST])
+def test_a_marked_tuple_or_field_marks_what_computes_it(fallback):
+    vectors = [relay.const(np.ones(3))] * 4
+    normalized = on(nn.batch_norm(relay.var("x", shape=(2, 3)), *vectors)[0], OTHER)
+    with relay.PassContext(fallback_device=fallback):
+        assert relay.compile(normalized).devices == [OTHER]
+        pair = relay.compile(on(relay.Tuple([-X, relay.split(X, 3)[1]]), OTHER))([1, 2, 3])
+    assert [(part.device, part.numpy().tolist()) for part in pair] == [
+        (OTHER, [-1, -2, -3]),
+        (OTHER, [2]),
+    ]
+
+
+def test_equal_calls_on_two_devices_stay_on_both():
+    with relay.PassContext(fallback_device=HOST):
+        exe = relay.compile(
+            relay.Tuple([on(relay.ones((9999,), "int8"), d) for d in (HOST, OTHER)])
+        )
+    assert [(part.device, int(part.numpy().sum())) for part in exe()] == [
+        (HOST, 9999),
+        (OTHER, 9999),
+    ]
+
+
+def test_the_interpreter_passes_any_value_through_a_mark():
+    mod = parse("""def @main() {
+        let %f = on_device(fn (%n: int32) { Cons(%n, Nil) }, virtual_device="cuda");
+        device_copy((@hd(%f(4)), ((),)), src_virtual_device="cuda", dst_virtual_device="opencl:3").0
+    }""")
+    assert relay.create_executor(mod=mod).evaluate()().item() == 4
+    relay.assert_structural_equal(relay.parse(mod.astext()), mod)
+
+
+def test_relays_own_spelling_of_a_device_is_read():
+    device = {
+        "type_key": "VirtualDevice",
+        "attrs": {"device_type_int": "4", "virtual_device_id": "1"},
+    }
+    table = [
+        {"type_key": "Map", "keys": ["VirtualDevice"], "data": [1]},
+        {"type_key": "Array", "data": [2]},
+    ]
+    text = "def @main(%x: int32) { on_device(%x, virtual_device=meta[VirtualDevice][0]) }"
+    mod = relay.parse(f"{text}\n#[metadata]\n{json.dumps({'root': 0, 'nodes': [*table, device]})}")
+    assert mod["main"].body.attrs.virtual_device == relay.opencl(1)
+
+
+def test_the_graph_json_of_one_device():
+    v, weight = relay.var("v", shape=(1, 6)), random(4, 6)
+    with relay.PassContext(0):
+        lib = relay.build(-relay.reshape(-nn.dense(v, relay.const(weight)), (2, 2)))
+    graph = json.loads(lib.graph_json)
+    prefix = "tvmgen_default_fused_"
+    names = [
+        "v",
+        "p0",
+        f"{prefix}nn_dense",
+        f"{prefix}negative",
+        "reshape_nop",
+        f"{prefix}negative_1",
+    ]
+    assert [node["name"] for node in graph["nodes"]] == names
+    assert graph["nodes"][2]["inputs"] == [[0, 0, 0], [1, 0, 0]]
+    assert graph["nodes"][4]["attrs"] == {
+        "func_name": "__nop",
+        "num_inputs": "1",
+        "num_outputs": "1",
+        "flatten_data": "0",
+    }
+    assert (graph["arg_nodes"], graph["heads"], graph["node_row_ptr"]) == (
+        [0, 1],
+        [[5, 0, 0]],
+        [*range(7)],
+    )
+    assert graph["attrs"] == {
+        "shape": ["list_shape", [[1, 6], [4, 6], [1, 4], [1, 4], [2, 2], [2, 2]]],
+        "dltype": ["list_str", ["float32"] * 6],
+        "storage_id": ["list_int", [0, 1, 2, 3, 3, 2]],
+    }
+    assert_array_equal(lib.params["p0"], weight)
+    with pytest.raises(ValueError, match="'p0' is compiled in"):
+        relay.GraphModule(lib["default"](HOST)).set_input(p0=-weight)
+    with pytest.raises(ValueError, match="not the one that was built"):
+        relay.contrib.graph_executor.create("{}", lib, HOST)

@@ -157,6 +157,13 @@ def test_every_gpu_schedule_at_sizes_that_leave_edges(workers):
     )
 
 
+def test_a_product_whose_last_block_is_partly_outside_the_result():
+    """Workers branch apart in the loop that stores it, which PoCL 3 is apt to miscompile."""
+    x, w = np.ones((2, 1, 1, 1, 1), "float16"), relay.const(np.ones((1, 1, 1, 2, 1)), "float16")
+    function = function_of(lambda v: nn.conv3d(v, w, padding=[2, 2, 0, 1, 1, 0]), x)
+    assert_array_equal(relay.compile(function, target="opencl")(x), relay.evaluate(function)(x))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

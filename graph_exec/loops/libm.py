@@ -181,9 +181,11 @@ def _quarter_turns(size: Value) -> tuple[Value, Value]:
     high = mantissa * a + _high_product(mantissa, b) + (low < mantissa * b).converted("uint64")
     # The top two bits count quarter turns, and the rest is a signed fraction of one.
     fraction = ((high << 2) | (low >> 62)).bits_as("int64")
-    upper = (fraction >> 11).converted("float64") * 2.0**-53
-    lower = (((fraction & 2047).bits_as("uint64") << 53) | (low << 2 >> 11)).converted("float64")
-    turns, rest = _exact_sum(upper, lower * 2.0**-117)
+    lower = (((fraction & 2047).bits_as("uint64") << 53) | (low << 2 >> 11)).bits_as("int64")
+    upper = (fraction >> 11) - (lower >> 63)  # Both are signed, so that nothing cancels.
+    turns, rest = _exact_sum(
+        upper.converted("float64") * 2.0**-53, lower.converted("float64") * 2.0**-117
+    )
     r = multiply_add(turns, math.pi / 2, rest * (math.pi / 2) + turns * 6.123233995736766e-17)
     return r, (high + 2**61) >> 62
 

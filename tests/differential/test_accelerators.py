@@ -36,8 +36,15 @@ def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype, tar
 @pytest.mark.parametrize("name", ["tanh", "erf", "sin", "cos"])
 def test_the_stand_ins_for_the_c_library_are_within_4_ulp(name, target):
     values = [*np.linspace(-7, 7, 40_001), *np.geomspace(5e-324, 1e308, 20_001), *SPECIALS]
-    values += [*np.arange(1000) * (np.pi / 2), 6381956970095103 * 2.0**797]  # Nearest to a zero.
+    values += [*np.arange(1000) * (np.pi / 2)]
     assert worst_ulps(name, [[np.array(values)]], target)[0] <= 4
+
+
+@TARGETS
+def test_the_float64_that_is_nearest_to_a_zero_of_the_cosine(target):
+    """glibc is 8 ULP off here, so the interpreter cannot be the reference."""
+    cosine = relay.compile(relay.cos(relay.var("x", "float64")), target=target)
+    assert cosine(6381956970095103 * 2.0**797).item() == -4.6871659242546276111e-19
 
 
 @TARGETS

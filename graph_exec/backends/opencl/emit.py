@@ -22,8 +22,8 @@ from relay_lite.graph_exec.loops.program import (
     Store,
     When,
 )
-from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Opcode, Value
-from relay_lite.runtime.dtypes import ITEMSIZE
+from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Opcode, Value, literal
+from relay_lite.runtime.dtypes import ITEMSIZE, integer_range
 
 OFFSET_UNIT = 8
 """Offsets count this many bytes, and have 32 bits, since a kernel has little room for them."""
@@ -32,6 +32,13 @@ PREAMBLE = """\
 #pragma OPENCL FP_CONTRACT OFF
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+// PoCL 3 gives a loop barriers of its own if all workers start it alike, and then can go wrong
+// where they branch apart inside. So such a loop starts from a 0 that it cannot see is common.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define OWN_ZERO (worker * offset0 >> 60)
+#else
+#define OWN_ZERO 0
 #endif
 float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
 ushort to_half(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits); return bits; }
@@ -71,6 +78,15 @@ def _literal(value: Literal) -> str:
     return f"as_{_type(value.dtype)}((u{_INTEGERS[size]}){bits:#x}UL)"
 
 
+def _saturated(source: str, target: str, x: str) -> str:
+    """Spelled out, since PoCL's `convert_int_sat` does not take NaN to 0."""
+    least, greatest = integer_range(target)
+    low, high = (_literal(literal(limit, source)) for limit in (least, greatest + 1))
+    ends = [_literal(literal(limit, target)) for limit in (least, greatest)]
+    saturating = f"{x} <= {low} ? {ends[0]} : {x} >= {high} ? {ends[1]}"
+    return f"{x} != {x} ? 0 : {saturating} : ({_type(target)}){x}"
+
+
 def _expression(node: Compute, names: Sequence[str]) -> str:
     source, result = node.operands[0], _type(node.dtype)
     match node.opcode:
@@ -91,8 +107,10 @@ def _expression(node: Compute, names: Sequence[str]) -> str:
     assert node.opcode is Opcode.CONVERT, node.opcode
     if "float16" in (source.dtype, node.dtype):
         return f"{'to' if node.dtype == 'float16' else 'from'}_half({names[0]})"
-    if source.is_float or node.is_float:
-        return f"convert_{result}{'' if node.is_float else '_sat'}({names[0]})"
+    if node.is_float:
+        return f"convert_{result}({names[0]})"
+    if source.is_float:
+        return _saturated(source.dtype, node.dtype, names[0])
     return f"as_{result}((u{_INTEGERS[ITEMSIZE[node.dtype]]}){names[0]})"
 
 
@@ -128,6 +146,11 @@ def emit_phase(name: str, phase: Phase, buffers: Sequence[Buffer]) -> str:
             "}",
         ]
     )
+
+
+def _kinds(statements: Sequence[Statement]) -> set[type]:
+    nested = (_kinds(each.body) for each in statements if isinstance(each, Loop | When))
+    return set(map(type, statements)).union(*nested)
 
 
 class _Emitter:
@@ -169,7 +192,9 @@ class _Emitter:
                 case Loop(counter, stop, body):
                     limit = self.name(stop)
                     self.names[counter] = i = f"i{len(self.lines)}"
-                    self.nested(f"for (long {i} = 0; {i} < {limit}; {i}++)", body)
+                    kinds = _kinds(body)
+                    start = "OWN_ZERO" if When in kinds and Barrier not in kinds else 0
+                    self.nested(f"for (long {i} = {start}; {i} < {limit}; {i}++)", body)
                 case When(condition, body):
                     self.nested(f"if ({self.name(condition)})", body)
                 case Barrier():

@@ -14,7 +14,7 @@ from relay_lite.graph_exec.library import Library
 from relay_lite.ir.equality import assert_structural_equal, structural_equal
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic
-from relay_lite.runtime.devices import Device
+from relay_lite.runtime.devices import Device, cpu
 from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.testing.case import Case
 from relay_lite.testing.compiled import CompiledGraph
@@ -90,6 +90,8 @@ class Trial:
         for step in self.settings.lone_passes:
             yield functools.partial(Trial.check_pass, step=step)
         for level in self.settings.opt_levels:
+            if not self.settings.targets:
+                yield functools.partial(Trial.optimized, level=level, default=cpu())
             for target in self.settings.targets:
                 yield functools.partial(Trial.check_graph, level=level, targets=Targets.of(target))
 
@@ -155,7 +157,7 @@ class Trial:
         return mod
 
 
-Check: TypeAlias = Callable[[Trial], None]
+Check: TypeAlias = Callable[[Trial], object]
 
 
 def _for_every_mark(targets: Targets) -> Targets:

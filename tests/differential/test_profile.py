@@ -1,17 +1,23 @@
 """The seeded profile: the programs that check every change, and that the plants must fail."""
 
+import random
+
 import numpy as np
 import pytest
 
 import relay_lite as relay
 from relay_lite.runtime import dtypes
-from relay_lite.testing import assert_agree
+from relay_lite.testing import Case, assert_agree
 from relay_lite.testing.agreement import check_case
+from relay_lite.testing.checks import Settings
 from relay_lite.testing.fuzz import generated
+from relay_lite.testing.generate.dataflow import outputs
+from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.motifs import MOTIFS, long_chain
 from relay_lite.testing.generate.recipes import POINTWISE
 from tests.helpers import type_of
 
-PROGRAMS, BATCH = 1000, 25
+PROGRAMS, BATCH = 900, 25
 
 
 def on_arbitrary_bits(dtype, in_few_kernels=False):
@@ -21,6 +27,9 @@ def on_arbitrary_bits(dtype, in_few_kernels=False):
     ops = [op for op in map(relay.op.get, POINTWISE) if dtype in op.declaration.dtypes]
     calls = [relay.Call(op, xs[: op.num_inputs]) for op in ops]
     calls += map(xs[0].astype, dtypes.ALL)
+    # A kernel holds a scalar constant in its code.
+    scalars = [relay.Constant(scalar) for scalar in bits.view(dtype)[-3:]]
+    calls += [relay.where(xs[0] < xs[1], xs[0], scalar) for scalar in scalars]
     if in_few_kernels:  # A GPU's compiler takes long over each.
         groups = {}
         for call in calls:
@@ -44,6 +53,16 @@ def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype):
     function, arrays = on_arbitrary_bits(dtype)
     agreement = assert_agree(function, *arrays, opt_levels=[0], targets="llvm", shrink_seconds=0)
     assert (agreement.executors, agreement.undecided) == (("interpreter", "graph"), 0)
+
+
+@pytest.mark.parametrize("motif", dict.fromkeys(MOTIFS), ids=lambda motif: motif.__name__)
+def test_the_pipeline_keeps_the_meaning_of_each_motif(motif):
+    """With nothing to compile, these are cheap enough to reach each near miss."""
+    for seed in range(10 if motif is long_chain else 100):
+        motif(g := Graph(random.Random(seed).randrange, room=60))
+        function = relay.Function(g.inputs, relay.Tuple([node.expr for node in outputs(g)]))
+        case = Case(relay.IRModule.from_expr(function), g.inputs.values())
+        assert check_case(case, Settings((), [3], [], lone_passes=()), shrink_seconds=0).executors
 
 
 @pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))

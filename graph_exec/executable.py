@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, cast
 
 import attrs
 import numpy as np
@@ -174,9 +174,8 @@ class Executable:
 def _on_device(value: Any, wanted: TensorType, name: str, device: Device) -> NDArray:
     """A checked argument, which is copied only if a kernel could not read it where it lies."""
     here = value.device if isinstance(value, NDArray) else _HOST
-    if isinstance(value, DeviceArray) and here == device:
-        if (value.shape, value.dtype) == (wanted.shape, wanted.dtype):
-            return value
+    if ndarray.is_on_accelerator(value, wanted.shape, wanted.dtype, device):
+        return cast(NDArray, value)
     array = as_tensor(value, wanted, name)
     flags = array.flags
     if here == device and device.is_host and flags.c_contiguous and flags.aligned:

@@ -107,8 +107,10 @@ class GraphModule:
         given += [item for item in params.items() if not self._state.is_built_in(*item)]
         for name, tensor in given:
             position = self._position(name)
-            checked = as_tensor(tensor, self._types[position], self._names[position])
-            self._state.inputs[position] = ndarray.array(checked, self._devices[position])
+            t, device = self._types[position], self._devices[position]
+            if not ndarray.is_on_accelerator(tensor, t.shape, t.dtype, device):
+                tensor = as_tensor(tensor, t, self._names[position])
+            self._state.inputs[position] = ndarray.array(tensor, device)
 
     def run(self, /, **input_dict: Any) -> None:
         for name, value in input_dict.items():

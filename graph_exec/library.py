@@ -8,7 +8,7 @@ from relay_lite.graph_exec.backends.interface import Code
 from relay_lite.graph_exec.plan.placement import plan_schedule
 from relay_lite.graph_exec.plan.schedule import schedule_steps
 from relay_lite.ir.expr import Function
-from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device
+from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device, queue_of
 from relay_lite.runtime.target import Target, Targets
 
 _BACK_ENDS = {
@@ -29,7 +29,7 @@ def back_end(target: Target) -> type[Code]:
 class Library:
     def __init__(self, main: Function, targets: Targets, default: Device) -> None:
         """`main` has been through the pipeline. What it does not place runs on `default`."""
-        self.main, self.default = main, default
+        self.main, self.targets, self.default = main, targets, default
         self.schedule = schedule_steps(main, default)
         self.code: dict[Device, Code] = {}
         for device in self.schedule.devices:
@@ -38,16 +38,25 @@ class Library:
             self.code[device] = generate(plan, target)
 
     def assign(self, given: Sequence[Device]) -> dict[Device, Device]:
-        """The real device for each of the program's. It is that very one, unless the program has
-        only one of a type and another of that type is given."""
+        """The real device for each of the program's. It is that very one, but for a program that
+        has only device 0 of a type, which runs on the first of that type that is given."""
+        for device in given:
+            if device.device_type not in self.targets.by_type:
+                raise ArgumentError(f"{device} was given, but the target is {self.targets}")
+            if not device.is_host:
+                queue_of(device)
         chosen = {}
         for device in self.code:
-            offered = [other for other in given if other.device_type == device.device_type]
-            alike = [other for other in self.code if other.device_type == device.device_type]
-            chosen[device] = (
-                device if device in offered or len(alike) > 1 or not offered else offered[0]
+            offered, alike = (
+                [d for d in each if d.device_type == device.device_type]
+                for each in (given, self.code)
             )
-            if given and chosen[device] not in given and not device.is_host:
+            is_free = alike == [Device(device.device_type)] and device not in offered
+            chosen[device] = offered[0] if is_free and offered else device
+        # The CPU need not be listed, so long as something that is listed has work.
+        is_used = any(device.is_host or device in chosen.values() for device in given)
+        for device in chosen.values():
+            if given and device not in given and not (device.is_host and is_used):
                 raise ArgumentError(
                     f"a part of the program is on {device}, which is not among {list(given)}"
                 )

@@ -78,14 +78,16 @@ def library_of(mod: IRModule, targets: Targets) -> "Library":
 
 
 def _targets(target: TargetsLike | None, on: Sequence[Device]) -> Targets:
-    """With no target, the devices imply theirs. A device that has none is an error."""
+    """With no target, the devices imply theirs. They also choose the default device."""
     names = TYPE_NAMES | {CPU: "llvm"}
     implied = dict.fromkeys(names.get(device.device_type, str(device)) for device in on)
     targets = Targets.of(target or implied.keys() or "llvm")
     for device in on:
         if device.device_type not in targets.by_type:
             raise ArgumentError(f"device {device} was given, but the target is {targets}")
-    return targets
+    usual = [device for device in on if device.device_type == targets.default.device_type]
+    candidates = usual or (on if targets.default.is_host else ())
+    return attrs.evolve(targets, default=candidates[0]) if candidates else targets
 
 
 def compile(

@@ -43,7 +43,7 @@ class SimulatedDriver:
         self.hooks = {name: ctypes.CFUNCTYPE(ctypes.c_int32)(f) for name, f in hooks.items()}
 
     def __getattr__(self, name):
-        if not name.startswith("cu"):
+        if not re.match("cu[A-Z]", name):
             return getattr(real, name)
 
         def call(*args):
@@ -86,7 +86,7 @@ class SimulatedDriver:
         return b"Simulated".ljust(length, b"\0")
 
     def deviceGetAttribute(self, attribute, device):
-        return 9 if "MAJOR" in attribute.name else 0
+        return {"MAJOR": 9, "MINOR": 0, "SUPPORTED": 1}[attribute.name.rpartition("_")[2]]
 
     def deviceTotalMem(self, device):
         return MEMORY
@@ -106,7 +106,13 @@ class SimulatedDriver:
     def streamSynchronize(self, stream):
         assert int(stream) not in self.captures
 
-    def memAllocAsync(self, nbytes, stream):
+    def memPoolCreate(self, properties):
+        return real.CUmemoryPool(1)
+
+    def memPoolSetAttribute(self, pool, attribute, value):
+        pass
+
+    def memAllocFromPoolAsync(self, nbytes, pool, stream):
         if nbytes > MEMORY:
             raise OutOfMemory
         block = np.full(nbytes, 0xAB, np.uint8)
@@ -126,6 +132,9 @@ class SimulatedDriver:
 
     def memcpyDtoHAsync(self, target, source, nbytes, stream):
         ctypes.memmove(target, self.on_device(source, nbytes), nbytes)
+
+    def memcpyDtoDAsync(self, target, source, nbytes, stream):
+        ctypes.memmove(self.on_device(target, nbytes), self.on_device(source, nbytes), nbytes)
 
     def moduleLoadData(self, address):
         source = self.sources[ctypes.string_at(address).decode()]

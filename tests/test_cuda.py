@@ -160,7 +160,7 @@ def test_everything_is_freed(simulated):
 
 def whole_life():
     assert devices.descriptions(devices.CUDA)[0] == "Simulated (sm_90), 0.2 GiB"
-    relay.compile(X + relay.const([1.0, 2, 3]), target="cuda")([1, 2, 3]).numpy()
+    relay.compile(X + relay.const([1.0, 2, 3]), target="cuda")([1, 2, 3]).copyto(CUDA).numpy()
 
 
 @pytest.mark.filterwarnings("ignore:Exception ignored in. <finalize")  # Freeing is checked too.
@@ -178,6 +178,11 @@ def test_every_return_code_is_checked(simulated):
             whole_life()
         simulated.failing = None
         del caught
+
+
+def test_a_gpu_that_is_older_than_the_target_is_named(simulated):
+    with pytest.raises(DeviceError, match=r"cuda\(0\) is an sm_90, too old for -arch=sm_100"):
+        relay.compile(-X, target="cuda -arch=sm_100")
 
 
 def test_exhausted_memory_is_a_memory_error(simulated):

@@ -94,6 +94,21 @@ def test_weights_go_up_once_and_results_stay_until_they_are_read(traffic):
     assert_array_equal(first, x @ weight.T)
 
 
+def test_chained_modules_never_come_back_to_the_host(traffic):
+    module = relay.GraphModule(relay.build(X + X, "opencl")["default"](OPENCL))
+    module.run(x=[1, 2, 3])
+    module.run(x=module.get_output(0).copyto(OPENCL))
+    assert traffic == {"write": [12], "read": []}
+    assert module.get_output(0).numpy().tolist() == [4, 8, 12]
+
+
+def test_a_caller_that_never_reads_cannot_queue_without_bound():
+    exe = relay.compile(function_of(nn.dense, x := random(200, 200), x), target="opencl")
+    for _ in range(40):
+        exe(x, x)
+    assert len(queue_of(OPENCL)._events) <= driver._MOST_PENDING
+
+
 def test_the_host_does_its_own_work_before_it_waits_for_a_device():
     lib = relay.build(on(-X, OPENCL) + on(relay.sum(relay.var("y", shape=(9,))), HOST), BOTH)
     steps = [(type(step).__name__, step.result.device) for step in lib._library.schedule.steps]
@@ -122,6 +137,8 @@ def test_every_front_door_takes_devices():
     ]
     assert_allclose(results, [expected] * len(results), rtol=1e-6)
     assert relay.create_executor("graph", device=OPENCL).evaluate(-relay.const(1)).device == OPENCL
+    assert relay.compile(on(-X, OTHER) * X, device=OTHER).devices == [OTHER]
+    assert relay.compile(-X, None, BOTH, OPENCL).devices == [OPENCL]
     assert relay.compile(-X, device=OTHER)([1, 2, 3]).device == OTHER
 
 
@@ -180,6 +197,11 @@ def test_a_product_whose_last_block_is_partly_outside_the_result():
             r"is on opencl\(0\), which is not among",
         ),
         (lambda: relay.build(-X, "opencl")["default"](HOST), "which is not among"),
+        (lambda: relay.build(-X)["default"](OPENCL), "was given, but the target is 'llvm'"),
+        (lambda: relay.build(-X, BOTH)["default"](OPENCL), r"on cpu\(0\), which is not among"),
+        (lambda: relay.compile(-X, None, BOTH, [HOST, relay.opencl(99)]), "there is no opencl"),
+        (lambda: relay.compile(on(-X, relay.opencl(99)), device=[HOST, OPENCL]), "not among"),
+        (lambda: relay.nd.array([1], relay.Device(4, -1)), "there is no opencl"),
         (lambda: relay.build(-X, {"cpu": "cuda"}), "is not one for 'cpu'"),
         (lambda: relay.build(-X, ["llvm", "llvm -mcpu=haswell"]), "both targets for one type"),
         (lambda: relay.build(-X, "cuda -arch=sm_1"), "unknown GPU"),
@@ -219,7 +241,9 @@ def test_a_dtype_that_the_device_lacks_is_named(monkeypatch):
 def test_a_forked_child_gets_an_error_and_no_hang():
     script = """
 import os, relay_lite as relay
-exe = relay.compile(-relay.var("x", "int32"), target="opencl")
+there = relay.on_device(-relay.on_device(-relay.var("x", "int32"), "cpu"), "opencl")
+exe = relay.compile(-there, target=["llvm", "opencl"])
+exe(1)
 if not os.fork():
     try:
         exe(1)

@@ -183,7 +183,7 @@ def check_build(function, target, opt_level, fallback, expected_devices, values)
     assert devices_of(lib) == expected_devices
     assert json.loads(graph) == json.loads(lib.get_graph_json())
     if device != CUDA:
-        module = relay.contrib.graph_executor.create(graph, lib, [HOST, device])
+        module = relay.contrib.graph_runtime.create(graph, lib, [HOST, device])
         module.set_input(**params)
         module.run()
         assert_allclose(
@@ -288,6 +288,56 @@ def test_a_marked_tuple_or_field_marks_what_computes_it(fallback):
         (OTHER, [-1, -2, -3]),
         (OTHER, [2]),
     ]
+
+
+def test_with_a_fallback_a_marked_call_takes_its_whole_body_and_no_argument():
+    v = relay.var("v", shape=(3,))
+    call = relay.Function([v], nn.softmax(relay.sum(v) * v))(relay.exp(X))
+    with relay.PassContext(0, fallback_device=HOST):
+        assert devices_of(relay.build(-on(call, CUDA), ["llvm", "cuda"])) == [
+            1,
+            1,
+            2,
+            2,
+            2,
+            2,
+            1,
+            1,
+        ]
+        assert relay.compile(on(relay.annotation.stop_fusion(-X), OTHER)).devices == [OTHER]
+
+
+@pytest.mark.parametrize("fallback", [None, HOST])
+def test_no_mark_is_silently_overruled(fallback):
+    e, halves = relay.exp(X), relay.split(X, 3)
+    a, b = relay.Var("a"), relay.Var("b")
+    for conflicting in (
+        on(halves[0], HOST) + on(halves[1], OTHER),
+        on(e, HOST, True) + on(e, OTHER, True),
+        relay.Let(a, on(e, HOST), relay.Let(b, on(e, OTHER), a + b)),
+    ):
+        with (
+            relay.PassContext(fallback_device=fallback),
+            pytest.raises(TypeError, match="for both"),
+        ):
+            relay.compile(conflicting)
+
+
+@pytest.mark.parametrize("fallback", [None, HOST])
+def test_each_field_of_a_result_stays_where_it_was_computed(fallback):
+    with relay.PassContext(fallback_device=fallback):
+        exe = relay.compile(relay.Tuple([on(-X, OTHER), on(relay.abs(Y), HOST), -Z]))
+    assert ([part.device for part in exe(*random(3, 3))], exe.copy_count) == (
+        [OTHER, HOST, HOST],
+        0,
+    )
+
+
+def test_the_graph_json_has_a_constant_for_each_device_that_uses_it():
+    w = relay.const(random(3))
+    lib = relay.build(on(X * w, CUDA) + w, ["llvm", "cuda"])
+    assert [node["name"] for node in json.loads(lib.graph_json)["nodes"]][1::3] == ["p0", "p1"]
+    assert devices_of(lib) == [2, 2, 2, 1, 1, 1]
 
 
 def test_equal_calls_on_two_devices_stay_on_both():

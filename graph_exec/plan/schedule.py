@@ -18,7 +18,7 @@ from relay_lite.ops.elementwise import Copy
 from relay_lite.ops.movement import Reshaping
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
-from relay_lite.transform.devices import Placement, outside_kernels
+from relay_lite.transform.placement import Placement, outside_kernels
 
 
 @attrs.frozen(eq=False)

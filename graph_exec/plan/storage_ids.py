@@ -12,8 +12,8 @@ from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Op, Tuple, T
 from relay_lite.ir.types import TensorType, leaves
 from relay_lite.ops.annotation import DeviceCopy
 from relay_lite.runtime.devices import Device
-from relay_lite.transform.devices import Placement, outside_kernels
 from relay_lite.transform.manager import is_primitive
+from relay_lite.transform.placement import Placement, outside_kernels
 
 _SIZE_RATIO = 16  # A buffer is reused only for a tensor within this factor of its size.
 

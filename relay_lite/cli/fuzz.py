@@ -5,20 +5,21 @@ import collections
 import contextlib
 import itertools
 import math
+import multiprocessing
+import os
 import secrets
 import signal
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from multiprocessing import get_context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from relay_lite.errors import ArgumentError, InternalError
 from relay_lite.runtime import devices
-from relay_lite.runtime.threads import get_num_threads
+from relay_lite.runtime.threads import MAX_THREADS, get_num_threads
 
 if TYPE_CHECKING:
     from relay_lite.testing.fuzz import Report
@@ -55,9 +56,12 @@ def _fuzz(options: argparse.Namespace) -> int:
     for name in ("minutes", "programs", "jobs"):
         if (value := getattr(options, name)) is not None and not value > 0:
             raise ArgumentError(f"--{name} must be more than 0")
+    if options.start < 0 or (options.jobs or 0) > MAX_THREADS:
+        raise ArgumentError(f"--start must not be negative, nor --jobs more than {MAX_THREADS}")
     folder = Path(options.output)
-    if folder.exists() and not folder.is_dir():
-        raise ArgumentError(f"--output {folder} is not a folder")
+    nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise ArgumentError(f"--output {folder}: {nearest} is not a folder that can be written to")
     if options.device is not None:
         options.device = devices.device(options.device)
         if options.device.is_host:
@@ -67,14 +71,17 @@ def _fuzz(options: argparse.Namespace) -> int:
     print(f"seed {seed}", flush=True)
     flags = " --quick" * options.quick + f" --device '{options.device}'" * bool(options.device)
     tally = _Tally(seed, folder, flags)
-    with contextlib.suppress(KeyboardInterrupt):
-        for report in _reports(seed, options):
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        contextlib.closing(_reports(seed, options)) as reports,
+    ):
+        for report in reports:
             tally.add(report)
     print(*tally.summary(), sep="\n")
     return _DISAGREES if tally.failures else 0
 
 
-def _reports(seed: int, options: argparse.Namespace) -> Iterator["Report"]:
+def _reports(seed: int, options: argparse.Namespace) -> Generator["Report", None, None]:
     from relay_lite.testing.agreement import SHRINK_SECONDS
     from relay_lite.testing.fuzz import examine
 
@@ -82,9 +89,10 @@ def _reports(seed: int, options: argparse.Namespace) -> Iterator["Report"]:
     numbers = itertools.islice(itertools.count(options.start), options.programs)
     jobs = options.jobs or get_num_threads()
     running: dict[Future[Report], int] = {}
-    # Ctrl-C reaches the workers too. They finish the programs that they have.
+    # Ctrl-C reaches the workers too, but it is for this process to end them.
     setup = signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    with ProcessPoolExecutor(jobs, get_context("spawn"), *setup) as workers:
+    workers = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), *setup)
+    try:
         while True:
             room = jobs - len(running) if time.monotonic() < deadline else 0
             for number in itertools.islice(numbers, room):
@@ -93,12 +101,20 @@ def _reports(seed: int, options: argparse.Namespace) -> Iterator["Report"]:
             if not running:
                 return
             for done in wait(running, return_when=FIRST_COMPLETED).done:
-                try:
-                    yield done.result()
-                except BrokenProcessPool:
-                    suspects = " or ".join(map(str, running.values()))
-                    raise InternalError(f"the compiler crashed on program {suspects}") from None
+                if (problem := done.exception()) is not None:
+                    is_known = not isinstance(problem, BrokenProcessPool)
+                    suspects = " or ".join(
+                        map(str, [running[done]] if is_known else running.values())
+                    )
+                    raise InternalError(
+                        f"could not check program {suspects}: {problem!r}"
+                    ) from problem
                 del running[done]
+                yield done.result()
+    finally:
+        for worker in multiprocessing.active_children() if running else ():
+            worker.kill()
+        workers.shutdown()
 
 
 class _Tally:
@@ -116,12 +132,12 @@ class _Tally:
         outcome = report.outcome
         if isinstance(outcome, Exception):
             self.failures += 1
-            self.folder.mkdir(parents=True, exist_ok=True)
             path = self.folder / f"{self.seed}-{report.number}.rly"
-            again = f"relay-lite fuzz --seed {self.seed} --start {report.number} --programs 1"
-            outcome.case.save(path, f"{outcome.finding}\nShrunk from: {again}{self.flags}")
             self.show("")
             print(f"{path}: {outcome.finding}", flush=True)
+            again = f"relay-lite fuzz --seed {self.seed} --start {report.number} --programs 1"
+            self.folder.mkdir(parents=True, exist_ok=True)
+            outcome.case.save(path, f"{outcome.finding}\nShrunk from: {again}{self.flags}")
         else:
             self.compiled += "graph" in outcome.executors
             self.undecided += outcome.undecided / max(outcome.elements, 1)

@@ -16,7 +16,7 @@ from relay_lite.errors import ArgumentError, FileFormatError, MissingFileError
 from relay_lite.ir.expr import Var
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.dtypes import FLOATS, Array
-from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.ndarray import NDArray, write_npz
 from relay_lite.typecheck.arguments import listed
 
 # RuntimeError is zipfile's for a header that claims encryption, or a version from the future.
@@ -109,8 +109,4 @@ def write_outputs(path: str, outputs: Mapping[str, Any]) -> None:
     for name, value in outputs.items():
         if not isinstance(value, NDArray):
             raise ArgumentError(f"only tensors can be saved, but {name} is {value!r}")
-    # `np.savez` would take an output called "file" for its own parameter.
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, tensor in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, np.asarray(tensor))
+    write_npz(path, outputs)

@@ -2,4 +2,6 @@
 
 from relay_lite.contrib import graph_executor
 
-__all__ = ["graph_executor"]
+__all__ = ["graph_executor", "graph_runtime"]
+
+graph_runtime = graph_executor  # Its earlier name.

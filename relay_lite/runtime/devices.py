@@ -36,7 +36,9 @@ class Device:
     @property
     def exist(self) -> bool:
         try:
-            return self.is_host or self.device_id < len(_driver(self.device_type).descriptions())
+            return self.is_host or 0 <= self.device_id < len(
+                _driver(self.device_type).descriptions()
+            )
         except DeviceError:
             return False
 
@@ -107,6 +109,10 @@ class Queue(abc.ABC):
         """Waits for all earlier work, and fills a contiguous array."""
 
     @abc.abstractmethod
+    def copy(self, target: Any, source: Any, nbytes: int) -> None:
+        """Queues a copy from the start of one piece of this device's memory to another's."""
+
+    @abc.abstractmethod
     def sync(self) -> None: ...
 
 
@@ -114,7 +120,7 @@ def _driver(device_type: int) -> Any:
     """The back end's module that has `descriptions()` and `open_queue(device)`."""
     if device_type not in TYPE_NAMES:
         raise DeviceError(f"there is no back end for device type {device_type}")
-    _note_process()
+    require_own_process()
     return importlib.import_module(
         f"relay_lite.graph_exec.backends.{TYPE_NAMES[device_type]}.driver"
     )
@@ -131,7 +137,8 @@ _OPENING = threading.Lock()
 _driving_process: int | None = None
 
 
-def _note_process() -> None:
+def require_own_process() -> None:
+    """In a forked child, a driver's threads are gone and a call of it would hang."""
     global _driving_process
     _driving_process = _driving_process or os.getpid()
     if _driving_process != os.getpid():
@@ -140,14 +147,14 @@ def _note_process() -> None:
 
 def queue_of(on: Device) -> Queue:
     """Opens an accelerator on first use. Raises a `DeviceError` if it is not there."""
-    _note_process()
+    require_own_process()
     with _OPENING:
         if on not in _QUEUES:
             try:
                 count = len(descriptions(on.device_type))
             except DeviceError as problem:
                 raise DeviceError(f"{on} is not usable: {problem}") from None
-            if on.device_id >= count:
+            if not 0 <= on.device_id < count:
                 raise DeviceError(f"there is no {on}: this machine has {count} such device(s)")
             _QUEUES[on] = _driver(on.device_type).open_queue(on)
         return _QUEUES[on]

@@ -1,7 +1,8 @@
 """Tensors as programs take and return them. This module is `relay.nd`."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -119,6 +120,13 @@ class DeviceArray(NDArray):
     asnumpy = numpy
     _array: Any = property(numpy)
 
+    def copyfrom(self, source_array: Any) -> NDArray:
+        if not is_on_accelerator(source_array, self.shape, self.dtype, self.device):
+            return super().copyfrom(source_array)
+        nbytes = math.prod(self._shape) * ITEMSIZE[self._dtype]
+        devices.queue_of(self.device).copy(self._memory, source_array._memory, nbytes)
+        return self
+
     def _write(self, source: Array) -> None:
         devices.queue_of(self.device).write(self._memory, 0, np.asarray(source, self._dtype, "C"))
 
@@ -137,8 +145,17 @@ class DeviceArray(NDArray):
         return array, (self.numpy(), self.device)
 
 
+def is_on_accelerator(value: object, shape: object, dtype: str, device: Device) -> bool:
+    """Whether `value` is just such a tensor, so that the host need not look at it."""
+    if not isinstance(value, DeviceArray):
+        return False
+    return (value.shape, value.dtype, value.device) == (shape, dtype, device)
+
+
 def array(arr: Any, device: Device = _HOST) -> NDArray:
     """A copy of `arr`, with the dtype that numpy gives it."""
+    if isinstance(arr, DeviceArray) and arr.device == device:
+        return DeviceArray(arr.shape, arr.dtype, device).copyfrom(arr)
     source = as_numpy(arr)
     dtype, on = dtype_name(source.dtype), devices.device(device)
     if on.is_host:
@@ -166,3 +183,13 @@ def as_numpy(value: Any) -> Array:
         raise
     except (TypeError, ValueError, RuntimeError) as problem:
         raise ArgumentError(f"this {type(value).__name__} is not a tensor: {problem}") from None
+
+
+def write_npz(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
+    """`np.savez` would take a tensor called "file" for its own parameter."""
+    import zipfile
+
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, tensor in tensors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, np.asarray(tensor))

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 from relay_lite.build_module import as_module
-from relay_lite.errors import RelayError
+from relay_lite.errors import ArgumentError, RelayError
 from relay_lite.graph_exec.library import back_end
+from relay_lite.interpreter import Interpreter
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
+from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.target import Target, Targets, TargetsLike
 from relay_lite.testing.case import Case
@@ -27,7 +30,7 @@ class Agreement:
     """Those that could run the program."""
     elements: int
     undecided: int
-    """How many of the result's elements rounding could make anything, so that any value passed."""
+    """How many of the result's elements rounding could move so far that passing says little."""
 
 
 class Disagreement(RelayError, AssertionError):
@@ -47,7 +50,8 @@ def assert_agree(
     *args: Any,
     params: Mapping[str, Any] | None = None,
     passes: Iterable[Pass] | Pass = (),
-    opt_levels: Iterable[int] = (0, 3),
+    passes_may_round: bool = False,
+    opt_levels: Iterable[int] | int = (0, 3),
     targets: Iterable[TargetsLike] | None = None,
     shrink_seconds: float = SHRINK_SECONDS,
 ) -> Agreement:
@@ -63,12 +67,29 @@ def assert_agree(
             back_end(target)
     settings = Settings(
         Sequential([passes] if isinstance(passes, Pass) else passes).passes,
-        [PassContext(level).opt_level for level in opt_levels],
+        [
+            PassContext(level).opt_level
+            for level in ([opt_levels] if isinstance(opt_levels, int) else opt_levels)
+        ],
         targets,
         PassContext.current().fallback_device,
+        passes_may_round=passes_may_round,
     )
-    case = Case(as_module(mod, params), (x.numpy() if isinstance(x, NDArray) else x for x in args))
+    if not isinstance(shrink_seconds, int | float):
+        raise ArgumentError(f"shrink_seconds is a number, not {shrink_seconds!r}")
+    module = as_module(mod, params)
+    values = Interpreter(module).function().arguments(args, {})
+    case = Case(module, map(_plain, args, values))
     return check_case(case, settings, 0 if _hypothesis_is_searching() else shrink_seconds)
+
+
+def _plain(given: Any, value: Any) -> Any:
+    """An argument as arrays and tuples, to be shrunk and saved. An array keeps its layout."""
+    if isinstance(value, ADT):
+        return tuple(map(_plain, given, value))
+    if not isinstance(value, NDArray):
+        return given
+    return given if isinstance(given, np.ndarray) and given.dtype == value.dtype else value.numpy()
 
 
 def check_case(case: Case, settings: Settings, shrink_seconds: float) -> Agreement:

@@ -8,9 +8,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.errors import FileFormatError
+from relay_lite.errors import ArgumentError, FileFormatError
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TupleType, Type
+from relay_lite.runtime.ndarray import write_npz
 from relay_lite.text import parse
 
 _SHOWN_ELEMENTS = 64
@@ -43,16 +44,18 @@ class Case:
 
     def save(self, path: str | os.PathLike[str], comment: str = "") -> None:
         """Writes the program to `path`, and its tensors beside it in a `.npz`, by name."""
-        heading = "".join(f"// {line}\n" for line in comment.splitlines())
-        Path(path).write_text(f"{heading}{self.mod.astext()}\n", encoding="utf-8")
-        tensors: dict[str, Any] = {}
-        pending = list(zip((p.name_hint for p in self.mod["main"].params), self.args, strict=True))
+        text = "".join(f"// {line}\n" for line in comment.splitlines()) + self.mod.astext() + "\n"
+        names = [param.name_hint for param in parse(text)["main"].params]  # Printing may rename.
+        tensors, pending = {}, list(zip(names, self.args, strict=True))
         for name, arg in pending:
             if isinstance(arg, tuple):
                 pending += [(f"{name}.{n}", field) for n, field in enumerate(arg)]
-            else:
+            elif isinstance(arg, np.ndarray):
                 tensors[name] = arg
-        np.savez(Path(path).with_suffix(".npz"), allow_pickle=False, **tensors)
+            else:
+                raise ArgumentError(f"only tensors and tuples can be saved, but %{name} is {arg!r}")
+        Path(path).write_text(text, encoding="utf-8")
+        write_npz(Path(path).with_suffix(".npz"), tensors)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Case":

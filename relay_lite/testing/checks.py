@@ -61,6 +61,7 @@ class Settings:
     fallback_device: Device | None = None
     must_compile: bool = False
     lone_passes: Sequence[Pass] = PUBLIC_PASSES
+    passes_may_round: bool = False
 
 
 class Trial:
@@ -74,15 +75,19 @@ class Trial:
         self._optimized: dict[tuple[int, Device], IRModule] = {}
         self._seconds = 0.0
 
-    @functools.cached_property
-    def reference(self) -> Reference:
+    def reference_of(self, mod: IRModule, is_loose: bool = False) -> Reference:
         start = time.monotonic()
         try:
-            return Reference(self.source, self.args)
+            return Reference(mod, self.args, is_loose)
         except InternalError as problem:
             raise Fault("type inference", str(problem)) from problem
         finally:
             self._seconds = time.monotonic() - start
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        """For all that follows the user's own passes."""
+        return self.reference_of(self.prepared)
 
     def checks(self) -> Iterator["Check"]:
         yield Trial.check_own_passes
@@ -96,7 +101,7 @@ class Trial:
                 yield functools.partial(Trial.check_graph, level=level, targets=Targets.of(target))
 
     def check_own_passes(self) -> None:
-        _ = self.reference, self.prepared
+        _ = self.reference
 
     def check_text(self) -> None:
         try:
@@ -105,11 +110,13 @@ class Trial:
             raise Fault("printing and parsing", str(problem)) from problem
 
     def check_pass(self, step: Pass) -> None:
-        self.through([step], self.prepared, " when run alone")
+        self.through([step], self.prepared, self.reference, " when run alone")
 
     def check_graph(self, level: int, targets: Targets) -> None:
         setting = f" at opt_level {level} for {targets}"
-        default = self.settings.fallback_device or targets.default
+        if (default := self.settings.fallback_device) is not None:
+            setting += f" with the fallback device {default}"
+        default = default or targets.default
         main = self.optimized(level, targets.default)["main"]
         try:
             graph = CompiledGraph(Library(main, _for_every_mark(targets), default))
@@ -125,19 +132,25 @@ class Trial:
 
     @functools.cached_property
     def prepared(self) -> IRModule:
-        return self.through(_in_turn(self.settings.passes), self.source, "")
+        if not self.settings.passes:
+            return self.source
+        reference = self.reference_of(self.source, self.settings.passes_may_round)
+        with PassContext(max([3, *self.settings.opt_levels])):
+            return self.through(_in_turn(self.settings.passes), self.source, reference, "")
 
     def optimized(self, level: int, default: Device) -> IRModule:
         if (level, default) not in self._optimized:
-            prepared, setting = self.prepared, f" at opt_level {level}"
+            prepared, reference, setting = self.prepared, self.reference, f" at opt_level {level}"
             with PassContext(level, fallback_device=self.settings.fallback_device):
                 steps = _in_turn([pipeline(default)])
-                self._optimized[level, default] = self.through(steps, prepared, setting)
+                self._optimized[level, default] = self.through(steps, prepared, reference, setting)
         return self._optimized[level, default]
 
-    def through(self, steps: Iterable[Pass], mod: IRModule, setting: str) -> IRModule:
+    def through(
+        self, steps: Iterable[Pass], mod: IRModule, reference: Reference, setting: str
+    ) -> IRModule:
         """Runs passes, and the interpreter after each that changes the program."""
-        reference, signature = self.reference, self.source["main"].checked_type
+        signature = self.source["main"].checked_type
         for step in steps:
             culprit = f"the pass {step.info.name}"
             try:

@@ -1,6 +1,11 @@
-"""The generators as Hypothesis strategies."""
+"""The generators as Hypothesis strategies.
+
+Hypothesis draws only a size and a seed. Given each choice, it would repeat itself half the time,
+and spend minutes on what `assert_agree` shrinks in a second.
+"""
 
 import functools
+import random
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -8,7 +13,7 @@ from relay_lite.errors import UnsupportedError
 from relay_lite.runtime.devices import Device, listed
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate.dataflow import tensor_program
-from relay_lite.testing.generate.graph import CONTEXTS
+from relay_lite.testing.generate.graph import CONTEXTS, FULL_SIZE
 from relay_lite.testing.generate.language import program
 
 if TYPE_CHECKING:
@@ -25,14 +30,13 @@ def programs() -> "SearchStrategy[Case]":
     return _strategy(program)
 
 
-def _strategy(generate: Callable[[Callable[[int], int]], Case]) -> "SearchStrategy[Case]":
+def _strategy(generate: Callable[..., Case]) -> "SearchStrategy[Case]":
     try:
         from hypothesis import strategies as st
     except ImportError:
         raise UnsupportedError("the strategies need Hypothesis: pip install hypothesis") from None
 
-    @st.composite
-    def cases(draw: st.DrawFn) -> Case:
-        return generate(lambda count: draw(st.integers(0, count - 1)))
+    def case(size: int, seed: int) -> Case:
+        return generate(random.Random(seed).randrange, size=size)
 
-    return cases()
+    return st.builds(case, st.integers(1, FULL_SIZE), st.integers(0, 2**64))

@@ -7,9 +7,9 @@ from relay_lite.ir.span import located
 from relay_lite.ops.annotation import DeviceCopy, OnDevice
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import Device
-from relay_lite.transform.devices import outside_kernels
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.manager import Pass
+from relay_lite.transform.placement import outside_kernels
 from relay_lite.transform.rewrite import rebuilt
 
 

@@ -6,13 +6,14 @@ from relay_lite.runtime.devices import Device
 from relay_lite.transform.channels_last import ConvertToChannelsLast
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
-from relay_lite.transform.devices import FixBoundMarks, InsertCopies
+from relay_lite.transform.devices import InsertCopies
 from relay_lite.transform.expand import ExpandComposites
 from relay_lite.transform.fold_constant import FoldConstant
 from relay_lite.transform.fold_scale import FoldScaleAxis
 from relay_lite.transform.fuse import FuseOps
 from relay_lite.transform.inline import InlineEverything
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, Sequential
+from relay_lite.transform.marks import FixMarks
 from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExpr
 
 
@@ -30,7 +31,7 @@ def pipeline(default: Device) -> Sequential:
     default = default_device(default)
     return Sequential(
         [
-            *([FixBoundMarks()] if marks_spread else []),
+            FixMarks(marks_spread),
             InlineEverything(),
             _from_level(0, RemoveUnusedFunctions()),
             InsertCopies(default, marks_spread),  # Early: marks would stand in the others' way.
@@ -44,7 +45,7 @@ def pipeline(default: Device) -> Sequential:
             _from_level(2, SimplifyExpr()),
             FoldConstant(),
             DeadCodeElimination(),
-            InsertCopies(default, marks_spread=False),  # For what merging has shared between two.
+            InsertCopies(default, False, is_again=True),  # Merging can share a node between two.
             FuseOps(),  # Last: the passes above do not look inside kernels.
         ],
         name="optimize",

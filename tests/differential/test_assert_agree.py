@@ -191,7 +191,7 @@ def test_a_tie_may_go_either_way(name):
     shortcut = rewriting("exp", lambda call: call.args[0].args[0])
     assert assert_agree(function, WHOLE).elements
     # Without `log`'s rounding the program takes the other side of many ties, and still passes.
-    assert assert_agree(function, WHOLE, passes=[shortcut], opt_levels=[]).elements
+    assert assert_agree(function, WHOLE, passes=[shortcut], opt_levels=[]).executors
 
 
 @pytest.mark.parametrize("name", ["floor", "cast", "count", "take"])
@@ -207,6 +207,84 @@ def test_a_tie_excuses_one_step_of_its_own_element_only(name):
     dtype = "int32" if name in ("cast", "count") else "float32"
     objections = [reference.objection(relay.nd.array(np.array(x, dtype))) for x in right + wrong]
     assert list(map(bool, objections)) == [False] * len(right) + [True] * len(wrong)
+
+
+@pytest.mark.parametrize(
+    "rectify",
+    [lambda h: relay.where(h > 0, h, h * 0.1), lambda h: h * (h > 0).astype("float32"), nn.relu],
+)
+def test_ties_that_make_no_difference_leave_a_deep_network_sharp(rectify):
+    def layers(y):
+        for seed in range(10):
+            y = rectify(nn.dense(y, relay.const(random(128, 128, seed=seed) / 8)))
+        return relay.copy(y)
+
+    function, options = function_of(layers, x := random(8, 128)), {"shrink_seconds": 0}
+    assert assert_agree(function, x, opt_levels=3, targets="llvm").undecided == 0
+    assert failure(function, x, passes=rewriting("copy", lambda call: call * 1.005), **options)
+
+
+def test_a_result_that_ties_have_loosened_counts_as_undecided():
+    def quantized(y):
+        for seed in range(8):
+            y = relay.round(nn.dense(y, relay.const(np.round(random(64, 64, seed=seed)) / 8)))
+        return y
+
+    agreement = assert_agree(
+        function_of(quantized, x := np.round(random(4, 64) * 9)), x, opt_levels=[]
+    )
+    assert agreement.undecided > agreement.elements / 2
+
+
+def test_a_sum_that_is_exact_in_any_order_has_no_ties():
+    x, strict = (
+        np.eye(3, dtype="float32"),
+        rewriting("less_equal", lambda call: relay.less(*call.args)),
+    )
+    assert failure(function_of(lambda v: relay.sum(v, 1) <= 1, x), x, passes=strict)
+
+
+def test_a_tie_loosens_only_the_integer_sums_that_it_is_in():
+    def layer(x):
+        return relay.copy(
+            nn.dense(roundabout(x).astype("int32"), relay.const(np.ones((2, 2)), "int32"))
+        )
+
+    x = np.array([[2, 2.5], [3.5, 4.5]], "float32")
+    found = failure(
+        function_of(layer, x), x, passes=rewriting("copy", lambda c: c - 1), shrink_seconds=0
+    )
+    assert "2 of 4 elements differ" in found.finding
+
+
+def test_a_pass_may_be_allowed_to_round_differently_but_no_more():
+    function = function_of(lambda v: v / 3, x := random(100))
+    close, far = (rewriting("divide", lambda call, k=k: call.args[0] * k) for k in (1 / 3, 0.33334))
+    assert failure(function, x, passes=close)
+    assert assert_agree(function, x, passes=close, passes_may_round=True).undecided == 0
+    assert failure(function, x, passes=far, passes_may_round=True)
+
+
+def test_a_sequential_runs_its_passes_of_every_level():
+    late = relay.transform.module_pass(lambda mod, context: SWAP(mod), 3, "Late")
+    args = random(2, 3)
+    assert failure(function_of(relay.subtract, *args), *args, passes=relay.Sequential([late]))
+
+
+def test_a_failure_that_nothing_uses_may_be_dropped():
+    mod = parse("def @main(%x: Tensor[(?), int32], %y: Tensor[(?), int32]) { (%x + %y, %x).1 }")
+    assert assert_agree(mod, [1, 2], [1, 2, 3]).executors == ("interpreter",)
+
+
+def test_a_case_is_saved_whatever_its_parameters_are_called(tmp_path):
+    params = [relay.var(name, "int32") for name in ("input.1", "file", "x", "x")]
+    pair = relay.var("pair", relay.TupleType([relay.scalar_type("int32")] * 2))
+    function = relay.Function(
+        [*params, pair], relay.Tuple([*params, params[0] - relay.TupleGetItem(pair, 1)])
+    )
+    found = failure(function, 1, 2, 3, 4, [5, 6], passes=SWAP, shrink_seconds=0)
+    found.case.save(tmp_path / "case.rly")
+    assert Case.load(tmp_path / "case.rly").args == (1, 2, 3, 4, (5, 6))
 
 
 def test_exact_arithmetic_is_held_to_the_bit():
@@ -226,7 +304,7 @@ def test_a_deep_network_is_held_to_a_fraction_of_a_percent():
 
 
 def test_an_index_error_must_be_reported_only_if_the_value_is_used():
-    x, i = random(4), np.array([0, 9], "int32")
+    x, i = random(4), np.array([0, 7], "int32")
     lenient = rewriting("take", lambda call: relay.take(*call.args))
 
     def first(count):
@@ -260,7 +338,8 @@ def test_the_fuzz_command_prints_its_coverage(tmp_path, capsys):
     assert "Coverage of operators" in output
     assert "4 programs" in output.splitlines()[-1]
     assert not (tmp_path / "found").exists()
-    assert main(["fuzz", "--minutes", "0"]) == 2
+    for bad in (["--minutes", "0"], ["--start", "-1"], ["-o", f"{__file__}/inside"]):
+        assert main(["fuzz", *bad]) == 2
 
 
 def test_the_fuzz_command_saves_a_reproducer(tmp_path, monkeypatch, capsys):
@@ -270,7 +349,7 @@ def test_the_fuzz_command_saves_a_reproducer(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(elementwise._FORMULAS, Subtract, operator.add)
     passing = (examine(0, number, 0, is_thorough=False) for number in range(200))
     number = next(r.number for r in passing if isinstance(r.outcome, Disagreement))
-    monkeypatch.setattr(fuzz, "_reports", lambda *_: [examine(0, number, 30, is_thorough=False)])
+    monkeypatch.setattr(fuzz, "_reports", lambda *_: (examine(0, n, 30, False) for n in [number]))
     assert main(["fuzz", "--seed", "0", "-o", str(tmp_path)]) == 1
     path = tmp_path / f"0-{number}.rly"
     assert f"{path}: the kernel of" in capsys.readouterr().out

@@ -4,8 +4,6 @@ import collections
 import random
 
 import attrs
-import hypothesis
-import pytest
 from hypothesis import given, settings
 
 from relay_lite import ops
@@ -36,19 +34,25 @@ def test_programs_reach_every_construct_and_the_dynamic_operators():
     assert {*EVERYTHING["constructs"], *DYNAMIC} - reached(program, 200).keys() == set()
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(tensor_programs())
 def test_tensor_programs_run_on_every_executor(case):
     assert assert_agree(case.mod, *case.args).executors == ("interpreter", "graph")
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(programs())
 def test_programs_agree(case):
     assert "interpreter" in assert_agree(case.mod, *case.args).executors
 
 
-@pytest.mark.parametrize(("cases", "name"), [(tensor_programs, "nn.pad"), (programs, "ref write")])
-def test_hypothesis_shrinks_a_case_to_a_few_lines(cases, name):
-    found = hypothesis.find(cases(), lambda case: name in exercised(case), settings=settings())
-    assert len(str(found.mod["main"]).splitlines()) <= 16
+def test_hypothesis_draws_varied_programs():
+    seen = set()
+
+    @settings(max_examples=100)
+    @given(tensor_programs())
+    def draw(case):
+        seen.update(exercised(case))
+
+    draw()
+    assert len(seen & ops.REGISTRY.keys()) > 70

@@ -38,5 +38,8 @@ class HostQueue(Queue):
     def read(self, memory: Array, offset: int, target: Array) -> None:
         self.write(target, 0, bytes_of(memory, offset, target.nbytes))
 
+    def copy(self, target: Array, source: Array, nbytes: int) -> None:
+        self.write(target, 0, bytes_of(source, 0, nbytes))
+
     def sync(self) -> None:
         pass

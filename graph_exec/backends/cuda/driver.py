@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from relay_lite.errors import DeviceError, OutOfMemoryError
-from relay_lite.runtime.devices import Device, Queue
+from relay_lite.runtime.devices import Device, Queue, require_own_process
 from relay_lite.runtime.dtypes import Array
 
+_NO_POOLS = "its driver cannot allocate memory in stream order"
 _OLDEST_DRIVER = 11040  # For memory in stream order, and cuGraphInstantiateWithFlags.
 
 
@@ -27,7 +28,12 @@ def api() -> Any:
 
 def call(name: str, *args: Any, action: str = "") -> Any:
     """What a function of the driver gives besides its return code, if that is success."""
-    code, *results = getattr(api(), name)(*args)
+    try:
+        code, *results = getattr(api(), name)(*args)
+    except RuntimeError as problem:  # The bindings found no driver, or one without this function.
+        raise DeviceError(
+            "NVIDIA's driver is missing or too old; no toolkit is needed"
+        ) from problem
     if code == api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise OutOfMemoryError(
             f"the GPU has too little memory {f'to {action}' if action else f'for {name}'}"
@@ -39,13 +45,7 @@ def call(name: str, *args: Any, action: str = "") -> Any:
 
 @functools.cache
 def _devices() -> list[Any]:
-    api()
-    try:
-        call("cuInit", 0)
-    except DeviceError as problem:
-        raise DeviceError(f"NVIDIA's driver finds no usable GPU: {problem}") from None
-    except RuntimeError:  # The bindings could not load libcuda.
-        raise DeviceError("NVIDIA's driver is not installed; no CUDA toolkit is needed") from None
+    call("cuInit", 0)
     if call("cuDriverGetVersion") < _OLDEST_DRIVER:
         raise DeviceError("NVIDIA's driver is too old; install one for CUDA 11.4 or later")
     if not (count := call("cuDeviceGetCount")):
@@ -53,17 +53,27 @@ def _devices() -> list[Any]:
     return [call("cuDeviceGet", number) for number in range(count)]
 
 
+def _attribute(device: Any, name: str) -> int:
+    attribute = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", attribute, device))
+
+
+def _capability(device: Any) -> int:
+    major, minor = (_attribute(device, f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+    return 10 * major + minor
+
+
 def descriptions() -> list[str]:
     def describe(device: Any) -> str:
         name = call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
-        attributes = api().CUdevice_attribute
-        major = call(
-            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+        text = (
+            f"{name} (sm_{_capability(device)}), {call('cuDeviceTotalMem', device) / 2**30:.1f} GiB"
         )
-        minor = call(
-            "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+        return (
+            text
+            if _attribute(device, "MEMORY_POOLS_SUPPORTED")
+            else f"{text}; not usable: {_NO_POOLS}"
         )
-        return f"{name} (sm_{major}{minor}), {call('cuDeviceTotalMem', device) / 2**30:.1f} GiB"
 
     return list(map(describe, _devices()))
 
@@ -78,12 +88,29 @@ class CudaQueue(Queue):
 
     def __init__(self, device: Device) -> None:
         self.device, self._process = device, os.getpid()
-        self._context = call("cuDevicePrimaryCtxRetain", _devices()[device.device_id])
+        hardware = _devices()[device.device_id]
+        if not _attribute(hardware, "MEMORY_POOLS_SUPPORTED"):
+            raise DeviceError(f"{device} is not usable: {_NO_POOLS}")
+        self.capability = _capability(hardware)
+        self._context = call("cuDevicePrimaryCtxRetain", hardware)
         with self.current():
             self.stream = self.new_stream()
+            self._pool = self._new_pool(call("cuDeviceTotalMem", hardware) // 8)
+
+    def _new_pool(self, kept_bytes: int) -> Any:
+        """The default pool would give all freed memory back at each wait, and fetch it again."""
+        cuda, properties = api(), api().CUmemPoolProps()
+        properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.device.device_id
+        pool = call("cuMemPoolCreate", properties)
+        threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        call("cuMemPoolSetAttribute", pool, threshold, cuda.cuuint64_t(kept_bytes))
+        return pool
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
+        require_own_process()
         call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -107,7 +134,9 @@ class CudaQueue(Queue):
     def allocate(self, nbytes: int, purpose: str) -> Memory:
         action = f"allocate {nbytes:,} bytes for {purpose} on {self.device}"
         with self.current():
-            pointer = call("cuMemAllocAsync", max(nbytes, 1), self.stream, action=action)
+            pointer = call(
+                "cuMemAllocFromPoolAsync", max(nbytes, 1), self._pool, self.stream, action=action
+            )
         self.free_with(memory := Memory(int(pointer)), ("cuMemFreeAsync", pointer, self.stream))
         return memory
 
@@ -136,6 +165,11 @@ class CudaQueue(Queue):
                     self.stream,
                 )
             self.sync()
+
+    def copy(self, target: Memory, source: Memory, nbytes: int) -> None:
+        if nbytes and target is not source:
+            with self.current():
+                call("cuMemcpyDtoDAsync", target.address, source.address, nbytes, self.stream)
 
     def sync(self) -> None:
         with self.current():

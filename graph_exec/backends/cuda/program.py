@@ -1,11 +1,14 @@
 """CUDA kernels on a device. Each stretch of launches is recorded once, and replayed as a graph."""
 
+import contextlib
 import ctypes
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from relay_lite.errors import DeviceError, RelayError
 from relay_lite.graph_exec.backends.cuda.driver import CudaQueue, Memory, api, call
 from relay_lite.graph_exec.backends.interface import QueuedProgram, QueuedWorkspace
 from relay_lite.graph_exec.loops.program import Phase
@@ -19,6 +22,11 @@ class CudaProgram(QueuedProgram):
     queue: CudaQueue
 
     def __init__(self, plan: Plan, queue: Queue, ptx: str, names: Mapping[Phase, str]) -> None:
+        assert isinstance(queue, CudaQueue)
+        if (wanted := int(re.findall(r"\.target sm_(\d+)", ptx)[0])) > queue.capability:
+            raise DeviceError(
+                f"{queue.device} is an sm_{queue.capability}, too old for -arch=sm_{wanted}"
+            )
         super().__init__(plan, queue)
         self.slots = FIRST_INPUT + len(plan.given) + 1
         text = np.frombuffer(ptx.encode() + b"\0", np.uint8)
@@ -77,24 +85,19 @@ class _Workspace(QueuedWorkspace):
 
     def _recorded(self, launches: range) -> Any:
         # On a stream of its own, so that what other threads queue meanwhile is not recorded.
-        stream = self.queue.new_stream()
-        try:
-            call(
-                "cuStreamBeginCapture",
-                stream,
-                api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
-            )
+        mode = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(call, "cuStreamDestroy", stream := self.queue.new_stream())
+            call("cuStreamBeginCapture", stream, mode)
             try:
                 for number in launches:
                     addresses = self._program.addresses[number]
                     self._program.launch_on(stream, number, self._on_device, addresses)
-            finally:
-                graph = call("cuStreamEndCapture", stream)
-        finally:
-            call("cuStreamDestroy", stream)
-        try:
+            except RelayError:
+                with contextlib.suppress(RelayError):  # The launch's error is the one to tell.
+                    call("cuGraphDestroy", call("cuStreamEndCapture", stream))
+                raise
+            afterwards.callback(call, "cuGraphDestroy", graph := call("cuStreamEndCapture", stream))
             runnable = call("cuGraphInstantiate", graph, 0, action="record the kernels")
-        finally:
-            call("cuGraphDestroy", graph)
         self.queue.free_with(self, ("cuGraphExecDestroy", runnable))
         return runnable

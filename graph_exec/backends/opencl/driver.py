@@ -3,13 +3,15 @@
 import collections
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 from relay_lite.errors import DeviceError, OutOfMemoryError
-from relay_lite.runtime.devices import Device, Queue
+from relay_lite.runtime.devices import Device, Queue, require_own_process
 from relay_lite.runtime.dtypes import Array
 
+_MOST_PENDING = 32  # Queued work holds its memory, so a caller that never reads has to wait too.
 _ADVICE = "install your GPU's OpenCL driver, or for the CPU: pip install 'pyopencl[pocl]'"
 
 
@@ -48,12 +50,14 @@ class OpenCLQueue(Queue):
         with self.checked("start"):
             self.context = api().Context([self.hardware])
             self.commands = api().CommandQueue(self.context)
-        self._writes: collections.deque[Any] = collections.deque()
+        self._events: collections.deque[Any] = collections.deque()
+        self._keeping = threading.Lock()
 
     @contextlib.contextmanager
     def checked(self, action: str) -> Iterator[None]:
         """A driver may put off allocating until the memory is used, so any call can run out."""
         cl = api()
+        require_own_process()
         try:
             yield
         except cl.Error as problem:
@@ -79,30 +83,41 @@ class OpenCLQueue(Queue):
     def write(self, memory: Any, offset: int, source: Array) -> None:
         if source.nbytes:
             with self.checked("take a copy"):
-                # The event holds the copy, and would wait for the device if it were dropped early.
-                event = api().enqueue_copy(
-                    self.commands, memory, source.copy(), dst_offset=offset, is_blocking=False
-                )
-                self._writes.append(event)
-                self.commands.flush()
-                self._forget_finished_writes()
-
-    def _forget_finished_writes(self) -> None:
-        with contextlib.suppress(IndexError):
-            while (event := self._writes.popleft()).command_execution_status <= 0:
-                pass
-            self._writes.appendleft(event)
+                options = {"dst_offset": offset, "is_blocking": False}
+                self._keep(api().enqueue_copy(self.commands, memory, source.copy(), **options))
 
     def read(self, memory: Any, offset: int, target: Array) -> None:
         if target.nbytes:
             with self.checked("give a result"):
                 api().enqueue_copy(self.commands, target, memory, src_offset=offset)
-                self._forget_finished_writes()
+                self._keep()
+
+    def copy(self, target: Any, source: Any, nbytes: int) -> None:
+        if nbytes and target is not source:
+            with self.checked("copy a tensor"):
+                self._keep(api().enqueue_copy(self.commands, target, source, byte_count=nbytes))
+
+    def submit(self) -> None:
+        """Starts the kernels that have been queued."""
+        with self.checked("run its kernels"):
+            self._keep(api().enqueue_marker(self.commands))
 
     def sync(self) -> None:
         with self.checked("finish its work"):
             self.commands.finish()
-            self._forget_finished_writes()
+            self._keep()
+
+    def _keep(self, *events: Any) -> None:
+        """Holds events until they are done, for a write's event holds its data. Waiting for one
+        raises its error, if it had one."""
+        self.commands.flush()
+        with self._keeping:
+            pending = self._events
+            pending += events
+            while pending and (
+                len(pending) > _MOST_PENDING or pending[0].command_execution_status <= 0
+            ):
+                pending.popleft().wait()
 
 
 open_queue = OpenCLQueue

@@ -79,5 +79,4 @@ class _Workspace(QueuedWorkspace):
         program = self._program
         for number in launches:
             program.launch(number, self.table, program.addresses[number])
-        with program.queue.checked("start its kernels"):
-            program.queue.commands.flush()
+        program.queue.submit()

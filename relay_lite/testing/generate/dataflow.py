@@ -15,7 +15,7 @@ from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate import layers, motifs, recipes
-from relay_lite.testing.generate.graph import CONTEXTS, RECIPES, Graph, Node, Recipe
+from relay_lite.testing.generate.graph import CONTEXTS, FULL_SIZE, RECIPES, Graph, Node, Recipe
 
 __all__ = ["RECIPES", "grow", "layers", "outputs", "tensor_program"]
 
@@ -63,10 +63,12 @@ def outputs(g: Graph) -> list[Node]:
     return chosen
 
 
-def tensor_program(below: Callable[[int], int], devices: Sequence[Device] = CONTEXTS) -> Case:
+def tensor_program(
+    below: Callable[[int], int], devices: Sequence[Device] = CONTEXTS, size: int = FULL_SIZE
+) -> Case:
     """With an accelerator among `devices` the program is always placed, and otherwise at times."""
     g = Graph(below, devices=devices)
-    grow(g, 4 if g.room > 5000 else 8)
+    grow(g, min(size, 4) if g.room > 5000 else size)
     results = [node.expr for node in outputs(g)]
     if len(results) > 1 and g.one_in(4):
         cut = g.number(0, len(results) - 1)
@@ -94,7 +96,7 @@ def _placed(g: Graph, body: Expr) -> Expr:
         if not isinstance(node, Op | Tuple) and g.one_in(
             rarity * (1 if isinstance(node, Call) else 4)
         ):
-            source, target = g.pick(g.devices), g.pick(reversed(g.devices))
+            source, target = g.pick(g.devices), g.device_for(node)
             annotation = (
                 DeviceCopy(source, target) if g.one_in(5) else OnDevice(target, g.one_in(4))
             )

@@ -1,7 +1,4 @@
-"""Random choices, sizes and data, from one source of small integers.
-
-Hypothesis shrinks those integers toward 0, so the simplest option of each choice comes first.
-"""
+"""Random choices, sizes and data, from one source of small integers."""
 
 import math
 from collections.abc import Callable, Iterable

@@ -18,6 +18,7 @@ from relay_lite.testing.generate.dice import Dice
 
 Extents: TypeAlias = tuple[int, ...]
 MAX_RANK = 5
+FULL_SIZE = 8
 CONTEXTS = cpu(0), cpu(1)
 _NUMBERS = [1, 2, 0, -1, 0.5, 3, -0.0]  # Those that rewrites look for, and their neighbours.
 
@@ -60,7 +61,7 @@ class Graph(Dice):
     ) -> None:
         super().__init__(below)
         self.devices = devices
-        self.marks: dict[Expr, Device] = {}
+        self._marks: dict[Expr, Device] = {}
         self.room = room or self.pick([60, 60, 600, 600, 600, 5000, 5000, 5000, 100_000, 400_000])
         """The most elements in a new tensor."""
         self.usual_dtype = self.pick([*["float32"] * 8, "float16", "float64", *dtypes.ALL])
@@ -170,6 +171,13 @@ class Graph(Dice):
             if len(shape) == node.rank < MAX_RANK and self.one_in(4):
                 shape = (self.pick([1, *grown[:1]]), *shape)
         return self.operand(allowed or [node.dtype], shape=shape)
+
+    def device_for(self, e: Expr) -> Device:
+        """One to mark a node for. All the marks on what one call computes have to agree."""
+        while isinstance(e, TupleGetItem) or (isinstance(e, Call) and e.attrs.is_annotation):
+            e = e.children()[0]
+        chosen = self.pick(reversed(self.devices))
+        return self._marks.setdefault(e, chosen) if isinstance(e, Call) else chosen
 
     def axis(self, node: Node) -> int:
         """Half the time it is counted from the end."""

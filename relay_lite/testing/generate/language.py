@@ -44,7 +44,7 @@ from relay_lite.ir.types import (
 from relay_lite.prelude import library
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate import dataflow
-from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.graph import FULL_SIZE, Graph
 from relay_lite.typecheck.infer import infer_types
 
 _INT, _BOOL = TensorType((), "int32"), TensorType((), "bool")
@@ -73,7 +73,7 @@ def _holds_function(t: Type) -> bool:
 
 
 class _Program:
-    def __init__(self, g: Graph) -> None:
+    def __init__(self, g: Graph, size: int) -> None:
         self.g = g
         # With none of the optional features, the graph executor can run the program.
         self.features = set() if g.one_in(4) else {f for f in _OPTIONAL if not g.one_in(3)}
@@ -85,7 +85,7 @@ class _Program:
         self.globals: list[tuple[Expr, Type]] = []
         self.log = Var("log", RefType(_INT))
         self.names = 0
-        self.fuel = 30  # Past this many compound expressions, only leaves are drawn.
+        self.fuel = 4 * size - 2  # Past this many compound expressions, only leaves are drawn.
         if "data" in self.features:
             self.declare_data_type()
 
@@ -426,5 +426,5 @@ class _Program:
         return IRModule({name: self.mod[name] for name in used.functions}, used.type_definitions)
 
 
-def program(below: Callable[[int], int]) -> Case:
-    return _Program(Graph(below, room=60)).main()
+def program(below: Callable[[int], int], size: int = FULL_SIZE) -> Case:
+    return _Program(Graph(below, room=60), size).main()

@@ -264,7 +264,7 @@ def _argwhere(op: Any, g: Graph) -> None:
 @recipe("on_device")
 def _on_device(op: Any, g: Graph) -> None:
     x = g.operand()
-    g.add(op(g.marks.setdefault(x.expr, g.pick(g.devices)), g.one_in(3), not g.one_in(5)), x)
+    g.add(op(g.device_for(x.expr), g.one_in(3), not g.one_in(5)), x)
 
 
 @recipe("device_copy")

@@ -26,7 +26,9 @@ class Enclosure:
     low: Array
     high: Array
     probes: tuple[Array, ...]
-    """The value in runs that were given random rounding errors. There are none after a tie."""
+    """The value in runs that were given random rounding errors."""
+    is_past_tie: bool = False
+    """Whether a tie may have moved it further than the probes can tell."""
 
     @staticmethod
     def exactly(value: Array) -> "Enclosure":
@@ -62,6 +64,15 @@ class Enclosure:
         value = self.value.astype(np.float64)
         distance = np.where(self.is_open, np.inf, np.maximum(self.high - value, value - self.low))
         return np.where(self.varies, np.where(np.isnan(distance), np.inf, distance), 0)
+
+    @property
+    def undecided(self) -> int:
+        """How many elements have room for half of the largest, or for anything."""
+        scale = self.size[np.isfinite(self.size)].max(initial=0)
+        is_wide = self.error > max(
+            scale / 2, np.finfo(self.value.dtype).eps if self.is_float else 1
+        )
+        return int((is_wide | (self.varies & self.is_open)).sum())
 
     def admits(self, actual: Array) -> Array:
         rank = _rank(actual)

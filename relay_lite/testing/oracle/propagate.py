@@ -9,6 +9,7 @@ contribute is capped at a multiple of how far the probes have drifted.
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from relay_lite.ops.declaration import Operator
@@ -30,29 +31,41 @@ def enclose(
     found = bounds(op, values if is_tuple else values[0], *operands)
     results = found if isinstance(found, Sequence) else [found] * len(values)
     probes: Sequence[Any] = [values] * PROBES
-    if found is not None and not all(x.is_exact for x in flat):
-        is_smooth = not any(result and result.jumps for result in results)
-        runs = list(zip(*(x.probes for x in flat), strict=False)) if is_smooth else []
+    if found is not None and any(x.is_float and not x.is_exact for x in flat):
+        runs = zip(*(x.probes for x in flat), strict=True)
         probes = [op.reference(list(xs)) if op.takes_tuple else op.reference(*xs) for xs in runs]
         probes = probes if is_tuple else [[probe] for probe in probes]
-    return [
-        Enclosure.exactly(value)
-        if result is None
-        else _finished(value, result, [np.asarray(probe[n]) for probe in probes], rng)
-        for n, (value, result) in enumerate(zip(values, results, strict=True))
-    ]
+    enclosures = []
+    for n, (value, result) in enumerate(zip(values, results, strict=True)):
+        if result is None:
+            enclosures.append(Enclosure.exactly(value))
+            continue
+        own = tuple(np.asarray(p[n]) if value.dtype.kind == "f" else value for p in probes)
+        rough = Enclosure(value, np.asarray(result.low), np.asarray(result.high)[...], own)
+        enclosures.append(_finished(_noting_ties(rough, result.jumps, flat), result, rng))
+    return enclosures
 
 
-def _finished(
-    value: Array, found: Bounds, probes: Sequence[Array], rng: np.random.Generator
-) -> Enclosure:
-    result = Enclosure(value, np.asarray(found.low), np.asarray(found.high)[...], tuple(probes))
+def _noting_ties(result: Enclosure, jumps: bool, operands: Sequence[Enclosure]) -> Enclosure:
+    """A tie is forgotten once it has made no more difference than rounding already had, as when
+    `where(x > 0, x, 0)` is near 0 either way."""
+    if not (jumps or any(x.is_past_tie for x in operands)):
+        return result
+    smooth = [x.error.max(initial=0) for x in operands if x.is_float and not x.is_past_tie]
+    is_harmless = (
+        result.is_float and result.error.max(initial=0) <= 4 * max(smooth, default=0) < np.inf
+    )
+    return attrs.evolve(result, is_past_tie=not is_harmless)
+
+
+def _finished(result: Enclosure, found: Bounds, rng: np.random.Generator) -> Enclosure:
+    value, probes = result.value, result.probes
     if found.rounding is None:
         is_settled = (found.jumps or not result.is_float) and not result.varies.any()
         return Enclosure.exactly(value) if is_settled else result
 
     low, high = result.low.astype(np.float64), result.high.astype(np.float64)
-    if probes:
+    if not result.is_past_tie:
         wide, is_bounded = value.astype(np.float64), np.isfinite(low) & np.isfinite(high)
         drift = np.max([np.abs(probe - wide)[is_bounded].max(initial=0) for probe in probes])
         cap = np.maximum(
@@ -72,4 +85,5 @@ def _finished(
     # Separate roundings mostly cancel, and so grow with the root of their number.
     typical = np.maximum(rounding / np.sqrt(found.roundings), ulp(value) * (rounding > 0))
     noisy = [probe + typical * rng.uniform(-1.5, 1.5, value.shape) for probe in probes]
-    return Enclosure(value, *ends, tuple(np.asarray(probe, value.dtype) for probe in noisy))
+    moved = tuple(np.asarray(probe, value.dtype) for probe in noisy)
+    return Enclosure(value, *ends, moved, result.is_past_tie)

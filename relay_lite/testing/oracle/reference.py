@@ -19,6 +19,7 @@ from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValu
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
 from relay_lite.testing.oracle.propagate import enclose
+from relay_lite.testing.oracle.rules import picked_by, strays
 
 _MAX_PATHS = 16
 
@@ -76,12 +77,15 @@ class WatchedInterpreter(Interpreter):
 
 class _Run(WatchedInterpreter):
     """One path through a program. `turns` says, for each `if` that meets a tie, whether to go the
-    other way. An index out of range is treated by `stray_mode` instead of ending the run."""
+    other way. An index out of range does not end the run: it reads the nearest element or, with
+    `spoils`, something else."""
 
-    def __init__(self, mod: IRModule, turns: Sequence[bool], stray_mode: str) -> None:
+    def __init__(
+        self, mod: IRModule, turns: Sequence[bool], is_loose: bool, spoils: bool = False
+    ) -> None:
         super().__init__(mod)
         self.turns, self.ties = turns, 0
-        self.stray_mode = stray_mode
+        self.is_loose, self.spoils = is_loose, spoils
         self.stray: OutOfRangeError | None = None
         self.rng = np.random.default_rng(0)
 
@@ -92,21 +96,38 @@ class _Run(WatchedInterpreter):
     def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
         if call.attrs.is_annotation:
             return super().run_operator(call, args)
-        operands = [list(map(_enclosure, x)) if isinstance(x, ADT) else _enclosure(x) for x in args]
+        operands = [
+            list(map(self.operand, x)) if isinstance(x, ADT) else self.operand(x) for x in args
+        ]
         try:
             result = super().run_operator(call, args)
         except OutOfRangeError as problem:
             if not isinstance(call.attrs, Take):
                 raise
-            if not _enclosure(args[1]).is_exact:
-                raise Undecidable from None
             self.stray = self.stray or problem
-            lenient = attrs.evolve(call, attrs=call.attrs.changed(mode=self.stray_mode))
-            return self.run_operator(typed(lenient, call.checked_type), args)
+            return self.take_anyway(call, *args)
         arrays = [tensor._array for tensor in leaves(result)]
         values = tuple(arrays) if isinstance(result, ADT) else arrays
         enclosed = map(self.tensor, enclose(call.attrs, operands, values, self.rng))
         return ADT(0, enclosed) if isinstance(result, ADT) else next(enclosed)
+
+    def operand(self, tensor: NDArray) -> Enclosure:
+        known = _enclosure(tensor)
+        is_freed = self.is_loose and known.is_exact and known.is_float
+        return attrs.evolve(known, high=known.value.copy()) if is_freed else known
+
+    def take_anyway(self, call: Call, data: NDArray, indices: NDArray) -> NDArray | ADT:
+        if not _enclosure(indices).is_exact:
+            raise Undecidable
+        lenient = typed(
+            attrs.evolve(call, attrs=call.attrs.changed(mode="clip")), call.checked_type
+        )
+        result = self.run_operator(lenient, [data, indices])
+        if not self.spoils:
+            return result
+        stray = picked_by(call.attrs, data._array, strays(call.attrs, data._array, indices._array))
+        values = np.asarray(result)
+        return NDArray(np.where(stray, (values == 0).astype(values.dtype), values))
 
     def tensor(self, enclosure: Enclosure) -> NDArray:
         if enclosure.is_exact:
@@ -119,7 +140,9 @@ class _Run(WatchedInterpreter):
 class Reference:
     """All that a correct executor may give for one program and its arguments."""
 
-    def __init__(self, mod: IRModule, args: Sequence[Any]) -> None:
+    def __init__(self, mod: IRModule, args: Sequence[Any], is_loose: bool = False) -> None:
+        """If it `is_loose`, even arithmetic on exact floats may round differently."""
+        self._is_loose = is_loose
         self.calls = 0
         """How many operator calls that took."""
         self._outcomes: list[Any] | None = None
@@ -129,13 +152,14 @@ class Reference:
     def _explore(self, mod: IRModule, args: Sequence[Any]) -> Iterator[Any]:
         pending: list[list[bool]] = [[]]
         for _ in range(_MAX_PATHS):
-            run = _Run(mod, turns := pending.pop(), "clip")
+            run = _Run(mod, turns := pending.pop(), self._is_loose)
             try:
                 outcome = run.outcome(args)
             finally:
                 self.calls += run.calls
             # The error may go unreported only if the result does not depend on what was read.
-            if run.stray is None or not _objection(outcome, _Run(mod, turns, "wrap").outcome(args)):
+            spoiled = run.stray and _Run(mod, turns, self._is_loose, spoils=True)
+            if not spoiled or not _objection(outcome, spoiled.outcome(args)):
                 yield outcome
             if run.stray is not None:
                 yield run.stray
@@ -148,16 +172,23 @@ class Reference:
         """What is wrong with a result or an error, if anything."""
         if self._outcomes is None:
             return None
+        # A value that fails in another way may be one that nothing uses, and so may be dropped.
+        failures = [each for each in self._outcomes if isinstance(each, RelayError)]
+        if not isinstance(outcome, Exception) and any(
+            not isinstance(f, OutOfRangeError) for f in failures
+        ):
+            return None
         objections = [_objection(expected, outcome) for expected in self._outcomes]
         return objections[0] if all(objections) else None
 
     def census(self) -> tuple[int, int]:
-        """How many elements the result has, and how many of those may be anything."""
+        """How many elements the result has, and how many of those are as good as unchecked."""
         if self._outcomes is None:
             return 1, 1
         pairs = _pairs(self._outcomes[0], self._outcomes[0])
         tensors = [_enclosure(part) for _, part, _ in pairs if isinstance(part, NDArray)]
-        return sum(x.value.size for x in tensors), sum(int(x.is_open.sum()) for x in tensors)
+        with np.errstate(all="ignore"):
+            return sum(x.value.size for x in tensors), sum(x.undecided for x in tensors)
 
 
 def _pairs(expected: Any, actual: Any) -> Iterator[tuple[str, Any, Any]]:

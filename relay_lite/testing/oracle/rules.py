@@ -16,7 +16,7 @@ from relay_lite.ops import creation, elementwise, movement, normalization, pooli
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
 from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.declaration import Operator
-from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.dtypes import Array, integer_range
 from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable, hull
 
 FUNCTION_ULPS = 4
@@ -192,11 +192,12 @@ def _moves(
 
 @bounds.register
 def _fills(op: movement.Pad | creation.Full, value: Array, *xs: Enclosure) -> Bounds | None:
+    changes_dtype = xs[-1].value.dtype != value.dtype and not xs[-1].is_exact
     xs = tuple(_converted(x, value.dtype) for x in xs)
     if all(x.is_exact for x in xs):
         return None
     low, high = op.reference(*(x.low for x in xs)), op.reference(*(x.high for x in xs))
-    return Bounds(low, high, jumps=not all(x.probes for x in xs))
+    return Bounds(low, high, jumps=changes_dtype)
 
 
 @bounds.register
@@ -206,12 +207,29 @@ def _take(op: movement.Take, value: Array, x: Enclosure, indices: Enclosure) -> 
     ends = [op.reference(side, indices.value) for side in (x.low, x.high)]
     if indices.is_exact:
         return Bounds(ends[0], ends[1])
-    if op.mode == "fast":
+    if op.mode == "fast" and any(
+        strays(op, x.value, end).any() for end in (indices.low, indices.high)
+    ):
         raise Undecidable
-    # The elements that an uncertain index picks are those that change with it.
-    places = np.arange(x.value.size).reshape(x.value.shape)
-    first, second = (op.reference(places, indices.varies * n) for n in (0, 1))
-    return Bounds(*hull(ends, first != second), jumps=True)
+    is_unsure = picked_by(op, x.value, indices.varies)
+    # Where the index has just two choices, so has the element.
+    is_pair = picked_by(op, x.value, indices.low + indices.varies == indices.high)
+    picks = [
+        op.reference(side, end) for side in (x.low, x.high) for end in (indices.low, indices.high)
+    ]
+    return Bounds(*hull(picks, is_unsure & ~is_pair), jumps=True)
+
+
+def strays(op: movement.Take, data: Array, indices: Array) -> Array:
+    extent = data.size if op.axis is None else data.shape[op.axis]
+    return np.asarray((indices < 0) | (indices >= extent))
+
+
+def picked_by(op: movement.Take, data: Array, chosen: Array) -> Array:
+    """The elements of the result that some of the indices pick, shaped to broadcast against it."""
+    axis, after = (0, 0) if op.axis is None else (op.axis % data.ndim, ~op.axis % data.ndim)
+    batch, own = chosen.shape[: op.batch_dims], chosen.shape[op.batch_dims :]
+    return chosen.reshape((*batch, *[1] * (axis - op.batch_dims), *own, *[1] * after))
 
 
 @bounds.register
@@ -284,8 +302,19 @@ def _summed(value: Array, carried: Any, mass: Array, terms: int, is_open: Any) -
     form = _working(value)
     if form.bits == 32:
         terms = min(terms, _LONGEST_FLOAT32_SUM)
-    rounding = (terms + 8) * (_roundoff(value) * mass + float(form.smallest_subnormal))
+    # No partial sum is larger than all the terms of one sign.
+    partial = (mass + np.fmin(np.abs(value.astype(np.float64)) + carried, mass)) / 2
+    rounding = _roundoff(value) * (terms * partial + 8 * mass) + (terms + 8) * float(
+        form.smallest_subnormal
+    )
     return _around(value, carried, rounding, terms, is_open)
+
+
+def _adds_up_exactly(terms: Array, mass: Array) -> bool:
+    """Whether they are all multiples of a step that no partial sum is too large to count in."""
+    form = _working(terms)
+    step = 2.0 ** (np.ceil(np.log2(mass.max(initial=0) + 1)) - form.nmant)
+    return bool(mass.max(initial=0) < form.max / 2 and not (terms.astype(np.float64) % step).any())
 
 
 @bounds.register
@@ -308,6 +337,8 @@ def _sum(
     if not terms:
         return None
     mass = op.reference(_finite_size(x) + x.error)
+    if isinstance(op, reduction.Sum) and x.is_exact and _adds_up_exactly(x.value, mass):
+        return Bounds(*hull([value, np.where(value == 0, -value, value)]))
     whole = mass if isinstance(op, reduction.Sum) else mass * terms
     return _summed(value, op.reference(x.error), mass, terms, whole > _working(value).max / 2)
 
@@ -316,14 +347,20 @@ def _sum(
 def _sum_of_products(
     op: MatrixProduct | BatchMatmul | Convolution, value: Array, a: Enclosure, b: Enclosure
 ) -> Any:
-    if value.dtype.kind != "f":
-        return _inexact_is_open(op, value, a, b)
+    if value.dtype.kind != "f" and a.is_exact and b.is_exact:
+        return None
     a, b = _converted(a, value.dtype), _converted(b, value.dtype)
     product = op.changed(out_dtype="float64").reference
     left, right = _finite_size(a), _finite_size(b)
     mass = product(left + a.error, right + b.error)
     carried = 0 if a.is_exact else product(a.error, right + b.error)
     carried += 0 if b.is_exact else product(left, b.error)
+    if value.dtype.kind != "f":
+        least, greatest = integer_range(value.dtype.name)
+        ends = [product(*_as_float64([a.value, b.value])) + side * carried for side in (-1, 1)]
+        fits = (ends[0] >= least) & (ends[1] <= greatest) & (mass < 2**52)
+        limits = [np.where(fits, end.astype(value.dtype), value) for end in ends]
+        return Bounds(*hull(limits, ~fits & (carried != 0)), jumps=True)
     is_open = mass > _working(value).max / 2
     if np.isinf(a.size).any() or np.isinf(b.size).any():  # Times a factor of uncertain sign.
         unsure = [x.varies & (x.error >= x.size) for x in (a, b)]

@@ -1,0 +1,62 @@
+"""Spelling out how far each device mark reaches, before inlining takes away what says so."""
+
+from relay_lite.ir.analysis import use_counts
+from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Tuple, typed
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import FuncType
+from relay_lite.ops.annotation import OnDevice
+from relay_lite.transform.manager import Pass, PassContext, PassInfo, for_each_function
+from relay_lite.transform.rewrite import rebuilt, rewrite
+
+
+def FixMarks(marks_spread: bool) -> Pass:
+    def run(function: Function, mod: IRModule, context: PassContext) -> Function:
+        if not marks_spread:
+            shared = {node for node, count in use_counts(function).items() if count > 1}
+            return rewrite(function, lambda e: _cover_callee(e, shared), shared=shared)
+        fixed = _fix_bound(function := rewrite(function, _fix_bound)) or function
+        assert isinstance(fixed, Function)
+        return fixed
+
+    # Pinning effects would part a mark from its call. Wrapping a node moves none.
+    return for_each_function(PassInfo("FixMarks", 0), run)
+
+
+def _fixed(e: Expr) -> Expr:
+    """With the mark that `e` is, or those of its fields, holding for users too."""
+    match e:
+        case Call(OnDevice(constrain_result=False) as mark, [x]):
+            return typed(mark.changed(constrain_result=True)(x), e.checked_type)
+        case Tuple(fields):
+            return rebuilt(e, [_fixed(f) if isinstance(f, Call) else f for f in fields])
+    return e
+
+
+def _fix_bound(e: Expr) -> Expr | None:
+    """A mark that is a `let`'s value or a function's result holds for its users too."""
+    match e:
+        case Let(var, value, body):
+            changed = rebuilt(e, [var, _fixed(value), body])
+        case Function(params, body):
+            changed = rebuilt(e, [*params, _fixed(body)])
+        case _:
+            return None
+    return None if changed is e else changed
+
+
+def _cover_callee(e: Expr, shared: set[Expr]) -> Expr | None:
+    """A mark on a function call or a `let` holds for all that is inside, as far as the arguments.
+
+    So it becomes a mark that spreads, between marks that do not.
+    """
+    match e:
+        case Call(OnDevice(device, False, True) as mark, [Call() | Let() as inner]):
+            # A second copy of a shared call would run its effects again.
+            if isinstance(inner, Call) and (isinstance(inner.op, Op) or inner in shared):
+                return None
+            fence, parts = OnDevice(device, constrain_body=False), list(inner.children())
+            for position, arg in enumerate(inner.args if isinstance(inner, Call) else ()):
+                if not isinstance(arg.checked_type, FuncType):
+                    parts[position] = typed(fence(arg), arg.checked_type)
+            return mark(OnDevice(device, constrain_result=True)(rebuilt(inner, parts)))
+    return None

@@ -1,0 +1,176 @@
+"""Deciding which device computes each node.
+
+Marks and copies are the evidence. It spreads along the program's edges, nearest first, so where two
+devices meet there will be a copy and never a conflict. A constant is on every device that uses it.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    Let,
+    Op,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from relay_lite.ir.types import FuncType
+from relay_lite.ops.annotation import DeviceCopy, OnDevice, StopFusion
+from relay_lite.runtime.devices import Device
+from relay_lite.transform.manager import is_primitive
+
+
+def outside_kernels(function: Function) -> list[Expr]:
+    """The function's nodes in order, without itself and without what is inside its kernels."""
+
+    def children(node: Expr) -> Sequence[Expr]:
+        return node.args if isinstance(node, Call) and is_primitive(node.op) else node.children()
+
+    return list(nodes(function, children))[:-1]
+
+
+def _has_no_place(node: Expr) -> bool:
+    return isinstance(node, Constant | Op) or isinstance(node.checked_type, FuncType)
+
+
+def _fields(node: Expr) -> list[Expr]:
+    """What nested tuple literals hold. They have no device of their own."""
+    parts = nodes(node, lambda n: n.fields if isinstance(n, Tuple) else ())
+    return [part for part in parts if not isinstance(part, Tuple) and not _has_no_place(part)]
+
+
+def _origin(node: Expr) -> Iterable[Expr]:
+    """A node, and the nodes that it only passes on, back to those that compute it."""
+
+    def passed_on(part: Expr) -> Sequence[Expr]:
+        match part:
+            case TupleGetItem(whole) | Call(StopFusion(), [whole]):
+                return _fields(whole)
+        return ()
+
+    return nodes(node, passed_on)
+
+
+class Placement:
+    """The device of every node of some functions."""
+
+    def __init__(
+        self, functions: Mapping[GlobalVar, Function], default: Device, marks_spread: bool = False
+    ) -> None:
+        """Unless `marks_spread`, only those marks do that constrain their results."""
+        self.default, self._marks_spread = default, marks_spread
+        self.conflicts: list[tuple[Call, Device]] = []
+        """Each mark on a call that an earlier one has put on another device, with that device."""
+        self._callees: dict[Expr, Function] = dict(functions.items())
+        self._device: dict[Expr, Device] = {}
+        self._users: dict[Expr, list[Expr]] = defaultdict(list)
+        order = [node for function in functions.values() for node in outside_kernels(function)]
+        for node in order:
+            if isinstance(node, Let) and isinstance(node.value, Function):
+                self._callees[node.var] = node.value
+            for child in node.children():
+                self._users[child].append(node)
+        self._spread(self._evidence(order), self._links(order))
+        for node in reversed(order):
+            self._settle(node)
+
+    @staticmethod
+    def of(function: Function, default: Device) -> "Placement":
+        """Of a function whose copies are all in place."""
+        return Placement({GlobalVar("main"): function}, default)
+
+    def __getitem__(self, node: Expr) -> Device:
+        return self._device.get(node, self.default)
+
+    def wanted_by(self, user: Expr, operand: Expr) -> Device:
+        match user:
+            case Call(DeviceCopy(source, _)):
+                return source
+            case Call(OnDevice(marked, _, True)):
+                return marked
+            case Let() if operand is user.value:
+                return self[user.var]
+            case Call(op=callee) if operand in user.args and (known := self._callee(callee)):
+                return self[known.params[user.args.index(operand)]]
+        return self[user]
+
+    def _callee(self, op: Expr) -> Function | None:
+        return op if isinstance(op, Function) and not is_primitive(op) else self._callees.get(op)
+
+    def _evidence(self, order: Sequence[Expr]) -> list[Expr]:
+        """Places what marks and copies name. Gives those of them that spread."""
+        sources, copies = [], []
+        for node in order:
+            if isinstance(node, Call) and isinstance(mark := node.attrs, OnDevice):
+                placed = self._mark(node) if mark.constrain_body else []
+                if mark.constrain_result or not self._marks_spread:
+                    self._device[node] = mark.virtual_device
+                    placed.append(node)
+                sources += placed if self._marks_spread or mark.constrain_result else []
+            elif isinstance(node, Call) and isinstance(node.attrs, DeviceCopy):
+                self._device[node] = node.attrs.dst_virtual_device
+                sources.append(node)
+                copies.append(node)
+        for copy in copies:
+            for part in _fields(copy.args[0]):
+                if part not in self._device:
+                    self._device[part] = copy.attrs.src_virtual_device
+                    sources.append(part)
+        return sources
+
+    def _mark(self, mark: Call) -> list[Expr]:
+        wanted, marked = mark.attrs.virtual_device, []
+        for part in (part for field in _fields(mark.args[0]) for part in _origin(field)):
+            if part not in self._device:
+                self._device[part] = wanted
+                marked.append(part)
+            elif self._device[part] != wanted and isinstance(part, Call):
+                if not (isinstance(part.op, Op) and part.attrs.is_annotation):
+                    self.conflicts.append((mark, self._device[part]))
+        return marked
+
+    def _neighbours(self, node: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """The pairs that `node` would have on one device."""
+        match node:
+            case Call(DeviceCopy() | OnDevice(constrain_body=True)) | Function() | Tuple():
+                pass
+            case Let(var, value, body):
+                yield from ((var, value), (node, body))
+            case Call(op=callee) if known := self._callee(callee):
+                yield from zip((node, *known.params), (known.body, *node.args), strict=True)
+            case _:
+                yield from ((node, child) for child in node.children() if not is_primitive(child))
+
+    def _links(self, order: Iterable[Expr]) -> Mapping[Expr, list[Expr]]:
+        links = defaultdict(list)
+        for a, whole in (pair for node in order for pair in self._neighbours(node)):
+            for b in () if _has_no_place(a) else _fields(whole):
+                links[a].append(b)
+                links[b].append(a)
+        return links
+
+    def _spread(self, sources: Iterable[Expr], links: Mapping[Expr, list[Expr]]) -> None:
+        pending = deque(sources)
+        while pending:
+            node = pending.popleft()
+            if self._marks_spread or not isinstance(node, Var):
+                for other in links.get(node, ()):
+                    if other not in self._device:
+                        self._device[other] = self._device[node]
+                        pending.append(other)
+
+    def _settle(self, node: Expr) -> None:
+        """A value that is given, or only gathered, is where a copy takes it from, or else where its
+        users want it. If they differ, the CPU is preferred: inputs most often start there."""
+        if isinstance(node, Var | Constant | Tuple):
+            users = [u for u in self._users[node] if isinstance(u, Call | Tuple | TupleGetItem)]
+            copies = [u for u in users if isinstance(u, Call) and isinstance(u.attrs, DeviceCopy)]
+            wanted = {self.wanted_by(user, node) for user in copies or users}
+            if len(wanted) > 1 or (wanted and not (self._marks_spread and node in self._device)):
+                self._device[node] = min(wanted)

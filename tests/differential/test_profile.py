@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
+from relay_lite.ops.contraction import Matmul
 from relay_lite.runtime import dtypes
 from relay_lite.testing import Case, assert_agree
 from relay_lite.testing.agreement import check_case
@@ -55,14 +56,28 @@ def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype):
     assert (agreement.executors, agreement.undecided) == (("interpreter", "graph"), 0)
 
 
+def check(g, **settings):
+    function = relay.Function(g.inputs, relay.Tuple([node.expr for node in outputs(g)]))
+    case = Case(relay.IRModule.from_expr(function), g.inputs.values())
+    return check_case(case, Settings(lone_passes=(), **settings), shrink_seconds=0)
+
+
 @pytest.mark.parametrize("motif", dict.fromkeys(MOTIFS), ids=lambda motif: motif.__name__)
 def test_the_pipeline_keeps_the_meaning_of_each_motif(motif):
     """With nothing to compile, these are cheap enough to reach each near miss."""
     for seed in range(10 if motif is long_chain else 100):
         motif(g := Graph(random.Random(seed).randrange, room=60))
-        function = relay.Function(g.inputs, relay.Tuple([node.expr for node in outputs(g)]))
-        case = Case(relay.IRModule.from_expr(function), g.inputs.values())
-        assert check_case(case, Settings((), [3], [], lone_passes=()), shrink_seconds=0).executors
+        assert check(g, opt_levels=[3], targets=[]).executors == ("interpreter",)
+
+
+@pytest.mark.parametrize("opt_level", [0, 1])
+def test_products_agree_on_weights_that_come_through_other_operators(opt_level):
+    """At higher levels those would be folded away."""
+    for seed in range(30):
+        g = Graph(random.Random(seed).randrange, room=200)
+        x = g.fresh((g.extent(9, 3), depth := g.extent(9, 2)), g.dtype(dtypes.NUMBERS))
+        g.add(Matmul(), x, g.disguised((depth, g.extent(20, 3)), x.dtype, constant_rarity=1))
+        assert "graph" in check(g, opt_levels=[opt_level], targets=["llvm"]).executors
 
 
 @pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))

@@ -67,6 +67,7 @@ class Graph(Dice):
         self.usual_dtype = self.pick([*["float32"] * 8, "float16", "float64", *dtypes.ALL])
         self.is_rough = self.one_in(3)
         self.constant_rarity = self.pick([8, 4, 2])
+        self.disguise_rarity = self.pick([8, 5, 2])
         self.nodes: list[Node] = []
         self.inputs: dict[Var, Array] = {}
         self.dynamic: list[Expr] = []
@@ -128,7 +129,7 @@ class Graph(Dice):
             # Scalars are allowed as often as any rank, but show little.
             rank = self.pick([*ranks, *(r for r in ranks if r), *(r for r in ranks if 0 < r < 5)])
             shape = self.shape(rank, self.room, least)
-        make = self.disguised if shape and self.one_in(5) else self.fresh
+        make = self.disguised if shape and self.one_in(self.disguise_rarity) else self.fresh
         return make(shape, self.dtype(allowed), constant_rarity)
 
     def disguised(self, shape: Extents, dtype: str, constant_rarity: int | None) -> Node:

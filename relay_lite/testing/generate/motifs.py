@@ -77,17 +77,13 @@ def twin(g: Graph) -> None:
             at = g.number(0, len(operands) - 1)
             alike = [x for x in (*operands, *copies.values()) if x.type == operands[at].type]
             operands[at] = g.pick(alike)
-            operands = (
-                operands[::-1] if len({x.type for x in operands}) == 1 and g.flag() else operands
-            )
+            if len({x.type for x in operands}) == 1 and g.flag():
+                operands.reverse()
         elif position == changed:
             with contextlib.suppress(RelayError):
                 varied, types = _varied(g, op), [x.type for x in operands]
-                if (
-                    infer_call(varied(*call.args), [TupleType(types)] if op.takes_tuple else types)
-                    == node.type
-                ):
-                    op = varied
+                given = [TupleType(types)] if op.takes_tuple else types
+                op = varied if infer_call(varied(*call.args), given) == node.type else op
         copies[call] = g.add(op, *([operands] if op.takes_tuple else operands))
 
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import Array
+from relay_lite.testing.oracle.bounds import Bounds, bounds, ulp
 from relay_lite.testing.oracle.enclosure import PROBES, Enclosure, hull
-from relay_lite.testing.oracle.rules import Bounds, bounds, ulp
 
 _DRIFTS = 8
 _WORST_CASE_UP_TO = 2.0**-12

@@ -17,9 +17,9 @@ from relay_lite.ir.types import leaves
 from relay_lite.ops.movement import Take
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue, describe
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.testing.oracle.elements import picked_by, strays
 from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
 from relay_lite.testing.oracle.propagate import enclose
-from relay_lite.testing.oracle.rules import picked_by, strays
 
 _MAX_PATHS = 16
 

@@ -1,0 +1,223 @@
+"""The rules for operators that compute, copy or choose single elements."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite.ops import creation, elementwise, movement, normalization, pooling, reduction
+from relay_lite.ops.declaration import Operator
+from relay_lite.runtime.dtypes import Array
+from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, around, bounds, ulp
+from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable, hull
+
+
+def _named(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+# Elementwise operators.
+
+_FUNCTIONS = _named("exp log rsqrt erf tanh sigmoid sin cos power")
+_STEPS = _named("floor ceil trunc round sign floor_divide mod floor_mod")
+_WRAPS = _named("add subtract multiply negative abs cast cast_like nn.bias_add")
+_SCRAMBLES_INTEGERS = _named(
+    "divide mod floor_divide floor_mod left_shift right_shift bitwise_and bitwise_or bitwise_xor"
+)
+
+
+def _between_extremes(op: Operator, value: Array, xs: Sequence[Enclosure]) -> Any:
+    """Where the operator can leave the range that it has at its operands' extremes."""
+    name, a, b = op.op.name, xs[0], xs[-1]
+    if name in ("equal", "not_equal"):
+        return (a.varies | b.varies) & (a.low <= b.high) & (b.low <= a.high)
+    if not a.is_float:
+        return name in _SCRAMBLES_INTEGERS and a.value.dtype != bool and a.varies | b.varies
+    if name in ("mod", "floor_mod"):
+        # The quotient is widened, since `mod` does not round it.
+        quotients = [x.astype(np.float64) / y for x in a.extremes() for y in b.extremes()]
+        slack = [1 + side * 2 * float(np.finfo(value.dtype).eps) for side in (-1, 1)]
+        least, greatest = hull([np.floor(q * factor) for q in quotients for factor in slack])
+        return (a.varies | b.varies) & ((least != greatest) | ~np.isfinite(least))
+    if name == "power":
+        return b.varies & np.signbit(a.low)
+    return False
+
+
+@bounds.register
+def _elementwise(
+    op: elementwise.Pointwise
+    | elementwise.Cast
+    | elementwise.CastLike
+    | elementwise.Clip
+    | elementwise.LeakyRelu
+    | elementwise.Where
+    | elementwise.BiasAdd,
+    value: Array,
+    *xs: Enclosure,
+) -> Bounds | None:
+    name, is_exact = op.op.name, all(x.is_exact for x in xs)
+    if name in _FUNCTIONS and is_exact:
+        return Bounds(value, value, FUNCTION_ULPS * ulp(value), keeps_sign=True)
+    if name in ("sin", "cos"):
+        return around(value, xs[0].error, FUNCTION_ULPS * ulp(value), 1, False)
+    if is_exact:
+        return None
+
+    corners = list(itertools.product(*(x.extremes() for x in xs)))
+    results = [np.asarray(op.reference(*corner)) for corner in corners]
+    is_open = _between_extremes(op, value, xs)
+    if name in _WRAPS and value.dtype.kind in "iu" and not xs[0].is_float:
+        for (first, *rest), result in zip(corners, results, strict=True):
+            is_open = is_open | (op.reference(first.astype(np.float64), *rest) != result)
+    low, high = hull([value, *results], is_open)
+    is_chosen = name == "where" and xs[0].varies.any()
+    if value.dtype.kind != "f" or not xs[0].is_float or name in _STEPS or is_chosen:
+        is_selection = name == "where" and not is_chosen and value.dtype.kind == "f"
+        return Bounds(low, high, jumps=not is_selection)
+
+    # Moving a scale into the weights before it regroups the additions and the product in between.
+    reach = np.maximum(ulp(low), ulp(high))
+    if name in ("add", "subtract", "nn.bias_add"):
+        add = op if name == "nn.bias_add" else elementwise.Add()
+        return Bounds(low, high, 2 * add.reference(*(ulp(x.value) for x in xs)))
+    if name in ("multiply", "divide", "sqrt", *_FUNCTIONS):
+        return Bounds(low, high, reach * FUNCTION_ULPS, keeps_sign=True)
+    return Bounds(low, high, reach * (name.startswith("cast")), keeps_sign=True)
+
+
+def converted(x: Enclosure, dtype: Any) -> Enclosure:
+    if x.value.dtype == dtype:
+        return x
+    cast = elementwise.Cast(dtype)
+    value = cast.reference(x.value)
+    found = _elementwise(cast, value, x)
+    return (
+        Enclosure.exactly(value) if found is None else Enclosure(value, found.low, found.high, ())
+    )
+
+
+# Operators that copy elements.
+
+
+@bounds.register
+def _moves(
+    op: movement.Reshaping
+    | movement.Transpose
+    | movement.BroadcastTo
+    | movement.StridedSlice
+    | movement.Split
+    | movement.Concatenate
+    | normalization.Dropout,
+    value: Any,
+    x: Any,
+) -> Bounds | list[Bounds] | None:
+    parts = x if op.takes_tuple else [x]
+    if all(part.is_exact for part in parts):
+        return None
+    sides = [part.low for part in parts], [part.high for part in parts]
+    move: Any = op.reference
+    low, high = (move(side if op.takes_tuple else side[0]) for side in sides)
+    return list(map(Bounds, low, high)) if isinstance(value, tuple) else Bounds(low, high)
+
+
+@bounds.register
+def _fills(op: movement.Pad | creation.Full, value: Array, *xs: Enclosure) -> Bounds | None:
+    changes_dtype = xs[-1].value.dtype != value.dtype and not xs[-1].is_exact
+    xs = tuple(converted(x, value.dtype) for x in xs)
+    if all(x.is_exact for x in xs):
+        return None
+    low, high = op.reference(*(x.low for x in xs)), op.reference(*(x.high for x in xs))
+    return Bounds(low, high, jumps=changes_dtype)
+
+
+@bounds.register
+def _take(op: movement.Take, value: Array, x: Enclosure, indices: Enclosure) -> Bounds | None:
+    if x.is_exact and indices.is_exact:
+        return None
+    ends = [op.reference(side, indices.value) for side in (x.low, x.high)]
+    if indices.is_exact:
+        return Bounds(ends[0], ends[1])
+    if op.mode == "fast" and any(
+        strays(op, x.value, end).any() for end in (indices.low, indices.high)
+    ):
+        raise Undecidable
+    is_unsure = picked_by(op, x.value, indices.varies)
+    # Where the index has just two choices, so has the element.
+    is_pair = picked_by(op, x.value, indices.low + indices.varies == indices.high)
+    picks = [
+        op.reference(side, end) for side in (x.low, x.high) for end in (indices.low, indices.high)
+    ]
+    return Bounds(*hull(picks, is_unsure & ~is_pair), jumps=True)
+
+
+def strays(op: movement.Take, data: Array, indices: Array) -> Array:
+    extent = data.size if op.axis is None else data.shape[op.axis]
+    return np.asarray((indices < 0) | (indices >= extent))
+
+
+def picked_by(op: movement.Take, data: Array, chosen: Array) -> Array:
+    """The elements of the result that some of the indices pick, shaped to broadcast against it."""
+    axis, after = (0, 0) if op.axis is None else (op.axis % data.ndim, ~op.axis % data.ndim)
+    batch, own = chosen.shape[: op.batch_dims], chosen.shape[op.batch_dims :]
+    return chosen.reshape((*batch, *[1] * (axis - op.batch_dims), *own, *[1] * after))
+
+
+@bounds.register
+def _ignores_values(
+    op: creation.ZerosLike | creation.OnesLike | creation.Measurement, value: Array, x: Enclosure
+) -> None:
+    return None
+
+
+@bounds.register
+def _sized_by_values(op: creation.Arange | creation.Argwhere, value: Array, *xs: Enclosure) -> None:
+    if isinstance(op, creation.Argwhere):
+        xs = (converted(xs[0], np.dtype(bool)),)
+    if any(x.varies.any() for x in xs):
+        raise Undecidable
+
+
+# Operators that choose among elements.
+
+
+@bounds.register
+def _selects(
+    op: reduction.Max
+    | reduction.Min
+    | reduction.AllTrue
+    | reduction.AnyTrue
+    | pooling.MaxPool
+    | pooling.GlobalMaxPool2d,
+    value: Array,
+    x: Enclosure,
+) -> Bounds | None:
+    ends = [value] if x.is_exact else [op.reference(side) for side in (x.low, x.high)]
+    if not x.is_float:
+        return None if x.is_exact else Bounds(*hull(ends), jumps=True)
+    if x.is_open.any():
+        ends.append(op.reference(np.where(x.is_open, np.nan, x.low)))
+    if (np.signbit(x.low) & (x.low <= 0) & (x.high >= 0)).any():  # Either zero may be chosen.
+        ends += [np.where(end == 0, -end, end) for end in ends]
+    return None if len(ends) == 1 else Bounds(*hull(ends))
+
+
+@bounds.register
+def _position(op: reduction.ArgReduction, value: Array, x: Enclosure) -> Bounds | None:
+    """Any element that can reach the best of the others' worst may win, unless all such are equal
+    and exact, when the order decides."""
+    if x.is_exact:
+        return None
+    axes = op.reduced_axes(x.value.ndim)
+    if op.finds_greatest:
+        can_win = x.high >= x.low.max(axes, keepdims=True)
+    else:
+        can_win = x.low <= x.high.min(axes, keepdims=True)
+    can_win |= x.is_open | (x.value != x.value)
+    is_tied = (can_win & x.varies).any(axes, keepdims=op.keepdims)
+    ends = (
+        reduction.Argmax(op.axis, op.keepdims, op.exclude, last).reference(can_win)
+        for last in (False, True)
+    )
+    return Bounds(*hull([np.where(is_tied, end, value) for end in ends]), jumps=True)

@@ -1,0 +1,227 @@
+"""The rules for sums, products and norms, whose rounding depends on the order of their terms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite.ops import normalization, pooling, reduction
+from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
+from relay_lite.ops.convolution import Convolution
+from relay_lite.runtime.dtypes import Array, integer_range
+from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, around, bounds, inexact_is_open
+from relay_lite.testing.oracle.elements import converted
+from relay_lite.testing.oracle.enclosure import Enclosure, hull
+
+_LONGEST_FLOAT32_SUM = 5000  # Longer ones must be finished in float64.
+
+
+def _working(x: Array) -> Any:
+    """The format that sums of `x` are computed in."""
+    return np.finfo(np.promote_types(x.dtype, np.float32))
+
+
+def _roundoff(x: Array) -> float:
+    """The relative error of one step of a sum, with that of the interpreter's own."""
+    return float(_working(x).eps + np.finfo(np.float64).eps) / 2
+
+
+def _as_float64(arrays: Sequence[Array]) -> list[Array]:
+    return [x.astype(np.float64) for x in arrays]
+
+
+# Sums. In any order, n terms are off by at most n roundoffs of the sum of their magnitudes.
+
+
+def _finite_size(x: Enclosure) -> Array:
+    return np.where(np.isinf(x.size), 0, x.size)
+
+
+def _summed(value: Array, carried: Any, mass: Array, terms: int, is_open: Any) -> Bounds:
+    form = _working(value)
+    if form.bits == 32:
+        terms = min(terms, _LONGEST_FLOAT32_SUM)
+    # No partial sum is larger than all the terms of one sign.
+    partial = (mass + np.fmin(np.abs(value.astype(np.float64)) + carried, mass)) / 2
+    rounding = _roundoff(value) * (terms * partial + 8 * mass) + (terms + 8) * float(
+        form.smallest_subnormal
+    )
+    return around(value, carried, rounding, terms, is_open)
+
+
+def _adds_up_exactly(terms: Array, mass: Array) -> bool:
+    """Whether they are all multiples of a step that no partial sum is too large to count in."""
+    form = _working(terms)
+    step = 2.0 ** (np.ceil(np.log2(mass.max(initial=0) + 1)) - form.nmant)
+    return bool(mass.max(initial=0) < form.max / 2 and not (terms.astype(np.float64) % step).any())
+
+
+@bounds.register
+def _sum(
+    op: reduction.Sum | reduction.Mean | pooling.AvgPool | pooling.GlobalAvgPool2d,
+    value: Array,
+    x: Enclosure,
+) -> Any:
+    if not x.is_float:
+        if x.is_exact or not isinstance(op, reduction.Sum):
+            return inexact_is_open(op, value, x)
+        ends = [op.reference(side) for side in (x.low, x.high)]
+        exact = [op.reference(side) for side in _as_float64([x.low, x.high])]
+        wraps = (ends[0] != exact[0]) | (ends[1] != exact[1])
+        return Bounds(*hull([value, *ends], wraps & op.reference(x.varies)), jumps=True)
+    if isinstance(op, pooling.AvgPool):
+        terms = math.prod(axis.size for axis in op.window())
+    else:
+        terms = x.value.size // max(value.size, 1)
+    if not terms:
+        return None
+    mass = op.reference(_finite_size(x) + x.error)
+    if isinstance(op, reduction.Sum) and x.is_exact and _adds_up_exactly(x.value, mass):
+        return Bounds(*hull([value, np.where(value == 0, -value, value)]))
+    whole = mass if isinstance(op, reduction.Sum) else mass * terms
+    return _summed(value, op.reference(x.error), mass, terms, whole > _working(value).max / 2)
+
+
+@bounds.register
+def _sum_of_products(
+    op: MatrixProduct | BatchMatmul | Convolution, value: Array, a: Enclosure, b: Enclosure
+) -> Any:
+    if value.dtype.kind != "f" and a.is_exact and b.is_exact:
+        return None
+    a, b = converted(a, value.dtype), converted(b, value.dtype)
+    product = op.changed(out_dtype="float64").reference
+    left, right = _finite_size(a), _finite_size(b)
+    mass = product(left + a.error, right + b.error)
+    carried = 0 if a.is_exact else product(a.error, right + b.error)
+    carried += 0 if b.is_exact else product(left, b.error)
+    if value.dtype.kind != "f":
+        least, greatest = integer_range(value.dtype.name)
+        ends = [product(*_as_float64([a.value, b.value])) + side * carried for side in (-1, 1)]
+        fits = (ends[0] >= least) & (ends[1] <= greatest) & (mass < 2**52)
+        limits = [np.where(fits, end.astype(value.dtype), value) for end in ends]
+        return Bounds(*hull(limits, ~fits & (carried != 0)), jumps=True)
+    is_open = mass > _working(value).max / 2
+    if np.isinf(a.size).any() or np.isinf(b.size).any():  # Times a factor of uncertain sign.
+        unsure = [x.varies & (x.error >= x.size) for x in (a, b)]
+        is_open |= product(np.isinf(a.size), unsure[1]) + product(unsure[0], np.isinf(b.size)) > 0
+    if isinstance(op, Convolution):
+        terms = b.value.size // max(value.shape[op.result_layout.index("C")], 1)
+    else:
+        terms = a.value.shape[-2 if op.transpose_a else -1]
+    return _summed(value, carried, mass, terms, is_open)
+
+
+@bounds.register
+def _product(op: reduction.Prod, value: Array, x: Enclosure) -> Any:
+    if not x.is_float:
+        return inexact_is_open(op, value, x)
+    # A partial product may leave the range of the format that holds it, in some orders only.
+    form = np.finfo(np.float32 if value.dtype == np.float16 else np.float64)
+    total = reduction.Sum(op.axis, op.keepdims, op.exclude).reference
+    size = _finite_size(x)
+    powers = np.log2(np.where(size + x.error > 0, size + x.error, 1))
+    is_open = (total(powers.clip(0)) >= form.maxexp - 1) | (total((-powers).clip(0)) > -form.minexp)
+    is_open |= ~np.isfinite(value) & total(x.varies)
+    terms, mass = x.value.size // max(value.size, 1), op.reference(size + x.error)
+    rounding = (terms + 2) * 2 * _roundoff(value) * mass
+    return around(value, mass - op.reference(size), rounding, terms, is_open)
+
+
+# Normalisations.
+
+
+@bounds.register
+def _softmax(
+    op: normalization.Softmax | normalization.LogSoftmax, value: Array, x: Enclosure
+) -> Bounds | None:
+    """An element's logarithm rises with that element, and falls with the row's total."""
+    if not value.size:
+        return None
+    low, wide, high = _as_float64([x.low, x.value, x.high])
+    logs, terms = normalization.LogSoftmax(op.axis).reference(wide), value.shape[op.axis]
+    shift: Any = 0
+    if not x.is_exact:
+        peak = wide.max(op.axis, keepdims=True)
+        least, most = (np.exp(end - peak).sum(op.axis, keepdims=True) for end in (low, high))
+        shift = x.error + np.log(most / least)
+    is_open = (x.is_open | (x.varies & np.isinf(x.error))).any(op.axis, keepdims=True)
+    shift = np.where(np.isfinite(logs), shift, 0)
+    # Subtracting the row's peak rounds in proportion to the distance from it.
+    steps = terms + 8 * FUNCTION_ULPS + 4 * np.where(np.isfinite(logs), -logs, 0)
+    rounding = np.minimum(steps, np.finfo(np.float64).max) * _roundoff(value)
+    if isinstance(op, normalization.Softmax):
+        highest = np.nan_to_num(np.exp(np.minimum(logs + shift, 0)))
+        shift = highest - np.nan_to_num(np.exp(logs - shift))
+        rounding = highest * rounding + FUNCTION_ULPS * float(_working(value).smallest_subnormal)
+    return around(value, shift, rounding, terms, is_open)
+
+
+def _along(op: Any, vector: Enclosure, rank: int, neutral: float | None = None) -> Sequence[Any]:
+    """A vector's sizes and errors, shaped to broadcast. With `neutral`, it is not used."""
+    shape = [-1] + [1] * (rank - 1 - op.axis % rank)
+    return (
+        (vector.size.reshape(shape), vector.error.reshape(shape))
+        if neutral is None
+        else (neutral, 0)
+    )
+
+
+def _normalized(
+    op: Any,
+    value: Array,
+    centered: Sequence[Any],
+    deviation: Sequence[Any],
+    weights: Sequence[Enclosure],
+    terms: int,
+) -> Bounds:
+    """For centered / deviation * gamma + beta. The first two are each a magnitude, its error from
+    the operands, and its error from rounding."""
+    gamma, gamma_error = _along(op, weights[0], value.ndim, None if op.scale else 1)
+    beta, beta_error = _along(op, weights[1], value.ndim, None if op.center else 0)
+    form, least = _working(value), deviation[0] - deviation[1] - deviation[2]
+    ratio = centered[0] / deviation[0]
+    carried, rounding = ((centered[i] + ratio * deviation[i]) / least for i in (1, 2))
+    mass = (ratio + carried + rounding + 1 / least) * (gamma + gamma_error + 1) + beta
+    rounding = rounding * (gamma + gamma_error) + 8 * _roundoff(value) * (ratio * gamma + beta)
+    rounding += 4 * float(form.smallest_subnormal) * (centered[0] + gamma + 1)
+    carried = carried * (gamma + gamma_error) + ratio * gamma_error + beta_error
+    is_safe = (least > 0) & (np.maximum(mass, centered[0]) < form.max / 2)
+    return around(value, carried, rounding, terms, ~is_safe)
+
+
+@bounds.register
+def _layer_norm(
+    op: normalization.LayerNorm, value: Array, x: Enclosure, *weights: Enclosure
+) -> Bounds | None:
+    if not value.size:
+        return None
+
+    def mean(array: Array) -> Any:
+        return array.mean(op.axis, keepdims=True)
+
+    terms, form = value.shape[op.axis], _working(value)
+    wide, roundoff = np.nan_to_num(x.value.astype(np.float64)), (terms + 8) * _roundoff(value)
+    size = np.abs(wide - mean(wide))
+    errors = x.error + mean(x.error), roundoff * mean(x.size) + _roundoff(value) * size
+    variance = mean(size**2)
+    overflows = np.maximum(variance, mean(x.size)) * terms > form.max / 2
+    deviation = np.sqrt(np.where(overflows, np.nan, variance) + op.epsilon)
+    carried, rounding = (np.sqrt(mean(error**2)) for error in errors)
+    rounding += roundoff * deviation + np.sqrt(float(form.smallest_subnormal))
+    return _normalized(op, value, (size, *errors), (deviation, carried, rounding), weights, terms)
+
+
+@bounds.register
+def _batch_norm(
+    op: normalization.BatchNorm, value: Sequence[Array], x: Enclosure, *vectors: Enclosure
+) -> list[Bounds | None]:
+    result, roundoff = value[0], 2 * _roundoff(value[0])
+    mean, mean_error = _along(op, vectors[2], result.ndim)
+    size, error = _along(op, vectors[3], result.ndim)
+    deviation = np.sqrt(vectors[3].value.astype(np.float64).reshape(size.shape) + op.epsilon)
+    # Once folded into weights, the data and the mean are scaled before one is subtracted.
+    centered = x.size + mean, x.error + mean_error, roundoff * (x.size + mean)
+    spread = deviation, error / deviation, roundoff * (size + abs(op.epsilon)) / deviation
+    unchanged = [None if v.is_exact else Bounds(v.low, v.high) for v in vectors[2:]]
+    return [_normalized(op, result, centered, spread, vectors[:2], 1), *unchanged]

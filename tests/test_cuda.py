@@ -22,7 +22,7 @@ from relay_lite.runtime import devices, dtypes
 from relay_lite.runtime.target import Targets
 from relay_lite.testing import assert_agree
 from relay_lite.testing.compare import relative_error
-from relay_lite.testing.fuzz import generated
+from relay_lite.testing.fuzz import Campaign
 from tests.differential.test_profile import on_arbitrary_bits
 from tests.helpers import function_of, random
 
@@ -71,7 +71,7 @@ def test_every_elementwise_operator_assembles(dtype, assemble):
 
 def test_generated_programs_assemble(assemble):
     for number in range(0, 40, 2):
-        for ptx in ptx_of(generated(1, number, accelerator=CUDA)[0].mod):
+        for ptx in ptx_of(Campaign(1, accelerator=CUDA).generated(number)[0].mod):
             assemble(ptx)
 
 

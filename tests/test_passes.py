@@ -285,3 +285,30 @@ def test_a_fused_module_runs_on_both_executors(kind):
     assert_allclose(
         relay.create_executor(kind, fused).evaluate()(random(4, 6)), expected, atol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        "@guarded() - @guarded()",
+        "(if (%n < 0) { @bare() } else { 1 }) - (if (%n < 0) { @bare() } else { 1 })",
+        'let %f = fn () { let %v = take([1, 2], %n, mode="fast"); %v };'
+        "(if (%n < 0) { %f() } else { 1 }) - (if (%n < 0) { %f() } else { 1 })",
+    ],
+)
+def test_inlining_twice_lifts_nothing_that_can_fail_out_of_its_branch(calls):
+    mod = relay.parse(f"""
+        def @bare() {{ take([1, 2], 3, mode="fast") }}
+        def @guarded() {{ if (False) {{ take([1, 2], 3, mode="fast") }} else {{ 3 }} }}
+        def @main(%n: int32) {{ {calls} }}""")
+    with relay.PassContext(0):
+        assert relay.create_executor(mod=relay.optimize(mod)[0]).evaluate()(7).item() == 0
+
+
+def test_inlining_does_not_copy_what_a_closure_captured():
+    x = relay.var("x", shape=(3,))
+    y = relay.take(x, relay.const([0, 1, 2]), mode="fast")
+    for _ in range(30):
+        y = y + relay.Function([], -y)()
+    with relay.PassContext(0):
+        assert relay.compile(relay.Function([x], y)).kernel_count == 61

@@ -42,6 +42,7 @@ def add_command(commands: Any) -> None:
     add("--start", type=int, default=0, help="the number of the first program (default: 0)")
     add("--jobs", type=int, help="processes (default: one for each core)")
     add("--device", help="opencl or cuda: run graphs on that, and split between it and the CPU")
+    add("--size", type=int, default=8, help="of programs, in steps that build them (default: 8)")
     add("--quick", action="store_true", help="compile each program one way, not all four")
     add(
         "-o",
@@ -53,7 +54,7 @@ def add_command(commands: Any) -> None:
 
 
 def _fuzz(options: argparse.Namespace) -> int:
-    for name in ("minutes", "programs", "jobs"):
+    for name in ("minutes", "programs", "jobs", "size"):
         if (value := getattr(options, name)) is not None and not value > 0:
             raise ArgumentError(f"--{name} must be more than 0")
     if options.start < 0 or (options.jobs or 0) > MAX_THREADS:
@@ -69,7 +70,11 @@ def _fuzz(options: argparse.Namespace) -> int:
         devices.queue_of(options.device)
     seed = secrets.randbelow(10**6) if options.seed is None else options.seed
     print(f"seed {seed}", flush=True)
-    flags = " --quick" * options.quick + f" --device '{options.device}'" * bool(options.device)
+    flags = (
+        f" --size {options.size}"
+        + " --quick" * options.quick
+        + f" --device '{options.device}'" * bool(options.device)
+    )
     tally = _Tally(seed, folder, flags)
     with (
         contextlib.suppress(KeyboardInterrupt),
@@ -83,8 +88,9 @@ def _fuzz(options: argparse.Namespace) -> int:
 
 def _reports(seed: int, options: argparse.Namespace) -> Generator["Report", None, None]:
     from relay_lite.testing.agreement import SHRINK_SECONDS
-    from relay_lite.testing.fuzz import examine
+    from relay_lite.testing.fuzz import Campaign
 
+    campaign = Campaign(seed, not options.quick, options.device, options.size)
     deadline = time.monotonic() + 60 * (options.minutes or (math.inf if options.programs else 1))
     numbers = itertools.islice(itertools.count(options.start), options.programs)
     jobs = options.jobs or get_num_threads()
@@ -94,10 +100,9 @@ def _reports(seed: int, options: argparse.Namespace) -> Generator["Report", None
     workers = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), *setup)
     try:
         while True:
-            room = jobs - len(running) if time.monotonic() < deadline else 0
+            room = jobs + 1 - len(running) if time.monotonic() < deadline else 0
             for number in itertools.islice(numbers, room):
-                how = SHRINK_SECONDS, not options.quick, options.device
-                running[workers.submit(examine, seed, number, *how)] = number
+                running[workers.submit(campaign.examine, number, SHRINK_SECONDS)] = number
             if not running:
                 return
             for done in wait(running, return_when=FIRST_COMPLETED).done:

@@ -126,6 +126,10 @@ class Arange(Operator):
     dtype: DType = "float32"
     ignored_attributes = ("start", "stop", "step")
 
+    @property
+    def can_fail(self) -> bool:
+        return True
+
     def infer(self, start: TensorType, stop: TensorType, step: TensorType) -> TensorType:
         for operand in (start, stop, step):
             require_rank(operand, 0, "each operand")

@@ -68,6 +68,11 @@ class Operator(Attrs):
                 raise ArgumentError(f"{cls.op.name} needs the attribute {name}")
         return cls(**given)
 
+    @property
+    def can_fail(self) -> bool:
+        """Whether some values of operands that have the right shapes are an error."""
+        return False
+
     def __call__(self, *args: Expr) -> Call:
         return Call(self.op, args, self)
 

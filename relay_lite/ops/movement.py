@@ -285,6 +285,10 @@ class Take(Operator):
     axis: int | None = None
     mode: str = "clip"
 
+    @property
+    def can_fail(self) -> bool:
+        return self.mode == "fast"
+
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require_dtype(indices, INTEGERS)
         if self.mode not in ("clip", "wrap", "fast"):

@@ -10,7 +10,7 @@ from relay_lite.testing.case import Case
 from relay_lite.testing.checks import PUBLIC_PASSES, Settings
 from relay_lite.testing.coverage import exercised
 from relay_lite.testing.generate.dataflow import tensor_program
-from relay_lite.testing.generate.graph import CONTEXTS
+from relay_lite.testing.generate.graph import CONTEXTS, FULL_SIZE
 from relay_lite.testing.generate.language import program
 
 
@@ -21,51 +21,40 @@ class Report:
     outcome: Agreement | Disagreement
 
 
-def generated(
-    seed: int, number: int, is_thorough: bool = True, accelerator: Device | None = None
-) -> tuple[Case, Settings]:
-    """Unless it is thorough, the program is compiled one way, which fits more in the same time.
+@attrs.frozen
+class Campaign:
+    seed: int
+    is_thorough: bool = True
+    """If not, each program is compiled one way, which fits more in the same time."""
+    accelerator: Device | None = None
+    """With one, each program is a graph that runs wholly on it, or is split with the CPU."""
+    size: int = FULL_SIZE
 
-    With an accelerator, each is a graph that runs wholly on that, or is split with the CPU.
-    """
-    rng = random.Random(f"{seed} {number}")
-    is_static = number % 3 != 2 or accelerator is not None
-    is_split = accelerator is None or number % 2
-    places = CONTEXTS if accelerator is None else (*CONTEXTS, accelerator, accelerator)
-    case = (
-        tensor_program(rng.randrange, places if is_split else places[-1:])
-        if is_static
-        else program(rng.randrange)
-    )
-    settings = Settings(
-        must_compile=is_static, fallback_device=rng.choice([None, rng.choice(places)])
-    )
-    if accelerator is not None:
-        targets = [TYPE_NAMES[accelerator.device_type], *["llvm"] * is_split]
-        settings = attrs.evolve(
+    def generated(self, number: int) -> tuple[Case, Settings]:
+        rng, other = random.Random(f"{self.seed} {number}"), self.accelerator
+        is_static, is_split = number % 3 != 2 or other is not None, other is None or number % 2
+        places = CONTEXTS if other is None else (*CONTEXTS, other, other)
+        if is_static:
+            case = tensor_program(rng.randrange, places if is_split else places[-1:], self.size)
+        else:
+            case = program(rng.randrange, self.size)
+        fallback = rng.choice([None, rng.choice(places)])
+        settings = Settings(must_compile=is_static, fallback_device=fallback if is_split else None)
+        if other is not None:
+            targets = [TYPE_NAMES[other.device_type], *["llvm"] * is_split]
+            settings = attrs.evolve(settings, targets=[targets])
+        if self.is_thorough:
+            return case, settings
+        return case, attrs.evolve(
             settings,
-            targets=[targets],
-            fallback_device=settings.fallback_device if is_split else None,
+            opt_levels=[rng.choice([3, 3, 3, 1, 1, 0])],
+            targets=[rng.choice(settings.targets)],
+            lone_passes=rng.sample(PUBLIC_PASSES, 1 if is_static else 5),
         )
-    if is_thorough:
-        return case, settings
-    return case, attrs.evolve(
-        settings,
-        opt_levels=[rng.choice([3, 3, 3, 1, 1, 0])],
-        targets=[rng.choice(settings.targets)],
-        lone_passes=rng.sample(PUBLIC_PASSES, 1 if is_static else 5),
-    )
 
-
-def examine(
-    seed: int,
-    number: int,
-    shrink_seconds: float,
-    is_thorough: bool = True,
-    accelerator: Device | None = None,
-) -> Report:
-    case, settings = generated(seed, number, is_thorough, accelerator)
-    try:
-        return Report(number, exercised(case), check_case(case, settings, shrink_seconds))
-    except Disagreement as disagreement:
-        return Report(number, exercised(case), disagreement)
+    def examine(self, number: int, shrink_seconds: float) -> Report:
+        case, settings = self.generated(number)
+        try:
+            return Report(number, exercised(case), check_case(case, settings, shrink_seconds))
+        except Disagreement as disagreement:
+            return Report(number, exercised(case), disagreement)

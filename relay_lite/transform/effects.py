@@ -23,6 +23,7 @@ from relay_lite.ir.expr import (
 )
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
+from relay_lite.ir.types import is_dynamic
 from relay_lite.transform.manager import (
     Pass,
     PassContext,
@@ -38,6 +39,13 @@ def is_effect(node: Expr) -> bool:
     if isinstance(node, Call):
         return not (isinstance(node.op, Op | Constructor) or is_primitive(node.op))
     return isinstance(node, RefCreate | RefRead | RefWrite)
+
+
+def can_fail(node: Expr) -> bool:
+    """Whether a pure node may itself raise an error, and so must not leave its branch."""
+    if isinstance(node, Call) and isinstance(node.op, Op):
+        return node.attrs.can_fail or any(is_dynamic(arg.checked_type) for arg in node.args)
+    return isinstance(node, Match) and not node.complete
 
 
 class Purity:

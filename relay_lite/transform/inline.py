@@ -3,17 +3,18 @@
 import contextlib
 import functools
 import graphlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import attrs
 
 from relay_lite.ir.analysis import ATOMS, bound_vars, global_vars, nodes
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Var, type_if_known, typed
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import Type, instantiate
-from relay_lite.transform.effects import Purity, is_effect, pin_effects
+from relay_lite.ir.scopes import Scopes
+from relay_lite.ir.types import TensorType, Type, instantiate
+from relay_lite.transform.effects import Purity, can_fail, is_effect, pin_effects
 from relay_lite.transform.manager import Pass, PassContext, PassInfo
-from relay_lite.transform.rewrite import rewrite
+from relay_lite.transform.rewrite import Rewriter, rebuilt
 from relay_lite.transform.simplify import project_tuple
 
 
@@ -24,17 +25,33 @@ def InlineEverything() -> Pass:
     def run(mod: IRModule, context: PassContext) -> IRModule:
         pinned = {var: pin_effects(mod[var]) for var in _never_recursive(mod)}
 
+        is_pure, main = Purity(), pin_effects(mod["main"])
+
+        @functools.cache
+        def unconditional() -> list[Expr]:
+            """The tensors of `main` that are in no branch and no function, and their names."""
+            scopes = Scopes(main)
+            top = scopes.blocks[main][0].region
+            found = [node for node, home in scopes.home.items() if home.region is top]
+            found += [node.var for node in found if isinstance(node, Let)]
+            return [node for node in found if isinstance(node.checked_type, TensorType)]
+
         def inline_call(e: Expr) -> Expr | None:
             if not isinstance(e, Call):
                 return None
             callee = pinned.get(e.op) if isinstance(e.op, GlobalVar) else e.op
-            return _applied(callee, e) if isinstance(callee, Function) else None
+            if not isinstance(callee, Function):
+                return None
+            captures_failure = callee is e.op and any(map(can_fail, nodes(callee)))
+            done = rewriter.done
+            return _applied(
+                callee, e, {done.get(n) for n in unconditional()} if captures_failure else ()
+            )
 
-        is_pure = Purity()
-        main = pin_effects(mod["main"])
-        mod["main"] = rewrite(
-            main, inline_call, project_tuple, inline=lambda var, value: is_pure(value)
-        )
+        rewriter = Rewriter([inline_call, project_tuple], inline=lambda var, value: is_pure(value))
+        result = rebuilt(main, [*main.params, rewriter(main.body)])
+        assert isinstance(result, Function)
+        mod["main"] = result
         return mod
 
     return Pass(PassInfo("InlineEverything", 0), run)
@@ -52,27 +69,33 @@ def _never_recursive(mod: IRModule) -> list[GlobalVar]:
     return found
 
 
-def _applied(function: Function, call: Call) -> Expr:
+def _applied(function: Function, call: Call, run_anyway: Container[object]) -> Expr:
     """The body of a fresh copy of `function`, under `let`s that bind the call's arguments."""
     specialize = functools.partial(instantiate, params=function.type_params, args=call.type_args)
-    copy = _with_fresh_variables(function, specialize)
+    copy = _with_fresh_variables(function, specialize, run_anyway)
     body = copy.body
     for param, arg in reversed(list(zip(copy.params, call.args, strict=True))):
         body = Let(param, arg, body)
     return body
 
 
-def _with_fresh_variables(function: Function, specialize: Callable[[Type], Type]) -> Function:
+def _with_fresh_variables(
+    function: Function, specialize: Callable[[Type], Type], run_anyway: Container[object]
+) -> Function:
     copies: dict[Expr, Expr] = {}
     for var in bound_vars(function):
         fresh = Var(var.name_hint, specialize(var.checked_type), var.span)
         copies[var] = typed(fresh, fresh.type_annotation)
-    for node in nodes(function, skip=set(copies)):
+    for node in nodes(function, lambda n: () if n in run_anyway else n.children(), set(copies)):
+        if node in run_anyway:
+            copies[node] = node
+            continue
         children = [copies[child] for child in node.children()]
         known = None if isinstance(node, ATOMS) else specialize(node.checked_type)
         is_same = children == list(node.children()) and known == type_if_known(node)
         # An effect is copied even if it names no variable, or two calls would share it.
-        if known is None or (is_same and not is_effect(node)):
+        # So is what can fail, since sharing would lift it out of their branches.
+        if known is None or (is_same and not is_effect(node) and not can_fail(node)):
             copies[node] = node
             continue
         copy = node.with_children(children)

@@ -8,7 +8,7 @@ from benchmarks.accuracy import SPECIALS, worst_ulps
 from relay_lite.runtime import dtypes
 from relay_lite.testing import assert_agree
 from relay_lite.testing.agreement import check_case
-from relay_lite.testing.fuzz import generated
+from relay_lite.testing.fuzz import Campaign
 from tests.differential.test_profile import on_arbitrary_bits
 
 TARGETS = pytest.mark.parametrize("target", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -19,7 +19,7 @@ TARGETS = pytest.mark.parametrize("target", ["opencl", pytest.param("cuda", mark
 def test_generated_programs_agree(first, target):
     """`relay-lite fuzz --quick --device opencl --seed 0` starts with these."""
     for number in range(first, first + 5):
-        case, settings = generated(0, number, is_thorough=False, accelerator=relay.device(target))
+        case, settings = Campaign(0, False, relay.device(target)).generated(number)
         assert "graph" in check_case(case, settings, shrink_seconds=0).executors
 
 

@@ -344,12 +344,13 @@ def test_the_fuzz_command_prints_its_coverage(tmp_path, capsys):
 
 def test_the_fuzz_command_saves_a_reproducer(tmp_path, monkeypatch, capsys):
     from relay_lite.cli import fuzz
-    from relay_lite.testing.fuzz import examine
+    from relay_lite.testing.fuzz import Campaign
 
     monkeypatch.setitem(elementwise._FORMULAS, Subtract, operator.add)
-    passing = (examine(0, number, 0, is_thorough=False) for number in range(200))
+    examine = Campaign(0, is_thorough=False).examine
+    passing = (examine(number, 0) for number in range(200))
     number = next(r.number for r in passing if isinstance(r.outcome, Disagreement))
-    monkeypatch.setattr(fuzz, "_reports", lambda *_: (examine(0, n, 30, False) for n in [number]))
+    monkeypatch.setattr(fuzz, "_reports", lambda *_: (examine(n, 30) for n in [number]))
     assert main(["fuzz", "--seed", "0", "-o", str(tmp_path)]) == 1
     path = tmp_path / f"0-{number}.rly"
     assert f"{path}: the kernel of" in capsys.readouterr().out

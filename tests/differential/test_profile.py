@@ -7,13 +7,14 @@ import pytest
 
 import relay_lite as relay
 from relay_lite.ops.contraction import Matmul
+from relay_lite.ops.movement import Take
 from relay_lite.runtime import dtypes
 from relay_lite.testing import Case, assert_agree
 from relay_lite.testing.agreement import check_case
 from relay_lite.testing.checks import Settings
-from relay_lite.testing.fuzz import generated
+from relay_lite.testing.fuzz import Campaign
 from relay_lite.testing.generate.dataflow import outputs
-from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.graph import RECIPES, Graph
 from relay_lite.testing.generate.motifs import MOTIFS, long_chain
 from relay_lite.testing.generate.recipes import POINTWISE
 from tests.helpers import type_of
@@ -80,11 +81,21 @@ def test_products_agree_on_weights_that_come_through_other_operators(opt_level):
         assert "graph" in check(g, opt_levels=[opt_level], targets=["llvm"]).executors
 
 
+def test_index_errors_agree_whatever_runs_before_them():
+    for seed in range(12):
+        g = Graph(random.Random(seed).randrange, room=200)
+        for name in ("nn.conv1d", "take", "nn.matmul"):
+            RECIPES[name](g)
+            x = g.operand(ranks=range(1, 6), least=1)
+            g.add(Take(mode="fast"), x, g.parameter(np.array(x.size - 1 + g.one_in(3))))
+        assert "graph" in check(g, opt_levels=[g.pick([3, 0])], targets=["llvm"]).executors
+
+
 @pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))
 def test_generated_programs_agree(first):
     """`relay-lite fuzz --quick --seed 0 --start FIRST --programs 25` shrinks a failure."""
     undecided = 0
     for number in range(first, first + BATCH):
-        agreement = check_case(*generated(0, number, is_thorough=False), shrink_seconds=0)
+        agreement = check_case(*Campaign(0, is_thorough=False).generated(number), shrink_seconds=0)
         undecided += agreement.undecided / max(agreement.elements, 1)
     assert undecided < BATCH / 4

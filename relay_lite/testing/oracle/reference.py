@@ -86,7 +86,7 @@ class _Run(WatchedInterpreter):
         super().__init__(mod)
         self.turns, self.ties = turns, 0
         self.is_loose, self.spoils = is_loose, spoils
-        self.stray: OutOfRangeError | None = None
+        self.strays: dict[str, OutOfRangeError] = {}
         self.rng = np.random.default_rng(0)
 
     def decide(self, usual: bool) -> bool:
@@ -104,7 +104,7 @@ class _Run(WatchedInterpreter):
         except OutOfRangeError as problem:
             if not isinstance(call.attrs, Take):
                 raise
-            self.stray = self.stray or problem
+            self.strays[_gist(problem)] = problem
             return self.take_anyway(call, *args)
         arrays = [tensor._array for tensor in leaves(result)]
         values = tuple(arrays) if isinstance(result, ADT) else arrays
@@ -158,11 +158,10 @@ class Reference:
             finally:
                 self.calls += run.calls
             # The error may go unreported only if the result does not depend on what was read.
-            spoiled = run.stray and _Run(mod, turns, self._is_loose, spoils=True)
+            spoiled = run.strays and _Run(mod, turns, self._is_loose, spoils=True)
             if not spoiled or not _objection(outcome, spoiled.outcome(args)):
                 yield outcome
-            if run.stray is not None:
-                yield run.stray
+            yield from run.strays.values()
             pending += ([*turns, *[False] * n, True] for n in range(run.ties - len(turns)))
             if not pending:
                 return
@@ -224,10 +223,17 @@ def _objection(expected: Any, actual: Any) -> str | None:
 
 
 def _is_same(wanted: Any, got: Any) -> bool:
-    """Functions cannot be compared, and errors are compared by their class."""
+    """Functions cannot be compared, and most errors are compared by their class."""
     if isinstance(wanted, Closure):
         return isinstance(got, Closure)
+    if isinstance(wanted, OutOfRangeError):
+        return isinstance(got, OutOfRangeError) and _gist(got) == _gist(wanted)
     return type(got) is type(wanted) if isinstance(wanted, RelayError) else got is wanted
+
+
+def _gist(problem: Exception) -> str:
+    """Its message, without the place: passes merge calls that are alike."""
+    return str(problem).partition("\n")[0].rpartition(": ")[2]
 
 
 def _shown(outcome: Any) -> str:

@@ -8,7 +8,7 @@ demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 # Million-deep programs.
 test-long: $(VENV)/has-test

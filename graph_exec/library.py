@@ -45,19 +45,15 @@ class Library:
                 raise ArgumentError(f"{device} was given, but the target is {self.targets}")
             if not device.is_host:
                 queue_of(device)
-        chosen = {}
-        for device in self.code:
-            offered, alike = (
-                [d for d in each if d.device_type == device.device_type]
-                for each in (given, self.code)
-            )
-            is_free = alike == [Device(device.device_type)] and device not in offered
-            chosen[device] = offered[0] if is_free and offered else device
+        chosen = {device: device for device in self.code}
+        for kind in {device.device_type for device in given}:
+            own = [device for device in self.code if device.device_type == kind]
+            if own == [Device(kind)] and Device(kind) not in given:
+                chosen[own[0]] = next(device for device in given if device.device_type == kind)
         # The CPU need not be listed, so long as something that is listed has work.
         is_used = any(device.is_host or device in chosen.values() for device in given)
         for device in chosen.values():
             if given and device not in given and not (device.is_host and is_used):
-                raise ArgumentError(
-                    f"a part of the program is on {device}, which is not among {list(given)}"
-                )
+                problem = f"a part of the program is on {device}"
+                raise ArgumentError(f"{problem}, which is not among {list(given)}")
         return chosen

@@ -107,13 +107,9 @@ def _reports(seed: int, options: argparse.Namespace) -> Generator["Report", None
                 return
             for done in wait(running, return_when=FIRST_COMPLETED).done:
                 if (problem := done.exception()) is not None:
-                    is_known = not isinstance(problem, BrokenProcessPool)
-                    suspects = " or ".join(
-                        map(str, [running[done]] if is_known else running.values())
-                    )
-                    raise InternalError(
-                        f"could not check program {suspects}: {problem!r}"
-                    ) from problem
+                    is_anyones = isinstance(problem, BrokenProcessPool)
+                    suspects = sorted(running.values()) if is_anyones else [running[done]]
+                    raise InternalError(f"could not check program {suspects}: {problem!r}")
                 del running[done]
                 yield done.result()
     finally:

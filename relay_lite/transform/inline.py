@@ -24,7 +24,6 @@ def InlineEverything() -> Pass:
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
         pinned = {var: pin_effects(mod[var]) for var in _never_recursive(mod)}
-
         is_pure, main = Purity(), pin_effects(mod["main"])
 
         @functools.cache
@@ -42,11 +41,10 @@ def InlineEverything() -> Pass:
             callee = pinned.get(e.op) if isinstance(e.op, GlobalVar) else e.op
             if not isinstance(callee, Function):
                 return None
-            captures_failure = callee is e.op and any(map(can_fail, nodes(callee)))
-            done = rewriter.done
-            return _applied(
-                callee, e, {done.get(n) for n in unconditional()} if captures_failure else ()
-            )
+            if callee is e.op and any(map(can_fail, nodes(callee))):
+                # It may only have captured that. Copying all that follows it would be exponential.
+                return _applied(callee, e, {rewriter.done.get(n) for n in unconditional()})
+            return _applied(callee, e, ())
 
         rewriter = Rewriter([inline_call, project_tuple], inline=lambda var, value: is_pure(value))
         result = rebuilt(main, [*main.params, rewriter(main.body)])

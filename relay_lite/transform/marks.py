@@ -10,6 +10,8 @@ from relay_lite.transform.rewrite import rebuilt, rewrite
 
 
 def FixMarks(marks_spread: bool) -> Pass:
+    """Where marks spread, bound ones hold for their users. Elsewhere, they cover whole callees."""
+
     def run(function: Function, mod: IRModule, context: PassContext) -> Function:
         if not marks_spread:
             shared = {node for node, count in use_counts(function).items() if count > 1}

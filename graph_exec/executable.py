@@ -93,6 +93,7 @@ class Executable:
         self._actions = list(_actions(library))
         self._idle: list[list[Workspace]] = []
         self._names = [param.name_hint for param in main.params]
+        self._roles = [f"argument {name!r}" for name in self._names]
         self._param_types = [param.checked_type for param in main.params]
         self._result_type = main.body.checked_type
         self._input_devices = [assignment[storage.device] for storage in schedule.inputs]
@@ -149,7 +150,7 @@ class Executable:
     def _inputs(self, values: Sequence[Any]) -> list[NDArray]:
         """The tensors of the arguments, checked, and each on its device."""
         tensors: list[NDArray] = []
-        pending = list(zip(values, self._param_types, self._names, strict=True))[::-1]
+        pending = list(zip(values, self._param_types, self._roles, strict=True))[::-1]
         while pending:
             value, wanted, name = pending.pop()
             if isinstance(wanted, TupleType):

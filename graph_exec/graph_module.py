@@ -109,7 +109,7 @@ class GraphModule:
             position = self._position(name)
             t, device = self._types[position], self._devices[position]
             if not ndarray.is_on_accelerator(tensor, t.shape, t.dtype, device):
-                tensor = as_tensor(tensor, t, self._names[position])
+                tensor = as_tensor(tensor, t, f"argument {self._names[position]!r}")
             self._state.inputs[position] = ndarray.array(tensor, device)
 
     def run(self, /, **input_dict: Any) -> None:

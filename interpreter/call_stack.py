@@ -1,37 +1,21 @@
 """How deep calls may nest, and how an error shows the calls that led to it."""
 
-import numbers
 from typing import TypeAlias
 
-from relay_lite.errors import ArgumentError, CallDepthError, RelayError
+from relay_lite.errors import CallDepthError, RelayError
 from relay_lite.ir.expr import Call, GlobalVar, Var
 from relay_lite.ir.span import located
+from relay_lite.runtime.recursion import get_recursion_limit, too_deep
 
 Calls: TypeAlias = tuple[Call, ...]
 """The latest call sites on the way to a frame, tail calls included, innermost first."""
 
 _KEPT_CALLS = 12
-_limit = 1_500_000
-
-
-def set_recursion_limit(limit: int) -> None:
-    """Sets how many calls may be waiting for a result at once. Tail calls do not wait."""
-    global _limit
-    if not isinstance(limit, numbers.Integral) or limit < 1:
-        raise ArgumentError(f"the recursion limit must be a whole number from 1, not {limit!r}")
-    _limit = int(limit)
-
-
-def get_recursion_limit() -> int:
-    return _limit
 
 
 def one_deeper(depth: int, call: Call) -> int:
-    if depth >= _limit:
-        problem = (
-            f"calls are nested more than {_limit:,} deep; relay.set_recursion_limit changes that"
-        )
-        raise CallDepthError(located(problem, call.span))
+    if depth >= get_recursion_limit():
+        raise CallDepthError(located(too_deep(), call.span))
     return depth + 1
 
 

@@ -4,8 +4,9 @@ The functions that return a `Task` are recursive functions written as generators
 Python's stack: `yield task` is a call, and returning a `TailCall` is one that takes no space.
 """
 
+import contextvars
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -13,20 +14,24 @@ import numpy as np
 from relay_lite._walk import TailCall, Task, collector_paused, run_task
 from relay_lite.errors import MatchError, OutOfMemoryError, RelayError
 from relay_lite.interpreter.call_stack import Calls, after_call, one_deeper, with_call_stack
-from relay_lite.interpreter.values import check_shapes, check_value, match_pattern, owned_copy
+from relay_lite.interpreter.patterns import match_pattern
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.span import located
-from relay_lite.ir.types import Type, is_dynamic
-from relay_lite.ops.declaration import evaluate_call
+from relay_lite.ir.types import FuncType, Type, is_dynamic
+from relay_lite.ops.declaration import evaluate_call, sized_call
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.typecheck.arguments import ValueReader, in_order
+from relay_lite.typecheck.arguments import in_order
 from relay_lite.typecheck.checker import constructor_type
+from relay_lite.typecheck.crossing import Boundary, Callback, Crossing, loosened
 from relay_lite.typecheck.infer import infer_types
+from relay_lite.typecheck.shapes import bind_sizes, check_operands, check_value
+
+_CALLERS_ERRSTATE: contextvars.ContextVar[Any] = contextvars.ContextVar("errstate")
 
 
 class Interpreter:
@@ -37,6 +42,7 @@ class Interpreter:
         self.mod = infer_types(mod)
         known = {type_if_known(n) for f in self.mod.functions.values() for n in nodes(f)}
         self.has_dynamic_shapes = any(t is not None and is_dynamic(t) for t in known)
+        self.boundary = Boundary(self.mod, lambda closure: isinstance(closure, FunctionValue))
         self._globals = {var.name_hint: self._closed(f) for var, f in self.mod.functions.items()}
 
     def function(self, name: str = "main") -> "FunctionValue":
@@ -55,7 +61,7 @@ class Interpreter:
 
     def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
         if self.has_dynamic_shapes and not call.attrs.is_annotation:
-            check_shapes(call, args)
+            check_operands(call, args)
         return evaluate_call(call, args)
 
     def _closed(self, function: Function) -> "FunctionValue":
@@ -70,47 +76,87 @@ class FunctionValue(Closure):
     captured: dict[Expr, Any]
     scopes: Scopes
     interpreter: Interpreter
+    sizes: Mapping[str, int] = attrs.Factory(dict)
+    """Of the dimensions that the functions around it name."""
 
     @property
-    def checked_type(self) -> Type:
-        return self.function.checked_type
+    def checked_type(self) -> FuncType:
+        return cast(FuncType, self.function.checked_type)
 
     def apply(self, args: Sequence[Any], calls: Calls = (), depth: int = 0) -> Task[Any]:
         frame = (CheckedFrame if self.interpreter.has_dynamic_shapes else Frame)(self.captured)
         frame.scopes, frame.interpreter = self.scopes, self.interpreter
         frame.calls, frame.depth = calls, depth
+        frame.sizes = self._sizes_for(args) if self.interpreter.has_dynamic_shapes else self.sizes
         for position, param in enumerate(self.function.params):
             frame[param] = args[position]
         return run_block(self.scopes.blocks[self.function][0], frame)
 
+    def _sizes_for(self, args: Sequence[Any]) -> dict[str, int]:
+        sizes = dict(self.sizes)
+        for arg, param in zip(args, self.function.params, strict=True):
+            bind_sizes(sizes, arg, param.checked_type)
+        return sizes
+
     def run(self, args: Sequence[Any]) -> Any:
         """The result, for arguments that are already values of the right types."""
-        with np.errstate(all="ignore"):
-            result = run_task(self.apply(args))
-        check_value(self.function, result, self.checked_type.children()[-1])
-        return result
+        outer = _CALLERS_ERRSTATE.set(np.geterr())
+        try:
+            with np.errstate(all="ignore"):
+                result = run_task(self.apply(args))
+        except _FromCallback as carrier:
+            raised = carrier.args[0]
+        except MemoryError as problem:
+            raise OutOfMemoryError(f"the interpreter ran out of memory: {problem}") from None
+        else:
+            check_value(self.function, result, self.checked_type.ret_type, self._sizes_for(args))
+            return result
+        finally:
+            _CALLERS_ERRSTATE.reset(outer)
+        try:
+            raise raised  # Outside the handler, so that the carrier does not become its context.
+        finally:
+            del raised
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """A Python caller's arguments, checked and made into values."""
+        return self._taken(Crossing(self.interpreter.boundary), args, kwargs)[0]
+
+    def _taken(
+        self, crossing: Crossing, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], Type]:
         names = [param.name_hint for param in self.function.params]
-        reader = ValueReader(self.interpreter.mod)
-        return reader.read(self.checked_type, names, in_order(names, args, kwargs))
+        crossing.sizes.update(self.sizes)
+        return crossing.arguments(loosened(self), names, in_order(names, args, kwargs))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return owned_copy(self.run(self.arguments(args, kwargs)))
-        except MemoryError as problem:
-            raise OutOfMemoryError(f"the interpreter ran out of memory: {problem}") from None
+        crossing = Crossing(self.interpreter.boundary)
+        values, result_type = self._taken(crossing, args, kwargs)
+        return crossing.give(self.run(values), result_type)
+
+
+class _FromCallback(BaseException):
+    """Carries a callback's exception past what would change it: generators, and our handlers."""
+
+
+def call_back(callback: Callback, args: Sequence[Any]) -> Task[Any]:
+    try:
+        with np.errstate(**_CALLERS_ERRSTATE.get()):
+            return callback.invoke(args)
+    except BaseException as problem:
+        raise _FromCallback(problem) from None
+    yield
 
 
 class Frame(dict[Expr, Any]):
     """The values of one call's variables and nodes."""
 
-    __slots__ = ("calls", "depth", "interpreter", "scopes")
+    __slots__ = ("calls", "depth", "interpreter", "scopes", "sizes")
     interpreter: Interpreter
     scopes: Scopes
     calls: Calls
     depth: int
+    sizes: Mapping[str, int]
 
     def __missing__(self, atom: Expr) -> Any:
         return atom.data if type(atom) is expr.Constant else self.interpreter.value_of(atom)
@@ -122,7 +168,7 @@ class CheckedFrame(Frame):
     __slots__ = ()
 
     def __setitem__(self, node: Expr, value: Any) -> None:
-        check_value(node, value, node.checked_type)
+        check_value(node, value, node.checked_type, self.sizes)
         super().__setitem__(node, value)
 
 
@@ -164,7 +210,7 @@ def evaluate(node: Expr, frame: Frame) -> Any:
             raise MatchError(located(f"no clause matches {frame[node.data]!r}", node.span))
         case Function():
             captured = {used: frame[used] for used in frame.scopes.captures[node] if used in frame}
-            return FunctionValue(node, captured, frame.scopes, frame.interpreter)
+            return FunctionValue(node, captured, frame.scopes, frame.interpreter, frame.sizes)
         case expr.Tuple():
             return ADT(0, [frame[field] for field in node.fields])
         case expr.TupleGetItem():
@@ -172,20 +218,24 @@ def evaluate(node: Expr, frame: Frame) -> Any:
         case expr.RefCreate():
             return RefValue(frame[node.value])
         case expr.RefRead():
-            return frame[node.ref].value
+            return frame[node.ref]._value
     assert isinstance(node, expr.RefWrite), node
-    frame[node.ref].value = frame[node.value]
+    frame[node.ref]._value = frame[node.value]
     return ADT(0, [])
 
 
 def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
     callee = call.op
     if isinstance(callee, Op):
+        if frame.sizes and call.attrs.symbols:
+            call = typed(sized_call(call, frame.sizes), call.checked_type)
         return frame.interpreter.run_operator(call, args)
     if isinstance(callee, adt.Constructor):
         return ConstructorValue(callee.tag, args, callee)
+    if type(function := frame[callee]) is Callback:
+        return TailCall(call_back(function, args))
     depth = frame.depth if call in frame.scopes.tails else one_deeper(frame.depth, call)
-    return TailCall(frame[callee].apply(args, after_call(frame.calls, call), depth))
+    return TailCall(function.apply(args, after_call(frame.calls, call), depth))
 
 
 def run_let(node: expr.Let, frame: Frame) -> Task[Any]:

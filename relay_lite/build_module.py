@@ -42,7 +42,7 @@ def _constant_for(var: Var, value: Any) -> Expr:
     if isinstance(value, Expr) and not isinstance(value, Constant):
         return value
     if isinstance(var.type_annotation, TensorType):
-        return Constant(as_tensor(value, var.type_annotation, var.name_hint))
+        return Constant(as_tensor(value, var.type_annotation, f"argument {var.name_hint!r}"))
     if isinstance(value, Constant):
         return value
     return Constant(value) if hasattr(value, "dtype") else const(value)

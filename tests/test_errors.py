@@ -113,7 +113,8 @@ def test_values_print_briefly():
     assert repr(value) == "(1, [1.5, 2. ], ref((True,)), <closure: fn (int8) -> int8>)"
     assert repr(value[1]) == "NDArray([1.5, 2. ], dtype=float32)"
     assert len(repr(relay.nd.empty((1000, 1000), "bool"))) < 600
-    value[2].value = value
+    value = relay.runtime.tuple_object([*value, relay.RefValue(0)])
+    value[4].value = value
     assert len(repr(value)) < 600
 
 

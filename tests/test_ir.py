@@ -60,7 +60,7 @@ def test_attributes_keep_their_order_when_a_subclass_changes_a_default():
         (lambda x: relay.exp(1), "got int; wrap a value in relay.const"),
         (lambda x: relay.exp(relay.split(x, 2)), "call its astuple"),
         (lambda x: relay.sum(x, axis="rows"), "attribute axis cannot be 'rows'"),
-        (lambda x: relay.reshape(x, x), "attribute newshape cannot be an expression"),
+        (lambda x: relay.transpose(x, x), "attribute axes cannot be an expression"),
         (lambda x: x.astype("complex64"), "unsupported dtype complex64"),
         (lambda x: relay.var("y", shape=(-1, 3)), "a dimension is a size of 0 or more"),
         (lambda x: relay.Function(x, x), "expected a sequence of expressions"),

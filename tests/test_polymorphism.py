@@ -184,7 +184,7 @@ def test_a_constructor_passed_to_a_function_survives_the_pipeline():
         ),
         (
             """def @f(%x: Tensor[(n), int32]) {
-                 let %g = fn (%y: Tensor[(n), int32]) { %x }; %g([1, 2, 3])
+                 let %g = fn (%y: Tensor[(m), int32]) { %x }; %g([1, 2, 3])
                }
                @f([1, 2]) + [1, 2]""",
             "[2, 4]",
@@ -213,5 +213,7 @@ def test_a_dynamic_size_that_passed_for_a_static_one_is_checked_in_the_run(body)
         def @main(%x: Tensor[(?), int32]) {{ {body} }}""")
     run = relay.create_executor(mod=mod).evaluate()
     assert run([4, 5, 6]).shape in ((3,), (1,))
-    with pytest.raises(TypeError, match=r"shape \(2,\) in this run, but must be Tensor\[\(3\)"):
+    with pytest.raises(
+        TypeError, match=r"shape \(2,\) in this run, but must be Tensor\[\((3|n.*n = 3)"
+    ):
         run([4, 5])

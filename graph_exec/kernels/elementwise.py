@@ -14,7 +14,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import elementwise as ops
-from relay_lite.ops.creation import Arange
+from relay_lite.ops.dynamic import Arange
 
 
 def _rounding(function: Callable[[Value], Value]) -> Callable[[Value], Value]:

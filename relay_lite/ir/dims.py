@@ -1,18 +1,22 @@
 """Dimensions: integers, integer expressions over named symbols, or `Any`.
 
-Type rules do plain arithmetic on them. An expression that folds is a Python int again, so static
-shapes never meet the classes here.
+Type rules and schedules do plain arithmetic on them. An expression that folds is a Python int
+again, so static shapes never meet the classes here. A symbol is never negative.
 """
 
+import functools
+import math
 import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import SupportsIndex, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, SupportsIndex, TypeAlias, overload
 
 import attrs
 
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.names import quoted
+
+MAX_ELEMENTS = 2**47
 
 
 @attrs.frozen(repr=False)
@@ -23,73 +27,125 @@ class AnyDim:
         return self
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _absorb
-    __floordiv__ = __rfloordiv__ = _absorb
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _absorb
 
     def __repr__(self) -> str:
         return "?"
 
 
-@attrs.frozen(repr=False)
-class _Quotient:
-    """A floor division that does not simplify. It is a factor, as a symbol is."""
+@attrs.frozen(repr=False, cache_hash=True)
+class Applied:
+    """One of `FUNCTIONS`, on arguments for which it does not simplify. It is a factor, as a symbol
+    is."""
 
-    dividend: "Dim"
-    divisor: "Dim"
+    function: str
+    args: tuple["Size", ...]
+
+    @functools.cached_property
+    def bounds(self) -> tuple[int, int]:
+        lows, highs = zip(*map(bounds, self.args), strict=True)
+        match self.function:
+            case "/" if lows[1] == highs[1] > 0:
+                return lows[0] // lows[1], highs[0] // lows[1]
+            case "/":
+                most = max(-lows[0], highs[0])
+                return 0 if min(lows) >= 0 else -most, most
+            case "min" | "max":
+                pick = min if self.function == "min" else max
+                return pick(lows), pick(highs)
+            case "select":
+                return min(lows[1:]), max(highs[1:])
+        return 0, MAX_ELEMENTS
+
+    @functools.cached_property
+    def _text(self) -> str:
+        if self.function == "/":
+            return "(({}) / ({}))".format(*self.args)
+        return f"{self.function}({', '.join(map(str, self.args))})"
 
     def __repr__(self) -> str:
-        return f"(({self.dividend}) / ({self.divisor}))"
+        return self._text
 
 
-_Monomial: TypeAlias = tuple[str | _Quotient, ...]
+Factor: TypeAlias = str | Applied
+_Monomial: TypeAlias = tuple[Factor, ...]
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(repr=False, cache_hash=True)
 class SymbolicDim:
-    """A polynomial over symbols, in a normal form: `batch * seq` equals `seq * batch`."""
+    """A polynomial over factors, in a normal form: `batch * seq` equals `seq * batch`."""
 
     terms: tuple[tuple[_Monomial, int], ...]
 
     @property
-    def name(self) -> str | None:
-        """The symbol's name, if this is a lone symbol."""
+    def factor(self) -> Factor | None:
+        """The only factor, if there is nothing else to it."""
         match self.terms:
-            case [([str(name)], 1)]:
-                return name
+            case [([lone], 1)]:
+                return lone
         return None
 
-    def __add__(self, other: "Dim") -> "Dim":
-        if isinstance(other, AnyDim):
-            return other
-        return _polynomial(self.terms + _terms(other))
+    @property
+    def name(self) -> str | None:
+        """The symbol's name, if this is a lone symbol."""
+        return self.factor if isinstance(self.factor, str) else None
 
-    def __mul__(self, other: "Dim") -> "Dim":
-        if isinstance(other, AnyDim):
-            return other
-        return _polynomial((m + n, a * b) for m, a in self.terms for n, b in _terms(other))
+    @functools.cached_property
+    def bounds(self) -> tuple[int, int]:
+        low = high = 0
+        for monomial, coefficient in self.terms:
+            ends = [coefficient]
+            for factor in monomial:
+                limits = (0, MAX_ELEMENTS) if isinstance(factor, str) else factor.bounds
+                ends = [end * limit for end in (min(ends), max(ends)) for limit in limits]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        factors = {factor for monomial, _ in self.terms for factor in monomial}
+        inner = (names(arg) for f in factors if isinstance(f, Applied) for arg in f.args)
+        return frozenset(f for f in factors if isinstance(f, str)).union(*inner)
+
+    @functools.cached_property
+    def applications(self) -> int:
+        """How many functions its text applies."""
+        applied = (f for monomial, _ in self.terms for f in monomial if isinstance(f, Applied))
+        return sum(1 + sum(getattr(arg, "applications", 0) for arg in f.args) for f in applied)
+
+    def __add__(self, other: "Size") -> "Size":
+        if not isinstance(other, int | SymbolicDim):
+            return NotImplemented
+        return self if other == 0 else _sum(self, other)
+
+    def __mul__(self, other: "Size") -> "Size":
+        if not isinstance(other, int | SymbolicDim):
+            return NotImplemented
+        return self if other == 1 else _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __sub__(self, other: "Dim") -> "Dim":
-        return self + other * -1
+    def __neg__(self) -> "Size":
+        return self * -1
 
-    def __rsub__(self, other: "Dim") -> "Dim":
-        return self * -1 + other
+    def __sub__(self, other: "Size") -> "Size":
+        return self + -other if isinstance(other, int | SymbolicDim) else NotImplemented
 
-    def __floordiv__(self, other: "Dim") -> "Dim":
-        if isinstance(other, AnyDim):
-            return other
-        if len(_terms(other)) == 1:
-            [(factors, scale)] = _terms(other)
-            divisor = Counter(factors)
-            if all(c % scale == 0 and divisor <= Counter(m) for m, c in self.terms):
-                return _polynomial(
-                    (tuple((Counter(m) - divisor).elements()), c // scale) for m, c in self.terms
-                )
-        return 1 if self == other else _polynomial([((_Quotient(self, other),), 1)])
+    def __rsub__(self, other: int) -> "Size":
+        return -self + other
 
-    def __rfloordiv__(self, other: "Dim") -> "Dim":
-        return _polynomial([((_Quotient(other, self),), 1)])
+    def __floordiv__(self, other: "Size") -> "Size":
+        return quotient(self, other) if isinstance(other, int | SymbolicDim) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> "Size":
+        return quotient(other, self)
+
+    def __mod__(self, other: "Size") -> "Size":
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> "Size":
+        return other - other // self * self
 
     def __repr__(self) -> str:
         text = ""
@@ -100,23 +156,142 @@ class SymbolicDim:
         return text[3:] if text.startswith(" + ") else "-" + text[3:]
 
 
+Size: TypeAlias = int | SymbolicDim
+"""A dimension that the named ones decide."""
 Dim: TypeAlias = int | SymbolicDim | AnyDim
 Shape: TypeAlias = tuple[Dim, ...]
 DimLike: TypeAlias = SupportsIndex | str | SymbolicDim | AnyDim
 
 
-def _terms(dim: int | SymbolicDim) -> tuple[tuple[_Monomial, int], ...]:
-    return (((), dim),) if isinstance(dim, int) else dim.terms
+def terms(size: Size) -> tuple[tuple[_Monomial, int], ...]:
+    return (((), size),) if isinstance(size, int) else size.terms
 
 
-def _polynomial(terms: Iterable[tuple[_Monomial, int]]) -> Dim:
+def _polynomial(parts: Iterable[tuple[_Monomial, int]]) -> Size:
     sums: Counter[_Monomial] = Counter()
-    for monomial, coefficient in terms:
+    for monomial, coefficient in parts:
         sums[tuple(sorted(monomial, key=str))] += coefficient
     if not any(monomial and coefficient for monomial, coefficient in sums.items()):
         return sums[()]
     kept = [term for term in sums.items() if term[1]]
     return SymbolicDim(tuple(sorted(kept, key=lambda term: (-len(term[0]), str(term[0])))))
+
+
+# A kernel's indices add and multiply the same few sizes thousands of times.
+@functools.lru_cache(4096)
+def _sum(a: SymbolicDim, b: Size) -> Size:
+    return _polynomial(a.terms + terms(b))
+
+
+@functools.lru_cache(4096)
+def _product(a: SymbolicDim, b: Size) -> Size:
+    return _polynomial((m + n, x * y) for m, x in a.terms for n, y in terms(b))
+
+
+def of_factor(factor: Factor) -> SymbolicDim:
+    return SymbolicDim((((factor,), 1),))
+
+
+def bounds(size: Size) -> tuple[int, int]:
+    """It lies from the first to the second in every run."""
+    return (size, size) if isinstance(size, int) else size.bounds
+
+
+def never_negative(size: Size) -> bool:
+    return (size if isinstance(size, int) else size.bounds[0]) >= 0
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    """If it is plain to see that there is no remainder."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return None if not divisor or dividend % divisor else dividend // divisor
+    if dividend in (0, divisor):
+        return int(dividend != 0)
+    if divisor == 0 or len(terms(divisor)) > 1:
+        return None
+    [(factors, scale)] = terms(divisor)
+    taken, parts = Counter(factors), terms(dividend)
+    if any(c % scale or not taken <= Counter(m) for m, c in parts):
+        return None
+    return _polynomial((tuple((Counter(m) - taken).elements()), c // scale) for m, c in parts)
+
+
+def common_factor(a: Size, b: Size) -> Size:
+    """The greatest monomial that divides both."""
+    if isinstance(a, int) and isinstance(b, int):
+        return math.gcd(a, b)
+    monomials, scales = zip(*terms(a), *terms(b), strict=True)
+    shared = functools.reduce(operator.and_, map(Counter, monomials))
+    return _polynomial([(tuple(shared.elements()), math.gcd(*scales))])
+
+
+def quotient(dividend: Size, divisor: Size) -> Size:
+    """Rounded down. A divisor of 0 gives 0."""
+    if divisor == 0:
+        return 0
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor
+    rest = dict(terms(dividend)).get((), 0) if isinstance(divisor, int) else 0
+    if (whole := exact_quotient(dividend - rest, divisor)) is not None:
+        return whole + (quotient(rest, divisor) if rest else 0)
+    applied = Applied("/", (dividend, divisor))
+    low, high = applied.bounds
+    return low if low == high else of_factor(applied)
+
+
+def ceil_quotient(dividend: Size, divisor: Size) -> Size:
+    return quotient(dividend + divisor - 1, divisor)
+
+
+def _unordered(function: str, args: Iterable[Size]) -> Size:
+    return of_factor(Applied(function, tuple(sorted(args, key=str))))
+
+
+def smaller(a: Size, b: Size) -> Size:
+    return a if never_negative(b - a) else b if never_negative(a - b) else _unordered("min", (a, b))
+
+
+def larger(a: Size, b: Size) -> Size:
+    return b if never_negative(b - a) else a if never_negative(a - b) else _unordered("max", (a, b))
+
+
+def select(test: Size, if_positive: Size, otherwise: Size) -> Size:
+    low, high = bounds(test)
+    if low > 0 or high <= 0 or if_positive == otherwise:
+        return if_positive if low > 0 else otherwise
+    return of_factor(Applied("select", (test, if_positive, otherwise)))
+
+
+def if_equal(a: Size, b: Size, then: Size, otherwise: Size) -> Size:
+    return select(a - b, otherwise, select(b - a, otherwise, then))
+
+
+def arguments_of(function: str, size: Size) -> tuple[Size, ...]:
+    """Empty unless `size` is just that function, applied."""
+    factor = size.factor if isinstance(size, SymbolicDim) else None
+    return factor.args if isinstance(factor, Applied) and factor.function == function else ()
+
+
+def broadcast(*sizes: Size) -> Size:
+    """The size of those that are not 1, given that they all have one size."""
+    parts = {part for size in sizes for part in arguments_of("broadcast", size) or [size]} - {1}
+    for part in sorted(parts, key=lambda part: (not isinstance(part, int), str(part))):
+        if isinstance(part, int) or part.bounds[0] > 1:
+            return part
+        # min(n, 512) is 1 only if n is, so beside n it tells nothing.
+        capped = arguments_of("min", part)
+        if any(x in parts and bounds(y)[0] > 1 for x, y in zip(capped, capped[::-1], strict=True)):
+            parts.remove(part)
+    return _unordered("broadcast", parts) if len(parts) > 1 else next(iter(parts), 1)
+
+
+FUNCTIONS: dict[str, Callable[..., Size]] = {
+    "/": quotient,
+    "min": smaller,
+    "max": larger,
+    "select": select,
+    "broadcast": broadcast,
+}
 
 
 def as_shape(dims: Iterable[DimLike]) -> Shape:
@@ -130,7 +305,7 @@ def _as_dim(dim: DimLike) -> Dim:
     if isinstance(dim, SymbolicDim | AnyDim):
         return dim
     if isinstance(dim, str):
-        return _polynomial([((dim,), 1)])
+        return of_factor(dim)
     try:
         if (size := operator.index(dim)) >= 0:
             return size
@@ -139,40 +314,53 @@ def _as_dim(dim: DimLike) -> Dim:
     raise ArgumentError(f"a dimension is a size of 0 or more, a name or Any(), not {dim!r}")
 
 
-def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+@overload
+def product(dims: Iterable[Size]) -> Size: ...
+@overload
+def product(dims: Iterable[Dim]) -> Dim: ...
+def product(dims: Iterable[Any]) -> Any:
+    return math.prod(dims)
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """Whether the two are unequal in every run. What cannot be decided is checked at run time."""
+    """Whether the two are unequal in every run."""
     gap = a - b
     return isinstance(gap, int) and gap != 0
 
 
+@overload
+def substitute(dim: Size, values: Mapping[str, Size]) -> Size: ...
+@overload
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim: ...
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """`dim`, with the symbols that `values` names replaced."""
     if not isinstance(dim, SymbolicDim):
         return dim
+    if any(isinstance(values.get(name), AnyDim) for name in dim.names):
+        return AnyDim()
 
-    def value_of(factor: str | _Quotient) -> Dim:
+    def value_of(factor: Factor) -> Any:
         if isinstance(factor, str):
-            return values.get(factor, _as_dim(factor))
-        divisor = substitute(factor.divisor, values)
-        return 0 if divisor == 0 else substitute(factor.dividend, values) // divisor
+            return values[factor] if factor in values else of_factor(factor)
+        return FUNCTIONS[factor.function](*(substitute(arg, values) for arg in factor.args))
 
-    total: Dim = 0
-    for monomial, coefficient in dim.terms:
-        total = total + product(map(value_of, monomial)) * coefficient
+    total: Size = sum(math.prod(map(value_of, m), start=scale) for m, scale in dim.terms)
     return total
 
 
-def names(dim: Dim) -> set[str]:
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    """`values` has all its symbols."""
+    result = substitute(size, values)
+    assert isinstance(result, int), result
+    return result
+
+
+@functools.lru_cache(4096)
+def typical(size: Size) -> int:
+    """For estimating costs: what it is if every symbol is moderate, and a multiple of nothing."""
+    return size if isinstance(size, int) else max(evaluate(size, dict.fromkeys(size.names, 127)), 1)
+
+
+def names(dim: Dim) -> frozenset[str]:
     """The symbols that `dim` mentions."""
-    factors = (
-        (f for monomial, _ in dim.terms for f in monomial) if isinstance(dim, SymbolicDim) else ()
-    )
-    found = ({f} if isinstance(f, str) else names(f.dividend) | names(f.divisor) for f in factors)
-    return set().union(*found)
+    return dim.names if isinstance(dim, SymbolicDim) else frozenset()

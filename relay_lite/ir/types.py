@@ -11,12 +11,11 @@ import attrs
 from relay_lite._walk import Task, each, post_order, run_task
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import dims, upward
-from relay_lite.ir.dims import Shape
+from relay_lite.ir.dims import MAX_ELEMENTS, Shape, Size
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
 
 MAX_RANK = 32
-MAX_ELEMENTS = 2**47
 
 
 class TypeKind(enum.IntEnum):
@@ -114,6 +113,16 @@ class TensorType(Type):
     @property
     def is_static(self) -> bool:
         return all(type(dim) is int for dim in self.shape)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it has no `Any`. Then equal shapes are equal in every run."""
+        return not any(isinstance(dim, dims.AnyDim) for dim in self.shape)
+
+    @property
+    def exact_shape(self) -> tuple[Size, ...]:
+        assert self.is_exact, self
+        return cast(tuple[Size, ...], self.shape)
 
     @property
     def concrete_shape(self) -> tuple[int, ...]:
@@ -325,6 +334,18 @@ def dim_names(root: Type) -> set[str]:
     """The symbols in the shapes within `root`."""
     shapes = (t.shape for t in subtypes(root, enters=is_dynamic) if isinstance(t, TensorType))
     return {name for shape in shapes for dim in shape for name in dims.names(dim)}
+
+
+def bound_dim_names(params: Iterable[Type]) -> set[str]:
+    """The symbols that a call gives their sizes: whole dimensions of tensors, also in tuples."""
+    parts = (t for p in params for t in subtypes(p, enters=lambda t: isinstance(t, TupleType)))
+    shapes = (t.shape for t in parts if isinstance(t, TensorType))
+    return {name for shape in shapes for dim in shape if (name := getattr(dim, "name", None))}
+
+
+def forgetting(names: Iterable[str], t: Type) -> Type:
+    """`t`, with `Any` for each dimension that mentions one of these symbols."""
+    return substitute_dims(t, dict.fromkeys(names, dims.AnyDim()))
 
 
 def substitute_dims(root: Type, values: Mapping[str, dims.Dim]) -> Type:

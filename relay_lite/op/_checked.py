@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from relay_lite.errors import ArgumentError, suggestion
+from relay_lite.ir.expr import Constant, Expr
 
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
@@ -29,3 +30,8 @@ def builder(
             raise ArgumentError(str(problem).partition(". Did")[0] + next(hints, "")) from None
 
     return checked
+
+
+def is_computed(argument: object) -> bool:
+    """Whether a list of numbers is known only at run time, which takes a `dyn.` operator."""
+    return isinstance(argument, Expr) and not isinstance(argument, Constant)

@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 from relay_lite.ir.builders import const
 from relay_lite.ir.expr import Call, Expr
-from relay_lite.op._checked import builder
-from relay_lite.ops import creation, elementwise
+from relay_lite.op._checked import builder, is_computed
+from relay_lite.ops import creation, dynamic, elementwise
 from relay_lite.ops.declaration import Operator
 from relay_lite.typecheck.evident import operand_beside
 
@@ -163,17 +163,23 @@ def where(condition: Expr, x: Expr, y: Expr) -> Call:
 
 @builder
 def zeros(shape: Any, dtype: str) -> Call:
+    if is_computed(shape):
+        return dynamic.DynamicZeros(dtype)(shape)
     return creation.Zeros(shape, dtype)()
 
 
 @builder
 def ones(shape: Any, dtype: str) -> Call:
+    if is_computed(shape):
+        return dynamic.DynamicOnes(dtype)(shape)
     return creation.Ones(shape, dtype)()
 
 
 @builder
 def full(fill_value: Expr, shape: Any = (), dtype: str = "") -> Call:
     """A tensor filled with a scalar, whose dtype it has unless given another."""
+    if is_computed(shape):
+        return dynamic.DynamicFull(dtype)(fill_value, shape)
     return creation.Full(shape, dtype)(fill_value)
 
 
@@ -192,9 +198,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32
     """Evenly spaced numbers. Given one operand, from 0 up to that."""
     bounds = (0, start) if stop is None else (start, stop)
     operands = (*bounds, 1 if step is None else step)
-    return creation.Arange(dtype)(
-        *(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
-    )
+    return dynamic.Arange(dtype)(*(x if isinstance(x, Expr) else const(x, dtype) for x in operands))
 
 
 @builder
@@ -205,4 +209,4 @@ def cast_like(data: Expr, dtype_like: Expr) -> Call:
 @builder
 def argwhere(condition: Expr) -> Call:
     """The index of each element that is not zero, one to a row."""
-    return creation.Argwhere()(condition)
+    return dynamic.Argwhere()(condition)

@@ -1,12 +1,17 @@
-"""Builders for operators that move elements. A list of numbers may be any sequence of them."""
+"""Builders for operators that move elements. A list of numbers may be any sequence of them.
+
+A shape, or the bounds of a slice, may also name dimensions, or be a tensor that is computed.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from relay_lite.ir.builders import TupleWrapper
-from relay_lite.ir.expr import Call, Expr, Tuple
-from relay_lite.op._checked import builder
-from relay_lite.ops import movement
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple
+from relay_lite.op._checked import builder, is_computed
+from relay_lite.ops import dynamic, movement
 
 __all__ = [
     "broadcast_to",
@@ -24,8 +29,12 @@ __all__ = [
 @builder
 def reshape(data: Expr, newshape: Any, allowzero: bool = False) -> Call:
     """In `newshape`, 0 keeps a dimension, -1 takes what is left over, -2 keeps all the rest,
-    -3 merges two, and -4 splits one into the next two entries."""
-    return movement.Reshape(newshape, allowzero)(data)
+    -3 merges two, and -4 splits one into the next two entries. With a named dimension in it,
+    0 is a size. It may also be a tensor, which can hold 0 and -1."""
+    if is_computed(newshape):
+        return dynamic.DynamicReshape(allowzero)(data, newshape)
+    declared = movement.Reshape(newshape, allowzero)
+    return (declared.changed(allowzero=True) if declared.symbols else declared)(data)
 
 
 @builder
@@ -47,6 +56,8 @@ def expand_dims(data: Expr, axis: int, num_newaxis: int = 1) -> Call:
 
 @builder
 def broadcast_to(data: Expr, shape: Any) -> Call:
+    if is_computed(shape):
+        return dynamic.DynamicBroadcastTo()(data, shape)
     return movement.BroadcastTo(shape)(data)
 
 
@@ -72,6 +83,9 @@ def strided_slice(
 ) -> Call:
     """Slices the leading axes, or those listed. In mode `"size"`, `end` holds lengths."""
     strides = (1,) if strides is None else strides
+    if any(map(is_computed, lists := (begin, end, strides))):
+        operands = (x if isinstance(x, Expr) else Constant(np.array(x, np.int64)) for x in lists)
+        return dynamic.DynamicStridedSlice(slice_mode, axes)(data, *operands)
     return movement.StridedSlice(begin, end, strides, slice_mode, axes)(data)
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from relay_lite.errors import TypeCheckError
-from relay_lite.ir.dims import Shape, differ
+from relay_lite.ir.dims import Shape
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
+from relay_lite.ops.conditions import unequal
 from relay_lite.ops.declaration import DType, Fusion, Operator, defop
 from relay_lite.ops.rules import broadcast_shapes, require_dtype, require_rank, require_same_dtype
 from relay_lite.runtime.dtypes import NUMBERS, Array
@@ -27,7 +28,7 @@ def _product_shape(a: TensorType, b: TensorType, transpose_a: bool, transpose_b:
     if a.rank < 1 + transpose_a:
         raise TypeCheckError(f"{a} has too few axes")
     left, right = _swapped(a.shape, transpose_a), _swapped(b.shape, transpose_b)
-    if differ(left[-1], right[-2]):
+    if unequal(left[-1], right[-2]):
         raise TypeCheckError(f"cannot multiply {a} by {b}: {left[-1]} is not {right[-2]}")
     return (*broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], right[-1])
 
@@ -50,7 +51,7 @@ class MatrixProduct(Operator):
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:
         require_rank(weight, 2, "the second operand")
         shape = _product_shape(x, weight, self.transpose_a, self.transpose_b)
-        if self.units is not None and differ(shape[-1], self.units):
+        if self.units is not None and unequal(shape[-1], self.units):
             raise TypeCheckError(f"units is {self.units}, but the weight is {weight}")
         return TensorType(shape, product_dtype(x, weight, self.out_dtype))
 

@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 
 from relay_lite.errors import TypeCheckError
-from relay_lite.ir.dims import differ
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
+from relay_lite.ops.conditions import unequal
 from relay_lite.ops.contraction import product_dtype
 from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, defop, family
 from relay_lite.ops.rules import require_rank
@@ -61,7 +61,7 @@ class Convolution(Operator):
         )
         if 1 < self.groups == channels == filters:
             filters, depth = filters * depth, 1
-        if self.groups < 1 or filters % self.groups or differ(channels, depth * self.groups):
+        if self.groups < 1 or filters % self.groups or unequal(channels, depth * self.groups):
             raise TypeCheckError(f"weight {weight} does not fit {x} in {self.groups} group(s)")
         if self.channels not in (None, filters) or self._given_sizes() not in ([], sizes):
             raise TypeCheckError(f"weight {weight} does not match channels and kernel_size")

@@ -1,16 +1,17 @@
 """Operators that make a tensor from a shape."""
 
 import math
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, cast
 
 import numpy as np
 
-from relay_lite.errors import ArgumentError
-from relay_lite.ir.dims import AnyDim
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import Size, product
 from relay_lite.ir.expr import Constant, Expr, tensor_type
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.types import MAX_RANK, TensorType
 from relay_lite.ops import numerics
-from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, defop, family
+from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, Sizes, defop, family
 from relay_lite.ops.elementwise import Cast
 from relay_lite.ops.movement import BroadcastTo
 from relay_lite.ops.rules import require_dtype, require_rank
@@ -19,7 +20,7 @@ from relay_lite.runtime.dtypes import NUMBERS, Array
 
 @defop("full", Fusion.ELEMENTWISE)
 class Full(Operator):
-    shape: Ints
+    shape: Sizes
     dtype: DType = ""
 
     def infer(self, value: TensorType) -> TensorType:
@@ -27,7 +28,7 @@ class Full(Operator):
         return TensorType(self.shape, self.dtype or value.dtype)
 
     def reference(self, value: Array) -> Array:
-        return np.full(self.shape, numerics.convert(value, self.dtype or value.dtype))
+        return np.full(cast(Ints, self.shape), numerics.convert(value, self.dtype or value.dtype))
 
     def expand(self, value: Expr) -> Expr:
         return BroadcastTo(self.shape)(Cast(self.dtype)(value) if self.dtype else value)
@@ -35,7 +36,7 @@ class Full(Operator):
 
 @family
 class _Filled(Operator):
-    shape: Ints
+    shape: Sizes
     dtype: DType
     value: ClassVar[int]
 
@@ -43,7 +44,7 @@ class _Filled(Operator):
         return TensorType(self.shape, self.dtype)
 
     def reference(self) -> Array:
-        return np.full(self.shape, self.value, self.dtype)
+        return np.full(cast(Ints, self.shape), self.value, self.dtype)
 
     def expand(self) -> Expr:
         return BroadcastTo(self.shape)(Constant(np.array(self.value, self.dtype)))
@@ -70,7 +71,7 @@ class _FilledLike(Operator):
 
     def expand(self, x: Expr) -> Expr | None:
         like = tensor_type(x)
-        return self.filled(like.concrete_shape, like.dtype)() if like.is_static else None
+        return self.filled(like.exact_shape, like.dtype)() if like.is_exact else None
 
 
 @defop("zeros_like", Fusion.ELEMENTWISE)
@@ -83,85 +84,98 @@ class OnesLike(_FilledLike):
     filled = Ones
 
 
+@defop("iota", Fusion.INJECTIVE)
+class Iota(Operator):
+    """Each element is its own row-major position."""
+
+    shape: Sizes
+    dtype: DType = "int64"
+
+    def infer(self) -> TensorType:
+        require_dtype(result := TensorType(self.shape, self.dtype), NUMBERS)
+        return result
+
+    def reference(self) -> Array:
+        t = self.infer()
+        return np.arange(t.size).astype(t.dtype).reshape(t.concrete_shape)
+
+
+@defop("dimensions", Fusion.INJECTIVE)
+class Dimensions(Operator):
+    """An int64 constant, but that its values may depend on named dimensions."""
+
+    values: Sizes
+    shape: Ints
+
+    def infer(self) -> TensorType:
+        if math.prod(self.shape) != len(self.values) or len(self.values) > MAX_RANK:
+            raise TypeCheckError(f"{list(self.values)} cannot have the shape {self.shape}")
+        return TensorType(self.shape, "int64")
+
+    def reference(self) -> Array:
+        wrapped = [value % 2**64 for value in self.values]
+        return np.array(wrapped, np.uint64).view(np.int64).reshape(self.shape)
+
+
+def tensor_of(values: Sequence[Size], shape: Ints) -> Expr:
+    declared = Dimensions(tuple(values), shape)
+    return declared() if declared.symbols else Constant(declared.reference())
+
+
 @family
 class Measurement(Operator):
     """An operator that looks only at its operand's shape."""
 
     dtype: DType = "int32"
 
-    def measure(self, shape: Ints) -> Array:
+    def measure(self, shape: Sizes) -> tuple[Sizes, Ints]:
+        """The result's values, and its shape."""
         raise NotImplementedError
 
     def infer(self, x: TensorType) -> TensorType:
-        result = TensorType(self.measure((0,) * x.rank).shape, self.dtype)
+        result = TensorType(self.measure((0,) * x.rank)[1], self.dtype)
         require_dtype(result, NUMBERS)
         return result
 
     def reference(self, x: Array) -> Array:
-        return self.measure(x.shape).astype(self.dtype)
+        values, shape = self.measure(x.shape)
+        return np.array(values, np.int64).reshape(shape).astype(self.dtype)
 
     def expand(self, x: Expr) -> Expr | None:
-        like = tensor_type(x)
-        if not like.is_static:
+        if not (like := tensor_type(x)).is_exact:
             return None
-        return Constant(self.measure(like.concrete_shape).astype(self.dtype))
+        exact = tensor_of(*self.measure(like.exact_shape))
+        if isinstance(exact, Constant):
+            with np.errstate(over="ignore"):
+                return Constant(np.asarray(exact.data).astype(self.dtype))
+        return exact if self.dtype == "int64" else Cast(self.dtype)(exact)
 
 
 @defop("shape_of", Fusion.OPAQUE)
 class ShapeOf(Measurement):
-    def measure(self, shape: Ints) -> Array:
-        return np.array(shape, np.int64)
+    def measure(self, shape: Sizes) -> tuple[Sizes, Ints]:
+        return shape, (len(shape),)
 
 
 @defop("ndarray_size", Fusion.OPAQUE)
 class NdarraySize(Measurement):
-    def measure(self, shape: Ints) -> Array:
-        return np.array(math.prod(shape), np.int64)
+    def measure(self, shape: Sizes) -> tuple[Sizes, Ints]:
+        return (product(shape),), ()
 
 
-@defop("arange", Fusion.INJECTIVE)
-class Arange(Operator):
-    """`start + i * step`, up to but not including `stop`. Constants make its length static."""
+@defop("argwhere_sized", Fusion.OPAQUE)
+class SizedArgwhere(Operator):
+    """The first rows of `argwhere`, and rows of zeros if it has too few."""
 
-    dtype: DType = "float32"
-    ignored_attributes = ("start", "stop", "step")
-
-    @property
-    def can_fail(self) -> bool:
-        return True
-
-    def infer(self, start: TensorType, stop: TensorType, step: TensorType) -> TensorType:
-        for operand in (start, stop, step):
-            require_rank(operand, 0, "each operand")
-            require_dtype(operand, NUMBERS)
-            require_dtype(operand, (self.dtype,))
-        return TensorType([AnyDim()], self.dtype)
-
-    def refine(self, result: TensorType, *args: Expr) -> TensorType:
-        values = [np.asarray(arg.data) for arg in args if isinstance(arg, Constant)]
-        return TensorType([_count(*values)], self.dtype) if len(values) == len(args) else result
-
-    def reference(self, start: Array, stop: Array, step: Array) -> Array:
-        (count,) = TensorType([_count(start, stop, step)]).concrete_shape
-        return np.asarray(start + np.arange(count).astype(self.dtype) * step)
-
-
-def _count(start: Array, stop: Array, step: Array) -> int:
-    first, limit, stride = start.item(), stop.item(), step.item()
-    if not stride or not math.isfinite((limit - first) / stride):
-        raise ArgumentError(f"cannot count from {first} to {limit} in steps of {stride}")
-    is_float = isinstance(stride, float)
-    return int(
-        max(math.ceil((limit - first) / stride) if is_float else -((first - limit) // stride), 0)
-    )
-
-
-@defop("argwhere", Fusion.OPAQUE)
-class Argwhere(Operator):
-    """The index of each element that is not zero, one to a row."""
+    rows: Sizes
 
     def infer(self, condition: TensorType) -> TensorType:
-        return TensorType([AnyDim(), condition.rank], "int32")
+        if len(self.rows) != 1:
+            raise TypeCheckError(f"rows is one size, not {list(self.rows)}")
+        return TensorType([*self.rows, condition.rank], "int32")
 
     def reference(self, condition: Array) -> Array:
-        return np.argwhere(condition).astype(np.int32)
+        result = np.zeros(cast(Ints, (*self.rows, condition.ndim)), np.int32)
+        found = np.argwhere(condition)[: len(result)]
+        result[: len(found)] = found
+        return result

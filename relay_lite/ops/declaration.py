@@ -1,6 +1,7 @@
 """What it takes to declare an operator, and the registry of those declared."""
 
 import enum
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,19 +17,24 @@ from relay_lite.errors import (
     UnknownNameError,
     suggestion,
 )
+from relay_lite.ir import dims
+from relay_lite.ir.dims import Size, SymbolicDim
 from relay_lite.ir.expr import Call, Constant, Expr, Op
 from relay_lite.ir.records import Attrs
 from relay_lite.ir.span import located
-from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ir.types import TensorType, TupleType, Type, map_type
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device, device
 from relay_lite.runtime.dtypes import dtype_name
 from relay_lite.runtime.ndarray import NDArray
 
 Ints: TypeAlias = tuple[int, ...]
+Sizes: TypeAlias = tuple[Size, ...]
+"""Numbers, or expressions over the dimensions that the functions around the call name."""
 DType: TypeAlias = Annotated[str, "a dtype, or '' for the operand's"]
 
 REGISTRY: dict[str, Op] = {}
+_MAX_APPLICATIONS = 200
 
 
 class Fusion(enum.IntEnum):
@@ -80,11 +86,26 @@ class Operator(Attrs):
         """The same operator, with some attributes given other values."""
         return type(self)(**{key: self[key] for key in self.keys()} | attributes)
 
+    @functools.cached_property
+    def symbols(self) -> frozenset[str]:
+        """The named dimensions that the attributes mention."""
+        lists = (self[key] for key in self.keys() if isinstance(self[key], tuple))
+        return frozenset().union(*(dims.names(item) for items in lists for item in items))
+
+    def with_sizes(self, sizes: Mapping[str, Size]) -> Self:
+        """The same operator, with named dimensions in its attributes replaced."""
+        if not self.symbols:
+            return self
+        lists = {key: self[key] for key in self.keys() if isinstance(self[key], tuple)}
+        return self.changed(
+            **{key: [dims.substitute(x, sizes) for x in items] for key, items in lists.items()}
+        )
+
     def infer(self, *args: Any, **kwargs: Any) -> Type:
         """The result's type, given the operands'. Raises `TypeCheckError` if they do not fit.
 
-        A rule rejects only what is wrong in every run. Where dimensions are dynamic, it is
-        applied again to the actual shapes.
+        A rule rejects only what is wrong in every run, and compares dimensions only by the
+        questions in `conditions`. Where they are dynamic, it is applied again to the actual shapes.
         """
         raise NotImplementedError
 
@@ -113,6 +134,15 @@ def _ints(value: Any) -> Ints:
     return tuple(map(operator.index, value)) if many else (operator.index(value),)
 
 
+def _sizes(value: Any) -> Sizes:
+    if isinstance(value, Constant) or not isinstance(value, Iterable):
+        return (value,) if isinstance(value, SymbolicDim) else _ints(value)
+    if isinstance(value, str):
+        raise TypeError
+    items = (dims.of_factor(item) if isinstance(item, str) else item for item in value)
+    return tuple(item if isinstance(item, SymbolicDim) else operator.index(item) for item in items)
+
+
 # How to read an attribute, by its annotation. Attributes end up hashable, and equal when alike.
 _READERS: dict[Any, Callable[[Any], Any]] = {
     bool: bool,
@@ -122,6 +152,8 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
     DType: lambda value: dtype_name(value) if value is not None and value != "" else "",
     Device: device,
     Ints: _ints,
+    Sizes: _sizes,
+    Sizes | None: attrs.converters.optional(_sizes),
     int | None: attrs.converters.optional(operator.index),
     Ints | None: attrs.converters.optional(_ints),
     int | Ints: lambda value: _ints(value) if isinstance(value, Iterable) else _ints(value)[0],
@@ -193,9 +225,29 @@ def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:
             if is_tuple != declared.takes_tuple or any(type(t) is not TensorType for t in tensors):
                 wanted = "a tuple of tensors" if declared.takes_tuple else "a tensor"
                 raise TypeCheckError(f"needs {wanted}, not {arg}")
-        return declared.refine(declared.infer(*arg_types), *call.args)
+        result = declared.refine(declared.infer(*arg_types), *call.args)
     except (TypeCheckError, ArgumentError) as problem:
         raise TypeCheckError(located(f"{declared.op.name}: {problem}", call.span)) from None
+    may_grow = result.has_dynamic_dims and call.args and not declared.symbols
+    return map_type(result, _manageable) if may_grow else result
+
+
+def _manageable(t: Type) -> Type:
+    """A chain of slices could double the length of a dimension's formula with each."""
+    if isinstance(t, TensorType):
+        is_long = [getattr(dim, "applications", 0) > _MAX_APPLICATIONS for dim in t.shape]
+        if any(is_long):
+            pairs = zip(t.shape, is_long, strict=True)
+            return TensorType([dims.AnyDim() if long else dim for dim, long in pairs], t.dtype)
+    return t
+
+
+def sized_call(call: Call, sizes: Mapping[str, Size]) -> Call:
+    """An untyped copy of an operator call, with named dimensions in its attributes replaced."""
+    try:
+        return Call(call.op, call.args, call.attrs.with_sizes(sizes), span=call.span)
+    except TypeCheckError as problem:
+        raise TypeCheckError(located(f"{call.op}: {problem}", call.span)) from None
 
 
 def evaluate_call(call: Call, args: Iterable[NDArray | ADT]) -> NDArray | ADT:

@@ -1,17 +1,19 @@
 """Operators that move elements without computing new ones."""
 
 import itertools
-from collections.abc import Sequence
-from typing import ClassVar, cast
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
 from relay_lite.errors import OutOfRangeError, TypeCheckError
-from relay_lite.ir.dims import AnyDim, Dim, Shape, differ, product
+from relay_lite.ir import dims
+from relay_lite.ir.dims import AnyDim, Dim, Shape, Size, larger, product, select, smaller
 from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, tensor_type
 from relay_lite.ir.types import MAX_RANK, TensorType, TupleType
 from relay_lite.ops import numerics
-from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, defop
+from relay_lite.ops.conditions import below, none_is_zero, shortfall, unequal
+from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, Sizes, defop
 from relay_lite.ops.rules import (
     best_known,
     normalize_axes,
@@ -43,17 +45,31 @@ class Reshape(Reshaping):
     """`newshape` may hold codes, read with a cursor on the input's dimensions.
 
     0 keeps a dimension (unless `allowzero`), -1 takes what is left over, -2 keeps all the rest,
-    -3 merges two, and -4 splits one into the next two entries.
+    -3 merges two, and -4 splits one into the next two entries. A named dimension is never a code,
+    and needs `allowzero`.
     """
 
-    newshape: Ints
+    newshape: Sizes
     allowzero: bool = False
+
+    def with_sizes(self, sizes: Mapping[str, Size]) -> Self:
+        result = super().with_sizes(sizes)
+        for old, new in zip(self.newshape, result.newshape, strict=True):
+            if isinstance(new, int) and new < 0 and old != new:
+                raise TypeCheckError(f"the new shape has a negative size: {list(result.newshape)}")
+        return result
 
     def new_shape(self, shape: Shape) -> Shape:
         problem = TypeCheckError(f"cannot reshape {shape} to {list(self.newshape)}")
         result: list[Dim] = []
         codes, cursor = iter(self.newshape), 0
+        if self.symbols and not self.allowzero:
+            raise TypeCheckError("a new shape with named dimensions needs allowzero=True")
         for code in codes:
+            if not isinstance(code, int):
+                result.append(code)
+                cursor += 1
+                continue
             taken = {-2: max(len(shape) - cursor, 0), -3: 2}.get(code, 1)
             source = shape[cursor : cursor + taken]
             if code > 0 or code == -1 or (code == 0 and self.allowzero):
@@ -61,7 +77,7 @@ class Reshape(Reshaping):
             elif code < -4 or len(source) < taken:
                 raise problem
             elif code == -4:
-                parts = list(itertools.islice(codes, 2))
+                parts = [part for part in itertools.islice(codes, 2) if isinstance(part, int)]
                 if len(parts) < 2 or 0 in parts or min(parts) < -1 or max(parts) < 0:
                     raise problem
                 result += [source[0] // max(parts) if part == -1 else part for part in parts]
@@ -70,10 +86,10 @@ class Reshape(Reshaping):
             cursor += taken
         if result.count(-1) == 1:
             known = product(dim for dim in result if dim != -1)
-            if known == 0:
+            if below(known, 1):
                 raise problem
             result[result.index(-1)] = product(shape) // known
-        if -1 in result or differ(product(shape), product(result)):
+        if -1 in result or unequal(product(shape), product(result)):
             raise problem
         return tuple(result)
 
@@ -88,7 +104,7 @@ class Squeeze(Reshaping):
                 raise TypeCheckError(f"needs an axis, since {shape} is not known until run time")
             return tuple(dim for dim in shape if dim != 1)
         axes = normalize_axes(self.axis, len(shape))
-        if any(differ(shape[axis], 1) for axis in axes):
+        if any(unequal(shape[axis], 1) for axis in axes):
             raise TypeCheckError(f"axes {list(self.axis)} of {shape} are not all 1")
         return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
 
@@ -111,9 +127,10 @@ class BatchFlatten(Reshaping):
         return shape[normalize_axis(0, len(shape))], product(shape[1:])
 
 
-def reshape_to(x: Expr, shape: Sequence[int]) -> Expr:
+def reshape_to(x: Expr, shape: Sequence[Size]) -> Expr:
     """A reshape to exactly this shape."""
-    return Reshape(tuple(shape), allowzero=0 in shape)(x)
+    may_be_empty = any(size == 0 or not isinstance(size, int) for size in shape)
+    return Reshape(tuple(shape), allowzero=may_be_empty)(x)
 
 
 def along_axis(vector: Expr, axis: int, rank: int) -> Expr:
@@ -143,17 +160,17 @@ class Transpose(Operator):
 
 @defop("broadcast_to", Fusion.BROADCAST)
 class BroadcastTo(Operator):
-    shape: Ints
+    shape: Sizes
     dtype: DType = ""
 
     def infer(self, x: TensorType) -> TensorType:
         pairs = zip(reversed(x.shape), reversed(self.shape), strict=False)
-        if x.rank > len(self.shape) or any(differ(a, 1) and differ(a, b) for a, b in pairs):
+        if x.rank > len(self.shape) or any(unequal(a, b, 1) for a, b in pairs):
             raise TypeCheckError(f"cannot broadcast {x.shape} to {self.shape}")
         return TensorType(self.shape, x.dtype)
 
     def reference(self, x: Array) -> Array:
-        return np.broadcast_to(x, self.shape)
+        return np.broadcast_to(x, cast(Ints, self.shape))
 
 
 @defop("concatenate", Fusion.INJECTIVE)
@@ -169,10 +186,10 @@ class Concatenate(Operator):
         axis = normalize_axis(self.axis, parts[0].rank)
         for part in parts:
             require_rank(part, parts[0].rank, "every tensor")
-        shape = [best_known(dims) for dims in zip(*(part.shape for part in parts), strict=True)]
+        shape = [best_known(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
         shape[axis] = 0
         for part in parts:
-            if any(differ(a, shape[i]) for i, a in enumerate(part.shape) if i != axis):
+            if any(unequal(a, shape[i]) for i, a in enumerate(part.shape) if i != axis):
                 raise TypeCheckError(f"{tensors} differ in an axis other than {self.axis}")
             shape[axis] += part.shape[axis]
         return TensorType(shape, parts[0].dtype)
@@ -191,13 +208,39 @@ class Concatenate(Operator):
         return self(Tuple([self(Tuple(tensors.fields[at : at + _MAX_PARTS])) for at in starts]))
 
 
+def sliced(extent: Size, part: slice) -> tuple[Size, Size, Size]:
+    """The first position that a slice picks, if it picks any, its step, and how many it picks."""
+    far = dims.MAX_ELEMENTS  # Past any extent. Larger numbers could overflow in compiled code.
+    step = 1 if part.step is None else smaller(larger(part.step, -far), far)
+
+    def position(given: Size | None, missing: Size, least: Size | None, most: Size | None) -> Size:
+        """An end needs clamping only on the side where that can lengthen the slice."""
+        if given is None:
+            return missing
+        if isinstance(given, int) and abs(given) >= far:
+            return (
+                (-1 if least is None else least) if given < 0 else extent if most is None else most
+            )
+        from_end = given + extent if least is None else larger(given + extent, least)
+        return select(-given, from_end, given if most is None else smaller(given, most))
+
+    low, high = position(part.start, 0, 0, None), position(part.stop, extent, None, extent)
+    top, bottom = (
+        position(part.start, extent - 1, None, extent - 1),
+        position(part.stop, -1, -1, None),
+    )
+    span = select(step, high - low, top - bottom)
+    span = span if span == extent else larger(span, 0)
+    return select(step, low, top), step, dims.ceil_quotient(span, larger(step, -step))
+
+
 @defop("strided_slice", Fusion.INJECTIVE)
 class StridedSlice(Operator):
     """Python's slices. In `slice_mode="size"`, `end` holds lengths, and -1 is "all the rest"."""
 
-    begin: Ints
-    end: Ints
-    strides: Ints | None = None
+    begin: Sizes
+    end: Sizes
+    strides: Sizes | None = None
     slice_mode: str = "end"
     axes: Ints | None = None
 
@@ -210,24 +253,28 @@ class StridedSlice(Operator):
         lengths = {len(self.begin), len(self.end)}
         if max(*lengths, len(strides)) > len(axes) or (self.axes and lengths != {len(axes)}):
             raise TypeCheckError(f"begin, end and strides do not fit axes {list(axes)}")
-        if 0 in strides:
+        if any(none_is_zero(select(step, 0, select(-step, 0, 1))) for step in strides):
             raise TypeCheckError("a stride is 0")
         result = [slice(None)] * rank
         for axis, begin, end, step in itertools.zip_longest(axes, self.begin, self.end, strides):
             if self.slice_mode == "size":
-                begin = begin or 0
-                whole = end is None or end < 0 or begin < 0 <= begin + end
-                result[axis] = slice(begin, None if whole else begin + end)
+                # A negative length, or one that takes a negative start past the end, is the rest.
+                begin, end, past = begin or 0, -1 if end is None else end, dims.MAX_ELEMENTS
+                stop = select(-begin, select(-(begin + end), begin + end, past), begin + end)
+                result[axis] = slice(begin, select(-end, past, stop))
             else:
                 # As in Relay, going backwards with no end stops short of element 0.
-                result[axis] = slice(begin, 0 if end is None and (step or 1) < 0 else end, step)
+                if end is None and step is not None:
+                    end = select(step, dims.MAX_ELEMENTS, 0)
+                result[axis] = slice(begin, end, step)
         return result
 
     def infer(self, x: TensorType) -> TensorType:
         def extent(dim: Dim, part: slice) -> Dim:
-            if isinstance(dim, int):
-                return len(range(dim)[part])
-            return dim if part == slice(None) else AnyDim()
+            if isinstance(dim, AnyDim):
+                return dim
+            is_static = isinstance(dim, int) and not self.symbols
+            return len(range(cast(int, dim))[part]) if is_static else sliced(dim, part)[2]
 
         return TensorType(map(extent, x.shape, self.slices(x.rank)), x.dtype)
 
@@ -245,11 +292,10 @@ class Split(Operator):
     def _edges(self, extent: Dim) -> list[Dim]:
         cuts = self.indices_or_sections
         if isinstance(cuts, int):
-            if cuts < 1 or (isinstance(extent, int) and extent % cuts):
+            if cuts < 1 or unequal(extent % cuts, 0):
                 raise TypeCheckError(f"cannot split {extent} into {cuts} equal parts")
             return [extent // cuts * part for part in range(cuts + 1)]
-        known = [0, *cuts, extent] if isinstance(extent, int) else [0, *cuts]
-        if known != sorted(known):
+        if [0, *cuts] != sorted([0, *cuts]) or below(extent, max(cuts, default=0)):
             raise TypeCheckError(f"positions {list(cuts)} do not rise within 0 to {extent}")
         return [0, *cuts, extent]
 
@@ -267,9 +313,9 @@ class Split(Operator):
 
     def expand(self, x: Expr) -> Expr | None:
         extent = tensor_type(x).shape[self.axis]
-        if not isinstance(extent, int):
+        if isinstance(extent, AnyDim):
             return None
-        edges = itertools.pairwise(cast(list[int], self._edges(extent)))
+        edges = itertools.pairwise(cast(list[Size], self._edges(extent)))
         return Tuple([StridedSlice((a,), (b,), axes=(self.axis,))(x) for a, b in edges])
 
 
@@ -295,11 +341,11 @@ class Take(Operator):
             raise TypeCheckError(f"mode is 'clip', 'wrap' or 'fast', not {self.mode!r}")
         shape = (product(x.shape),) if self.axis is None else x.shape
         axis, batch = normalize_axis(self.axis or 0, len(shape)), self.batch_dims
-        paired = map(differ, shape[:batch], indices.shape)
+        paired = map(unequal, shape[:batch], indices.shape)
         if not 0 <= batch <= min(axis, indices.rank) or any(paired):
             raise TypeCheckError(f"{x} and {indices} do not share {batch} axes before axis {axis}")
         result = shape[:axis] + indices.shape[batch:] + shape[axis + 1 :]
-        if shape[axis] == 0 and differ(product(result), 0):
+        if none_is_zero(shortfall(shape[axis], 1), *result):
             raise TypeCheckError(f"cannot take from the empty axis {axis} of {x}")
         return TensorType(result, x.dtype)
 
@@ -334,11 +380,10 @@ class Pad(Operator):
         if len(self.pad_width) != x.rank or any(len(pair) != 2 for pair in self.pad_width):
             raise TypeCheckError(f"{x} needs {x.rank} (before, after) pairs, not {self.pad_width}")
         for dim, (before, after) in zip(x.shape, self.pad_width, strict=True):
-            if isinstance(dim, int):
-                kept, added = dim + min(before, 0) + min(after, 0), max(before, after, 0)
-                needed = {"constant": -added, "edge": 1, "reflect": added + 1}[self.pad_mode]
-                if kept < (needed if added else 0):
-                    raise TypeCheckError(f"cannot {self.pad_mode}-pad {dim} by {(before, after)}")
+            kept, added = dim + min(before, 0) + min(after, 0), max(before, after, 0)
+            needed = {"constant": -added, "edge": 1, "reflect": added + 1}[self.pad_mode]
+            if below(kept, needed if added else 0):
+                raise TypeCheckError(f"cannot {self.pad_mode}-pad {dim} by {(before, after)}")
         shape = [dim + sum(pair) for dim, pair in zip(x.shape, self.pad_width, strict=True)]
         return TensorType(shape, x.dtype)
 

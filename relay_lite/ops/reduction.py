@@ -8,6 +8,7 @@ import numpy as np
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
+from relay_lite.ops.conditions import below
 from relay_lite.ops.declaration import Fusion, Ints, Operator, defop, family
 from relay_lite.ops.rules import normalize_axes, require_dtype
 from relay_lite.runtime.dtypes import ALL, NUMBERS, Array
@@ -30,7 +31,7 @@ class Reduction(Operator):
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, self.dtypes)
         axes = self.reduced_axes(x.rank)
-        if self.needs_an_element and any(x.shape[axis] == 0 for axis in axes):
+        if self.needs_an_element and any(below(x.shape[axis], 1) for axis in axes):
             raise TypeCheckError(f"has no value over an empty axis of {x}")
         kept = [(i, dim) for i, dim in enumerate(x.shape) if self.keepdims or i not in axes]
         return TensorType([1 if i in axes else dim for i, dim in kept], x.dtype)
@@ -112,7 +113,7 @@ class ArgReduction(Reduction):
     finds_greatest: ClassVar[bool]
 
     def infer(self, x: TensorType) -> TensorType:
-        if any(isinstance(dim, int) and dim >= 2**31 for dim in x.shape):
+        if any(below(2**31 - dim, 1) for dim in x.shape):
             raise TypeCheckError(f"positions in {x} do not fit in int32")
         return TensorType(super().infer(x).shape, "int32")
 

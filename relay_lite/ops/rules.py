@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from relay_lite.errors import TypeCheckError
-from relay_lite.ir.dims import AnyDim, Dim, Shape, differ
+from relay_lite.ir.dims import AnyDim, Dim, Shape, broadcast
 from relay_lite.ir.types import TensorType
+from relay_lite.ops.conditions import unequal
 from relay_lite.runtime import dtypes
 
 _DTYPE_GROUPS = {dtypes.FLOATS: "float", dtypes.INTEGERS: "integer", dtypes.NUMBERS: "numeric"}
@@ -33,7 +34,7 @@ def require_vectors_along(axis: int, x: TensorType, *vectors: TensorType) -> Non
     extent = x.shape[normalize_axis(axis, x.rank)]
     require_same_dtype(x, *vectors)
     for vector in vectors:
-        if vector.rank != 1 or differ(vector.shape[0], extent):
+        if vector.rank != 1 or unequal(vector.shape[0], extent):
             raise TypeCheckError(f"axis {axis} of {x} needs a vector of {extent}, not {vector}")
 
 
@@ -60,10 +61,12 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape:
     for x, y in zip_longest(reversed(a), reversed(b), fillvalue=1):
         if x == 1 or y == 1 or x == y:
             result.append(y if x == 1 else x)
-        elif isinstance(x, int) and isinstance(y, int):
-            raise TypeCheckError(f"shapes {a} and {b} do not broadcast")
-        else:
+        elif isinstance(x, AnyDim) or isinstance(y, AnyDim):
             # A dynamic dimension may turn out to be 1, so it says nothing of the result.
             known = best_known((x, y))
             result.append(known if isinstance(known, int) else AnyDim())
+        else:
+            result.append(size := broadcast(x, y))
+            if unequal(x, size, 1) or unequal(y, size, 1):
+                raise TypeCheckError(f"shapes {a} and {b} do not broadcast")
     return tuple(reversed(result))

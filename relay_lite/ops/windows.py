@@ -8,6 +8,7 @@ import numpy as np
 
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import Dim
+from relay_lite.ops.conditions import below
 from relay_lite.ops.declaration import Ints
 from relay_lite.runtime.dtypes import Array
 
@@ -45,7 +46,7 @@ class WindowAxis:
         """The extent of the output."""
         reach = (self.size - 1) * self.dilation + 1
         slack = extent + (self.before + self.after - reach + (self.stride - 1) * ceil_mode)
-        if isinstance(slack, int) and slack < 0:
+        if below(slack, 0):
             padding = self.before + self.after
             raise TypeCheckError(
                 f"a window of {reach} does not fit in {extent} padded by {padding}"

@@ -39,7 +39,7 @@ def describe(value: Any) -> str:
                 name = str(getattr(constructor, "name_hint", f"<tag {tag}>"))
                 return f"{name}({listed(fields)})" if fields else name
             case RefValue():
-                return f"ref({listed([part.value])})"
+                return f"ref({listed([part._value])})"
         return reprlib.repr(part) if not isinstance(part, Closure) else repr(part)
 
     return text(value)
@@ -109,11 +109,26 @@ class ConstructorValue(_Compound):
     constructor: Any = None
 
 
-@attrs.define(eq=False, repr=False)
 class RefValue:
-    """A mutable cell."""
+    """A mutable cell. Once a program has given it out, it checks what is put in it."""
 
-    value: Any
+    __slots__ = ("__weakref__", "_guard", "_value")
+    __match_args__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self._guard: Any = None
+
+    @property
+    def value(self) -> Any:
+        return self._value if self._guard is None else self._guard.read(self._value)
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._value = value if self._guard is None else self._guard.written(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RefValue, (None,), (None, {"_value": self._value})
 
     def __repr__(self) -> str:
         return describe(self)
@@ -125,6 +140,10 @@ class Closure:
     @property
     def checked_type(self) -> Any:
         raise NotImplementedError
+
+    def seen_as(self, checked_type: Any, unifier: Any) -> Any:
+        """What Python gets when a program gives it this closure as a value of that type."""
+        return self
 
     def __repr__(self) -> str:
         return f"<closure: {self.checked_type}>"

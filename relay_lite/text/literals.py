@@ -11,6 +11,7 @@ import numpy as np
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import types
+from relay_lite.ir.dims import SymbolicDim
 from relay_lite.ir.names import quoted
 from relay_lite.ir.types import Type
 from relay_lite.runtime import dtypes
@@ -96,6 +97,8 @@ def attribute_text(value: Any) -> str:
             )
         case float():
             return repr(value).removesuffix(".0") + "f"
+        case SymbolicDim():
+            return f"{{{value}}}"
         case tuple() | list():
             return f"[{', '.join(map(attribute_text, value))}]"
     return str(value)

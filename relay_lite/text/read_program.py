@@ -371,6 +371,8 @@ class ProgramReader:
         if tree.data in ("list_value", "grouped_value"):
             items = yield each(map(self.attribute_value, tree.children))
             return items[0] if tree.data == "grouped_value" and len(items) == 1 else tuple(items)
+        if tree.data == "dim_value":
+            return (yield self.types.dim(tree.children[0]))
         token = tree.children[-1]
         if token.type == "META":
             return self.metadata.lookup(token, (int, float, str, tuple, Device))

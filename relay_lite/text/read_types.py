@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError, suggestion
 from relay_lite.ir import types
-from relay_lite.ir.dims import AnyDim, Dim, as_shape
+from relay_lite.ir.dims import FUNCTIONS, AnyDim, Dim, as_shape
 from relay_lite.ir.names import unquoted
 from relay_lite.ir.types import GlobalTypeVar, Type, TypeVar
 from relay_lite.runtime import dtypes
@@ -16,6 +16,7 @@ from relay_lite.text.metadata import Metadata
 from relay_lite.text.syntax import Document, Token, Tree
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
+_FEWEST_ARGUMENTS = {"min": 2, "max": 2, "select": 3, "broadcast": 2}
 
 
 class TypeReader:
@@ -92,6 +93,15 @@ class TypeReader:
                 raise self.document.error(rhs, "a dimension is divided by 0")
             result: Dim = _ARITHMETIC[sign](a, b)
             return result
+        if tree.data == "dim_call":
+            name, *operands = tree.children
+            if name not in _FEWEST_ARGUMENTS:
+                known = ", ".join(_FEWEST_ARGUMENTS)
+                raise self.document.error(name, f"a dimension can use {known}, but not {name}")
+            args, count = (yield each(map(self.dim, operands))), _FEWEST_ARGUMENTS[name]
+            if len(args) < count or (len(args) > count and name != "broadcast"):
+                raise self.document.error(tree, f"{name} takes {count} arguments")
+            return AnyDim() if AnyDim() in args else FUNCTIONS[name](*args)
         if tree.data == "dim_negated":
             negated: Dim = (yield self.dim(tree.children[1])) * -1
             return negated

@@ -6,6 +6,7 @@ from relay_lite._walk import post_order
 from relay_lite.ir.analysis import global_vars, nodes, use_counts
 from relay_lite.ir.expr import Expr, Function, Let
 from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import dim_names
 from relay_lite.transform.effects import Purity, pure_pass
 from relay_lite.transform.manager import Pass, PassContext, PassInfo
 from relay_lite.transform.rewrite import rewrite
@@ -20,7 +21,17 @@ def DeadCodeElimination(inline_once: bool = False) -> Pass:
         if not inline_once:
             return function
         uses = use_counts(function)  # The binding counts as one.
-        return rewrite(function, inline=lambda var, value: uses[var] == 2 and is_pure(value))
+
+        def can_move(value: Expr) -> bool:
+            """Inside another function, a function's names could come to mean that one's."""
+            literals = (n for n in nodes(value, skip=checked) if isinstance(n, Function))
+            if any(dim_names(literal.checked_type) for literal in literals):
+                return False
+            checked.update(nodes(value, skip=checked))
+            return is_pure(value)
+
+        checked: set[Expr] = set()
+        return rewrite(function, inline=lambda var, value: uses[var] == 2 and can_move(value))
 
     return pure_pass("DeadCodeElimination", 1, run)
 

@@ -44,7 +44,8 @@ def is_effect(node: Expr) -> bool:
 def can_fail(node: Expr) -> bool:
     """Whether a pure node may itself raise an error, and so must not leave its branch."""
     if isinstance(node, Call) and isinstance(node.op, Op):
-        return node.attrs.can_fail or any(is_dynamic(arg.checked_type) for arg in node.args)
+        has_conditions = node.attrs.symbols or any(is_dynamic(x.checked_type) for x in node.args)
+        return bool(node.attrs.can_fail or has_conditions)
     return isinstance(node, Match) and not node.complete
 
 

@@ -11,6 +11,7 @@ from relay_lite.ops.declaration import evaluate_call
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.transform.effects import pure_pass
+from relay_lite.transform.fold_sizes import deciding, fold_sizes
 from relay_lite.transform.manager import Pass
 from relay_lite.transform.rewrite import rewrite
 from relay_lite.transform.simplify import project_tuple
@@ -21,8 +22,8 @@ broadcast in a kernel beats reading it from memory."""
 
 
 def FoldConstant() -> Pass:
-    """Evaluates operator calls on constants, static shapes, and `if`s on constants."""
-    rules = fold_call, _fold_branch, project_tuple
+    """Evaluates operator calls on constants, arithmetic on shapes, and `if`s on constants."""
+    rules = *FOLDING, _fold_branch
     return pure_pass(
         "FoldConstant",
         2,
@@ -50,7 +51,7 @@ def fold_call(e: Expr) -> Expr | None:
     if isinstance(e.attrs, Measurement):
         return e.attrs.expand(*e.args)
     values = [value for arg in e.args if (value := _value(arg)) is not None]
-    if len(values) < len(e.args) or is_dynamic(e.checked_type):
+    if len(values) < len(e.args) or is_dynamic(e.checked_type) or e.attrs.symbols:
         return None
     if _elements(e.checked_type) > max(_SMALL, sum(_elements(a.checked_type) for a in e.args)):
         return None
@@ -62,6 +63,10 @@ def fold_call(e: Expr) -> Expr | None:
     if isinstance(result, ADT):
         return Tuple([Constant(field, e.span) for field in result])
     return Constant(result, e.span)
+
+
+FOLDING = fold_call, fold_sizes, deciding(fold_call, fold_sizes), project_tuple
+"""The rules for dataflow."""
 
 
 def _fold_branch(e: Expr) -> Expr | None:

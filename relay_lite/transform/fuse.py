@@ -12,6 +12,7 @@ from collections.abc import Hashable, Sequence
 import attrs
 
 from relay_lite.ir.analysis import nodes
+from relay_lite.ir.dims import product, typical
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType
@@ -70,9 +71,13 @@ def _inputs(node: Expr) -> Sequence[Expr]:
 def _kind(node: Expr) -> Fusion:
     if isinstance(node, Call) and _is_operator_call(node):
         types = (part.checked_type for part in (node, *_inputs(node)))
-        if all(isinstance(t, TensorType) and t.is_static for t in types):
+        if all(isinstance(t, TensorType) and t.is_exact for t in types):
             return Fusion(node.attrs.fusion)
     return Fusion.OPAQUE
+
+
+def _size(t: TensorType) -> int:
+    return typical(product(t.exact_shape))
 
 
 def _weight(node: Expr) -> int:
@@ -170,10 +175,10 @@ class _Grouping:
         if kind <= Fusion.BROADCAST:
             if read.shape == result.shape:
                 return indices, repeats
-            return (indices, read.shape), repeats or read.size < result.size
+            return (indices, read.shape), repeats or _size(read) < _size(result)
         if kind == Fusion.INJECTIVE:
             assert isinstance(user, Call)
-            enlarges = read.size < result.size and not user.attrs.takes_tuple
+            enlarges = _size(read) < _size(result) and not user.attrs.takes_tuple
             return (user, slot), repeats or enlarges
         return (user, slot), False  # An anchor stores any operand that it would read again.
 

@@ -3,15 +3,25 @@
 import contextlib
 import functools
 import graphlib
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
+from typing import Any
 
 import attrs
 
 from relay_lite.ir.analysis import ATOMS, bound_vars, global_vars, nodes
-from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Var, type_if_known, typed
+from relay_lite.ir.dims import AnyDim, Dim
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Var, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Scopes
-from relay_lite.ir.types import TensorType, Type, instantiate
+from relay_lite.ir.types import (
+    TensorType,
+    Type,
+    bound_dim_names,
+    instantiate,
+    leaves,
+    substitute_dims,
+)
+from relay_lite.ops.declaration import sized_call
 from relay_lite.transform.effects import Purity, can_fail, is_effect, pin_effects
 from relay_lite.transform.manager import Pass, PassContext, PassInfo
 from relay_lite.transform.rewrite import Rewriter, rebuilt
@@ -39,12 +49,12 @@ def InlineEverything() -> Pass:
             if not isinstance(e, Call):
                 return None
             callee = pinned.get(e.op) if isinstance(e.op, GlobalVar) else e.op
-            if not isinstance(callee, Function):
+            if not isinstance(callee, Function) or (sizes := _sizes_in(callee, e)) is None:
                 return None
             if callee is e.op and any(map(can_fail, nodes(callee))):
                 # It may only have captured that. Copying all that follows it would be exponential.
-                return _applied(callee, e, {rewriter.done.get(n) for n in unconditional()})
-            return _applied(callee, e, ())
+                return _applied(callee, e, sizes, {rewriter.done.get(n) for n in unconditional()})
+            return _applied(callee, e, sizes, ())
 
         rewriter = Rewriter([inline_call, project_tuple], inline=lambda var, value: is_pure(value))
         result = rebuilt(main, [*main.params, rewriter(main.body)])
@@ -67,10 +77,33 @@ def _never_recursive(mod: IRModule) -> list[GlobalVar]:
     return found
 
 
-def _applied(function: Function, call: Call, run_anyway: Container[object]) -> Expr:
+def _sizes_in(function: Function, call: Call) -> Mapping[str, Dim] | None:
+    """What the function's named dimensions are in this call, if that leaves nothing to check."""
+    sizes: dict[str, Dim] = {}
+    for param, arg in zip(function.params, call.args, strict=True):
+        if not bound_dim_names([param.checked_type]):
+            continue
+        for wanted, given in zip(
+            leaves(param.checked_type), leaves(arg.checked_type), strict=False
+        ):
+            for dim, size in zip(
+                getattr(wanted, "shape", ()), getattr(given, "shape", ()), strict=False
+            ):
+                if name := getattr(dim, "name", None):
+                    if sizes.setdefault(name, size) != size or isinstance(size, AnyDim):
+                        return None
+    return sizes
+
+
+def _applied(
+    function: Function, call: Call, sizes: Mapping[str, Any], run_anyway: Container[object]
+) -> Expr:
     """The body of a fresh copy of `function`, under `let`s that bind the call's arguments."""
-    specialize = functools.partial(instantiate, params=function.type_params, args=call.type_args)
-    copy = _with_fresh_variables(function, specialize, run_anyway)
+
+    def specialize(t: Type) -> Type:
+        return instantiate(substitute_dims(t, sizes), function.type_params, call.type_args)
+
+    copy = _with_fresh_variables(function, specialize, sizes, run_anyway)
     body = copy.body
     for param, arg in reversed(list(zip(copy.params, call.args, strict=True))):
         body = Let(param, arg, body)
@@ -78,7 +111,10 @@ def _applied(function: Function, call: Call, run_anyway: Container[object]) -> E
 
 
 def _with_fresh_variables(
-    function: Function, specialize: Callable[[Type], Type], run_anyway: Container[object]
+    function: Function,
+    specialize: Callable[[Type], Type],
+    sizes: Mapping[str, Any],
+    run_anyway: Container[object],
 ) -> Function:
     copies: dict[Expr, Expr] = {}
     for var in bound_vars(function):
@@ -100,7 +136,8 @@ def _with_fresh_variables(
         if isinstance(copy, Function):
             copy = attrs.evolve(copy, ret_type=known.children()[-1])
         elif isinstance(copy, Call):
-            copy = attrs.evolve(copy, type_args=map(specialize, copy.type_args))
+            sized = sized_call(copy, sizes) if isinstance(copy.op, Op) else copy
+            copy = attrs.evolve(sized, type_args=map(specialize, copy.type_args))
         copies[node] = typed(copy, known)
     result = copies[function]
     assert isinstance(result, Function)

@@ -43,8 +43,7 @@ def drop_identity(e: Expr) -> Expr | None:
     """copy(x), and a cast, reshape, broadcast or concatenation to the type of x -> x."""
     match e:
         case Call(Copy() | Cast() | Reshaping() | BroadcastTo(), [x]):
-            # Equal types prove equal shapes only when no dimension is dynamic.
-            if x.checked_type == e.checked_type and tensor_type(x).is_static:
+            if x.checked_type == e.checked_type and tensor_type(x).is_exact:
                 return x
         case Call(Concatenate(), [Tuple([x])]):
             return x
@@ -67,13 +66,13 @@ def merge_transposes(e: Expr) -> Expr | None:
 def merge_reshapes(e: Expr) -> Expr | None:
     """reshape(reshape(x)) -> reshape(x); a transpose that moves only axes of 1 -> a reshape."""
     match e:
-        case Call(Reshaping(), [Call(Reshaping(), [x])]) if tensor_type(x).is_static:
-            return reshape_to(x, tensor_type(e).concrete_shape)
-        case Call(Transpose() as transpose, [x]) if tensor_type(x).is_static:
+        case Call(Reshaping(), [Call(Reshaping(), [x])]) if tensor_type(e).is_exact:
+            return reshape_to(x, tensor_type(e).exact_shape)
+        case Call(Transpose() as transpose, [x]) if tensor_type(x).is_exact:
             shape = tensor_type(x).shape
             moved = [axis for axis in transpose.order(len(shape)) if shape[axis] != 1]
             if moved == sorted(moved):
-                return reshape_to(x, tensor_type(e).concrete_shape)
+                return reshape_to(x, tensor_type(e).exact_shape)
     return None
 
 
@@ -106,8 +105,8 @@ def recognize_layer_norm(e: Expr) -> Expr | None:
             axes = mean.reduced_axes(data.rank)
             # The kernel works in float32 at least, where a float16 program could overflow.
             if mean.keepdims and len(axes) == 1 and data.dtype in ("float32", "float64"):
-                if epsilon is not None and data.is_static:
-                    unused = Constant(np.zeros(data.concrete_shape[axes[0]], data.dtype))
+                if epsilon is not None and isinstance(length := data.shape[axes[0]], int):
+                    unused = Constant(np.zeros(length, data.dtype))
                     norm = LayerNorm(axis=axes[0], epsilon=epsilon, center=False, scale=False)
                     return norm(x, unused, unused)
     return None

@@ -5,7 +5,7 @@ then its result is a hole, and the rule waits.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import TypeCheckError, UnknownNameError, suggestion
@@ -23,7 +23,9 @@ from relay_lite.ir.types import (
     TensorType,
     TupleType,
     Type,
+    bound_dim_names,
     dim_names,
+    forgetting,
     instantiate,
     map_type,
     scalar_type,
@@ -49,12 +51,8 @@ def constructor_type(mod: IRModule, constructor: adt.Constructor) -> FuncType:
             f"{name} is used, but {definition.header} has no such constructor"
         ) from None
     # Nothing binds a dimension that a field names, so it can have any size.
-    fields = [_forgetting(dim_names(field), field) for field in inputs]
+    fields = [forgetting(dim_names(field), field) for field in inputs]
     return FuncType(fields, definition.header(*definition.type_vars), definition.type_vars)
-
-
-def _forgetting(names: Iterable[str], t: Type) -> Type:
-    return substitute_dims(t, dict.fromkeys(names, AnyDim()))
 
 
 def with_type_args(function: Type, type_args: Sequence[Type]) -> FuncType:
@@ -164,10 +162,10 @@ class Checker:
         if not names:
             return t
         # A result that is still a hole could come to hold those names.
-        *params, result = _forgetting(names, t).children()
+        *params, result = forgetting(names, t).children()
         assert isinstance(t, FuncType)
         unknown = map_type(
-            result, lambda part: IncompleteType() if isinstance(part, IncompleteType) else part
+            result, lambda t: self.unifier.hole_without(names) if type(t) is IncompleteType else t
         )
         return FuncType(params, unknown, t.type_params)
 
@@ -176,8 +174,10 @@ class Checker:
         found: dict[Block, set[str]] = {self.scopes.top: set()}
         for node, blocks in self.scopes.blocks.items():  # Outer ones come first.
             names = found[self.scopes.home[node]]
-            for param in node.params if isinstance(node, Function) else ():
-                names = names | dim_names(param.type_annotation or IncompleteType())
+            if isinstance(node, Function):
+                names = names | bound_dim_names(
+                    filter(None, (p.type_annotation for p in node.params))
+                )
             found.update(dict.fromkeys(blocks, names))
         return found
 
@@ -248,12 +248,16 @@ class Checker:
         return self.unifier.resolve(result)
 
     def when_solvable(
-        self, node: Expr, blockers: Callable[[], list[Type]], solve: Callable[[], Type]
+        self,
+        node: Expr,
+        blockers: Callable[[], list[Type]],
+        solve: Callable[[], Type],
+        hole: Type | None = None,
     ) -> Type:
         """`solve()`, or a hole that it will fill once `blockers()` has no holes to name."""
         if not (holes := blockers()):
             return solve()
-        result, solved = IncompleteType(), False
+        result, solved = hole or IncompleteType(), False
 
         def retry() -> None:
             nonlocal solved
@@ -323,7 +327,16 @@ class Checker:
         *params, result = with_type_args(substitute_dims(callee, sizes), type_args).children()
         for position, (arg, param) in enumerate(zip(args, params, strict=True)):
             self.require(arg, param, f"argument {position + 1} of {name}", call)
-        return result
+        changed = {symbol for symbol, size in sizes.items() if getattr(size, "name", "") != symbol}
+        if not (changed and isinstance(result, IncompleteType)):
+            return result
+        # A recursive call with other sizes: what the result says of them holds for neither call.
+        return self.when_solvable(
+            call,
+            lambda: self.unifier.holes([result]),
+            lambda: substitute_dims(self.unifier.resolve(result), sizes),
+            self.unifier.hole_without(changed),
+        )
 
     def named_dims(self, callee: FuncType, args: Sequence[Type]) -> dict[str, Dim]:
         """What each dimension that the callee names is in this call."""

@@ -35,6 +35,8 @@ _INFERRED: weakref.WeakKeyDictionary[Function, _Assumptions] = weakref.WeakKeyDi
 
 
 def _declared_type(function: Function) -> Type | None:
+    if function in _INFERRED:
+        return function.checked_type
     params = [t for param in function.params if (t := param.type_annotation) is not None]
     if function.ret_type is None or len(params) < len(function.params):
         return None

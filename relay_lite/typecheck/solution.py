@@ -1,5 +1,6 @@
 """The last step of inference: checking what the equations gave, and writing it on the nodes."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -18,7 +19,7 @@ from relay_lite.ir.expr import (
     typed,
 )
 from relay_lite.ir.scopes import Block, Scopes
-from relay_lite.ir.types import Type
+from relay_lite.ir.types import Type, bound_dim_names, dim_names, forgetting
 from relay_lite.typecheck.checker import Checker, type_error
 
 
@@ -48,7 +49,24 @@ class Solution:
         if t.has_holes:
             problem = f"cannot infer the type of {_described(node)}"
             raise type_error(node, f"{problem}; annotate it (known so far: {t})")
-        return t
+        # A name means one size only where a parameter binds it. Elsewhere it is `Any`.
+        names = dim_names(t) if t.has_dynamic_dims else None
+        return forgetting(names - self._bound_dims[node], t) if names else t
+
+    @functools.cached_property
+    def _bound_dims(self) -> dict[Expr, set[str]]:
+        """The symbols that each node's type may mention."""
+        scopes, types = self._checker.scopes, self._checker.types
+        within: dict[Block, set[str]] = {scopes.top: set()}
+        found: dict[Expr, set[str]] = {}
+        for node, blocks in scopes.blocks.items():  # Outer ones come first.
+            names = within[scopes.home[node]]
+            if isinstance(node, Function):
+                params = (self._unifier.resolve(types[param]) for param in node.params)
+                found[node] = names = names | bound_dim_names(params)
+            within.update(dict.fromkeys(blocks, names))
+            found.update(dict.fromkeys(binders(node), names))
+        return {node: within[home] for node, home in scopes.home.items()} | found
 
     def typed_function(self, typed_vars: Mapping[GlobalVar, GlobalVar]) -> Function:
         rebuilt: dict[Expr, Expr] = {}
@@ -66,11 +84,21 @@ class Solution:
         assert isinstance(result, Function)
         return result
 
+    def _annotation(self, written: Type | None, known: Type) -> Type:
+        """What the user wrote keeps even the names that nothing binds."""
+        is_kept = written is not None and written.has_dynamic_dims and not written.has_holes
+        return written if written and is_kept else known
+
     def _typed(self, node: Expr, children: Sequence[Expr]) -> Expr:
         known = self._final(self._checker.types[node], node)
+        if isinstance(node, Call) and isinstance(node.op, Op) and node.attrs.symbols:
+            for name in sorted(node.attrs.symbols - self._bound_dims[node]):
+                problem = f"no parameter of a function around this has a dimension named {name}"
+                raise type_error(node, f"{node.op}: {problem}")
         if isinstance(node, Var):
-            if node.type_annotation != known:
-                node = attrs.evolve(node, type_annotation=known)
+            annotation = self._annotation(node.type_annotation, known)
+            if node.type_annotation != annotation or type_if_known(node) not in (None, known):
+                node = attrs.evolve(node, type_annotation=annotation)
             return typed(node, known)
         unchanged = all(a is b for a, b in zip(children, node.children(), strict=True))
         lacks_annotation = isinstance(node, Function) and node.ret_type is None
@@ -78,7 +106,9 @@ class Solution:
             return node
         result = node.with_children(children)
         if isinstance(result, Function):
-            result = attrs.evolve(result, ret_type=known.children()[-1])
+            result = attrs.evolve(
+                result, ret_type=self._annotation(result.ret_type, known.children()[-1])
+            )
         elif isinstance(result, Call) and (type_args := self._checker.type_args.get(node)):
             result = attrs.evolve(result, type_args=[self._final(t, node) for t in type_args])
         return typed(result, known)

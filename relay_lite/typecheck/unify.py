@@ -11,6 +11,7 @@ from relay_lite.ir.types import (
     TensorType,
     Type,
     TypeVar,
+    forgetting,
     instantiate,
     map_type,
     subtypes,
@@ -24,6 +25,12 @@ class Unifier:
         self._filled: dict[Type, Type] = {}
         self._waiting: dict[Type, list[Callable[[], None]]] = {}
         self._woken: deque[Callable[[], None]] = deque()
+        self._foreign: dict[Type, set[str]] = {}
+
+    def hole_without(self, dim_names: set[str]) -> Type:
+        """A hole that takes `Any` for these symbols, whatever fills it."""
+        self._foreign[hole := IncompleteType()] = dim_names
+        return hole
 
     def find(self, t: Type) -> Type:
         """What `t` stands for, at its outermost level."""
@@ -77,6 +84,10 @@ class Unifier:
     def _fill(self, hole: Type, value: Type) -> bool:
         if any(part is hole for part in self.holes([value])):
             return False
+        if (foreign := self._foreign.get(hole)) and isinstance(value, IncompleteType):
+            self._foreign[value] = foreign | self._foreign.get(value, set())
+        elif foreign:
+            value = forgetting(foreign, self.resolve(value))
         self._filled[hole] = value
         self._woken += self._waiting.pop(hole, ())
         return True

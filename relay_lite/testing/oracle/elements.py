@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.ops import creation, elementwise, movement, normalization, pooling, reduction
+from relay_lite.ops import (
+    creation,
+    dynamic,
+    elementwise,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+)
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, around, bounds, ulp
@@ -172,8 +180,8 @@ def _ignores_values(
 
 
 @bounds.register
-def _sized_by_values(op: creation.Arange | creation.Argwhere, value: Array, *xs: Enclosure) -> None:
-    if isinstance(op, creation.Argwhere):
+def _sized_by_values(op: dynamic.Arange | dynamic.Argwhere, value: Array, *xs: Enclosure) -> None:
+    if isinstance(op, dynamic.Argwhere):
         xs = (converted(xs[0], np.dtype(bool)),)
     if any(x.varies.any() for x in xs):
         raise Undecidable

@@ -1,0 +1,144 @@
+"""Folding arithmetic on shapes that are known by name, so that no kernel computes a shape.
+
+`shape_of(x)` becomes `dimensions(batch, seq)`. What picks from that, joins it or scales it becomes
+another, and a reshape to it gets those names as its attribute.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite.errors import RelayError
+from relay_lite.ir import dims
+from relay_lite.ir.dims import Size, never_negative
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple, tensor_type
+from relay_lite.ir.types import MAX_RANK, TensorType
+from relay_lite.ops import elementwise as ops
+from relay_lite.ops import movement
+from relay_lite.ops.creation import Dimensions, tensor_of
+from relay_lite.ops.dynamic import ValueDependent
+from relay_lite.ops.reduction import Prod, Sum
+from relay_lite.runtime.dtypes import Array
+from relay_lite.transform.rewrite import Rewriter, Rule
+
+_MOVING = movement.Reshaping, movement.Transpose, movement.BroadcastTo, movement.StridedSlice
+_LARGEST_COEFFICIENT = 2**31  # Beyond this, what int64 wraps could differ from what is folded.
+_MOST_TERMS = 16
+
+
+def _decided(holds: Callable[[Size], bool], fails: Callable[[Size], bool]) -> Callable[..., Any]:
+    return lambda a, b: True if holds(a - b) else False if fails(a - b) else None
+
+
+def _is_positive(gap: Size) -> bool:
+    return never_negative(gap - 1)
+
+
+def _is_not_zero(gap: Size) -> bool:
+    return _is_positive(gap) or _is_positive(-gap)
+
+
+# Each gives None where it cannot tell.
+_FORMULAS: dict[type, Callable[..., Any]] = {
+    ops.Copy: lambda a: a,
+    ops.Cast: lambda a: a,
+    ops.Negative: operator.neg,
+    ops.Abs: lambda a: dims.larger(a, -a),
+    ops.Add: operator.add,
+    ops.Subtract: operator.sub,
+    ops.Multiply: operator.mul,
+    ops.Minimum: dims.smaller,
+    ops.Maximum: dims.larger,
+    ops.FloorDivide: lambda a, b: a // b if _is_positive(b) else None,
+    ops.FloorMod: lambda a, b: a % b if _is_positive(b) else None,
+    ops.Divide: lambda a, b: a // b if never_negative(a) and _is_positive(b) else None,
+    ops.Mod: lambda a, b: a % b if never_negative(a) and _is_positive(b) else None,
+    ops.Equal: _decided(lambda gap: gap == 0, _is_not_zero),
+    ops.NotEqual: _decided(_is_not_zero, lambda gap: gap == 0),
+    ops.Greater: _decided(_is_positive, lambda gap: never_negative(-gap)),
+    ops.GreaterEqual: _decided(never_negative, lambda gap: _is_positive(-gap)),
+    ops.Less: _decided(lambda gap: _is_positive(-gap), never_negative),
+    ops.LessEqual: _decided(lambda gap: never_negative(-gap), _is_positive),
+    ops.Where: lambda test, a, b: (a if test else b) if isinstance(test, int) else None,
+}
+
+
+def known_sizes(e: Expr) -> Array | None:
+    """The elements of a small tensor of integers, if they are numbers or named dimensions."""
+    match e:
+        case Call(Dimensions(values, shape)):
+            return np.array(values, object).reshape(shape)
+        case Constant(data) if data.dtype != "uint64" and not data.dtype.startswith("float"):
+            if math.prod(data.shape) <= MAX_RANK:
+                return np.asarray(data).astype(np.int64).astype(object)
+    return None
+
+
+def fold_sizes(e: Expr) -> Expr | None:
+    """op(dimensions, constants) -> dimensions, or a constant."""
+    if not isinstance(e, Call) or e.attrs is None or e.attrs.symbols:
+        return None
+    operands = [part for a in e.args for part in (a.fields if isinstance(a, Tuple) else [a])]
+    if not any(isinstance(x, Call) and isinstance(x.attrs, Dimensions) for x in operands):
+        return None
+    t, known = e.checked_type, [x for x in map(known_sizes, operands) if x is not None]
+    if len(known) < len(operands) or not isinstance(t, TensorType) or not t.is_static:
+        return None
+    if t.size > MAX_RANK or t.dtype != ("bool" if getattr(e.attrs, "gives_bool", 0) else "int64"):
+        return None
+    try:
+        values = _computed(e, known)
+    except RelayError:
+        return None  # It is an error only if it runs.
+    if values is None or not all(map(_is_tame, values)):
+        return None
+    if t.dtype == "bool":
+        return Constant(np.array(values, bool).reshape(t.concrete_shape))
+    return tensor_of(values, t.concrete_shape)
+
+
+def _is_tame(value: Size | None) -> bool:
+    if value is None or len(parts := dims.terms(value)) > _MOST_TERMS:
+        return False
+    is_small = all(abs(scale) < _LARGEST_COEFFICIENT for _, scale in parts)
+    return isinstance(value, int) or (is_small and value.applications <= _MOST_TERMS)
+
+
+def _computed(call: Call, known: Sequence[Array]) -> list[Any] | None:
+    op = call.attrs
+    if type(op) in _FORMULAS:
+        spread = (x.flat for x in np.broadcast_arrays(*known))
+        return [_FORMULAS[type(op)](*values) for values in zip(*spread, strict=True)]
+    if isinstance(op, Sum | Prod) and tensor_type(call).size == 1:
+        return [(sum if isinstance(op, Sum) else math.prod)(known[0].flat)]
+    if isinstance(op, movement.Concatenate):
+        return list(op.reference(list(known)).flat)
+    if isinstance(op, movement.Take) and isinstance(picks := call.args[1], Constant):
+        positions = np.arange(known[0].size).reshape(known[0].shape)
+        return [known[0].flat[at] for at in op.reference(positions, np.asarray(picks.data)).flat]
+    return list(np.array(op.reference(known[0]), object).flat) if isinstance(op, _MOVING) else None
+
+
+def deciding(*rules: Rule) -> Rule:
+    """dyn.op(x, sizes) -> op(x), where `rules` can tell the sizes."""
+
+    def decide(e: Expr) -> Expr | None:
+        if not (isinstance(e, Call) and isinstance(e.attrs, ValueDependent)):
+            return None
+        if not all(tensor_type(arg).is_exact for arg in e.args):
+            return None
+        fold = functools.partial(Rewriter(rules, done={x: x for x in e.args}), span=e.span)
+        try:
+            known = [known_sizes(fold(decider)) for decider in e.attrs.deciders(*e.args)]
+            values = [list(x.flat) for x in known if x is not None]
+            if len(values) < len(known) or (e.attrs.refusal and not never_negative(values[0][0])):
+                return None
+            return Rewriter([]).completed(e.attrs.decided(values, *e.args), e.span)
+        except RelayError:
+            return None
+
+    return decide

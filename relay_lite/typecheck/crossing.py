@@ -1,0 +1,350 @@
+"""Values on their way between Python and a running program: arguments, results and callbacks.
+
+What comes in is checked against its type, so an executor can trust all that it holds.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from relay_lite._walk import Task, each, post_order, run_task
+from relay_lite.errors import ArgumentError
+from relay_lite.ir.adt import Constructor
+from relay_lite.ir.builders import const
+from relay_lite.ir.expr import Constant
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import (
+    FuncType,
+    GlobalTypeVar,
+    IncompleteType,
+    ObjectType,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeVar,
+    map_type,
+    substitute_dims,
+)
+from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
+from relay_lite.runtime.dtypes import dtype_name
+from relay_lite.runtime.ndarray import DeviceArray, NDArray, as_numpy
+from relay_lite.typecheck.arguments import as_fields, as_tensor
+from relay_lite.typecheck.checker import constructor_type, with_type_args
+from relay_lite.typecheck.shapes import bind_sizes, fits, with_sizes_text
+from relay_lite.typecheck.unify import Unifier
+
+_Layout: TypeAlias = tuple[Constructor, tuple[Type, ...]]
+"""A constructor, and the types of its fields in one instance of its data type."""
+
+_MOST_LAYOUTS = 4096
+
+
+class Boundary:
+    """What all the calls of one executor share."""
+
+    def __init__(
+        self, mod: IRModule, owns: Callable[[Closure], bool], drives_devices: bool = False
+    ) -> None:
+        """The executor runs the closures that it `owns`, and calls back for any other."""
+        self.mod, self.owns, self.drives_devices = mod, owns, drives_devices
+        self.layouts: dict[tuple[int, int], _Layout] = {}
+        """By a type's `id` and a tag. Those types are interned, and so stay alive."""
+        self.interned: dict[Type, Type] = {}
+        self.holds_only_data = functools.lru_cache(256)(self._holds_only_data)
+
+    def _holds_only_data(self, root: Type) -> bool:
+        """Whether no value of the type can hold a function or a reference."""
+
+        def parts(t: Type) -> Sequence[Type]:
+            if not isinstance(t, GlobalTypeVar):
+                return t.children()
+            return [field for made in self.mod[t].constructors for field in made.inputs]
+
+        opaque = FuncType, RefType, IncompleteType
+        return not any(isinstance(t, opaque) for t in post_order(root, parts))
+
+
+class Crossing:
+    """One call from Python: what it has learnt of its type parameters and named dimensions."""
+
+    def __init__(self, boundary: Boundary, unifier: Unifier | None = None) -> None:
+        self.boundary, self.unifier = boundary, unifier or Unifier()
+        self.sizes: dict[str, int] = {}
+        self.has_callbacks = False
+        self._layouts: dict[tuple[int, int], _Layout] = {}
+        self._open_types: list[Type] = []
+
+    def arguments(
+        self, signature: FuncType, names: Sequence[str], values: Sequence[Any], copies: bool = True
+    ) -> tuple[list[Any], Type]:
+        """The arguments as values of the language, and the type of the result for them."""
+        signature = self.opened(signature)
+        reading = _Reading(self, copies)
+        taken = [
+            reading.value(value, t, f"argument {name!r}")
+            for value, t, name in zip(values, signature.arg_types, names, strict=True)
+        ]
+        for value, t in zip(taken, signature.arg_types, strict=True):
+            bind_sizes(self.sizes, value, t)
+        reading.finish()
+        return taken, signature.ret_type
+
+    def take(self, value: Any, wanted: Type, what: str) -> Any:
+        """A value that arrives while the program runs."""
+        reading = _Reading(self, copies=True)
+        taken = reading.value(value, wanted, what)
+        reading.finish()
+        return taken
+
+    def give(self, root: Any, root_type: Type, copies: bool = True) -> Any:
+        """A value for Python to keep. With `copies`, it has no tensor that the program holds.
+
+        References stay shared, and from now on check what Python puts in them.
+        """
+        if not copies and self.boundary.holds_only_data(root_type):
+            return root
+        given: dict[int, Any] = {}
+
+        def visit(value: Any, t: Type) -> Task[Any]:
+            if isinstance(t := self.unifier.find(t), ObjectType):
+                return value
+            if isinstance(
+                t, IncompleteType
+            ):  # An interpreter's closure forgets its type arguments.
+                self.unifier.unify(t, t := self.outline(value))
+            if isinstance(value, NDArray):
+                return value.copyto(value.device) if copies else value
+            if isinstance(value, Closure):
+                return value.seen_as(substitute_dims(t, self.sizes), self.unifier)
+            if isinstance(value, RefValue):
+                value._guard = _Guard(self, t.children()[0])
+                return value
+            if id(value) not in given:
+                types = t.children() if isinstance(value, ADT) else self.layout(t, value.tag)[1]
+                fields = yield each(map(visit, value.fields, types))
+                given[id(value)] = attrs.evolve(value, fields=fields)
+            return given[id(value)]
+
+        return run_task(visit(root, root_type))
+
+    def opened(self, function: FuncType) -> FuncType:
+        """A function's type, with a fresh hole for each type parameter."""
+        if function.type_params:
+            function = with_type_args(function, [IncompleteType() for _ in function.type_params])
+        return function
+
+    def outline(self, value: Any) -> Type:
+        """What can be told of a value's type without looking inside it."""
+        match value:
+            case ADT() | tuple():
+                return TupleType([IncompleteType() for _ in value])
+            case RefValue():
+                return RefType(IncompleteType())
+            case Callback():
+                return value.checked_type
+            case Closure():
+                return loosened(value)
+            case ConstructorValue(tag):
+                mod = self.boundary.mod
+                return self.opened(constructor_type(mod, mod.get_constructor(tag))).ret_type
+            case NDArray():
+                return TensorType(value.shape, value.dtype)
+            case bool() | int() | float() | list():
+                return const(value).checked_type
+        if not isinstance(value, Constant) and not hasattr(value, "__array__"):
+            return ObjectType()
+        array = as_numpy(value.data if isinstance(value, Constant) else value)
+        return TensorType(array.shape, dtype_name(array.dtype))
+
+    def layout(self, t: Type, tag: int) -> _Layout:
+        """Raises unless `t` is an instance of the data type that has this constructor."""
+        key, boundary = (id(t), tag), self.boundary
+        if found := boundary.layouts.get(key) or self._layouts.get(key):
+            return found
+        constructor = boundary.mod.get_constructor(tag)
+        generic = constructor_type(boundary.mod, constructor)
+        if not isinstance(t, TypeCall) or t.func != constructor.belong_to:
+            raise ArgumentError(f"is {self.opened(generic).ret_type}")
+        fields = with_type_args(generic, self.unifier.resolve(t).children()[1:]).arg_types
+        # The fields of a recursive type must come back to the same objects, or nothing is found.
+        if not t.has_holes and len(boundary.layouts) < _MOST_LAYOUTS:
+            known = [boundary.interned.setdefault(part, part) for part in (t, *fields)]
+            found = boundary.layouts[id(known[0]), tag] = constructor, tuple(known[1:])
+        else:
+            found = constructor, tuple(t if field == t else field for field in fields)
+        self._open_types.append(t)
+        self._layouts[key] = found
+        return found
+
+
+@attrs.frozen
+class _Guard:
+    """Stands between Python and a reference that a program holds too."""
+
+    crossing: Crossing
+    content: Type
+
+    def read(self, value: Any) -> Any:
+        return self.crossing.give(value, self.content, copies=False)
+
+    def written(self, value: Any) -> Any:
+        return self.crossing.take(value, self.content, "the value of this reference")
+
+
+@attrs.frozen(eq=False, repr=False)
+class Callback(Closure):
+    """A Python callable, or another executor's closure, where a program wants a function."""
+
+    function: Callable[..., Any]
+    checked_type: FuncType
+    crossing: Crossing
+    what: str
+
+    def invoke(self, args: Sequence[Any], copies: bool = True) -> Any:
+        crossing = self.crossing
+        signature = crossing.opened(self.checked_type)
+        if self.checked_type.type_params:  # Only the arguments tell what those are in this call.
+            args = crossing.take(tuple(args), TupleType(signature.arg_types), self.what).fields
+        given = [
+            crossing.give(x, t, copies) for x, t in zip(args, signature.arg_types, strict=True)
+        ]
+        result = self.function(*given)
+        if result is None and crossing.unifier.find(signature.ret_type) == _UNIT:
+            result = ()
+        return crossing.take(result, signature.ret_type, f"the result of {self.what}")
+
+    def seen_as(self, checked_type: Any, unifier: Any) -> Any:
+        return self.function
+
+
+_UNIT = TupleType([])
+_FIELDS_DONE, _CONTENT_DONE = object(), object()
+
+
+class _Reading:
+    """Turns Python's objects into values. Shared parts stay shared, and no depth recurses."""
+
+    def __init__(self, crossing: Crossing, copies: bool) -> None:
+        self.crossing, self.unifier, self.copies = crossing, crossing.unifier, copies
+        self._cells: dict[RefValue, tuple[RefValue, Type]] = {}
+        self._dynamic: list[tuple[str, TensorType, tuple[int, ...]]] = []
+
+    def finish(self) -> None:
+        """Checks the named dimensions, now that all have their sizes."""
+        sizes = self.crossing.sizes
+        for what, wanted, shape in self._dynamic:
+            if not fits(shape, wanted, sizes):
+                problem = f"must be {with_sizes_text(wanted, sizes)}, but has shape {shape}"
+                raise ArgumentError(f"{what} {problem}")
+
+    def value(self, root: Any, root_type: Type, what: str) -> Any:
+        done: list[Any] = []
+        made: dict[tuple[int, int, int], Any] = {}
+        pending: list[tuple[Any, Any]] = [(root, root_type)]
+        while pending:
+            value, t = pending.pop()
+            if type(t) is TensorType and not isinstance(value, ConstructorValue | Closure):
+                done.append(self.tensor(value, t, what))
+            elif t is _FIELDS_DONE:
+                key, constructor, count = value
+                fields = done[len(done) - count :]
+                del done[len(done) - count :]
+                made[key] = (
+                    ConstructorValue(key[2], fields, constructor) if constructor else ADT(0, fields)
+                )
+                done.append(made[key])
+            elif t is _CONTENT_DONE:
+                value._value = done.pop()
+                done.append(value)
+            elif type(t) is IncompleteType:
+                if isinstance(self.unifier.find(t), IncompleteType):
+                    self.require(self.crossing.outline(value), t, what)
+                pending.append((value, self.unifier.find(t)))
+            elif type(t) is ObjectType:
+                done.append(value)
+            elif isinstance(value, ConstructorValue) or type(t) is TupleType:
+                if (key := (id(value), id(t), getattr(value, "tag", 0))) in made:
+                    done.append(made[key])
+                    continue
+                constructor, fields, types = self.parts(value, t, what)
+                pending.append(((key, constructor, len(types)), _FIELDS_DONE))
+                pending += zip(fields[::-1], types[::-1], strict=True)
+            elif isinstance(t, RefType) and isinstance(value, RefValue):
+                if (cell := self.known_cell(value, t, what)) is not None:
+                    done.append(cell)
+                else:
+                    self._cells[value] = (cell := RefValue(None)), t
+                    pending += [(cell, _CONTENT_DONE), (value.value, t.value)]
+            else:
+                done.append(self.function(value, t, what))
+        return done[0]
+
+    def parts(
+        self, value: Any, t: Type, what: str
+    ) -> tuple[Constructor | None, Sequence[Any], Sequence[Type]]:
+        if not isinstance(value, ConstructorValue):
+            assert isinstance(t, TupleType)
+            return None, as_fields(value, t, what), t.fields
+        try:
+            constructor, types = self.crossing.layout(t, value.tag)
+        except ArgumentError as problem:
+            wanted = self.unifier.resolve(t)
+            raise ArgumentError(f"{what} must be {wanted}, but {problem}") from None
+        if len(value.fields) != len(types):
+            as_fields(value.fields, TupleType(types), what)
+        return constructor, value.fields, types
+
+    def tensor(self, value: Any, wanted: TensorType, what: str) -> NDArray:
+        if type(value) is NDArray and not self.copies:
+            if (value._array.shape, value._array.dtype) == (wanted.shape, wanted.dtype):
+                return value
+        if isinstance(value, DeviceArray) and self.crossing.boundary.drives_devices:
+            if (len(value.shape), value.dtype) == (wanted.rank, wanted.dtype):
+                self._dynamic.append((what, wanted, value.shape))
+                return value.copyto(value.device) if self.copies else value
+        array = as_tensor(value, wanted, what)
+        if wanted.has_dynamic_dims:
+            self._dynamic.append((what, wanted, array.shape))
+        return NDArray(np.array(array, order="C") if self.copies else array)
+
+    def known_cell(self, value: RefValue, t: RefType, what: str) -> RefValue | None:
+        """One that this call has given out comes back as itself. Any other is copied, once."""
+        if isinstance(guard := value._guard, _Guard) and guard.crossing is self.crossing:
+            self.require(RefType(guard.content), t, what)
+            return value
+        if value not in self._cells:
+            return None
+        self.require(self._cells[value][1], t, what)
+        return self._cells[value][0]
+
+    def function(self, value: Any, wanted: Type, what: str) -> Closure:
+        if isinstance(value, Closure):
+            is_generic = isinstance(wanted, FuncType) and wanted.type_params
+            self.require(value.checked_type if is_generic else loosened(value), wanted, what)
+            if self.crossing.boundary.owns(value):
+                return value
+        if not (isinstance(wanted, FuncType) and callable(value)):
+            wanted = self.unifier.resolve(wanted)
+            raise ArgumentError(f"{what} must be {wanted}, but is a {type(value).__name__}")
+        self.crossing.has_callbacks = True
+        name = getattr(value, "__name__", None)
+        return Callback(value, wanted, self.crossing, f"{what}{f' ({name})' if name else ''}")
+
+    def require(self, actual: Type, wanted: Type, what: str) -> None:
+        if not self.unifier.unify(actual, wanted):
+            actual, wanted = self.unifier.resolve(actual), self.unifier.resolve(wanted)
+            raise ArgumentError(f"{what} must be {wanted}, but is {actual}")
+
+
+def loosened(closure: Closure) -> FuncType:
+    """Its type, with a fresh hole for each type variable and for each hole of its own."""
+    t = closure.checked_type
+    t = FuncType(t.arg_types, t.ret_type)
+    loose = map_type(t, lambda p: IncompleteType() if type(p) in (TypeVar, IncompleteType) else p)
+    assert isinstance(loose, FuncType)
+    return loose

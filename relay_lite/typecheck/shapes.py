@@ -1,0 +1,70 @@
+"""Deciding, while a program runs, what inference could not decide of its shapes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import SymbolicDim, differ, substitute
+from relay_lite.ir.expr import Call, Expr, Var
+from relay_lite.ir.span import located
+from relay_lite.ir.types import TensorType, TupleType, Type, dim_names
+from relay_lite.ops.declaration import infer_call
+from relay_lite.runtime.container import ADT
+from relay_lite.runtime.ndarray import NDArray
+
+
+def check_operands(call: Call, args: Sequence[NDArray | ADT]) -> None:
+    """Applies the type rule to the actual shapes."""
+
+    def type_of(value: NDArray | ADT) -> Type:
+        if isinstance(value, ADT):
+            return TupleType([type_of(field) for field in value])
+        return TensorType(value.shape, value.dtype)
+
+    infer_call(call, [type_of(arg) for arg in args])
+
+
+def _tensors(value: Any, expected: Type) -> Iterator[tuple[NDArray, TensorType]]:
+    pending, seen = [(value, expected)], set()
+    while pending:
+        part, t = pending.pop()
+        if isinstance(t, TupleType) and (id(part), id(t)) not in seen:
+            seen.add((id(part), id(t)))
+            pending += reversed(list(zip(part, t.fields, strict=True)))
+        elif isinstance(t, TensorType):
+            yield part, t
+
+
+def bind_sizes(sizes: dict[str, int], argument: Any, expected: Type) -> None:
+    """Gives each named dimension that has no size yet the first that the argument has for it."""
+    for tensor, t in _tensors(argument, expected) if expected.has_dynamic_dims else ():
+        for dim, size in zip(t.shape, tensor.shape, strict=True):
+            if isinstance(dim, SymbolicDim) and dim.name:
+                sizes.setdefault(dim.name, size)
+
+
+def fits(shape: Sequence[int], t: TensorType, sizes: Mapping[str, int]) -> bool:
+    return not any(differ(n, substitute(dim, sizes)) for n, dim in zip(shape, t.shape, strict=True))
+
+
+def with_sizes_text(t: Type, sizes: Mapping[str, int]) -> str:
+    known = [f"{name} = {size}" for name, size in sizes.items() if name in dim_names(t)]
+    return f"{t} with {', '.join(known)}" if known else str(t)
+
+
+def wrong_shape(
+    node: Expr, shape: Sequence[int], t: TensorType, sizes: Mapping[str, int]
+) -> TypeCheckError:
+    what = f"%{node.name_hint}" if isinstance(node, Var) else "the result of this"
+    problem = f"has shape {tuple(shape)} in this run, but must be {with_sizes_text(t, sizes)}"
+    return TypeCheckError(located(f"{what} {problem}", node.span))
+
+
+def check_value(node: Expr, value: Any, expected: Type, sizes: Mapping[str, int]) -> None:
+    """Inference lets a dynamic dimension pass for any other. Here it must prove to be that.
+
+    What a reference or a data value holds is checked when it is taken out.
+    """
+    for tensor, t in _tensors(value, expected):
+        if tensor.shape != t.shape and not fits(tensor.shape, t, sizes):
+            raise wrong_shape(node, tensor.shape, t, sizes)

@@ -1,7 +1,7 @@
-"""A compiled static program, on its devices."""
+"""A compiled graph, on its devices."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias, cast
 
 import attrs
@@ -12,8 +12,9 @@ from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.memory import HostQueue, bytes_of
 from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.library import Library
-from relay_lite.graph_exec.plan.placement import Address
+from relay_lite.graph_exec.plan.placement import Address, Sizes
 from relay_lite.graph_exec.plan.schedule import Transfer
+from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.types import TensorType, TupleType, Type, leaves
 from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.container import ADT
@@ -40,23 +41,25 @@ class _Launches:
 class _Copy:
     source: tuple[int, Address]
     target: tuple[int, Address]
-    nbytes: int
+    nbytes: Size
 
     def perform(self, workspaces: Sequence[Workspace]) -> None:
+        nbytes = evaluate(self.nbytes, workspaces[0].sizes)
         (source, memory, offset), (target, room, start) = (
             (workspaces[where].queue, workspaces[where].table[slot], offset)
             for where, (slot, offset) in (self.source, self.target)
         )
         if target.device.is_host:
-            source.read(memory, offset, bytes_of(room, start, self.nbytes))
+            source.read(memory, offset, bytes_of(room, start, nbytes))
         elif source.device.is_host:
-            target.write(room, start, bytes_of(memory, offset, self.nbytes))
+            target.write(room, start, bytes_of(memory, offset, nbytes))
         else:
-            source.read(memory, offset, staged := np.empty(self.nbytes, np.uint8))
+            source.read(memory, offset, staged := np.empty(nbytes, np.uint8))
             target.write(room, start, staged)
 
 
 _Action: TypeAlias = _Launches | _Copy
+_Output: TypeAlias = tuple[tuple[int, ...], str, int, Device]
 
 
 def _actions(library: Library) -> Iterator[_Action]:
@@ -97,10 +100,8 @@ class Executable:
         self._param_types = [param.checked_type for param in main.params]
         self._result_type = main.body.checked_type
         self._input_devices = [assignment[storage.device] for storage in schedule.inputs]
-        self._outputs = [
-            (t.concrete_shape, t.dtype, t.nbytes, assignment[storage.device])
-            for t, storage in zip(leaves(self._result_type), schedule.outputs, strict=True)
-        ]
+        self._output_devices = [assignment[storage.device] for storage in schedule.outputs]
+        self._outputs = [] if schedule.symbols else self._described(leaves(self._result_type))
         position = {storage: n for n, storage in enumerate(schedule.inputs + schedule.outputs)}
         self._shares = [[position[storage] for storage in plan.given] for plan in plans]
 
@@ -115,24 +116,32 @@ class Executable:
         """The most of those that is live at once: the least that the arenas could be."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        inputs = self._inputs(in_order(self._names, args, kwargs))
-        outputs = [self._new_output(*output) for output in self._outputs]
+        outputs = self._run(self._inputs(in_order(self._names, args, kwargs)), self._outputs, {})
+        if isinstance(self._result_type, TensorType):
+            return outputs[0]
+        return run_task(_nested(self._result_type, iter(outputs)))
+
+    def _described(self, types: Iterable[TensorType]) -> list[_Output]:
+        pairs = zip(types, self._output_devices, strict=True)
+        return [(t.concrete_shape, t.dtype, t.nbytes, device) for t, device in pairs]
+
+    def _run(self, inputs: list[NDArray], wanted: Sequence[_Output], sizes: Sizes) -> list[NDArray]:
+        """The inputs are checked, and where the kernels can read them."""
+        outputs = [self._new_output(*output) for output in wanted]
         memories = [x._memory if isinstance(x, DeviceArray) else x._array for x in inputs + outputs]
         try:
             workspaces = self._idle.pop()
         except IndexError:
             workspaces = [program.workspace() for program in self._programs]
         for workspace, share in zip(workspaces, self._shares, strict=True):
-            workspace.start([memories[n] for n in share])
+            workspace.start([memories[n] for n in share], sizes)
         for action in self._actions:
             action.perform(workspaces)
         for workspace in workspaces:
             workspace.finish()
         # Work may still be queued, but the next run's is queued after it.
         self._idle.append(workspaces)
-        if isinstance(self._result_type, TensorType):
-            return outputs[0]
-        return run_task(_nested(self._result_type, iter(outputs)))
+        return outputs
 
     def __reduce__(self) -> NoReturn:
         raise UnsupportedError("an executable holds native code; copy or pickle its module instead")
@@ -158,7 +167,7 @@ class Executable:
                 pending += [(field, t, name) for field, t in fields][::-1]
             else:
                 assert isinstance(wanted, TensorType)
-                tensors.append(_on_device(value, wanted, name, self._input_devices[len(tensors)]))
+                tensors.append(_argument(value, wanted, name, self._input_devices[len(tensors)]))
         return tensors
 
     def _new_output(
@@ -172,16 +181,19 @@ class Executable:
         return NDArray(block.view(dtype).reshape(shape), device)
 
 
-def _on_device(value: Any, wanted: TensorType, name: str, device: Device) -> NDArray:
-    """A checked argument, which is copied only if a kernel could not read it where it lies."""
-    here = value.device if isinstance(value, NDArray) else _HOST
+def _argument(value: Any, wanted: TensorType, name: str, device: Device) -> NDArray:
     if ndarray.is_on_accelerator(value, wanted.shape, wanted.dtype, device):
         return cast(NDArray, value)
-    array = as_tensor(value, wanted, name)
-    flags = array.flags
-    if here == device and device.is_host and flags.c_contiguous and flags.aligned:
-        return NDArray(array, device)
-    return ndarray.array(array, device)
+    here = value.device if type(value) is NDArray else _HOST
+    return on_device(NDArray(as_tensor(value, wanted, name), here), device)
+
+
+def on_device(tensor: NDArray, device: Device) -> NDArray:
+    """It is copied only if a kernel could not read it where it lies."""
+    if tensor.device == device:
+        if not device.is_host or ((flags := tensor._array.flags).c_contiguous and flags.aligned):
+            return tensor
+    return ndarray.array(tensor, device)
 
 
 def _nested(t: Type, tensors: Iterator[NDArray]) -> Task[NDArray | ADT]:

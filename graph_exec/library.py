@@ -1,7 +1,7 @@
-"""A static program, compiled for its devices but not yet on them."""
+"""A graph of kernels, compiled for its devices but not yet on them."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.backends.interface import Code
@@ -27,10 +27,13 @@ def back_end(target: Target) -> type[Code]:
 
 
 class Library:
-    def __init__(self, main: Function, targets: Targets, default: Device) -> None:
-        """`main` has been through the pipeline. What it does not place runs on `default`."""
+    def __init__(
+        self, main: Function, targets: Targets, default: Device, symbols: tuple[str, ...] = ()
+    ) -> None:
+        """`main` has been through the pipeline. What it does not place runs on `default`. Its
+        shapes may mention `symbols`, whose sizes a run is then given."""
         self.main, self.targets, self.default = main, targets, default
-        self.schedule = schedule_steps(main, default)
+        self.schedule = schedule_steps(main, default, symbols)
         self.code: dict[Device, Code] = {}
         for device in self.schedule.devices:
             generate = back_end(target := targets[device])
@@ -38,22 +41,28 @@ class Library:
             self.code[device] = generate(plan, target)
 
     def assign(self, given: Sequence[Device]) -> dict[Device, Device]:
-        """The real device for each of the program's. It is that very one, but for a program that
-        has only device 0 of a type, which runs on the first of that type that is given."""
-        for device in given:
-            if device.device_type not in self.targets.by_type:
-                raise ArgumentError(f"{device} was given, but the target is {self.targets}")
-            if not device.is_host:
-                queue_of(device)
-        chosen = {device: device for device in self.code}
-        for kind in {device.device_type for device in given}:
-            own = [device for device in self.code if device.device_type == kind]
-            if own == [Device(kind)] and Device(kind) not in given:
-                chosen[own[0]] = next(device for device in given if device.device_type == kind)
-        # The CPU need not be listed, so long as something that is listed has work.
-        is_used = any(device.is_host or device in chosen.values() for device in given)
-        for device in chosen.values():
-            if given and device not in given and not (device.is_host and is_used):
-                problem = f"a part of the program is on {device}"
-                raise ArgumentError(f"{problem}, which is not among {list(given)}")
-        return chosen
+        return assign(self.code, self.targets, given)
+
+
+def assign(
+    used: Collection[Device], targets: Targets, given: Sequence[Device]
+) -> dict[Device, Device]:
+    """The real device for each of the program's. It is that very one, but for a program that
+    has only device 0 of a type, which runs on the first of that type that is given."""
+    for device in given:
+        if device.device_type not in targets.by_type:
+            raise ArgumentError(f"{device} was given, but the target is {targets}")
+        if not device.is_host:
+            queue_of(device)
+    chosen = {device: device for device in used}
+    for kind in {device.device_type for device in given}:
+        own = [device for device in used if device.device_type == kind]
+        if own == [Device(kind)] and Device(kind) not in given:
+            chosen[own[0]] = next(device for device in given if device.device_type == kind)
+    # The CPU need not be listed, so long as something that is listed has work.
+    is_used = any(device.is_host or device in chosen.values() for device in given)
+    for device in chosen.values():
+        if given and device not in given and not (device.is_host and is_used):
+            problem = f"a part of the program is on {device}"
+            raise ArgumentError(f"{problem}, which is not among {list(given)}")
+    return chosen

@@ -26,7 +26,7 @@ from relay_lite.ops.declaration import evaluate_call, sized_call
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.arguments import in_order
-from relay_lite.typecheck.checker import constructor_type
+from relay_lite.typecheck.checker import constructor_function
 from relay_lite.typecheck.crossing import Boundary, Callback, Crossing, loosened
 from relay_lite.typecheck.infer import infer_types
 from relay_lite.typecheck.shapes import bind_sizes, check_operands, check_value
@@ -52,12 +52,8 @@ class Interpreter:
     def value_of(self, atom: Expr) -> "FunctionValue":
         if isinstance(atom, GlobalVar):
             return self._globals[atom.name_hint]
-        # Used as a value, a constructor is the function that calls it.
         assert isinstance(atom, adt.Constructor), atom
-        signature = constructor_type(self.mod, atom)
-        params = [typed(expr.Var(f"field{i}", t), t) for i, t in enumerate(signature.arg_types)]
-        body = typed(Call(atom, params), signature.ret_type)
-        return self._closed(typed(Function(params, body), signature))
+        return self._closed(constructor_function(self.mod, atom))
 
     def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
         if self.has_dynamic_shapes and not call.attrs.is_annotation:

@@ -86,6 +86,7 @@ if TYPE_CHECKING:
         prelude,
         testing,
         transform,
+        vm,
     )
     from relay_lite.build_module import (
         build,
@@ -101,6 +102,7 @@ if TYPE_CHECKING:
     from relay_lite.prelude import Prelude
     from relay_lite.text import astext, fromtext, parse, parse_expr, pretty_print
     from relay_lite.transform import PassContext, Sequential
+    from relay_lite.vm import VirtualMachine
 
 __version__ = "0.1.0"
 
@@ -118,6 +120,7 @@ _ON_FIRST_USE = {
     "testing": (),
     "text": ("astext", "fromtext", "parse", "parse_expr", "pretty_print"),
     "transform": ("PassContext", "Sequential"),
+    "vm": ("VirtualMachine",),
 }
 _HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
 

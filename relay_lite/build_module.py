@@ -1,27 +1,40 @@
 """The ways to run a program. The compiler, and LLVM with it, is imported on first use."""
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from relay_lite.errors import ArgumentError, UnsupportedError
+from relay_lite.errors import ArgumentError, InternalError, TypeCheckError, UnsupportedError
 from relay_lite.interpreter import Interpreter
+from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import bind, const, replaced
-from relay_lite.ir.expr import Constant, Expr, Function, GlobalVar, Let, Var, as_expr, as_var
+from relay_lite.ir.expr import (
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    Let,
+    Var,
+    as_expr,
+    as_var,
+    type_if_known,
+)
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.types import TensorType, Type
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device
 from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.transform.manager import PassContext
 from relay_lite.transform.pipeline import default_device, pipeline
+from relay_lite.transform.placement import outside_kernels
 from relay_lite.typecheck.arguments import as_tensor
+from relay_lite.typecheck.infer import infer_types
 
 if TYPE_CHECKING:
     from relay_lite.graph_exec import Executable, GraphExecutorFactory
     from relay_lite.graph_exec.library import Library
+    from relay_lite.graph_exec.vm.machine import VirtualMachine
 
 __all__ = [
     "bind_params_by_name",
@@ -69,15 +82,18 @@ def as_module(program: IRModule | Expr, params: Params) -> IRModule:
 
 
 def library_of(mod: IRModule, targets: Targets) -> "Library":
+    return _library(pipeline(targets.default)(mod)["main"], targets)
+
+
+def _library(main: Function, targets: Targets) -> "Library":
     from relay_lite.graph_exec.library import Library, back_end
 
     for target in targets.by_type.values():
         back_end(target)
-    main = pipeline(targets.default)(mod)["main"]
     return Library(main, targets, default_device(targets.default))
 
 
-def _targets(target: TargetsLike | None, on: Sequence[Device]) -> Targets:
+def targets_for(target: TargetsLike | None, on: Sequence[Device]) -> Targets:
     """With no target, the devices imply theirs. They also choose the default device."""
     names = TYPE_NAMES | {CPU: "llvm"}
     implied = dict.fromkeys(names.get(device.device_type, str(device)) for device in on)
@@ -95,16 +111,55 @@ def compile(
     params: Params = None,
     target: TargetsLike | None = None,
     device: DevicesLike = None,
-) -> "Executable":
-    """Compiles `main` for the graph executor, under the current `PassContext`, and loads it.
+    *,
+    exec_mode: str | None = None,
+) -> "Executable | VirtualMachine":
+    """Compiles `main`, under the current `PassContext`, and loads it.
 
-    There is a target for each type of device; the default is `"llvm"`, or what `device` implies.
+    A static graph gets the graph executor, and any other program the VM. An `exec_mode`, which is
+    `"compiled"` or `"bytecode"`, asks for the VM in any case. There is a target for each type of
+    device; the default is `"llvm"`, or what `device` implies.
     """
+    on = devices.listed(device)
+    module, targets = infer_types(as_module(mod, params)), targets_for(target, on)
+    if exec_mode is None and (main := static_graph(module, targets)) is not None:
+        return _on_graph_executor(_library(main, targets), on)
+    return _on_vm(module, targets, on, exec_mode)
+
+
+def static_graph(mod: IRModule, targets: Targets) -> Function | None:
+    """The fused `main` of a typed module, if the graph executor can run it."""
+    from relay_lite.graph_exec.plan.schedule import obstacle
+
+    if obstacle(mod["main"].params):
+        return None
+    try:
+        main = pipeline(targets.default)(mod)["main"]
+    except (TypeCheckError, InternalError):
+        # Inlining can reveal shapes that do not fit. That is an error only if it runs.
+        if not any(t.has_dynamic_dims for t in _types_in(mod)):
+            raise
+        return None
+    return None if obstacle(outside_kernels(main)) else main
+
+
+def _types_in(mod: IRModule) -> Iterable[Type]:
+    found = (type_if_known(node) for function in mod.functions.values() for node in nodes(function))
+    return filter(None, found)
+
+
+def _on_graph_executor(library: "Library", on: Sequence[Device]) -> "Executable":
     from relay_lite.graph_exec import Executable
 
-    on = devices.listed(device)
-    library = library_of(as_module(mod, params), _targets(target, on))
     return Executable(library, library.assign(on))
+
+
+def _on_vm(
+    mod: IRModule, targets: Targets, on: Sequence[Device], exec_mode: str | None = None
+) -> "VirtualMachine":
+    from relay_lite.graph_exec.vm import machine
+
+    return machine.VirtualMachine(machine.Executable(mod, ["main"], targets, exec_mode), on)
 
 
 def build(
@@ -117,7 +172,7 @@ def build(
     """Compiles, for use with `GraphModule(lib[mod_name](*devices))`. It needs no device."""
     from relay_lite.graph_exec import GraphExecutorFactory
 
-    library = library_of(as_module(ir_mod, params), _targets(target, ()))
+    library = library_of(as_module(ir_mod, params), targets_for(target, ()))
     return GraphExecutorFactory(library, mod_name, set(params or ()))
 
 
@@ -136,7 +191,7 @@ def optimize(
     mod: IRModule | Expr, target: TargetsLike | None = None, params: Params = None
 ) -> tuple[IRModule, dict[str, Any]]:
     """The fused module that `build` would lower, and its parameters: none, as all are bound."""
-    return pipeline(_targets(target, ()).default)(as_module(mod, params)), {}
+    return pipeline(targets_for(target, ()).default)(as_module(mod, params)), {}
 
 
 class Executor:
@@ -199,16 +254,22 @@ def create_executor(
     device: DevicesLike = None,
     target: TargetsLike | None = None,
     params: Params = None,
+    *,
+    exec_mode: str | None = None,
 ) -> Executor:
-    """`kind` is `"debug"` or `"interpreter"` for the interpreter, or `"graph"` to compile.
+    """`kind` is `"debug"` or `"interpreter"` for the interpreter, `"graph"` or `"vm"`.
 
-    The interpreter runs on the host, whatever the devices and the targets.
+    The interpreter runs on the host, whatever the devices and the targets. `exec_mode` is the VM's.
     """
-    if kind not in ("debug", "interpreter", "graph"):
-        raise UnsupportedError(f"there is no executor {kind!r}; use 'debug' or 'graph'")
+    if kind not in ("debug", "interpreter", "graph", "vm"):
+        raise UnsupportedError(f"there is no executor {kind!r}; use 'debug', 'graph' or 'vm'")
+    if exec_mode is not None and kind != "vm":
+        raise ArgumentError(f"only the executor 'vm' has an exec_mode, not {kind!r}")
     on = devices.listed(device)
-    _targets(target, on)
+    targets = targets_for(target, on)
     module = as_module(IRModule() if mod is None else mod, params)
     if kind == "graph":
-        return Executor(module, functools.partial(compile, target=target, device=on))
+        return Executor(module, lambda mod: _on_graph_executor(library_of(mod, targets), on))
+    if kind == "vm":
+        return Executor(module, lambda mod: _on_vm(mod, targets, on, exec_mode)["main"])
     return Executor(module, lambda mod: Interpreter(mod).function())

@@ -157,7 +157,7 @@ def data_type():
 )
 def test_what_it_cannot_run_is_named_with_the_executor_that_can(program, construct):
     with pytest.raises(
-        NotImplementedError, match=f'cannot run {construct}.*create_executor\\("debug"\\)'
+        NotImplementedError, match=f'cannot run {construct}.*create_executor\\("vm"\\)'
     ):
         relay.compile(program)
 

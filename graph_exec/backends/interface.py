@@ -8,7 +8,8 @@ import numpy as np
 
 from relay_lite.errors import ArgumentError, OutOfRangeError
 from relay_lite.graph_exec.loops.program import Machine
-from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Address, Plan
+from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Address, Plan, Sizes
+from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.target import Target
 
@@ -33,15 +34,21 @@ class Code(abc.ABC):
     def load(self, queue: Queue) -> "Program": ...
 
 
+def load_weights(plan: Plan, queue: Queue) -> Any:
+    memory = queue.allocate(plan.weight_bytes, "the weights")
+    for weight in plan.weights:
+        queue.write(memory, weight.offset, np.ascontiguousarray(weight.contents()))
+    return memory
+
+
 class Program(abc.ABC):
     """Code and weights on a device. All runs share it."""
 
     def __init__(self, plan: Plan, queue: Queue) -> None:
         self.queue, self.arena_bytes = queue, plan.arena.nbytes
+        self.slots, self.symbols, self.bins = plan.slots, plan.symbols, plan.bins
         self.failures = [launch.failures for launch in plan.launches]
-        self.weights = queue.allocate(plan.weight_bytes, "the weights")
-        for weight in plan.weights:
-            queue.write(self.weights, weight.offset, np.ascontiguousarray(weight.contents()))
+        self.weights = load_weights(plan, queue)
 
     @abc.abstractmethod
     def workspace(self) -> "Workspace": ...
@@ -54,10 +61,25 @@ class Workspace(abc.ABC):
         self.queue = program.queue
         self.table = [self.queue.allocate(program.arena_bytes, "the arena"), program.weights]
         """The memory that each address's slot stands for."""
+        self.sizes: Sizes = {}
+        self._symbols, self._bins = program.symbols, program.bins
+        self._room = [-1] * (len(self._bins) + 1) if self._symbols else []
+        self._sized: list[Any] = [None] * len(self._room)
 
-    def start(self, tensors: Sequence[Any]) -> None:
+    def start(self, tensors: Sequence[Any], sizes: Sizes) -> None:
         """Takes the memory of the device's inputs and outputs."""
-        self.table[FIRST_INPUT:] = tensors
+        if sizes != self.sizes:
+            self._resize(sizes)
+        self.table[FIRST_INPUT:] = *tensors, *self._sized
+
+    def _resize(self, sizes: Sizes) -> None:
+        numbers = np.array([sizes[name] for name in self._symbols], np.int64)
+        for slot, size in enumerate([numbers.nbytes, *self._bins]):
+            if (nbytes := evaluate(size, sizes)) > self._room[slot]:
+                self._sized[slot] = self.queue.allocate(nbytes, "an intermediate tensor")
+                self._room[slot] = nbytes
+        self.queue.write(self._sized[0], 0, numbers)
+        self.sizes = sizes
 
     @abc.abstractmethod
     def run(self, launches: range) -> None:
@@ -74,14 +96,16 @@ class QueuedProgram(Program):
 
     def __init__(self, plan: Plan, queue: Queue) -> None:
         super().__init__(plan, queue)
-        status = FIRST_INPUT + len(plan.given)
+        status = plan.slots
         self.addresses: list[list[Address]] = [
             [*launch.addresses, (status, number * STATUS_BYTES)]
             for number, launch in enumerate(plan.launches)
         ]
 
     @abc.abstractmethod
-    def launch(self, number: int, table: Sequence[Any], addresses: Sequence[Address]) -> None:
+    def launch(
+        self, number: int, table: Sequence[Any], addresses: Sequence[Address], sizes: Sizes
+    ) -> None:
         """Queues one kernel."""
 
     def run_alone(self, number: int, places: Sequence[tuple[Any, int]]) -> None:
@@ -89,10 +113,10 @@ class QueuedProgram(Program):
         status = self.queue.allocate(STATUS_BYTES, "a kernel's status")
         self.queue.write(status, 0, reported := np.zeros(1, np.int64))
         memories, offsets = zip(*places, (status, 0), strict=True)
-        self.launch(number, memories, list(enumerate(offsets)))
+        self.launch(number, memories, list(enumerate(offsets)), {})
         self.queue.read(status, 0, reported)
         if reported[0]:
-            raise OutOfRangeError(self.failures[number][reported[0] - 1])
+            raise OutOfRangeError(self.failures[number][reported[0] - 1]({}))
 
 
 class QueuedWorkspace(Workspace):
@@ -101,8 +125,9 @@ class QueuedWorkspace(Workspace):
         self._failures = program.failures if any(program.failures) else []
         self._status = self.queue.allocate(len(program.failures) * STATUS_BYTES, "a run's status")
 
-    def start(self, tensors: Sequence[Any]) -> None:
-        super().start([*tensors, self._status])
+    def start(self, tensors: Sequence[Any], sizes: Sizes) -> None:
+        super().start(tensors, sizes)
+        self.table.append(self._status)
         self.queue.write(self._status, 0, np.zeros(len(self._failures), np.int64))
 
     def finish(self) -> None:
@@ -111,7 +136,7 @@ class QueuedWorkspace(Workspace):
         if self._failures:
             self.queue.read(self._status, 0, reported := np.empty(len(self._failures), np.int64))
             for launch in np.flatnonzero(reported)[:1]:
-                raise OutOfRangeError(self._failures[launch][reported[launch] - 1])
+                raise OutOfRangeError(self._failures[launch][reported[launch] - 1](self.sizes))
 
 
 def gpu_machine(target: Target) -> Machine:

@@ -1,12 +1,20 @@
 """Operator lowerings and their schedules. They build loop IR, and know no emitter."""
 
 # Importing a family registers its lowerings.
-from relay_lite.graph_exec.kernels import contraction, elementwise, movement, reduction, windows
+from relay_lite.graph_exec.kernels import (
+    contraction,
+    creation,
+    elementwise,
+    movement,
+    reduction,
+    windows,
+)
 from relay_lite.graph_exec.kernels.lower import LoweredKernel, lower_kernel
 
 __all__ = [
     "LoweredKernel",
     "contraction",
+    "creation",
     "elementwise",
     "lower_kernel",
     "movement",

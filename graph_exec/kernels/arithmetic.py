@@ -3,6 +3,7 @@
 import math
 
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
+from relay_lite.ir.dims import Size, bounds
 from relay_lite.runtime.dtypes import FLOATS, ITEMSIZE, integer_range
 
 
@@ -11,10 +12,10 @@ def working_dtype(dtype: str) -> str:
     return "float32" if dtype == "float16" else dtype
 
 
-def sum_dtype(dtype: str, terms: int) -> str:
+def sum_dtype(dtype: str, terms: Size) -> str:
     """The dtype in which to add up this many terms one after another. The error of a float32 sum
     can grow with each, and past this count it could reach 1e-4."""
-    return "float64" if dtype == "float32" and terms > 5000 else dtype
+    return "float64" if dtype == "float32" and bounds(terms)[1] > 5000 else dtype
 
 
 def widened(x: Value) -> Value:

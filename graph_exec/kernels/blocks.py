@@ -10,11 +10,12 @@ from collections.abc import Iterator
 import attrs
 
 from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened
-from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored
+from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, unbroadcast
 from relay_lite.graph_exec.loops.builder import KernelBuilder, power_of_two_from
 from relay_lite.graph_exec.loops.index import Index, unflatten
 from relay_lite.graph_exec.loops.program import Buffer, Machine, Scope
 from relay_lite.graph_exec.loops.values import literal, multiply_add
+from relay_lite.ir.dims import ceil_quotient
 
 _STRIP = 16  # Steps of the sum. Two strips of 64-bit numbers take half of OpenCL's least 32 KiB.
 _MOST_EACH = 4
@@ -61,10 +62,10 @@ def multiply_in_blocks(
     right = _on_chip(k, dtype, Scope.SHARED, block.strip, block.columns)
     finished = _on_chip(k, wide, Scope.PRIVATE, *block.each)
     places = list(itertools.product(*map(range, block.each)))
-    grid = batches, -(-m // block.rows), panels.shape[1]
+    grid = batches, ceil_quotient(m, block.rows), panels.shape[1]
 
     with k.groups(*grid, workers=workers) as (batch, band, panel, worker):
-        left_batch, right_batch = (batch * (x.shape[0] > 1) for x in (a, panels))
+        left_batch, right_batch = (unbroadcast(batch, x.shape[0], batches) for x in (a, panels))
         y, x = divmod(worker, block.across)
 
         def dealt(rows: int, columns: int) -> Iterator[Indices]:
@@ -88,7 +89,7 @@ def multiply_in_blocks(
                 right.sink()[step, column] = value.get()
 
         totals = {place: k.local(literal(0, wide)) for place in places}
-        with k.serial(-(-depth // block.strip)) as (strip,):
+        with k.serial(ceil_quotient(depth, block.strip)) as (strip,):
             fetch(strip * block.strip)
             k.barrier()
             sums = totals if wide == dtype else {p: k.local(literal(0, dtype)) for p in places}

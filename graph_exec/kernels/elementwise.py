@@ -8,12 +8,13 @@ from collections.abc import Callable
 from relay_lite.graph_exec.kernels import arithmetic
 from relay_lite.graph_exec.kernels.arithmetic import cast, widened
 from relay_lite.graph_exec.kernels.registry import compose
-from relay_lite.graph_exec.kernels.tensors import Tensor
+from relay_lite.graph_exec.kernels.tensors import Tensor, extents_of
 from relay_lite.graph_exec.loops import libm, mathlib
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import elementwise as ops
+from relay_lite.ops.creation import Iota
 from relay_lite.ops.dynamic import Arange
 
 
@@ -74,7 +75,7 @@ _BRANCHING_FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
 
 
 def _each(result: TensorType, formula: Callable[..., Value], *operands: Tensor) -> Tensor:
-    shape = result.concrete_shape
+    shape = extents_of(result)
     spread = [operand.broadcast(shape) for operand in operands]
     return Tensor(
         operands[0].k,
@@ -126,7 +127,5 @@ def _where(op: ops.Where, k: KernelBuilder, result: TensorType, *operands: Tenso
 @compose.register
 def _arange(op: Arange, k: KernelBuilder, result: TensorType, *bounds: Tensor) -> Tensor:
     start, _, step = bounds
-    counts = Tensor(
-        k, result.concrete_shape, result.dtype, lambda i: cast(i[0].value, result.dtype)
-    )
+    counts = compose(Iota(result.exact_shape, result.dtype), k, result)
     return _each(result, operator.add, start, _each(result, operator.mul, counts, step))

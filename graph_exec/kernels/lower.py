@@ -13,6 +13,7 @@ from relay_lite.graph_exec.kernels.tensors import (
     Stored,
     Tensor,
     as_indices,
+    extents_of,
     permuting,
     reshaping,
 )
@@ -20,6 +21,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, Machine, Scope
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.analysis import nodes
+from relay_lite.ir.dims import product
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Tuple, tensor_type
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import Reshaping, Transpose
@@ -36,15 +38,18 @@ def operator_calls(function: Function) -> list[Call]:
     return [node for node in nodes(function.body) if isinstance(node, Call)]
 
 
-def lower_kernel(function: Function, constants: Collection[int], machine: Machine) -> LoweredKernel:
-    """`constants` are the positions of the arguments that are known at compile time."""
-    k = KernelBuilder(machine)
+def lower_kernel(
+    function: Function, constants: Collection[int], machine: Machine, symbols: tuple[str, ...] = ()
+) -> LoweredKernel:
+    """`constants` are the positions of the arguments that are known at compile time. `symbols` are
+    the named dimensions, in the order that a run gives their sizes."""
+    k = KernelBuilder(machine, symbols)
     tensors: dict[Expr, Tensor] = {}
     for position, param in enumerate(function.params):
         t = tensor_type(param)
-        buffer = Buffer(t.dtype, t.size, Scope.ARGUMENT, position)
+        buffer = Buffer(t.dtype, product(t.exact_shape), Scope.ARGUMENT, position)
         contents = (lambda argument: argument) if position in constants else None
-        tensors[param] = Stored.at(k, buffer, t.concrete_shape, contents=contents)
+        tensors[param] = Stored.at(k, buffer, extents_of(t), contents=contents)
 
     def operand(node: Expr) -> Any:
         if isinstance(node, Tuple):
@@ -66,7 +71,9 @@ def lower_kernel(function: Function, constants: Collection[int], machine: Machin
         failing_calls += [position] * (len(k.failures) - len(failing_calls))
 
     t = tensor_type(function.body)
-    result = Stored.at(k, Buffer(t.dtype, t.size, Scope.RESULT), t.concrete_shape).sink()
+    result = Stored.at(
+        k, Buffer(t.dtype, product(t.exact_shape), Scope.RESULT), extents_of(t)
+    ).sink()
     if anchor is None:
         store_all(k, result, tensors[function.body])
     else:
@@ -95,7 +102,7 @@ class _Epilogue:
 
     def stand_in(self, stage: Call) -> Tensor:
         t = tensor_type(stage)
-        return Tensor(self.k, t.concrete_shape, t.dtype, lambda index: self.in_hand[stage])
+        return Tensor(self.k, extents_of(t), t.dtype, lambda index: self.in_hand[stage])
 
     def sink(self, tensors: dict[Expr, Tensor], last: Expr, result: Sink) -> Sink:
         anchor, *moves = self.stages

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 from relay_lite.graph_exec.kernels import arithmetic
 from relay_lite.graph_exec.kernels.registry import compose
-from relay_lite.graph_exec.kernels.tensors import Indices, Stored, Tensor
+from relay_lite.graph_exec.kernels.tensors import Indices, Stored, Tensor, extents_of
 from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index, variable
+from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select
+from relay_lite.ir.dims import Size, larger
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import movement as ops
 
 
 @compose.register
 def _reshape(op: ops.Reshaping, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
-    return x.reshaped(*result.concrete_shape)
+    return x.reshaped(*extents_of(result))
 
 
 @compose.register
@@ -25,15 +27,15 @@ def _transpose(op: ops.Transpose, k: KernelBuilder, result: TensorType, x: Tenso
 
 @compose.register
 def _broadcast(op: ops.BroadcastTo, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
-    return x.broadcast(result.concrete_shape)
+    return x.broadcast(extents_of(result))
 
 
 @compose.register
 def _slice(op: ops.StridedSlice, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
-    picks = [range(n)[part] for n, part in zip(x.shape, op.slices(result.rank), strict=True)]
+    picks = list(map(ops.sliced, x.shape, op.slices(result.rank)))
     return x.reindexed(
-        result.concrete_shape,
-        lambda index: [i * pick.step + pick.start for i, pick in zip(index, picks, strict=True)],
+        extents_of(result),
+        lambda index: [i * step + start for i, (start, step, _) in zip(index, picks, strict=True)],
     )
 
 
@@ -57,7 +59,7 @@ def _concatenate(
             lambda: element(index, middle, stop),
         )
 
-    return Tensor(k, result.concrete_shape, result.dtype, element)
+    return Tensor(k, extents_of(result), result.dtype, element)
 
 
 @compose.register
@@ -66,26 +68,27 @@ def _take(op: ops.Take, k: KernelBuilder, result: TensorType, x: Tensor, picks: 
     axis = (op.axis or 0) % len(data.shape)
     extent, after = data.shape[axis], axis + len(picks.shape) - op.batch_dims
     if op.mode == "fast":
-        report = k.failure(f"an index is out of range for an axis of size {extent}")
+        report = k.failure("an index is out of range for an axis of size {}", extent)
 
     def element(index: Indices) -> Value:
         pick = picks[index[: op.batch_dims] + index[axis:after]]
         pick = pick.converted(INDEX if pick.is_signed else "uint64")
+        limit = size_value(extent).converted(pick.dtype)
         if op.mode == "wrap":
-            safe = arithmetic.floor_remainder(pick, literal(extent, pick.dtype))
+            safe = arithmetic.floor_remainder(pick, limit)
         else:
-            safe = select(pick < 0, 0, select(pick >= extent, extent - 1, pick))
+            safe = select(pick < 0, 0, select(pick >= limit, limit - 1, pick))
         if op.mode == "fast":
             report(safe.ne(pick))
         position = variable(safe.converted(INDEX), 0, extent - 1)
         return data[(*index[:axis], position, *index[after:])]
 
-    return Tensor(k, result.concrete_shape, result.dtype, element)
+    return Tensor(k, extents_of(result), result.dtype, element)
 
 
-def padded(x: Tensor, widths: Sequence[Sequence[int]], fill: Tensor | None = None) -> Tensor:
+def padded(x: Tensor, widths: Sequence[Sequence[Size]], fill: Tensor | None = None) -> Tensor:
     """`x` with (before, after) more elements on each axis: the scalar `fill`, or zeros."""
-    k, shape = x.k, tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True))
+    k, shape = x.k, tuple(larger(n + sum(pair), 0) for n, pair in zip(x.shape, widths, strict=True))
 
     def filler() -> Value:
         return literal(0, x.dtype) if fill is None else arithmetic.cast(fill[()], x.dtype)
@@ -95,7 +98,7 @@ def padded(x: Tensor, widths: Sequence[Sequence[int]], fill: Tensor | None = Non
         checks = (
             k.within(i, n) for i, n, pair in zip(source, x.shape, widths, strict=True) if any(pair)
         )
-        inside = all_hold([x.size > 0, *checks])
+        inside = all_hold([x.size != 0, *checks])
         return k.choose(x.dtype, inside, lambda: x[source], filler)
 
     return Tensor(k, shape, x.dtype, element) if any(map(any, widths)) else x
@@ -106,25 +109,23 @@ def _pad(op: ops.Pad, k: KernelBuilder, result: TensorType, x: Tensor, fill: Ten
     if op.pad_mode == "constant":
         return padded(x, op.pad_width, fill)
 
-    def source(i: Index, extent: int, widths: Sequence[int]) -> Index:
+    def source(i: Index, extent: Size, widths: Sequence[int]) -> Index:
         before, after = widths
         if max(widths) <= 0:
             return i - before
         first, last = max(-before, 0), extent - 1 + min(after, 0)
-        at = (i - before).value
-        below, above = (
-            (2 * first - at, 2 * last - at) if op.pad_mode == "reflect" else (first, last)
-        )
-        return variable(select(at < first, below, select(at > last, above, at)), first, last)
+        at, low, high = (i - before).value, size_value(first), size_value(last)
+        below, above = (2 * low - at, 2 * high - at) if op.pad_mode == "reflect" else (low, high)
+        return variable(select(at < low, below, select(at > high, above, at)), first, last)
 
     turned = x.reindexed(
-        result.concrete_shape, lambda index: list(map(source, index, x.shape, op.pad_width))
+        extents_of(result), lambda index: list(map(source, index, x.shape, op.pad_width))
     )
 
     def element(index: Indices) -> Value:
         """Away from the edges no index needs turning back, so the lanes stay consecutive."""
         shifted = [i - before for i, (before, _) in zip(index, op.pad_width, strict=True)]
-        axes = zip(index, result.concrete_shape, op.pad_width, strict=True)
+        axes = zip(index, extents_of(result), op.pad_width, strict=True)
         inside = all_hold(
             k.within(i - max(before, 0), n - max(before, 0) - max(after, 0))
             for i, n, (before, after) in axes

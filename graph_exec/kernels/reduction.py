@@ -19,7 +19,8 @@ from relay_lite.graph_exec.kernels.tensors import Sink, Stored, Tensor
 from relay_lite.graph_exec.loops import mathlib
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.values import INDEX, Opcode, Value, compute, literal, select
+from relay_lite.graph_exec.loops.sizes import size_value
+from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
 from relay_lite.ops import reduction as ops
 from relay_lite.ops.normalization import LayerNorm, LogSoftmax, Softmax
 
@@ -37,7 +38,7 @@ def _sum(row: Row, dtype: str, element: Element) -> Value:
 
 
 def _mean(row: Row, dtype: str, element: Element) -> Value:
-    return average(row.sum(dtype, element), literal(row.length, INDEX))
+    return average(row.sum(dtype, element), size_value(row.length))
 
 
 def _product(row: Row, dtype: str, element: Element) -> Value:

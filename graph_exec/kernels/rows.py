@@ -6,7 +6,6 @@ group of workers shares a row and folds it as a tree, or each worker has a row o
 """
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
@@ -20,6 +19,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, unflatten
 from relay_lite.graph_exec.loops.program import Buffer, Machine, Scope
 from relay_lite.graph_exec.loops.values import Value, literal
+from relay_lite.ir.dims import Size, bounds, ceil_quotient, product, select, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 Element: TypeAlias = Callable[[Index], Value]
@@ -30,6 +30,7 @@ Combine: TypeAlias = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value
 _SHORT_ROW = 16  # One worker reads this many neighbours about as fast as a group would.
 _MANY_ROWS = 2048  # Enough to fill a GPU at one worker each.
 _KEPT_BYTES = 16 * 1024  # Of the stack, and so of the first-level cache.
+_USUAL_ROW = _KEPT_BYTES // 8
 
 
 @attrs.frozen
@@ -41,20 +42,22 @@ class Row:
     """The row's index in the other axes."""
     merge_from: int | None
     """If vectors run along the row, the first of the reduced axes that they span."""
+    longest: int
+    """What its length is at most."""
 
     @property
     def extents(self) -> Extents:
         return tuple(self.shape[axis] for axis in self.axes)
 
     @property
-    def length(self) -> int:
-        return math.prod(self.extents)
+    def length(self) -> Size:
+        return product(self.extents)
 
     @property
     def _width(self) -> int | None:
         if self.merge_from is None:
             return None
-        return vector_width(self.k, math.prod(self.extents[self.merge_from :]))
+        return vector_width(self.k, product(self.extents[self.merge_from :]))
 
     @property
     def _parts(self) -> int:
@@ -77,7 +80,7 @@ class Row:
         if not self.length:
             return
         outer = self.extents[: self.merge_from]
-        inner = self.length // math.prod(outer)
+        inner = product(self.extents[len(outer) :])
         with self.k.serial(*outer) as index:
             for offset in self.k.vectors(inner, self._width) if self._width else [as_index(0)]:
                 yield flatten(index, outer) * inner + offset
@@ -113,15 +116,15 @@ class Row:
         return self.fold_many([initial], lambda a, b: [combine(*a, *b)], lambda p: [element(p)])[0]
 
     def sum(self, dtype: str, element: Element) -> Value:
-        wide = sum_dtype(dtype, self.length // self._parts)
+        wide = sum_dtype(dtype, self.longest // self._parts)
         total = self.fold(literal(0, wide), Value.__add__, lambda p: element(p).converted(wide))
         return total.converted(dtype)
 
     def keep(self, dtype: str, element: Element) -> Element:
         """The same values, computed once for several passes if the row is short enough to store."""
-        if self._width is None or self.length * ITEMSIZE[dtype] > _KEPT_BYTES:
+        if self._width is None or self.longest * ITEMSIZE[dtype] > _KEPT_BYTES:
             return element
-        buffer = Buffer(dtype, self.length, Scope.PRIVATE)
+        buffer = Buffer(dtype, self.longest, Scope.PRIVATE)
         for position in self.positions():
             self.k.store(buffer, position, element(position))
         return functools.partial(self.k.load, buffer)
@@ -135,13 +138,13 @@ class _GroupRow(Row):
 
     @property
     def _parts(self) -> int:
-        return self.worker.high + 1
+        return typical(self.worker.high) + 1
 
     def once(self) -> AbstractContextManager[None]:
         return self.k.when(self.k.below(self.worker, 1))
 
     def positions(self) -> Iterator[Index]:
-        with self.k.serial(-(-self.length // self._parts)) as (step,):
+        with self.k.serial(ceil_quotient(self.length, self._parts)) as (step,):
             yield from self.k.if_below(step * self._parts + self.worker, self.length)
 
     def _gathered(self, result: Sequence[Value], combine: Combine) -> Sequence[Value]:
@@ -166,11 +169,12 @@ class _GroupRow(Row):
 
 def _workers_for_a_row(machine: Machine, shape: Extents, axes: Sequence[int]) -> int:
     """Neighbouring workers should read neighbouring elements, and there should be enough."""
-    length = math.prod(shape[axis] for axis in axes)
+    shape = tuple(map(typical, shape))
+    length = typical(product(shape[axis] for axis in axes))
     if length <= _SHORT_ROW:
         return 1
-    is_consecutive = math.prod(shape[axes[-1] + 1 :]) == 1
-    if not is_consecutive and math.prod(shape) // length >= _MANY_ROWS:
+    is_consecutive = product(shape[axes[-1] + 1 :]) == 1
+    if not is_consecutive and typical(product(shape)) // length >= _MANY_ROWS:
         return 1
     return min(machine.workers, max(32, 1 << (length // 8).bit_length()))
 
@@ -179,15 +183,30 @@ def for_each_row(
     k: KernelBuilder, shape: Extents, axes: Sequence[int], body: Callable[[Row], None]
 ) -> None:
     """Builds a parallel phase that runs `body` on each row. `axes` must rise."""
+    extents = tuple(shape[axis] for axis in axes)
+    shortest, longest = bounds(product(extents))
+    if shortest > _USUAL_ROW or longest <= _USUAL_ROW or shortest == longest:
+        _rows_up_to(k, shape, axes, body, longest)
+        return
+    # What is safe for a row of any length is too slow for the usual ones, so there are two phases.
+    is_long = select(product(extents) - _USUAL_ROW, 1, 0)
+    for flag, limit in ((1 - is_long, _USUAL_ROW), (is_long, longest)):
+        with k.provided(flag):
+            _rows_up_to(k, shape, axes, body, limit)
+
+
+def _rows_up_to(
+    k: KernelBuilder, shape: Extents, axes: Sequence[int], body: Callable[[Row], None], longest: int
+) -> None:
     kept = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
 
     def along(merge_from: int) -> None:
         with k.parallel(*kept) as index:
-            body(Row(k, shape, axes, index, merge_from))
+            body(Row(k, shape, axes, index, merge_from, longest))
 
     def across(merge_from: int) -> None:
         for index in sweep(k, kept, merge_from):
-            body(Row(k, shape, axes, index, None))
+            body(Row(k, shape, axes, index, None, longest))
 
     if not k.machine.is_gpu:
         extents = tuple(shape[axis] for axis in axes)
@@ -197,4 +216,4 @@ def for_each_row(
         across(0)
     else:
         with k.groups(*kept, workers=workers) as (*index, worker):
-            body(_GroupRow(k, shape, axes, tuple(index), None, worker))
+            body(_GroupRow(k, shape, axes, tuple(index), None, longest, worker))

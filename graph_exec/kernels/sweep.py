@@ -1,25 +1,25 @@
 """The schedule for kernels whose elements are independent: one vector for each iteration."""
 
 import functools
-import math
 from collections.abc import Iterator
 
 from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import unflatten
 from relay_lite.graph_exec.loops.program import Buffer, Scope
+from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 
 _REGISTERS = 4
 """The most that one value spans. That gives the processor independent work to hide latency with."""
 
 
-def vector_width(k: KernelBuilder, extent: int) -> int:
+def vector_width(k: KernelBuilder, extent: Size) -> int:
     """The lanes to cover `extent` with, which may be more than one register holds."""
     if k.machine.is_gpu:
         return 1
     native = k.machine.lanes()
     widths = [1 << power for power in range((native * _REGISTERS).bit_length())]
-    return min(widths, key=lambda w: -(-extent // w) * (4 * max(w, native) + native))
+    return min(widths, key=lambda w: -(-typical(extent) // w) * (4 * max(w, native) + native))
 
 
 def merge_points(k: KernelBuilder, shape: Extents) -> list[int]:
@@ -29,15 +29,15 @@ def merge_points(k: KernelBuilder, shape: Extents) -> list[int]:
     """
     if k.machine.is_gpu:
         return [0]
-    return [axis for axis in reversed(range(len(shape))) if shape[axis] > 1] or [0]
+    return [axis for axis in reversed(range(len(shape))) if shape[axis] not in (0, 1)] or [0]
 
 
 def sweep(k: KernelBuilder, shape: Extents, merge_from: int) -> Iterator[Indices]:
     """A parallel phase over each index of `shape`."""
     outer, inner = shape[:merge_from], shape[merge_from:]
-    extent = math.prod(inner)
+    extent = product(inner)
     width = vector_width(k, extent)
-    with k.parallel(*outer, -(-extent // width)) as (*index, step):
+    with k.parallel(*outer, ceil_quotient(extent, width)) as (*index, step):
         k.charge(len(outer))
         for start, active in k.tile(step, width, extent):
             with k.lanes(width, active) as lane:

@@ -1,6 +1,5 @@
 """Tensors within a kernel: functions from an index to a value. Fusion is their composition."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -10,15 +9,27 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, flatten, unflatten
 from relay_lite.graph_exec.loops.program import Buffer
 from relay_lite.graph_exec.loops.values import Value, literal
+from relay_lite.ir.dims import Size, larger, product, select
+from relay_lite.ir.types import TensorType
 from relay_lite.runtime.dtypes import Array
 
 Indices: TypeAlias = tuple[Index, ...]
-Extents: TypeAlias = tuple[int, ...]
+Extents: TypeAlias = tuple[Size, ...]
 IndexMap: TypeAlias = Callable[[Indices], Sequence[IndexLike]]
 
 
 def as_indices(index: Sequence[IndexLike]) -> Indices:
     return tuple(map(as_index, index))
+
+
+def extents_of(t: TensorType) -> Extents:
+    """Index arithmetic must be able to see that an extent such as `n - 2` is not negative."""
+    return tuple(larger(size, 0) for size in t.exact_shape)
+
+
+def unbroadcast(index: Index, extent: Size, broadcast_to: Size) -> Index:
+    """The position on an axis for one on that axis broadcast. It may depend on the run."""
+    return index if extent == broadcast_to else index * select(extent - 1, 1, 0)
 
 
 def reshaping(source: Extents, target: Extents) -> IndexMap:
@@ -48,8 +59,8 @@ class Tensor:
         return self.k.remember((self, indices), lambda: self.element(indices))
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return product(self.shape)
 
     def mapped(self, dtype: str, function: Callable[[Value], Value]) -> "Tensor":
         return Tensor(self.k, self.shape, dtype, lambda index: function(self[index]))
@@ -57,7 +68,7 @@ class Tensor:
     def reindexed(self, shape: Extents, source_of: IndexMap) -> "Tensor":
         return Tensor(self.k, shape, self.dtype, lambda index: self[source_of(index)])
 
-    def reshaped(self, *shape: int) -> "Tensor":
+    def reshaped(self, *shape: Size) -> "Tensor":
         return self.reindexed(shape, reshaping(shape, self.shape))
 
     def transposed(self, order: Sequence[int]) -> "Tensor":
@@ -67,7 +78,9 @@ class Tensor:
         if shape == self.shape:
             return self
         axes = list(enumerate(self.shape, len(shape) - len(self.shape)))
-        return self.reindexed(shape, lambda index: [index[a] if n > 1 else 0 for a, n in axes])
+        return self.reindexed(
+            shape, lambda index: [unbroadcast(index[a], n, shape[a]) for a, n in axes]
+        )
 
 
 @attrs.frozen(eq=False)
@@ -98,8 +111,11 @@ class Stored(Tensor):
             self.k, self.buffer, shape, lambda i: self.offset(as_indices(source_of(i)))
         )
 
-    def reshaped(self, *shape: int) -> Tensor:
-        return self._keeping_contents(Tensor.reshaped(self, *shape), lambda a: a.reshape(shape))
+    def reshaped(self, *shape: Size) -> Tensor:
+        view = Tensor.reshaped(self, *shape)
+        if len(sizes := [size for size in shape if isinstance(size, int)]) < len(shape):
+            return view
+        return self._keeping_contents(view, lambda a: a.reshape(sizes))
 
     def transposed(self, order: Sequence[int]) -> Tensor:
         return self._keeping_contents(Tensor.transposed(self, order), lambda a: a.transpose(order))
@@ -131,7 +147,7 @@ class Sink:
     def reindexed(self, shape: Extents, target_of: IndexMap) -> "Sink":
         return Sink(shape, self.dtype, lambda i, value: self.write(as_indices(target_of(i)), value))
 
-    def reshaped(self, *shape: int) -> "Sink":
+    def reshaped(self, *shape: Size) -> "Sink":
         return self.reindexed(shape, reshaping(shape, self.shape))
 
     def transposed(self, order: Sequence[int]) -> "Sink":

@@ -1,8 +1,11 @@
 """Choosing how to cut up a matrix product, from the machine's registers and cache."""
 
+import math
+
 import attrs
 
 from relay_lite.graph_exec.loops.program import Machine
+from relay_lite.ir.dims import Size, ceil_quotient, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 _MAX_ROWS = 12  # Each may need a general register for its address.
@@ -17,7 +20,7 @@ class Tiling:
     rows: int
     vectors: int
     lanes: int
-    block: int
+    block: Size
     """How many tiles, one below the other, pass over a panel before the next panel is taken."""
 
     @property
@@ -33,10 +36,12 @@ def _step_cost(rows: int, vectors: int) -> float:
 
 
 def choose_tiling(
-    machine: Machine, dtype: str, m: int, n: int, depth: int, row_size: int
+    machine: Machine, dtype: str, height: Size, width: Size, depth: Size, row_size: Size
 ) -> Tiling:
-    """For an (m, depth) by (depth, n) product, in which each further row of the left operand
-    touches `row_size` more elements of memory."""
+    """For a (height, depth) by (depth, width) product, in which each further row of the left
+    operand touches `row_size` more elements of memory."""
+    # An unknown height counts as one that no tile leaves a remainder of.
+    m, n = height if isinstance(height, int) else math.factorial(_MAX_ROWS), typical(width)
     lanes = min(machine.lanes(dtype), 1 << (n - 1).bit_length())
 
     def cost(tile: tuple[int, int]) -> float:
@@ -54,8 +59,9 @@ def choose_tiling(
     rows, vectors = min(tiles, key=cost)
 
     budget = machine.cache_bytes // 2 // ITEMSIZE[dtype]
-    if depth * n <= budget:  # All the panels stay cached, so both operands and the result stream.
+    if (
+        typical(depth) * n <= budget
+    ):  # All the panels stay cached, so both operands and the result stream.
         return Tiling(rows, vectors, lanes, block=1)
-    count, fitting = -(-m // rows), max(budget // (rows * row_size), 1)
-    blocks = -(-count // fitting)
-    return Tiling(rows, vectors, lanes, block=-(-count // blocks))
+    count, fitting = ceil_quotient(height, rows), max(budget // (rows * typical(row_size)), 1)
+    return Tiling(rows, vectors, lanes, ceil_quotient(count, ceil_quotient(count, fitting)))

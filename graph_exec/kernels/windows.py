@@ -21,6 +21,7 @@ from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index, IndexLike, unflatten
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add, select
+from relay_lite.ir.dims import Size, product, typical
 from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.pooling import AvgPool, MaxPool
 from relay_lite.ops.windows import WindowAxis, layout_order
@@ -39,7 +40,9 @@ def _convolution(op: Convolution, k: KernelBuilder, out: Sink, x: Tensor, weight
     x = x.transposed(layout_order(op.data_layout, channels_last))
     out = out.transposed(layout_order(op.result_layout, channels_last))
     weight = weight.transposed(layout_order(op.kernel_layout, f"{op.spatial}OI"))
-    sizes, depth = weight.shape[:-2], x.shape[-1] // op.groups
+    if not isinstance(x.shape[-1], int):
+        x = x.reindexed((*x.shape[:-1], weight.shape[-1] * op.groups), lambda index: index)
+    sizes, depth = tuple(map(typical, weight.shape[:-2])), typical(x.shape[-1]) // op.groups
     axes = op.window(sizes)
     # Padding a copy costs one pass over the input, and leaves the inner loop without a test.
     widths = [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)]
@@ -56,7 +59,7 @@ def _convolution(op: Convolution, k: KernelBuilder, out: Sink, x: Tensor, weight
         image, *position = unflatten(row, places)
         return [image, *_reach(axes, position, tap), group * depth + channel]
 
-    rows = math.prod(places)
+    rows = product(places)
     left = data.reindexed((op.groups, rows, *sizes, depth), input_index)
     right = weight.reshaped(math.prod(sizes), op.groups, filters, depth).transposed((1, 0, 3, 2))
     results = out.reshaped(rows, op.groups, filters).transposed((1, 0, 2))
@@ -69,7 +72,7 @@ def _depthwise(
     """Each output channel reads one input channel, so vectors run along the channels of both."""
     weight, multiplier = in_memory(k, weight), out.shape[-1] // data.shape[-1]
 
-    dtype = sum_dtype(data.dtype, math.prod(weight.shape[:-1]))
+    dtype = sum_dtype(data.dtype, product(weight.shape[:-1]))
 
     def element(index: Indices) -> Value:
         image, *position, channel = index
@@ -94,7 +97,7 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
     counts_padding = isinstance(op, AvgPool) and op.count_include_pad
     padded_extents = [n + a.before + a.after for n, a in zip(extents, axes, strict=True)]
 
-    def inside(index: Sequence[Index], limits: Sequence[int]) -> Value | bool:
+    def inside(index: Sequence[Index], limits: Sequence[Size]) -> Value | bool:
         return all_hold(map(k.within, index, limits))
 
     def element(index: Indices) -> Value:

@@ -7,7 +7,6 @@ active.
 
 import contextlib
 import functools
-import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from relay_lite.graph_exec.loops.program import (
     Barrier,
     Buffer,
     Fail,
+    Failure,
     Kernel,
     Load,
     Loop,
@@ -30,7 +30,17 @@ from relay_lite.graph_exec.loops.program import (
     Store,
     When,
 )
+from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import INDEX, Counter, LaneNumbers, Value, literal, select
+from relay_lite.ir.dims import (
+    Size,
+    bounds,
+    ceil_quotient,
+    exact_quotient,
+    never_negative,
+    product,
+    typical,
+)
 
 _START = literal(0, INDEX)
 
@@ -41,19 +51,22 @@ class _Place:
 
     statements: list[Statement] = attrs.Factory(list)
     remembered: ChainMap[Hashable, Value] = attrs.Factory(ChainMap)
-    trips: int = 1
+    trips: Size = 1
     width: int = 1
     lane: Index = attrs.Factory(lambda: as_index(0))
     mask: Value | None = None
 
 
 class KernelBuilder:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, symbols: tuple[str, ...] = ()) -> None:
         self.machine = machine
-        self.failures: list[str] = []
+        self.failures: list[Failure] = []
         self._phases: list[Phase] = []
         self._buffers: dict[Buffer, None] = {}
-        self._work = 0
+        if symbols:
+            self._buffers[Buffer(INDEX, len(symbols), Scope.SIZES, symbols=symbols)] = None
+        self._work: Size = 0
+        self._is_wanted: Size = 1
         self._place = _Place()
 
     def finish(self) -> Kernel:
@@ -67,7 +80,14 @@ class KernelBuilder:
             self._phases, self._buffers, self._work = list(before[0]), dict(before[1]), before[2]
             build()
             outcomes.append((self._phases, self._buffers, self._work))
-        self._phases, self._buffers, self._work = min(outcomes, key=lambda outcome: outcome[2])
+        self._phases, self._buffers, self._work = min(outcomes, key=lambda way: typical(way[2]))
+
+    @contextlib.contextmanager
+    def provided(self, flag: Size) -> Iterator[None]:
+        """Phases that run only if `flag`, which is 0 or 1, is 1."""
+        self._is_wanted = flag
+        yield
+        self._is_wanted = 1
 
     # Loops and branches.
 
@@ -81,29 +101,31 @@ class KernelBuilder:
             self._place = outer
 
     @contextlib.contextmanager
-    def parallel(self, *extents: int) -> Iterator[tuple[Index, ...]]:
+    def parallel(self, *extents: Size) -> Iterator[tuple[Index, ...]]:
         """A new phase: nested loops whose iterations are independent. Neighbouring ones go to
         neighbouring workers."""
-        extent = math.prod(extents)
-        workers = min(self.machine.workers, power_of_two_from(extent))
-        with self.groups(-(-extent // workers), workers=workers) as (group, worker):
+        extent = product(extents)
+        workers = min(self.machine.workers, power_of_two_from(bounds(extent)[1]))
+        with self.groups(ceil_quotient(extent, workers), workers=workers) as (group, worker):
             for position in self.if_below(group * workers + worker, extent):
                 yield unflatten(position, extents)
             if not extent:
                 yield unflatten(0, extents)
 
     @contextlib.contextmanager
-    def groups(self, *extents: int, workers: int) -> Iterator[tuple[Index, ...]]:
+    def groups(self, *extents: Size, workers: int) -> Iterator[tuple[Index, ...]]:
         """A new phase in which workers share each iteration. The last index is the worker's."""
         counter, worker = Counter(INDEX, 1), Counter(INDEX, 1)
-        extent, work_before = math.prod(extents), self._work
+        extent, work_before = product(extents), self._work
         body: list[Statement] = []
-        with self._at(statements=body, trips=extent * workers):
+        with self._at(statements=body, trips=extent * workers * self._is_wanted):
             index = unflatten(variable(counter, 0, extent - 1), extents)
             yield *index, variable(worker, 0, workers - 1)
         if extent:
             work = self._work - work_before
-            self._phases.append(Phase(counter, extent, body, work, worker, workers))
+            self._phases.append(
+                Phase(counter, extent * self._is_wanted, body, work, worker, workers)
+            )
 
     def barrier(self) -> None:
         self._place.statements.append(Barrier())
@@ -117,22 +139,23 @@ class KernelBuilder:
         self._place.statements.append(Loop(Counter(INDEX, 1), times.converted(INDEX), body))
 
     @contextlib.contextmanager
-    def serial(self, *extents: int) -> Iterator[tuple[Index, ...]]:
+    def serial(self, *extents: Size) -> Iterator[tuple[Index, ...]]:
         """Nested loops that run in order."""
         with contextlib.ExitStack() as nest:
             yield tuple(nest.enter_context(self._loop(extent)) for extent in extents)
 
     @contextlib.contextmanager
-    def _loop(self, extent: int) -> Iterator[Index]:
+    def _loop(self, extent: Size) -> Iterator[Index]:
         counter = Counter(INDEX, 1)
         body: list[Statement] = self._place.statements if extent == 1 else []
         with self._at(statements=body, trips=self._place.trips * extent):
             yield variable(counter, 0, extent - 1)
-        if extent > 1:
-            self._place.statements.append(Loop(counter, literal(extent, INDEX), body))
+        if extent not in (0, 1):
+            with self.when(self.below(as_index(0), extent)):
+                self._place.statements.append(Loop(counter, size_value(extent), body))
 
     @contextlib.contextmanager
-    def when(self, condition: Value | bool, trips: int | None = None) -> Iterator[None]:
+    def when(self, condition: Value | bool, trips: Size | None = None) -> Iterator[None]:
         """Statements for the lanes in which `condition` holds, skipped if there are none."""
         mask, trips = self._place.mask, self._place.trips if trips is None else trips
         body: list[Statement] = self._place.statements if condition is True else []
@@ -143,61 +166,76 @@ class KernelBuilder:
         if isinstance(condition, Value):
             self._place.statements.append(When(condition.any(), body))
 
-    def tile(self, number: Index, size: int, extent: int) -> Iterator[tuple[Index, int]]:
+    def tile(self, number: Index, size: int, extent: Size) -> Iterator[tuple[Index, Size]]:
         """The start and the size of one of the tiles that cover `extent`.
 
         If the last tile is smaller, the caller's loop body is built twice, in two branches. A
         number past the last tile does nothing.
         """
-        full, rest = divmod(extent, size)
-        share = self._place.trips // (number.high + 1)
+        full, rest = extent // size, extent % size
+        trips, count = self._place.trips, number.high + 1
+        share = trips // count if isinstance(count, int) else exact_quotient(trips, count)
         if full:
-            with self.when(self.below(number, full), share * full):
-                known = number if number.high < full else variable(number.value, 0, full - 1)
+            with self.when(self.below(number, full), trips if share is None else share * full):
+                known = number if number.is_below(full) else variable(number.value, 0, full - 1)
                 yield known * size, size
         if rest:
-            with self.when(self.within(number - full, 1), share):
+            is_last = all_hold([self.within(number - full, 1), self.below(as_index(0), rest)])
+            with self.when(is_last, share or 0):
                 yield as_index(full * size), rest
 
-    def if_below(self, index: Index, limit: int) -> Iterator[Index]:
+    def if_below(self, index: Index, limit: Size) -> Iterator[Index]:
         """`index`, in a branch that knows it to be below `limit`."""
         for start, _ in self.tile(index, 1, limit):
             yield start
 
     @contextlib.contextmanager
-    def lanes(self, width: int, active: int) -> Iterator[Index]:
+    def lanes(self, width: int, active: Size) -> Iterator[Index]:
         """The lane's number in vectors of `width`, of which the first `active` lanes count."""
         numbers = LaneNumbers(INDEX, width)
         lane = variable(numbers, 0, active - 1)
-        with self._at(width=width, lane=lane, mask=numbers < active if active < width else None):
+        mask = None if active == width else numbers < size_value(active)
+        with self._at(width=width, lane=lane, mask=mask):
             yield lane
 
-    def vectors(self, extent: int, width: int) -> Iterator[Index]:
+    def vectors(self, extent: Size, width: int) -> Iterator[Index]:
         """Positions up to `extent`: a loop over whole vectors, then a masked one for the rest."""
-        full, rest = divmod(extent, width)
+        full, rest = extent // width, extent % width
         if full:
             with self.serial(full) as (step,), self.lanes(width, width) as lane:
                 yield step * width + lane
         if rest:
-            with self.lanes(width, rest) as lane:
+            with self.when(self.below(as_index(0), rest)), self.lanes(width, rest) as lane:
                 yield lane + full * width
 
     # Conditions on indices. Each is a Python bool where the bounds decide it.
 
-    def below(self, index: Index, limit: int) -> Value | bool:
-        if index.high < limit or index.low >= limit:
-            return index.high < limit
+    def below(self, index: Index, limit: Size) -> Value | bool:
+        if index.is_below(limit) or never_negative(index.low - limit):
+            return index.is_below(limit)
         # When the limit falls between vectors, all lanes agree and a branch serves.
-        coarse = (index - limit) // self._place.width
-        return coarse.value < 0 if coarse.lanes == 1 else index.value < limit
+        if isinstance((gap := index - limit).low, int):
+            if (coarse := gap // self._place.width).lanes == 1:
+                return coarse.value < 0
+        return index.value < size_value(limit)
 
-    def within(self, index: Index, extent: int) -> Value | bool:
+    def within(self, index: Index, extent: Size) -> Value | bool:
         return all_hold([_negated(self.below(index, 0)), self.below(index, extent)])
 
     # Values.
 
     def load(self, buffer: Buffer, offset: IndexLike) -> Value:
-        start, lanes = self._access(buffer, as_index(offset))
+        offset, lane = as_index(offset), self._place.lane
+        stride = sum(offset.terms.get(atom, 0) for atom in lane.terms)
+        if bounds(stride) == (0, 1) and (first := offset - lane * stride).lanes == 1:
+            # A dimension that is broadcast in some runs. Either way beats a gather.
+            return self.choose(
+                buffer.dtype,
+                size_value(stride) > 0,
+                lambda: self.load(buffer, first + lane),
+                lambda: self.load(buffer, first),
+            )
+        start, lanes = self._access(buffer, offset)
         load = Load(buffer.dtype, lanes, buffer, start, self._place.mask if lanes > 1 else None)
         self._place.statements.append(load)
         return load
@@ -231,7 +269,7 @@ class KernelBuilder:
 
     def local(self, initial: Value, lanes: int | None = None) -> "Local":
         """A variable with a value for each lane."""
-        local = Local(self, Buffer(initial.dtype, lanes or self._place.width, Scope.PRIVATE))
+        local = Local(self, initial.dtype, lanes or self._place.width)
         local.set(initial)
         return local
 
@@ -260,10 +298,10 @@ class KernelBuilder:
             remembered[key] = build()
         return remembered[key]
 
-    def failure(self, message: str) -> Callable[[Value], None]:
+    def failure(self, template: str, size: Size) -> Callable[[Value], None]:
         """Declares a run-time error. Gives a function that reports it where a condition holds."""
         number = len(self.failures)
-        self.failures.append(message)
+        self.failures.append(Failure(template, size))
 
         def report(condition: Value) -> None:
             with self.when(condition, trips=0):
@@ -273,12 +311,13 @@ class KernelBuilder:
 
 
 class Local:
-    def __init__(self, builder: KernelBuilder, buffer: Buffer) -> None:
-        self._builder, self._buffer = builder, buffer
+    def __init__(self, builder: KernelBuilder, dtype: str, lanes: int) -> None:
+        self._builder, self._lanes = builder, lanes
+        self._buffer = Buffer(dtype, lanes, Scope.PRIVATE)
         self._mask = builder._place.mask
 
     def get(self) -> Value:
-        load = Load(self._buffer.dtype, self._buffer.size, self._buffer, _START, None)
+        load = Load(self._buffer.dtype, self._lanes, self._buffer, _START, None)
         self._builder._place.statements.append(load)
         return load
 
@@ -287,7 +326,7 @@ class Local:
         place = self._builder._place
         if place.mask is not None and place.mask is not self._mask:
             value = select(place.mask, value, self.get())
-        place.statements.append(Store(self._buffer, _START, value.splat(self._buffer.size), None))
+        place.statements.append(Store(self._buffer, _START, value.splat(self._lanes), None))
 
 
 def power_of_two_from(n: int) -> int:

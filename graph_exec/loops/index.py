@@ -3,20 +3,22 @@
 An index is a linear combination of variables, and of quotients and remainders of other indices.
 Every variable has known bounds, so flattening an index and splitting it again, which is what a
 fused reshape or transpose does, usually cancels. That is how a load finds that its lanes are
-consecutive.
+consecutive. Coefficients, divisors and bounds may all depend on named dimensions.
 """
 
 import functools
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from attrs import field, frozen
 
-from relay_lite.graph_exec.loops.values import INDEX, Value, literal
+from relay_lite.graph_exec.loops.sizes import size_value, unsigned_division
+from relay_lite.graph_exec.loops.values import Value
+from relay_lite.ir.dims import Size, common_factor, exact_quotient, never_negative, typical
 
 _AGES = itertools.count()
+_UNBOUNDED = 2**50  # No offset into a tensor is this large.
 
 
 @frozen(eq=False)
@@ -24,36 +26,39 @@ class Variable:
     """An integer whose active lanes lie from `low` to `high`, both included."""
 
     value: Value
-    low: int
-    high: int
+    low: Size
+    high: Size
     age: int = field(factory=lambda: next(_AGES))
 
 
 @frozen(cache_hash=True)
 class _Division:
-    """The quotient or the remainder of an index that is never negative."""
+    """The quotient or the remainder of an index that is not negative in any active lane."""
 
     dividend: "Index"
-    divisor: int
+    divisor: Size
     is_remainder: bool
 
     @property
-    def low(self) -> int:
-        return 0 if self.is_remainder else self.dividend.low // self.divisor
+    def low(self) -> Size:
+        low, divisor = self.dividend.low, self.divisor
+        is_plain = isinstance(low, int) and isinstance(divisor, int) and low > 0
+        return low // divisor if is_plain and not self.is_remainder else 0
 
     @property
-    def high(self) -> int:
-        return self.divisor - 1 if self.is_remainder else self.dividend.high // self.divisor
+    def high(self) -> Size:
+        if self.is_remainder:
+            return self.divisor - 1
+        whole = exact_quotient(self.dividend.high + 1, self.divisor)
+        return self.dividend.high // self.divisor if whole is None else whole - 1
 
     @functools.cached_property
     def age(self) -> int:
-        return max(atom.age for atom in self.dividend.terms)
+        return max((atom.age for atom in self.dividend.terms), default=-1)
 
     @functools.cached_property
     def value(self) -> Value:
-        unsigned = self.dividend.value.bits_as("uint64")
-        result = unsigned % self.divisor if self.is_remainder else unsigned / self.divisor
-        return result.bits_as(INDEX)
+        return unsigned_division(self.dividend.value, size_value(self.divisor), self.is_remainder)
 
 
 _Atom: TypeAlias = Variable | _Division
@@ -62,13 +67,18 @@ _Atom: TypeAlias = Variable | _Division
 class Index:
     """`constant` plus each term's atom times its coefficient."""
 
-    def __init__(self, terms: Mapping[_Atom, int], constant: int) -> None:
+    def __init__(self, terms: Mapping[_Atom, Size], constant: Size) -> None:
         self.terms = {atom: scale for atom, scale in terms.items() if scale}
         self.constant = self.low = self.high = constant
         for atom, scale in self.terms.items():
-            ends = atom.low * scale, atom.high * scale
-            self.low += min(ends)
-            self.high += max(ends)
+            if never_negative(scale):
+                ends = atom.low * scale, atom.high * scale
+            elif never_negative(-scale):
+                ends = atom.high * scale, atom.low * scale
+            else:
+                ends = -_UNBOUNDED, _UNBOUNDED
+            self.low += ends[0]
+            self.high += ends[1]
         self._key = frozenset(self.terms.items()), constant
 
     def __eq__(self, other: object) -> bool:
@@ -82,11 +92,11 @@ class Index:
         # Outer loops' terms first, so that their sum can leave the inner loops.
         total: Value | None = None
         for atom, scale in sorted(self.terms.items(), key=lambda term: term[0].age):
-            term = atom.value if scale == 1 else atom.value * scale
+            term = atom.value if scale == 1 else atom.value * size_value(scale)
             total = term if total is None else total + term
         if total is None:
-            return literal(self.constant, INDEX)
-        return total + self.constant if self.constant else total
+            return size_value(self.constant)
+        return total + size_value(self.constant) if self.constant else total
 
     @functools.cached_property
     def lanes(self) -> int:
@@ -102,6 +112,10 @@ class Index:
     def divisions(self) -> int:
         return sum(1 + a.dividend.divisions for a in self.terms if isinstance(a, _Division))
 
+    def is_below(self, limit: Size) -> bool:
+        """Whether the bounds show it."""
+        return never_negative(limit - self.high - 1)
+
     def is_linear_in(self, other: "Index") -> bool:
         """Whether no variable of `other` lies under a division."""
         divisions = (atom for atom in self.terms if isinstance(atom, _Division))
@@ -112,63 +126,74 @@ class Index:
 
     __radd__ = __add__
 
-    def __mul__(self, factor: int) -> "Index":
+    def __mul__(self, factor: Size) -> "Index":
         return Index({a: scale * factor for a, scale in self.terms.items()}, self.constant * factor)
 
     def __sub__(self, other: "IndexLike") -> "Index":
         return self + as_index(other) * -1
 
-    def __rsub__(self, other: int) -> "Index":
+    def __rsub__(self, other: Size) -> "Index":
         return self * -1 + other
 
-    def __floordiv__(self, divisor: int) -> "Index":
+    def __floordiv__(self, divisor: Size) -> "Index":
         return divmod(self, divisor)[0]
 
-    def __mod__(self, divisor: int) -> "Index":
+    def __mod__(self, divisor: Size) -> "Index":
         return divmod(self, divisor)[1]
 
-    def __divmod__(self, divisor: int) -> tuple["Index", "Index"]:
-        whole, rest = self._split(divisor)
-        if rest.high < divisor:
+    def __divmod__(self, divisor: Size) -> tuple["Index", "Index"]:
+        if (parts := self._split(divisor)) is None:
+            return self._divide(divisor)
+        whole, rest = parts
+        if rest.high == 0 or rest.is_below(divisor):
             return whole, rest
         # If rest = factor * upper + lower, with lower < factor, only upper needs dividing.
-        factors = {math.gcd(divisor, scale) for scale in rest.terms.values()} - {1}
-        for factor in sorted(factors, reverse=True):
-            upper, lower = rest._split(factor)
-            if lower.high < factor:
-                quotient, remainder = divmod(upper, divisor // factor)
-                return _sum(whole, quotient), _sum(remainder * factor, lower)
+        factors = {common_factor(divisor, scale) for scale in rest.terms.values()} - {1}
+        for factor in sorted(factors, key=lambda factor: (-typical(factor), str(factor))):
+            parts, remaining = rest._split(factor), exact_quotient(divisor, factor)
+            if parts and remaining and factor != divisor and parts[1].is_below(factor):
+                quotient, remainder = divmod(parts[0], remaining)
+                return _sum(whole, quotient), _sum(remainder * factor, parts[1])
         quotient, remainder = rest._divide(divisor)
         return _sum(whole, quotient), remainder
 
-    def _split(self, divisor: int) -> tuple["Index", "Index"]:
-        """(whole, rest), where self = divisor * whole + rest and 0 <= rest.low < divisor."""
-        whole = {a: scale // divisor for a, scale in self.terms.items() if scale % divisor == 0}
+    def _split(self, divisor: Size) -> tuple["Index", "Index"] | None:
+        """(whole, rest), where self = divisor * whole + rest and the bounds show that rest is not
+        negative. With plain numbers there always is one, and rest.low < divisor."""
+        whole = {a: q for a, s in self.terms.items() if (q := exact_quotient(s, divisor))}
         rest = Index({a: s for a, s in self.terms.items() if a not in whole}, self.constant)
-        carry = rest.low // divisor
+        if isinstance(rest.low, int) and isinstance(divisor, int):
+            carry: Size = rest.low // divisor
+        else:
+            carry = exact_quotient(rest.low, divisor) or 0
+            if not never_negative(rest.low - carry * divisor):
+                return None
         return Index(whole, carry), Index(rest.terms, rest.constant - carry * divisor)
 
-    def _divide(self, divisor: int) -> tuple["Index", "Index"]:
+    def _divide(self, divisor: Size) -> tuple["Index", "Index"]:
         quotient, remainder = (Index({_Division(self, divisor, r): 1}, 0) for r in (False, True))
         match list(self.terms.items()):
             case [(_Division(inner, first, False), 1)]:
                 quotient = (inner + self.constant * first) // (first * divisor)
-            case [(_Division(inner, first, True), 1)] if first % divisor == 0 == self.constant:
-                upper, remainder = divmod(inner, divisor)
-                quotient = upper % (first // divisor)
+            case [(_Division(inner, first, True), 1)] if self.constant == 0:
+                if remaining := exact_quotient(first, divisor):
+                    upper, remainder = divmod(inner, divisor)
+                    quotient = upper % remaining
         return quotient, remainder
 
 
-IndexLike: TypeAlias = Index | int
+IndexLike: TypeAlias = Index | Size
 
 
 def as_index(index: IndexLike) -> Index:
     return index if isinstance(index, Index) else Index({}, index)
 
 
-def variable(value: Value, low: int, high: int) -> Index:
+def variable(value: Value, low: Size, high: Size) -> Index:
     """`value` as an index, on the caller's word that it lies within these bounds."""
-    return as_index(low) if low >= high else Index({Variable(value, low, high): 1}, 0)
+    return (
+        as_index(low) if never_negative(low - high) else Index({Variable(value, low, high): 1}, 0)
+    )
 
 
 def _sum(a: Index, b: Index) -> Index:
@@ -190,7 +215,7 @@ def _rejoined(index: Index) -> Index:
     return index
 
 
-def flatten(index: Iterable[IndexLike], shape: Sequence[int]) -> Index:
+def flatten(index: Iterable[IndexLike], shape: Sequence[Size]) -> Index:
     """The row-major position of `index`."""
     position = as_index(0)
     for part, extent in zip(index, shape, strict=True):
@@ -198,11 +223,11 @@ def flatten(index: Iterable[IndexLike], shape: Sequence[int]) -> Index:
     return position
 
 
-def unflatten(position: IndexLike, shape: Sequence[int]) -> tuple[Index, ...]:
+def unflatten(position: IndexLike, shape: Sequence[Size]) -> tuple[Index, ...]:
     """The index at a row-major position, which must lie within the shape."""
     rest = as_index(position)
     index = [as_index(0)] * len(shape)
-    axes = [axis for axis, extent in enumerate(shape) if extent > 1]
+    axes = [axis for axis, extent in enumerate(shape) if extent not in (0, 1)]
     for axis in reversed(axes[1:]):
         rest, index[axis] = divmod(rest, shape[axis])
     if axes:

@@ -15,7 +15,7 @@ from relay_lite.graph_exec.loops.program import (
     Store,
     When,
 )
-from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Opcode, Value
+from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Opcode, Symbol, Value
 
 
 def kernel_text(kernel: Kernel, name: str) -> str:
@@ -56,6 +56,8 @@ class _Printer:
                         self.names[node] = (
                             f"{node.number:.9g}" if node.is_float else str(node.number)
                         )
+                    case Symbol():
+                        self.names[node] = node.name
                     case LaneNumbers():
                         self.names[node] = "lane"
                     case Compute(opcode=Opcode.SPLAT):

@@ -1,12 +1,13 @@
 """Kernels: buffers, and the statements that read and write them."""
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from attrs import frozen
 
 from relay_lite.graph_exec.loops.values import Counter, Value
+from relay_lite.ir.dims import Size
 from relay_lite.runtime.dtypes import ITEMSIZE, Array
 
 
@@ -15,6 +16,8 @@ class Scope(enum.Enum):
     RESULT = enum.auto()
     SCRATCH = enum.auto()
     """Lives for one run of the kernel, and is seen by all its phases and threads."""
+    SIZES = enum.auto()
+    """What the named dimensions are in this run. `Symbol`s read it."""
     SHARED = enum.auto()
     """Lives for one iteration of a phase, and is seen by all its workers."""
     PRIVATE = enum.auto()
@@ -30,16 +33,23 @@ class Buffer:
     """A flat array. Two buffers overlap only if both are arguments."""
 
     dtype: str
-    size: int
+    size: Size
     scope: Scope
     position: int = 0
     """Which of the kernel's arguments this is."""
     pack: Callable[[Array], Array] | None = None
     """For a constant argument, how to rearrange it at compile time."""
+    symbols: tuple[str, ...] = ()
+    """For the sizes, the name of each."""
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Size:
         return self.size * ITEMSIZE[self.dtype]
+
+
+def symbol_place(buffers: Sequence[Buffer], name: str) -> tuple[Buffer, int]:
+    """Where, among a kernel's buffers, the size of a named dimension lies."""
+    return next((buffer, buffer.symbols.index(name)) for buffer in buffers if buffer.symbols)
 
 
 @frozen(eq=False)
@@ -105,13 +115,20 @@ class Phase:
     """A loop whose iterations are independent, so that any threads may run them in any order."""
 
     counter: Counter
-    extent: int
+    extent: Size
     body: list[Statement]
-    work: int
+    work: Size
     """An estimate of the whole loop's cost, in vector loads and stores."""
     worker: Counter
     workers: int
     """How many run the body of each iteration together: a GPU's work-group. A CPU has one."""
+
+
+@frozen
+class Failure:
+    template: str
+    size: Size
+    """What stands for the `{}` in the message."""
 
 
 @frozen(eq=False)
@@ -121,7 +138,7 @@ class Kernel:
     phases: list[Phase]
     buffers: list[Buffer]
     """All that the phases use, except the shared and the private ones."""
-    failures: list[str]
+    failures: list[Failure]
 
 
 @frozen

@@ -141,6 +141,13 @@ class Counter(Value):
 
 
 @frozen(eq=False)
+class Symbol(Value):
+    """The size of a named dimension in this run."""
+
+    name: str
+
+
+@frozen(eq=False)
 class Compute(Value):
     opcode: Opcode
     operands: tuple[Value, ...]

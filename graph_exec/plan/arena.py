@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
+from relay_lite.ir.dims import Size, larger, typical
+
 ALIGNMENT = 64  # A cache line, and the widest vector.
 
 
@@ -78,3 +80,28 @@ def _first_fit(buffers: Sequence[Lifetime], order: Sequence[int]) -> list[int]:
         first[placed], last[placed] = buffer.first, buffer.last
         start[placed], end[placed] = offset, offset + size
     return offsets
+
+
+def plan_bins(buffers: Sequence[tuple[Size, int, int]]) -> tuple[list[int], list[Size]]:
+    """For buffers whose bytes depend on the run, each with its first and last step: the number of
+    the block that each lies in, and each block's bytes.
+
+    Offsets that suit one run would not suit the next, so a buffer takes over a whole block: the
+    nearest in size of those that are no smaller, or no larger, in every run.
+    """
+    sizes: list[Size] = []
+    free_from: list[int] = []
+    chosen = [0] * len(buffers)
+    for position in sorted(range(len(buffers)), key=lambda n: buffers[n][1]):
+        nbytes, first, last = buffers[position]
+        free = (number for number, time in enumerate(free_from) if time <= first)
+        fitting = [n for n in free if larger(sizes[n], nbytes) in (sizes[n], nbytes)]
+        if not fitting:
+            fitting.append(len(sizes))
+            sizes.append(nbytes)
+            free_from.append(0)
+        chosen[position] = best = min(
+            fitting, key=lambda n: abs(typical(sizes[n]) - typical(nbytes))
+        )
+        sizes[best], free_from[best] = larger(sizes[best], nbytes), last + 1
+    return chosen, sizes

@@ -1,27 +1,32 @@
 """Lowering each step of a schedule, and giving each of its buffers an address."""
 
-from collections.abc import Callable, Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
 
 from relay_lite.graph_exec.kernels import LoweredKernel, lower_kernel
 from relay_lite.graph_exec.kernels.lower import operator_calls
-from relay_lite.graph_exec.loops.program import Buffer, Kernel, Machine, Scope
-from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena
+from relay_lite.graph_exec.loops.program import Buffer, Failure, Kernel, Machine, Scope
+from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena, plan_bins
 from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage, Transfer
 from relay_lite.ir.analysis import nodes
+from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Function, tensor_type
-from relay_lite.ir.span import located
+from relay_lite.ir.span import Span, located
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 
 # Each device has a table of addresses for a run: these two, then its inputs and its outputs.
+# If it has named dimensions, their sizes follow, and then the bins.
 ARENA, WEIGHTS, FIRST_INPUT = range(3)
 
 Address: TypeAlias = tuple[int, int]
 """A position in that table, and an offset in bytes."""
+Sizes: TypeAlias = Mapping[str, int]
+Kernels: TypeAlias = dict[Hashable, LoweredKernel]
 
 
 @attrs.frozen(eq=False)
@@ -31,7 +36,7 @@ class Launch:
     storages: list[Storage]
     addresses: list[Address]
     """Like `storages`, one for each of the kernel's buffers."""
-    failures: list[str]
+    failures: list[Callable[[Sizes], str]]
     """The message for each of the kernel's failures, naming this step's own operators."""
 
     @property
@@ -57,6 +62,13 @@ class Plan:
     arena: Arena
     weights: list[Weight]
     weight_bytes: int
+    symbols: tuple[str, ...]
+    bins: list[Size]
+    """The bytes of each block for the intermediates that the arena cannot hold: `plan_bins`."""
+
+    @property
+    def slots(self) -> int:
+        return FIRST_INPUT + len(self.given) + bool(self.symbols) + len(self.bins)
 
 
 def kernel_structure(function: Function) -> Hashable:
@@ -71,26 +83,37 @@ def kernel_structure(function: Function) -> Hashable:
 
 
 class _Planner:
-    def __init__(self, tensors: Sequence[Storage], machine: Machine) -> None:
-        self.machine = machine
-        self.kernels: dict[Hashable, LoweredKernel] = {}
+    def __init__(
+        self,
+        tensors: Sequence[Storage],
+        machine: Machine,
+        symbols: tuple[str, ...],
+        kernels: Kernels,
+    ) -> None:
+        self.machine, self.symbols, self.kernels = machine, symbols, kernels
         given = enumerate(tensors, FIRST_INPUT)
         self.addresses: dict[Storage, Address] = {storage: (slot, 0) for slot, storage in given}
-        self.lifetimes: dict[Storage, Lifetime] = {}
+        self.lifetimes: dict[Storage, tuple[int, int]] = {}
+        self.sizes_slot = FIRST_INPUT + len(tensors)
         self.weights: list[Weight] = []
         self.weight_bytes = 0
         self.constants: dict[Hashable, Storage] = {}
 
     def lower(self, step: Step) -> LoweredKernel:
         constants = tuple(i for i, arg in enumerate(step.arguments) if arg.constant is not None)
-        key = kernel_structure(step.function), constants
+        key = kernel_structure(step.function), constants, self.symbols
         if key not in self.kernels:
-            self.kernels[key] = lower_kernel(step.function, set(constants), self.machine)
+            self.kernels[key] = lower_kernel(
+                step.function, set(constants), self.machine, self.symbols
+            )
         return self.kernels[key]
 
     def storage(self, buffer: Buffer, step: Step, time: int) -> Storage:
         if buffer.scope is Scope.SCRATCH:
             storage = Storage(buffer.nbytes, step.result.device)
+        elif buffer.scope is Scope.SIZES:
+            storage = Storage(buffer.nbytes, step.result.device)
+            self.addresses[storage] = self.sizes_slot, 0
         else:
             storage = (
                 step.result if buffer.scope is Scope.RESULT else step.arguments[buffer.position]
@@ -101,8 +124,7 @@ class _Planner:
 
     def used(self, storage: Storage, time: int) -> Storage:
         if storage not in self.addresses:
-            so_far = self.lifetimes.get(storage, Lifetime(storage.nbytes, time, time))
-            self.lifetimes[storage] = attrs.evolve(so_far, last=time)
+            self.lifetimes[storage] = self.lifetimes.get(storage, (time,))[0], time
         return storage
 
     def weight(self, buffer: Buffer, source: Storage, step: Step) -> Storage:
@@ -116,13 +138,16 @@ class _Planner:
             self.weights.append(
                 Weight(self.weight_bytes, lambda: pack(data.reshape(shape)) if pack else data)
             )
-            self.weight_bytes += aligned(buffer.nbytes)
+            self.weight_bytes += aligned(evaluate(buffer.nbytes, {}))
         return self.constants[source, buffer.pack]
 
 
-def plan_schedule(schedule: Schedule, device: Device, machine: Machine) -> Plan:
+def plan_schedule(
+    schedule: Schedule, device: Device, machine: Machine, kernels: Kernels | None = None
+) -> Plan:
+    """Plans for one machine that are given the same `kernels` share those that are equal."""
     given = [storage for storage in schedule.inputs + schedule.outputs if storage.device == device]
-    planner = _Planner(given, machine)
+    planner = _Planner(given, machine, schedule.symbols, {} if kernels is None else kernels)
     lowered: list[tuple[Step, LoweredKernel, list[Storage]]] = []
     for time, step in enumerate(schedule.steps):
         if isinstance(step, Transfer):
@@ -133,19 +158,37 @@ def plan_schedule(schedule: Schedule, device: Device, machine: Machine) -> Plan:
             each = planner.lower(step)
             storages = [planner.storage(buffer, step, time) for buffer in each.kernel.buffers]
             lowered.append((step, each, storages))
-    arena = plan_arena(list(planner.lifetimes.values()))
-    for storage, offset in zip(planner.lifetimes, arena.offsets, strict=True):
+    lifetimes = planner.lifetimes.items()
+    fixed = {s: Lifetime(s.nbytes, *steps) for s, steps in lifetimes if isinstance(s.nbytes, int)}
+    varying = {s: (s.nbytes, *steps) for s, steps in lifetimes if s not in fixed}
+    arena, (numbers, bins) = plan_arena(list(fixed.values())), plan_bins(list(varying.values()))
+    for storage, offset in zip(fixed, arena.offsets, strict=True):
         planner.addresses[storage] = ARENA, offset
+    for storage, number in zip(varying, numbers, strict=True):
+        planner.addresses[storage] = planner.sizes_slot + 1 + number, 0
     launches = [
         Launch(step, each.kernel, used, [planner.addresses[s] for s in used], _failures(step, each))
         for step, each, used in lowered
     ]
-    return Plan(launches, given, planner.addresses, arena, planner.weights, planner.weight_bytes)
+    return Plan(
+        launches,
+        given,
+        planner.addresses,
+        arena,
+        planner.weights,
+        planner.weight_bytes,
+        schedule.symbols,
+        bins,
+    )
 
 
-def _failures(step: Step, lowered: LoweredKernel) -> list[str]:
+def _failures(step: Step, lowered: LoweredKernel) -> list[Callable[[Sizes], str]]:
     calls = operator_calls(step.function) if lowered.failing_calls else []
     return [
-        located(f"{calls[position].op}: {message}", calls[position].span)
-        for position, message in zip(lowered.failing_calls, lowered.kernel.failures, strict=True)
+        functools.partial(_message, calls[position].op, calls[position].span, failure)
+        for position, failure in zip(lowered.failing_calls, lowered.kernel.failures, strict=True)
     ]
+
+
+def _message(op: object, span: Span | None, failure: Failure, sizes: Sizes) -> str:
+    return located(f"{op}: {failure.template.format(evaluate(failure.size, sizes))}", span)

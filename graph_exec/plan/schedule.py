@@ -11,6 +11,7 @@ from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import UnsupportedError
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import nodes
+from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.expr import Call, Expr, Function, Op, Var, typed
 from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, leaves, subtypes
@@ -25,9 +26,13 @@ from relay_lite.transform.placement import Placement, outside_kernels
 class Storage:
     """The bytes of one tensor on one device. A reshape is the same storage under another type."""
 
-    nbytes: int
+    nbytes: Size
     device: Device
     constant: Array | None = None
+
+    @property
+    def static_bytes(self) -> int:
+        return evaluate(self.nbytes, {})
 
 
 @attrs.frozen(eq=False)
@@ -50,6 +55,8 @@ class Schedule:
     """The tensors of the parameters, with tuples flattened."""
     outputs: list[Storage]
     """The tensors of the result. Each is written by one step, and is no other input or output."""
+    symbols: tuple[str, ...]
+    """The named dimensions whose sizes each run is given."""
 
     @property
     def devices(self) -> list[Device]:
@@ -57,10 +64,10 @@ class Schedule:
         return sorted({storage.device for storage in storages})
 
 
-def schedule_steps(function: Function, default: Device) -> Schedule:
+def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...] = ()) -> Schedule:
     """Orders the kernels of a fused `main`. Raises if the graph executor cannot run it."""
     order = outside_kernels(function)
-    require_static_dataflow(order)
+    require_dataflow(order, is_static=not symbols)
     placement = Placement.of(function, default)
     steps: list[Step | Transfer] = []
     # A copy from an accelerator makes the host wait, so it is put off until something needs it.
@@ -68,7 +75,7 @@ def schedule_steps(function: Function, default: Device) -> Schedule:
 
     def fresh(t: Type, device: Device) -> Task[Any]:
         if isinstance(t, TensorType):
-            return Storage(t.nbytes, device)
+            return Storage(t.exact_bytes, device)
         return (yield each(fresh(field, device) for field in t.children()))
 
     def ready(storage: Storage) -> Storage:
@@ -104,18 +111,18 @@ def schedule_steps(function: Function, default: Device) -> Schedule:
                 if is_view(node):
                     values[node] = arguments[0]
                 else:
-                    values[node] = Storage(expr.tensor_type(node).nbytes, placement[node])
+                    values[node] = Storage(expr.tensor_type(node).exact_bytes, placement[node])
                     steps.append(Step(kernel, list(map(ready, arguments)), values[node]))
 
     outputs = list(map(ready, leaves(values[function.body])))
     unclaimed = {step.result for step in steps}
     for position, t in enumerate(leaves(function.body.checked_type)):
         if (output := outputs[position]) not in unclaimed:
-            steps.append(Step(_copy_kernel(t), [output], Storage(t.nbytes, output.device)))
+            steps.append(Step(_copy_kernel(t), [output], Storage(t.exact_bytes, output.device)))
             outputs[position] = steps[-1].result
         unclaimed.discard(outputs[position])
     inputs = list(leaves([values[param] for param in function.params]))
-    return Schedule([step for step in steps if step.result.nbytes], inputs, outputs)
+    return Schedule([step for step in steps if step.result.nbytes], inputs, outputs, symbols)
 
 
 def is_view(call: Call) -> bool:
@@ -135,7 +142,7 @@ def _copy_kernel(t: TensorType) -> Function:
     return Function([source], typed(Copy()(source), t), t)
 
 
-def _construct(node: Expr) -> tuple[int, str] | None:
+def _construct(node: Expr, is_static: bool) -> tuple[int, str] | None:
     """What keeps a node out of a static graph, after a rank: a cause is lower than its effects."""
     match node:
         case Call(op=expr.GlobalVar(name)):
@@ -158,14 +165,20 @@ def _construct(node: Expr) -> tuple[int, str] | None:
         if not isinstance(part, TensorType | TupleType):
             what = "closures" if isinstance(part, FuncType) else "values that are not tensors"
             return 5, f"{what} ({part})"
-        if isinstance(part, TensorType) and not part.is_static:
+        if isinstance(part, TensorType) and not (part.is_static if is_static else part.is_exact):
             return 4, f"dynamic shapes ({part})"
     return (7, "`let`") if isinstance(node, expr.Let) else None
 
 
-def require_static_dataflow(order: Sequence[Expr]) -> None:
-    if problems := [(found, node) for node in order if (found := _construct(node))]:
-        (_, construct), node = min(problems, key=lambda problem: problem[0][0])
-        problem = f"the graph executor cannot run {construct}"
-        advice = 'the interpreter can: relay.create_executor("debug")'
-        raise UnsupportedError(located(f"{problem}; {advice}", node.span))
+def obstacle(order: Sequence[Expr], is_static: bool = True) -> tuple[str, Expr] | None:
+    """What chiefly keeps these nodes from being one graph, and where it is."""
+    problems = [(found, node) for node in order if (found := _construct(node, is_static))]
+    (_, construct), node = min(problems, key=lambda p: p[0][0], default=((0, ""), None))
+    return (construct, node) if node is not None else None
+
+
+def require_dataflow(order: Sequence[Expr], is_static: bool = True) -> None:
+    if found := obstacle(order, is_static):
+        problem = f"the graph executor cannot run {found[0]}"
+        advice = 'the VM can: relay.compile(mod), or relay.create_executor("vm")'
+        raise UnsupportedError(located(f"{problem}; {advice}", found[1].span))

@@ -221,7 +221,7 @@ def common_factor(a: Size, b: Size) -> Size:
     if isinstance(a, int) and isinstance(b, int):
         return math.gcd(a, b)
     monomials, scales = zip(*terms(a), *terms(b), strict=True)
-    shared = functools.reduce(operator.and_, map(Counter, monomials))
+    shared: Counter[Factor] = functools.reduce(operator.and_, map(Counter, monomials))
     return _polynomial([(tuple(shared.elements()), math.gcd(*scales))])
 
 

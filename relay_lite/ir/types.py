@@ -138,6 +138,10 @@ class TensorType(Type):
     def nbytes(self) -> int:
         return self.size * ITEMSIZE[self.dtype]
 
+    @property
+    def exact_bytes(self) -> Size:
+        return dims.product(self.exact_shape) * ITEMSIZE[self.dtype]
+
 
 @attrs.frozen(eq=False, repr=False)
 class TupleType(Type):

@@ -29,6 +29,8 @@ _NEGATIVE = -2
 class ValueDependent(Operator):
     refusal: ClassVar[tuple[type[RelayError], str] | None] = None
     """If there is one, it is what a negative decider means."""
+    counts: ClassVar[bool] = True
+    """Whether the deciders that it does not refuse are never negative."""
 
     @property
     def can_fail(self) -> bool:
@@ -83,7 +85,7 @@ class Arange(ValueDependent):
         return [movement.reshape_to(Where()(is_sound, clipped, Constant(np.int64(-1))), [1])]
 
     def decided(self, values: Sequence[Sequence[Size]], start: Expr, _: Expr, step: Expr) -> Expr:
-        return start + creation.Iota(values[0], self.dtype)() * step
+        return start + creation.Iota(tuple(values[0]), self.dtype)() * step
 
 
 def _count(start: Array, stop: Array, step: Array) -> int:
@@ -114,7 +116,7 @@ class Argwhere(ValueDependent):
         return [movement.reshape_to(Sum()(Cast("int64")(Cast("bool")(condition))), [1])]
 
     def decided(self, values: Sequence[Sequence[Size]], condition: Expr) -> Expr:
-        return creation.SizedArgwhere(values[0])(condition)
+        return creation.SizedArgwhere(tuple(values[0]))(condition)
 
 
 def _length(vector: TensorType, role: str) -> int:
@@ -134,6 +136,7 @@ class _Twin(ValueDependent):
     """An operator with lists for attributes, but that takes them as its last operands."""
 
     lists: ClassVar[int] = 1
+    counts = False
 
     def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> Operator:
         """That operator, given the shapes of the other operands."""

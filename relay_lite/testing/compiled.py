@@ -148,7 +148,7 @@ def _arguments(
     ):
         if slot == WEIGHTS:
             program.queue.read(
-                program.weights, offset, weight := np.empty(storage.nbytes, np.uint8)
+                program.weights, offset, weight := np.empty(storage.static_bytes, np.uint8)
             )
             found.append(weight)
         else:
@@ -159,7 +159,7 @@ def _arguments(
 def _contents(storage: Storage, values: dict[Storage, Array]) -> Array:
     if storage.constant is not None:
         return storage.constant
-    return values[storage] if storage.nbytes else np.empty(0, np.uint8)
+    return values[storage] if storage.static_bytes else np.empty(0, np.uint8)
 
 
 def _viewed(array: Array, like: Expr) -> Array:
@@ -186,9 +186,11 @@ def overlap(library: Library) -> str | None:
         for time, storages in enumerate(touched):
             for storage in storages:
                 slot, offset = code.plan.addresses.get(storage, (None, 0))
-                if slot == ARENA and storage.nbytes:
+                if slot == ARENA and storage.static_bytes:
                     live[storage] = offset
-            spans = sorted((offset, offset + storage.nbytes) for storage, offset in live.items())
+            spans = sorted(
+                (offset, offset + storage.static_bytes) for storage, offset in live.items()
+            )
             for (_, end), (start, _) in itertools.pairwise([*spans, (code.plan.arena.nbytes, 0)]):
                 if end > start:
                     return f"in step {time}, a buffer runs into another or out of {device}'s arena"

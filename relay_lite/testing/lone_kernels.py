@@ -11,6 +11,7 @@ from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.backends.interface import Program, QueuedProgram
 from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.graph_exec.plan.placement import Launch
+from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.guards import POISONS, guarded
 
@@ -40,7 +41,7 @@ def run_alone(
         return problem
     scopes = [buffer.scope for buffer in launch.kernel.buffers]
     if Scope.RESULT not in scopes:
-        return np.full(launch.step.result.nbytes, POISONS[attempt], np.uint8)
+        return np.full(launch.step.result.static_bytes, POISONS[attempt], np.uint8)
     return buffers[scopes.index(Scope.RESULT)]
 
 
@@ -52,12 +53,12 @@ def _on_host(
     attempt: int,
 ) -> list[Array]:
     buffers = [
-        guarded(storage.nbytes, POISONS[attempt], not attempt, contents)
+        guarded(storage.static_bytes, POISONS[attempt], not attempt, contents)
         for storage, contents in zip(launch.storages, arguments, strict=True)
     ]
     for position, phase in enumerate(launch.kernel.phases, program.first_phases[number]):
         pieces = _PIECES if attempt else 1
-        edges = sorted({phase.extent * n // pieces for n in range(pieces + 1)})
+        edges = sorted({evaluate(phase.extent, {}) * n // pieces for n in range(pieces + 1)})
         for begin, end in reversed(list(itertools.pairwise(edges))):
             program.run_part(position, buffers, begin, end)
     return buffers
@@ -73,9 +74,11 @@ def _on_accelerator(
     """It has no guard pages. A stray write changes the margins, and a stray read gets poison."""
     queue, images, places = program.queue, [], []
     for storage, contents in zip(launch.storages, arguments, strict=True):
-        images.append(image := np.full(storage.nbytes + 2 * _MARGIN, poison, np.uint8))
+        images.append(image := np.full(storage.static_bytes + 2 * _MARGIN, poison, np.uint8))
         if contents is not None:
-            image[_MARGIN:-_MARGIN] = bytes_of(np.ascontiguousarray(contents), 0, storage.nbytes)
+            image[_MARGIN:-_MARGIN] = bytes_of(
+                np.ascontiguousarray(contents), 0, storage.static_bytes
+            )
         places.append((queue.allocate(image.size, "a kernel under test"), _MARGIN))
         queue.write(places[-1][0], 0, image)
     program.run_alone(number, places)

@@ -55,6 +55,14 @@ def constructor_type(mod: IRModule, constructor: adt.Constructor) -> FuncType:
     return FuncType(fields, definition.header(*definition.type_vars), definition.type_vars)
 
 
+def constructor_function(mod: IRModule, constructor: adt.Constructor) -> Function:
+    """Used as a value, a constructor is the function that calls it."""
+    signature = constructor_type(mod, constructor)
+    params = [expr.typed(Var(f"field{i}", t), t) for i, t in enumerate(signature.arg_types)]
+    body = expr.typed(Call(constructor, params), signature.ret_type)
+    return expr.typed(Function(params, body), signature)
+
+
 def with_type_args(function: Type, type_args: Sequence[Type]) -> FuncType:
     """A generic function's type for these type arguments."""
     assert isinstance(function, FuncType)

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from relay_lite._walk import Task, each, post_order, run_task
-from relay_lite.errors import ArgumentError
+from relay_lite.errors import ArgumentError, OutOfMemoryError
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.builders import const
 from relay_lite.ir.expr import Constant
@@ -130,7 +130,10 @@ class Crossing:
                 given[id(value)] = attrs.evolve(value, fields=fields)
             return given[id(value)]
 
-        return run_task(visit(root, root_type))
+        try:
+            return run_task(visit(root, root_type))
+        except MemoryError as problem:
+            raise OutOfMemoryError(f"there is no room for a result: {problem}") from None
 
     def opened(self, function: FuncType) -> FuncType:
         """A function's type, with a fresh hole for each type parameter."""
@@ -271,9 +274,9 @@ class _Reading:
                 if (key := (id(value), id(t), getattr(value, "tag", 0))) in made:
                     done.append(made[key])
                     continue
-                constructor, fields, types = self.parts(value, t, what)
+                constructor, parts, types = self.parts(value, t, what)
                 pending.append(((key, constructor, len(types)), _FIELDS_DONE))
-                pending += zip(fields[::-1], types[::-1], strict=True)
+                pending += zip(parts[::-1], types[::-1], strict=True)
             elif isinstance(t, RefType) and isinstance(value, RefValue):
                 if (cell := self.known_cell(value, t, what)) is not None:
                     done.append(cell)
@@ -301,7 +304,7 @@ class _Reading:
 
     def tensor(self, value: Any, wanted: TensorType, what: str) -> NDArray:
         if type(value) is NDArray and not self.copies:
-            if (value._array.shape, value._array.dtype) == (wanted.shape, wanted.dtype):
+            if value._array.shape == wanted.shape and value._array.dtype == wanted.dtype:
                 return value
         if isinstance(value, DeviceArray) and self.crossing.boundary.drives_devices:
             if (len(value.shape), value.dtype) == (wanted.rank, wanted.dtype):
@@ -323,6 +326,7 @@ class _Reading:
         return self._cells[value][0]
 
     def function(self, value: Any, wanted: Type, what: str) -> Closure:
+        value = value.function if isinstance(value, Callback) else value
         if isinstance(value, Closure):
             is_generic = isinstance(wanted, FuncType) and wanted.type_params
             self.require(value.checked_type if is_generic else loosened(value), wanted, what)

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter
 from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
 from relay_lite.graph_exec.loops.program import Buffer, Phase
+from relay_lite.graph_exec.loops.sizes import size_value
+
+MIN_SHARED_WORK = 4096
+"""Below this many vector loads and stores, handing out a phase costs more than it saves."""
 
 
 def emit_phase(
@@ -15,20 +19,12 @@ def emit_phase(
     `table` is the run's table of addresses, just after its status word. `addresses` has a position
     in that table and an offset for each of `buffers`.
     """
-    emitter = PhaseEmitter(declarations)
+    emitter = PhaseEmitter(declarations, buffers)
     emitter.loop(phase.counter, "%begin", "%end", phase.body)
     used = [(position, b) for position, b in enumerate(buffers) if b in emitter.pointers]
 
-    entry, pointers = Instructions(declarations), []
-    for position, _ in used:
-        slot, offset = (
-            entry.let(
-                f"load i64, ptr {entry.let(f'getelementptr i64, ptr %addresses, i64 {word}')}"
-            )
-            for word in (2 * position, 2 * position + 1)
-        )
-        base = entry.let(f"load ptr, ptr {entry.let(f'getelementptr ptr, ptr %table, i64 {slot}')}")
-        pointers.append(", ptr " + entry.let(f"getelementptr i8, ptr {base}, i64 {offset}"))
+    entry = Instructions(declarations)
+    pointers = [f", ptr {_pointer(entry, position)}" for position, _ in used]
     entry.do("%status = getelementptr i64, ptr %table, i64 -1")
 
     # A function of its own, since only parameters can be declared not to alias.
@@ -49,3 +45,28 @@ def emit_phase(
             "}",
         ]
     )
+
+
+def emit_measure(
+    name: str, phase: Phase, buffers: Sequence[Buffer], declarations: dict[str, None]
+) -> str:
+    """Defines `@name(table, addresses)` for a phase that depends on the run's sizes. It gives twice
+    the iterations, plus 1 if threads pay off."""
+    emitter = PhaseEmitter(declarations, buffers)
+    for position, buffer in enumerate(buffers):
+        if buffer.symbols:
+            emitter.pointers[buffer] = _pointer(emitter.code, position)
+    extent = size_value(phase.extent)
+    is_large = (extent > 1) & (size_value(phase.work) >= MIN_SHARED_WORK)
+    result = emitter.name(extent * 2 + is_large.converted(extent.dtype))
+    heading = f"define internal i64 @{name}(ptr %table, ptr %addresses) #0 {{"
+    return "\n".join([heading, *emitter.code.lines, f"  ret i64 {result}", "}"])
+
+
+def _pointer(code: Instructions, position: int) -> str:
+    slot, offset = (
+        code.let(f"load i64, ptr {code.let(f'getelementptr i64, ptr %addresses, i64 {word}')}")
+        for word in (2 * position, 2 * position + 1)
+    )
+    base = code.let(f"load ptr, ptr {code.let(f'getelementptr ptr, ptr %table, i64 {slot}')}")
+    return code.let(f"getelementptr i8, ptr {base}, i64 {offset}")

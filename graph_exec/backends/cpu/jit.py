@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import resources
 from typing import Any
 
@@ -32,6 +32,11 @@ def compile_object(source: str, processor: Processor) -> bytes:
     return bytes(target_machine(processor).emit_object(optimized_module(source, processor)))
 
 
+def listing(source: str, processor: Processor, is_assembly: bool) -> str:
+    module = optimized_module(source, processor)
+    return str(target_machine(processor).emit_assembly(module) if is_assembly else module)
+
+
 @functools.cache
 def _linker() -> Any:
     return llvm.create_lljit_compiler(target_machine(host()))
@@ -40,8 +45,12 @@ def _linker() -> Any:
 class Library:
     """Object code, loaded and linked to libc and libm for as long as this object lives."""
 
-    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
+    def __init__(
+        self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
         self._linker = _linker()

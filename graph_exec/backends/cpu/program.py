@@ -7,22 +7,20 @@ in a table, so any number of threads can run it at once.
 import bisect
 import ctypes
 import itertools
+import re
 from collections.abc import Sequence
 
 from relay_lite.errors import OutOfRangeError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.backends.cpu.emit import emit_phase
+from relay_lite.graph_exec.backends.cpu.emit import MIN_SHARED_WORK, emit_measure, emit_phase
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.backends.cpu.processor import processor_for
+from relay_lite.graph_exec.backends.cpu.processor import Processor, processor_for
 from relay_lite.graph_exec.backends.interface import Code, Program, Workspace
-from relay_lite.graph_exec.loops.program import Machine, Phase
-from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Plan
+from relay_lite.graph_exec.loops.program import Buffer, Machine, Phase
+from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Plan, Sizes
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.target import Target
-
-_MIN_SHARED_WORK = 4096
-"""Below this many vector loads and stores, handing out a phase costs more than it saves."""
 
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 2, *[ctypes.c_void_p] * 3)
 _TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -35,40 +33,63 @@ class _PhaseRow(ctypes.Structure):
     _fields_ = (("task", _TASK),)
 
 
-def program_source(plan: Plan) -> str:
-    """Defines `@phases` and `i64 @run(first, count, parallel_for, pool, table)`; see `run.ll`."""
-    declarations: dict[str, None] = {}
-    definitions = [jit.source_file("run.ll")]
-    names: dict[Phase, str] = {}
-    rows = []
-    for number, launch in enumerate(plan.launches):
-        words = [f"i64 {word}" for address in launch.addresses for word in address]
-        table = f"[{len(words)} x i64] [{', '.join(words)}]"
-        definitions.append(f"@addresses{number} = private constant {table}")
-        for phase in launch.kernel.phases:
-            if phase not in names:
-                names[phase] = f"phase{len(names)}"
-                definitions.append(
-                    emit_phase(names[phase], phase, launch.kernel.buffers, declarations)
-                )
-            is_large = int(phase.extent > 1 and phase.work >= _MIN_SHARED_WORK)
-            fields = (
-                f"ptr @{names[phase]}, ptr @addresses{number}, i64 {phase.extent}, i1 {is_large}"
+class Source:
+    """One LLVM module, which may hold several plans. They can call `@run_phases`; see `run.ll`."""
+
+    def __init__(self) -> None:
+        self.definitions = [jit.source_file("run.ll")]
+        self.declarations: dict[str, None] = {}
+        self._fields: dict[Phase, tuple[str, str]] = {}
+
+    def add(self, name: str, plan: Plan) -> int:
+        """Defines the table of the plan's phases, and gives their number."""
+        rows = []
+        for number, launch in enumerate(plan.launches):
+            words = [f"i64 {word}" for address in launch.addresses for word in address]
+            table = f"[{len(words)} x i64] [{', '.join(words)}]"
+            self.definitions.append(f"@{name}.addresses{number} = private constant {table}")
+            for phase in launch.kernel.phases:
+                task, measure = self._fields.get(phase) or self._emit(phase, launch.kernel.buffers)
+                rows.append(f"%Phase {{ ptr @{task}, ptr @{name}.addresses{number}, {measure} }}")
+        self.definitions.append(f"@{name} = constant [{len(rows)} x %Phase] [{', '.join(rows)}]")
+        return len(rows)
+
+    def _emit(self, phase: Phase, buffers: Sequence[Buffer]) -> tuple[str, str]:
+        task = f"phase{len(self._fields)}"
+        self.definitions.append(emit_phase(task, phase, buffers, self.declarations))
+        if isinstance(phase.extent, int) and isinstance(phase.work, int):
+            is_large = phase.extent > 1 and phase.work >= MIN_SHARED_WORK
+            measure = f"i64 {2 * phase.extent + is_large}, ptr null"
+        else:
+            self.definitions.append(
+                emit_measure(f"{task}.measure", phase, buffers, self.declarations)
             )
-            rows.append(f"%Phase {{ {fields} }}")
-    params = "ptr %parallel_for, ptr %pool, ptr %table"
-    return "\n".join(
-        [
-            *definitions,
-            f"@phases = constant [{len(rows)} x %Phase] [{', '.join(rows)}]",
-            f"define i64 @run(i64 %first, i64 %count, {params}) #0 {{",
-            "  %start = getelementptr %Phase, ptr @phases, i64 %first",
-            f"  %status = call i64 @run_phases(ptr %start, i64 %count, {params})",
-            "  ret i64 %status",
-            "}",
-            *declarations,
-        ]
-    )
+            measure = f"i64 0, ptr @{task}.measure"
+        self._fields[phase] = task, measure
+        return task, measure
+
+    def __str__(self) -> str:
+        return "\n".join([*self.definitions, *self.declarations])
+
+
+def program_source(plan: Plan) -> str:
+    """Defines `@phases` and `i64 @run(first, count, parallel_for, pool, table)`."""
+    source, params = Source(), "ptr %parallel_for, ptr %pool, ptr %table"
+    source.add("phases", plan)
+    source.definitions += [
+        f"define i64 @run(i64 %first, i64 %count, {params}) #0 {{",
+        "  %start = getelementptr %Phase, ptr @phases, i64 %first",
+        f"  %status = call i64 @run_phases(ptr %start, i64 %count, {params})",
+        "  ret i64 %status",
+        "}",
+    ]
+    return str(source)
+
+
+def object_code(source: str, processor: Processor) -> bytes:
+    if not processor.converts_float16 and re.search(r"^[^;\n]*\bhalf\b", source, re.MULTILINE):
+        raise UnsupportedError("float16 needs a processor with F16C; the interpreter can run it")
+    return jit.compile_object(source, processor)
 
 
 class CpuCode(Code):
@@ -78,18 +99,11 @@ class CpuCode(Code):
 
     def __init__(self, plan: Plan, target: Target) -> None:
         super().__init__(plan, target)
-        self._processor, source = processor_for(target), program_source(plan)
-        if not self._processor.converts_float16 and " half" in source.partition("@addresses")[2]:
-            raise UnsupportedError(
-                "float16 needs a processor with F16C; the interpreter can run it"
-            )
-        self.object_code = jit.compile_object(source, self._processor)
+        self._processor = processor_for(target)
+        self.object_code = object_code(program_source(plan), self._processor)
 
     def listing(self, is_assembly: bool) -> str:
-        module = jit.optimized_module(program_source(self.plan), self._processor)
-        return str(
-            jit.target_machine(self._processor).emit_assembly(module) if is_assembly else module
-        )
+        return jit.listing(program_source(self.plan), self._processor, is_assembly)
 
     def load(self, queue: Queue) -> Program:
         return NativeProgram(self, queue)
@@ -99,7 +113,6 @@ class NativeProgram(Program):
     def __init__(self, code: CpuCode, queue: Queue) -> None:
         super().__init__(code.plan, queue)
         counts = [len(launch.kernel.phases) for launch in code.plan.launches]
-        self.slots = FIRST_INPUT + len(code.plan.given)
         self.first_phases = [0, *itertools.accumulate(counts)]
         self._library = jit.Library(code.object_code, ["run", "phases"])
         self.run = _RUN(self._library.address("run"))
@@ -107,9 +120,9 @@ class NativeProgram(Program):
     def workspace(self) -> Workspace:
         return _Workspace(self)
 
-    def error(self, phase: int, status: int) -> OutOfRangeError:
+    def error(self, phase: int, status: int, sizes: Sizes) -> OutOfRangeError:
         return OutOfRangeError(
-            self.failures[bisect.bisect(self.first_phases, phase) - 1][status - 1]
+            self.failures[bisect.bisect(self.first_phases, phase) - 1][status - 1](sizes)
         )
 
     def run_part(self, phase: int, buffers: Sequence[Array], begin: int, end: int) -> None:
@@ -120,7 +133,7 @@ class NativeProgram(Program):
         row = _PhaseRow.from_address(self._library.address("phases") + phase * _ROW_BYTES)
         row.task(ctypes.addressof(words) + 8, places, begin, end)
         if words[0]:
-            raise self.error(phase, words[0])
+            raise self.error(phase, words[0], {})
 
 
 class _Workspace(Workspace):
@@ -131,9 +144,9 @@ class _Workspace(Workspace):
         self._addresses = (ctypes.c_void_p * program.slots).from_buffer(self._words, 8)
         self._addresses[:FIRST_INPUT] = [memory.ctypes.data for memory in self.table]
 
-    def start(self, tensors: Sequence[Array]) -> None:
-        self.table[FIRST_INPUT:] = tensors
-        self._addresses[FIRST_INPUT:] = [tensor.ctypes.data for tensor in tensors]
+    def start(self, tensors: Sequence[Array], sizes: Sizes) -> None:
+        super().start(tensors, sizes)
+        self._addresses[FIRST_INPUT:] = [memory.ctypes.data for memory in self.table[FIRST_INPUT:]]
 
     def run(self, launches: range) -> None:
         program, pool = self._program, current_pool()
@@ -141,4 +154,4 @@ class _Workspace(Workspace):
         status = program.run(first, stop - first, pool.parallel_for, pool.address, self._addresses)
         if status:
             phase, failure = divmod(status, 2**32)
-            raise program.error(first + phase, failure)
+            raise program.error(first + phase, failure, self.sizes)

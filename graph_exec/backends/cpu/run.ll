@@ -3,8 +3,9 @@
 ; %table holds the run's addresses, and the word before it is the status. Returns 0, or the number
 ; of the phase that failed in the high half and the status that it left in the low half.
 
-; task(table, addresses, begin, end), its addresses, its iterations, and whether threads pay off.
-%Phase = type { ptr, ptr, i64, i1 }
+; task(table, addresses, begin, end), its addresses, and its measure: twice its iterations, plus 1 if
+; threads pay off. Where that depends on the run, measure(table, addresses) gives it instead.
+%Phase = type { ptr, ptr, i64, ptr }
 
 define internal i64 @run_phases(ptr %phases, i64 %count, ptr %parallel_for, ptr %pool, ptr %table) #0 {
 entry:
@@ -20,8 +21,20 @@ launch:
   %phase = load %Phase, ptr %phase.at
   %task = extractvalue %Phase %phase, 0
   %addresses = extractvalue %Phase %phase, 1
-  %extent = extractvalue %Phase %phase, 2
-  %is_large = extractvalue %Phase %phase, 3
+  %fixed = extractvalue %Phase %phase, 2
+  %measure = extractvalue %Phase %phase, 3
+  %is_fixed = icmp eq ptr %measure, null
+  br i1 %is_fixed, label %measured, label %varying
+varying:
+  %current = call i64 %measure(ptr %table, ptr %addresses)
+  br label %measured
+measured:
+  %both_measures = phi i64 [%fixed, %launch], [%current, %varying]
+  %extent = lshr i64 %both_measures, 1
+  %is_empty = icmp eq i64 %extent, 0
+  br i1 %is_empty, label %check, label %choose
+choose:
+  %is_large = trunc i64 %both_measures to i1
   br i1 %is_large, label %shared, label %alone
 shared:
   call void %parallel_for(ptr %pool, ptr %task, ptr %table, ptr %addresses, i64 %extent)

@@ -10,11 +10,12 @@ from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
 from relay_lite.graph_exec.loops.program import Buffer, Machine, Phase, Scope
 from relay_lite.graph_exec.plan.placement import Plan
+from relay_lite.ir.dims import bounds
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.target import Target
 
 _ARCHITECTURES = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)]
-_MOST_GROUPS = 2**31 - 1
+MOST_GROUPS = 2**31 - 1
 
 
 def _architecture(target: Target) -> str:
@@ -36,7 +37,7 @@ class CudaCode(Code):
         definitions = []
         for launch in plan.launches:
             for phase in launch.kernel.phases:
-                if phase.extent > _MOST_GROUPS:
+                if bounds(phase.extent)[0] > MOST_GROUPS:
                     raise UnsupportedError(f"{launch.name} is too large for a CUDA grid")
                 if phase not in self.names:
                     self.names[phase] = name = f"phase{len(self.names)}"
@@ -64,9 +65,9 @@ def _emit_phase(
 ) -> str:
     """The kernel takes the run's table of addresses, then a slot and an offset for each buffer and
     for the status word. Nothing in a launch changes from run to run, so it can be replayed."""
-    emitter = PhaseEmitter(declarations)
+    emitter = PhaseEmitter(declarations, buffers)
     for counter, register, limit in (
-        (phase.counter, "ctaid", phase.extent),
+        (phase.counter, "ctaid", min(bounds(phase.extent)[1], MOST_GROUPS)),
         (phase.worker, "tid", phase.workers),
     ):
         number = emitter.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.x", [])

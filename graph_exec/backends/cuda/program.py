@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from relay_lite.errors import DeviceError, RelayError
+from relay_lite.graph_exec.backends.cuda.code import MOST_GROUPS
 from relay_lite.graph_exec.backends.cuda.driver import CudaQueue, Memory, api, call
 from relay_lite.graph_exec.backends.interface import QueuedProgram, QueuedWorkspace
 from relay_lite.graph_exec.loops.program import Phase
-from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Address, Plan
+from relay_lite.graph_exec.plan.placement import Address, Plan, Sizes
+from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
 
 _POINTER_BYTES = 8
@@ -28,7 +30,6 @@ class CudaProgram(QueuedProgram):
                 f"{queue.device} is an sm_{queue.capability}, too old for -arch=sm_{wanted}"
             )
         super().__init__(plan, queue)
-        self.slots = FIRST_INPUT + len(plan.given) + 1
         text = np.frombuffer(ptx.encode() + b"\0", np.uint8)
         with self.queue.current():
             module = call("cuModuleLoadData", text.ctypes.data, action="load the kernels")
@@ -46,19 +47,25 @@ class CudaProgram(QueuedProgram):
     def workspace(self) -> QueuedWorkspace:
         return _Workspace(self)
 
-    def launch(self, number: int, table: Sequence[Memory], addresses: Sequence[Address]) -> None:
+    def launch(
+        self, number: int, table: Sequence[Memory], addresses: Sequence[Address], sizes: Sizes
+    ) -> None:
         on_device = self.queue.allocate(len(table) * _POINTER_BYTES, "a run's addresses")
         self.queue.write(on_device, 0, np.array([memory.address for memory in table], np.uint64))
         with self.queue.current():
-            self.launch_on(self.queue.stream, number, on_device, addresses)
+            self.launch_on(self.queue.stream, number, on_device, addresses, sizes)
 
     def launch_on(
-        self, stream: Any, number: int, table: Memory, addresses: Sequence[Address]
+        self, stream: Any, number: int, table: Memory, addresses: Sequence[Address], sizes: Sizes
     ) -> None:
         words = (table.address, *(word for address in addresses for word in address))
         arguments = words, (ctypes.c_uint64,) * len(words)
-        for function, groups, workers in self.phases[number]:
-            call("cuLaunchKernel", function, groups, 1, 1, workers, 1, 1, 0, stream, arguments, 0)
+        for function, extent, workers in self.phases[number]:
+            if (groups := evaluate(extent, sizes)) > MOST_GROUPS:
+                raise DeviceError(f"a kernel of {groups:,} groups is too large for a CUDA grid")
+            if groups:
+                grid = groups, 1, 1, workers, 1, 1
+                call("cuLaunchKernel", function, *grid, 0, stream, arguments, 0)
 
 
 class _Workspace(QueuedWorkspace):
@@ -67,21 +74,31 @@ class _Workspace(QueuedWorkspace):
     def __init__(self, program: CudaProgram) -> None:
         super().__init__(program)
         self._program = program
-        self._on_device = self.queue.allocate(program.slots * _POINTER_BYTES, "a run's addresses")
+        self._on_device = self.queue.allocate(
+            (program.slots + 1) * _POINTER_BYTES, "a run's addresses"
+        )
         self._uploaded: list[int] = []
         self._graphs: dict[range, Any] = {}
 
-    def start(self, tensors: Sequence[Any]) -> None:
-        super().start(tensors)
+    def start(self, tensors: Sequence[Any], sizes: Sizes) -> None:
+        super().start(tensors, sizes)
         if (addresses := [memory.address for memory in self.table]) != self._uploaded:
             self.queue.write(self._on_device, 0, np.array(addresses, np.uint64))
             self._uploaded = addresses
 
     def run(self, launches: range) -> None:
         with self.queue.current():
+            if self.sizes:  # A recording fixes the grids.
+                self._launch(self.queue.stream, launches)
+                return
             if launches not in self._graphs:
                 self._graphs[launches] = self._recorded(launches)
             call("cuGraphLaunch", self._graphs[launches], self.queue.stream)
+
+    def _launch(self, stream: Any, launches: range) -> None:
+        for number in launches:
+            addresses = self._program.addresses[number]
+            self._program.launch_on(stream, number, self._on_device, addresses, self.sizes)
 
     def _recorded(self, launches: range) -> Any:
         # On a stream of its own, so that what other threads queue meanwhile is not recorded.
@@ -90,9 +107,7 @@ class _Workspace(QueuedWorkspace):
             afterwards.callback(call, "cuStreamDestroy", stream := self.queue.new_stream())
             call("cuStreamBeginCapture", stream, mode)
             try:
-                for number in launches:
-                    addresses = self._program.addresses[number]
-                    self._program.launch_on(stream, number, self._on_device, addresses)
+                self._launch(stream, launches)
             except RelayError:
                 with contextlib.suppress(RelayError):  # The launch's error is the one to tell.
                     call("cuGraphDestroy", call("cuStreamEndCapture", stream))

@@ -23,8 +23,18 @@ from relay_lite.graph_exec.loops.program import (
     Statement,
     Store,
     When,
+    symbol_place,
 )
-from relay_lite.graph_exec.loops.values import Compute, Counter, LaneNumbers, Literal, Value
+from relay_lite.graph_exec.loops.values import (
+    INDEX,
+    Compute,
+    Counter,
+    LaneNumbers,
+    Literal,
+    Symbol,
+    Value,
+    literal,
+)
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 
@@ -39,7 +49,8 @@ def stored_type(buffer: Buffer, lanes: int = 1) -> str:
 class PhaseEmitter:
     """Its code needs `%status`, and the `pointers` to its buffers, to be defined before it."""
 
-    def __init__(self, declarations: dict[str, None]) -> None:
+    def __init__(self, declarations: dict[str, None], buffers: Sequence[Buffer] = ()) -> None:
+        self.buffers = buffers
         self.code = Instructions(declarations)
         self.pointers: dict[Buffer, str] = {}
         self.names: ChainMap[Value, str] = ChainMap()
@@ -61,6 +72,8 @@ class PhaseEmitter:
                     self.names[node] = literal_text(node)
                 case LaneNumbers():
                     self.names[node] = counting(0, node.lanes, "i64") if node.lanes > 1 else "0"
+                case Symbol():
+                    self.names[node] = self.symbol(node.name)
                 case Compute():
                     self.names[node] = self.code.compute(
                         node, [self.names[x] for x in node.operands]
@@ -68,6 +81,10 @@ class PhaseEmitter:
                 case _:
                     raise AssertionError("a load or a counter is used outside its block")
         return self.names[value]
+
+    def symbol(self, name: str) -> str:
+        buffer, position = symbol_place(self.buffers, name)
+        return self.load(Load(INDEX, 1, buffer, literal(position, INDEX), None))
 
     def typed(self, value: Value) -> tuple[str, str]:
         return type_of(value), self.name(value)

@@ -21,8 +21,17 @@ from relay_lite.graph_exec.loops.program import (
     Statement,
     Store,
     When,
+    symbol_place,
 )
-from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Opcode, Value, literal
+from relay_lite.graph_exec.loops.values import (
+    Compute,
+    LaneNumbers,
+    Literal,
+    Opcode,
+    Symbol,
+    Value,
+    literal,
+)
 from relay_lite.runtime.dtypes import ITEMSIZE, integer_range
 
 OFFSET_UNIT = 8
@@ -116,7 +125,7 @@ def _expression(node: Compute, names: Sequence[str]) -> str:
 
 def emit_phase(name: str, phase: Phase, buffers: Sequence[Buffer]) -> str:
     """The kernel takes the memory of each buffer and of the status word, then their offsets."""
-    emitter = _Emitter()
+    emitter = _Emitter(buffers)
     emitter.names |= {phase.counter: "group", phase.worker: "worker"}
     emitter.block(phase.body)
     status = Buffer("int64", 1, Scope.SCRATCH)
@@ -154,7 +163,8 @@ def _kinds(statements: Sequence[Statement]) -> set[type]:
 
 
 class _Emitter:
-    def __init__(self) -> None:
+    def __init__(self, passed_in: Sequence[Buffer]) -> None:
+        self.passed_in = passed_in
         self.lines: list[str] = []
         self.buffers: dict[Buffer, str] = {}
         self.names: ChainMap[Value, str] = ChainMap()
@@ -170,14 +180,19 @@ class _Emitter:
         for node in post_order(value, lambda v: getattr(v, "operands", ()), skip=self.names):
             if isinstance(node, Compute):
                 self.define(node, _expression(node, [self.names[x] for x in node.operands]))
+            elif isinstance(node, Symbol):
+                buffer, position = symbol_place(self.passed_in, node.name)
+                self.define(node, f"{self.pointer(buffer)}[{position}]")
             else:
                 assert isinstance(node, Literal | LaneNumbers) and node.lanes == 1, node
                 self.names[node] = _literal(node) if isinstance(node, Literal) else "0L"
         return self.names[value]
 
+    def pointer(self, buffer: Buffer) -> str:
+        return self.buffers.setdefault(buffer, f"buffer{len(self.buffers)}")
+
     def element(self, access: Load | Store) -> str:
-        pointer = self.buffers.setdefault(access.buffer, f"buffer{len(self.buffers)}")
-        return f"{pointer}[{self.name(access.offset)}]"
+        return f"{self.pointer(access.buffer)}[{self.name(access.offset)}]"
 
     def block(self, statements: Sequence[Statement]) -> None:
         self.names = self.names.new_child()

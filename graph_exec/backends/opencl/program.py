@@ -13,7 +13,8 @@ from relay_lite.graph_exec.backends.interface import QueuedProgram, QueuedWorksp
 from relay_lite.graph_exec.backends.opencl.driver import OpenCLQueue, api
 from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT
 from relay_lite.graph_exec.loops.program import Phase
-from relay_lite.graph_exec.plan.placement import Address, Plan
+from relay_lite.graph_exec.plan.placement import Address, Plan, Sizes
+from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
 
 
@@ -51,7 +52,7 @@ class OpenCLProgram(QueuedProgram):
                         f"{queue.device} cannot run groups of {phase.workers}; {advice}"
                     )
         self.phases = [
-            [(kernels[p], (p.extent * p.workers,), (p.workers,)) for p in launch.kernel.phases]
+            [(kernels[p], p.extent, p.workers) for p in launch.kernel.phases]
             for launch in plan.launches
         ]
         self._queueing = threading.Lock()
@@ -60,14 +61,18 @@ class OpenCLProgram(QueuedProgram):
     def workspace(self) -> QueuedWorkspace:
         return _Workspace(self)
 
-    def launch(self, number: int, table: Sequence[Any], addresses: Sequence[Address]) -> None:
+    def launch(
+        self, number: int, table: Sequence[Any], addresses: Sequence[Address], sizes: Sizes
+    ) -> None:
         arguments = [table[slot] for slot, _ in addresses]
         arguments += [np.uint32(offset // OFFSET_UNIT) for _, offset in addresses]
         with self._queueing, self.queue.checked("run a kernel"):
-            for kernel, all_workers, workers in self.phases[number]:
-                for position, argument in enumerate(arguments):
-                    kernel.set_arg(position, argument)
-                api().enqueue_nd_range_kernel(self.queue.commands, kernel, all_workers, workers)
+            for kernel, extent, workers in self.phases[number]:
+                if groups := evaluate(extent, sizes):
+                    for position, argument in enumerate(arguments):
+                        kernel.set_arg(position, argument)
+                    shape = (groups * workers,), (workers,)
+                    api().enqueue_nd_range_kernel(self.queue.commands, kernel, *shape)
 
 
 class _Workspace(QueuedWorkspace):
@@ -78,5 +83,5 @@ class _Workspace(QueuedWorkspace):
     def run(self, launches: range) -> None:
         program = self._program
         for number in launches:
-            program.launch(number, self.table, program.addresses[number])
+            program.launch(number, self.table, program.addresses[number], self.sizes)
         program.queue.submit()

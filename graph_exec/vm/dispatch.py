@@ -1,0 +1,163 @@
+"""Bytecode mode: a dispatch loop in Python, whose regions run on any device.
+
+A register holds the very objects that Python sees, so Python counts the references.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from relay_lite.errors import CallDepthError
+from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.executable import Executable, on_device
+from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Demand, Opcode
+from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
+from relay_lite.graph_exec.vm.region import Region
+from relay_lite.graph_exec.vm.scalars import scalar_function
+from relay_lite.ir import dims
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.span import located
+from relay_lite.ir.types import substitute_dims
+from relay_lite.runtime import ndarray
+from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.recursion import get_recursion_limit, too_deep
+from relay_lite.typecheck.crossing import Callback, Crossing
+
+
+class RegionRunner:
+    def __init__(self, region: Region, executable: Executable | None) -> None:
+        self._region, self._executable = region, executable
+        self._sized = functools.lru_cache(32)(functools.partial(_sized, region, executable))
+
+    def __call__(self, operands: Sequence[NDArray]) -> list[NDArray]:
+        count, executable = len(self._region.symbols), self._executable
+        sizes, outputs = self._sized(*(size.item() for size in operands[:count]))
+        if executable is None:
+            return []
+        inputs = list(map(on_device, operands[count:], executable._input_devices))
+        return executable._run(inputs, outputs, sizes)
+
+
+def _sized(region: Region, executable: Executable | None, *values: int) -> tuple[Any, Any]:
+    sizes = dict(zip(region.symbols, values, strict=True))
+    if region.always_fails or not region.guards.hold(sizes):
+        raise region.guards.error(sizes)
+    types: Any = (substitute_dims(t, sizes) for t in region.outputs)
+    return sizes, executable._described(types) if executable else []
+
+
+class Dispatcher(Engine):
+    shares_tensors = True
+
+    def __init__(
+        self,
+        bytecode: Bytecode,
+        mod: IRModule,
+        executables: Mapping[Region, Executable],
+        processor: Processor,
+    ) -> None:
+        super().__init__(bytecode, mod)
+        self._kernels: dict[Any, Any] = {
+            call: scalar_function(call, processor) for call in bytecode.details(Opcode.SCALAR)
+        }
+        for region in bytecode.details(Opcode.RUN):
+            self._kernels[region] = RegionRunner(region, executables.get(region))
+
+    def run(self, closure: CompiledClosure, args: Sequence[Any], crossing: Crossing) -> Any:
+        waiting: list[tuple[Any, ...]] = []
+        try:
+            return self._loop(closure.entry, [closure, *args], waiting)
+        finally:
+            waiting.clear()  # A traceback would keep every frame alive.
+
+    def _loop(self, code: Code, args: list[Any], waiting: list[tuple[Any, ...]]) -> Any:
+        registers = args + [None] * (code.registers - len(args))
+        steps, limit = iter(code.blocks[0].instructions), get_recursion_limit()
+        while True:
+            step = next(steps)
+            opcode, detail = step.opcode, step.detail
+            values = [registers[operand.number] for operand in step.operands]
+            for register in step.operands if opcode is Opcode.RELEASE else step.moved:
+                registers[register.number] = None
+
+            if opcode not in _CONTROL:
+                for target, value in zip(
+                    step.targets, self._compute(opcode, detail, values), strict=True
+                ):
+                    registers[target.number] = value
+            elif step.successors:
+                is_second = opcode is not Opcode.JUMP and not (
+                    values[0].item() if opcode is Opcode.BRANCH else _meets(values, detail)
+                )
+                steps = iter(step.successors[is_second].instructions)
+            else:
+                is_callback = opcode in _APPLYING and type(values[0]) is Callback
+                if opcode is Opcode.CALL or opcode is Opcode.APPLY:
+                    if len(waiting) >= limit and not is_callback:
+                        raise CallDepthError(located(too_deep(), step.span))
+                    waiting.append((registers, steps, step.targets[0]))
+                if opcode is Opcode.RETURN or is_callback:
+                    result = values[0].invoke(values[1:]) if is_callback else values[0]
+                    if not waiting:
+                        return result
+                    registers, steps, target = waiting.pop()
+                    registers[target.number] = result
+                else:
+                    code = values[0].entry if opcode in _APPLYING else detail
+                    registers = values + [None] * (code.registers - len(values))
+                    steps = iter(code.blocks[0].instructions)
+
+    def _compute(self, opcode: Opcode, detail: Any, values: list[Any]) -> Sequence[Any]:
+        match opcode:
+            case Opcode.SCALAR:
+                return [self._kernels[detail](*values)]
+            case Opcode.CONST:
+                return [detail]
+            case Opcode.MOVE | Opcode.BOX | Opcode.UNBOX:
+                return values
+            case Opcode.RETAIN | Opcode.RELEASE:
+                return ()
+            case Opcode.RUN:
+                outputs: list[NDArray] = self._kernels[detail](values)
+                return outputs
+            case Opcode.PACK:
+                return [ConstructorValue(detail.tag, values, detail) if detail else ADT(0, values)]
+            case Opcode.UNPACK:
+                is_closure = type(values[0]) is CompiledClosure
+                fields = values[0].captures if is_closure else values[0].fields
+                return [fields[position] for position in detail[0]]
+            case Opcode.CLOSURE:
+                return [CompiledClosure(self, detail, values)]
+            case Opcode.REF:
+                return [RefValue(values[0])]
+            case Opcode.READ:
+                return [values[0]._value]
+            case Opcode.WRITE:
+                values[0]._value = values[1]
+                return ()
+            case Opcode.SIZE:
+                return [ndarray.array(values[0].shape[detail])]
+            case Opcode.FAIL:
+                raise detail.error(*values)
+        numbers = [value.item() for value in values]
+        sizes = dict(zip(detail.symbols, numbers, strict=True))
+        if opcode is Opcode.DIM:
+            return [ndarray.array((dims.evaluate(detail.size, sizes) + 2**63) % 2**64 - 2**63)]
+        if any(dims.evaluate(gap, sizes) for gap in detail.gaps):
+            raise detail.error(numbers)
+        return ()
+
+
+_APPLYING = frozenset({Opcode.APPLY, Opcode.TAIL_APPLY})
+_CONTROL = {Opcode.CALL, Opcode.APPLY, *(each for each in Opcode if each >= Opcode.TAIL_CALL)} - {
+    Opcode.FAIL
+}
+
+
+def _meets(operands: Sequence[Any], demands: Sequence[Demand]) -> bool:
+    for (first, *path), constructor in demands:
+        value = functools.reduce(lambda whole, n: whole.fields[n], path, operands[first])
+        if value.tag != constructor.tag:
+            return False
+    return True

@@ -1,0 +1,80 @@
+"""What the two modes have in common: the values that Python holds, and a call from Python."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import attrs
+
+from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.vm.bytecode import Bytecode, Code
+from relay_lite.ir.expr import Expr
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import FuncType, Type
+from relay_lite.runtime.container import Closure
+from relay_lite.typecheck.arguments import in_order
+from relay_lite.typecheck.crossing import Boundary, Crossing
+from relay_lite.typecheck.shapes import check_value
+from relay_lite.typecheck.unify import Unifier
+
+_SOME_FUNCTION = Expr()
+
+
+class Engine(abc.ABC):
+    """Bytecode that is ready to run. Any number of threads may use it at once."""
+
+    shares_tensors: bool
+    """Whether the values that `run` takes and gives are the program's own, and not copies."""
+
+    def __init__(self, bytecode: Bytecode, mod: IRModule) -> None:
+        self.bytecode = bytecode
+        self.boundary = Boundary(mod, self._owns, drives_devices=self.shares_tensors)
+
+    def _owns(self, closure: Closure) -> bool:
+        """One whose type is still open must go on being checked at each call."""
+        is_own = isinstance(closure, CompiledClosure) and closure.engine is self
+        return is_own and not closure.checked_type.has_holes
+
+    @abc.abstractmethod
+    def run(self, closure: "CompiledClosure", args: Sequence[Any], crossing: Crossing) -> Any: ...
+
+
+@attrs.frozen(eq=False, repr=False)
+class CompiledClosure(Closure):
+    """A function of a program on the VM. Python can call it, and pass it back."""
+
+    engine: Engine
+    entry: Code
+    captures: Sequence[Any] = ()
+    instance: tuple[Type, Unifier] | None = None
+    """The type under which Python got it. Generic code has forgotten what that is."""
+
+    @property
+    def checked_type(self) -> FuncType:
+        t = self.instance[1].resolve(self.instance[0]) if self.instance else self.entry.signature
+        assert isinstance(t, FuncType)
+        return t
+
+    def seen_as(self, checked_type: Any, unifier: Any) -> "CompiledClosure":
+        return attrs.evolve(self, instance=(checked_type, unifier))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(args, kwargs)
+
+    def copied(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Checked arguments that nothing else holds, in the form that Python passes them."""
+        crossing, names = Crossing(self.engine.boundary), self.entry.param_names
+        return crossing.arguments(self.checked_type, names, in_order(names, args, kwargs))[0]
+
+    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        engine, signature, names = self.engine, self.checked_type, self.entry.param_names
+        unifier = self.instance[1] if self.instance and signature.has_holes else None
+        crossing, copies = Crossing(engine.boundary, unifier), engine.shares_tensors
+        values, t = crossing.arguments(signature, names, in_order(names, args, kwargs), copies)
+        result = engine.run(self, values, crossing)
+        if engine.bytecode.has_dynamic_shapes:
+            check_value(_SOME_FUNCTION, result, crossing.unifier.resolve(t), crossing.sizes)
+        return crossing.give(result, t, copies)
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a compiled function holds native code, and cannot be pickled")

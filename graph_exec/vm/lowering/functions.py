@@ -1,0 +1,339 @@
+"""Lowering function bodies. It walks them as the interpreter does, which keeps effects in order,
+but on what is known of each value; what is not known becomes an instruction."""
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from relay_lite._walk import Task, each, run_task
+from relay_lite.errors import MatchError, TypeCheckError
+from relay_lite.graph_exec.vm.bytecode import (
+    Block,
+    Bytecode,
+    Code,
+    Demand,
+    Failure,
+    Instruction,
+    Opcode,
+    Register,
+)
+from relay_lite.graph_exec.vm.lowering.operators import Operators, fail
+from relay_lite.graph_exec.vm.lowering.program import Lifted, Program
+from relay_lite.graph_exec.vm.lowering.representation import Representation
+from relay_lite.graph_exec.vm.lowering.values import Fields, Known, Value
+from relay_lite.graph_exec.vm.lowering.writer import Writer, scalar_dtype
+from relay_lite.ir import adt, expr, scopes
+from relay_lite.ir.dims import Size
+from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.span import Span, located
+from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ops.annotation import StopFusion
+from relay_lite.ops.declaration import sized_call
+from relay_lite.transform.fold_constant import FOLDING, FoldConstant
+from relay_lite.transform.manager import Pass, PassContext
+
+
+def lower_module(
+    mod: IRModule, names: Iterable[str], pipeline: Pass, keeps_marks: bool
+) -> Bytecode:
+    """`mod` is typed. `pipeline` optimises each region. Python can call the globals named."""
+    program = Program(mod)
+    entries = {n: program.entry(program.lift(program.global_value(GlobalVar(n)))) for n in names}
+    while program.unwritten or program.unwritten_entries:
+        if program.unwritten:
+            lifted = program.unwritten.popleft()
+            lowering = _Lowering(program, lifted.code, keeps_marks)
+            run_task(lowering.function(lifted))
+        else:
+            code, lifted = program.unwritten_entries.popleft()
+            lowering = _Lowering(program, code, keeps_marks)
+            lowering.entry(lifted)
+        lowering.writer.finish(pipeline)
+    return Bytecode(program.codes, entries, program.has_dynamic_shapes)
+
+
+@attrs.define
+class _Frame:
+    """One function's variables and nodes, where it is lowered or inlined."""
+
+    known: Known
+    values: dict[Expr, Value]
+    sizes: dict[str, Size]
+
+
+class _Lowering:
+    """A task that gives a value gives None instead if no run goes on from there."""
+
+    def __init__(self, program: Program, code: Code, keeps_marks: bool) -> None:
+        self.program, self.keeps_marks = program, keeps_marks
+        self.writer = Writer(code, program.numbers)
+        self.forms = Representation(program, self.writer)
+        folds = PassContext.current()._enables(FoldConstant().info)
+        self.operators = Operators(self.writer, FOLDING if folds else ())
+        self.entered: set[Function] = set()
+
+    def entry(self, lifted: Lifted) -> None:
+        closure, *args = self.writer.code.params
+        captures = self.forms.fields(closure, len(lifted.code.params) - len(args))
+        pairs = zip([*args, *captures], lifted.code.params, strict=True)
+        operands = [self.forms.register(value, param.dtype) for value, param in pairs]
+        self.writer.end(Opcode.TAIL_CALL, operands, lifted.code)
+
+    def function(self, lifted: Lifted) -> Task[None]:
+        params, known = iter(lifted.code.params), lifted.known
+        args = [
+            lifted.built_in[n] if n in lifted.built_in else self.forms.held(next(params))
+            for n in range(len(known.function.params))
+        ]
+        captured = dict(known.captured)
+        for used, t in lifted.open_captures.items():
+            captured[used] = next(params) if t is None else self.writer.tensor(next(params), t)
+        self.writer.symbols.update(zip(lifted.symbols, params, strict=True))
+        self.give((yield self.body(attrs.evolve(known, captured=captured), args, is_tail=True)))
+
+    def give(self, value: Value | None) -> None:
+        if value is not None:
+            self.writer.end(Opcode.RETURN, [self.forms.register(value)])
+
+    def body(self, known: Known, args: Sequence[Value], is_tail: bool) -> Task[Value | None]:
+        frame, function = _Frame(known, dict(known.captured), dict(known.sizes)), known.function
+        if known.itself is not None:
+            frame.values[known.itself] = known
+        for param, arg in zip(function.params, args, strict=True):
+            self.forms.bind_sizes(frame.sizes, arg, param.checked_type)
+        for param, arg in zip(function.params, args, strict=True):
+            self.bind(param, arg, frame)
+        self.entered.add(function)
+        result: Value | None = yield self.block(known.scopes.blocks[function][0], frame, is_tail)
+        self.entered.discard(function)
+        return result
+
+    def bind(self, node: Expr, value: Value, frame: _Frame) -> None:
+        frame.values[node] = self.forms.checked(value, node, node.checked_type, frame.sizes)
+
+    def value(self, node: Expr, frame: _Frame) -> Value:
+        if isinstance(node, GlobalVar | adt.Constructor):
+            return self.program.global_value(node)
+        return node if isinstance(node, Constant) else frame.values[node]
+
+    def block(self, block: scopes.Block, frame: _Frame, is_tail: bool) -> Task[Value | None]:
+        for node in block.steps:
+            value = yield from self.step(node, frame, is_tail and node is block.result)
+            if value is None:
+                return None
+            if isinstance(node, Call) and isinstance(node.op, Op):
+                frame.values[node] = value  # Its own rule has given it its type.
+            else:
+                self.bind(node, value, frame)
+        return self.value(block.result, frame)
+
+    def step(self, node: Expr, frame: _Frame, is_tail: bool) -> Task[Value | None]:
+        writer, forms = self.writer, self.forms
+        parts = [self.value(x, frame) for x in scopes.operands(node) if not isinstance(x, Op)]
+        match node:
+            case Call(op=Op()):
+                return (yield from self.operator(node, parts, frame))
+            case Call(op=adt.Constructor() as constructor):
+                return writer.let(Opcode.PACK, list(map(forms.register, parts[:-1])), constructor)
+            case Call():
+                return (yield from self.call(node, parts[-1], parts[:-1], is_tail))
+            case expr.Let():
+                return (yield from self.let(node, frame, is_tail))
+            case expr.If():
+                return (yield from self.conditional(node, parts[0], frame, is_tail))
+            case adt.Match():
+                return (yield from self.match(node, parts[0], frame, is_tail))
+            case Function():
+                return self.closure(node, frame)
+            case expr.Tuple():
+                return Fields(tuple(parts))
+            case expr.TupleGetItem(whole, index):
+                return forms.fields(parts[0], len(whole.checked_type.children()))[index]
+        words = list(map(forms.register, parts))
+        if isinstance(node, expr.RefWrite):
+            writer.close_region()
+            writer.emit(Instruction(Opcode.WRITE, [], words))
+            return Fields(())
+        return writer.let(Opcode.READ if isinstance(node, expr.RefRead) else Opcode.REF, words)
+
+    # Operators.
+
+    def operator(self, call: Call, args: Sequence[Value], frame: _Frame) -> Task[Value | None]:
+        if call.attrs.is_annotation:
+            return (yield self.annotated(call, args[0], call.checked_type, frame))
+        operands = [self.operand(*pair, frame) for pair in zip(args, call.args, strict=True)]
+        try:
+            sized = sized_call(call, frame.sizes) if call.attrs.symbols else call
+            return self.operators.apply(sized.attrs, operands, call.span)
+        except TypeCheckError as problem:
+            # Inlining has shown that the shapes cannot fit. That is an error only if it runs.
+            fail(self.writer, problem)
+            return None
+
+    def operand(self, value: Value, node: Expr, frame: _Frame) -> Expr:
+        if isinstance(t := node.checked_type, TensorType):
+            return self.forms.tensor(value, t)
+        pairs = zip(self.forms.fields(value, len(t.children())), t.children(), strict=True)
+        fields = [self.forms.checked(field, node, part, frame.sizes) for field, part in pairs]
+        return expr.Tuple([field for field in fields if isinstance(field, Expr)])
+
+    def annotated(self, call: Call, value: Value, t: Type, frame: _Frame) -> Task[Value]:
+        if not (self.keeps_marks or isinstance(call.attrs, StopFusion)):
+            return value
+        if isinstance(t, TensorType):
+            return self.operators.apply(call.attrs, [self.forms.tensor(value, t)], call.span)
+        if not isinstance(t, TupleType):
+            return value
+        pairs = zip(self.forms.fields(value, len(t.fields)), t.fields, strict=True)
+        return Fields(tuple((yield each(self.annotated(call, *pair, frame) for pair in pairs))))
+
+    # Functions.
+
+    def closure(self, function: Function, frame: _Frame) -> Known:
+        outer = frame.known
+        captures = self.program.captures(function, outer.scopes)
+        captured = {used: frame.values[used] for used in captures if used in frame.values}
+        mentioned = self.program.mentioned_dims(function) if frame.sizes else ()
+        sizes = {name: size for name, size in frame.sizes.items() if name in mentioned}
+        return Known(function, outer.scopes, f"{outer.name.partition('.')[0]}.fn", captured, sizes)
+
+    def let(self, node: expr.Let, frame: _Frame, is_tail: bool) -> Task[Value | None]:
+        value_block, body_block = frame.known.scopes.blocks[node]
+        if (value := (yield self.block(value_block, frame, False))) is None:
+            return None
+        if isinstance(node.value, Function) and node.value in value_block.steps[-1:]:
+            is_recursive = node.var in frame.known.scopes.captures[node.value]
+            name = f"{frame.known.name.partition('.')[0]}.{node.var.name_hint}"
+            value = attrs.evolve(value, name=name, itself=node.var if is_recursive else None)
+            frame.values[node.value] = value
+        self.bind(node.var, value, frame)
+        result: Value | None = yield self.block(body_block, frame, is_tail)
+        return result
+
+    def call(
+        self, node: Call, callee: Value, args: Sequence[Value], is_tail: bool
+    ) -> Task[Value | None]:
+        writer, forms = self.writer, self.forms
+        if not isinstance(callee, Known):
+            operands, code = list(map(forms.register, [callee, *args])), None
+        elif callee.function not in self.entered and self.program.inlines(callee):
+            result: Value | None = yield self.body(callee, args, is_tail)
+            return result
+        else:
+            lifted = self.program.lift(callee, args)
+            operands, code = forms.operands(lifted, callee, args), lifted.code
+        if is_tail:
+            writer.end(Opcode.TAIL_CALL if code else Opcode.TAIL_APPLY, operands, code)
+            return None
+        writer.close_region()
+        return writer.let(Opcode.CALL if code else Opcode.APPLY, operands, code, span=node.span)
+
+    # Branches.
+
+    def conditional(
+        self, node: expr.If, condition: Value, frame: _Frame, is_tail: bool
+    ) -> Task[Value | None]:
+        bodies = frame.known.scopes.blocks[node]
+        if isinstance(condition, Constant):
+            taken: Value | None = yield self.block(
+                bodies[not condition.data.item()], frame, is_tail
+            )
+            return taken
+        blocks, join = [Block(), Block()], _Join(self, node.checked_type, is_tail)
+        self.writer.end(Opcode.BRANCH, [self.forms.register(condition, "bool")], None, blocks)
+        for block, body in zip(blocks, bodies, strict=True):
+            with self.writer.branch(block):
+                join.add((yield self.block(body, frame, is_tail)))
+        return join.result()
+
+    def match(
+        self, node: adt.Match, subject: Value, frame: _Frame, is_tail: bool
+    ) -> Task[Value | None]:
+        """Clauses are tried in order. LLVM turns tests of one tag into a switch."""
+        writer, join = self.writer, _Join(self, node.checked_type, is_tail)
+        bodies = frame.known.scopes.blocks[node]
+        otherwise = Block()
+        for clause, body in zip(node.clauses, bodies, strict=True):
+            words, demands = _tests(clause.lhs, subject)
+            is_certain = not demands or (node.complete and clause is node.clauses[-1])
+            if is_certain and clause is node.clauses[0]:
+                self.bind_pattern(clause.lhs, subject, frame)
+                only: Value | None = yield self.block(body, frame, is_tail)
+                return only
+            matched = otherwise
+            if not is_certain:
+                if clause is not node.clauses[0]:
+                    writer.start(otherwise)
+                matched, otherwise = Block(), Block()
+                writer.end(Opcode.TEST, words, demands, [matched, otherwise])
+            with writer.branch(matched):
+                self.bind_pattern(clause.lhs, subject, frame)
+                join.add((yield self.block(body, frame, is_tail)))
+            if is_certain:
+                return join.result()
+        if not node.clauses:
+            writer.end(Opcode.JUMP, successors=[otherwise])
+        with writer.branch(otherwise):
+            failure = Failure("no clause matches", functools.partial(_no_match, node.span))
+            writer.end(Opcode.FAIL, [self.forms.register(subject)], failure)
+        return join.result()
+
+    def bind_pattern(self, root: adt.Pattern, subject: Value, frame: _Frame) -> None:
+        pending = [(root, subject)]
+        while pending:
+            pattern, value = pending.pop()
+            if isinstance(pattern, adt.PatternVar):
+                self.bind(pattern.var, value, frame)
+            elif pattern.patterns:
+                fields = self.forms.fields(value, len(pattern.patterns))
+                pending += reversed(list(zip(pattern.patterns, fields, strict=True)))
+
+
+def _tests(root: adt.Pattern, subject: Value) -> tuple[list[Register], list[Demand]]:
+    """The words to test, and what the pattern demands of them."""
+    words: list[Register] = []
+    demands: list[Demand] = []
+    pending: list[tuple[adt.Pattern, Value | tuple[int, ...]]] = [(root, subject)]
+    for pattern, place in pending:
+        is_constructor = isinstance(pattern, adt.PatternConstructor)
+        if isinstance(place, Fields):
+            pending += zip(pattern.patterns, place.values, strict=False)
+        elif is_constructor or pattern.patterns:
+            if isinstance(place, Register):
+                words.append(place)
+                place = (len(words) - 1,)
+            assert isinstance(place, tuple)
+            if isinstance(pattern, adt.PatternConstructor):
+                demands.append((place, pattern.constructor))
+            pending += ((part, (*place, n)) for n, part in enumerate(pattern.patterns))
+    return words, demands
+
+
+def _no_match(span: Span | None, subject: object) -> MatchError:
+    return MatchError(located(f"no clause matches {subject!r}", span))
+
+
+class _Join:
+    """Where branches come together again. In tail position they return instead."""
+
+    def __init__(self, lowering: _Lowering, t: Type, is_tail: bool) -> None:
+        self._lowering, self._is_tail = lowering, is_tail
+        self._block, self._register, self._is_reached = Block(), Register(scalar_dtype(t)), False
+
+    def add(self, value: Value | None) -> None:
+        lowering = self._lowering
+        if self._is_tail:
+            lowering.give(value)
+        elif value is not None:
+            source = lowering.forms.register(value, self._register.dtype)
+            lowering.writer.emit(Instruction(Opcode.MOVE, [self._register], [source]))
+            lowering.writer.end(Opcode.JUMP, successors=[self._block])
+            self._is_reached = True
+
+    def result(self) -> Value | None:
+        if not self._is_reached:
+            return None
+        self._lowering.writer.start(self._block)
+        return self._lowering.forms.held(self._register)

@@ -1,0 +1,148 @@
+"""Lowering operator calls. Each is folded, is an instruction on scalars, or joins a region."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_lite.errors import RelayError, TypeCheckError
+from relay_lite.graph_exec.vm.bytecode import Block, Failure, Opcode
+from relay_lite.graph_exec.vm.lowering.values import Fields
+from relay_lite.graph_exec.vm.lowering.writer import Writer, is_literal, scalar_dtype
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.dims import MAX_ELEMENTS, Size
+from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, TupleGetItem, tensor_type, typed
+from relay_lite.ir.span import Span, located
+from relay_lite.ir.types import TensorType, TupleType, leaves
+from relay_lite.ops.declaration import Fusion, Operator, infer_call
+from relay_lite.ops.dynamic import ValueDependent
+from relay_lite.ops.elementwise import Clip, Less, Negative
+from relay_lite.ops.movement import Take
+from relay_lite.transform.fold_sizes import known_sizes
+from relay_lite.transform.rewrite import Rewriter, Rule
+
+
+class Operators:
+    def __init__(self, writer: Writer, folding: Sequence[Rule]) -> None:
+        self._writer, self._fold = writer, Rewriter(folding)
+
+    def apply(self, op: Operator, args: Sequence[Expr], span: Span | None) -> Expr | Fields:
+        """`args` are tensors, or `Tuple`s of them. Raises if they fit in no run."""
+        call = Call(op.op, list(map(self._operand, args)), op, span=span)
+        try:
+            typed(call, infer_call(call, [arg.checked_type for arg in call.args]))
+        except TypeCheckError:
+            if not (isinstance(op, ValueDependent) and op.refusal):
+                raise
+            return self._decided(op, call.args, span)
+        self._fold.done.update((arg, arg) for arg in call.args)
+        folded = self._fold(call, span)
+        if all(t.is_exact for t in leaves(folded.checked_type)):
+            return self._placed(call, folded)
+        if isinstance(op, ValueDependent):
+            return self._decided(op, call.args, span)
+        # Its dimensions' formulas have grown too long, so they start afresh from the operands.
+        return self.apply(op, list(map(self._renamed, call.args)), span)
+
+    def _operand(self, arg: Expr) -> Expr:
+        if not isinstance(arg, Tuple):
+            return self._writer.operand(arg)
+        fields = list(map(self._writer.operand, arg.fields))
+        return typed(Tuple(fields), TupleType([field.checked_type for field in fields]))
+
+    def _renamed(self, arg: Expr) -> Expr:
+        if isinstance(arg, Tuple):
+            return Tuple(list(map(self._renamed, arg.fields)))
+        t = tensor_type(arg)
+        return arg if t.is_static else self._writer.measured(self._writer.register(arg), t)
+
+    def _placed(self, call: Call, folded: Expr) -> Expr | Fields:
+        writer, t = self._writer, folded.checked_type
+        if folded is not call:
+            if isinstance(folded, Tuple):
+                return Fields(folded.fields)
+            if not isinstance(call.attrs, ValueDependent):
+                writer.guard(call)
+            return self._built(folded, call.args, call.span) if not is_literal(folded) else folded
+        if is_literal(call):
+            return call
+        if self._is_on_scalars(call):
+            if (expansion := call.attrs.expand(*call.args)) is not None:
+                return self._built(expansion, call.args, call.span)
+            registers = list(map(writer.register, call.args))
+            result = writer.let(Opcode.SCALAR, registers, call, scalar_dtype(t))
+            return writer.tensor(result, tensor_type(call))
+        writer.guard(call)
+        if isinstance(t, TensorType):
+            return writer.defer(call)
+        parts = (typed(TupleGetItem(call, n), part) for n, part in enumerate(t.children()))
+        return Fields(tuple(map(writer.defer, parts)))
+
+    def _is_on_scalars(self, call: Call) -> bool:
+        """One whose operand is still to be computed by a kernel is better fused with that."""
+        op = call.attrs
+        return (
+            op.fusion <= Fusion.INJECTIVE
+            and not (op.can_fail or op.symbols or any(map(self._writer.is_deferred, call.args)))
+            and all(scalar_dtype(part.checked_type) for part in (call, *call.args))
+        )
+
+    def _built(self, root: Expr, given: Sequence[Expr], span: Span | None) -> Expr:
+        """The tensor that some new calls compute from the `given` ones."""
+        done = {x: x for arg in given for x in (arg.fields if isinstance(arg, Tuple) else [arg])}
+        for node in nodes(root, skip=set(done)):
+            if isinstance(node, Call):
+                result = self.apply(node.attrs, [done[arg] for arg in node.args], span)
+                assert isinstance(result, Expr)
+                done[node] = result
+            elif not isinstance(node, Op):
+                done[node] = node
+        return done[root]
+
+    def _decided(self, op: ValueDependent, args: Sequence[Expr], span: Span | None) -> Expr:
+        """Ends the region where the integers that decide the shape are known, and names them."""
+        vectors = [self._built(decider, args, span) for decider in op.deciders(*args)]
+        known = [None if op.refusal else known_sizes(vector) for vector in vectors]
+        numbers = [
+            [Take()(vector, Constant(np.int64(n))) for n in range(tensor_type(vector).size)]
+            for vector in vectors
+        ]
+        scalars = [
+            [self._built(number, [vector], span) for number in row] if sizes is None else []
+            for vector, row, sizes in zip(vectors, numbers, known, strict=True)
+        ]
+        self._writer.close_region()
+        values = [
+            [self._named(op, scalar, span) for scalar in row] if sizes is None else list(sizes.flat)
+            for row, sizes in zip(scalars, known, strict=True)
+        ]
+        try:
+            decided = op.decided(values, *args)
+        except TypeCheckError as problem:
+            raise TypeCheckError(located(f"{op.op}: {problem}", span)) from None
+        return self._built(decided, args, span)
+
+    def _named(self, op: ValueDependent, number: Expr, span: Span | None) -> Size:
+        """A symbol is never negative, so a number that may be is the difference of two."""
+        writer = self._writer
+
+        def symbol(part: Expr) -> Size:
+            return writer.symbol(writer.register(self._built(part, [number], span)), "v")
+
+        if op.refusal:
+            kind, problem = op.refusal
+            test = self._built(Less()(number, Constant(np.int64(0))), [number], span)
+            refused, onward = Block(), Block()
+            writer.end(Opcode.BRANCH, [writer.register(test)], None, [refused, onward])
+            writer.start(refused)
+            fail(writer, kind(located(f"{op.op}: {problem}", span)))
+            writer.start(onward)
+        positive = symbol(Clip(0, MAX_ELEMENTS)(number))
+        if op.counts:
+            return positive
+        return positive - symbol(Negative()(Clip(-MAX_ELEMENTS, 0)(number)))
+
+
+def fail(writer: Writer, problem: RelayError) -> None:
+    """Each run that gets here raises an error like this one."""
+    kind, message = type(problem), str(problem)
+    writer.end(Opcode.FAIL, (), Failure(message.partition("\n")[0], lambda: kind(message)))

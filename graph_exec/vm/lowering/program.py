@@ -1,0 +1,176 @@
+"""What is decided for a whole program: which calls to inline, and what code each function gets.
+
+A function's code takes what it captures as further arguments. What is the same in every run, such
+as a weight or a function, is built in instead, and so is an argument like that which a recursion
+only passes along. So `foldl(f, ...)` becomes a loop with `f` inlined, and weights get packed.
+"""
+
+import functools
+import itertools
+from collections import Counter, deque
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, cast
+
+import attrs
+
+from relay_lite.graph_exec.vm.bytecode import Code, Register, symbols_in
+from relay_lite.graph_exec.vm.lowering.values import Known, Value, identity
+from relay_lite.graph_exec.vm.lowering.writer import scalar_dtype
+from relay_lite.ir import adt
+from relay_lite.ir.analysis import nodes, use_counts
+from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, Var, type_if_known
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.scopes import Scopes
+from relay_lite.ir.types import FuncType, TensorType, dim_names
+from relay_lite.typecheck.checker import constructor_function
+
+_MOST_SPECIALISATIONS = 16
+
+
+@attrs.frozen(eq=False)
+class Lifted:
+    """A function as code. That takes the open arguments, the open captures, and then the sizes."""
+
+    code: Code
+    known: Known
+    built_in: Mapping[int, Value]
+    """Arguments, by position."""
+    open_captures: Mapping[Expr, TensorType | None]
+    symbols: tuple[str, ...]
+
+
+@attrs.frozen
+class _Facts:
+    size: int
+    is_recursive: bool
+    passed_along: frozenset[int]
+    """The parameters that each of its calls of itself gets unchanged."""
+
+
+class Program:
+    def __init__(self, mod: IRModule) -> None:
+        self.mod = mod
+        types = [type_if_known(node) for f in mod.functions.values() for node in nodes(f)]
+        self.has_dynamic_shapes = any(t is not None and t.has_dynamic_dims for t in types)
+        self.numbers = itertools.count()
+        self.codes: list[Code] = []
+        self.unwritten: deque[Lifted] = deque()
+        self.unwritten_entries: deque[tuple[Code, Lifted]] = deque()
+        self._inlining_room = 4 * len(types) + 3000  # Or nested calls could grow it exponentially.
+        self._lifted: dict[Hashable, Lifted] = {}
+        self._versions: Counter[Function] = Counter()
+        self._names: Counter[str] = Counter()
+        self._entries: dict[Lifted, Code] = {}
+        self._facts: dict[Function, _Facts] = {}
+        self.global_value = functools.cache(self._global_value)
+        self._positions = functools.cache(
+            lambda s: {n: i for i, n in enumerate(nodes(s.top.result))}
+        )
+        self.mentioned_dims = functools.cache(_mentioned_dims)
+
+    def _global_value(self, atom: GlobalVar | adt.Constructor) -> Known:
+        is_global = isinstance(atom, GlobalVar)
+        function = (
+            self.mod[atom] if isinstance(atom, GlobalVar) else constructor_function(self.mod, atom)
+        )
+        known = Known(function, Scopes(function), atom.name_hint)
+        self._facts[function] = _facts_of(function, atom if is_global else None)
+        return known
+
+    def captures(self, function: Function, scopes: Scopes) -> list[Expr]:
+        """In an order that is the same from one compile to the next."""
+        return sorted(scopes.captures[function], key=self._positions(scopes).__getitem__)
+
+    def facts(self, known: Known) -> _Facts:
+        if known.function not in self._facts:
+            self._facts[known.function] = _facts_of(known.function, known.itself)
+        return self._facts[known.function]
+
+    def inlines(self, known: Known) -> bool:
+        """Whether to inline a call, which uses up room if so."""
+        if self._inlining_room <= 0:
+            return False
+        facts = self.facts(known)
+        self._inlining_room -= 0 if facts.is_recursive else facts.size
+        return not facts.is_recursive
+
+    def lift(self, known: Known, args: Sequence[Value] = ()) -> Lifted:
+        function = known.function
+        built_in = {
+            position: arg
+            for position, arg in enumerate(args)
+            if position in self.facts(known).passed_along and _is_worth_building_in(arg)
+        }
+        fixed = {used: identity(value) for used, value in known.captured.items()}
+        for keeps_fixed in (True, False):
+            open_captures = {
+                used: value.checked_type if isinstance(value, Expr) else None
+                for used, value in known.captured.items()
+                if not (keeps_fixed and fixed[used])
+            }
+            key = (
+                function,
+                tuple((position, identity(arg)) for position, arg in built_in.items()),
+                tuple(open_captures.get(used, fixed[used]) for used in known.captured),
+                tuple(known.sizes.items()),
+            )
+            if key in self._lifted or self._versions[function] < _MOST_SPECIALISATIONS:
+                break
+            built_in = {}
+        if key not in self._lifted:
+            self._versions[function] += 1
+            self._lifted[key] = self._new(known, built_in, open_captures)
+        return self._lifted[key]
+
+    def _new(
+        self, known: Known, built_in: Mapping[int, Value], captures: Mapping[Expr, Any]
+    ) -> Lifted:
+        shapes = (size for t in captures.values() if t is not None for size in t.shape)
+        symbols = symbols_in([*known.sizes.values(), *shapes])
+        params = (p.checked_type for n, p in enumerate(known.function.params) if n not in built_in)
+        dtypes = [t and scalar_dtype(t) for t in (*params, *captures.values())]
+        code = self._code(known.name, list(map(Register, [*dtypes, *["int64"] * len(symbols)])))
+        self.unwritten.append(Lifted(code, known, built_in, captures, symbols))
+        return self.unwritten[-1]
+
+    def entry(self, lifted: Lifted) -> Code:
+        """Where a closure of it is entered."""
+        if lifted not in self._entries:
+            function = lifted.known.function
+            params = [Register() for _ in range(1 + len(function.params))]
+            code = self._entries[lifted] = self._code(f"{lifted.code.name}.entry", params)
+            code.signature = cast(FuncType, function.checked_type)
+            code.param_names = [param.name_hint for param in function.params]
+            self.unwritten_entries.append((code, lifted))
+        return self._entries[lifted]
+
+    def _code(self, name: str, params: list[Register]) -> Code:
+        self._names[name] += 1
+        self.codes.append(Code(name + f".{self._names[name]}" * (self._names[name] > 1), params))
+        return self.codes[-1]
+
+
+def _is_worth_building_in(arg: Value) -> bool:
+    return identity(arg) is not None and not (isinstance(arg, Constant) and not arg.data.shape)
+
+
+def _facts_of(function: Function, name: Var | GlobalVar | None) -> _Facts:
+    order = list(nodes(function))
+    calls = [node for node in order if isinstance(node, Call) and node.op == name]
+    is_recursive = name is not None and use_counts(function)[name] > 0
+    passed_along = (
+        position
+        for position, param in enumerate(function.params)
+        if all(call.args[position] is param for call in calls)
+    )
+    return _Facts(len(order), is_recursive, frozenset(passed_along))
+
+
+def _mentioned_dims(function: Function) -> set[str]:
+    names: set[str] = set()
+    for node in nodes(function):
+        if isinstance(node, Call) and isinstance(node.op, Op):
+            names |= node.attrs.symbols
+        if not isinstance(node, GlobalVar) and (t := type_if_known(node)) and t.has_dynamic_dims:
+            names |= dim_names(t)
+    return names

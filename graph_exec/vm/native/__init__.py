@@ -1,0 +1,1 @@
+"""Compiled mode: the bytecode as LLVM, and the heap that it runs on."""

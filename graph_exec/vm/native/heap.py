@@ -1,0 +1,89 @@
+"""A run's own memory, as Python sees it. Its code is `heap.ll`."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.processor import host
+from relay_lite.graph_exec.vm.native import layout
+from relay_lite.graph_exec.vm.native.layout import State
+
+_KEPT_BYTES = 128 * 2**20
+"""A heap that has grown past this gives all its memory back when its run ends."""
+
+_WORD = ctypes.c_int64
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "vm_release": (None, _WORD),
+    "vm_disown": (_WORD, _WORD),
+    "vm_clear": (None,),
+    "vm_import": (ctypes.c_uint8, _WORD, _WORD, ctypes.c_char_p),
+    "vm_resume": (_WORD, _WORD),
+    "vm_start": (_WORD, _WORD, _WORD),
+}
+_RUNS_PROGRAM = ("vm_resume", "vm_start")
+FOR_PROGRAMS = {
+    "vm_carve": "declare ptr @vm_carve(ptr, i64)",
+    "vm_destroy": "declare void @vm_destroy(ptr, ptr)",
+    "vm_grow": "declare ptr @vm_grow(ptr, ptr, i64)",
+    "vm_poll": "declare i1 @vm_poll(ptr)",
+    "vm_call_back": "declare i64 @vm_call_back(ptr, ptr, i64, i64, i64, i64)",
+}
+
+MEMORY = ctypes.cast(8, ctypes.POINTER(_WORD))
+"""Any word of the process: that at an address is `MEMORY[(address >> 3) - 1]`."""
+
+
+@functools.cache
+def library() -> jit.Library:
+    source = layout.source("objects.ll") + layout.source("heap.ll")
+    return jit.Library(jit.compile_object(source, host()), [*_FUNCTIONS, *FOR_PROGRAMS])
+
+
+@functools.cache
+def _function(name: str) -> Callable[..., int]:
+    """Only a program takes long enough to be worth letting go of the GIL."""
+    result, *args = _FUNCTIONS[name]
+    prototype = ctypes.CFUNCTYPE if name in _RUNS_PROGRAM else ctypes.PYFUNCTYPE
+    return prototype(result, _WORD, *args)(library().address(name))
+
+
+class Heap:
+    """One run at a time uses it. Nothing in it outlives the run, but its free memory does."""
+
+    def __init__(self, words: int) -> None:
+        self.state = (_WORD * (State.WORDS + words))()
+        address = ctypes.addressof(self.state)
+        self.release, self._disown, self._clear, self.load, self.resume, self.start = (
+            functools.partial(_function(name), address) for name in _FUNCTIONS
+        )
+        # Not at exit, when a daemon thread may still be running a program.
+        weakref.finalize(self, _clear, self.state).atexit = False
+
+    def finish(self, is_clean: bool) -> None:
+        """Objects that are still alive belong to a failed run, or to a cycle of references."""
+        if not is_clean or self.state[State.LIVE] or self.state[State.HELD_BYTES] > _KEPT_BYTES:
+            self._clear()
+
+    def disowned(self, tensor: int, elements: int, nbytes: int) -> np.ndarray[Any, Any]:
+        """The bytes of a large tensor, which numpy now owns."""
+        block = self._disown(tensor)
+        owner = _Owned(elements, nbytes)
+        weakref.finalize(owner, _LIBC.free, ctypes.c_void_p(block)).atexit = False
+        return np.asarray(owner)
+
+
+class _Owned:
+    def __init__(self, address: int, nbytes: int) -> None:
+        self.__array_interface__ = {"data": (address, False), "shape": (nbytes,), "typestr": "|u1"}
+
+
+_LIBC = ctypes.CDLL(None)
+
+
+def _clear(state: Any) -> None:
+    _function("vm_clear")(ctypes.addressof(state))

@@ -1,0 +1,322 @@
+"""Copying values into a heap and out of it. Shared parts stay shared, and no depth recurses.
+
+Python never holds an address, so a run can end however it likes. A reference that both sides can
+reach is kept in step each time that control passes from one to the other.
+"""
+
+import array
+import ctypes
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relay_lite.errors import OutOfMemoryError
+from relay_lite.graph_exec.vm.bytecode import Code
+from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
+from relay_lite.graph_exec.vm.native.heap import MEMORY, Heap
+from relay_lite.graph_exec.vm.native.layout import (
+    DTYPES,
+    LARGE_BYTES,
+    MOST_FIELDS,
+    Kind,
+    State,
+    elements_offset,
+    header,
+    immediate,
+)
+from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
+from relay_lite.runtime.devices import Device
+from relay_lite.runtime.ndarray import NDArray
+
+_NUMPY = [np.dtype(name) for name in DTYPES]
+_NUMBERS = {dtype: number for number, dtype in enumerate(_NUMPY)}
+_LENT_FROM = 4096  # Bytes. A smaller tensor is copied sooner than its address is found.
+_GIVEN_FROM = 16 * LARGE_BYTES  # A smaller result is copied, and its block serves the next run.
+_UNIT = immediate(Kind.TUPLE)
+_TENSOR, _REFERENCE, _SCALAR, _PYTHON = map(
+    int, (Kind.TENSOR, Kind.REFERENCE, Kind.SCALAR, Kind.PYTHON)
+)
+
+
+def out_of_memory(heap: Heap) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"cannot allocate {heap.state[State.REFUSED_BYTES]:,} bytes for a value"
+    )
+
+
+@attrs.define
+class _Link:
+    """A reference on both sides. It keeps the heap's cell alive, and what that last held."""
+
+    reference: RefValue
+    value: Any
+    word: int
+
+
+class Marshal:
+    """For one run."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        heap: Heap,
+        entries: Sequence[Code | None],
+        numbers: Mapping[Code, int],
+        device: Device,
+    ) -> None:
+        self._engine, self._heap, self._device = engine, heap, device
+        self._entries, self._numbers = entries, numbers
+        self._links: dict[int, _Link] = {}
+        self._cells: dict[RefValue, int] = {}
+        self.objects: dict[int, Any] = {}
+        """What each PYTHON object stands for. This keeps it alive."""
+        self._sweep_at = 64
+        self._lent: list[Any] = []
+
+    # Into the heap.
+
+    def to_words(self, values: Sequence[Any], lends: bool = False) -> list[int]:
+        """Owned words. If it `lends`, large tensors are used where they lie, until the run ends."""
+        encoder = _Encoder(self._engine, self._numbers, self._cells, self._lent if lends else None)
+        words = list(map(encoder.word, values))
+        changed = [
+            link.reference
+            for link in self._links.values()
+            if link.reference._value is not link.value
+        ]
+        changed += encoder.references
+        contents = []
+        for reference in changed:  # It grows, as the contents lead to more references.
+            known = len(encoder.references)
+            contents.append(encoder.word(reference._value))
+            changed += list(encoder.references)[known:] if len(encoder.references) > known else ()
+        if not encoder.rows:
+            resolved = _retained
+        else:
+            start, count = (rows := array.array("q", encoder.rows)).buffer_info()
+            if not self._heap.load(start, start + 8 * count, b"".join(encoder.elements)) & 1:
+                raise out_of_memory(self._heap)
+
+            def resolved(word: int) -> int:
+                return _retained(rows[-1 - word // 2] if word < 0 and not word & 1 else word)
+
+        for word, python in encoder.objects:
+            self.objects[resolved(word)] = python
+        for reference, word in encoder.references.items():
+            self._link(resolved(word), reference)
+        for reference, content in zip(changed, contents, strict=True):
+            cell = self._cells[reference]
+            old, MEMORY[(cell >> 3) + 1] = MEMORY[(cell >> 3) + 1], resolved(content)
+            self._heap.release(old)
+            self._agree(cell, reference._value)
+        return list(map(resolved, words))
+
+    def _link(self, cell: int, reference: RefValue) -> None:
+        self._links[cell], self._cells[reference] = _Link(reference, None, 1), cell
+
+    def _agree(self, cell: int, value: Any) -> None:
+        link = self._links[cell]
+        old, link.word = link.word, _retained(MEMORY[(cell >> 3) + 1])
+        link.value = link.reference._value = value
+        self._heap.release(old)
+
+    # Out of it.
+
+    def to_values(self, words: Sequence[int], is_last: bool = False) -> list[Any]:
+        """The words stay owned. If this `is_last`, large tensors leave the heap without a copy."""
+        made: dict[int, Any] = {}
+        cells = list(self._links)
+        values = [self._value(word, made, cells, is_last) for word in words]
+        for cell in cells:  # It grows, as the contents lead to more cells.
+            if (content := MEMORY[(cell >> 3) + 1]) != self._links[cell].word or self._links[
+                cell
+            ].value is None:
+                self._agree(cell, self._value(content, made, cells, False))
+        return values
+
+    def _value(self, root: int, made: dict[int, Any], cells: list[int], is_last: bool) -> Any:
+        done: list[Any] = []
+        pending: list[Any] = [root]
+        while pending:
+            if type(word := pending.pop()) is tuple:
+                word, kind, tag, count = word
+                fields = done[-count:]
+                del done[-count:]
+                done.append(made.setdefault(word, self._compound(kind, tag, fields)))
+            elif word & 1:
+                kind, payload = word >> 1 & 127, word >> 8
+                is_scalar = kind < len(_NUMPY)
+                done.append(
+                    self._scalar(kind, payload) if is_scalar else self._compound(kind, payload, ())
+                )
+            elif word in made:
+                done.append(made[word])
+            else:
+                head = MEMORY[at := word >> 3]
+                kind, count, tag = head & 15, head >> 12 & MOST_FIELDS, head >> 32
+                if kind == _TENSOR:
+                    done.append(self._tensor(word, tag, is_last))
+                elif kind == _SCALAR:
+                    done.append(self._scalar(tag, MEMORY[at + 1]))
+                elif kind == _PYTHON:
+                    done.append(self.objects[word])
+                elif kind == _REFERENCE:
+                    if word not in self._links:
+                        self._link(_retained(word), RefValue(None))
+                        cells.append(word)
+                    done.append(self._links[word].reference)
+                else:
+                    pending.append((word, kind, tag, count))
+                    pending += MEMORY[at + count : at : -1]
+        return done[0]
+
+    def _compound(self, kind: int, tag: int, fields: Sequence[Any]) -> Any:
+        if kind == Kind.CONSTRUCTOR:
+            return ConstructorValue(tag, fields, self._engine.boundary.mod._constructors.get(tag))
+        if kind == Kind.TUPLE:
+            return ADT(0, fields)
+        entry = self._entries[tag]
+        assert entry is not None
+        return CompiledClosure(self._engine, entry, fields)
+
+    def _scalar(self, dtype: int, bits: int) -> NDArray:
+        memory = bytearray(bits.to_bytes(8, "little", signed=True))
+        return NDArray(np.ndarray((), _NUMPY[dtype], memory), self._device)
+
+    def _tensor(self, word: int, tag: int, is_last: bool) -> NDArray:
+        at, rank, dtype = word >> 3, tag >> 8, _NUMPY[tag & 255]
+        elements, *shape = MEMORY[at + 1 : at + 2 + rank]
+        nbytes = math.prod(shape) * dtype.itemsize
+        is_own = elements == word + elements_offset(rank) and MEMORY[at - 1] > 0
+        if is_last and is_own and nbytes >= _GIVEN_FROM:
+            memory: Any = self._heap.disowned(word, elements, nbytes)
+            self._lent.append(memory)
+        else:
+            try:
+                memory = bytearray(memoryview(_BYTES.from_address(elements))[:nbytes])
+            except MemoryError:
+                raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes for a result") from None
+        return NDArray(np.ndarray(shape, dtype, memory), self._device)
+
+    # Letting go.
+
+    def sweep(self) -> None:
+        """Forgets what the program no longer holds, so that a long run does not pile it up."""
+        for cell in [cell for cell in self._links if MEMORY[(cell >> 3) - 1] == 1]:
+            self._unlink(cell)
+        if len(self.objects) >= self._sweep_at:
+            for word in [word for word in self.objects if MEMORY[(word >> 3) - 1] == 1]:
+                del self.objects[word]
+                self._heap.release(word)
+            self._sweep_at = 2 * len(self.objects) + 64
+
+    def close(self) -> None:
+        for cell in list(self._links):
+            self._unlink(cell)
+        for word in self.objects:
+            self._heap.release(word)
+
+    def _unlink(self, cell: int) -> None:
+        link = self._links.pop(cell)
+        del self._cells[link.reference]
+        self._heap.release(link.word)
+        self._heap.release(cell)
+
+
+_BYTES = ctypes.c_char * 2**56
+
+
+def _retained(word: int) -> int:
+    if not word & 1:
+        MEMORY[(word >> 3) - 1] += 1
+    return word
+
+
+class _Encoder:
+    """Describes objects for `vm_import`, each after those that it holds.
+
+    A row is an object's header, its bytes, a count, and that many words of its body. A field that
+    is negative and even names an earlier row. A tensor whose address is negative has its elements
+    among `elements`, at the complement of that.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        numbers: Mapping[Code, int],
+        cells: Mapping[RefValue, int],
+        lent: list[Any] | None,
+    ) -> None:
+        self.rows: list[int] = []
+        self.elements: list[bytes] = []
+        self.references: dict[RefValue, int] = {}
+        self.objects: list[tuple[int, Any]] = []
+        self._engine, self._numbers, self._cells, self._lent = engine, numbers, cells, lent
+        self._element_bytes = 0
+        self._made: dict[int, int] = {}
+
+    def _row(self, head: int, body: Sequence[int], nbytes: int = 0) -> int:
+        word = -2 - 2 * len(self.rows)
+        self.rows += (head, nbytes or 16 + 8 * len(body), len(body), *body)
+        return word
+
+    def word(self, root: Any) -> int:
+        made, done = self._made, []
+        pending: list[tuple[Any, int]] = [(root, 0)]
+        while pending:
+            value, head = pending.pop()
+            if head:
+                count = head >> 12 & MOST_FIELDS
+                word = made[id(value)] = self._row(head, done[-count:])
+                del done[-count:]
+            elif (word := made.get(id(value), 0)) == 0:
+                cls = type(value)
+                if cls is NDArray and value._array.dtype in _NUMBERS:
+                    word = made[id(value)] = self._tensor(value._array)
+                elif parts := self._parts(cls, value):
+                    kind, tag, fields = parts
+                    if fields:
+                        pending.append((value, tag << 32 | len(fields) << 12 | kind))
+                        pending += [(field, 0) for field in reversed(fields)]
+                        continue
+                    word = tag << 8 | kind << 1 | 1
+                elif cls is RefValue:
+                    word = self._cells.get(value) or self._cell(value)
+                else:
+                    word = made[id(value)] = self._row(header(Kind.PYTHON), ())
+                    self.objects.append((word, value))
+            done.append(word)
+        return done[0]
+
+    def _parts(self, cls: type, value: Any) -> tuple[int, int, Sequence[Any]] | None:
+        if cls is ConstructorValue:
+            return Kind.CONSTRUCTOR, value.tag, value.fields
+        if cls is ADT:
+            return Kind.TUPLE, 0, value.fields
+        if cls is CompiledClosure and value.engine is self._engine:
+            return Kind.CLOSURE, self._numbers[value.entry], value.captures
+        return None
+
+    def _cell(self, reference: RefValue) -> int:
+        """It is filled once all exist, since it may come to hold itself."""
+        if reference not in self.references:
+            self.references[reference] = self._row(header(Kind.REFERENCE, 1), (_UNIT,))
+        return self.references[reference]
+
+    def _tensor(self, data: np.ndarray[Any, Any]) -> int:
+        dtype, shape = _NUMBERS[data.dtype], data.shape
+        if not shape:
+            bits = int.from_bytes(data.tobytes(), "little", signed=data.itemsize == 8)
+            if -(2**55) <= bits < 2**55:
+                return immediate(dtype, bits)
+            return self._row(header(Kind.SCALAR, 0, dtype), (bits,))
+        head = (len(shape) << 8 | dtype) << 32 | _TENSOR
+        if self._lent is not None and data.nbytes >= _LENT_FROM:
+            self._lent.append(data := np.require(data, requirements="CA"))
+            return self._row(head, (data.ctypes.data, *shape))
+        self.elements.append(data.tobytes())
+        start, self._element_bytes = self._element_bytes, self._element_bytes + data.nbytes
+        return self._row(head, (~start, *shape), elements_offset(len(shape)) + data.nbytes)

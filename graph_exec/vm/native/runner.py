@@ -1,0 +1,132 @@
+"""Loading native code, and calling it. Python runs only at entry, at return and for callbacks."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite.errors import CallDepthError, RelayError
+from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.memory import HostQueue
+from relay_lite.graph_exec.backends.cpu.pool import current_pool
+from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.backends.cpu.program import Source, object_code
+from relay_lite.graph_exec.backends.interface import load_weights
+from relay_lite.graph_exec.vm.bytecode import Bytecode, Instruction, Opcode
+from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
+from relay_lite.graph_exec.vm.native import heap
+from relay_lite.graph_exec.vm.native.emit import Translation
+from relay_lite.graph_exec.vm.native.heap import MEMORY, Heap
+from relay_lite.graph_exec.vm.native.layout import State, Status
+from relay_lite.graph_exec.vm.native.marshal import Marshal, out_of_memory
+from relay_lite.graph_exec.vm.native.regions import RegionCode
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.span import located
+from relay_lite.runtime.devices import Device
+from relay_lite.runtime.recursion import get_recursion_limit, too_deep
+from relay_lite.typecheck.crossing import Crossing
+
+_FOR_SIGNALS = "PyGILState_Ensure", "PyErr_CheckSignals", "PyErr_Fetch", "PyGILState_Release"
+_PYTHON_API = (ctypes.c_void_p * len(_FOR_SIGNALS))(
+    *(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in _FOR_SIGNALS)
+)
+_RAISE = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(("PyErr_Restore", ctypes.pythonapi))
+_WORDS = int(State.WORDS)
+
+
+class NativeCode:
+    """A program as object code. It holds no addresses and no mutable globals."""
+
+    def __init__(self, bytecode: Bytecode, processor: Processor, device: Device) -> None:
+        self.bytecode, self.processor, source = bytecode, processor, Source()
+        regions = RegionCode(bytecode.details(Opcode.RUN), source, processor.machine, device)
+        self.translation = Translation(bytecode, regions, source, processor.machine)
+        self.object_code = object_code(str(source), processor)
+
+    def listing(self, is_assembly: bool) -> str:
+        return jit.listing(str(self.translation.source), self.processor, is_assembly)
+
+
+class NativeRunner(Engine):
+    shares_tensors = False
+
+    def __init__(self, code: NativeCode, mod: IRModule, device: Device) -> None:
+        super().__init__(code.bytecode, mod)
+        self._translation, self._device = code.translation, device
+        imports = {name: heap.library().address(name) for name in heap.FOR_PROGRAMS}
+        self._library = jit.Library(code.object_code, ["entries"], imports)
+        self._entries = self._library.address("entries") >> 3
+        plans = code.translation.regions.plans.values()
+        self._constants = [load_weights(plan, HostQueue(device)) for plan in plans]
+        self._constants += (
+            np.require(data, requirements="CA") for data in code.translation.constants
+        )
+        self._table = np.array([data.ctypes.data for data in self._constants], np.uint64)
+        self._table_address = self._table.ctypes.data
+        self._idle: list[Heap] = []
+        self.left_alive = 0
+        """How many objects the latest run to succeed did not free. Only a cycle leaves any."""
+
+    def run(self, closure: CompiledClosure, args: Sequence[Any], crossing: Crossing) -> Any:
+        try:
+            memory = self._idle.pop()
+        except IndexError:
+            memory = Heap(self._translation.words)
+        is_clean = False
+        try:
+            result = self._run_in(memory, closure, args, lends=not crossing.has_callbacks)
+            self.left_alive, is_clean = memory.state[State.LIVE], True
+            return result
+        finally:
+            memory.finish(is_clean)
+            self._idle.append(memory)
+
+    def _run_in(
+        self, memory: Heap, closure: CompiledClosure, args: Sequence[Any], lends: bool
+    ) -> Any:
+        program, state, pool = self._translation, memory.state, current_pool()
+        marshal = Marshal(self, memory, program.entries, program.numbers, self._device)
+        is_main = threading.current_thread() is threading.main_thread()
+        state[State.PYTHON_API] = ctypes.addressof(_PYTHON_API) * is_main
+        state[State.PARALLEL_FOR], state[State.POOL] = pool.parallel_for, pool.address
+        state[State.CONSTANTS] = self._table_address
+        state[State.CALLS_LEFT] = min(get_recursion_limit(), 2**62)
+        state[_WORDS : _WORDS + 1 + len(args)] = marshal.to_words([closure, *args], lends)
+        function = MEMORY[self._entries - 1 + program.numbers[closure.entry]]
+        status = memory.start(function, program.frame_bytes)
+        while status == Status.CALLBACK:
+            callback = marshal.objects[state[_WORDS]]
+            words = state[_WORDS : _WORDS + 1 + len(callback.checked_type.arg_types)]
+            values = marshal.to_values(words[1:])
+            for word in words:
+                memory.release(word)
+            marshal.sweep()
+            status = memory.resume(*marshal.to_words([callback.invoke(values, copies=False)]))
+        if status != Status.DONE:
+            if status == Status.INTERRUPTED:
+                raised = state[State.EXCEPTION : State.EXCEPTION + 3]
+            marshal.to_values([])  # What it wrote to references stays written.
+            if status == Status.INTERRUPTED:
+                _RAISE(*raised)
+            if status == Status.NO_MEMORY:
+                raise out_of_memory(memory)
+            raise self._error(program.sites[status - Status.FIRST_SITE], state[_WORDS:], marshal)
+        (result,) = marshal.to_values([word := state[_WORDS]], is_last=True)
+        memory.release(word)
+        marshal.close()
+        return result
+
+    def _error(self, site: Instruction, words: Sequence[int], marshal: Marshal) -> RelayError:
+        problem: RelayError
+        match site.opcode:
+            case Opcode.RUN:
+                problem = self._translation.regions.error(site.detail, words)
+            case Opcode.CHECK:
+                problem = site.detail.error(words[: len(site.operands)])
+            case Opcode.FAIL:
+                problem = site.detail.error(*marshal.to_values(words[: len(site.operands)]))
+            case _:
+                problem = CallDepthError(located(too_deep(), site.span))
+        return problem

@@ -1,0 +1,141 @@
+"""A straight run of tensor operators, which the graph executor's machinery fuses and plans."""
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from relay_lite.errors import RelayError, TypeCheckError
+from relay_lite.graph_exec.kernels.lower import operator_calls
+from relay_lite.graph_exec.vm.bytecode import symbols_in
+from relay_lite.ir import dims
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.dims import MAX_ELEMENTS, Size
+from relay_lite.ir.expr import Call, Expr, Function, Op, Tuple, Var, tensor_type
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.span import located
+from relay_lite.ir.types import TensorType, dim_names, leaves, substitute_dims
+from relay_lite.ops import conditions
+from relay_lite.ops.conditions import Condition
+from relay_lite.ops.declaration import infer_call, sized_call
+from relay_lite.transform.manager import Pass, is_primitive
+from relay_lite.transform.placement import outside_kernels
+
+
+@attrs.define(eq=False)
+class Guards:
+    """What a region's sizes must satisfy before any of its kernels may run."""
+
+    conditions: dict[Condition, Call] = attrs.Factory(dict)
+    shapes: dict[tuple[Size, ...], Call] = attrs.Factory(dict)
+    """None may have more elements than a tensor can."""
+    calls: list[Call] = attrs.Factory(list)
+    """Those that asked for any of it, in order."""
+
+    def add(self, call: Call) -> None:
+        """`call` is typed, as are its operands."""
+        if not (call.attrs.symbols or any(x.checked_type.has_dynamic_dims for x in call.args)):
+            return
+        results = [t for t in leaves(call.checked_type) if t.is_exact and not t.is_static]
+        given = [_unordered(t) for arg in call.args for t in leaves(arg.checked_type)]
+        with conditions.collected() as left:
+            infer_call(call, [arg.checked_type for arg in call.args])
+            for size in (size for t in results for size in t.shape):
+                conditions.below(size, 0)
+        before = len(self.conditions), len(self.shapes)
+        for condition in left:
+            self.conditions.setdefault(condition, call)
+        for shape in (shape for shape in map(_unordered, results) if shape not in given):
+            self.shapes.setdefault(shape, call)
+        if before != (len(self.conditions), len(self.shapes)):
+            self.calls.append(call)
+
+    def hold(self, sizes: Mapping[str, int]) -> bool:
+        def value(size: Size) -> int:
+            return dims.evaluate(size, sizes)
+
+        return all(0 in map(value, condition) for condition in self.conditions) and all(
+            dims.evaluate(dims.product(value(size) or 1 for size in shape), {}) <= MAX_ELEMENTS
+            for shape in self.shapes
+        )
+
+    def error(self, sizes: Mapping[str, int]) -> RelayError:
+        """The type rules say what is wrong, as they would for these sizes in any executor."""
+        for call in self.calls:
+            try:
+                operands = [substitute_dims(arg.checked_type, sizes) for arg in call.args]
+                infer_call(sized_call(call, sizes), operands)
+            except TypeCheckError as problem:
+                return problem
+            own = Guards(
+                {each: call for each, asker in self.conditions.items() if asker is call},
+                {each: call for each, asker in self.shapes.items() if asker is call},
+            )
+            if not own.hold(sizes):
+                break
+        problem = f"{call.op}: it cannot give {call.checked_type} for {operands}"
+        return TypeCheckError(located(problem, call.span))
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return frozenset().union(*map(_symbols_of, self.calls))
+
+
+def _unordered(t: TensorType) -> tuple[Size, ...]:
+    return tuple(sorted((size for size in t.exact_shape if size != 1), key=str))
+
+
+def _symbols_of(node: Expr) -> set[str]:
+    if not isinstance(node, Call):
+        return set() if isinstance(node, Op) else dim_names(node.checked_type)
+    types = (part.checked_type for part in (node, *node.args))
+    return set(node.attrs.symbols).union(*(dim_names(t) for t in types if t.has_dynamic_dims))
+
+
+@attrs.frozen(eq=False)
+class Region:
+    symbols: tuple[str, ...]
+    guards: Guards
+    inputs: Sequence[Var]
+    outputs: Sequence[TensorType]
+    fused: Function | None
+    """From the inputs to a tuple of the outputs. There is none if there are no outputs, or if the
+    guards cannot hold."""
+
+    @staticmethod
+    def of(outputs: Sequence[Expr], guards: Guards, pipeline: Pass) -> "Region":
+        types = [tensor_type(output) for output in outputs]
+        order = list(nodes(body := Tuple(outputs)))[:-1]
+        inputs = [node for node in order if isinstance(node, Var)]
+        symbols = symbols_in(dims.as_shape(guards.symbols.union(*map(_symbols_of, order))))
+        if not outputs:
+            return Region(symbols, guards, inputs, types, None)
+        # Empty parameters bind the symbols, which makes it a program that passes can be run on.
+        witnesses = [Var(name, TensorType([name, 0], "bool")) for name in symbols]
+        try:
+            fused = pipeline(IRModule({"main": Function([*witnesses, *inputs], body)}))["main"]
+        except TypeCheckError:
+            if not guards.conditions:
+                raise
+            # A pass took one condition for granted, and found that another then fails.
+            return Region(symbols, guards, inputs, types, None)
+        stripped = Function(fused.params[len(symbols) :], fused.body)
+        return Region(symbols, guards, inputs, types, stripped)
+
+    @property
+    def always_fails(self) -> bool:
+        return bool(self.outputs) and self.fused is None
+
+    @property
+    def kernels(self) -> list[Function]:
+        calls = outside_kernels(self.fused) if self.fused else ()
+        found = (call.op for call in calls if isinstance(call, Call))
+        return [op for op in found if isinstance(op, Function) and is_primitive(op)]
+
+    def __str__(self) -> str:
+        params = ", ".join([*self.symbols, *(str(var.checked_type) for var in self.inputs)])
+        lines = [f"({params}) -> ({', '.join(map(str, self.outputs))})"]
+        for condition, call in self.guards.conditions.items():
+            lines.append(f"require {' or '.join(f'{gap} = 0' for gap in condition)}, for {call.op}")
+        for kernel in self.kernels:
+            lines.append(f"kernel {' '.join(str(call.op) for call in operator_calls(kernel))}")
+        return "\n  ".join(lines)

@@ -1,0 +1,71 @@
+"""Operators on scalars. They have the same lowerings as any other, and run on the host."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.backends.cpu.program import object_code
+from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter
+from relay_lite.graph_exec.kernels import lower_kernel
+from relay_lite.graph_exec.loops.program import Kernel, Machine, Scope
+from relay_lite.ir.expr import Call, Function, Var, tensor_type, typed
+from relay_lite.ir.types import TensorType
+from relay_lite.ops.declaration import Operator, infer_call
+from relay_lite.runtime.ndarray import NDArray
+
+_MOST_KEPT = 1024
+
+
+def scalar_kernel(call: Call, machine: Machine) -> Kernel:
+    return _kernel(*_signature(call), machine)
+
+
+def _signature(call: Call) -> tuple[Operator, str, tuple[str, ...]]:
+    # With the text, since attributes of 0.0 and -0.0 are equal.
+    return call.attrs, repr(call.attrs), tuple(tensor_type(arg).dtype for arg in call.args)
+
+
+@functools.lru_cache(_MOST_KEPT)
+def _kernel(op: Operator, text: str, dtypes: tuple[str, ...], machine: Machine) -> Kernel:
+    types = [TensorType((), dtype) for dtype in dtypes]
+    call = op(*(params := [typed(Var("p", t), t) for t in types]))
+    return lower_kernel(Function(params, typed(call, infer_call(call, types))), (), machine).kernel
+
+
+def emit_inline(emitter: PhaseEmitter, kernel: Kernel, args: Sequence[str], result: str) -> None:
+    """The pointers are to the scalars."""
+    for buffer in kernel.buffers:
+        emitter.pointers[buffer] = result if buffer.scope is Scope.RESULT else args[buffer.position]
+    for phase in kernel.phases:
+        emitter.block(phase.body)
+
+
+def scalar_function(call: Call, processor: Processor) -> Callable[..., NDArray]:
+    """For the dispatch loop."""
+    return _function(
+        scalar_kernel(call, processor.machine), len(call.args), tensor_type(call).dtype, processor
+    )
+
+
+@functools.lru_cache(_MOST_KEPT)
+def _function(
+    kernel: Kernel, count: int, dtype: str, processor: Processor
+) -> Callable[..., NDArray]:
+    declarations: dict[str, None] = {}
+    emitter, args = PhaseEmitter(declarations), [f"%arg{n}" for n in range(count)]
+    emit_inline(emitter, kernel, args, "%result")
+    heading = f"define void @scalar({', '.join(f'ptr {p}' for p in ['%result', *args])}) #0 {{"
+    lines = [heading, "entry:", *emitter.private_buffers(), *emitter.code.lines, "  ret void", "}"]
+    library = jit.Library(object_code("\n".join([*lines, *declarations]), processor), ["scalar"])
+    native = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * (1 + count))(library.address("scalar"))
+    room, element = ctypes.c_char * 8, np.dtype(dtype)
+
+    def run(*operands: NDArray, keeps_loaded: object = library) -> NDArray:
+        native(result := room(), *[operand._array.tobytes() for operand in operands])
+        return NDArray(np.ndarray((), element, result))
+
+    return run

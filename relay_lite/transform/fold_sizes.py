@@ -14,18 +14,19 @@ import numpy as np
 
 from relay_lite.errors import RelayError
 from relay_lite.ir import dims
-from relay_lite.ir.dims import Size, never_negative
+from relay_lite.ir.dims import AnyDim, Size, never_negative
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, tensor_type
 from relay_lite.ir.types import MAX_RANK, TensorType
 from relay_lite.ops import elementwise as ops
 from relay_lite.ops import movement
-from relay_lite.ops.creation import Dimensions, tensor_of
+from relay_lite.ops.creation import Dimensions, ShapeOf, tensor_of
 from relay_lite.ops.dynamic import ValueDependent
-from relay_lite.ops.reduction import Prod, Sum
+from relay_lite.ops.reduction import Max, Min, Prod, Sum
 from relay_lite.runtime.dtypes import Array
 from relay_lite.transform.rewrite import Rewriter, Rule
 
 _MOVING = movement.Reshaping, movement.Transpose, movement.BroadcastTo, movement.StridedSlice
+_PICKING = movement.Take, movement.StridedSlice
 _LARGEST_COEFFICIENT = 2**31  # Beyond this, what int64 wraps could differ from what is folded.
 _MOST_TERMS = 16
 
@@ -42,6 +43,13 @@ def _is_not_zero(gap: Size) -> bool:
     return _is_positive(gap) or _is_positive(-gap)
 
 
+def truncated_quotient(dividend: Size, divisor: Size) -> Size:
+    """Rounded towards zero, for a positive divisor."""
+    if never_negative(dividend):
+        return dividend // divisor
+    return dims.select(dividend, dividend // divisor, -(-dividend // divisor))
+
+
 # Each gives None where it cannot tell.
 _FORMULAS: dict[type, Callable[..., Any]] = {
     ops.Copy: lambda a: a,
@@ -55,7 +63,7 @@ _FORMULAS: dict[type, Callable[..., Any]] = {
     ops.Maximum: dims.larger,
     ops.FloorDivide: lambda a, b: a // b if _is_positive(b) else None,
     ops.FloorMod: lambda a, b: a % b if _is_positive(b) else None,
-    ops.Divide: lambda a, b: a // b if never_negative(a) and _is_positive(b) else None,
+    ops.Divide: lambda a, b: truncated_quotient(a, b) if _is_positive(b) else None,
     ops.Mod: lambda a, b: a % b if never_negative(a) and _is_positive(b) else None,
     ops.Equal: _decided(lambda gap: gap == 0, _is_not_zero),
     ops.NotEqual: _decided(_is_not_zero, lambda gap: gap == 0),
@@ -64,6 +72,21 @@ _FORMULAS: dict[type, Callable[..., Any]] = {
     ops.Less: _decided(lambda gap: _is_positive(-gap), never_negative),
     ops.LessEqual: _decided(lambda gap: never_negative(-gap), _is_positive),
     ops.Where: lambda test, a, b: (a if test else b) if isinstance(test, int) else None,
+}
+_REDUCERS: dict[type, Callable[[Size, Size], Size]] = {
+    Sum: operator.add,
+    Prod: operator.mul,
+    Min: dims.smaller,
+    Max: dims.larger,
+}
+# A comparison that only the run decides, as a choice between two sizes.
+_CHOICES: dict[type, Callable[[Size, Size, Size, Size], Size]] = {
+    ops.Equal: dims.if_equal,
+    ops.NotEqual: lambda a, b, yes, no: dims.if_equal(a, b, no, yes),
+    ops.Greater: lambda a, b, yes, no: dims.select(a - b, yes, no),
+    ops.GreaterEqual: lambda a, b, yes, no: dims.select(b - a, no, yes),
+    ops.Less: lambda a, b, yes, no: dims.select(b - a, yes, no),
+    ops.LessEqual: lambda a, b, yes, no: dims.select(a - b, no, yes),
 }
 
 
@@ -82,10 +105,10 @@ def fold_sizes(e: Expr) -> Expr | None:
     """op(dimensions, constants) -> dimensions, or a constant."""
     if not isinstance(e, Call) or e.attrs is None or e.attrs.symbols:
         return None
-    operands = [part for a in e.args for part in (a.fields if isinstance(a, Tuple) else [a])]
-    if not any(isinstance(x, Call) and isinstance(x.attrs, Dimensions) for x in operands):
+    operands = _operands(e)
+    if not any(isinstance(x, Call) and isinstance(x.attrs, Dimensions | ShapeOf) for x in operands):
         return None
-    t, known = e.checked_type, [x for x in map(known_sizes, operands) if x is not None]
+    t, known = e.checked_type, [x for x in (_read(x, e) for x in operands) if x is not None]
     if len(known) < len(operands) or not isinstance(t, TensorType) or not t.is_static:
         return None
     if t.size > MAX_RANK or t.dtype != ("bool" if getattr(e.attrs, "gives_bool", 0) else "int64"):
@@ -94,15 +117,32 @@ def fold_sizes(e: Expr) -> Expr | None:
         values = _computed(e, known)
     except RelayError:
         return None  # It is an error only if it runs.
-    if values is None or not all(map(_is_tame, values)):
+    if values is None or not all(map(is_tame, values)):
         return None
     if t.dtype == "bool":
         return Constant(np.array(values, bool).reshape(t.concrete_shape))
     return tensor_of(values, t.concrete_shape)
 
 
-def _is_tame(value: Size | None) -> bool:
-    if value is None or len(parts := dims.terms(value)) > _MOST_TERMS:
+def _operands(call: Call) -> list[Expr]:
+    """Those of `where` begin with the two that its condition compares, if it is a comparison."""
+    match call:
+        case Call(ops.Where(), [Call(test, compared), *choices]) if type(test) in _CHOICES:
+            return [*compared, *choices]
+    return [part for a in call.args for part in (a.fields if isinstance(a, Tuple) else [a])]
+
+
+def _read(operand: Expr, user: Call) -> Array | None:
+    """`known_sizes`, but what only picks from a shape may pass over the `?`s in it."""
+    match operand:
+        case Call(ShapeOf("int64"), [x]) if isinstance(user.attrs, _PICKING):
+            return np.array(tensor_type(x).shape, object)
+    return known_sizes(operand)
+
+
+def is_tame(value: Size | AnyDim | None) -> bool:
+    """Whether it is a size with a formula that is short, and far from overflowing."""
+    if value is None or isinstance(value, AnyDim) or len(parts := dims.terms(value)) > _MOST_TERMS:
         return False
     is_small = all(abs(scale) < _LARGEST_COEFFICIENT for _, scale in parts)
     return isinstance(value, int) or (is_small and value.applications <= _MOST_TERMS)
@@ -110,11 +150,14 @@ def _is_tame(value: Size | None) -> bool:
 
 def _computed(call: Call, known: Sequence[Array]) -> list[Any] | None:
     op = call.attrs
-    if type(op) in _FORMULAS:
+    formula = _FORMULAS.get(type(op))
+    if isinstance(op, ops.Where) and isinstance(test := call.args[0], Call):
+        formula = _CHOICES.get(type(test.attrs), formula)
+    if formula is not None:
         spread = (x.flat for x in np.broadcast_arrays(*known))
-        return [_FORMULAS[type(op)](*values) for values in zip(*spread, strict=True)]
-    if isinstance(op, Sum | Prod) and tensor_type(call).size == 1:
-        return [(sum if isinstance(op, Sum) else math.prod)(known[0].flat)]
+        return [formula(*values) for values in zip(*spread, strict=True)]
+    if type(op) in _REDUCERS and tensor_type(call).size == 1 and known[0].size:
+        return [functools.reduce(_REDUCERS[type(op)], known[0].flat)]
     if isinstance(op, movement.Concatenate):
         return list(op.reference(list(known)).flat)
     if isinstance(op, movement.Take) and isinstance(picks := call.args[1], Constant):

@@ -18,13 +18,12 @@ from relay_lite.testing.compare import relative_error
 from tests.helpers import operator_names, plain, random
 from tests.onnx_models import model_of, tiny_encoder
 
-# The inputs that hold shapes, axes and the like, which must be known at import.
-STATIC_INPUTS = {"ConstantOfShape": [0], "Range": [0, 1, 2], "Slice": [1, 2, 3, 4], "Pad": [1, 3]}
-STATIC_INPUTS |= {"Dropout": [2]} | {
-    name: [1]
-    for name in CONVERTERS
-    if name.startswith("Reduce") or name in ("Reshape", "Squeeze", "Unsqueeze", "Expand", "Split")
-}
+# The inputs that hold axes and the like, which must be known at import.
+AXES = {"Slice": [3], "Pad": [3], "Dropout": [2], "Squeeze": [1], "Unsqueeze": [1]}
+AXES |= {name: [1] for name in CONVERTERS if name.startswith("Reduce")}
+# With those that hold sizes, which must be known for the result's shape to be static.
+STATIC_INPUTS = AXES | {"Reshape": [1], "Expand": [1], "Split": [1], "Pad": [1, 3]}
+STATIC_INPUTS |= {"ConstantOfShape": [0], "Range": [0, 1, 2], "Slice": [1, 2, 3, 4]}
 # The standard's cases, for operators that the importer has, which it must refuse.
 REFUSED = {
     "training": "training mode is not supported|only inference",
@@ -35,7 +34,7 @@ REFUSED = {
 
 @pytest.fixture(scope="module")
 def standard_cases():
-    """(name, model, arguments, expected results, rtol) for each case of one of our operators."""
+    """(name, model, inputs, expected results, rtol) for each case of one of our operators."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         collected = collect_testcases(None)
@@ -47,7 +46,7 @@ def standard_cases():
             if all(x is not None and x.dtype.name in dtypes.ALL for x in inputs + outputs):
                 if model.graph.node[0].op_type == "LayerNormalization":
                     del model.graph.output[1:], outputs[1:]  # The statistics, for training.
-                found.append((case.name, model, bind_static(model, inputs), outputs, case.rtol))
+                found.append((case.name, model, inputs, outputs, case.rtol))
     return found
 
 
@@ -57,16 +56,17 @@ def as_array(value):
     return np.asarray(value) if isinstance(value, np.ndarray | np.generic) else None
 
 
-def bind_static(model, inputs):
-    """Makes weights of the inputs that must be known at import, and gives the others."""
+def bound(original, inputs, positions):
+    """A copy of the model with the inputs at these positions as weights, and the other inputs."""
+    model = onnx.ModelProto.FromString(original.SerializeToString())
     node, args = model.graph.node[0], []
-    static = {name for i, name in enumerate(node.input) if i in STATIC_INPUTS.get(node.op_type, [])}
+    static = {name for i, name in enumerate(node.input) if i in positions.get(node.op_type, [])}
     for declared, value in zip(model.graph.input, inputs, strict=True):
         if declared.name in static:
             model.graph.initializer.append(numpy_helper.from_array(value, declared.name))
         else:
             args.append(value)
-    return args
+    return model, args
 
 
 def results_of(kind, model, *args):
@@ -75,8 +75,30 @@ def results_of(kind, model, *args):
 
 
 def test_the_standards_cases(kind, standard_cases):
+    check_cases(kind, standard_cases, lambda model, inputs: bound(model, inputs, STATIC_INPUTS))
+
+
+@pytest.mark.parametrize("positions", [STATIC_INPUTS, AXES], ids=["known sizes", "computed sizes"])
+def test_the_standards_cases_with_open_dimensions(standard_cases, positions):
+    def opened(original, inputs):
+        model, args = bound(original, inputs, positions)
+        # The length of a shape is a rank, and a maximum needs its empty axes to be static.
+        is_empty_extreme = (
+            model.graph.node[0].op_type in ("ReduceMax", "ReduceMin") and not args[0].size
+        )
+        if model.graph.node[0].op_type != "ConstantOfShape" and not is_empty_extreme:
+            for value in model.graph.input[:1]:
+                for dim in value.type.tensor_type.shape.dim:
+                    dim.Clear()
+        return model, args
+
+    check_cases("debug", standard_cases, opened)
+
+
+def check_cases(kind, cases, prepare):
     covered = set()
-    for name, model, args, expected, rtol in standard_cases:
+    for name, original, inputs, expected, rtol in cases:
+        model, args = prepare(original, inputs)
         if refusal := next((text for word, text in REFUSED.items() if word in name), None):
             with pytest.raises(NotImplementedError, match=refusal):
                 from_onnx(model)
@@ -169,13 +191,14 @@ def test_one_error_lists_every_unsupported_operator():
 @pytest.mark.parametrize(
     ("model", "shape", "message"),
     [
-        (tiny_encoder(), None, r"a shape must be given .* 'ids' is \(batch, tokens\); 'mask'"),
         (tiny_encoder(), {"id": (1, 2)}, r"no input 'id'; it has \('ids', 'mask'\)"),
         (tiny_encoder(), {"ids": (1,)}, r"input 'ids' is \(batch, tokens\), not \(1\)"),
         (tiny_encoder(), {"ids": (1, -1)}, "must be a list of sizes"),
+        (tiny_encoder(), {"ids": "bt"}, "must be a list of sizes"),
         (tiny_encoder(), (1, 2), "shape must map input names to shapes"),
         (single("Relu", "x"), {"x": (2, 4)}, r"input 'x' is \(2, 3\), not \(2, 4\)"),
-        (single("Reshape", "x", "s"), None, "Reshape node 'n': its shape must be known at import"),
+        (single("Relu", "x"), {"x": ("n", 3)}, r"input 'x' is \(2, 3\), not \(n, 3\)"),
+        (single("Squeeze", "x", "s"), None, "Squeeze node 'n': its axes must be known at import"),
         (single("MatMul", "x", "x"), None, "MatMul node 'n': nn.matmul: .* 3 is not 2"),
         (single("Add", "x"), None, "Add node 'n': .* input size 1"),
         (single("Relu", "x", colour=1), None, "Relu node 'n': Unrecognized attribute: colour"),

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from relay_lite.errors import UnsupportedError
+from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.module import IRModule
 
 if TYPE_CHECKING:
@@ -20,12 +21,16 @@ def _require_onnx() -> None:
 
 
 def from_onnx(
-    model: "ModelProto | str | os.PathLike[str]", shape: Mapping[str, Sequence[int]] | None = None
+    model: "ModelProto | str | os.PathLike[str]",
+    shape: Mapping[str, Sequence[int | str | AnyDim]] | None = None,
 ) -> tuple[IRModule, dict[str, Any]]:
     """A model, or the path of one, as a module and its parameters.
 
-    `shape` fixes the inputs whose dimensions the model leaves open. A named dimension that one
-    input fixes is fixed for all. The weights become constants, so there are no parameters left.
+    The dimensions that the model leaves open stay dynamic, under its names for them. `shape`
+    replaces an input's with sizes, other names, or `Any()` for one that is tied to no other. A
+    named dimension that one input fixes is fixed for all.
+
+    The weights become constants, so there are no parameters left.
     """
     _require_onnx()
     from relay_lite.frontend.onnx.files import load_model

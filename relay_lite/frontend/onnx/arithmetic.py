@@ -8,6 +8,7 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
+from relay_lite.frontend.onnx.extents import broadcast
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Constant, Expr
@@ -135,7 +136,7 @@ def _dropout(node: Node) -> list[Expr]:
     if np.any(node.known(2, "training_mode")):
         raise UnsupportedError("training mode is not supported")
     mask = Constant(np.ones((), "bool" if node.opset >= 10 else node.dtype()))
-    return [node[0], op.broadcast_to(mask, node.shape())]
+    return [node[0], broadcast(mask, node.shape())]
 
 
 @converts(*_REDUCTIONS)
@@ -147,11 +148,9 @@ def _reduce(node: Node) -> Expr:
     if node.op_type in ("ReduceMax", "ReduceMin") and 0 in node.shape():
         # ONNX gives the extreme of no elements a value: the one that any element would beat.
         nothing = -math.inf if node.op_type == "ReduceMax" else math.inf
-        reduced = normalize_axes(axes, len(node.shape())) or range(len(node.shape()))
+        reduced = normalize_axes(axes, node.rank()) or range(node.rank())
         shape = [1 if axis in reduced else extent for axis, extent in enumerate(node.shape())]
-        data = op.broadcast_to(
-            node.scalar(nothing > 0 if node.dtype() == "bool" else nothing), shape
-        )
+        data = broadcast(node.scalar(nothing > 0 if node.dtype() == "bool" else nothing), shape)
     if node.op_type == "ReduceMean" and node.dtype() not in (
         *FLOATS,
         "uint64",

@@ -1,31 +1,29 @@
-"""Walking an ONNX graph: its inputs' shapes, its nodes in order, and its outputs."""
+"""Walking an ONNX graph: its nodes in order, and its outputs."""
 
-import numbers
+import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
 
 from relay_lite.errors import (
-    ArgumentError,
     FileFormatError,
     RelayError,
     TypeCheckError,
-    UnknownNameError,
     UnsupportedError,
 )
 from relay_lite.frontend.onnx import arithmetic, layers, shapes  # noqa: F401  (they register)
-from relay_lite.frontend.onnx.files import constant_of, dtype_of, one_line
+from relay_lite.frontend.onnx.files import constant_of, one_line
+from relay_lite.frontend.onnx.folding import fold_in_carrier, given_sizes
+from relay_lite.frontend.onnx.inputs import parameters
 from relay_lite.frontend.onnx.node import CONVERTERS, Node
-from relay_lite.ir.expr import Expr, Function, Tuple, Var
+from relay_lite.ir.dims import Dim
+from relay_lite.ir.expr import Expr, Function, Tuple, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import SourceName, Span, located
-from relay_lite.ir.types import TensorType
-from relay_lite.transform.fold_constant import fold_call
+from relay_lite.transform.fold_constant import FOLDING
 from relay_lite.transform.rewrite import Rewriter
-from relay_lite.transform.simplify import project_tuple
-from relay_lite.typecheck.arguments import listed
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET = 7  # Before it, broadcasting was by attributes.
@@ -37,10 +35,10 @@ def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in weights]
 
 
-def import_model(model: onnx.ModelProto, given: Mapping[str, Sequence[int]]) -> IRModule:
+def import_model(model: onnx.ModelProto, given: Mapping[str, Any]) -> IRModule:
     _require_supported(model.graph)
     importer = _Importer(model)
-    params = _parameters(graph_inputs(model), given)
+    params = parameters(graph_inputs(model), given)
     importer.values.update({param.name_hint: importer.rewriter(param) for param in params})
     for position, node in enumerate(model.graph.node):
         importer.convert(node, position)
@@ -61,71 +59,6 @@ def _require_supported(graph: onnx.GraphProto) -> None:
         raise UnsupportedError(f"the model uses ONNX operators that are not supported: {names}")
 
 
-def _declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
-    """Sizes, names, and "?" for a dimension with neither. None if even the rank is open."""
-    tensor = value.type.tensor_type
-    if not tensor.HasField("shape"):
-        return None
-    return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
-        for dim in tensor.shape.dim
-    ]
-
-
-def _shape_text(shape: Sequence[Any] | None) -> str:
-    return "of any rank" if shape is None else f"({', '.join(map(str, shape))})"
-
-
-def _parameters(
-    inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Sequence[int]]
-) -> list[Var]:
-    declared = {value.name: _declared_shape(value) for value in inputs}
-    if not isinstance(given, Mapping):
-        raise ArgumentError(
-            f"shape must map input names to shapes; they are {listed(list(declared))}"
-        )
-    sizes: dict[str, set[int]] = {}
-    for name, shape in given.items():
-        if name not in declared:
-            raise UnknownNameError(
-                f"the model has no input {name!r}; it has {listed(list(declared))}"
-            )
-        if not isinstance(shape, Sequence) or not all(
-            isinstance(size, numbers.Integral) and size >= 0 for size in shape
-        ):
-            raise ArgumentError(
-                f"the shape of input {name!r} must be a list of sizes, not {shape!r}"
-            )
-        if (dims := declared[name]) is not None:
-            pairs = list(zip(dims, shape, strict=False))
-            if len(dims) != len(shape) or any(isinstance(d, int) and d != n for d, n in pairs):
-                raise ArgumentError(
-                    f"input {name!r} is {_shape_text(dims)}, not {_shape_text(shape)}"
-                )
-            for dim, size in pairs:
-                if isinstance(dim, str) and dim != "?":
-                    sizes.setdefault(dim, set()).add(size)
-
-    # Exporters do reuse one name for unrelated dimensions, so a name with two sizes fixes nothing.
-    agreed: dict[int | str, int] = {
-        name: min(seen) for name, seen in sizes.items() if len(seen) == 1
-    }
-    params, unfixed = [], []
-    for value in inputs:
-        if not value.type.HasField("tensor_type"):
-            raise UnsupportedError(f"input {value.name!r} is not a tensor")
-        dtype = dtype_of(value.type.tensor_type.elem_type, f"input {value.name!r}")
-        known = given.get(value.name, declared[value.name])
-        fixed = None if known is None else [agreed.get(dim, dim) for dim in known]
-        if fixed is None or any(isinstance(dim, str) for dim in fixed):
-            unfixed.append(f"{value.name!r} is {_shape_text(fixed)}")
-        else:
-            params.append(Var(value.name, TensorType(fixed, dtype)))
-    if unfixed:
-        raise ArgumentError(f"a shape must be given for each open input: {'; '.join(unfixed)}")
-    return params
-
-
 class _Importer:
     def __init__(self, model: onnx.ModelProto) -> None:
         versions = [
@@ -136,7 +69,8 @@ class _Importer:
             raise UnsupportedError(f"opset {self.opset} is unknown; the newest is {newest}")
         self.context = onnx.checker.C.CheckerContext()
         self.context.ir_version, self.context.opset_imports = onnx.IR_VERSION, {"": self.opset}
-        self.rewriter = Rewriter([fold_call, project_tuple])
+        self.measured: set[Dim] = set()
+        self.rewriter = Rewriter([*given_sizes(self.measured), *FOLDING, fold_in_carrier])
         self.values: dict[str, Expr] = {t.name: constant_of(t) for t in model.graph.initializer}
         self.unavailable: dict[str, str] = {}
 
@@ -154,13 +88,11 @@ class _Importer:
         inputs = [self.value(name) if name else None for name in proto.input]
         try:
             self.check(proto)
-            node = Node(proto, self.opset, inputs)
+            node = Node(proto, self.opset, inputs, functools.partial(self.rewriter, span=span))
             built = CONVERTERS[proto.op_type](node)
             if node.unread:
                 raise UnsupportedError(f"attribute {min(node.unread)} is not supported")
-            results = [
-                self.rewriter(e, span) for e in (built if isinstance(built, list) else [built])
-            ]
+            results = list(map(node.typed, built if isinstance(built, list) else [built]))
         except RelayError as problem:
             is_located = str(problem).startswith(str(span))
             raise type(problem)(
@@ -173,6 +105,7 @@ class _Importer:
             )
             reason = f"its attributes do not fit its operands ({operands})"
             raise TypeCheckError(located(reason, span)) from problem
+        self.measured.update(dim for result in results for dim in tensor_type(result).shape)
         self.values.update(zip(proto.output, results, strict=False))
         for number, name in enumerate(proto.output[len(results) :], len(results) + 1):
             self.unavailable[name] = f"output {number} of {span}"

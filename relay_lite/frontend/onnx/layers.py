@@ -6,11 +6,11 @@ from typing import Any
 
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
+from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.onnx.extents import Extent, are_known, are_numbers, reshaped
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Expr
-from relay_lite.ir.types import TensorType
-from relay_lite.ops.movement import reshape_to
-from relay_lite.ops.rules import broadcast_shapes, normalize_axis
+from relay_lite.ops.rules import normalize_axis
 
 _WINDOWED: dict[str, Sequence[Callable[..., Expr]]] = {
     "Conv": (op.nn.conv1d, op.nn.conv2d, op.nn.conv3d),
@@ -25,20 +25,20 @@ def _matmul(node: Node) -> Expr:
     (a, b), left, right = node.inputs, node.shape(0), node.shape(1)
     kept = (*left[-2:-1], *right[1:][-1:])
     if len(right) == 1:
-        return reshape_to(op.nn.matmul(a, reshape_to(b, (*right, 1))), left[:-1])
+        return reshaped(op.nn.matmul(a, reshaped(b, (*right, 1))), left[:-1])
     if len(right) == 2:
         return op.nn.matmul(a, b)
-    batch = TensorType(broadcast_shapes(left[:-2], right[:-2])).concrete_shape
+    batch = extents.common_shape(left[:-2], right[:-2])
 
-    def batched(x: Expr, shape: tuple[int, ...]) -> Expr:
+    def batched(x: Expr, shape: tuple[Extent, ...]) -> Expr:
         matrix = (1, *shape)[-2:]
-        if math.prod(shape[:-2]) == 1:
-            return reshape_to(x, (1, *matrix))
-        whole = x if shape[:-2] == batch else op.broadcast_to(x, batch + matrix)
-        return reshape_to(whole, (math.prod(batch), *matrix))
+        if all(extent == 1 for extent in shape[:-2]):
+            return reshaped(x, (1, *matrix))
+        whole = x if shape[:-2] == batch else extents.broadcast(x, batch + matrix)
+        return reshaped(whole, (extents.product(batch), *matrix))
 
     product = op.nn.batch_matmul(batched(a, left), batched(b, right), transpose_b=False)
-    return reshape_to(product, batch + kept)
+    return reshaped(product, batch + kept)
 
 
 @converts("Gemm")
@@ -53,8 +53,11 @@ def _gemm(node: Node) -> Expr:
 
 
 def _window(node: Node, sizes: Sequence[int]) -> tuple[Callable[..., Expr], dict[str, Any]]:
-    """The builder for this many spatial axes, and its strides, dilation and padding."""
-    rank, builders = len(node.shape()) - 2, _WINDOWED[node.op_type]
+    """The builder for this many spatial axes, and its strides, dilation and padding.
+
+    Automatic padding may depend on dynamic dimensions, and then needs `_padded_first`.
+    """
+    rank, builders = node.rank() - 2, _WINDOWED[node.op_type]
     if not 1 <= rank <= len(builders):
         raise UnsupportedError(f"{rank} spatial axes are not supported")
     strides, dilations = (node.attribute(name, [1] * rank) for name in ("strides", "dilations"))
@@ -62,9 +65,8 @@ def _window(node: Node, sizes: Sequence[int]) -> tuple[Callable[..., Expr], dict
     match node.attribute("auto_pad", "NOTSET"):
         case "SAME_UPPER" | "SAME_LOWER" as side:
             axes = zip(node.shape()[2:], sizes, strides, dilations, strict=True)
-            totals = [max((n - 1) // s * s + (k - 1) * d + 1 - n, 0) for n, k, s, d in axes]
-            less, more = [t // 2 for t in totals], [t - t // 2 for t in totals]
-            padding = less + more if side == "SAME_UPPER" else more + less
+            pairs = [_same_padding(n, (k - 1) * d + 1, s, side) for n, k, s, d in axes]
+            padding = [before for before, _ in pairs] + [after for _, after in pairs]
         case "VALID":
             padding = [0] * 2 * rank
         case other if other not in ("NOTSET", ""):
@@ -72,14 +74,34 @@ def _window(node: Node, sizes: Sequence[int]) -> tuple[Callable[..., Expr], dict
     return builders[rank - 1], {"strides": strides, "dilation": dilations, "padding": padding}
 
 
+def _same_padding(extent: Extent, reach: int, stride: int, side: str) -> tuple[Extent, Extent]:
+    """What makes the output `extent / stride` long, rounded up."""
+    lacking: Extent = reach - 1
+    if isinstance(extent, int) or (stride > 1 and reach > 1):
+        last_start = extents.times(extents.quotient(extents.minus(extent, 1), stride), stride)
+        lacking = extents.minus(extents.plus(last_start, reach), extent)
+    total = extents.larger(lacking, 0)
+    before = extents.quotient(total if side == "SAME_UPPER" else extents.plus(total, 1), 2)
+    # Cropping what no window reads keeps `max` out of the formula for the output's extent.
+    return before, extents.minus(total if isinstance(lacking, int) else lacking, before)
+
+
+def _padded_first(x: Expr, window: dict[str, Any], fill: Expr) -> tuple[Expr, dict[str, Any]]:
+    """An operand and its window, with padding that no attribute can hold applied beforehand."""
+    if are_numbers(padding := window["padding"]):
+        return x, window
+    rank = len(padding) // 2
+    widths = [(0, 0), (0, 0), *zip(padding[:rank], padding[rank:], strict=True)]
+    return extents.padded(x, widths, fill), window | {"padding": [0] * 2 * rank}
+
+
 @converts("Conv")
 def _conv(node: Node) -> Expr:
-    sizes = node.attribute("kernel_shape", node.shape(1)[2:])
+    weight = node.static_shape(1, "weight")
+    sizes, groups = node.attribute("kernel_shape", weight[2:]), node.attribute("group", 1)
     convolve, window = _window(node, sizes)
-    groups, filters = node.attribute("group", 1), node.shape(1)[0]
-    result = convolve(
-        node[0], node[1], groups=groups, channels=filters, kernel_size=sizes, **window
-    )
+    x, window = _padded_first(node[0], window, node.scalar(0))
+    result = convolve(x, node[1], groups=groups, channels=weight[0], kernel_size=sizes, **window)
     bias = node.optional(2)
     return result if bias is None else op.nn.bias_add(result, bias)
 
@@ -94,13 +116,38 @@ def _pool(node: Node) -> Expr:
     )
     pool, window = _window(node, sizes)
     with_padding = node.attribute("count_include_pad", 0)
-    result = pool(node[0], sizes, ceil_mode=ceil_mode, count_include_pad=with_padding, **window)
-    if not ceil_mode:
+
+    def pooled(x: Expr, fill: float) -> Expr:
+        x, rest = _padded_first(x, window, node.scalar(fill))
+        return pool(x, sizes, ceil_mode=ceil_mode, count_include_pad=with_padding, **rest)
+
+    result = pooled(node[0], -math.inf if node.op_type == "MaxPool" else 0)
+    if node.op_type == "AveragePool" and not with_padding and not are_numbers(window["padding"]):
+        ones = node.typed(extents.broadcast(node.scalar(1), (1, 1, *node.shape()[2:])))
+        return result / pooled(ones, 0)  # The share of each window that is not padding.
+    return _without_late_windows(node, result, sizes, window) if ceil_mode else result
+
+
+def _without_late_windows(
+    node: Node, result: Expr, sizes: Sequence[int], window: dict[str, Any]
+) -> Expr:
+    """Unlike Relay, ONNX drops a last window that would start in the padding."""
+    spatial, padding, strides = node.shape()[2:], window["padding"], window["strides"]
+    axes = zip(spatial, padding, strides, strict=False)
+    ends = [extents.ceil_quotient(extents.plus(n, before), stride) for n, before, stride in axes]
+    rank = len(ends)
+    trimmed = extents.sliced(result, range(2, 2 + rank), [0] * rank, ends, [1])
+    if are_numbers(spatial):
+        return trimmed
+    # Which of the two lengths is the shorter does not depend on the extent.
+    moves = zip(sizes, window["dilation"], strides, padding[rank:], strict=True)
+    is_late = [after + stride > (size - 1) * step + 1 for size, step, stride, after in moves]
+    if not any(is_late):
         return result
-    # Unlike Relay, ONNX drops a last window that would start in the padding.
-    axes = zip(node.shape()[2:], window["padding"], window["strides"], strict=False)
-    ends = [-(-(extent + before) // stride) for extent, before, stride in axes]
-    return op.strided_slice(result, [0] * len(ends), ends, axes=range(2, 2 + len(ends)))
+    batch, channels, *lengths = extents.extents_of(node.typed(result))
+    kept = (end if late else n for end, late, n in zip(ends, is_late, lengths, strict=True))
+    shape = batch, channels, *kept
+    return reshaped(trimmed, shape) if are_known(shape) else trimmed
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -120,20 +167,27 @@ def _batch_norm(node: Node) -> Expr:
     return op.nn.batch_norm(x, gamma, beta, mean, variance, epsilon=epsilon)[0].astype(node.dtype())
 
 
-def _as_rows(node: Node, axis: int) -> tuple[Expr, int]:
-    """The first input with the axes from `axis` on merged, and the extent of the merged one."""
-    axis = normalize_axis(axis, len(node.shape()))
-    length = math.prod(node.shape()[axis:])
-    return reshape_to(node[0], (*node.shape()[:axis], length)), length
+def _over_rows(node: Node, axis: int, compute: Callable[[Expr, Extent], Expr]) -> Expr:
+    """`compute(rows, length)` on the first input with the axes from `axis` on merged."""
+    shape = node.shape()
+    axis = normalize_axis(axis, len(shape))
+    length = extents.product(shape[axis:])
+    if axis == len(shape) - 1 and not are_known(shape):
+        return compute(node[0], length)  # A `dyn.reshape` would forget the named dimensions.
+    return reshaped(compute(reshaped(node[0], (*shape[:axis], length)), length), shape)
 
 
 @converts("LayerNormalization")
 def _layer_norm(node: Node) -> Expr:
     node.attribute("stash_type")  # The statistics are always kept in float32 at least.
-    rows, length = _as_rows(node, node.attribute("axis", -1))
-    unused, epsilon = op.broadcast_to(node.scalar(0), [length]), node.attribute("epsilon", 1e-5)
-    plain = op.nn.layer_norm(rows, unused, unused, epsilon=epsilon, center=False, scale=False)
-    result, bias = reshape_to(plain, node.shape()) * node[1], node.optional(2)
+    epsilon = node.attribute("epsilon", 1e-5)
+
+    def normalized(rows: Expr, length: Extent) -> Expr:
+        unused = extents.broadcast(node.scalar(0), [length])
+        return op.nn.layer_norm(rows, unused, unused, epsilon=epsilon, center=False, scale=False)
+
+    result = _over_rows(node, node.attribute("axis", -1), normalized) * node[1]
+    bias = node.optional(2)
     return result if bias is None else result + bias
 
 
@@ -142,5 +196,4 @@ def _softmax(node: Node) -> Expr:
     softmax = op.nn.softmax if node.op_type == "Softmax" else op.nn.log_softmax
     if node.opset >= 13:
         return softmax(node[0], node.attribute("axis", -1))
-    rows, _ = _as_rows(node, node.attribute("axis", 1))
-    return reshape_to(softmax(rows), node.shape())
+    return _over_rows(node, node.attribute("axis", 1), lambda rows, _: softmax(rows))

@@ -1,17 +1,26 @@
 """ONNX's operators that make, measure and rearrange tensors."""
 
+import functools
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.onnx.extents import Extent, are_known, are_numbers, as_scalar
 from relay_lite.frontend.onnx.files import constant_of
-from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.ir.expr import Constant, Expr
-from relay_lite.ops.movement import reshape_to
-from relay_lite.ops.rules import broadcast_shapes, normalize_axes, normalize_axis
+from relay_lite.frontend.onnx.folding import whole_numbers
+from relay_lite.frontend.onnx.node import Node, converts, needs_fixed_shapes
+from relay_lite.ir import dims
+from relay_lite.ir.dims import Size
+from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
+from relay_lite.ops.creation import Iota, ShapeOf
+from relay_lite.ops.dynamic import Arange
+from relay_lite.ops.movement import BroadcastTo, Reshaping, StridedSlice, reshape_to
+from relay_lite.ops.rules import normalize_axes, normalize_axis
 
 _MAX_RANGE = 2**28
 
@@ -31,12 +40,14 @@ def _constant(node: Node) -> Expr:
 def _constant_of_shape(node: Node) -> Expr:
     tensor = node.attribute("value")
     fill = Constant(np.float32(0)) if tensor is None else reshape_to(constant_of(tensor), ())
-    return op.broadcast_to(fill, node.numbers(0, "shape"))
+    return extents.broadcast(fill, node.sizes(0, "shape"))
 
 
 @converts("Range")
 def _range(node: Node) -> Expr:
     node.attribute("stash_type")
+    if not all(isinstance(operand, Constant) for operand in node.inputs):
+        return _dynamic_range(node)
     (start,), (limit,), (delta,) = map(node.numbers, range(3), ("start", "limit", "delta"))
     count = max(math.ceil((limit - start) / delta), 0)
     if count > _MAX_RANGE:
@@ -44,18 +55,59 @@ def _range(node: Node) -> Expr:
     return Constant((start + np.arange(count) * delta).astype(node.dtype()))
 
 
+def _dynamic_range(node: Node) -> Expr:
+    operands = [node.typed(reshape_to(operand, ())) for operand in node.inputs]
+    match [known.item() for known in map(whole_numbers, operands) if known is not None]:
+        case [start, limit, int(delta)] if delta:
+            distance = limit - start if delta > 0 else start - limit
+            result = extents.positions(dims.larger(dims.ceil_quotient(distance, abs(delta)), 0))
+            result = result if delta == 1 else result * as_scalar(delta)
+            result = result if start == 0 else result + as_scalar(start)
+            return result if node.dtype() == "int64" else result.astype(node.dtype())
+    return Arange(node.dtype())(*operands)
+
+
 @converts("Shape")
 def _shape(node: Node) -> Expr:
-    dims = node.shape()[node.attribute("start", 0) : node.attribute("end")]
-    return Constant(np.array(dims, np.int64))
+    part = slice(node.attribute("start", 0), node.attribute("end"))
+    if are_known(shape := node.shape()[part]):
+        return extents.as_vector(shape)
+    whole = ShapeOf("int64")(node[0])
+    if len(shape) == node.rank():
+        return whole
+    start, end, _ = part.indices(node.rank())
+    return op.strided_slice(whole, [start], [end])
 
 
 @converts("Reshape")
 def _reshape(node: Node) -> Expr:
-    shape = node.numbers(1, "shape")
-    if min(shape, default=0) < -1:  # Relay would read these as codes.
-        raise TypeCheckError(f"cannot reshape to {shape}")
-    return op.reshape(node[0], shape, node.attribute("allowzero", 0))
+    codes, allowzero = node.sizes(1, "shape"), node.attribute("allowzero", 0)
+    if any(isinstance(code, int) and code < -1 for code in codes):  # Relay has more codes.
+        raise TypeCheckError(
+            f"cannot reshape to {['?' if isinstance(c, Expr) else c for c in codes]}"
+        )
+    old = node.shape()
+    if are_numbers(codes) and (are_numbers(old) or not are_known(old)):
+        return op.reshape(node[0], codes, allowzero)
+    if not allowzero and 0 in codes[len(old) :]:
+        raise TypeCheckError(f"a 0 in its shape has no dimension of {node[0].checked_type} to keep")
+    new = [old[axis] if code == 0 and not allowzero else code for axis, code in enumerate(codes)]
+    if not are_known(new):
+        return extents.with_numbers(op.reshape(node[0], node[1], allowzero), new)
+    if are_known(old) and new.count(-1) == 1 and 0 not in new:
+        return reshape_to(node[0], [_left_over(old, new) if n == -1 else n for n in new])
+    return reshape_to(node[0], new)
+
+
+def _left_over(old: Sequence[Size], new: Sequence[Size]) -> Size:
+    """What -1 stands for. Sums such as `past + n` cancel only before they are multiplied out."""
+    above, below = list(old), []
+    for size in new:
+        if size in above:
+            above.remove(size)
+        elif size != -1:
+            below.append(size)
+    return dims.product(above) // dims.product(below)
 
 
 @converts("Flatten")
@@ -63,20 +115,28 @@ def _flatten(node: Node) -> Expr:
     shape, axis = node.shape(), node.attribute("axis", 1)
     if axis != len(shape):
         axis = normalize_axis(axis, len(shape))
-    return reshape_to(node[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
+    return extents.reshaped(node[0], (extents.product(shape[:axis]), extents.product(shape[axis:])))
 
 
 @converts("Squeeze")
 def _squeeze(node: Node) -> Expr:
-    return op.squeeze(node[0], node.numbers(1, "axes") or None)
+    axes = node.numbers(1, "axes")
+    if not axes and not are_numbers(node.shape()):
+        raise needs_fixed_shapes(
+            f"with no axes, its rank depends on the sizes in {node[0].checked_type}"
+        )
+    return op.squeeze(node[0], axes or None)
 
 
 @converts("Unsqueeze")
 def _unsqueeze(node: Node) -> Expr:
-    listed, dims = node.numbers(1, "axes"), iter(node.shape())
-    rank = len(node.shape()) + len(listed)
+    listed, shape = node.numbers(1, "axes"), node.shape()
+    rank = len(shape) + len(listed)
     axes = normalize_axes(listed, rank)
-    return reshape_to(node[0], [1 if axis in axes else next(dims) for axis in range(rank)])
+    if not are_known(shape):
+        return functools.reduce(op.expand_dims, sorted(axes), node[0])
+    sizes = iter(shape)
+    return reshape_to(node[0], [1 if axis in axes else next(sizes) for axis in range(rank)])
 
 
 @converts("Transpose")
@@ -86,7 +146,13 @@ def _transpose(node: Node) -> Expr:
 
 @converts("Expand")
 def _expand(node: Node) -> Expr:
-    return op.broadcast_to(node[0], broadcast_shapes(node.shape(), tuple(node.numbers(1, "shape"))))
+    old, asked = node.shape(), node.sizes(1, "shape")
+    if are_known(old) and are_known(asked):
+        new = extents.common_shape(old, asked)
+        if all(size in (1, got) for size, got in zip(asked[::-1], new[::-1], strict=False)):
+            return op.broadcast_to(node[0], new)
+    # Only the run tells which of the two shapes gives way, and an elementwise operator checks both.
+    return op.where(extents.broadcast(Constant(np.array(True)), asked), node[0], node[0])
 
 
 @converts("Concat")
@@ -96,39 +162,90 @@ def _concat(node: Node) -> Expr:
 
 @converts("Split")
 def _split(node: Node) -> list[Expr]:
-    axis = normalize_axis(node.attribute("axis", 0), len(node.shape()))
-    extent, count = node.shape()[axis], node.attribute("num_outputs", node.output_count)
-    sizes = node.numbers(1, "split")
-    if not sizes:
-        chunk = -(-extent // count)
-        sizes = [max(min(chunk, extent - chunk * part), 0) for part in range(node.output_count)]
-    if sum(sizes) != extent or min(sizes) < 0:
-        raise TypeCheckError(f"cannot split {extent} into {sizes}")
-    edges = itertools.pairwise([0, *itertools.accumulate(sizes)])
-    return [op.strided_slice(node[0], [begin], [end], axes=[axis]) for begin, end in edges]
+    x, shape = node[0], node.shape()
+    axis = normalize_axis(node.attribute("axis", 0), len(shape))
+    extent, count = shape[axis], node.attribute("num_outputs", node.output_count)
+    sizes = node.sizes(1, "split")
+    is_covered = not sizes and node.opset >= 18 and count == node.output_count
+    if not sizes and node.opset < 18 and not isinstance(extent, int):
+        sizes = [extents.quotient(extent, count)] * count  # Older opsets have equal parts only.
+    elif not sizes:
+        chunk = extents.ceil_quotient(extent, count)
+        rests = (extents.minus(extent, extents.times(chunk, i)) for i in range(node.output_count))
+        sizes = [extents.larger(extents.smaller(chunk, rest), 0) for rest in rests]
+        if isinstance(chunk, dims.SymbolicDim) and chunk * count == extent:
+            sizes = [chunk] * node.output_count
+    edges = [0, *itertools.accumulate(sizes, extents.plus)]
+    if are_known(sizes) and not isinstance(extent, Expr):
+        gap = extent - sum(sizes)
+        if (isinstance(gap, int) and gap) or any(dims.bounds(size)[1] < 0 for size in sizes):
+            raise TypeCheckError(f"cannot split {extent} into {sizes}")
+
+    def with_extent(size: Extent) -> list[Extent]:
+        return [*shape[:axis], size, *shape[axis + 1 :]]
+
+    if edges[-1] != extent and not is_covered:
+        # The reshape checks, as the model runs, that the parts add up and that none is negative.
+        total = edges[-1]
+        if isinstance(total, Expr):
+            is_sound = op.min(extents.as_vector(sizes)) >= as_scalar(0)
+            total = op.where(is_sound, total, as_scalar(-2))
+        x = extents.reshaped(x, with_extent(total))
+    parts = []
+    for size, (begin, end) in zip(sizes, itertools.pairwise(edges), strict=True):
+        part, wanted = node.typed(extents.sliced(x, [axis], [begin], [end], [1])), with_extent(size)
+        # A slice's own formula for its length allows for bounds that are out of range.
+        is_clearer = are_known(wanted) and tensor_type(part).shape != tuple(wanted)
+        parts.append(extents.reshaped(part, wanted) if is_clearer else part)
+    return parts
 
 
 @converts("Slice")
 def _slice(node: Node) -> Expr:
-    starts, ends = node.numbers(1, "starts"), node.numbers(2, "ends")
-    axes = normalize_axes(node.numbers(3, "axes") or range(len(starts)), len(node.shape()))
-    steps = node.numbers(4, "steps") or [1] * len(starts)
-    # Going backwards from before the first element, ONNX takes it where Python takes nothing.
-    starts = [max(start, -node.shape()[axis]) for start, axis in zip(starts, axes, strict=True)]
-    return op.strided_slice(node[0], starts, ends, steps, axes)
+    starts, ends, shape = node.sizes(1, "starts"), node.sizes(2, "ends"), node.shape()
+    axes = normalize_axes(node.numbers(3, "axes") or range(len(starts)), len(shape))
+    steps = node.sizes(4, "steps") or [1] * len(starts)
+
+    def clamped(start: Extent, step: Extent, extent: Extent) -> Extent:
+        """Going backwards from before the first element, ONNX takes it and Python takes nothing."""
+        is_harmless = _is_at_least(step, 0) or _is_at_least(start, -1)
+        if is_harmless and not are_numbers([start, extent]):
+            return start
+        return extents.larger(start, extents.minus(0, extent))
+
+    moves = zip(starts, steps, axes, strict=True)
+    starts = [clamped(start, step, shape[axis]) for start, step, axis in moves]
+    return extents.sliced(node[0], axes, starts, ends, steps)
+
+
+def _is_at_least(extent: Extent, least: int) -> bool:
+    return not isinstance(extent, Expr) and dims.never_negative(extent - least)
 
 
 @converts("Gather")
 def _gather(node: Node) -> Expr:
-    axis = normalize_axis(node.attribute("axis", 0), len(node.shape()))
+    axis = normalize_axis(node.attribute("axis", 0), node.rank())
+    extent = node.shape()[axis]
+    if not are_numbers([extent, *node.shape(1)]) and _has_no_negatives(node[1]):
+        return op.take(node[0], node[1], axis, mode="fast")
     indices = node[1].astype("int64")
-    zero, extent = (Constant(np.int64(n)) for n in (0, node.shape()[axis]))
-    return op.take(node[0], op.where(indices < zero, indices + extent, indices), axis, mode="fast")
+    wrapped = op.where(indices < as_scalar(0), indices + as_scalar(extent), indices)
+    return op.take(node[0], wrapped, axis, mode="fast")
+
+
+def _has_no_negatives(indices: Expr) -> bool:
+    """True of position ids, which with static shapes would be a constant."""
+    moves = Reshaping, BroadcastTo, StridedSlice
+    while isinstance(indices, Call) and isinstance(indices.attrs, moves):
+        indices = indices.args[0]
+    if isinstance(indices, Constant):
+        return not np.any(np.asarray(indices.data) < 0)
+    return isinstance(indices, Call) and isinstance(indices.attrs, Iota)
 
 
 @converts("Pad")
 def _pad(node: Node) -> Expr:
-    rank, amounts = len(node.shape()), node.numbers(1, "pads")
+    rank, amounts = node.rank(), node.sizes(1, "pads")
     axes = normalize_axes(node.numbers(3, "axes") or range(rank), rank)
     pairs = dict(
         zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True)
@@ -137,4 +254,4 @@ def _pad(node: Node) -> Expr:
     fill = node.scalar(node.attribute("value", 0)) if given is None else reshape_to(given, ())
     if (mode := node.attribute("mode", "constant")) == "wrap":
         raise UnsupportedError("mode 'wrap' is not supported")
-    return op.nn.pad(node[0], [pairs.get(axis, (0, 0)) for axis in range(rank)], fill, mode)
+    return extents.padded(node[0], [pairs.get(axis, (0, 0)) for axis in range(rank)], fill, mode)

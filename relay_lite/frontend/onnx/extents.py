@@ -1,0 +1,152 @@
+"""Building with sizes, whether they are numbers, named dimensions or computed at run time.
+
+Each function uses the operator with exact shapes where it can, and its `dyn.` twin otherwise.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeGuard, cast
+
+from relay_lite import op
+from relay_lite.ir import dims
+from relay_lite.ir.dims import AnyDim, Size
+from relay_lite.ir.expr import Expr, tensor_type
+from relay_lite.ops.creation import Iota, ShapeOf, tensor_of
+from relay_lite.ops.dynamic import Arange
+from relay_lite.ops.movement import reshape_to
+from relay_lite.ops.rules import broadcast_shapes
+
+Extent: TypeAlias = Size | Expr
+"""An expression is an int64 scalar."""
+
+
+def are_known(extents: Sequence[Extent]) -> TypeGuard[Sequence[Size]]:
+    return not any(isinstance(extent, Expr) for extent in extents)
+
+
+def are_numbers(extents: Sequence[Extent]) -> TypeGuard[Sequence[int]]:
+    return all(isinstance(extent, int) for extent in extents)
+
+
+def as_scalar(extent: Extent) -> Expr:
+    return extent if isinstance(extent, Expr) else tensor_of([extent], ())
+
+
+def as_vector(extents: Sequence[Extent]) -> Expr:
+    if are_known(extents):
+        return tensor_of(extents, (len(extents),))
+    return op.concatenate([reshape_to(as_scalar(extent), [1]) for extent in extents], 0)
+
+
+def element(vector: Expr, position: int) -> Expr:
+    return op.take(vector, as_scalar(position), 0)
+
+
+def extents_of(x: Expr) -> tuple[Extent, ...]:
+    """The shape of a typed tensor."""
+    return tuple(
+        element(ShapeOf("int64")(x), axis) if isinstance(dim, AnyDim) else dim
+        for axis, dim in enumerate(tensor_type(x).shape)
+    )
+
+
+def _lifted(
+    on_sizes: Callable[[Size, Size], Any], on_scalars: Callable[[Expr, Expr], Expr]
+) -> Callable[[Extent, Extent], Extent]:
+    def apply(a: Extent, b: Extent) -> Extent:
+        if isinstance(a, Expr) or isinstance(b, Expr):
+            return on_scalars(as_scalar(a), as_scalar(b))
+        result: Size = on_sizes(a, b)
+        return result
+
+    return apply
+
+
+plus = _lifted(operator.add, op.add)
+minus = _lifted(operator.sub, op.subtract)
+times = _lifted(operator.mul, op.multiply)
+quotient = _lifted(operator.floordiv, op.floor_divide)
+smaller = _lifted(dims.smaller, op.minimum)
+larger = _lifted(dims.larger, op.maximum)
+_either = _lifted(
+    lambda a, b: broadcast_shapes((a,), (b,))[0],
+    lambda a, b: op.where(op.equal(a, as_scalar(1)), b, a),
+)
+
+
+def ceil_quotient(dividend: Extent, divisor: int) -> Extent:
+    return quotient(plus(dividend, divisor - 1), divisor)
+
+
+def product(extents: Sequence[Extent]) -> Extent:
+    return functools.reduce(times, extents) if extents else 1
+
+
+def common_shape(a: Sequence[Extent], b: Sequence[Extent]) -> tuple[Extent, ...]:
+    """What the two broadcast to. Broadcasting each to it checks that they do."""
+    if are_known(a) and are_known(b):
+        return cast(tuple[Size, ...], broadcast_shapes(tuple(a), tuple(b)))
+    pairs = reversed(list(itertools.zip_longest(a[::-1], b[::-1], fillvalue=1)))
+    return tuple(y if x == 1 else x if y == 1 else _either(x, y) for x, y in pairs)
+
+
+def with_numbers(x: Expr, shape: Sequence[Extent]) -> Expr:
+    """The result of a `dyn.` operator, with the positive numbers of its shape back in its type."""
+    codes = [size if isinstance(size, int) and size > 0 else 0 for size in shape]
+    return op.reshape(x, codes) if any(codes) else x
+
+
+def reshaped(x: Expr, shape: Sequence[Extent]) -> Expr:
+    if are_known(shape):
+        return reshape_to(x, shape)
+    return with_numbers(op.reshape(x, as_vector(shape), allowzero=True), shape)
+
+
+def broadcast(x: Expr, shape: Sequence[Extent]) -> Expr:
+    if are_known(shape):
+        return op.broadcast_to(x, shape)
+    return with_numbers(op.broadcast_to(x, as_vector(shape)), shape)
+
+
+def sliced(
+    x: Expr,
+    axes: Sequence[int],
+    starts: Sequence[Extent],
+    ends: Sequence[Extent],
+    steps: Sequence[Extent],
+) -> Expr:
+    if are_known([*starts, *ends, *steps]):
+        return op.strided_slice(x, starts, ends, steps, axes)
+    return op.strided_slice(x, as_vector(starts), as_vector(ends), as_vector(steps), axes)
+
+
+def positions(count: Extent) -> Expr:
+    """0, 1, ... below `count`."""
+    if isinstance(count, Expr):
+        return Arange("int64")(as_scalar(0), count, as_scalar(1))
+    return Iota((count,))()
+
+
+def padded(
+    x: Expr, widths: Sequence[tuple[Extent, Extent]], fill: Expr, mode: str = "constant"
+) -> Expr:
+    """`nn.pad` of a typed tensor, by amounts that need not be numbers."""
+    shape = extents_of(x)
+    fixed = [pair if are_numbers(pair) else (0, 0) for pair in widths]
+    varying = [axis for axis, pair in enumerate(widths) if not are_numbers(pair)]
+    # Clamping an index repeats the edge, so a border of one element stands for any width.
+    border = int(mode == "constant")
+    for axis in varying:
+        fixed[axis] = border, border
+    result: Expr = op.nn.pad(x, fixed, fill, mode)
+    for axis in varying:
+        before, after = widths[axis]
+        picks = positions(plus(plus(before, after), shape[axis])) + as_scalar(minus(border, before))
+        if mode == "reflect":
+            last = as_scalar(minus(shape[axis], 1))
+            result = op.take(result, last - op.abs(last - op.abs(picks)), axis, mode="fast")
+        else:
+            result = op.take(result, picks, axis, mode="clip")
+    return result

@@ -28,20 +28,28 @@ def model_of(nodes, inputs, weights=None, outputs=("y",), opset=17):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
 
 
-def tiny_encoder(width=48, heads=3):
-    """One transformer layer as opset 11 exporters wrote it: norms, GELU and shapes spelled out."""
-    nodes, weights, numbers = [], {}, itertools.count()
+class Graph:
+    """Calling it adds a node, and gives its output. An operand that is not a name is a weight."""
 
-    def op(op_type, *operands, **attributes):
-        names = [x if isinstance(x, str) else f"w{next(numbers)}" for x in operands]
-        weights.update(
+    def __init__(self):
+        self.nodes, self.weights, self.numbers = [], {}, itertools.count()
+
+    def __call__(self, op_type, *operands, outputs=1, **attributes):
+        names = [x if isinstance(x, str) else f"w{next(self.numbers)}" for x in operands]
+        self.weights.update(
             (n, x) for n, x in zip(names, operands, strict=True) if not isinstance(x, str)
         )
-        nodes.append(helper.make_node(op_type, names, [f"t{next(numbers)}"], **attributes))
-        return nodes[-1].output[0]
+        results = [f"t{next(self.numbers)}" for _ in range(outputs)]
+        self.nodes.append(helper.make_node(op_type, names, results, **attributes))
+        return results[0] if outputs == 1 else results
+
+
+def tiny_encoder(width=48, heads=3):
+    """One transformer layer as opset 11 exporters wrote it: norms, GELU and shapes spelled out."""
+    op = Graph()
 
     def learned(*shape):
-        return random(*shape, seed=next(numbers)) / 4
+        return random(*shape, seed=next(op.numbers)) / 4
 
     def linear(x, inputs=width, outputs=width):
         return op("Add", learned(outputs), op("MatMul", x, learned(inputs, outputs)))
@@ -71,6 +79,6 @@ def tiny_encoder(width=48, heads=3):
     hidden = linear(x, outputs=4 * width)
     gate = op("Add", op("Erf", op("Div", hidden, np.float32(2**0.5))), np.float32(1))
     norm(op("Add", linear(op("Mul", op("Mul", hidden, gate), np.float32(0.5)), 4 * width), x))
-    nodes[-1].output[0] = "y"
+    op.nodes[-1].output[0] = "y"
     tokens = "int64", ["batch", "tokens"]
-    return model_of(nodes, {"ids": tokens, "mask": tokens}, weights, opset=11)
+    return model_of(op.nodes, {"ids": tokens, "mask": tokens}, op.weights, opset=11)

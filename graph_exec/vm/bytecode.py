@@ -69,7 +69,7 @@ BORROWING = frozenset({Opcode.RUN, Opcode.SIZE, Opcode.READ, Opcode.TEST, Opcode
 """These borrow their operands, and WRITE its first. All others consume theirs."""
 
 Demand = tuple[tuple[int, ...], Any]
-"""A path, from the number of an operand through fields, and the `Constructor` that must be there."""
+"""A path, from an operand's number through fields, and the `Constructor` that must be there."""
 
 
 @attrs.define(eq=False)

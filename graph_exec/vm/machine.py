@@ -24,6 +24,7 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import leaves
+from relay_lite.ops.annotation import Annotation
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, Device
 from relay_lite.runtime.ndarray import NDArray
@@ -34,14 +35,20 @@ from relay_lite.transform.pipeline import default_device, pipeline
 MODES = ("compiled", "bytecode")
 
 
-def _marked_devices(mod: IRModule) -> set[Device]:
+def accelerators(mod: IRModule, default: Device) -> list[Device]:
+    """The devices other than the CPU that a program may run on."""
     calls = (node for f in mod.functions.values() for node in nodes(f) if isinstance(node, Call))
-    marks = (call.attrs for call in calls if call.attrs is not None and call.attrs.is_annotation)
-    return {mark[key] for mark in marks for key in mark.keys() if isinstance(mark[key], Device)}  # noqa: SIM118
+    marks = (call.attrs for call in calls if isinstance(call.attrs, Annotation))
+    named = {value for mark in marks for value in map(mark.__getitem__, mark.keys())}
+    return sorted(
+        each for each in {default, *named} if isinstance(each, Device) and not each.is_host
+    )
 
 
 class Executable:
     """A module compiled for the VM, but not yet on any device."""
+
+    _region_executable = graph.Executable
 
     def __init__(
         self, mod: IRModule, names: Iterable[str], targets: Targets, exec_mode: str | None
@@ -54,7 +61,7 @@ class Executable:
         names = list(names)
         self._targets, self._default = targets, default_device(targets.default)
         self._mod = RemoveUnusedFunctions(names)(mod) if names else mod
-        others = sorted(d for d in {self._default, *_marked_devices(self._mod)} if not d.is_host)
+        others = accelerators(self._mod, self._default)
         self.exec_mode = exec_mode or MODES[bool(others)]
         is_native = self.exec_mode == "compiled"
         if is_native and others:
@@ -84,7 +91,7 @@ class Executable:
             engine: Engine = NativeRunner(self._native, self._mod, assignment[self._default])
         else:
             executables = {
-                r: graph.Executable(each, assignment) for r, each in self._libraries.items()
+                r: self._region_executable(each, assignment) for r, each in self._libraries.items()
             }
             engine = Dispatcher(self._bytecode, self._mod, executables, self._processor)
         return engine, list(assignment.values())

@@ -72,8 +72,8 @@ class Guards:
             )
             if not own.hold(sizes):
                 break
-        problem = f"{call.op}: it cannot give {call.checked_type} for {operands}"
-        return TypeCheckError(located(problem, call.span))
+        reason = f"{call.op}: it cannot give {call.checked_type} for {operands}"
+        return TypeCheckError(located(reason, call.span))
 
     @property
     def symbols(self) -> frozenset[str]:

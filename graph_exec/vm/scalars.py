@@ -3,6 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,8 @@ def _function(
     lines = [heading, "entry:", *emitter.private_buffers(), *emitter.code.lines, "  ret void", "}"]
     library = jit.Library(object_code("\n".join([*lines, *declarations]), processor), ["scalar"])
     native = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * (1 + count))(library.address("scalar"))
-    room, element = ctypes.c_char * 8, np.dtype(dtype)
+    room: Any = ctypes.c_char * 8
+    element = np.dtype(dtype)
 
     def run(*operands: NDArray, keeps_loaded: object = library) -> NDArray:
         native(result := room(), *[operand._array.tobytes() for operand in operands])

@@ -1,6 +1,7 @@
 """The properties that every program must have, each as a check that names what breaks it."""
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
@@ -11,6 +12,7 @@ from relay_lite import transform
 from relay_lite.errors import DeviceError, InternalError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.library import Library
+from relay_lite.graph_exec.vm.machine import MODES, accelerators
 from relay_lite.ir.equality import assert_structural_equal, structural_equal
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic
@@ -18,6 +20,7 @@ from relay_lite.runtime.devices import Device, cpu
 from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.testing.case import Case
 from relay_lite.testing.compiled import CompiledGraph
+from relay_lite.testing.on_vm import CompiledProgram
 from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter
 from relay_lite.text import parse
 from relay_lite.transform import Pass, PassContext, Sequential
@@ -62,6 +65,7 @@ class Settings:
     must_compile: bool = False
     lone_passes: Sequence[Pass] = PUBLIC_PASSES
     passes_may_round: bool = False
+    exec_modes: Sequence[str] = MODES
 
 
 class Trial:
@@ -99,6 +103,12 @@ class Trial:
                 yield functools.partial(Trial.optimized, level=level, default=cpu())
             for target in self.settings.targets:
                 yield functools.partial(Trial.check_graph, level=level, targets=Targets.of(target))
+            for target, mode in itertools.product(
+                self.settings.targets[:1], self.settings.exec_modes
+            ):
+                yield functools.partial(
+                    Trial.check_vm, level=level, targets=Targets.of(target), mode=mode
+                )
 
     def check_own_passes(self) -> None:
         _ = self.reference
@@ -129,6 +139,24 @@ class Trial:
         if found := graph.fault(self.args, self.reference, 15 + 20 * self._seconds):
             raise Fault(*found, setting)
         self.executors["graph"] = None
+
+    def check_vm(self, level: int, targets: Targets, mode: str) -> None:
+        prepared, reference, fallback = self.prepared, self.reference, self.settings.fallback_device
+        setting = f" at opt_level {level} for {targets}"
+        if mode == "compiled" and accelerators(prepared, fallback or targets.default):
+            return
+        try:
+            with PassContext(level, fallback_device=fallback):
+                program = CompiledProgram(prepared, _for_every_mark(targets), mode)
+        except DeviceError:
+            raise
+        except Exception as problem:
+            raise Fault(
+                f"lowering for the VM's {mode} mode", f"it raised {problem!r}", setting
+            ) from problem
+        if found := program.fault(self.args, reference, 15 + 20 * self._seconds):
+            raise Fault(*found, setting)
+        self.executors["vm"] = None
 
     @functools.cached_property
     def prepared(self) -> IRModule:

@@ -37,7 +37,7 @@ class _GuardedQueue(HostQueue):
         return guarded(nbytes, POISONS[0])
 
 
-class _PoisonedExecutable(Executable):
+class PoisonedExecutable(Executable):
     def _queue(self, device: Device) -> Queue:
         return _GuardedQueue(device) if device.is_host else super()._queue(device)
 
@@ -60,7 +60,7 @@ class _PoisonedExecutable(Executable):
 class CompiledGraph:
     def __init__(self, library: Library) -> None:
         self.library = library
-        self.executable = _PoisonedExecutable(library, library.assign(()))
+        self.executable = PoisonedExecutable(library, library.assign(()))
         current_pool()  # So that each child need not compile the pool.
 
     def fault(self, args: Sequence[Any], reference: Reference, patience: float) -> Finding | None:
@@ -112,7 +112,7 @@ class CompiledGraph:
             )
             if problem := Reference(IRModule.from_expr(function), list(operands)).objection(result):
                 yield culprit, problem
-            if _bytes(first) != _bytes(outcomes[1]):
+            if bytes_in(first) != bytes_in(outcomes[1]):
                 yield culprit, "it depends on unwritten memory, or on the order of its iterations"
             if isinstance(first, Exception):
                 return
@@ -121,7 +121,7 @@ class CompiledGraph:
     def _run_faults(
         self, args: Sequence[Any], reference: Reference, announce: Announce
     ) -> Iterator[Finding]:
-        before, outcomes = _bytes(self.executable._inputs(args)), []
+        before, outcomes = bytes_in(self.executable._inputs(args)), []
         for threads in THREADS:
             announce(culprit := "the graph executor" if threads == 1 else "the thread pool")
             set_num_threads(threads)
@@ -132,9 +132,9 @@ class CompiledGraph:
                 outcomes.append(problem)
             if objection := reference.objection(outcomes[-1]):
                 yield culprit, objection + f" on {threads} threads" * (threads > 1)
-            if _bytes(outcomes[-1]) != _bytes(outcomes[0]):
+            if bytes_in(outcomes[-1]) != bytes_in(outcomes[0]):
                 yield culprit, f"the result on {threads} threads is not the one on 1"
-            if _bytes(self.executable._inputs(args)) != before:
+            if bytes_in(self.executable._inputs(args)) != before:
                 yield culprit, "an argument was changed"
 
 
@@ -167,7 +167,7 @@ def _viewed(array: Array, like: Expr) -> Array:
     return np.frombuffer(array.tobytes(), t.dtype).reshape(t.concrete_shape)
 
 
-def _bytes(outcome: Any) -> object:
+def bytes_in(outcome: Any) -> object:
     if isinstance(outcome, Exception):
         return type(outcome)
     return [np.asarray(tensor).tobytes() for tensor in leaves(outcome)]

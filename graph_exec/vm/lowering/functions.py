@@ -162,7 +162,8 @@ class _Lowering:
 
     def operator(self, call: Call, args: Sequence[Value], frame: _Frame) -> Task[Value | None]:
         if call.attrs.is_annotation:
-            return (yield self.annotated(call, args[0], call.checked_type, frame))
+            marked: Value = yield self.annotated(call, args[0], call.checked_type)
+            return marked
         operands = [self.operand(*pair, frame) for pair in zip(args, call.args, strict=True)]
         try:
             sized = sized_call(call, frame.sizes) if call.attrs.symbols else call
@@ -179,7 +180,7 @@ class _Lowering:
         fields = [self.forms.checked(field, node, part, frame.sizes) for field, part in pairs]
         return expr.Tuple([field for field in fields if isinstance(field, Expr)])
 
-    def annotated(self, call: Call, value: Value, t: Type, frame: _Frame) -> Task[Value]:
+    def annotated(self, call: Call, value: Value, t: Type) -> Task[Value]:
         if not (self.keeps_marks or isinstance(call.attrs, StopFusion)):
             return value
         if isinstance(t, TensorType):
@@ -187,7 +188,7 @@ class _Lowering:
         if not isinstance(t, TupleType):
             return value
         pairs = zip(self.forms.fields(value, len(t.fields)), t.fields, strict=True)
-        return Fields(tuple((yield each(self.annotated(call, *pair, frame) for pair in pairs))))
+        return Fields(tuple((yield each(self.annotated(call, *pair) for pair in pairs))))
 
     # Functions.
 

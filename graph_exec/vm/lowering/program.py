@@ -69,13 +69,12 @@ class Program:
         self.mentioned_dims = functools.cache(_mentioned_dims)
 
     def _global_value(self, atom: GlobalVar | adt.Constructor) -> Known:
-        is_global = isinstance(atom, GlobalVar)
-        function = (
-            self.mod[atom] if isinstance(atom, GlobalVar) else constructor_function(self.mod, atom)
-        )
-        known = Known(function, Scopes(function), atom.name_hint)
-        self._facts[function] = _facts_of(function, atom if is_global else None)
-        return known
+        if isinstance(atom, GlobalVar):
+            function = self.mod[atom]
+            self._facts[function] = _facts_of(function, atom)
+        else:
+            function = constructor_function(self.mod, atom)
+        return Known(function, Scopes(function), atom.name_hint)
 
     def captures(self, function: Function, scopes: Scopes) -> list[Expr]:
         """In an order that is the same from one compile to the next."""
@@ -128,7 +127,7 @@ class Program:
         shapes = (size for t in captures.values() if t is not None for size in t.shape)
         symbols = symbols_in([*known.sizes.values(), *shapes])
         params = (p.checked_type for n, p in enumerate(known.function.params) if n not in built_in)
-        dtypes = [t and scalar_dtype(t) for t in (*params, *captures.values())]
+        dtypes = [None if t is None else scalar_dtype(t) for t in (*params, *captures.values())]
         code = self._code(known.name, list(map(Register, [*dtypes, *["int64"] * len(symbols)])))
         self.unwritten.append(Lifted(code, known, built_in, captures, symbols))
         return self.unwritten[-1]

@@ -56,7 +56,7 @@ class Heap:
     """One run at a time uses it. Nothing in it outlives the run, but its free memory does."""
 
     def __init__(self, words: int) -> None:
-        self.state = (_WORD * (State.WORDS + words))()
+        self.state: Any = (_WORD * (State.WORDS + words))()
         address = ctypes.addressof(self.state)
         self.release, self._disown, self._clear, self.load, self.resume, self.start = (
             functools.partial(_function(name), address) for name in _FUNCTIONS

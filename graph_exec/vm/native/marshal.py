@@ -264,7 +264,8 @@ class _Encoder:
         return word
 
     def word(self, root: Any) -> int:
-        made, done = self._made, []
+        made = self._made
+        done: list[int] = []
         pending: list[tuple[Any, int]] = [(root, 0)]
         while pending:
             value, head = pending.pop()
@@ -315,7 +316,7 @@ class _Encoder:
             return self._row(header(Kind.SCALAR, 0, dtype), (bits,))
         head = (len(shape) << 8 | dtype) << 32 | _TENSOR
         if self._lent is not None and data.nbytes >= _LENT_FROM:
-            self._lent.append(data := np.require(data, requirements="CA"))
+            self._lent.append(data := np.require(data, requirements=["C", "A"]))
             return self._row(head, (data.ctypes.data, *shape))
         self.elements.append(data.tobytes())
         start, self._element_bytes = self._element_bytes, self._element_bytes + data.nbytes

@@ -61,7 +61,7 @@ class NativeRunner(Engine):
         plans = code.translation.regions.plans.values()
         self._constants = [load_weights(plan, HostQueue(device)) for plan in plans]
         self._constants += (
-            np.require(data, requirements="CA") for data in code.translation.constants
+            np.require(data, requirements=["C", "A"]) for data in code.translation.constants
         )
         self._table = np.array([data.ctypes.data for data in self._constants], np.uint64)
         self._table_address = self._table.ctypes.data

@@ -1,0 +1,90 @@
+"""The checks of a program on the VM: its results, its arguments, and that it frees all it makes."""
+
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite.errors import InternalError, RelayError
+from relay_lite.graph_exec.backends.cpu.pool import current_pool
+from relay_lite.graph_exec.vm.machine import Executable, VirtualMachine
+from relay_lite.graph_exec.vm.native.runner import NativeRunner
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.expr import RefWrite
+from relay_lite.ir.module import IRModule
+from relay_lite.runtime.devices import Device
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.target import Targets
+from relay_lite.runtime.threads import get_num_threads, set_num_threads
+from relay_lite.testing.compiled import Finding, PoisonedExecutable, bytes_in
+from relay_lite.testing.isolation import Announce, Crash, in_child
+from relay_lite.testing.oracle.reference import Reference
+
+_THREADS = (1, 3)
+_MADE: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+class _WatchedRegion(PoisonedExecutable):
+    def _new_output(
+        self, shape: tuple[int, ...], dtype: str, nbytes: int, device: Device
+    ) -> NDArray:
+        output = super()._new_output(shape, dtype, nbytes, device)
+        if device.is_host:
+            _MADE[id(output._array)] = output._array
+        return output
+
+
+class _WatchedExecutable(Executable):
+    _region_executable = _WatchedRegion
+
+
+class CompiledProgram:
+    def __init__(self, mod: IRModule, targets: Targets, exec_mode: str) -> None:
+        self.machine = VirtualMachine(_WatchedExecutable(mod, ["main"], targets, exec_mode))
+        self.name = f"the VM's {exec_mode} mode"
+        writes = (n for f in mod.functions.values() for n in nodes(f) if isinstance(n, RefWrite))
+        # A cycle needs a write of something that can lead back to a reference.
+        self.may_cycle = not all(
+            self.machine._engine.boundary.holds_only_data(t := write.value.checked_type)
+            and not t.free_vars
+            for write in writes
+        )
+        current_pool()  # So that each child need not compile the pool.
+
+    def fault(self, args: Sequence[Any], reference: Reference, patience: float) -> Finding | None:
+        def run(announce: Announce) -> Finding | None:
+            announce(self.name)
+            return next(((self.name, problem) for problem in self._problems(args, reference)), None)
+
+        threads = get_num_threads()
+        try:
+            if all(device.is_host for device in self.machine.devices):
+                return in_child(run, patience)
+            return run(lambda culprit: None)  # No accelerator survives a fork.
+        except Crash as crash:
+            return self.name, crash.problem
+        finally:
+            set_num_threads(threads)
+
+    def _problems(self, args: Sequence[Any], reference: Reference) -> Iterator[str]:
+        """The second run gets the first one's memory."""
+        arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
+        before = bytes_in(arrays)
+        for threads in _THREADS:
+            set_num_threads(threads)
+            _MADE.clear()
+            try:
+                outcome = self.machine(*args)
+            except InternalError:
+                raise
+            except RelayError as problem:
+                outcome = problem.with_traceback(None)
+            if objection := reference.objection(outcome):
+                yield objection + f" on {threads} threads" * (threads > 1)
+            if bytes_in(arrays) != before:
+                yield "an argument was changed"
+            engine, outcome = self.machine._engine, None
+            alive = engine.left_alive if isinstance(engine, NativeRunner) else len(_MADE)
+            if alive < 0 or (alive and not self.may_cycle):
+                yield f"{alive} allocation(s) outlived the run"

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from relay_lite.errors import TypeCheckError
 from relay_lite.ir.analysis import ATOMS, bound_vars, global_vars, nodes
 from relay_lite.ir.dims import AnyDim, Dim
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Var, type_if_known, typed
@@ -18,14 +19,16 @@ from relay_lite.ir.types import (
     Type,
     bound_dim_names,
     instantiate,
+    is_dynamic,
     leaves,
     substitute_dims,
 )
-from relay_lite.ops.declaration import sized_call
+from relay_lite.ops.declaration import infer_call, sized_call
 from relay_lite.transform.effects import Purity, can_fail, is_effect, pin_effects
 from relay_lite.transform.manager import Pass, PassContext, PassInfo
-from relay_lite.transform.rewrite import Rewriter, rebuilt
+from relay_lite.transform.rewrite import Rewriter, ascribed, conflicts, rebuilt
 from relay_lite.transform.simplify import project_tuple
+from relay_lite.typecheck.unify import Unifier
 
 
 def InlineEverything() -> Pass:
@@ -97,14 +100,29 @@ def _sizes_in(function: Function, call: Call) -> Mapping[str, Dim] | None:
 
 def _applied(
     function: Function, call: Call, sizes: Mapping[str, Any], run_anyway: Container[object]
-) -> Expr:
-    """The body of a fresh copy of `function`, under `let`s that bind the call's arguments."""
+) -> Expr | None:
+    """The body of a fresh copy of `function`, under `let`s that bind the call's arguments.
+
+    There is none if their sizes make it ill typed, which is an error only if it runs.
+    """
 
     def specialize(t: Type) -> Type:
         return instantiate(substitute_dims(t, sizes), function.type_params, call.type_args)
 
-    copy = _with_fresh_variables(function, specialize, sizes, run_anyway)
-    body = copy.body
+    try:
+        copy = _with_fresh_variables(function, specialize, sizes, run_anyway)
+        for node in nodes(copy, skip=run_anyway) if sizes else ():
+            if isinstance(node, Call) and isinstance(node.op, Op):
+                infer_call(node, [arg.checked_type for arg in node.args])
+            elif isinstance(node, Let) and conflicts(node.value, node.var.checked_type):
+                return None
+    except TypeCheckError:
+        return None
+    body, (*takes, gives) = copy.body, copy.checked_type.children()
+    if any(map(conflicts, [*call.args, body], [*takes, gives])):
+        return None
+    if is_dynamic(body.checked_type) and Unifier().join(body.checked_type, gives) != gives:
+        body = ascribed(body, gives)  # The result's type tells more than the body's.
     for param, arg in reversed(list(zip(copy.params, call.args, strict=True))):
         body = Let(param, arg, body)
     return body

@@ -9,13 +9,18 @@ from typing import TypeAlias
 import attrs
 
 from relay_lite._walk import Task, run_task
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.adt import Match
 from relay_lite.ir.analysis import ATOMS, nodes
 from relay_lite.ir.expr import (
     Call,
     Expr,
     Function,
+    If,
     Let,
     Op,
+    RefCreate,
+    RefWrite,
     Tuple,
     TupleGetItem,
     Var,
@@ -26,6 +31,7 @@ from relay_lite.ir.span import Span
 from relay_lite.ir.types import FuncType, TupleType, Type, is_dynamic
 from relay_lite.ops.declaration import infer_call
 from relay_lite.transform.manager import is_primitive
+from relay_lite.typecheck.unify import Unifier
 
 Rule: TypeAlias = Callable[[Expr], Expr | None]
 
@@ -84,6 +90,8 @@ class Rewriter:
                 if (replacement := rule(result)) is not None:
                     result = yield self.visit(self.completed(replacement, node.span))
                     break
+            else:
+                result = _with_the_old_types(node, result)
         if node in self.shared:
             self.shared.add(result)
         self.done[node] = self.done[result] = result
@@ -95,7 +103,9 @@ class Rewriter:
         value = yield self.visit(let.value)
         is_recursive = let.var in self.done
         loses_shapes = value.checked_type != let.var.checked_type and is_dynamic(value.checked_type)
-        if is_recursive or loses_shapes or not self.inline(let.var, value):
+        if is_recursive or loses_shapes or conflicts(value, let.var.checked_type):
+            return False
+        if not self.inline(let.var, value):
             return False
         self.done[let.var] = value
         self.shared.add(value)
@@ -130,10 +140,56 @@ def rebuilt(node: Expr, children: Sequence[Expr]) -> Expr:
     # Inlining and folding can reveal a dimension that was dynamic.
     refined = any(type_if_known(old) != type_if_known(new) for old, new in pairs)
     refined = refined or (isinstance(node, Call) and is_dynamic(node.checked_type))
-    is_dataflow = isinstance(node, Tuple | TupleGetItem) or isinstance(children[-1], Op)
-    return typed(
-        result, _type_from_children(result) if refined and is_dataflow else node.checked_type
-    )
+    if not refined:
+        return typed(result, node.checked_type)
+    # A size that turns out not to fit is an error only if this runs, so it is hidden again.
+    match result:
+        case Call(op=Op()):
+            try:
+                return typed(result, _type_from_children(result))
+            except TypeCheckError:
+                result = _hiding_sizes(node, result)
+        case Tuple() | TupleGetItem():
+            return typed(result, _type_from_children(result))
+        case Let(var, value, body):
+            if conflicts(value, var.checked_type):
+                result = result.with_children([var, _seen_as(node.children()[1], value), body])
+            return typed(result, type_if_known(body) or node.checked_type)
+        case Function(_, body) if conflicts(body, node.checked_type.children()[-1]):
+            result = _hiding_sizes(node, result)
+    return typed(result, node.checked_type)
+
+
+def conflicts(value: Expr, wanted: Type) -> bool:
+    """Whether some dimension of the value is not the wanted one in any run."""
+    given = type_if_known(value)
+    if given is None or given == wanted or getattr(given, "type_params", None):
+        return False
+    return not Unifier().unify(given, wanted)
+
+
+def ascribed(value: Expr, t: Type) -> Expr:
+    """`let %sized: t = value; %sized`."""
+    var = typed(Var("sized", t, value.span), t)
+    return typed(Let(var, value, var, value.span), t)
+
+
+def _seen_as(old: Expr, new: Expr) -> Expr:
+    t = type_if_known(old)
+    return ascribed(new, t) if t and is_dynamic(t) and t != type_if_known(new) else new
+
+
+def _hiding_sizes(old: Expr, new: Expr) -> Expr:
+    children = tuple(map(_seen_as, old.children(), new.children()))
+    return new if children == tuple(new.children()) else new.with_children(children)
+
+
+def _with_the_old_types(old: Expr, new: Expr) -> Expr:
+    """Outside dataflow a `?` must stay: other branches, writes and calls may bring other sizes."""
+    is_call = isinstance(new, Call) and not isinstance(new.op, Op)
+    if new is old or not (is_call or isinstance(new, If | Match | RefCreate | RefWrite)):
+        return new
+    return typed(_hiding_sizes(old, new), new.checked_type)
 
 
 def _type_from_children(node: Expr) -> Type:

@@ -1,7 +1,9 @@
 """That type rules and passes cope with dimensions which are known only at run time."""
 
+import numpy as np
 import pytest
 
+from relay_lite.errors import TypeCheckError
 from relay_lite.testing import assert_agree
 from tests.helpers import parse, random
 
@@ -43,3 +45,21 @@ def test_inlining_keeps_what_a_result_type_tells():
     def @row(%x: Tensor[(?, 3), float32]) -> Tensor[(1, 3), float32] { -%x }
     def @main(%x: Tensor[(?, 3), float32]) { squeeze(@row(%x)) }"""
     assert agrees(text, random(1, 3))
+
+
+def grouped(attribute):
+    return f"""def @main(%x: Tensor[(1, c, 5), float32], %w: Tensor[(2, 3, 1), float32]) {{
+      nn.conv1d(%x, %w, groups=2{attribute})
+    }}"""
+
+
+@pytest.mark.parametrize(("given", "filters"), [(2, 6), (6, 2)])
+def test_channels_says_whether_a_convolution_of_dynamic_depth_is_depthwise(given, filters):
+    text = grouped(f", channels={filters}")
+    assert parse(text)["main"].ret_type.shape == (1, filters, 5)
+    assert agrees(text, random(1, given, 5), np.ones((2, 3, 1), "float32"))
+
+
+def test_a_convolution_that_could_be_either_needs_channels():
+    with pytest.raises(TypeCheckError, match="needs the attribute channels"):
+        parse(grouped(""))

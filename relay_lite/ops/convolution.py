@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import Dim
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
 from relay_lite.ops.conditions import unequal
@@ -59,7 +60,7 @@ class Convolution(Operator):
         filters, depth, *sizes = in_layout(
             weight.concrete_shape, self.kernel_layout, "OI" + self.spatial
         )
-        if 1 < self.groups == channels == filters:
+        if self._is_multiplier(channels, filters, depth):
             filters, depth = filters * depth, 1
         if self.groups < 1 or filters % self.groups or unequal(channels, depth * self.groups):
             raise TypeCheckError(f"weight {weight} does not fit {x} in {self.groups} group(s)")
@@ -68,6 +69,17 @@ class Convolution(Operator):
         positions = map(WindowAxis.positions, self.window(tuple(sizes)), extents)
         shape = in_layout((batch, filters, *positions), "NC" + self.spatial, self.result_layout)
         return TensorType(shape, product_dtype(x, weight, self.out_dtype))
+
+    def _is_multiplier(self, channels: Dim, filters: int, depth: int) -> bool:
+        """Whether the weight's axis I holds a depthwise multiplier, and not a group's channels."""
+        if isinstance(channels, int) or not 1 < self.groups == filters or depth == 1:
+            return 1 < self.groups == channels == filters
+        if self.channels is None:
+            problem = (
+                f"the weight is depthwise only if the data's {channels} channels are {filters}"
+            )
+            raise TypeCheckError(f"needs the attribute channels, since {problem}")
+        return self.channels != filters
 
     def _given_sizes(self) -> list[int]:
         sizes = list(self.kernel_size or ())

@@ -63,3 +63,11 @@ def test_channels_says_whether_a_convolution_of_dynamic_depth_is_depthwise(given
 def test_a_convolution_that_could_be_either_needs_channels():
     with pytest.raises(TypeCheckError, match="needs the attribute channels"):
         parse(grouped(""))
+
+
+def test_a_shared_let_in_a_result_is_placed_once():
+    text = """def @main(%x: Tensor[(?), float32]) {
+      %0 = (let %sized: Tensor[(3), float32] = %x; %sized);
+      (%0, device_copy(%0, src_virtual_device="cpu:1", dst_virtual_device="cpu:0"))
+    }"""
+    assert agrees(text, random(3))

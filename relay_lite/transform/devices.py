@@ -1,9 +1,11 @@
 """Turning device marks into copies: one wherever a value changes device."""
 
+from collections.abc import Mapping
+
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.adt import Match
-from relay_lite.ir.analysis import nodes
+from relay_lite.ir.analysis import nodes, use_counts
 from relay_lite.ir.expr import (
     Call,
     Constant,
@@ -73,8 +75,10 @@ class _Copier:
         """For each old node, the new one and the device that holds it."""
         self.copies: dict[tuple[Expr, Device], Expr] = {}
         self.homes: dict[Constant, Device] = {}
+        self.uses: Mapping[Expr, int] = {}
 
     def function(self, function: Function) -> Function:
+        self.uses = use_counts(function)
         for node in outside_kernels(function):
             self.built[node] = self.rebuild(node)
         result = rebuilt(function, [*function.params, run_task(self.result(function.body))])
@@ -133,12 +137,14 @@ class _Copier:
             )
         return self.copies[value, target]
 
-    def result(self, node: Expr) -> Task[Expr]:
-        if isinstance(node, Let):
+    def result(self, node: Expr, is_shared: bool = False) -> Task[Expr]:
+        # Beside its other uses, a marked copy of a `let` would bind the variable a second time.
+        is_shared = is_shared or self.uses[node] > 1
+        if isinstance(node, Let) and not is_shared:
             var, value, _ = self.built[node][0].children()
             return rebuilt(node, [var, value, (yield self.result(node.body))])
         if isinstance(node, Tuple):
-            return rebuilt(node, (yield each(map(self.result, node.fields))))
+            return rebuilt(node, (yield each(self.result(f, is_shared) for f in node.fields)))
         here = self.placement.default if isinstance(node, Constant) else self.placement[node]
         placed: Expr = yield self.on(node, here)
         if here == self.implied:

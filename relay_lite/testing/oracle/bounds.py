@@ -29,6 +29,8 @@ class Bounds:
     jumps: bool = False
     """Whether a small change of an operand can make a large one."""
     keeps_sign: bool = False
+    mass: Array | None = None
+    """As in an `Enclosure`."""
 
 
 def ulp(x: Array) -> Array:

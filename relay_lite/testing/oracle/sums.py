@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
-from relay_lite.ops import normalization, pooling, reduction
+from relay_lite.ops import elementwise, normalization, pooling, reduction
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
 from relay_lite.ops.convolution import Convolution
+from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import Array, integer_range
 from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, around, bounds, inexact_is_open
 from relay_lite.testing.oracle.elements import converted
@@ -109,7 +111,26 @@ def _sum_of_products(
         terms = b.value.size // max(value.shape[op.result_layout.index("C")], 1)
     else:
         terms = a.value.shape[-2 if op.transpose_a else -1]
-    return _summed(value, carried, mass, terms, is_open)
+    found = _summed(value, carried, mass, terms, is_open)
+    takes_scales = b.is_exact and value.dtype != np.float16 and not isinstance(op, BatchMatmul)
+    return attrs.evolve(found, mass=mass) if takes_scales else found
+
+
+def with_folded_scale(op: Operator, found: Bounds, operands: Sequence[Enclosure]) -> Bounds:
+    """Carries a product's mass through exact shifts and scales. A scale may be folded into the
+    weights, so an element is open if its partial sums could overflow once they are scaled."""
+    summed = [x for x in operands if x.mass is not None]
+    if len(summed) != 1 or sum(x.is_exact for x in operands) != 1:
+        return found
+    masses = [_finite_size(x) if x.mass is None else x.mass for x in operands]
+    if isinstance(op, elementwise.Add | elementwise.Subtract | elementwise.BiasAdd):
+        add = op if isinstance(op, elementwise.BiasAdd) else elementwise.Add()
+        return attrs.evolve(found, mass=add.reference(*masses))
+    if not isinstance(op, elementwise.Multiply):
+        return found
+    mass = np.asarray(masses[0] * masses[1])
+    low, high = hull([found.low, found.high], mass > _working(found.low).max / 2)
+    return attrs.evolve(found, low=low, high=high, mass=mass)
 
 
 @bounds.register

@@ -10,9 +10,12 @@ import numpy as np
 
 from relay_lite.errors import ArgumentError, FileFormatError
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TupleType, Type
-from relay_lite.runtime.ndarray import write_npz
+from relay_lite.ir.types import FuncType, GlobalTypeVar, RefType, TupleType, Type, TypeCall
+from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
+from relay_lite.runtime.ndarray import NDArray, write_npz
+from relay_lite.testing.oracle.callbacks import Responder
 from relay_lite.text import parse
+from relay_lite.typecheck.checker import constructor_type, with_type_args
 
 _SHOWN_ELEMENTS = 64
 
@@ -43,17 +46,30 @@ class Case:
         printer.text(repr(self))
 
     def save(self, path: str | os.PathLike[str], comment: str = "") -> None:
-        """Writes the program to `path`, and its tensors beside it in a `.npz`, by name."""
+        """Writes the program to `path`, and its arguments beside it in a `.npz`, by name."""
         text = "".join(f"// {line}\n" for line in comment.splitlines()) + self.mod.astext() + "\n"
         names = [param.name_hint for param in parse(text)["main"].params]  # Printing may rename.
         tensors, pending = {}, list(zip(names, self.args, strict=True))
+        cells: set[int] = set()
         for name, arg in pending:
-            if isinstance(arg, tuple):
-                pending += [(f"{name}.{n}", field) for n, field in enumerate(arg)]
-            elif isinstance(arg, np.ndarray):
-                tensors[name] = arg
-            else:
-                raise ArgumentError(f"only tensors and tuples can be saved, but %{name} is {arg!r}")
+            match arg:
+                case np.ndarray() | NDArray():
+                    tensors[name] = np.asarray(arg)
+                case tuple() | ADT():
+                    pending += [(f"{name}.{n}", field) for n, field in enumerate(arg)]
+                case ConstructorValue(tag, fields):
+                    siblings = self.mod[self.mod.get_constructor(tag).belong_to].constructors
+                    tensors[f"{name}.constructor"] = np.array([c.tag for c in siblings].index(tag))
+                    pending.append((name, fields))
+                case RefValue(content) if id(arg) not in cells:
+                    cells.add(id(arg))
+                    pending.append((f"{name}.value", content))
+                case RefValue():
+                    raise ArgumentError(f"%{name} cannot be saved: it is a shared reference")
+                case Responder(seed):
+                    tensors[f"{name}.seed"] = np.array(seed)
+                case _:
+                    raise ArgumentError(f"%{name} cannot be saved: it is {arg!r}")
         Path(path).write_text(text, encoding="utf-8")
         write_npz(Path(path).with_suffix(".npz"), tensors)
 
@@ -63,11 +79,23 @@ class Case:
         mod = parse(Path(path).read_text(encoding="utf-8-sig"), str(path))
         with np.load(Path(path).with_suffix(".npz")) as tensors:
 
-            def argument(name: str, t: Type) -> Any:
-                if isinstance(t, TupleType):
-                    return tuple(argument(f"{name}.{n}", field) for n, field in enumerate(t.fields))
+            def tensor(name: str) -> Any:
                 if name not in tensors:
                     raise FileFormatError(f"the .npz beside {path} has no tensor {name!r}")
                 return tensors[name]
+
+            def argument(name: str, t: Type) -> Any:
+                match t:
+                    case TupleType(fields):
+                        return tuple(argument(f"{name}.{n}", x) for n, x in enumerate(fields))
+                    case TypeCall(GlobalTypeVar() as data_type, type_args):
+                        made = mod[data_type].constructors[tensor(f"{name}.constructor")]
+                        types = with_type_args(constructor_type(mod, made), type_args).arg_types
+                        return ConstructorValue(made.tag, argument(name, TupleType(types)), made)
+                    case RefType(content):
+                        return RefValue(argument(f"{name}.value", content))
+                    case FuncType():
+                        return Responder(int(tensor(f"{name}.seed")), t.ret_type)
+                return tensor(name)
 
             return Case(mod, [argument(p.name_hint, p.checked_type) for p in mod["main"].params])

@@ -17,9 +17,21 @@ import numpy as np
 from relay_lite.ir import adt
 from relay_lite.ir.analysis import ATOMS, free_vars, nodes
 from relay_lite.ir.builders import replaced
-from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Let, Op, Tuple, Var
+from relay_lite.ir.dims import AnyDim
+from relay_lite.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    Let,
+    Op,
+    Tuple,
+    Var,
+    tensor_type,
+)
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ir.types import TensorType, TupleType, Type, bound_dim_names, is_dynamic
 from relay_lite.prelude.library import reachable
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import Array
@@ -80,6 +92,13 @@ def _rebuilt(
     given = dict(zip(main.params, case.args, strict=True)) | dict(inputs or {})
     body = replaced(main.body if body is None else body, changes)
     used = set(free_vars(body))
+    # An attribute may name a dimension that only an otherwise unused parameter binds.
+    calls = (node for node in nodes(body) if isinstance(node, Call) and isinstance(node.op, Op))
+    unbound = {name for call in calls for name in call.attrs.symbols}
+    for param in sorted(reversed(given), key=lambda param: param not in used):  # New ones first.
+        if names := unbound & bound_dim_names(filter(None, [param.type_annotation])):
+            used.add(param)
+            unbound -= names
     params = [param for param in given if param in used]
     functions = {var: replaced(f, changes) for var, f in case.mod.functions.items() if var != _MAIN}
     mod = IRModule(functions, case.mod.type_definitions)
@@ -128,13 +147,20 @@ def _recorded(case: Case) -> dict[Expr, Array]:
     return {node: x.numpy() for node, x in recorder.values.items() if isinstance(x, NDArray)}
 
 
+def _type_for(node: Expr, value: Array) -> TensorType:
+    """For a parameter in the node's place. What was dynamic stays so: the failure may need it."""
+    shape = [
+        size if isinstance(dim, int) else dim if getattr(dim, "name", None) else AnyDim()
+        for dim, size in zip(tensor_type(node).shape, value.shape, strict=True)
+    ]
+    return TensorType(shape, value.dtype.name)
+
+
 def _with_inputs(case: Case, values: Mapping[Expr, Array], body: Expr | None = None) -> Case:
     """With a new parameter in the place of each of these nodes."""
     taken = {var.name_hint for var in nodes(case.mod["main"]) if isinstance(var, Var)}
     names = (name for n in itertools.count() if (name := f"x{n}") not in taken)
-    params = {
-        node: Var(next(names), TensorType(x.shape, x.dtype.name)) for node, x in values.items()
-    }
+    params = {node: Var(next(names), _type_for(node, x)) for node, x in values.items()}
     inputs = {params[node]: x for node, x in values.items()}
     if body is None:
         return _rebuilt(case, params, inputs=inputs)
@@ -204,16 +230,16 @@ def _with_tensors(
     """With other inputs and constants, and one size exchanged for another in attributes."""
     changes: dict[Expr, Expr] = {}
     inputs = {}
-    for node in nodes(case.mod["main"].body):
+    for node in nodes(case.mod["main"]):
         if isinstance(node, Var) and node in tensors:
-            changes[node] = param = Var(
-                node.name_hint, TensorType(tensors[node].shape, tensors[node].dtype.name)
-            )
+            changes[node] = param = Var(node.name_hint, _type_for(node, tensors[node]))
             inputs[param] = tensors[node]
         elif node in tensors:
             changes[node] = Constant(tensors[node])
         elif isinstance(node, Var) and node not in case.mod["main"].params:
-            changes[node] = Var(node.name_hint)  # Its type is inferred again.
+            # Its type is inferred again, unless it is dynamic, which its value's may not be.
+            is_kept = is_dynamic(node.checked_type)
+            changes[node] = Var(node.name_hint, node.type_annotation if is_kept else None)
         else:
             changes[node] = node.with_children([changes[child] for child in node.children()])
             if isinstance(call := changes[node], Call) and isinstance(call.op, Op):

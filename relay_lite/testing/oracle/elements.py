@@ -180,6 +180,30 @@ def _ignores_values(
 
 
 @bounds.register
+def _as_its_static_twin(
+    op: dynamic.DynamicReshape
+    | dynamic.DynamicBroadcastTo
+    | dynamic.DynamicStridedSlice
+    | dynamic.DynamicFull
+    | dynamic.DynamicZeros
+    | dynamic.DynamicOnes,
+    value: Array,
+    *xs: Enclosure,
+) -> Any:
+    data, lists = xs[: -op.lists], xs[-op.lists :]
+    if any(x.varies.any() for x in lists):
+        raise Undecidable
+    twin = op.static([x.value.shape for x in data], *(x.value.tolist() for x in lists))
+    return bounds(twin, value, *data)
+
+
+@bounds.register
+def _sized_argwhere(op: creation.SizedArgwhere, value: Array, x: Enclosure) -> Bounds | None:
+    is_settled = not converted(x, np.dtype(bool)).varies.any()
+    return None if is_settled else Bounds(*hull([value], True), jumps=True)
+
+
+@bounds.register
 def _sized_by_values(op: dynamic.Arange | dynamic.Argwhere, value: Array, *xs: Enclosure) -> None:
     if isinstance(op, dynamic.Argwhere):
         xs = (converted(xs[0], np.dtype(bool)),)

@@ -1,6 +1,7 @@
 """Running a program on the interpreter with enclosures, and holding other results to that run."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,18 +9,30 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.errors import InternalError, OutOfRangeError, RelayError
+from relay_lite.errors import (
+    ArgumentError,
+    InternalError,
+    MatchError,
+    OutOfRangeError,
+    RelayError,
+    TypeCheckError,
+)
 from relay_lite.interpreter import Interpreter
+from relay_lite.ir.adt import Match
+from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import differ
-from relay_lite.ir.expr import Call, typed
+from relay_lite.ir.expr import Call, type_if_known, typed
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import leaves
+from relay_lite.ir.types import is_dynamic, leaves
+from relay_lite.ops.dynamic import Arange
 from relay_lite.ops.movement import Take
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue, describe
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.testing.oracle.callbacks import Logged, observed
 from relay_lite.testing.oracle.elements import picked_by, strays
 from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
 from relay_lite.testing.oracle.propagate import enclose
+from relay_lite.typecheck.infer import infer_types
 
 _MAX_PATHS = 16
 
@@ -32,6 +45,12 @@ class _Inexact(NDArray):
     def item(self) -> Any:
         """The interpreter asks this of an `if`'s condition."""
         return self.decide(super().item())
+
+    def copyto(self, target: Any) -> Any:
+        """The interpreter does this to a callback's arguments, and a callback may do anything."""
+        if self.enclosure.varies.any():
+            raise Undecidable
+        return super().copyto(target)
 
 
 def _enclosure(tensor: NDArray) -> Enclosure:
@@ -64,15 +83,10 @@ class WatchedInterpreter(Interpreter):
         return result
 
     def outcome(self, args: Sequence[Any]) -> Any:
-        """The result of `main`, or the error that the program itself raises."""
+        """What is `observed` of `main`. Arguments that do not fit it are the caller's error."""
         main = self.function()
-        values = main.arguments(args, {})
-        try:
-            return main.run(values)
-        except (InternalError, MemoryError):
-            raise
-        except RelayError as problem:
-            return problem
+        main.arguments(args, {})
+        return observed(lambda *given: main.run(main.arguments(given, {})), args)
 
 
 class _Run(WatchedInterpreter):
@@ -142,7 +156,7 @@ class Reference:
 
     def __init__(self, mod: IRModule, args: Sequence[Any], is_loose: bool = False) -> None:
         """If it `is_loose`, even arithmetic on exact floats may round differently."""
-        self._is_loose = is_loose
+        self._mod, self._args, self._is_loose = mod, args, is_loose
         self.calls = 0
         """How many operator calls that took."""
         self._outcomes: list[Any] | None = None
@@ -167,16 +181,22 @@ class Reference:
                 return
         raise Undecidable
 
-    def objection(self, outcome: Any) -> str | None:
-        """What is wrong with a result or an error, if anything."""
+    def objection_to(self, run: Callable[..., Any], may_drop_failures: bool = True) -> str | None:
+        """What is wrong with `run(*args)`: its result or error, or its calls of responders."""
+        return self.objection(observed(run, self._args), may_drop_failures)
+
+    def objection(self, outcome: Any, may_drop_failures: bool = True) -> str | None:
+        """What is wrong with what was `observed` of a run, if anything."""
         if self._outcomes is None:
             return None
         # A value that fails in another way may be one that nothing uses, and so may be dropped.
+        # The run then goes on, to a result or to another of the program's failures.
         failures = [each for each in self._outcomes if isinstance(each, RelayError)]
-        if not isinstance(outcome, Exception) and any(
-            not isinstance(f, OutOfRangeError) for f in failures
-        ):
-            return None
+        if may_drop_failures and any(not isinstance(f, OutOfRangeError) for f in failures):
+            if not isinstance(outcome, Exception) or isinstance(
+                outcome, tuple(_failures_of(self._mod))
+            ):
+                return None
         objections = [_objection(expected, outcome) for expected in self._outcomes]
         return objections[0] if all(objections) else None
 
@@ -184,10 +204,25 @@ class Reference:
         """How many elements the result has, and how many of those are as good as unchecked."""
         if self._outcomes is None:
             return 1, 1
-        pairs = _pairs(self._outcomes[0], self._outcomes[0])
+        first = self._outcomes[0]
+        pairs = _pairs(*[first.result if isinstance(first, Logged) else first] * 2)
         tensors = [_enclosure(part) for _, part, _ in pairs if isinstance(part, NDArray)]
         with np.errstate(all="ignore"):
             return sum(x.value.size for x in tensors), sum(x.undecided for x in tensors)
+
+
+def _failures_of(mod: IRModule) -> Iterator[type[RelayError]]:
+    """The classes of error that some part of the program can raise."""
+    for node in (node for f in infer_types(mod).functions.values() for node in nodes(f)):
+        match node:
+            case Match(complete=False):
+                yield MatchError
+            case Call(Take(mode="fast")):
+                yield OutOfRangeError
+            case Call(Arange()) if is_dynamic(node.checked_type):
+                yield ArgumentError
+        if (t := type_if_known(node)) is not None and is_dynamic(t):
+            yield TypeCheckError
 
 
 def _pairs(expected: Any, actual: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -213,6 +248,12 @@ def _are_alike(a: Any, b: Any) -> bool:
 
 
 def _objection(expected: Any, actual: Any) -> str | None:
+    if isinstance(expected, Logged) and isinstance(actual, Logged):
+        calls = itertools.zip_longest(expected.calls, actual.calls, fillvalue="none")
+        for number, (due, made) in enumerate(calls, 1):
+            if made != due:
+                return f"call {number} to Python is {made[:200]}, but should be {due[:200]}"
+        return _objection(expected.result, actual.result)
     for path, wanted, got in _pairs(expected, actual):
         if isinstance(wanted, NDArray) and isinstance(got, NDArray):
             if problem := _tensor_objection(_enclosure(wanted), got):
@@ -237,6 +278,8 @@ def _gist(problem: Exception) -> str:
 
 
 def _shown(outcome: Any) -> str:
+    if isinstance(outcome, Logged):
+        return f"{_shown(outcome.result)} after {len(outcome.calls)} call(s) to Python"
     if isinstance(outcome, Exception):
         return f"{type(outcome).__name__} ({str(outcome).partition(chr(10))[0]})"
     return " ".join(describe(outcome).split())[:200]

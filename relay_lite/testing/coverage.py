@@ -8,7 +8,7 @@ import numpy as np
 from relay_lite import ops
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import free_vars, global_vars, nodes, use_counts
-from relay_lite.ir.types import FuncType, TensorType, leaves
+from relay_lite.ir.types import FuncType, RefType, TensorType, TypeCall, dim_names, leaves
 from relay_lite.ops.declaration import Fusion
 from relay_lite.runtime import dtypes
 from relay_lite.testing.case import Case
@@ -25,6 +25,8 @@ _NODES = {
     adt.Match: "match",
     adt.Constructor: "constructor",
 }
+_ARGUMENTS = {FuncType: "callback", TypeCall: "data argument", RefType: "reference argument"}
+_MANY_ARGUMENTS = 5
 _LARGE = 50_000  # Elements. Enough for a kernel to be shared among threads.
 
 EVERYTHING = {
@@ -33,6 +35,8 @@ EVERYTHING = {
         *_NODES.values(),
         *("closure", "higher-order call", "generic call", "local recursion", "global recursion"),
         *("shared node", "input as output", "constant weight", "broadcast"),
+        *("partial match", "many arguments", "callback", "data argument", "reference argument"),
+        *("named dimension", "symbolic attribute", "run-time arange"),
     ],
     "tensors": [
         *dtypes.ALL,
@@ -53,6 +57,10 @@ def exercised(case: Case) -> set[str]:
         if name in global_vars(function):
             found.add("global recursion")
     main = mod["main"]
+    types = [param.checked_type for param in main.params]
+    found.update(_ARGUMENTS[type(t)] for t in types if type(t) in _ARGUMENTS)
+    if any(map(dim_names, types)):
+        found.add("named dimension")
     if set(main.params) & {
         main.body,
         *(main.body.fields if isinstance(main.body, expr.Tuple) else ()),
@@ -70,6 +78,10 @@ def _of_node(node: expr.Expr) -> Iterator[str]:
             for field in attrs.fields(type(node.attrs)):
                 if node.attrs[field.name] != field.default:
                     yield f"{name}.{field.name}"
+            if node.attrs.symbols:
+                yield "symbolic attribute"
+            if name == "arange" and not expr.tensor_type(node).is_static:
+                yield "run-time arange"
             shapes = {t.shape for arg in node.args for t in leaves(arg.checked_type)}
             if node.attrs.fusion == Fusion.BROADCAST and len(shapes) > 1:
                 yield "broadcast"
@@ -80,6 +92,10 @@ def _of_node(node: expr.Expr) -> Iterator[str]:
                 yield "higher-order call"
             if node.type_args and not isinstance(node.op, adt.Constructor):
                 yield "generic call"
+            if len(node.args) >= _MANY_ARGUMENTS:
+                yield "many arguments"
+        case adt.Match(complete=False):
+            yield "partial match"
         case expr.Function() if free_vars(node):
             yield "closure"
         case expr.Let(var, expr.Function() as value) if var in free_vars(value):

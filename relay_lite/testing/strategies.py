@@ -26,7 +26,7 @@ def tensor_programs(devices: Iterable[Device] = CONTEXTS) -> "SearchStrategy[Cas
 
 
 def programs() -> "SearchStrategy[Case]":
-    """Programs with closures, recursion, references, data types and dynamic shapes. All end."""
+    """Programs with closures, recursion, references, data types, dynamic shapes and callbacks."""
     return _strategy(program)
 
 

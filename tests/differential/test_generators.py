@@ -1,16 +1,25 @@
 """What the generators reach, and that they work as Hypothesis strategies."""
 
 import collections
+import itertools
+import pickle
 import random
 
 import attrs
+import numpy as np
 from hypothesis import given, settings
 
 from relay_lite import ops
-from relay_lite.testing import assert_agree, programs, tensor_programs
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.types import TensorType
+from relay_lite.testing import Case, assert_agree, programs, tensor_programs
 from relay_lite.testing.coverage import EVERYTHING, exercised
-from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES, tensor_program
+from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES, dynamic_program, tensor_program
 from relay_lite.testing.generate.language import program
+from relay_lite.testing.oracle.callbacks import Responder
+from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter
+from relay_lite.testing.shrink import shrink
+from tests.helpers import parse
 
 
 def reached(generate, count):
@@ -19,7 +28,7 @@ def reached(generate, count):
 
 
 def test_every_operator_has_a_strategy():
-    assert RECIPES.keys() == ops.REGISTRY.keys()
+    assert {*RECIPES, *DYNAMIC} == {*ops.REGISTRY, "run-time arange"}
 
 
 def test_tensor_programs_reach_every_operator_attribute_and_kind_of_tensor():
@@ -31,7 +40,45 @@ def test_tensor_programs_reach_every_operator_attribute_and_kind_of_tensor():
 
 
 def test_programs_reach_every_construct_and_the_dynamic_operators():
-    assert {*EVERYTHING["constructs"], *DYNAMIC} - reached(program, 200).keys() == set()
+    assert {*EVERYTHING["constructs"], *DYNAMIC} - reached(program, 400).keys() == set()
+
+
+def test_dynamic_graphs_reach_every_operator_and_seldom_fail():
+    assert ops.REGISTRY.keys() - reached(dynamic_program, 1200).keys() == set()
+    cases = (dynamic_program(random.Random(seed).randrange) for seed in range(200))
+    outcomes = [WatchedInterpreter(case.mod).outcome(case.args) for case in cases]
+    assert 4 <= sum(isinstance(outcome, TypeCheckError) for outcome in outcomes) <= 40
+
+
+def with_unusual_arguments():
+    cases = (program(random.Random(seed).randrange, size=2) for seed in itertools.count())
+    for kind in ("callback", "data argument", "reference argument"):
+        yield from itertools.islice((case for case in cases if kind in exercised(case)), 3)
+
+
+def test_cases_with_any_arguments_are_saved_and_pickled(tmp_path):
+    for case in with_unusual_arguments():
+        reference = Reference(case.mod, case.args)
+        case.save(tmp_path / "case.rly")
+        for copy in (Case.load(tmp_path / "case.rly"), pickle.loads(pickle.dumps(case))):
+            outcome = WatchedInterpreter(copy.mod).outcome(copy.args)
+            assert reference.objection(outcome, may_drop_failures=False) is None
+
+
+def test_shrinking_keeps_the_callbacks_and_names_that_a_failure_needs():
+    mod = parse("""
+    def @main(%f: fn (Tensor[(?), int32]) -> int32, %x: Tensor[(n), float32], %y: int32) {
+      (%f(iota(shape=["n"], dtype="int32") * %y) + %y, exp(%x))
+    }""")
+
+    def still_fails(case):
+        calls = WatchedInterpreter(case.mod).outcome(case.args).calls
+        return bool(calls) and "symbolic attribute" in exercised(case)
+
+    args = Responder(1, TensorType((), "int32")), np.zeros(9, "float32"), np.array(2, "int32")
+    small = shrink(Case(mod, args), still_fails, 30)
+    assert "// %f = Responder(1, int32)\n// %x = [1.]" in str(small)
+    assert "Tensor[(n), float32]" in str(small)
 
 
 @settings(max_examples=8)

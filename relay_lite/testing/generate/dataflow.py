@@ -1,4 +1,4 @@
-"""Static dataflow graphs: what the graph executor runs."""
+"""Dataflow graphs: static ones, which the graph executor runs, and ones with dynamic shapes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,29 +7,33 @@ import numpy as np
 
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
-from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Tuple, TupleGetItem, Var
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TupleType
+from relay_lite.ir.types import TensorType, TupleType, dim_names, forgetting
 from relay_lite.ops.annotation import DeviceCopy, OnDevice
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate import layers, motifs, recipes
+from relay_lite.testing.generate.dice import Dice
+from relay_lite.testing.generate.dynamic_graph import DynamicGraph
 from relay_lite.testing.generate.graph import CONTEXTS, FULL_SIZE, RECIPES, Graph, Node, Recipe
+from relay_lite.testing.generate.value_shapes import DYNAMIC
 
-__all__ = ["RECIPES", "grow", "layers", "outputs", "tensor_program"]
+__all__ = ["DYNAMIC", "RECIPES", "dynamic_program", "grow", "layers", "outputs", "tensor_program"]
 
-DYNAMIC = frozenset({"argwhere"})
-"""The operators whose shapes depend on values, and which no static graph can hold."""
+_LAST_ON_MENUS = ("iota", "dimensions", "argwhere_sized")
+"""A choice added at the end of a list leaves most seeds drawing the programs that they did."""
 _HEAVY = ("conv", "dense", "matmul", "take", "pad", "concatenate", "strided_slice")
 
 
-def _menu(g: Graph, is_static: bool) -> Sequence[Recipe]:
+def _menu(g: Graph) -> Sequence[Recipe]:
     """Each graph keeps to a part of the language, so that rare operators meet each other."""
-    names = [name for name in RECIPES if not (is_static and name in DYNAMIC)]
+    names = [name for name in RECIPES if name not in _LAST_ON_MENUS]
     simple = [RECIPES[name] for name in names if name in recipes.POINTWISE]
     others = [RECIPES[name] for name in names if name not in recipes.POINTWISE]
     others += [RECIPES[name] for name in names if any(part in name for part in _HEAVY)] * 2
+    others += [RECIPES[name] for name in _LAST_ON_MENUS]
     few = [g.pick(others) for _ in range(g.number(1, 4))]
     return g.pick(
         [
@@ -44,10 +48,12 @@ def _menu(g: Graph, is_static: bool) -> Sequence[Recipe]:
     )
 
 
-def grow(g: Graph, most_steps: int, is_static: bool = True) -> None:
-    menu = _menu(g, is_static)
+def grow(g: Graph, most_steps: int) -> None:
+    menu = _menu(g)
     for _ in range(g.number(1, most_steps)):
         if len(g.nodes) < 3 * most_steps:
+            if isinstance(g, DynamicGraph) and g.one_in(3):
+                g.pick(DYNAMIC.values())(g)
             g.pick(menu)(g)
             if g.one_in(4):
                 motifs.twin(g)
@@ -55,7 +61,7 @@ def grow(g: Graph, most_steps: int, is_static: bool = True) -> None:
 
 def outputs(g: Graph) -> list[Node]:
     """The nodes that nothing uses, and perhaps others, inputs and constants among them."""
-    roots = Tuple([*(node.expr for node in g.nodes), *g.dynamic])
+    roots = Tuple([node.expr for node in g.nodes])
     used = {part for node in nodes(roots) if node is not roots for part in node.children()}
     chosen = [node for node in g.nodes if node.expr not in used]
     for _ in range(g.pick([0, 0, 1, 2])):
@@ -85,6 +91,33 @@ def tensor_program(
         body = replaced(body, {p: TupleGetItem(pair, n) for n, p in enumerate(params[-2:])})
         params[-2:], args[-2:] = [pair], [tuple(args[-2:])]
     return Case(IRModule.from_expr(Function(params, body)), args)
+
+
+def dynamic_program(below: Callable[[int], int], size: int = FULL_SIZE) -> Case:
+    """A graph whose parameters have `?` and named dimensions. It is `main`, or `main` calls it."""
+    room = Dice(below).pick([*[60] * 6, *[600] * 7, *[5000] * 6, 100_000])
+    g = DynamicGraph(below, room)
+    grow(g, min(size, 2 if room > 5000 else 5))
+    results = [node.expr for node in outputs(g)]
+    body = results[0] if len(results) == 1 and g.flag() else Tuple(results)
+    graph = Function(list(g.inputs), _with_lets(g, body) if g.one_in(4) else body)
+    if g.one_in(10):
+        g.misfit()
+    args = [_in_any_layout(g, value) for value in g.inputs.values()]
+    if not g.one_in(4):
+        return Case(IRModule.from_expr(graph), args)
+
+    # The caller knows as much of each shape, or less, or all of it.
+    params = []
+    for param, value in g.inputs.items():
+        t = param.type_annotation
+        assert t is not None
+        choices = [t, t, forgetting(dim_names(t), t), TensorType(value.shape, value.dtype.name)]
+        params.append(Var(param.name_hint, g.pick(choices)))
+    name = GlobalVar("graph")
+    functions = {name: graph} if g.flag() else {}
+    main = Function(params, (name if functions else graph)(*params))
+    return Case(IRModule({**functions, GlobalVar("main"): main}), args)
 
 
 def _placed(g: Graph, body: Expr) -> Expr:

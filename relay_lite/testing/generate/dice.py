@@ -78,6 +78,10 @@ class Dice:
             values = np.where(rng.random(shape) < share, rng.choice(specials, shape), values)
         return values
 
+    def extreme(self, dtype: str) -> Array:
+        """A scalar from the edges of a dtype of numbers."""
+        return np.asarray(self.pick(_specials(dtype)))
+
     def _ordinary(self, rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Array:
         if dtype not in FLOATS:
             limits = np.iinfo(np.dtype(dtype))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
+from relay_lite.ir.expr import Call, Constant, Expr, Let, Tuple, TupleGetItem, Var
 from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops import elementwise, movement
 from relay_lite.ops.declaration import Operator, infer_call
@@ -70,10 +70,12 @@ class Graph(Dice):
         self.disguise_rarity = self.pick([8, 5, 2])
         self.nodes: list[Node] = []
         self.inputs: dict[Var, Array] = {}
-        self.dynamic: list[Expr] = []
-        """Results whose shapes depend on values. Nothing else uses them."""
         self.wanted: list[Node] = []
         """The next operands, as far as they fit."""
+
+    def declared(self, node: Node) -> TensorType:
+        """The type that inference gives it."""
+        return node.type
 
     def dtype(self, allowed: Sequence[str] = dtypes.ALL) -> str:
         if self.usual_dtype in allowed and not self.one_in(5):
@@ -175,8 +177,8 @@ class Graph(Dice):
 
     def device_for(self, e: Expr) -> Device:
         """One to mark a node for. All the marks on what one call computes have to agree."""
-        while isinstance(e, TupleGetItem) or (isinstance(e, Call) and e.attrs.is_annotation):
-            e = e.children()[0]
+        while isinstance(e, TupleGetItem | Let) or (isinstance(e, Call) and e.attrs.is_annotation):
+            e = e.value if isinstance(e, Let) else e.children()[0]
         chosen = self.pick(reversed(self.devices))
         return self._marks.setdefault(e, chosen) if isinstance(e, Call) else chosen
 

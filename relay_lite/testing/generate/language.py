@@ -6,7 +6,7 @@ from inside itself, and no function reads a reference that could hold a function
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import attrs
 import numpy as np
@@ -42,14 +42,19 @@ from relay_lite.ir.types import (
     subtypes,
 )
 from relay_lite.prelude import library
+from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
-from relay_lite.testing.generate import dataflow
+from relay_lite.testing.generate import arguments, dataflow
+from relay_lite.testing.generate.dice import Dice
+from relay_lite.testing.generate.dynamic_graph import DynamicGraph
 from relay_lite.testing.generate.graph import FULL_SIZE, Graph
+from relay_lite.testing.generate.vectors import Vectors
 from relay_lite.typecheck.infer import infer_types
 
 _INT, _BOOL = TensorType((), "int32"), TensorType((), "bool")
 _UNIT = TupleType([])
 _OPTIONAL = ("references", "branches", "data", "recursion")
+_WIDE_SCALARS = ("int64", "uint64", "float64", "float32", "float16", "int8", "uint8", "uint32")
 _LIST, _OPTION = GlobalTypeVar("List"), GlobalTypeVar("Option")
 
 
@@ -72,7 +77,7 @@ def _holds_function(t: Type) -> bool:
     return any(isinstance(part, FuncType) for part in subtypes(t))
 
 
-class _Program:
+class Program:
     def __init__(self, g: Graph, size: int) -> None:
         self.g = g
         # With none of the optional features, the graph executor can run the program.
@@ -81,6 +86,11 @@ class _Program:
             self.features.add("references")
         self.mod = IRModule().import_from_std("prelude.rly")
         self.tensors = [_INT, _INT, _INT, _BOOL, TensorType(g.shape(g.number(0, 2), 12), g.dtype())]
+        self.tensors += [TensorType((), g.pick(_WIDE_SCALARS)) for _ in range(g.number(0, 3))]
+        self.vectors = Vectors(self) if self.features and g.flag() else None
+        if self.vectors:
+            self.tensors += [self.vectors.unknown, self.vectors.named] * 2
+        self.callbacks: list[Var] = []
         self.own_type: TypeCall | None = None
         self.globals: list[tuple[Expr, Type]] = []
         self.log = Var("log", RefType(_INT))
@@ -115,6 +125,10 @@ class _Program:
         found = [(c, list(map(filled, c.inputs))) for c in definition.constructors]
         return sorted(found, key=lambda pair: t in pair[1])
 
+    def arity(self) -> int:
+        """Now and then it is more than registers pass."""
+        return self.g.number(5, 10) if self.g.one_in(10) else self.g.number(0, 2)
+
     def type(self, depth: int = 2, functions: bool = True) -> Type:
         g = self.g
 
@@ -125,7 +139,9 @@ class _Program:
         if depth > 0:
             choices.append(lambda: TupleType([part() for _ in range(g.pick([2, 2, 1, 3, 0]))]))
             if functions:
-                choices += [lambda: FuncType([part() for _ in range(g.number(0, 2))], part())] * 2
+                choices += [lambda: FuncType([part() for _ in range(self.arity())], part())] * 2
+                if self.callbacks:
+                    choices.append(lambda: cast(Type, g.pick(self.callbacks).type_annotation))
             if "references" in self.features:
                 choices.append(lambda: RefType(part()))
             if (own := self.own_type) is not None:
@@ -159,6 +175,8 @@ class _Program:
         forms += [self.branch, self.branch, self.guarded] * ("branches" in self.features)
         forms += [self.match, self.match] * ("data" in self.features)
         forms += [self.countdown] * ("recursion" in self.features)
+        forms += self.vectors.forms(t) if self.vectors else []
+        forms += [self.called_back] * 4 * any(e in self.callbacks for e, _ in scope.visible)
         return forms + [self.fold] * ({"data", "recursion"} <= self.features)
 
     def many(self, types: Sequence[Type], scope: Scope, depth: int) -> list[Expr]:
@@ -180,12 +198,21 @@ class _Program:
         assert isinstance(t, TensorType)
         return self.tensor(t, scope, depth)
 
+    def data(self, t: TensorType) -> Array:
+        g = self.g
+        if t == _INT:
+            return g.extreme("int32") if g.one_in(30) else np.array(g.number(0, 5), "int32")
+        if not t.shape and t != _BOOL and not g.one_in(3):
+            return g.extreme(t.dtype)
+        shape = self.vectors.shape_for(t) if self.vectors and not t.is_static else t.concrete_shape
+        return g.data(shape, t.dtype, g.is_rough and g.flag())
+
     def tensor(self, t: TensorType, scope: Scope, depth: int) -> Expr:
         g = self.g
+        if self.vectors and not t.is_static:
+            return self.vectors.introduce(t, scope, depth)
         if depth < 0:
-            if t == _INT:
-                return Constant(np.array(g.number(0, 5), "int32"))
-            return Constant(g.data(t.concrete_shape, t.dtype, False))
+            return Constant(self.data(t))
         if t == _BOOL:
             return g.pick([op.less, op.equal, op.greater_equal])(
                 *self.many([_INT] * 2, scope, depth)
@@ -224,7 +251,7 @@ class _Program:
 
     def let(self, t: Type, scope: Scope, depth: int) -> Expr:
         g = self.g
-        kinds = [t, self.type(), FuncType([self.type(1) for _ in range(g.number(0, 2))], t)]
+        kinds = [t, self.type(), FuncType([self.type(1) for _ in range(self.arity())], t)]
         var = self.var(kind := g.pick(kinds + [RefType(t)] * ("references" in self.features)))
         return Let(var, self.expr(kind, scope, depth), self.expr(t, scope.under(var), depth + 1))
 
@@ -237,7 +264,7 @@ class _Program:
         return TupleGetItem(self.expr(whole, scope, depth), index)
 
     def call(self, t: Type, scope: Scope, depth: int) -> Expr:
-        fresh = FuncType([self.type(1) for _ in range(self.g.number(0, 2))], t)
+        fresh = FuncType([self.type(1) for _ in range(self.arity())], t)
         callee = self.visible_type(
             scope, lambda v: isinstance(v, FuncType) and v.ret_type == t, fresh
         )
@@ -253,6 +280,16 @@ class _Program:
         if t == _INT:
             return Let(name, function, calls[0] * 3 - calls[1])
         return Let(name, function, Let(first, calls[0], calls[1]))
+
+    def called_back(self, t: Type, scope: Scope, depth: int) -> Expr:
+        """A call of one of main's function parameters, for its result or only to be logged."""
+        callback = self.g.pick(self.callbacks)
+        *takes, gives = cast(FuncType, callback.type_annotation).children()
+        call = callback(*self.many(takes, scope, min(depth, 1)))
+        if gives == t:
+            return call
+        result = self.var(gives)
+        return Let(result, call, self.expr(t, scope.under(result), depth))
 
     def generic(self, t: Type, scope: Scope, depth: int) -> Expr:
         """A call of a function with type parameters: the prelude's, or a local one."""
@@ -362,10 +399,13 @@ class _Program:
                 patterns.append(adt.PatternConstructor(constructor, parts))
         else:
             patterns.append(self.pattern(subject, 1, can_fail=False))
+        may_fail = len(patterns) > 1 and g.one_in(4)
+        if may_fail:
+            patterns.pop()
         clauses = [
             adt.Clause(p, self.expr(t, scope.under(*p.variables()), depth)) for p in patterns
         ]
-        return adt.Match(data, clauses, complete=not g.one_in(4))
+        return adt.Match(data, clauses, complete=not (may_fail or g.one_in(4)))
 
     # Recursion.
 
@@ -400,25 +440,49 @@ class _Program:
             args[2] = GlobalVar("map")(self.expr(FuncType([item], item), scope, depth), args[2])
         return GlobalVar("foldl" if is_left else "foldr")(*args)
 
+    def graph(self) -> tuple[Scope, list[Expr]]:
+        """Perhaps a dataflow graph: what the rest may use of it, and its results."""
+        g = self.g
+        if not (isinstance(g, DynamicGraph) or g.flag()):
+            return Scope([]), []
+        dataflow.grow(g, 3)
+        results = dataflow.outputs(g)
+        if isinstance(g, DynamicGraph):
+            g.pinned(results[0])
+            if g.one_in(10):
+                g.misfit()
+        self.tensors.append(results[0].type)
+        visible = [node for node in g.nodes if g.declared(node).is_static]
+        return Scope([(x.expr, x.type) for x in visible]), [node.expr for node in results]
+
+    def parameters(self) -> dict[Var, Any]:
+        """Those of `main` that are not the graph's, with their arguments."""
+        g = self.g
+        params = [self.var(g.pick(self.tensors), "in")]
+        if self.vectors:
+            params += [self.vectors.ruler, self.var(self.vectors.unknown, "in")]
+        if self.features:
+            params += [self.var(self.type(functions=False), "in") for _ in range(self.arity())]
+            count = g.pick([0, 0, 0, 0, 1, 1, 2])
+            self.callbacks = [self.var(arguments.callback_type(self)) for _ in range(count)]
+        given = {self.var(_INT, "in"): np.array(g.number(-1, 4), "int32")}
+        for param in g.shuffled([*params, *self.callbacks]):
+            given[param] = arguments.argument(self, cast(Type, param.type_annotation))
+        return given
+
     def main(self) -> Case:
         g = self.g
-        if g.flag():
-            dataflow.grow(g, 3, is_static=not self.features)
-        results = dataflow.outputs(g) if g.nodes else []
-        self.tensors += [node.type for node in results[:1]]
-        for t in (_INT, g.pick(self.tensors)):
-            small = np.array(g.number(-1, 4), "int32")
-            g.parameter(small if t == _INT else g.data(t.concrete_shape, t.dtype, g.is_rough))
-        scope = Scope([(node.expr, node.type) for node in g.nodes])
+        scope, results = self.graph()
+        given = self.parameters()
         logs = [self.log] * ("references" in self.features)
-        scope = scope.under(*logs)
+        scope = scope.under(*given, *logs)
         types = [self.type(1, functions=False) for _ in range(g.number(1, 3))]
         fields = [self.expr(t, scope, g.number(2, 5)) for t in types]
-        body: Expr = Tuple([*fields, *map(RefRead, logs), *g.dynamic, *(n.expr for n in results)])
+        body: Expr = Tuple([*fields, *map(RefRead, logs), *results])
         if logs:
             body = Let(self.log, RefCreate(Constant(np.array(1, "int32"))), body)
-        self.mod["main"] = Function(list(g.inputs), body)
-        return Case(self.used_part(), g.inputs.values())
+        self.mod["main"] = Function([*g.inputs, *given], body)
+        return Case(self.used_part(), [*g.inputs.values(), *given.values()])
 
     def used_part(self) -> IRModule:
         """The module as it was written, without what it does not need of the prelude."""
@@ -427,4 +491,9 @@ class _Program:
 
 
 def program(below: Callable[[int], int], size: int = FULL_SIZE) -> Case:
-    return _Program(Graph(below, room=60), size).main()
+    match Dice(below).number(1, 20):
+        case 1 | 2 | 3 | 4 | 5:
+            return dataflow.dynamic_program(below, size)
+        case 6 | 7 | 8:
+            return Program(DynamicGraph(below, room=60), size).main()
+    return Program(Graph(below, room=60), size).main()

@@ -13,6 +13,7 @@ from relay_lite.ir.types import TupleType
 from relay_lite.ops import REGISTRY, elementwise, movement, reduction
 from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.declaration import Operator, infer_call
+from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, Graph, Node, Recipe
 from relay_lite.testing.generate.recipes import SOME_AXES
@@ -26,7 +27,7 @@ def _then(g: Graph, node: Node, names: str) -> Node:
     return g.nodes[-1]
 
 
-def _operands(g: Graph, call: Call) -> list[Node]:
+def operands_of(g: Graph, call: Call) -> list[Node]:
     known = {node.expr: node for node in g.nodes}
     exprs = [e for arg in call.args for e in (arg.fields if isinstance(arg, Tuple) else [arg])]
     return [known.get(e) or Node(e, tensor_type(e)) for e in exprs]
@@ -69,17 +70,17 @@ def twin(g: Graph) -> None:
     for position, node in enumerate(originals):
         call = node.expr
         assert isinstance(call, Call)
-        op, operands = call.attrs, _operands(g, call)
-        if op.op.name in ("arange", "take", "cast_like"):  # Not any value suits their operands.
-            continue
-        operands = list(map(copy_of, operands))
+        op = call.attrs
+        if isinstance(op, ValueDependent) or op.op.name in ("take", "cast_like"):
+            continue  # Not any value suits their operands.
+        operands = list(map(copy_of, operands_of(g, call)))
         if position == changed and operands and g.flag():
             at = g.number(0, len(operands) - 1)
             alike = [x for x in (*operands, *copies.values()) if x.type == operands[at].type]
             operands[at] = g.pick(alike)
             if len({x.type for x in operands}) == 1 and g.flag():
                 operands.reverse()
-        elif position == changed:
+        elif position == changed and not op.symbols:
             with contextlib.suppress(RelayError):
                 varied, types = _varied(g, op), [x.type for x in operands]
                 given = [TupleType(types)] if op.takes_tuple else types
@@ -162,7 +163,7 @@ def scaled_layer(g: Graph) -> None:
     )
     call = _then(g, x, name).expr
     assert isinstance(call, Call)
-    x, weight = _operands(g, call)
+    x, weight = operands_of(g, call)
     g.nodes.pop()
     y = g.add(call.attrs, x, g.weight(weight.shape, weight.dtype))
     channel = (

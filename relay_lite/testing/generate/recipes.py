@@ -253,9 +253,22 @@ def _arange(op: Any, g: Graph) -> None:
     g.add(op(dtype), *(g.constant(number, dtype) for number in (*ends, step)))
 
 
-@recipe("argwhere")
-def _argwhere(op: Any, g: Graph) -> None:
-    g.dynamic.append(op()(g.operand().expr))
+@recipe("iota")
+def _iota(op: Any, g: Graph) -> None:
+    g.add(op(g.shape(g.number(0, 3), g.room), g.dtype(NUMBERS)))
+
+
+@recipe("dimensions")
+def _dimensions(op: Any, g: Graph) -> None:
+    shape = g.pick([(), (1,), (3,), (2, 2), (0,)])
+    numbers = [g.extent(g.room), g.extent(g.room), 0, -1, 2**40, -(2**63)]
+    g.add(op([g.pick(numbers) for _ in range(math.prod(shape))], shape))
+
+
+@recipe("argwhere_sized")
+def _sized_argwhere(op: Any, g: Graph) -> None:
+    x = g.operand()
+    g.add(op([g.pick([x.size, x.size // 2, x.size + 3, g.extent(g.room)])]), x)
 
 
 # Placement.

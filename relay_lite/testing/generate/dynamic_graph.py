@@ -1,0 +1,181 @@
+"""A dataflow graph whose types tell less than the generator knows.
+
+Recipes see each node's actual shape, as in a static graph. The program sees `?` and names.
+"""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from relay_lite.errors import RelayError, TypeCheckError
+from relay_lite.interpreter import Interpreter
+from relay_lite.ir import dims
+from relay_lite.ir.dims import AnyDim, Dim, Size
+from relay_lite.ir.expr import Call, Expr, Function, Let, Tuple, TupleGetItem, Var
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ops import creation, movement
+from relay_lite.ops.convolution import Convolution
+from relay_lite.ops.declaration import Operator, infer_call
+from relay_lite.runtime.dtypes import Array
+from relay_lite.testing.generate.graph import Extents, Graph, Node
+
+_SIZE_ATTRIBUTES: dict[type[Operator], Sequence[str]] = {
+    movement.Reshape: ["newshape"],
+    movement.BroadcastTo: ["shape"],
+    movement.StridedSlice: ["begin", "end", "strides"],
+    creation.Zeros: ["shape"],
+    creation.Ones: ["shape"],
+    creation.Full: ["shape"],
+    creation.Iota: ["shape"],
+    creation.Dimensions: ["values"],
+    creation.SizedArgwhere: ["rows"],
+}
+
+
+def ascribed(value: Expr, t: Type, name: str = "as") -> Expr:
+    """The value, with a type that may tell more of its shape than its own does, or less."""
+    return Let(var := Var(name, t), value, var)
+
+
+class DynamicGraph(Graph):
+    def __init__(self, below: Callable[[int], int], room: int) -> None:
+        super().__init__(below, room)
+        self.sizes: dict[str, int] = {}
+        """Of the dimensions that the parameters name."""
+        self._declared: dict[Expr, Type] = {}
+        self._kinds = self.pick(["?", "n", "n", "?n", "?n.", "?..", "n..", "?nn..."])
+        """What a parameter's dimensions are drawn from: `?`, a name, or the number itself."""
+
+    def declared(self, node: Node) -> TensorType:
+        if isinstance(e := node.expr, TupleGetItem):
+            t = self._declared[e.tuple_value].children()[e.index]
+        else:
+            t = self._declared.get(e, node.type)
+        assert isinstance(t, TensorType)
+        return t
+
+    # Parameters.
+
+    def parameter(self, value: Array) -> Node:
+        t = TensorType([self._dimension(n) for n in value.shape], value.dtype.name)
+        param = Var(f"x{len(self.inputs)}", t)
+        self.inputs[param], self._declared[param] = value, t
+        self.nodes.append(Node(param, TensorType(value.shape, t.dtype)))
+        return self.nodes[-1]
+
+    def static_parameter(self, value: Array) -> Node:
+        return super().parameter(value)
+
+    def _dimension(self, extent: int) -> Dim:
+        if (kind := self.pick(self._kinds)) != "n":
+            return AnyDim() if kind == "?" else extent
+        if (names := self._names_for(extent)) and not self.one_in(4):
+            return self.pick(names)
+        self.sizes[name := f"d{len(self.sizes)}"] = extent
+        return dims.of_factor(name)
+
+    def _names_for(self, extent: int) -> list[Size]:
+        return [dims.of_factor(name) for name, size in self.sizes.items() if size == extent]
+
+    def misfit(self) -> None:
+        """Gives one argument another size in a `?` dimension. Most often an operator refuses it."""
+        places = [
+            (node, axis)
+            for node in self.nodes
+            for axis, dim in enumerate(self.declared(node).shape)
+            if node.expr in self.inputs and isinstance(dim, AnyDim)
+        ]
+        if places:
+            node, axis = self.pick(places)
+            shape = list(node.shape)
+            shape[axis] = self.pick(n for n in (0, shape[axis] - 1, shape[axis] + 2) if n >= 0)
+            assert isinstance(node.expr, Var)
+            self.inputs[node.expr] = self.data(tuple(shape), node.dtype, self.is_rough)
+
+    # Sizes.
+
+    def size(self, number: int) -> Size:
+        """A formula over the names, whose value in this run is `number`."""
+        if (names := self._names_for(number)) and not self.one_in(5):
+            return self.pick(names)
+        if not self.sizes or abs(number) > 2**20 or self.flag():
+            return number
+        a, b = (dims.of_factor(self.pick(self.sizes)) for _ in range(2))
+        formula = self.pick([a, a, -a, a + b, a * b, 2 * a, a // 2, a % 3, dims.smaller(a, b + 1)])
+        return formula + (number - dims.evaluate(formula, self.sizes))
+
+    def _symbolic(self, op: Operator, shape: Extents) -> Operator:
+        """The same call in this run, with names in its attributes."""
+        if isinstance(op, movement.Reshape):
+            has_codes = any(
+                code not in (-1, n) for code, n in zip(op.newshape, shape, strict=False)
+            )
+            has_codes |= len(op.newshape) != len(shape)
+            codes = shape if has_codes else op.newshape
+            sizes = [
+                -1 if code == -1 else self.size(n) for code, n in zip(codes, shape, strict=True)
+            ]
+            return movement.Reshape(tuple(sizes), allowzero=True)
+        lists = {name: op[name] for name in _SIZE_ATTRIBUTES[type(op)] if op[name]}
+        return op.changed(**{name: list(map(self.size, sizes)) for name, sizes in lists.items()})
+
+    # Calls.
+
+    def add(self, op: Operator, *operands: Node | Sequence[Node]) -> Node:
+        op = op.with_sizes(self.sizes)
+        actual = self._applied(op, operands, lambda node: node.type)[1]
+        if type(op) in _SIZE_ATTRIBUTES and self.sizes and self.flag():
+            assert isinstance(actual, TensorType)
+            op = self._symbolic(op, actual.concrete_shape)
+        return self.add_as(actual, op, *operands)
+
+    def add_as(self, actual: Type, op: Operator, *operands: Node | Sequence[Node]) -> Node:
+        """Records a call whose result has the type `actual` in this run."""
+        given = list(operands)
+        while True:
+            try:
+                call, declared = self._applied(op, given, self.declared)
+                break
+            except TypeCheckError:
+                # Only these two rules may refuse a dynamic shape. From any other it is a bug.
+                loose = [x for x in given if isinstance(x, Node) and not self.declared(x).is_static]
+                if not (loose and isinstance(op, Convolution | movement.Squeeze)):
+                    raise
+                given[given.index(loose[-1])] = self.pinned(loose[-1])
+        self._declared[call] = declared
+        return self.record(call, actual)
+
+    @staticmethod
+    def _applied(
+        op: Operator, operands: Sequence[Node | Sequence[Node]], type_of: Callable[[Node], Type]
+    ) -> tuple[Call, Type]:
+        call = op(
+            *(x.expr if isinstance(x, Node) else Tuple([p.expr for p in x]) for x in operands)
+        )
+        types = [
+            type_of(x) if isinstance(x, Node) else TupleType([type_of(p) for p in x])
+            for x in operands
+        ]
+        return call, infer_call(call, types)
+
+    def pinned(self, node: Node, by_name: bool = False) -> Node:
+        """The same value with an exact type, which is checked as the program runs."""
+        shape = [self.pick(self._names_for(n) or [n]) if by_name else n for n in node.shape]
+        result = attrs.evolve(node, expr=ascribed(node.expr, t := TensorType(shape, node.dtype)))
+        self._declared[result.expr] = t
+        self.nodes.append(result)
+        return result
+
+    def value_of(self, node: Node) -> Array | None:
+        """None if the program has gone wrong by then."""
+        if isinstance(node.expr, Var):
+            return self.inputs[node.expr]
+        function = Interpreter(
+            IRModule.from_expr(Function(list(self.inputs), node.expr))
+        ).function()
+        try:
+            value: Array = function(*self.inputs.values()).numpy()
+        except RelayError:
+            return None
+        return value if value.shape == node.shape else None

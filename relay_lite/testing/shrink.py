@@ -95,7 +95,7 @@ def _rebuilt(
     # An attribute may name a dimension that only an otherwise unused parameter binds.
     calls = (node for node in nodes(body) if isinstance(node, Call) and isinstance(node.op, Op))
     unbound = {name for call in calls for name in call.attrs.symbols}
-    for param in sorted(reversed(given), key=lambda param: param not in used):  # New ones first.
+    for param in sorted(given, key=lambda param: (param not in used, param in main.params)):
         if names := unbound & bound_dim_names(filter(None, [param.type_annotation])):
             used.add(param)
             unbound -= names

@@ -96,7 +96,7 @@ def test_programs_agree(case):
 def test_hypothesis_draws_varied_programs():
     seen = set()
 
-    @settings(max_examples=100)
+    @settings(max_examples=150)
     @given(tensor_programs())
     def draw(case):
         seen.update(exercised(case))

@@ -43,7 +43,8 @@ def add_command(commands: Any) -> None:
     add("--jobs", type=int, help="processes (default: one for each core)")
     add("--device", help="opencl or cuda: run graphs on that, and split between it and the CPU")
     add("--size", type=int, default=8, help="of programs, in steps that build them (default: 8)")
-    add("--quick", action="store_true", help="compile each program one way, not all four")
+    add("--quick", action="store_true", help="compile each program one way, not every way")
+    add("--vm", action="store_true", help="check only the VM, on programs in the whole language")
     add(
         "-o",
         "--output",
@@ -73,6 +74,7 @@ def _fuzz(options: argparse.Namespace) -> int:
     flags = (
         f" --size {options.size}"
         + " --quick" * options.quick
+        + " --vm" * options.vm
         + f" --device '{options.device}'" * bool(options.device)
     )
     tally = _Tally(seed, folder, flags)
@@ -90,7 +92,7 @@ def _reports(seed: int, options: argparse.Namespace) -> Generator["Report", None
     from relay_lite.testing.agreement import SHRINK_SECONDS
     from relay_lite.testing.fuzz import Campaign
 
-    campaign = Campaign(seed, not options.quick, options.device, options.size)
+    campaign = Campaign(seed, not options.quick, options.device, options.size, options.vm)
     deadline = time.monotonic() + 60 * (options.minutes or (math.inf if options.programs else 1))
     numbers = itertools.islice(itertools.count(options.start), options.programs)
     jobs = options.jobs or get_num_threads()
@@ -140,7 +142,7 @@ class _Tally:
             self.folder.mkdir(parents=True, exist_ok=True)
             outcome.case.save(path, f"{outcome.finding}\nShrunk from: {again}{self.flags}")
         else:
-            self.compiled += "graph" in outcome.executors
+            self.compiled += len(outcome.executors) > 1
             self.undecided += outcome.undecided / max(outcome.elements, 1)
         if time.monotonic() - self.shown > (0.2 if self.is_live else 10):
             self.shown = time.monotonic()

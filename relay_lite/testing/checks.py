@@ -1,7 +1,6 @@
 """The properties that every program must have, each as a check that names what breaks it."""
 
 import functools
-import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
@@ -66,6 +65,7 @@ class Settings:
     lone_passes: Sequence[Pass] = PUBLIC_PASSES
     passes_may_round: bool = False
     exec_modes: Sequence[str] = MODES
+    vm_only: bool = False
 
 
 class Trial:
@@ -95,17 +95,19 @@ class Trial:
 
     def checks(self) -> Iterator["Check"]:
         yield Trial.check_own_passes
-        yield Trial.check_text
-        for step in self.settings.lone_passes:
+        yield from [Trial.check_text] * (not self.settings.vm_only)
+        for step in () if self.settings.vm_only else self.settings.lone_passes:
             yield functools.partial(Trial.check_pass, step=step)
-        for level in self.settings.opt_levels:
+        for level in () if self.settings.vm_only else self.settings.opt_levels:
             if not self.settings.targets:
                 yield functools.partial(Trial.optimized, level=level, default=cpu())
             for target in self.settings.targets:
                 yield functools.partial(Trial.check_graph, level=level, targets=Targets.of(target))
-            for target, mode in itertools.product(
-                self.settings.targets[:1], self.settings.exec_modes
-            ):
+        # The VM's regions go through the same passes and kernels, so one setting of those will do.
+        for level, target in zip(
+            self.settings.opt_levels[-1:], self.settings.targets, strict=False
+        ):
+            for mode in self.settings.exec_modes:
                 yield functools.partial(
                     Trial.check_vm, level=level, targets=Targets.of(target), mode=mode
                 )

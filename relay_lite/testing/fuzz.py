@@ -4,6 +4,7 @@ import random
 
 import attrs
 
+from relay_lite.graph_exec.vm.machine import MODES
 from relay_lite.runtime.devices import TYPE_NAMES, Device
 from relay_lite.testing.agreement import Agreement, Disagreement, check_case
 from relay_lite.testing.case import Case
@@ -29,10 +30,13 @@ class Campaign:
     accelerator: Device | None = None
     """With one, each program is a graph that runs wholly on it, or is split with the CPU."""
     size: int = FULL_SIZE
+    vm_only: bool = False
+    """Then every program is in the whole language, and only the VM's two modes are checked."""
 
     def generated(self, number: int) -> tuple[Case, Settings]:
         rng, other = random.Random(f"{self.seed} {number}"), self.accelerator
         is_static, is_split = number % 3 != 2 or other is not None, other is None or number % 2
+        is_static = is_static and not self.vm_only
         places = CONTEXTS if other is None else (*CONTEXTS, other, other)
         if is_static:
             case = tensor_program(rng.randrange, places if is_split else places[-1:], self.size)
@@ -40,6 +44,7 @@ class Campaign:
             case = program(rng.randrange, self.size)
         fallback = rng.choice([None, rng.choice(places)])
         settings = Settings(must_compile=is_static, fallback_device=fallback if is_split else None)
+        settings = attrs.evolve(settings, vm_only=self.vm_only)
         if other is not None:
             targets = [TYPE_NAMES[other.device_type], *["llvm"] * is_split]
             settings = attrs.evolve(settings, targets=[targets])
@@ -50,6 +55,9 @@ class Campaign:
             opt_levels=[rng.choice([3, 3, 3, 1, 1, 0])],
             targets=[rng.choice(settings.targets)],
             lone_passes=rng.sample(PUBLIC_PASSES, 1 if is_static else 5),
+            exec_modes=MODES
+            if self.vm_only
+            else rng.sample(MODES, int(not is_static or number % 8 == 0)),
         )
 
     def examine(self, number: int, shrink_seconds: float) -> Report:

@@ -1,12 +1,12 @@
 """The checks of a program on the VM: its results, its arguments, and that it frees all it makes."""
 
+import gc
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from relay_lite.errors import InternalError, RelayError
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.vm.machine import Executable, VirtualMachine
 from relay_lite.graph_exec.vm.native.runner import NativeRunner
@@ -74,17 +74,13 @@ class CompiledProgram:
         for threads in _THREADS:
             set_num_threads(threads)
             _MADE.clear()
-            try:
-                outcome = self.machine(*args)
-            except InternalError:
-                raise
-            except RelayError as problem:
-                outcome = problem.with_traceback(None)
-            if objection := reference.objection(outcome):
+            if objection := reference.objection_to(self.machine, may_drop_failures=False):
                 yield objection + f" on {threads} threads" * (threads > 1)
             if bytes_in(arrays) != before:
                 yield "an argument was changed"
-            engine, outcome = self.machine._engine, None
+            engine = self.machine._engine
+            if _MADE:
+                gc.collect(1)  # An error's traceback holds the frames that hold the error.
             alive = engine.left_alive if isinstance(engine, NativeRunner) else len(_MADE)
             if alive < 0 or (alive and not self.may_cycle):
                 yield f"{alive} allocation(s) outlived the run"

@@ -34,6 +34,8 @@ from relay_lite.ops.declaration import sized_call
 from relay_lite.transform.fold_constant import FOLDING, FoldConstant
 from relay_lite.transform.manager import Pass, PassContext
 
+_PASSING_ON = Call, expr.If, expr.Let, adt.Match
+
 
 def lower_module(
     mod: IRModule, names: Iterable[str], pipeline: Pass, keeps_marks: bool
@@ -123,8 +125,10 @@ class _Lowering:
             value = yield from self.step(node, frame, is_tail and node is block.result)
             if value is None:
                 return None
-            if isinstance(node, Call) and isinstance(node.op, Op):
-                frame.values[node] = value  # Its own rule has given it its type.
+            # An operator's rule has given it its type, and whoever uses a block checks its result.
+            is_operator = isinstance(node, Call) and isinstance(node.op, Op)
+            if is_operator or (node is block.result and isinstance(node, _PASSING_ON)):
+                frame.values[node] = value
             else:
                 self.bind(node, value, frame)
         return self.value(block.result, frame)
@@ -164,7 +168,7 @@ class _Lowering:
         if call.attrs.is_annotation:
             marked: Value = yield self.annotated(call, args[0], call.checked_type)
             return marked
-        operands = [self.operand(*pair, frame) for pair in zip(args, call.args, strict=True)]
+        operands = list(map(self.operand, args, (arg.checked_type for arg in call.args)))
         try:
             sized = sized_call(call, frame.sizes) if call.attrs.symbols else call
             return self.operators.apply(sized.attrs, operands, call.span)
@@ -173,12 +177,11 @@ class _Lowering:
             fail(self.writer, problem)
             return None
 
-    def operand(self, value: Value, node: Expr, frame: _Frame) -> Expr:
-        if isinstance(t := node.checked_type, TensorType):
+    def operand(self, value: Value, t: Type) -> Expr:
+        if isinstance(t, TensorType):
             return self.forms.tensor(value, t)
-        pairs = zip(self.forms.fields(value, len(t.children())), t.children(), strict=True)
-        fields = [self.forms.checked(field, node, part, frame.sizes) for field, part in pairs]
-        return expr.Tuple([field for field in fields if isinstance(field, Expr)])
+        types = [part for part in t.children() if isinstance(part, TensorType)]
+        return expr.Tuple(list(map(self.forms.tensor, self.forms.fields(value, len(types)), types)))
 
     def annotated(self, call: Call, value: Value, t: Type) -> Task[Value]:
         if not (self.keeps_marks or isinstance(call.attrs, StopFusion)):
@@ -210,6 +213,7 @@ class _Lowering:
             value = attrs.evolve(value, name=name, itself=node.var if is_recursive else None)
             frame.values[node.value] = value
         self.bind(node.var, value, frame)
+        self.forms.checked(value, node.value, node.value.checked_type, frame.sizes)
         result: Value | None = yield self.block(body_block, frame, is_tail)
         return result
 

@@ -109,9 +109,26 @@ class Representation:
                         sizes.setdefault(dim.name, size)
 
     def checked(self, value: Value, node: Expr, declared: Type, sizes: Mapping[str, Size]) -> Value:
-        """A tensor that proves to fit its type. What a tuple holds is checked when taken out."""
-        if not isinstance(declared, TensorType):
-            return value
+        """The value, once it has proved to fit its type. As in the interpreter, what a reference
+        or a data value holds is checked when it is taken out."""
+        if isinstance(declared, TensorType):
+            return self._checked_tensor(value, node, declared, sizes)
+        pending = [(value, declared)] * self._program.has_dynamic_shapes
+        while pending:
+            part, t = pending.pop()
+            if isinstance(t, TensorType) and t.shape:
+                self._checked_tensor(part, node, t, sizes)
+            elif isinstance(t, TupleType):
+                if (key := (Opcode.CHECK, part, t, *sizes.items())) not in self._writer.known:
+                    self._writer.known[key] = True
+                    pending += list(zip(self.fields(part, len(t.fields)), t.fields, strict=True))[
+                        ::-1
+                    ]
+        return value
+
+    def _checked_tensor(
+        self, value: Value, node: Expr, declared: TensorType, sizes: Mapping[str, Size]
+    ) -> Expr:
         tensor, writer = self.tensor(value, declared), self._writer
         if not (self._program.has_dynamic_shapes and declared.shape):
             return tensor

@@ -34,13 +34,6 @@ class Code(abc.ABC):
     def load(self, queue: Queue) -> "Program": ...
 
 
-def load_weights(plan: Plan, queue: Queue) -> Any:
-    memory = queue.allocate(plan.weight_bytes, "the weights")
-    for weight in plan.weights:
-        queue.write(memory, weight.offset, np.ascontiguousarray(weight.contents()))
-    return memory
-
-
 class Program(abc.ABC):
     """Code and weights on a device. All runs share it."""
 
@@ -48,7 +41,9 @@ class Program(abc.ABC):
         self.queue, self.arena_bytes = queue, plan.arena.nbytes
         self.slots, self.symbols, self.bins = plan.slots, plan.symbols, plan.bins
         self.failures = [launch.failures for launch in plan.launches]
-        self.weights = load_weights(plan, queue)
+        self.weights = queue.allocate(plan.weight_bytes, "the weights")
+        for weight in plan.weights:
+            queue.write(self.weights, weight.offset, np.ascontiguousarray(weight.contents()))
 
     @abc.abstractmethod
     def workspace(self) -> "Workspace": ...

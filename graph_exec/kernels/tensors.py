@@ -1,5 +1,6 @@
 """Tensors within a kernel: functions from an index to a value. Fusion is their composition."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -33,8 +34,23 @@ def unbroadcast(index: Index, extent: Size, broadcast_to: Size) -> Index:
 
 
 def reshaping(source: Extents, target: Extents) -> IndexMap:
-    """Takes an index in one shape to that of the same element in another."""
-    return lambda index: unflatten(flatten(index, source), target)
+    """Takes an index in one shape to that of the same element in another.
+
+    Where the leading axes of both hold as many elements, each side of that cut is reshaped by
+    itself. So an axis that is only passed through needs no proof that dividing it does nothing.
+    """
+    cuts = {product(target[:n]): n for n in range(len(target))} if 0 not in target else {}
+    ends = {cuts[size]: n for n in range(len(source)) if (size := product(source[:n])) in cuts}
+    edges = [(0, 0), *((i, j) for j, i in ends.items()), (len(source), len(target))]
+
+    def moved(index: Indices) -> list[Index]:
+        return [
+            part
+            for (a, b), (c, d) in itertools.pairwise(edges)
+            for part in unflatten(flatten(index[a:c], source[a:c]), target[b:d])
+        ]
+
+    return moved
 
 
 def permuting(order: Sequence[int]) -> IndexMap:

@@ -34,7 +34,8 @@ def _factor(factor: Factor) -> Value:
         case "broadcast":
             return functools.reduce(lambda x, y: select(x.eq(1), y, x), more, select(a.eq(1), b, a))
     if all(map(never_negative, factor.args)):
-        return select(b.eq(0), 0, unsigned_division(a, b, is_remainder=False))
+        quotient = unsigned_division(a, b, is_remainder=False)
+        return quotient if isinstance(b, Literal) else select(b.eq(0), 0, quotient)
     # Rounding a negative quotient down is rounding its magnitude up.
     is_negative = (a < 0) ^ (b < 0)
     magnitude = unsigned_division(abs(a) + select(is_negative, abs(b) - 1, 0), abs(b), False)

@@ -26,7 +26,6 @@ ARENA, WEIGHTS, FIRST_INPUT = range(3)
 Address: TypeAlias = tuple[int, int]
 """A position in that table, and an offset in bytes."""
 Sizes: TypeAlias = Mapping[str, int]
-Kernels: TypeAlias = dict[Hashable, LoweredKernel]
 
 
 @attrs.frozen(eq=False)
@@ -84,13 +83,10 @@ def kernel_structure(function: Function) -> Hashable:
 
 class _Planner:
     def __init__(
-        self,
-        tensors: Sequence[Storage],
-        machine: Machine,
-        symbols: tuple[str, ...],
-        kernels: Kernels,
+        self, tensors: Sequence[Storage], machine: Machine, symbols: tuple[str, ...]
     ) -> None:
-        self.machine, self.symbols, self.kernels = machine, symbols, kernels
+        self.machine, self.symbols = machine, symbols
+        self.kernels: dict[Hashable, LoweredKernel] = {}
         given = enumerate(tensors, FIRST_INPUT)
         self.addresses: dict[Storage, Address] = {storage: (slot, 0) for slot, storage in given}
         self.lifetimes: dict[Storage, tuple[int, int]] = {}
@@ -101,7 +97,7 @@ class _Planner:
 
     def lower(self, step: Step) -> LoweredKernel:
         constants = tuple(i for i, arg in enumerate(step.arguments) if arg.constant is not None)
-        key = kernel_structure(step.function), constants, self.symbols
+        key = kernel_structure(step.function), constants
         if key not in self.kernels:
             self.kernels[key] = lower_kernel(
                 step.function, set(constants), self.machine, self.symbols
@@ -142,12 +138,9 @@ class _Planner:
         return self.constants[source, buffer.pack]
 
 
-def plan_schedule(
-    schedule: Schedule, device: Device, machine: Machine, kernels: Kernels | None = None
-) -> Plan:
-    """Plans for one machine that are given the same `kernels` share those that are equal."""
+def plan_schedule(schedule: Schedule, device: Device, machine: Machine) -> Plan:
     given = [storage for storage in schedule.inputs + schedule.outputs if storage.device == device]
-    planner = _Planner(given, machine, schedule.symbols, {} if kernels is None else kernels)
+    planner = _Planner(given, machine, schedule.symbols)
     lowered: list[tuple[Step, LoweredKernel, list[Storage]]] = []
     for time, step in enumerate(schedule.steps):
         if isinstance(step, Transfer):

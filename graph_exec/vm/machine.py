@@ -70,14 +70,17 @@ class Executable:
         self._processor = processor_for(targets.by_type[CPU]) if CPU in targets.by_type else host()
         self._bytecode = lower_module(self._mod, names, pipeline(targets.default), not is_native)
         self._regions: list[Region] = self._bytecode.details(Opcode.RUN)
-        self._native = (
-            NativeCode(self._bytecode, self._processor, self._default) if is_native else None
-        )
         self._libraries = {
             region: Library(region.fused, targets, self._default, region.symbols)
             for region in self._regions
-            if region.fused is not None and not is_native
+            if region.fused is not None
         }
+        self._native: NativeCode | None = None
+        if is_native:
+            kernels: Any = {
+                r: library.code[self._default] for r, library in self._libraries.items()
+            }
+            self._native = NativeCode(self._bytecode, kernels, self._processor)
 
     @property
     def bytecode(self) -> str:

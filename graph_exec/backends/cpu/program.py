@@ -6,6 +6,7 @@ in a table, so any number of threads can run it at once.
 
 import bisect
 import ctypes
+import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from relay_lite.graph_exec.backends.cpu.emit import MIN_SHARED_WORK, emit_measur
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor, processor_for
 from relay_lite.graph_exec.backends.interface import Code, Program, Workspace
-from relay_lite.graph_exec.loops.program import Buffer, Machine, Phase
+from relay_lite.graph_exec.loops.program import Machine, Phase
 from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Plan, Sizes
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.dtypes import Array
@@ -33,59 +34,51 @@ class _PhaseRow(ctypes.Structure):
     _fields_ = (("task", _TASK),)
 
 
-class Source:
-    """One LLVM module, which may hold several plans. They can call `@run_phases`; see `run.ll`."""
-
-    def __init__(self) -> None:
-        self.definitions = [jit.source_file("run.ll")]
-        self.declarations: dict[str, None] = {}
-        self._fields: dict[Phase, tuple[str, str]] = {}
-
-    def add(self, name: str, plan: Plan) -> int:
-        """Defines the table of the plan's phases, and gives their number."""
-        rows = []
-        for number, launch in enumerate(plan.launches):
-            words = [f"i64 {word}" for address in launch.addresses for word in address]
-            table = f"[{len(words)} x i64] [{', '.join(words)}]"
-            self.definitions.append(f"@{name}.addresses{number} = private constant {table}")
-            for phase in launch.kernel.phases:
-                task, measure = self._fields.get(phase) or self._emit(phase, launch.kernel.buffers)
-                rows.append(f"%Phase {{ ptr @{task}, ptr @{name}.addresses{number}, {measure} }}")
-        self.definitions.append(f"@{name} = constant [{len(rows)} x %Phase] [{', '.join(rows)}]")
-        return len(rows)
-
-    def _emit(self, phase: Phase, buffers: Sequence[Buffer]) -> tuple[str, str]:
-        task = f"phase{len(self._fields)}"
-        self.definitions.append(emit_phase(task, phase, buffers, self.declarations))
-        if isinstance(phase.extent, int) and isinstance(phase.work, int):
-            is_large = phase.extent > 1 and phase.work >= MIN_SHARED_WORK
-            measure = f"i64 {2 * phase.extent + is_large}, ptr null"
-        else:
-            self.definitions.append(
-                emit_measure(f"{task}.measure", phase, buffers, self.declarations)
-            )
-            measure = f"i64 0, ptr @{task}.measure"
-        self._fields[phase] = task, measure
-        return task, measure
-
-    def __str__(self) -> str:
-        return "\n".join([*self.definitions, *self.declarations])
-
-
 def program_source(plan: Plan) -> str:
-    """Defines `@phases` and `i64 @run(first, count, parallel_for, pool, table)`."""
-    source, params = Source(), "ptr %parallel_for, ptr %pool, ptr %table"
-    source.add("phases", plan)
-    source.definitions += [
-        f"define i64 @run(i64 %first, i64 %count, {params}) #0 {{",
-        "  %start = getelementptr %Phase, ptr @phases, i64 %first",
-        f"  %status = call i64 @run_phases(ptr %start, i64 %count, {params})",
-        "  ret i64 %status",
-        "}",
-    ]
-    return str(source)
+    """Defines `@phases` and `i64 @run(first, count, parallel_for, pool, table)`; see `run.ll`."""
+    declarations: dict[str, None] = {}
+    definitions = [jit.source_file("run.ll")]
+    names: dict[Phase, str] = {}
+    rows = []
+    for number, launch in enumerate(plan.launches):
+        words = [f"i64 {word}" for address in launch.addresses for word in address]
+        table = f"[{len(words)} x i64] [{', '.join(words)}]"
+        definitions.append(f"@addresses{number} = private constant {table}")
+        for phase in launch.kernel.phases:
+            measure = _fixed_measure(phase)
+            if phase not in names:
+                names[phase] = name = f"phase{len(names)}"
+                buffers = launch.kernel.buffers
+                definitions.append(emit_phase(name, phase, buffers, declarations))
+                if measure is None:
+                    definitions.append(
+                        emit_measure(f"{name}.measure", phase, buffers, declarations)
+                    )
+            fields = f"ptr @{names[phase]}, ptr @addresses{number}, i64 {measure or 0}"
+            function = f"@{names[phase]}.measure" if measure is None else "null"
+            rows.append(f"%Phase {{ {fields}, ptr {function} }}")
+    params = "ptr %parallel_for, ptr %pool, ptr %table"
+    return "\n".join(
+        [
+            *definitions,
+            f"@phases = constant [{len(rows)} x %Phase] [{', '.join(rows)}]",
+            f"define i64 @run(i64 %first, i64 %count, {params}) #0 {{",
+            "  %start = getelementptr %Phase, ptr @phases, i64 %first",
+            f"  %status = call i64 @run_phases(ptr %start, i64 %count, {params})",
+            "  ret i64 %status",
+            "}",
+            *declarations,
+        ]
+    )
 
 
+def _fixed_measure(phase: Phase) -> int | None:
+    if not (isinstance(phase.extent, int) and isinstance(phase.work, int)):
+        return None
+    return 2 * phase.extent + (phase.extent > 1 and phase.work >= MIN_SHARED_WORK)
+
+
+@functools.lru_cache(16)  # A program often has one region several times.
 def object_code(source: str, processor: Processor) -> bytes:
     if not processor.converts_float16 and re.search(r"^[^;\n]*\bhalf\b", source, re.MULTILINE):
         raise UnsupportedError("float16 needs a processor with F16C; the interpreter can run it")
@@ -115,7 +108,8 @@ class NativeProgram(Program):
         counts = [len(launch.kernel.phases) for launch in code.plan.launches]
         self.first_phases = [0, *itertools.accumulate(counts)]
         self._library = jit.Library(code.object_code, ["run", "phases"])
-        self.run = _RUN(self._library.address("run"))
+        self.run_address = self._library.address("run")
+        self.run = _RUN(self.run_address)
 
     def workspace(self) -> Workspace:
         return _Workspace(self)

@@ -36,7 +36,8 @@ class Operators:
             return self._decided(op, call.args, span)
         self._fold.done.update((arg, arg) for arg in call.args)
         folded = self._fold(call, span)
-        if all(t.is_exact for t in leaves(folded.checked_type)):
+        is_undecided = isinstance(op, ValueDependent) and folded is call
+        if not is_undecided and all(t.is_exact for t in leaves(folded.checked_type)):
             return self._placed(call, folded)
         if isinstance(op, ValueDependent):
             return self._decided(op, call.args, span)

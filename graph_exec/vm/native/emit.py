@@ -8,16 +8,17 @@ machine's registers. An error returns straight to Python, which throws the whole
 
 import bisect
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from relay_lite.graph_exec.backends.cpu.program import Source
 from relay_lite.graph_exec.loops.program import Machine
 from relay_lite.graph_exec.loops.sizes import size_value
+from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction, Opcode, Register
 from relay_lite.graph_exec.vm.native import heap, layout
 from relay_lite.graph_exec.vm.native.layout import DTYPES, Kind, State, Status, header, immediate
-from relay_lite.graph_exec.vm.native.regions import RegionCode
+from relay_lite.graph_exec.vm.native.regions import emit_region
 from relay_lite.graph_exec.vm.native.writer import FunctionWriter
+from relay_lite.graph_exec.vm.region import Region
 from relay_lite.graph_exec.vm.scalars import emit_inline, scalar_kernel
 from relay_lite.runtime.dtypes import ITEMSIZE, Array
 
@@ -25,22 +26,23 @@ _IN_REGISTERS = 3
 _PARAMS = "ptr %vm, ptr %given_frame, i64 %point, i64 %arg0, i64 %arg1, i64 %arg2"
 _WAITING = (Opcode.CALL, Opcode.APPLY)
 _LINK_WORDS = 2
+_MOST_RELEASED_INLINE = 4
 
 
 class Translation:
     """A program's LLVM, and what Python must know to run it."""
 
-    def __init__(
-        self, bytecode: Bytecode, regions: RegionCode, source: Source, machine: Machine
-    ) -> None:
-        self.regions, self.source, self.machine = regions, source, machine
+    def __init__(self, bytecode: Bytecode, plans: Mapping[Region, Plan], machine: Machine) -> None:
+        self.machine = machine
+        self.declarations: dict[str, None] = {}
         self.entries: list[Code | None] = [None, *(c for c in bytecode.codes if c.signature)]
         """By their numbers. The first is that of callbacks."""
         self.numbers = {code: number for number, code in enumerate(self.entries) if code}
         self.names = {code: f"@function{number}" for number, code in enumerate(bytecode.codes)}
+        self.regions = {r: f"@region{n}" for n, r in enumerate(bytecode.details(Opcode.RUN))}
         self.sites: list[Instruction] = []
         self.constants: list[Array] = []
-        """A run's table has their addresses, after those of the regions' weights."""
+        """A run's table has their addresses, and then two for each plan: see `emit_region`."""
         self.frames = {code: _frame_slots(code) for code in bytecode.codes}
         self.frame_bytes = 8 * (
             _LINK_WORDS + max((size for _, size in self.frames.values()), default=0)
@@ -51,10 +53,15 @@ class Translation:
             + [len(code.params) for code in bytecode.codes]
         )
 
-        source.definitions += [layout.source("objects.ll"), *heap.FOR_PROGRAMS.values()]
-        source.definitions += (_Function(self, code).text() for code in bytecode.codes)
+        definitions = [layout.source("objects.ll"), *heap.FOR_PROGRAMS.values()]
+        definitions += (_Function(self, code).text() for code in bytecode.codes)
+        first = {region: len(self.constants) + 2 * number for number, region in enumerate(plans)}
+        for region, name in self.regions.items():
+            plan, constant = plans.get(region), first.get(region, 0)
+            definitions.append(emit_region(name, region, plan, constant, self.declarations))
         table = [f"ptr {self.names[code] if code else '@vm_call_back'}" for code in self.entries]
-        source.definitions.append(f"@entries = constant [{len(table)} x ptr] [{', '.join(table)}]")
+        definitions.append(f"@entries = constant [{len(table)} x ptr] [{', '.join(table)}]")
+        self.source = "\n".join([*definitions, *self.declarations])
 
     def site(self, instruction: Instruction) -> int:
         self.sites.append(instruction)
@@ -83,7 +90,7 @@ def _frame_slots(code: Code) -> tuple[dict[Register, int], int]:
 
 class _Function(FunctionWriter):
     def __init__(self, program: Translation, code: Code) -> None:
-        super().__init__(program.source.declarations)
+        super().__init__(program.declarations)
         self.program, self.own = program, code
         self.slots, self.frame_words = program.frames[code]
         self.labels = {block: f"block{number}" for number, block in enumerate(code.blocks)}
@@ -164,7 +171,7 @@ class _Function(FunctionWriter):
             self.set_bits(step.targets[0], bits)
             return
         self.program.constants.append(data)
-        elements = self.constant(len(self.program.regions.plans) + len(self.program.constants) - 1)
+        elements = self.constant(len(self.program.constants) - 1)
         self.set_bits(
             step.targets[0], self.new_tensor(data.dtype.name, data.shape, elements=elements)[0]
         )
@@ -196,7 +203,7 @@ class _Function(FunctionWriter):
 
     def on_run(self, step: Instruction) -> None:
         self.put_words(step.operands)
-        name, site = self.program.regions.names[step.detail], self.program.site(step)
+        name, site = self.program.regions[step.detail], self.program.site(step)
         status = self.let(f"call i64 {name}(ptr %vm, i64 {site})")
         self.leave_if(self.let(f"icmp ne i64 {status}, 0"), status)
         for number, target in enumerate(step.targets, len(step.operands)):
@@ -369,9 +376,6 @@ class _Function(FunctionWriter):
         self.jump(matched)
 
     on_fail = fail
-
-
-_MOST_RELEASED_INLINE = 4
 
 
 def _type(register: Register) -> str:

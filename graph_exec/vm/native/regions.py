@@ -1,70 +1,43 @@
 """Regions as native functions: check the sizes, allocate, and run the plan's phases."""
 
-import bisect
 import functools
-import itertools
 import operator
-from collections.abc import Sequence
 
-from relay_lite.errors import OutOfRangeError, RelayError
-from relay_lite.graph_exec.backends.cpu.program import Source
-from relay_lite.graph_exec.loops.program import Machine
 from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import Value, literal, select
-from relay_lite.graph_exec.plan.placement import Kernels, Plan, plan_schedule
-from relay_lite.graph_exec.plan.schedule import schedule_steps
+from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.graph_exec.vm.native.layout import State
 from relay_lite.graph_exec.vm.native.writer import FunctionWriter
 from relay_lite.graph_exec.vm.region import Guards, Region
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
 from relay_lite.ir.expr import tensor_type
-from relay_lite.runtime.devices import Device
 
 _FUEL_FOR_A_RUN = 32
 
 
-class RegionCode:
-    """Defines `i64 @regionN(vm, site)` for each. Its operands are among the state's words, and its
-    results go after them. It gives a status: `site` if a guard or a kernel fails.
+def emit_region(
+    name: str, region: Region, plan: Plan | None, first_constant: int, declarations: dict[str, None]
+) -> str:
+    """Defines `i64 name(vm, site)`. Its operands are among the state's words, and its results go
+    after them. It gives a status, which is `site` if a guard or a kernel fails.
+
+    The run's constants have the address of the plan's `run`, and then that of its weights.
     """
-
-    def __init__(
-        self, regions: Sequence[Region], source: Source, machine: Machine, device: Device
-    ) -> None:
-        self.names = {region: f"@region{number}" for number, region in enumerate(regions)}
-        self.plans: dict[Region, Plan] = {}
-        kernels: Kernels = {}
-        for region, name in self.names.items():
-            writer = FunctionWriter(source.declarations)
-            writer.start_block("start")
-            writer.symbols = {
-                s: writer.get(writer.word_at(n)) for n, s in enumerate(region.symbols)
-            }
-            writer.put(writer.word_at(_status_word(region)), 0)
-            is_wrong = literal(True, "bool") if region.always_fails else _is_broken(region.guards)
-            writer.leave_if(writer.name(is_wrong), "%site")
-            allocas = []
-            if region.fused is not None:
-                schedule = schedule_steps(region.fused, device, region.symbols)
-                plan = plan_schedule(schedule, device, machine, kernels)
-                phases = source.add(f"{name[1:]}.phases", plan)
-                _emit_run(writer, region, plan, len(self.plans), f"ptr {name}.phases, i64 {phases}")
-                allocas.append(f"%status = alloca [{1 + plan.slots} x ptr]")
-                self.plans[region] = plan
-            writer.do("ret i64 0")
-            heading = f"define internal i64 {name}(ptr %vm, i64 %site) noinline"
-            source.definitions.append(writer.definition(heading, [*allocas, "br label %start"]))
-
-    def error(self, region: Region, words: Sequence[int]) -> RelayError:
-        sizes = dict(zip(region.symbols, words, strict=False))
-        if not (status := words[_status_word(region)]):
-            return region.guards.error(sizes)
-        launches, (phase, failure) = self.plans[region].launches, divmod(status, 2**32)
-        ends = list(itertools.accumulate(len(launch.kernel.phases) for launch in launches))
-        return OutOfRangeError(launches[bisect.bisect(ends, phase)].failures[failure - 1](sizes))
+    writer = FunctionWriter(declarations)
+    writer.start_block("start")
+    writer.symbols = {s: writer.get(writer.word_at(n)) for n, s in enumerate(region.symbols)}
+    writer.put(writer.word_at(status_word(region)), 0)
+    is_wrong = literal(True, "bool") if region.always_fails else _is_broken(region.guards)
+    writer.leave_if(writer.name(is_wrong), "%site")
+    if plan is not None:
+        _emit_run(writer, region, plan, first_constant)
+    writer.do("ret i64 0")
+    entry = [f"%status = alloca [{1 + plan.slots if plan else 0} x ptr]", "br label %start"]
+    return writer.definition(f"define internal i64 {name}(ptr %vm, i64 %site)", entry)
 
 
-def _status_word(region: Region) -> int:
+def status_word(region: Region) -> int:
+    """Which word has what the plan's `run` gave. It is 0 if a guard failed."""
     return len(region.symbols) + len(region.inputs) + len(region.outputs)
 
 
@@ -79,7 +52,7 @@ def _is_broken(guards: Guards) -> Value:
     return functools.reduce(operator.or_, faults, literal(False, "bool"))
 
 
-def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, number: int, phases: str) -> None:
+def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, first_constant: int) -> None:
     def size(value: Size) -> str:
         return writer.name(size_value(value))
 
@@ -90,7 +63,8 @@ def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, number: int, p
         temporaries.append(word)
         return elements
 
-    table = [temporary(plan.arena.nbytes) if plan.arena.nbytes else "null", writer.constant(number)]
+    run, weights = map(writer.constant, (first_constant, first_constant + 1))
+    table = [temporary(plan.arena.nbytes) if plan.arena.nbytes else "null", weights]
     for position, var in enumerate(region.inputs, len(region.symbols)):
         at = writer.word_at(position)
         table.append(
@@ -109,10 +83,10 @@ def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, number: int, p
 
     pool = (writer.get(writer.state(which), "ptr") for which in (State.PARALLEL_FOR, State.POOL))
     args = "".join(f", ptr {pointer}" for pointer in (*pool, writer.offset("%status", 1)))
-    status = writer.let(f"call i64 @run_phases({phases}{args})")
-    writer.put(writer.word_at(_status_word(region)), status)
+    phases = [phase for launch in plan.launches for phase in launch.kernel.phases]
+    status = writer.let(f"call i64 {run}(i64 0, i64 {len(phases)}{args})")
+    writer.put(writer.word_at(status_word(region)), status)
     writer.leave_if(writer.let(f"icmp ne i64 {status}, 0"), "%site")
     for word in temporaries:
         writer.release(word)
-    work = sum(phase.work for launch in plan.launches for phase in launch.kernel.phases)
-    writer.add_to(State.FUEL, size(-_FUEL_FOR_A_RUN - work))
+    writer.add_to(State.FUEL, size(-_FUEL_FOR_A_RUN - sum(phase.work for phase in phases)))

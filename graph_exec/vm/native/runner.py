@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.backends.cpu.program import Source, object_code
-from relay_lite.graph_exec.backends.interface import load_weights
+from relay_lite.graph_exec.backends.cpu.program import CpuCode, NativeProgram, object_code
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Instruction, Opcode
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native import heap
@@ -21,7 +20,8 @@ from relay_lite.graph_exec.vm.native.emit import Translation
 from relay_lite.graph_exec.vm.native.heap import MEMORY, Heap
 from relay_lite.graph_exec.vm.native.layout import State, Status
 from relay_lite.graph_exec.vm.native.marshal import Marshal, out_of_memory
-from relay_lite.graph_exec.vm.native.regions import RegionCode
+from relay_lite.graph_exec.vm.native.regions import status_word
+from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.runtime.devices import Device
@@ -39,14 +39,16 @@ _WORDS = int(State.WORDS)
 class NativeCode:
     """A program as object code. It holds no addresses and no mutable globals."""
 
-    def __init__(self, bytecode: Bytecode, processor: Processor, device: Device) -> None:
-        self.bytecode, self.processor, source = bytecode, processor, Source()
-        regions = RegionCode(bytecode.details(Opcode.RUN), source, processor.machine, device)
-        self.translation = Translation(bytecode, regions, source, processor.machine)
-        self.object_code = object_code(str(source), processor)
+    def __init__(
+        self, bytecode: Bytecode, kernels: Mapping[Region, CpuCode], processor: Processor
+    ) -> None:
+        self.bytecode, self.kernels, self.processor = bytecode, kernels, processor
+        plans = {region: code.plan for region, code in kernels.items()}
+        self.translation = Translation(bytecode, plans, processor.machine)
+        self.object_code = object_code(self.translation.source, processor)
 
     def listing(self, is_assembly: bool) -> str:
-        return jit.listing(str(self.translation.source), self.processor, is_assembly)
+        return jit.listing(self.translation.source, self.processor, is_assembly)
 
 
 class NativeRunner(Engine):
@@ -58,12 +60,14 @@ class NativeRunner(Engine):
         imports = {name: heap.library().address(name) for name in heap.FOR_PROGRAMS}
         self._library = jit.Library(code.object_code, ["entries"], imports)
         self._entries = self._library.address("entries") >> 3
-        plans = code.translation.regions.plans.values()
-        self._constants = [load_weights(plan, HostQueue(device)) for plan in plans]
-        self._constants += (
-            np.require(data, requirements=["C", "A"]) for data in code.translation.constants
-        )
-        self._table = np.array([data.ctypes.data for data in self._constants], np.uint64)
+        self._constants = [
+            np.require(x, requirements=["C", "A"]) for x in code.translation.constants
+        ]
+        self._programs = {r: NativeProgram(c, HostQueue(device)) for r, c in code.kernels.items()}
+        addresses = [data.ctypes.data for data in self._constants]
+        for program in self._programs.values():
+            addresses += program.run_address, program.weights.ctypes.data
+        self._table = np.array(addresses, np.uint64)
         self._table_address = self._table.ctypes.data
         self._idle: list[Heap] = []
         self.left_alive = 0
@@ -122,7 +126,11 @@ class NativeRunner(Engine):
         problem: RelayError
         match site.opcode:
             case Opcode.RUN:
-                problem = self._translation.regions.error(site.detail, words)
+                region, status = site.detail, words[status_word(site.detail)]
+                sizes = dict(zip(region.symbols, words, strict=False))
+                if status:
+                    return self._programs[region].error(*divmod(status, 2**32), sizes)
+                problem = region.guards.error(sizes)
             case Opcode.CHECK:
                 problem = site.detail.error(words[: len(site.operands)])
             case Opcode.FAIL:

@@ -28,12 +28,7 @@ def @main(
   };
   let %encode = fn (%node: Tree[Tensor[(1, 300), float32]])
       -> (Tensor[(1, 150), float32], Tensor[(1, 150), float32]) {
-    let %zero = zeros(shape=[1, 150], dtype="float32");
     match (%node) {
-      Rose(%x, Nil) => {
-        let %rows = strided_slice(%input, begin=[0], end=[450]);
-        %cell(nn.dense(%x, %rows) + strided_slice(%bias, begin=[0], end=[450]), %zero)
-      },
       Rose(%x, %children) => {
         let %states = @map(%encode, %children);
         let %own = split(nn.dense(%x, %input) + %bias, indices_or_sections=[450], axis=1);
@@ -41,8 +36,14 @@ def @main(
           let %gate = sigmoid(%own.1 + nn.dense(%child.0, %forget));
           (%sums.0 + %child.0, %sums.1 + %gate * %child.1)
         };
-        let %sums = @foldl(%add_child, (%zero, %zero), %states);
-        %cell(%own.0 + nn.dense(%sums.0, %hidden), %sums.1)
+        let %zero = zeros(shape=[1, 150], dtype="float32");
+        match (%states) {
+          Nil => %cell(%own.0, %zero),
+          _ => {
+            let %sums = @foldl(%add_child, (%zero, %zero), %states);
+            %cell(%own.0 + nn.dense(%sums.0, %hidden), %sums.1)
+          },
+        }
       },
     }
   };

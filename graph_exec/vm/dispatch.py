@@ -17,7 +17,7 @@ from relay_lite.graph_exec.vm.scalars import scalar_function
 from relay_lite.ir import dims
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
-from relay_lite.ir.types import substitute_dims
+from relay_lite.ir.types import Type, substitute_dims
 from relay_lite.runtime import ndarray
 from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
 from relay_lite.runtime.ndarray import NDArray
@@ -64,10 +64,13 @@ class Dispatcher(Engine):
         for region in bytecode.details(Opcode.RUN):
             self._kernels[region] = RegionRunner(region, executables.get(region))
 
-    def run(self, closure: CompiledClosure, args: Sequence[Any], crossing: Crossing) -> Any:
+    def call(
+        self, closure: CompiledClosure, args: Sequence[Any], crossing: Crossing
+    ) -> tuple[Any, Type]:
+        values, t = crossing.arguments(closure.checked_type, closure.entry.param_names, args)
         waiting: list[tuple[Any, ...]] = []
         try:
-            return self._loop(closure.entry, [closure, *args], waiting)
+            return self._loop(closure.entry, [closure, *values], waiting), t
         finally:
             waiting.clear()  # A traceback would keep every frame alive.
 

@@ -1,6 +1,5 @@
 """What the two modes have in common: the values that Python holds, and a call from Python."""
 
-import abc
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -20,11 +19,11 @@ from relay_lite.typecheck.unify import Unifier
 _SOME_FUNCTION = Expr()
 
 
-class Engine(abc.ABC):
+class Engine:
     """Bytecode that is ready to run. Any number of threads may use it at once."""
 
     shares_tensors: bool
-    """Whether the values that `run` takes and gives are the program's own, and not copies."""
+    """Whether the values that `call` takes and gives are the program's own, and not copies."""
 
     def __init__(self, bytecode: Bytecode, mod: IRModule) -> None:
         self.bytecode = bytecode
@@ -35,8 +34,11 @@ class Engine(abc.ABC):
         is_own = isinstance(closure, CompiledClosure) and closure.engine is self
         return is_own and not closure.checked_type.has_holes
 
-    @abc.abstractmethod
-    def run(self, closure: "CompiledClosure", args: Sequence[Any], crossing: Crossing) -> Any: ...
+    def call(
+        self, closure: "CompiledClosure", args: Sequence[Any], crossing: Crossing
+    ) -> tuple[Any, Type]:
+        """The result for Python's arguments, and its type."""
+        raise NotImplementedError
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -67,11 +69,10 @@ class CompiledClosure(Closure):
         return crossing.arguments(self.checked_type, names, in_order(names, args, kwargs))[0]
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        engine, signature, names = self.engine, self.checked_type, self.entry.param_names
-        unifier = self.instance[1] if self.instance and signature.has_holes else None
-        crossing, copies = Crossing(engine.boundary, unifier), engine.shares_tensors
-        values, t = crossing.arguments(signature, names, in_order(names, args, kwargs), copies)
-        result = engine.run(self, values, crossing)
+        engine, copies = self.engine, self.engine.shares_tensors
+        unifier = self.instance[1] if self.instance and self.checked_type.has_holes else None
+        crossing = Crossing(engine.boundary, unifier)
+        result, t = engine.call(self, in_order(self.entry.param_names, args, kwargs), crossing)
         if engine.bytecode.has_dynamic_shapes:
             check_value(_SOME_FUNCTION, result, crossing.unifier.resolve(t), crossing.sizes)
         return crossing.give(result, t, copies)

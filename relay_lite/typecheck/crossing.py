@@ -4,7 +4,7 @@ What comes in is checked against its type, so an executor can trust all that it 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -80,14 +80,22 @@ class Crossing:
         self._open_types: list[Type] = []
 
     def arguments(
-        self, signature: FuncType, names: Sequence[str], values: Sequence[Any], copies: bool = True
+        self,
+        signature: FuncType,
+        names: Sequence[str],
+        values: Sequence[Any],
+        copies: bool = True,
+        checked: Container[int] = (),
     ) -> tuple[list[Any], Type]:
-        """The arguments as values of the language, and the type of the result for them."""
+        """The arguments as values of the language, and the type of the result for them.
+
+        The executor has `checked` those at some positions itself, and gets `()` for them.
+        """
         signature = self.opened(signature)
         reading = _Reading(self, copies)
         taken = [
-            reading.value(value, t, f"argument {name!r}")
-            for value, t, name in zip(values, signature.arg_types, names, strict=True)
+            ADT(0, ()) if n in checked else reading.value(values[n], t, f"argument {names[n]!r}")
+            for n, t in enumerate(signature.arg_types)
         ]
         for value, t in zip(taken, signature.arg_types, strict=True):
             bind_sizes(self.sizes, value, t)

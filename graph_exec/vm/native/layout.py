@@ -11,6 +11,7 @@ need no types.
 
 import enum
 import string
+from collections.abc import Mapping
 from importlib import resources
 
 from relay_lite.runtime.dtypes import ALL
@@ -97,7 +98,7 @@ class State(enum.IntEnum):
     """Arguments past the first few, a region's operands and results, and what a failure reports."""
 
 
-def source(name: str) -> str:
+def source(name: str, more: Mapping[str, int] | None = None) -> str:
     text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
     numbers = {member.name: int(member) for group in (Kind, Status, State) for member in group}
-    return string.Template(text).substitute(numbers, LARGE_BYTES=LARGE_BYTES)
+    return string.Template(text).substitute({**numbers, **(more or {})}, LARGE_BYTES=LARGE_BYTES)

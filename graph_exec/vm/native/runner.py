@@ -1,6 +1,7 @@
 """Loading native code, and calling it. Python runs only at entry, at return and for callbacks."""
 
 import ctypes
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,17 +14,19 @@ from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.cpu.program import CpuCode, NativeProgram, object_code
-from relay_lite.graph_exec.vm.bytecode import Bytecode, Instruction, Opcode
+from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction, Opcode
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native import heap
 from relay_lite.graph_exec.vm.native.emit import Translation
 from relay_lite.graph_exec.vm.native.heap import MEMORY, Heap
 from relay_lite.graph_exec.vm.native.layout import State, Status
 from relay_lite.graph_exec.vm.native.marshal import Marshal, out_of_memory
+from relay_lite.graph_exec.vm.native.reader import Reader
 from relay_lite.graph_exec.vm.native.regions import status_word
 from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
+from relay_lite.ir.types import Type, TypeCall
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.recursion import get_recursion_limit, too_deep
 from relay_lite.typecheck.crossing import Crossing
@@ -69,36 +72,58 @@ class NativeRunner(Engine):
             addresses += program.run_address, program.weights.ctypes.data
         self._table = np.array(addresses, np.uint64)
         self._table_address = self._table.ctypes.data
+        self._reader = functools.lru_cache(256)(functools.partial(Reader.of, mod))
         self._idle: list[Heap] = []
         self.left_alive = 0
         """How many objects the latest run to succeed did not free. Only a cycle leaves any."""
 
-    def run(self, closure: CompiledClosure, args: Sequence[Any], crossing: Crossing) -> Any:
+    def call(
+        self, closure: CompiledClosure, args: Sequence[Any], crossing: Crossing
+    ) -> tuple[Any, Type]:
         try:
             memory = self._idle.pop()
         except IndexError:
             memory = Heap(self._translation.words)
         is_clean = False
         try:
-            result = self._run_in(memory, closure, args, lends=not crossing.has_callbacks)
+            signature = closure.checked_type
+            read = self._read_natively(memory, args, signature.arg_types)
+            values, t = crossing.arguments(signature, closure.entry.param_names, args, False, read)
+            program = self._translation
+            marshal = Marshal(self, memory, program.entries, program.numbers, self._device)
+            # A callback could change an argument while the program is reading it.
+            words = marshal.to_words([closure, *values], lends=not crossing.has_callbacks)
+            for position, word in read.items():
+                words[1 + position] = word
+            result = self._run(closure.entry, words, memory, marshal)
             self.left_alive, is_clean = memory.state[State.LIVE], True
-            return result
+            return result, t
         finally:
             memory.finish(is_clean)
             self._idle.append(memory)
 
-    def _run_in(
-        self, memory: Heap, closure: CompiledClosure, args: Sequence[Any], lends: bool
-    ) -> Any:
+    def _read_natively(
+        self, memory: Heap, args: Sequence[Any], types: Sequence[Type]
+    ) -> dict[int, int]:
+        """The words of those arguments that a `Reader` takes, by position."""
+        words = {}
+        for position, t in enumerate(types):
+            if type(t) is TypeCall and (reader := self._reader(t)):
+                words[position] = reader(memory, args[position])
+                if not words[position]:
+                    memory.finish(is_clean=False)
+                    return {}
+        return words
+
+    def _run(self, entry: Code, args: Sequence[int], memory: Heap, marshal: Marshal) -> Any:
         program, state, pool = self._translation, memory.state, current_pool()
-        marshal = Marshal(self, memory, program.entries, program.numbers, self._device)
         is_main = threading.current_thread() is threading.main_thread()
         state[State.PYTHON_API] = ctypes.addressof(_PYTHON_API) * is_main
         state[State.PARALLEL_FOR], state[State.POOL] = pool.parallel_for, pool.address
         state[State.CONSTANTS] = self._table_address
         state[State.CALLS_LEFT] = min(get_recursion_limit(), 2**62)
-        state[_WORDS : _WORDS + 1 + len(args)] = marshal.to_words([closure, *args], lends)
-        function = MEMORY[self._entries - 1 + program.numbers[closure.entry]]
+        state[_WORDS : _WORDS + len(args)] = args
+        function = MEMORY[self._entries - 1 + program.numbers[entry]]
         status = memory.start(function, program.frame_bytes)
         while status == Status.CALLBACK:
             callback = marshal.objects[state[_WORDS]]

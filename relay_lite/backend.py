@@ -1,13 +1,14 @@
-"""Relay's view of a memory plan."""
+"""Relay's view of a memory plan, and its other name for `relay.vm`."""
 
 import sys
 
+from relay_lite import vm
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.plan.storage_ids import is_copy, plan_storage
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.runtime.devices import cpu
 
-__all__ = ["GraphPlanMemory"]
+__all__ = ["GraphPlanMemory", "vm"]
 
 _backend = sys.modules[__name__]  # Where Relay had it.
 

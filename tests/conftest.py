@@ -8,7 +8,7 @@ settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIM
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=["debug", "graph"])
+@pytest.fixture(params=["debug", "graph", "vm"])
 def kind(request):
     """Runs a test on each executor."""
     return request.param

@@ -100,7 +100,7 @@ def test_files_that_are_not_what_they_should_be(command, tmp_path, contents):
     [
         ("", "required: COMMAND"),
         ("run missing.onnx", "missing.onnx: no such file"),
-        ("run encoder.onnx", "a shape must be given for each open input: 'ids' is (batch, tokens)"),
+        ("run encoder.onnx", "(batch, tokens), int64], so give it a --shape or an --input"),
         ("run encoder.onnx --shape 1,8", "write --shape NAME=1,8"),
         ("run encoder.onnx --shape ids=1,eight", "expected sizes"),
         ("run encoder.onnx --shape idz=1,8", "no input 'idz'"),
@@ -114,7 +114,8 @@ def test_files_that_are_not_what_they_should_be(command, tmp_path, contents):
         ("run pair.onnx -i nowhere.npy", "nowhere.npy: no such file"),
         ("run pair.onnx -i x.npy -o nowhere/out.npz", "No such file or directory"),
         ("run pair.onnx --shape 99999999999999999999", "larger than any memory"),
-        ("run pair.onnx --shape 2 --executor vm", "invalid choice: 'vm'"),
+        ("run pair.onnx --shape 2 --executor aot", "invalid choice: 'aot'"),
+        ("run pair.onnx --shape 2 --executor graph --exec-mode bytecode", "only the executor 'vm'"),
         ("run pair.onnx --shape 2 --executor debug --check", "needs --executor graph"),
     ],
 )
@@ -194,3 +195,21 @@ def test_a_shape_makes_a_dynamic_program_compile(command, program):
     assert "cannot run dynamic shapes" in command("show p.rly --stage llvm")[2]
     assert "define i64 @run" in command("show p.rly --stage llvm --shape 3")[1]
     assert "[ 1.5, -2. , -1.5,  2. ]" in command("run p.rly -i x.npy --check")[1]
+
+
+@pytest.mark.parametrize("how", ["", "--executor vm", "--exec-mode bytecode"])
+def test_any_program_compiles_and_is_checked(command, program, how):
+    program("def @main(%n: int32) { @map(fn (%x) { (%x * %n, ref(1.5), @sum) }, Cons(%n, Nil)) }")
+    status, out, _ = command(f"run p.rly -i 3 --check {how}")
+    assert status == 0 and "Cons((9, ref(1.5), <closure" in out and "out0 agrees" in out
+
+
+@pytest.mark.parametrize(
+    ("stage", "expected"),
+    [("bytecode", "tail_call @main"), ("llvm", "musttail"), ("loops", "=== region0 on cpu(0)")],
+)
+def test_show_has_the_stages_of_the_vm(command, program, stage, expected):
+    program("""def @main(%x: Tensor[(n), float32]) -> float32 {
+      if (sum(%x) < 1f) { 0f } else { @main(%x / 2f) } }""")
+    status, out, _ = command(f"show p.rly --stage {stage}")
+    assert status == 0 and expected in out

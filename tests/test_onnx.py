@@ -92,7 +92,7 @@ def test_the_standards_cases_with_open_dimensions(standard_cases, positions):
                     dim.Clear()
         return model, args
 
-    check_cases("debug", standard_cases, opened)
+    check_cases("vm", standard_cases, opened)
 
 
 def check_cases(kind, cases, prepare):

@@ -11,7 +11,7 @@ from relay_lite.frontend import from_onnx
 from tests.helpers import operator_names, plain, random
 from tests.onnx_models import Graph, model_of, tiny_encoder
 
-KINDS = ["debug"]
+KINDS = ["debug", "vm"]
 SIZES = [(1, 1), (1, 6), (3, 1), (2, 7), (5, 4)]
 FLOAT, INT32, INT64 = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64
 LAST = 2**63 - 1

@@ -1,9 +1,10 @@
 """`relay-lite run`: run a program or a model once, and show or save the results."""
 
 import argparse
+import math
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ from relay_lite.cli.programs import (
 )
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.types import leaves
-from relay_lite.runtime.container import describe
+from relay_lite.runtime.container import Closure, describe
 from relay_lite.runtime.ndarray import as_numpy
-from relay_lite.testing.compare import relative_error
+from relay_lite.testing.compare import corresponding_parts, relative_error
 from relay_lite.typecheck.arguments import in_order
 
 _DISAGREES = 1
@@ -48,9 +49,10 @@ def add_command(commands: Any) -> None:
     add("--seed", type=int, default=0, help="for random inputs (default: 0)")
     add(
         "--executor",
-        choices=["graph", "interpreter", "debug"],
-        help="default: graph for a model, a GPU or --check, else interpreter, also called debug",
+        choices=["graph", "vm", "interpreter", "debug"],
+        help="default: compile a model, for a GPU, or to --check; else interpreter, or debug",
     )
+    add("--exec-mode", choices=["compiled", "bytecode"], help="run on the VM, in this mode")
     add_target_option(parser)
     add("--threads", type=int, help="default: all the cores open to this process")
     add(
@@ -69,9 +71,14 @@ def _run(options: argparse.Namespace) -> int:
     program = open_program(options.file)
     mod, args = _module_and_arguments(program, options)
 
-    def outputs_of(kind: str) -> dict[str, Any]:
-        result = relay.create_executor(kind, mod, target=options.target).evaluate()(*args)
-        parts = list(leaves(result))
+    def outputs_of(kind: str | None, exec_mode: str | None = None) -> dict[str, Any]:
+        if kind is None:
+            run = relay.compile(mod, target=options.target, exec_mode=exec_mode)
+        else:
+            run = relay.create_executor(
+                kind, mod, target=options.target, exec_mode=exec_mode
+            ).evaluate()
+        parts = list(leaves(run(*args)))
         names = mod["main"].attrs.get("output_names", ())
         if len(names) != len(parts):
             names = [f"out{position}" for position in range(len(parts))]
@@ -79,7 +86,8 @@ def _run(options: argparse.Namespace) -> int:
 
     is_for_a_gpu = any(not target.startswith("llvm") for target in options.target or ())
     compiles = options.check or is_for_a_gpu or isinstance(program, OnnxProgram)
-    outputs = outputs_of(options.executor or ("graph" if compiles else "interpreter"))
+    default = None if compiles or options.exec_mode else "interpreter"
+    outputs = outputs_of(options.executor or default, options.exec_mode)
     types = dict(zip(outputs, leaves(mod["main"].body.checked_type), strict=True))
     if options.output:
         tensors.write_outputs(options.output, outputs)
@@ -92,8 +100,10 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _check_options(options: argparse.Namespace) -> None:
-    if options.check and options.executor not in (None, "graph"):
-        raise ArgumentError("--check compares with the interpreter, so it needs --executor graph")
+    if options.check and options.executor in ("interpreter", "debug"):
+        raise ArgumentError(
+            "--check compares with the interpreter, so it needs --executor graph or vm"
+        )
     if options.seed < 0:
         raise ArgumentError("--seed must not be negative")
     if options.output and os.path.exists(options.output):
@@ -124,8 +134,10 @@ def _module_and_arguments(
 
 def _compare(outputs: Mapping[str, Any], expected: Mapping[str, Any]) -> int:
     status = 0
-    for name, tensor in outputs.items():
-        error, limit = relative_error(tensor, expected[name]), _TOLERANCES.get(tensor.dtype, 0)
+    for name, value in outputs.items():
+        error, limit = max(
+            _errors(value, expected[name]), key=lambda e: (e[0] > e[1], e[0]), default=(0, 0)
+        )
         verdict = "agrees" if error <= limit else "DISAGREES"
         print(
             f"check: {name} {verdict} with the interpreter:"
@@ -134,3 +146,12 @@ def _compare(outputs: Mapping[str, Any], expected: Mapping[str, Any]) -> int:
         )
         status = status if error <= limit else _DISAGREES
     return status
+
+
+def _errors(value: Any, expected: Any) -> Iterator[tuple[float, float]]:
+    """How far off each tensor in a value is, and how far it may be. Functions are skipped."""
+    for _, wanted, got in corresponding_parts(expected, value):
+        if isinstance(wanted, relay.NDArray) and isinstance(got, relay.NDArray):
+            yield relative_error(got, wanted), _TOLERANCES.get(got.dtype, 0)
+        elif not isinstance(wanted, Closure):
+            yield math.inf, 0

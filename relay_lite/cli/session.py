@@ -15,7 +15,7 @@ import attrs
 from relay_lite import build_module, ops
 from relay_lite.cli import stages
 from relay_lite.cli.programs import read_document
-from relay_lite.errors import ArgumentError, UnknownNameError, suggestion
+from relay_lite.errors import ArgumentError, UnknownNameError, UnsupportedError, suggestion
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.adt import TypeData
 from relay_lite.ir.analysis import free_vars
@@ -28,14 +28,16 @@ from relay_lite.prelude import library
 from relay_lite.runtime.container import describe
 from relay_lite.text.read_program import Binding, ProgramReader, defined_names, under_bindings
 from relay_lite.text.syntax import Document, IncompleteTextError, read
+from relay_lite.typecheck.crossing import holds_only_data
 from relay_lite.typecheck.infer import infer_types
 
 COMMANDS = {
     ":type": "EXPR: its type, without running it",
     ":load": "FILE: read a .rly file, as if it were typed here",
-    ":executor": "[interpreter | graph]: show or choose what runs expressions",
+    ":executor": "[interpreter | graph | vm]: show or choose what runs expressions",
     ":fused": "EXPR: a function or an expression, optimised and fused into kernels",
-    ":llvm": "EXPR: the LLVM code of those kernels",
+    ":bytecode": "EXPR: the same, as the VM's bytecode",
+    ":llvm": "EXPR: the same, as LLVM code",
     ":time": "EXPR: run it, and show how long that takes",
     ":list": "what this session has defined",
     ":help": "these commands",
@@ -156,11 +158,19 @@ class Session:
 
     def _runner(self, mod: IRModule, values: dict[Var, Any]) -> Callable[[], Any]:
         args = [values[param] for param in mod[_ENTRY].params]
-        if self._kind == "graph":
-            compiled = build_module.create_executor("graph", mod).evaluate(GlobalVar(_ENTRY))
+        for param in mod[_ENTRY].params:
+            self._require_portable(param.name_hint, param.checked_type, mod)
+        if self._kind != "interpreter":
+            compiled = build_module.create_executor(self._kind, mod).evaluate(GlobalVar(_ENTRY))
             return lambda: compiled(*args)
         function = Interpreter(mod).function(_ENTRY)
         return lambda: function.run(args)  # Uncopied, so that writes to references last.
+
+    def _require_portable(self, name: str, t: Type, mod: IRModule) -> None:
+        """The session's closures and references are the interpreter's, which the VM would copy."""
+        if self._kind == "vm" and not holds_only_data(mod, t):
+            problem = f"%{name} holds a function or a reference, which only the interpreter keeps"
+            raise UnsupportedError(f"{problem}; use def, a let in braces, or :executor interpreter")
 
     def _run(self, document: Document) -> Iterator[str]:
         entry = self._prepare(document)
@@ -174,6 +184,8 @@ class Session:
             last = [] if entry.result is None else [entry.result]
             mod = entry.closed(Tuple([*named.values(), *last]))
             types = mod[_ENTRY].body.checked_type.children()
+            for name, t in zip(named, types, strict=False):
+                self._require_portable(name, t, mod)
             results = self._runner(mod, entry.state.values)()
             for name, t, value in zip([*named, None], types, results, strict=False):
                 if name is not None:
@@ -210,14 +222,17 @@ class Session:
         return self._run(read_document(os.path.expanduser(path.strip("\"'"))))
 
     def _on_executor(self, name: str) -> Iterator[str]:
-        if name not in ("", "interpreter", "debug", "graph"):
-            raise ArgumentError(f"there is no executor {name!r}; use interpreter or graph")
+        if name not in ("", "interpreter", "debug", "graph", "vm"):
+            raise ArgumentError(f"there is no executor {name!r}; use interpreter, graph or vm")
         self._kind = {"": self._kind, "debug": "interpreter"}.get(name, name)
         yield f"executor: {self._kind}"
 
     def _on_fused(self, text: str) -> Iterator[str]:
         fused, _ = build_module.optimize(self._program(text))
         yield str(library.reachable(fused, list(fused.functions)))
+
+    def _on_bytecode(self, text: str) -> Iterator[str]:
+        yield stages.stage_text(self._program(text), "bytecode")
 
     def _on_llvm(self, text: str) -> Iterator[str]:
         yield stages.stage_text(self._program(text), "llvm")

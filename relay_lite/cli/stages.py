@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from relay_lite.build_module import library_of
+from relay_lite.build_module import library_of, static_graph
 from relay_lite.errors import UnknownNameError, suggestion
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import cpu
@@ -12,7 +12,7 @@ from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.transform import InferType, Pass, PassContext, Sequential
 from relay_lite.transform.pipeline import pipeline
 
-_LOWERED = ("loops", "llvm", "asm")
+_LOWERED = ("bytecode", "loops", "llvm", "asm")
 _PASSES = dict.fromkeys(step.info.name for step in pipeline(cpu()).passes)
 STAGES = ("typed", *_PASSES, "fused", *_LOWERED)
 
@@ -36,16 +36,29 @@ def stage_text(mod: IRModule, stage: str, target: TargetsLike = "llvm") -> str:
 
 
 def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
+    """A program that is no static graph is shown as the VM compiles it."""
     from relay_lite.graph_exec.loops.printer import kernel_text
+    from relay_lite.graph_exec.vm.machine import Executable
 
-    parts, code = [], library_of(mod, targets).code
-    for device, each in code.items():
-        parts += [f"=== {device}"] * (len(code) > 1)
-        if stage == "loops":
-            kernels = dict.fromkeys(launch.kernel for launch in each.plan.launches)
-            parts += [kernel_text(kernel, f"k{n}") for n, kernel in enumerate(kernels)]
-        else:
-            parts.append(each.listing(is_assembly=stage == "asm").strip())
+    parts, libraries = [], []
+    if stage != "bytecode" and static_graph(mod := InferType()(mod), targets):
+        libraries.append(("", library_of(mod, targets)))
+    else:
+        program = Executable(mod, ["main"], targets, None)
+        if stage == "bytecode":
+            return program.bytecode
+        if program._native and stage != "loops":
+            parts.append(program._native.listing(is_assembly=stage == "asm").strip())
+        numbered = enumerate(map(program._libraries.get, program._regions))
+        libraries += ((f"region{number} on ", library) for number, library in numbered if library)
+    for name, library in libraries:
+        for device, each in library.code.items():
+            parts += [f"=== {name}{device}"] * bool(name or len(library.code) > 1)
+            if stage == "loops":
+                kernels = dict.fromkeys(launch.kernel for launch in each.plan.launches)
+                parts += [kernel_text(kernel, f"k{n}") for n, kernel in enumerate(kernels)]
+            else:
+                parts.append(each.listing(is_assembly=stage == "asm").strip())
     return "\n\n".join(parts)
 
 

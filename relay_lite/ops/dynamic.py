@@ -145,7 +145,10 @@ class _Twin(ValueDependent):
     def reference(self, *args: Array) -> Any:
         data, lists = args[: -self.lists], (x.tolist() for x in args[-self.lists :])
         twin = self.static([x.shape for x in data], *lists)
-        twin.infer(*(TensorType(x.shape, x.dtype) for x in data))
+        try:
+            twin.infer(*(TensorType(x.shape, x.dtype) for x in data))
+        except ArgumentError as problem:  # A size that no type can have.
+            raise TypeCheckError(str(problem)) from None
         return twin.reference(*data)
 
     def deciders(self, *args: Expr) -> list[Expr]:

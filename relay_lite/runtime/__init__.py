@@ -1,5 +1,8 @@
 """The values that programs take and return, and the devices that hold them."""
 
+import importlib
+
+from relay_lite.errors import no_attribute
 from relay_lite.runtime.container import ADT, ConstructorValue, RefValue, tuple_object
 from relay_lite.runtime.devices import Device, cpu, cuda, device, opencl
 from relay_lite.runtime.ndarray import NDArray
@@ -21,3 +24,10 @@ __all__ = [
     "set_num_threads",
     "tuple_object",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Relay keeps `VirtualMachine` in `runtime.vm`. The compiler loads on first use."""
+    if name != "vm":
+        raise no_attribute(__name__, name, __all__)
+    return importlib.import_module("relay_lite.vm")

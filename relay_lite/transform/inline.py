@@ -118,7 +118,7 @@ def _applied(
                 return None
     except TypeCheckError:
         return None
-    body, (*takes, gives) = copy.body, copy.checked_type.children()
+    body, (*takes, gives) = copy.body, map(specialize, function.checked_type.children())
     if any(map(conflicts, [*call.args, body], [*takes, gives])):
         return None
     if is_dynamic(body.checked_type) and Unifier().join(body.checked_type, gives) != gives:

@@ -26,7 +26,7 @@ from relay_lite.ir.types import (
     TupleType,
     Type,
     TypeCall,
-    TypeVar,
+    instantiate,
     map_type,
     substitute_dims,
 )
@@ -55,18 +55,19 @@ class Boundary:
         self.layouts: dict[tuple[int, int], _Layout] = {}
         """By a type's `id` and a tag. Those types are interned, and so stay alive."""
         self.interned: dict[Type, Type] = {}
-        self.holds_only_data = functools.lru_cache(256)(self._holds_only_data)
+        self.holds_only_data = functools.lru_cache(256)(functools.partial(holds_only_data, mod))
 
-    def _holds_only_data(self, root: Type) -> bool:
-        """Whether no value of the type can hold a function or a reference."""
 
-        def parts(t: Type) -> Sequence[Type]:
-            if not isinstance(t, GlobalTypeVar):
-                return t.children()
-            return [field for made in self.mod[t].constructors for field in made.inputs]
+def holds_only_data(mod: IRModule, root: Type) -> bool:
+    """Whether no value of the type can hold a function or a reference."""
 
-        opaque = FuncType, RefType, IncompleteType
-        return not any(isinstance(t, opaque) for t in post_order(root, parts))
+    def parts(t: Type) -> Sequence[Type]:
+        if not isinstance(t, GlobalTypeVar):
+            return t.children()
+        return [field for made in mod[t].constructors for field in made.inputs]
+
+    opaque = FuncType, RefType, IncompleteType
+    return not any(isinstance(t, opaque) for t in post_order(root, parts))
 
 
 class Crossing:
@@ -299,8 +300,9 @@ class _Reading:
         self, value: Any, t: Type, what: str
     ) -> tuple[Constructor | None, Sequence[Any], Sequence[Type]]:
         if not isinstance(value, ConstructorValue):
-            assert isinstance(t, TupleType)
-            return None, as_fields(value, t, what), t.fields
+            shown = self.unifier.resolve(t)
+            assert isinstance(shown, TupleType)
+            return None, as_fields(value, shown, what), t.children()
         try:
             constructor, types = self.crossing.layout(t, value.tag)
         except ArgumentError as problem:
@@ -354,9 +356,10 @@ class _Reading:
 
 
 def loosened(closure: Closure) -> FuncType:
-    """Its type, with a fresh hole for each type variable and for each hole of its own."""
+    """Its type, with a fresh hole for each free type variable and for each hole of its own."""
     t = closure.checked_type
     t = FuncType(t.arg_types, t.ret_type)
-    loose = map_type(t, lambda p: IncompleteType() if type(p) in (TypeVar, IncompleteType) else p)
+    unfilled = map_type(t, lambda part: IncompleteType() if type(part) is IncompleteType else part)
+    loose = instantiate(unfilled, t.free_vars, [IncompleteType() for _ in t.free_vars])
     assert isinstance(loose, FuncType)
     return loose

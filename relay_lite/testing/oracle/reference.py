@@ -26,8 +26,9 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic, leaves
 from relay_lite.ops.dynamic import Arange
 from relay_lite.ops.movement import Take
-from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue, describe
+from relay_lite.runtime.container import ADT, Closure, describe
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.testing.compare import corresponding_parts
 from relay_lite.testing.oracle.callbacks import Logged, observed
 from relay_lite.testing.oracle.elements import picked_by, strays
 from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
@@ -205,7 +206,7 @@ class Reference:
         if self._outcomes is None:
             return 1, 1
         first = self._outcomes[0]
-        pairs = _pairs(*[first.result if isinstance(first, Logged) else first] * 2)
+        pairs = corresponding_parts(*[first.result if isinstance(first, Logged) else first] * 2)
         tensors = [_enclosure(part) for _, part, _ in pairs if isinstance(part, NDArray)]
         with np.errstate(all="ignore"):
             return sum(x.value.size for x in tensors), sum(x.undecided for x in tensors)
@@ -225,28 +226,6 @@ def _failures_of(mod: IRModule) -> Iterator[type[RelayError]]:
             yield TypeCheckError
 
 
-def _pairs(expected: Any, actual: Any) -> Iterator[tuple[str, Any, Any]]:
-    """The parts of two values that correspond, each after a path to it."""
-    pending, seen = [("the result", expected, actual)], set()
-    while pending:
-        path, a, b = part = pending.pop()
-        if (id(a), id(b)) not in seen:
-            seen.add((id(a), id(b)))
-            if isinstance(a, RefValue) and isinstance(b, RefValue):
-                pending.append((path, a.value, b.value))
-            elif _are_alike(a, b):
-                fields = reversed(list(enumerate(zip(a.fields, b.fields, strict=True))))
-                pending += ((f"{path[:60]}.{n}", x, y) for n, (x, y) in fields)
-            else:
-                yield part
-
-
-def _are_alike(a: Any, b: Any) -> bool:
-    if not isinstance(a, ADT | ConstructorValue) or type(a) is not type(b):
-        return False
-    return (a.tag, len(a.fields)) == (b.tag, len(b.fields))
-
-
 def _objection(expected: Any, actual: Any) -> str | None:
     if isinstance(expected, Logged) and isinstance(actual, Logged):
         calls = itertools.zip_longest(expected.calls, actual.calls, fillvalue="none")
@@ -254,7 +233,7 @@ def _objection(expected: Any, actual: Any) -> str | None:
             if made != due:
                 return f"call {number} to Python is {made[:200]}, but should be {due[:200]}"
         return _objection(expected.result, actual.result)
-    for path, wanted, got in _pairs(expected, actual):
+    for path, wanted, got in corresponding_parts(expected, actual):
         if isinstance(wanted, NDArray) and isinstance(got, NDArray):
             if problem := _tensor_objection(_enclosure(wanted), got):
                 return f"{path}{problem}"

@@ -1,0 +1,178 @@
+"""Programs that are compiled once, and run at many sizes."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import relay_lite as relay
+from relay_lite import nn
+from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.vm.native.layout import State
+from relay_lite.ir import dims
+from relay_lite.ops.movement import sliced
+from relay_lite.testing.oracle.reference import Reference
+from tests.helpers import parse, random, type_of
+
+W, KERNEL = relay.const(random(70, 24)), relay.const(random(20, 3, 3, 3))
+EDGES = (0, 1, 2, 13, 64, 131)
+
+# Each with the shapes of its parameters, and the sizes to try for each name.
+PROGRAMS = {
+    "broadcast": (lambda x, y: x * y + x, ["a b", "c d"], (0, 1, 67)),
+    "dense": (lambda x: nn.relu(nn.dense(x, W)), ["a b 24"], EDGES),
+    "product": (nn.matmul, ["a b", "b c"], (0, 1, 13, 131)),
+    "long product": (nn.dense, ["7 a", "5 a"], (1024, 1025, 7000)),
+    "batches": (nn.batch_matmul, ["a 5 b", "c 9 b"], (1, 3)),
+    "softmax": (lambda x: nn.softmax(x * x), ["3 a"], (*EDGES, 2048, 2049)),
+    "reductions": (
+        lambda x: relay.Tuple([relay.sum(x, 0), relay.mean(x), relay.argmax(x, 1)]),
+        ["a b"],
+        (*EDGES, 2500),
+    ),
+    "convolution": (
+        lambda x: nn.max_pool2d(nn.conv2d(x, KERNEL, strides=2), 2, padding=1),
+        ["a 3 b 9"],
+        (0, 1, 2, 3, 14),
+    ),
+    "movement": (
+        lambda x, y: relay.reshape(relay.concatenate([relay.transpose(x), y], 0), [-1, 2]),
+        ["4 a", "b 4"],
+        EDGES,
+    ),
+    "slices": (
+        lambda x: nn.pad(
+            relay.strided_slice(x, [-2, 1], [-99, -1], [-2, 1]), [(1, 0), (0, 2)], 0, "reflect"
+        ),
+        ["a b"],
+        (0, 3, 4, 5, 70),
+    ),
+    "split": (lambda x: relay.split(x, 2, 1).astuple(), ["a b"], EDGES),
+    "by name": (
+        lambda x: relay.reshape(x, ["b", 2, "a"]) + relay.ones(["a"], "float32"),
+        ["a 2 b"],
+        (0, 1, 19),
+    ),
+}
+
+
+def held_to_the_interpreter(run, mod, *args):
+    assert Reference(mod, args).objection_to(run, may_drop_failures=False) is None
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("way", ["llvm", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_one_compile_serves_every_size(name, way, monkeypatch):
+    build, shapes, sizes = PROGRAMS[name]
+    shapes = [[int(n) if n.isdigit() else n for n in shape.split()] for shape in shapes]
+    params = [relay.var(f"x{n}", shape=shape) for n, shape in enumerate(shapes)]
+    mod = relay.IRModule.from_expr(relay.Function(params, build(*params)))
+    run = relay.compile(mod, target=way)
+    relay.compile(parse("def @main() { 1 }"), exec_mode="compiled")()  # The runtime is now loaded.
+    monkeypatch.delattr(jit, "compile_object")
+    names = sorted({n for shape in shapes for n in shape if isinstance(n, str)})
+    for values in itertools.product(sizes, repeat=len(names)):
+        given = dict(zip(names, values, strict=True))
+        args = [random(*(given.get(n, n) for n in shape)) for shape in shapes]
+        if sum(arg.size for arg in args) < 400_000:
+            held_to_the_interpreter(run, mod, *args)
+
+
+@pytest.mark.parametrize("mode", ["bytecode", "compiled"])
+@pytest.mark.parametrize(
+    ("body", "x", "y"),
+    [
+        ("%x + %y", (2, 3), (2, 4)),
+        ("nn.dense(%x, %y)", (2, 3), (2, 4)),
+        ("concatenate((%x, %y))", (2, 3), (2, 4)),
+        ("reshape(%x, newshape=[4, -1])", (2, 3), (0, 0)),
+        ("max(%y, axis=[0])", (2, 3), (0, 4)),
+        ("squeeze(%x, axis=[0])", (2, 3), (0, 0)),
+        ("let %z: Tensor[(2, 2), float32] = %x; %z", (2, 3), (0, 0)),
+        (
+            "fn (%a: Tensor[(n, m), float32], %b: Tensor[(n, m), float32]) { 1 }(%x, %y)",
+            (2, 3),
+            (2, 1),
+        ),
+    ],
+)
+def test_a_shape_error_reads_as_the_interpreters_does(mode, body, x, y):
+    mod = parse(f"def @main(%x: Tensor[(?, ?), float32], %y: Tensor[(?, ?), float32]) {{ {body} }}")
+    messages = []
+    for run in (relay.create_executor(mod=mod).evaluate(), relay.compile(mod, exec_mode=mode)):
+        with pytest.raises(TypeError) as caught:
+            run(random(*x), random(*y))
+        messages.append(str(caught.value))
+    assert messages[0].startswith(messages[1])
+
+
+@pytest.mark.parametrize("mode", ["bytecode", "compiled"])
+def test_shapes_that_depend_on_values(mode):
+    x, a, b, c = relay.var("x", shape=(relay.Any(), 4)), *(relay.var(n, "int64") for n in "abc")
+
+    def vector(*scalars):
+        return relay.concatenate([relay.reshape(n, [1]) for n in scalars], 0)
+
+    for body in (
+        relay.arange(a, b, c, "int64") * 2,
+        relay.argwhere(x > a.astype("float32")),
+        relay.reshape(x, vector(a, b)) * 2,
+        relay.strided_slice(x, vector(a, c), vector(b, b), vector(c, a)) * 2,
+        relay.broadcast_to(x, vector(a, b, relay.const(4, "int64"))),
+    ):
+        mod = relay.IRModule.from_expr(relay.Function([x, a, b, c], body))
+        run = relay.compile(mod, exec_mode=mode)
+        for values in itertools.product((-2, -1, 0, 1, 3), (-9, -1, 0, 3, 4), (-1, 0, 2)):
+            held_to_the_interpreter(run, mod, random(3, 4), *values)
+
+
+def test_shapes_that_cannot_fit_are_an_error_only_where_they_run():
+    run = relay.compile(
+        parse("""
+      def @add(%x: Tensor[(?), int32]) { %x + [1, 2] }
+      def @main(%x: Tensor[(3), int32], %c: bool) { if (%c) { sum(@add(%x)) } else { 7 } }""")
+    )
+    assert run([1, 2, 3], False).item() == 7
+    with pytest.raises(TypeError, match=r"add: shapes \(3,\) and \(2,\) do not broadcast"):
+        run([1, 2, 3], True)
+
+
+def test_arithmetic_on_shapes_leaves_no_kernel():
+    x = relay.var("x", shape=("batch", "seq", 8))
+    sizes = relay.shape_of(x, "int64")
+    rows = relay.take(sizes, relay.const([0])) * relay.take(sizes, relay.const([1]))
+    flat = relay.reshape(
+        relay.exp(x), relay.concatenate([rows, relay.const([8], "int64")], 0), True
+    )
+    run = relay.compile(relay.Function([x], nn.relu(flat)))
+    assert run.kernel_count == 1 and run(random(2, 5, 8)).shape == (10, 8)
+
+
+def test_a_long_chain_of_slices_keeps_its_formulas_short():
+    y = x = relay.var("x", shape=("n",))
+    for _ in range(12):
+        y = relay.strided_slice(y, [-400], [300]) + relay.strided_slice(y, [-400], [300], [1])
+        y = relay.concatenate([y, relay.strided_slice(y, [-3], [9])], 0)
+    assert type_of(y).shape == (relay.Any(),)
+    mod = relay.IRModule.from_expr(relay.Function([x], y))
+    held_to_the_interpreter(relay.compile(mod, exec_mode="bytecode"), mod, random(5))
+
+
+def test_the_formula_of_a_slice_is_pythons():
+    n, bounds = dims.of_factor("n"), (None, -(2**63), -4, -1, 0, 1, 4, 2**63 - 1)
+    for part in itertools.starmap(slice, itertools.product(bounds, bounds, (1, 2, -1, -3))):
+        for size in range(6):
+            start, step, count = (dims.evaluate(each, {"n": size}) for each in sliced(n, part))
+            assert [start + step * i for i in range(count)] == list(range(size)[part])
+
+
+def test_a_growing_loop_does_not_keep_its_earlier_tensors():
+    run = relay.compile(
+        parse("""
+      def @main(%n: int32, %x: Tensor[(?), int32]) -> Tensor[(?), int32] {
+        if (%n == 0) { %x }
+        else { @main(%n - 1, concatenate((%x, reshape(%n, newshape=[1])))) } }""")
+    )
+    assert np.array_equal(run(20_000, []), np.arange(20_000, 0, -1))
+    (heap,) = run._engine._idle
+    assert 0 < heap.state[State.HELD_BYTES] < 2**21

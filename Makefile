@@ -26,8 +26,9 @@ plants: $(VENV)/has-test
 test-models: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest -m "models and not gpu"
 
-bench: $(VENV)/has-bench
+bench: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.vm
 	$(BIN)/python -m benchmarks.fusion
 	$(BIN)/python -m benchmarks.language
 	$(BIN)/python -m benchmarks.accuracy

@@ -43,6 +43,12 @@ def test_the_split_example(capsys):
     assert capsys.readouterr().out.count("agrees with the interpreter") == 2
 
 
+def test_the_tree_lstm_example(capsys):
+    runpy.run_path(str(ROOT / "examples" / "tree_lstm.py"), run_name="__main__")
+    errors = re.findall(r"within (\S+) of", capsys.readouterr().out)
+    assert len(errors) == 4 and max(map(float, errors)) < 1e-5
+
+
 def transcripts():
     """Each entry of the tour, with what the REPL is shown to answer."""
     for block in re.findall(r"```rly\n(.*?)```", (ROOT / "docs/tour.md").read_text("utf-8"), re.S):

@@ -159,7 +159,8 @@ def test_what_it_cannot_run_is_named_with_the_executor_that_can(program, constru
     with pytest.raises(
         NotImplementedError, match=f'cannot run {construct}.*create_executor\\("vm"\\)'
     ):
-        relay.compile(program)
+        relay.build(program)
+    assert isinstance(relay.compile(program), relay.VirtualMachine)
 
 
 def test_graph_module():

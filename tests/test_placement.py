@@ -243,13 +243,13 @@ def test_planning_again_changes_nothing():
         def @double(%v: Tensor[(3), float32]) { on_device(%v + %v, virtual_device="cpu:1") }
         def @main(%x: Tensor[(3), float32], %c: bool) {
           let %y = @double(on_device(exp(%x), virtual_device="cpu"));
-          if (%c) { device_copy(%y, src_virtual_device="cpu:1", dst_virtual_device="cuda") }
+          if (%c) { device_copy(%y, src_virtual_device="cpu:1", dst_virtual_device="opencl") }
           else { %x }
         }""")
-    once = transform.PlanDevices(["llvm", "cuda"])(mod)
+    once = transform.PlanDevices(["llvm", "opencl"])(mod)
     assert (HOST, OTHER) in copies(once["main"])
     relay.assert_structural_equal(transform.PlanDevices()(once), once)
-    assert relay.testing.assert_agree(mod, random(3), True).executors == ("interpreter",)
+    assert relay.testing.assert_agree(mod, random(3), True).executors == ("interpreter", "vm")
 
 
 @pytest.mark.parametrize("fallback", [None, HOST])

@@ -273,7 +273,7 @@ def test_a_sequential_runs_its_passes_of_every_level():
 
 def test_a_failure_that_nothing_uses_may_be_dropped():
     mod = parse("def @main(%x: Tensor[(?), int32], %y: Tensor[(?), int32]) { (%x + %y, %x).1 }")
-    assert assert_agree(mod, [1, 2], [1, 2, 3]).executors == ("interpreter",)
+    assert assert_agree(mod, [1, 2], [1, 2, 3]).executors == ("interpreter", "vm")
 
 
 def test_a_case_is_saved_whatever_its_parameters_are_called(tmp_path):

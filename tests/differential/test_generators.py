@@ -84,13 +84,13 @@ def test_shrinking_keeps_the_callbacks_and_names_that_a_failure_needs():
 @settings(max_examples=8)
 @given(tensor_programs())
 def test_tensor_programs_run_on_every_executor(case):
-    assert assert_agree(case.mod, *case.args).executors == ("interpreter", "graph")
+    assert assert_agree(case.mod, *case.args).executors == ("interpreter", "graph", "vm")
 
 
 @settings(max_examples=8)
 @given(programs())
 def test_programs_agree(case):
-    assert "interpreter" in assert_agree(case.mod, *case.args).executors
+    assert "vm" in assert_agree(case.mod, *case.args).executors
 
 
 def test_hypothesis_draws_varied_programs():

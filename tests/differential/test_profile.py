@@ -9,7 +9,7 @@ import relay_lite as relay
 from relay_lite.ops.contraction import Matmul
 from relay_lite.ops.movement import Take
 from relay_lite.runtime import dtypes
-from relay_lite.testing import Case, assert_agree
+from relay_lite.testing import Case
 from relay_lite.testing.agreement import check_case
 from relay_lite.testing.checks import Settings
 from relay_lite.testing.fuzz import Campaign
@@ -53,14 +53,15 @@ def on_arbitrary_bits(dtype, in_few_kernels=False):
 @pytest.mark.parametrize("dtype", dtypes.ALL)
 def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype):
     function, arrays = on_arbitrary_bits(dtype)
-    agreement = assert_agree(function, *arrays, opt_levels=[0], targets="llvm", shrink_seconds=0)
+    settings = Settings(opt_levels=[0], targets=["llvm"], exec_modes=())
+    agreement = check_case(Case(relay.IRModule.from_expr(function), arrays), settings, 0)
     assert (agreement.executors, agreement.undecided) == (("interpreter", "graph"), 0)
 
 
 def check(g, **settings):
     function = relay.Function(g.inputs, relay.Tuple([node.expr for node in outputs(g)]))
     case = Case(relay.IRModule.from_expr(function), g.inputs.values())
-    return check_case(case, Settings(lone_passes=(), **settings), shrink_seconds=0)
+    return check_case(case, Settings(lone_passes=(), exec_modes=(), **settings), shrink_seconds=0)
 
 
 @pytest.mark.parametrize("motif", dict.fromkeys(MOTIFS), ids=lambda motif: motif.__name__)

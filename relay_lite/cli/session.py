@@ -184,8 +184,8 @@ class Session:
             last = [] if entry.result is None else [entry.result]
             mod = entry.closed(Tuple([*named.values(), *last]))
             types = mod[_ENTRY].body.checked_type.children()
-            for name, t in zip(named, types, strict=False):
-                self._require_portable(name, t, mod)
+            for kept, t in zip(named, types, strict=False):
+                self._require_portable(kept, t, mod)
             results = self._runner(mod, entry.state.values)()
             for name, t, value in zip([*named, None], types, results, strict=False):
                 if name is not None:

@@ -99,7 +99,7 @@ def _sizes_in(function: Function, call: Call) -> Mapping[str, Dim] | None:
 
 
 def _applied(
-    function: Function, call: Call, sizes: Mapping[str, Any], run_anyway: Container[object]
+    function: Function, call: Call, sizes: Mapping[str, Any], run_anyway: Container[Expr]
 ) -> Expr | None:
     """The body of a fresh copy of `function`, under `let`s that bind the call's arguments.
 
@@ -132,7 +132,7 @@ def _with_fresh_variables(
     function: Function,
     specialize: Callable[[Type], Type],
     sizes: Mapping[str, Any],
-    run_anyway: Container[object],
+    run_anyway: Container[Expr],
 ) -> Function:
     copies: dict[Expr, Expr] = {}
     for var in bound_vars(function):

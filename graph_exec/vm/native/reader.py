@@ -25,7 +25,7 @@ from relay_lite.runtime.dtypes import INTEGERS, Array, integer_range
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.checker import constructor_type, with_type_args
 
-_KNOWN = {
+_KNOWN: dict[str, Any] = {
     "INT_CLASS": int,
     "FLOAT_CLASS": float,
     "TUPLE_CLASS": tuple,

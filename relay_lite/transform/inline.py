@@ -56,7 +56,8 @@ def InlineEverything() -> Pass:
                 return None
             if callee is e.op and any(map(can_fail, nodes(callee))):
                 # It may only have captured that. Copying all that follows it would be exponential.
-                return _applied(callee, e, sizes, {rewriter.done.get(n) for n in unconditional()})
+                done = rewriter.done
+                return _applied(callee, e, sizes, {done[n] for n in unconditional() if n in done})
             return _applied(callee, e, sizes, ())
 
         rewriter = Rewriter([inline_call, project_tuple], inline=lambda var, value: is_pure(value))

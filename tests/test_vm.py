@@ -162,6 +162,18 @@ def test_polymorphic_recursion(mode):
     assert repr(result) == "(Deeper(Deeper(Flat(((1.5, 1.5), (1.5, 1.5))))), 60)"
 
 
+def test_a_value_may_be_matched_again_as_what_it_is_not(mode):
+    vm = on_vm(
+        """
+      type T { One(int8), Other((float32, bool)), Two(int8, int8) }
+      def @second(%t: T) {
+        match (%t) { Two(_, %y) => %y, Other((%f, _)) => cast(%f, dtype="int8"), One(%x) => %x } }
+      def @main(%n: int8) { let %t = One(%n); match? (%t) { One(%x) => %x + @second(%t) } }""",
+        mode,
+    )
+    assert vm(4).item() == 8
+
+
 def test_a_returned_closure_keeps_its_state_and_shares_it(mode):
     vm = on_vm(
         """def @main(%start: int32) {

@@ -292,7 +292,8 @@ class _Lowering:
             if isinstance(pattern, adt.PatternVar):
                 self.bind(pattern.var, value, frame)
             elif pattern.patterns:
-                fields = self.forms.fields(value, len(pattern.patterns))
+                made_by = getattr(pattern, "constructor", None)
+                fields = self.forms.fields(value, len(pattern.patterns), made_by)
                 pending += reversed(list(zip(pattern.patterns, fields, strict=True)))
 
 

@@ -55,12 +55,13 @@ class Representation:
 
     # Out of them.
 
-    def fields(self, value: Value, count: int) -> Sequence[Value]:
-        """Of a tuple, of a constructor's value, or of a closure."""
+    def fields(self, value: Value, count: int, made_by: Expr | None = None) -> Sequence[Value]:
+        """Of a tuple, of a constructor's value, or of a closure. A clause that no run reaches may
+        take a value apart as another constructor's than the clause around it did."""
         if isinstance(value, Fields):
             return value.values
         assert isinstance(value, Register)
-        if (key := (Opcode.UNPACK, value)) not in self._writer.known:
+        if (key := (Opcode.UNPACK, value, made_by)) not in self._writer.known:
             targets = self._writer.known[key] = [Register() for _ in range(count)]
             self._writer.emit(Instruction(Opcode.UNPACK, targets, [value], (range(count), count)))
         found: list[Register] = self._writer.known[key]

@@ -7,20 +7,22 @@ from typing import Any, NoReturn, TypeAlias, cast
 import attrs
 import numpy as np
 
-from relay_lite._walk import Task, each, run_task
+from relay_lite._walk import run_task
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.memory import HostQueue, bytes_of
 from relay_lite.graph_exec.backends.interface import Workspace
+from relay_lite.graph_exec.host_calls import HostAction, Objects, nested
 from relay_lite.graph_exec.library import Library
 from relay_lite.graph_exec.plan.placement import Address, Sizes
-from relay_lite.graph_exec.plan.schedule import Transfer
+from relay_lite.graph_exec.plan.schedule import Step, Transfer
 from relay_lite.ir.dims import Size, evaluate
-from relay_lite.ir.types import TensorType, TupleType, Type, leaves
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.runtime import devices, ndarray
-from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device, Queue
 from relay_lite.runtime.ndarray import DeviceArray, NDArray
 from relay_lite.typecheck.arguments import as_fields, as_tensor, in_order
+from relay_lite.typecheck.crossing import Boundary
 
 _ALIGNED_FROM = 4096  # Smaller results gain less from alignment than it costs to arrange.
 _HOST = devices.cpu()
@@ -33,7 +35,7 @@ class _Launches:
     where: int
     numbers: range
 
-    def perform(self, workspaces: Sequence[Workspace]) -> None:
+    def perform(self, workspaces: Sequence[Workspace], objects: Objects) -> None:
         workspaces[self.where].run(self.numbers)
 
 
@@ -43,7 +45,7 @@ class _Copy:
     target: tuple[int, Address]
     nbytes: Size
 
-    def perform(self, workspaces: Sequence[Workspace]) -> None:
+    def perform(self, workspaces: Sequence[Workspace], objects: Objects) -> None:
         nbytes = evaluate(self.nbytes, workspaces[0].sizes)
         (source, memory, offset), (target, room, start) = (
             (workspaces[where].queue, workspaces[where].table[slot], offset)
@@ -58,15 +60,16 @@ class _Copy:
             target.write(room, start, staged)
 
 
-_Action: TypeAlias = _Launches | _Copy
+_Action: TypeAlias = _Launches | _Copy | HostAction
 _Output: TypeAlias = tuple[tuple[int, ...], str, int, Device]
 
 
 def _actions(library: Library) -> Iterator[_Action]:
     position = {device: number for number, device in enumerate(library.code)}
     launched = dict.fromkeys(library.code, 0)
+    boundary = Boundary(IRModule(pyfuncs=library.pyfuncs), owns=lambda closure: False)
     for device, steps in itertools.groupby(
-        library.schedule.steps, lambda s: None if isinstance(s, Transfer) else s.result.device
+        library.schedule.steps, lambda step: step.result.device if isinstance(step, Step) else None
     ):
         if device is not None:
             first = launched[device]
@@ -74,12 +77,15 @@ def _actions(library: Library) -> Iterator[_Action]:
             yield _Launches(position[device], range(first, launched[device]))
             continue
         for step in steps:
-            assert isinstance(step, Transfer)
-            source, target = (
-                (position[end.device], library.code[end.device].plan.addresses[end])
-                for end in (step.source, step.result)
-            )
-            yield _Copy(source, target, step.result.nbytes)
+            assert not isinstance(step, Step)
+            places = {
+                each: (position[each.device], library.code[each.device].plan.addresses[each])
+                for each in step.storages
+            }
+            if isinstance(step, Transfer):
+                yield _Copy(places[step.source], places[step.result], step.result.nbytes)
+            else:
+                yield HostAction(step, boundary, places)
 
 
 class Executable:
@@ -101,7 +107,10 @@ class Executable:
         self._result_type = main.body.checked_type
         self._input_devices = [assignment[storage.device] for storage in schedule.inputs]
         self._output_devices = [assignment[storage.device] for storage in schedule.outputs]
-        self._outputs = [] if schedule.symbols else self._described(leaves(self._result_type))
+        self._object_slots = schedule.object_inputs, schedule.object_outputs
+        self._result_types = list(leaves(self._result_type))
+        tensors = (t for t in self._result_types if isinstance(t, TensorType))
+        self._outputs = [] if schedule.symbols else self._described(tensors)
         position = {storage: n for n, storage in enumerate(schedule.inputs + schedule.outputs)}
         self._shares = [[position[storage] for storage in plan.given] for plan in plans]
 
@@ -116,16 +125,22 @@ class Executable:
         """The most of those that is live at once: the least that the arenas could be."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        outputs = self._run(self._inputs(in_order(self._names, args, kwargs)), self._outputs, {})
+        objects: Objects = {}
+        inputs = self._inputs(in_order(self._names, args, kwargs), objects)
+        outputs = self._run(inputs, self._outputs, {}, objects)
         if isinstance(self._result_type, TensorType):
             return outputs[0]
-        return run_task(_nested(self._result_type, iter(outputs)))
+        tensors, others = iter(outputs), map(objects.get, self._object_slots[1])
+        parts = (next(tensors if type(t) is TensorType else others) for t in self._result_types)
+        return run_task(nested(self._result_type, parts))
 
     def _described(self, types: Iterable[TensorType]) -> list[_Output]:
         pairs = zip(types, self._output_devices, strict=True)
         return [(t.concrete_shape, t.dtype, t.nbytes, device) for t, device in pairs]
 
-    def _run(self, inputs: list[NDArray], wanted: Sequence[_Output], sizes: Sizes) -> list[NDArray]:
+    def _run(
+        self, inputs: list[NDArray], wanted: Sequence[_Output], sizes: Sizes, objects: Objects
+    ) -> list[NDArray]:
         """The inputs are checked, and where the kernels can read them."""
         outputs = [self._new_output(*output) for output in wanted]
         memories = [x._memory if isinstance(x, DeviceArray) else x._array for x in inputs + outputs]
@@ -136,7 +151,7 @@ class Executable:
         for workspace, share in zip(workspaces, self._shares, strict=True):
             workspace.start([memories[n] for n in share], sizes)
         for action in self._actions:
-            action.perform(workspaces)
+            action.perform(workspaces, objects)
         for workspace in workspaces:
             workspace.finish()
         # Work may still be queued, but the next run's is queued after it.
@@ -156,8 +171,8 @@ class Executable:
     def _queue(self, device: Device) -> Queue:
         return HostQueue(device) if device.is_host else devices.queue_of(device)
 
-    def _inputs(self, values: Sequence[Any]) -> list[NDArray]:
-        """The tensors of the arguments, checked, and each on its device."""
+    def _inputs(self, values: Sequence[Any], objects: Objects) -> list[NDArray]:
+        """The arguments' tensors, checked, and each on its device. `objects` gets the rest."""
         tensors: list[NDArray] = []
         pending = list(zip(values, self._param_types, self._roles, strict=True))[::-1]
         while pending:
@@ -165,9 +180,10 @@ class Executable:
             if isinstance(wanted, TupleType):
                 fields = zip(as_fields(value, wanted, name), wanted.fields, strict=True)
                 pending += [(field, t, name) for field, t in fields][::-1]
-            else:
-                assert isinstance(wanted, TensorType)
+            elif isinstance(wanted, TensorType):
                 tensors.append(_argument(value, wanted, name, self._input_devices[len(tensors)]))
+            else:
+                objects[self._object_slots[0][len(objects)]] = value
         return tensors
 
     def _new_output(
@@ -194,9 +210,3 @@ def on_device(tensor: NDArray, device: Device) -> NDArray:
         if not device.is_host or ((flags := tensor._array.flags).c_contiguous and flags.aligned):
             return tensor
     return ndarray.array(tensor, device)
-
-
-def _nested(t: Type, tensors: Iterator[NDArray]) -> Task[NDArray | ADT]:
-    if isinstance(t, TensorType):
-        return next(tensors)
-    return ADT(0, (yield each(_nested(field, tensors) for field in t.children())))

@@ -8,9 +8,10 @@ import numpy as np
 
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
 from relay_lite.graph_exec.executable import Executable
+from relay_lite.graph_exec.host_calls import flattened
 from relay_lite.graph_exec.library import Library
 from relay_lite.graph_exec.plan.graph_json import describe_graph
-from relay_lite.ir.types import TensorType, leaves
+from relay_lite.ir.types import TensorType
 from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.ndarray import NDArray
@@ -26,9 +27,8 @@ class GraphExecutorFactory:
     def __init__(self, library: Library, name: str, built_in: Collection[str]) -> None:
         for param in library.main.params:
             if not isinstance(t := param.checked_type, TensorType):
-                raise ArgumentError(
-                    f"parameter {param.name_hint!r} is the tuple {t}; use relay.compile"
-                )
+                what = f"the tuple {t}" if t.children() else t
+                raise ArgumentError(f"parameter {param.name_hint!r} is {what}; use relay.compile")
         self._library, self._name, self._built_in = library, name, frozenset(built_in)
         self._loaded: dict[tuple[Device, ...], Executable] = {}
 
@@ -120,7 +120,7 @@ class GraphModule:
         if unset := [name for position, name in enumerate(self._names) if position not in inputs]:
             raise ArgumentError(f"input(s) {listed(unset)} have not been set")
         result = self._state.executable(*(inputs[i] for i in range(len(self._names))))
-        self._state.outputs = list(leaves(result))
+        self._state.outputs = flattened(result, self._state.executable._result_type)
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
         """An output of the last run. No later run changes it."""
@@ -145,7 +145,7 @@ class GraphModule:
         return len(self._names)
 
     def get_num_outputs(self) -> int:
-        return len(self._state.executable._outputs)
+        return len(self._state.executable._result_types)
 
     def get_input_index(self, name: str) -> int:
         """The input's number, or -1 if there is none of that name."""

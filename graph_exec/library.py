@@ -1,7 +1,8 @@
 """A graph of kernels, compiled for its devices but not yet on them."""
 
 import importlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.backends.interface import Code
@@ -28,11 +29,17 @@ def back_end(target: Target) -> type[Code]:
 
 class Library:
     def __init__(
-        self, main: Function, targets: Targets, default: Device, symbols: tuple[str, ...] = ()
+        self,
+        main: Function,
+        targets: Targets,
+        default: Device,
+        symbols: tuple[str, ...] = (),
+        pyfuncs: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         """`main` has been through the pipeline. What it does not place runs on `default`. Its
         shapes may mention `symbols`, whose sizes a run is then given."""
         self.main, self.targets, self.default = main, targets, default
+        self.pyfuncs = pyfuncs
         self.schedule = schedule_steps(main, default, symbols)
         self.code: dict[Device, Code] = {}
         for device in self.schedule.devices:

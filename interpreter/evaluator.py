@@ -16,19 +16,20 @@ from relay_lite.errors import MatchError, OutOfMemoryError, RelayError
 from relay_lite.interpreter.call_stack import Calls, after_call, one_deeper, with_call_stack
 from relay_lite.interpreter.patterns import match_pattern
 from relay_lite.ir import adt, expr
-from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, type_if_known, typed
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.span import located
-from relay_lite.ir.types import FuncType, Type, is_dynamic
+from relay_lite.ir.types import FuncType, Type
 from relay_lite.ops.declaration import evaluate_call, sized_call
+from relay_lite.ops.effects import Assert
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.arguments import in_order
 from relay_lite.typecheck.checker import constructor_function
 from relay_lite.typecheck.crossing import Boundary, Callback, Crossing, loosened
 from relay_lite.typecheck.infer import infer_types
+from relay_lite.typecheck.pyfuncs import python_callback
 from relay_lite.typecheck.shapes import bind_sizes, check_operands, check_value
 
 _CALLERS_ERRSTATE: contextvars.ContextVar[Any] = contextvars.ContextVar("errstate")
@@ -40,9 +41,8 @@ class Interpreter:
     @collector_paused()
     def __init__(self, mod: IRModule) -> None:
         self.mod = infer_types(mod)
-        known = {type_if_known(n) for f in self.mod.functions.values() for n in nodes(f)}
-        self.has_dynamic_shapes = any(t is not None and is_dynamic(t) for t in known)
         self.boundary = Boundary(self.mod, lambda closure: isinstance(closure, FunctionValue))
+        self.has_dynamic_shapes = self.boundary.checks_shapes
         self._globals = {var.name_hint: self._closed(f) for var, f in self.mod.functions.items()}
 
     def function(self, name: str = "main") -> "FunctionValue":
@@ -225,6 +225,8 @@ def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
     if isinstance(callee, Op):
         if frame.sizes and call.attrs.symbols:
             call = typed(sized_call(call, frame.sizes), call.checked_type)
+        if call.attrs.is_effect:
+            return evaluate_effect(call, args[0], frame)
         return frame.interpreter.run_operator(call, args)
     if isinstance(callee, adt.Constructor):
         return ConstructorValue(callee.tag, args, callee)
@@ -232,6 +234,15 @@ def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
         return TailCall(call_back(function, args))
     depth = frame.depth if call in frame.scopes.tails else one_deeper(frame.depth, call)
     return TailCall(function.apply(args, after_call(frame.calls, call), depth))
+
+
+def evaluate_effect(call: Call, operand: Any, frame: Frame) -> Any:
+    if not isinstance(call.attrs, Assert):
+        callback = python_callback(frame.interpreter.boundary, call)
+        return TailCall(call_back(callback, operand.fields))
+    if not operand.item():
+        raise call.attrs.error(call.span)
+    return ADT(0, [])
 
 
 def run_let(node: expr.Let, frame: Frame) -> Task[Any]:

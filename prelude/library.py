@@ -69,7 +69,8 @@ def reachable(mod: IRModule, roots: Collection[_Name]) -> IRModule:
     """The definitions in a checked module that `roots` name or lead to."""
     kept = set(post_order(None, lambda name: roots if name is None else _needs(mod[name])))
     functions = {var: function for var, function in mod.functions.items() if var in kept}
-    return IRModule(functions, {t: d for t, d in mod.type_definitions.items() if t in kept})
+    data_types = {name: each for name, each in mod.type_definitions.items() if name in kept}
+    return IRModule(functions, data_types, pyfuncs=mod.pyfuncs)
 
 
 def visible_beside(functions: Collection[str], data_types: Collection[str]) -> IRModule:

@@ -20,7 +20,7 @@ from relay_lite.ir.expr import (
     as_var,
     type_if_known,
 )
-from relay_lite.ir.module import IRModule
+from relay_lite.ir.module import IRModule, Translatable
 from relay_lite.ir.types import TensorType, Type
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device
@@ -46,6 +46,7 @@ __all__ = [
     "optimize",
 ]
 
+Program = IRModule | Expr | Translatable
 Params = Mapping[str, Any] | None
 DevicesLike = Device | Iterable[Device] | None
 
@@ -71,9 +72,9 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Function:
     return bind(func, {param: _constant_for(param, params[param.name_hint]) for param in bound})
 
 
-def as_module(program: IRModule | Expr, params: Params) -> IRModule:
+def as_module(program: Program, params: Params) -> IRModule:
     """A new module, with `params` bound in its `main`."""
-    if not isinstance(program, IRModule | Expr):
+    if not isinstance(program, Program):
         raise ArgumentError(f"expected an IRModule or a function, got {type(program).__name__}")
     mod = program.clone() if isinstance(program, IRModule) else IRModule.from_expr(program)
     if params is not None and (not isinstance(params, Mapping) or params):
@@ -82,15 +83,15 @@ def as_module(program: IRModule | Expr, params: Params) -> IRModule:
 
 
 def library_of(mod: IRModule, targets: Targets) -> "Library":
-    return _library(pipeline(targets.default)(mod)["main"], targets)
+    return _library(pipeline(targets.default)(mod)["main"], mod, targets)
 
 
-def _library(main: Function, targets: Targets) -> "Library":
+def _library(main: Function, mod: IRModule, targets: Targets) -> "Library":
     from relay_lite.graph_exec.library import Library, back_end
 
     for target in targets.by_type.values():
         back_end(target)
-    return Library(main, targets, default_device(targets.default))
+    return Library(main, targets, default_device(targets.default), pyfuncs=mod.pyfuncs)
 
 
 def targets_for(target: TargetsLike | None, on: Sequence[Device]) -> Targets:
@@ -107,7 +108,7 @@ def targets_for(target: TargetsLike | None, on: Sequence[Device]) -> Targets:
 
 
 def compile(
-    mod: IRModule | Expr,
+    mod: Program,
     params: Params = None,
     target: TargetsLike | None = None,
     device: DevicesLike = None,
@@ -123,7 +124,7 @@ def compile(
     on = devices.listed(device)
     module, targets = infer_types(as_module(mod, params)), targets_for(target, on)
     if exec_mode is None and (main := static_graph(module, targets)) is not None:
-        return _on_graph_executor(_library(main, targets), on)
+        return _on_graph_executor(_library(main, module, targets), on)
     return _on_vm(module, targets, on, exec_mode)
 
 
@@ -163,7 +164,7 @@ def _on_vm(
 
 
 def build(
-    ir_mod: IRModule | Expr,
+    ir_mod: Program,
     target: TargetsLike | None = None,
     *,
     params: Params = None,
@@ -188,7 +189,7 @@ def build_config(
 
 
 def optimize(
-    mod: IRModule | Expr, target: TargetsLike | None = None, params: Params = None
+    mod: Program, target: TargetsLike | None = None, params: Params = None
 ) -> tuple[IRModule, dict[str, Any]]:
     """The fused module that `build` would lower, and its parameters: none, as all are bound."""
     return pipeline(targets_for(target, ()).default)(as_module(mod, params)), {}
@@ -200,11 +201,15 @@ class Executor:
     def __init__(self, mod: IRModule, prepare: Callable[[IRModule], Any]) -> None:
         self._mod, self._prepare = mod, prepare
 
-    def evaluate(self, expr: Expr | None = None, binds: Mapping[Var, Any] | None = None) -> Any:
+    def evaluate(
+        self, expr: Expr | Translatable | None = None, binds: Mapping[Var, Any] | None = None
+    ) -> Any:
         """A Python callable for a function, a global or, by default, `main`; else the value.
 
         `binds` gives values to free variables.
         """
+        if isinstance(expr, Translatable):
+            return Executor(IRModule.from_expr(expr), self._prepare).evaluate(None, binds)
         entry = as_expr(GlobalVar("main") if expr is None else expr)
         is_function = isinstance(entry, Function | GlobalVar)
         if isinstance(entry, GlobalVar):
@@ -228,7 +233,7 @@ def with_main(mod: IRModule, function: Function) -> IRModule:
         former = GlobalVar("main'")
         functions[former], functions[main] = functions[main], function
         functions = {var: replaced(f, {main: former}) for var, f in functions.items()}
-    result = IRModule(functions, mod.type_definitions)
+    result = IRModule(functions, mod.type_definitions, pyfuncs=mod.pyfuncs)
     result[main] = functions.get(main, function)
     return result
 
@@ -242,15 +247,17 @@ def _with_bindings(function: Function, binds: Mapping[Var, Any]) -> Function:
 
 
 def evaluate(
-    expr: Expr, mod: IRModule | None = None, binds: Mapping[Var, Any] | None = None
+    expr: Expr | Translatable, mod: IRModule | None = None, binds: Mapping[Var, Any] | None = None
 ) -> Any:
     """The value of `expr` on the interpreter. That of a function can be called."""
-    return create_executor(mod=mod).evaluate(as_expr(expr), binds)
+    return create_executor(mod=mod).evaluate(
+        expr if isinstance(expr, Translatable) else as_expr(expr), binds
+    )
 
 
 def create_executor(
     kind: str = "debug",
-    mod: IRModule | None = None,
+    mod: Program | None = None,
     device: DevicesLike = None,
     target: TargetsLike | None = None,
     params: Params = None,

@@ -65,6 +65,10 @@ class MatchError(RelayError, ValueError):
     """No clause of a `match` fits the value."""
 
 
+class FailedAssertionError(RelayError, AssertionError):
+    """An `assert` in a running program was false."""
+
+
 class CallDepthError(RelayError, RecursionError):
     """A running program nested its calls too deeply."""
 

@@ -2,11 +2,9 @@
 
 import attrs
 
-from relay_lite.build_module import Params, as_module, targets_for
+from relay_lite.build_module import Params, Program, as_module, targets_for
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.vm.machine import Executable, VirtualMachine
-from relay_lite.ir.expr import Expr
-from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import CPU
 from relay_lite.runtime.target import Targets, TargetsLike
 
@@ -14,7 +12,7 @@ __all__ = ["Executable", "VirtualMachine", "compile"]
 
 
 def compile(
-    mod: IRModule | Expr,
+    mod: Program,
     target: TargetsLike | None = None,
     target_host: TargetsLike | None = None,
     params: Params = None,

@@ -195,6 +195,25 @@ def test_python_objects_pass_through_and_are_let_go(main_of):
     assert not alive
 
 
+def test_an_object_may_be_one_of_the_languages_own_values(main_of):
+    run = main_of("def @main(%x: Object, %f: fn (Object) -> Object) { (%f(%x), fn () { %x }) }")
+    for value in (relay.nd.array(COUNT), relay.runtime.ADT(7, [1]), relay.RefValue(1), run):
+        result, later = run(value, lambda x: x)
+        assert result is value and later() is value
+
+
+def test_a_callback_cannot_change_a_value_that_the_program_holds(main_of):
+    make = main_of("""
+      def @main(%f: fn (ref(Tensor[(2000), int32])) -> ()) {
+        fn (%x: Tensor[(2000), int32]) { let %y = %x + 1; %f(ref(%y)); %x + %y } }""")
+    given = np.ones(2000, "int32")
+
+    def spoil(cell):
+        given[:] = cell.value[:] = 7
+
+    assert make(spoil)(given).numpy().max() == 3
+
+
 def test_a_callback_sees_the_callers_floating_point_settings(main_of):
     run = main_of("def @main(%f: fn () -> ()) { %f() }")
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):

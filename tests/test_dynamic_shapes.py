@@ -88,6 +88,8 @@ def test_one_compile_serves_every_size(name, way, monkeypatch):
         ("reshape(%x, newshape=[4, -1])", (2, 3), (0, 0)),
         ("max(%y, axis=[0])", (2, 3), (0, 4)),
         ("squeeze(%x, axis=[0])", (2, 3), (0, 0)),
+        ("dyn.reshape(%x, shape_of(%y) - 1)", (2, 3), (0, 0)),
+        ("dyn.broadcast_to(%x, shape_of(%y))", (2, 3), (2, 4)),
         ("let %z: Tensor[(2, 2), float32] = %x; %z", (2, 3), (0, 0)),
         (
             "fn (%a: Tensor[(n, m), float32], %b: Tensor[(n, m), float32]) { 1 }(%x, %y)",
@@ -135,6 +137,33 @@ def test_shapes_that_cannot_fit_are_an_error_only_where_they_run():
     assert run([1, 2, 3], False).item() == 7
     with pytest.raises(TypeError, match=r"add: shapes \(3,\) and \(2,\) do not broadcast"):
         run([1, 2, 3], True)
+
+
+@pytest.mark.parametrize("mode", ["bytecode", "compiled"])
+def test_a_constant_takes_a_shape_that_the_run_decides(mode):
+    text = "def @main(%s: Tensor[(2), int64]) { dyn.reshape([1, 2, 3, 4], %s) }"
+    assert relay.compile(parse(text), exec_mode=mode)([-1, 2]).numpy().tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("mode", [None, "bytecode", "compiled"])
+def test_a_dimension_is_checked_where_no_expression_has_it_in_its_type(mode):
+    def load(text):
+        mod = relay.parse(text)
+        kind = "vm" if mode else "debug"
+        return mod, relay.create_executor(kind, mod, exec_mode=mode).evaluate()
+
+    mod, run = load("""type T { C(Tensor[(?), float32]) }
+      def @main(%t: T) { match (%t) { C(%x: Tensor[(100), float32]) => sum(%x) } }""")
+    with pytest.raises(TypeError, match=r"%x has shape \(1,\) in this run"):
+        run(relay.ConstructorValue(mod.get_type("T")[1].tag, [random(1)]))
+
+    total, apply = load("""def @main() {
+      (fn (%x: Tensor[(100), float32]) { sum(%x) },
+       fn [A](%h: fn (A) -> A, %g: fn (A) -> float32, %x: A) { %g(%h(%x)) }) }""")[1]()
+    _, any_size = load("def @main(%x: Tensor[(?), float32]) { %x }")
+    assert apply(any_size, total, np.ones(100, "float32")).item() == 100
+    with pytest.raises(TypeError, match=r"has shape \(1,\)"):
+        apply(any_size, total, random(1))
 
 
 def test_arithmetic_on_shapes_leaves_no_kernel():

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import relay_lite as relay
 from relay_lite.errors import MatchError, UnsupportedError
 from relay_lite.graph_exec import Executable
+from relay_lite.graph_exec.vm.native.layout import State
 from relay_lite.runtime import dtypes
 from relay_lite.testing import assert_agree
 from relay_lite.testing.agreement import check_case
@@ -69,6 +70,7 @@ def test_relays_own_spelling(mode):
     exe = relay.vm.compile(mod, target="llvm", exec_mode=mode)
     vm = relay.runtime.vm.VirtualMachine(exe, relay.cpu())
     assert relay.backend.vm is relay.vm and isinstance(vm, relay.vm.VirtualMachine)
+    assert "double" in vm and vm[mod.get_global_var("double")] is vm["double"]
     assert vm["double"](4).item() == vm.invoke("double", x=4).item() == 8
     assert repr(vm.run(1, y=2)) == repr(vm(1, 2)) == "(2, 4.)"
     vm.set_input("main", given := np.array(3, "int32"), y=0)
@@ -391,7 +393,7 @@ def test_a_tensor_larger_than_memory_is_an_error(mode):
     vm = on_vm('def @main(%s: Tensor[(2), int64]) { dyn.ones(%s, dtype="float64") }', mode)
     with pytest.raises(MemoryError, match="cannot allocate"):
         vm([2**23, 2**23])
-    for shape in ([2**32, 2**32], [2**62, 4], [-1, -1]):
+    for shape in ([2**32, 2**32], [2**62, 4], [-1, -1], [0, 2**50]):
         with pytest.raises(TypeError, match="ones: "):
             vm(shape)
     assert vm([1, 2]).shape == (1, 2)
@@ -436,6 +438,20 @@ print(peaks[1] - peaks[0])
 @pytest.mark.parametrize("calls", [10_000, pytest.param(100_000, marks=pytest.mark.long)])
 def test_memory_stays_flat_over_calls_that_succeed_fail_and_make_cycles(mode, calls):
     assert int(python(MEMORY.format(mode=mode, calls=calls))) < 4096  # KiB
+
+
+def test_blocks_of_sizes_that_are_no_longer_wanted_go_back_to_the_system():
+    vm = on_vm("""
+      def @rows(%size: int32, %n: int32) -> List[Tensor[(?), int8]] {
+        if (%n == 0) { Nil } else {
+          Cons(dyn.ones(reshape(%size, newshape=[1]), dtype="int8"), @rows(%size, %n - 1)) } }
+      def @main(%size: int32, %look: fn (int32) -> ()) -> () {
+        if (%size > 9000000) { () } else {
+          %look(@length(@rows(%size, 40000000 / %size))); @main(%size / 4 * 5, %look) } }""")
+    vm(2**30, print)
+    (heap,), held = vm._engine._idle, []
+    vm(100_000, lambda _: held.append(heap.state[State.HELD_BYTES]))
+    assert len(held) > 20 and max(held) < 250e6
 
 
 def test_threads_share_one_machine_and_one_closure(mode):

@@ -83,6 +83,10 @@ class Workspace(abc.ABC):
     def finish(self) -> None:
         """Lets go of the tensors, and raises the error of the first kernel that had one."""
         del self.table[FIRST_INPUT:]
+        self.raise_any_failure()
+
+    def raise_any_failure(self) -> None:  # noqa: B027
+        """Of the kernels that have only been queued so far."""
 
 
 class QueuedProgram(Program):
@@ -125,9 +129,8 @@ class QueuedWorkspace(Workspace):
         self.table.append(self._status)
         self.queue.write(self._status, 0, np.zeros(len(self._failures), np.int64))
 
-    def finish(self) -> None:
+    def raise_any_failure(self) -> None:
         """It waits for the device only if there is a kernel that can fail."""
-        super().finish()
         if self._failures:
             self.queue.read(self._status, 0, reported := np.empty(len(self._failures), np.int64))
             for launch in np.flatnonzero(reported)[:1]:

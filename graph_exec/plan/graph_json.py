@@ -14,6 +14,7 @@ from relay_lite.graph_exec.plan.storage_ids import Entry, is_copy, plan_storage
 from relay_lite.ir.expr import Call, Constant, Function, Var
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.transform.effects import is_effect
 
 _NAME_LENGTH = 80
 
@@ -24,19 +25,23 @@ def describe_graph(
     """The JSON, and the constants by the names that it gives them."""
     entries = plan_storage(main, default, has_views=True)
     made = [entry for node, own in entries.items() for entry in own if entry.node is node]
-    number = {entry: n for n, entry in enumerate(made)}
+    outputs = {
+        node: [entry for entry in own if entry.node is node]
+        for node, own in entries.items()
+        if any(entry.node is node for entry in own) or is_effect(node)
+    }
+    place = {e: (row, n) for row, own in enumerate(outputs.values()) for n, e in enumerate(own)}
     taken = {param.name_hint for param in main.params}
     constant_names = (name for n in itertools.count() if (name := f"p{n}") not in taken)
     constants: dict[str, NDArray] = {}
     names = _Names(mod_name)
 
     def references(tensors: list[Entry]) -> list[list[int]]:
-        return [[number[entry], 0, 0] for entry in tensors]
+        return [[*place[entry], 0] for entry in tensors]
 
-    # After the pipeline every node has one result, so nodes and entries are numbered alike.
     rows: list[dict[str, Any]] = []
-    for entry in made:
-        match node := entry.node:
+    for node, own in outputs.items():
+        match node:
             case Var(name):
                 rows.append({"op": "null", "name": name, "inputs": []})
             case Constant(data):
@@ -44,9 +49,9 @@ def describe_graph(
                 rows.append({"op": "null", "name": name, "inputs": []})
             case Call():
                 inputs = references([e for arg in node.args for e in entries[arg]])
-                name, symbol = names.of(node, entry.device)
-                counts = {"num_inputs": str(len(inputs)), "num_outputs": "1", "flatten_data": "0"}
-                attributes = {"func_name": symbol, **counts}
+                name, symbol = names.of(node, own[0].device if own else default)
+                counts = {"num_inputs": str(len(inputs)), "num_outputs": str(len(own))}
+                attributes = {"func_name": symbol, **counts, "flatten_data": "0"}
                 rows.append({"op": "tvm_op", "name": name, "attrs": attributes, "inputs": inputs})
 
     lists = {
@@ -60,7 +65,7 @@ def describe_graph(
         "nodes": rows,
         "arg_nodes": [n for n, row in enumerate(rows) if row["op"] == "null"],
         "heads": references(entries[main.body]),
-        "node_row_ptr": list(range(len(rows) + 1)),
+        "node_row_ptr": [0, *itertools.accumulate(map(len, outputs.values()))],
         "attrs": lists,
     }
     return json.dumps(graph, indent=1), constants
@@ -75,7 +80,8 @@ class _Names:
     def of(self, call: Call, device: Device) -> tuple[str, str]:
         """The node's name and its function's. Equal kernels for one target share a function."""
         if not isinstance(call.op, Function):
-            return _unique("__copy", self._node_counts), "__copy"
+            symbol = f"__{call.op}" if is_effect(call) else "__copy"
+            return _unique(getattr(call.attrs, "func_name", symbol), self._node_counts), symbol
         if is_view(call):
             return "reshape_nop", "__nop"
         key = kernel_structure(call.op), device.device_type

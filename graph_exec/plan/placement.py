@@ -10,7 +10,7 @@ from relay_lite.graph_exec.kernels import LoweredKernel, lower_kernel
 from relay_lite.graph_exec.kernels.lower import operator_calls
 from relay_lite.graph_exec.loops.program import Buffer, Failure, Kernel, Machine, Scope
 from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena, plan_bins
-from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage, Transfer
+from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.equality import label
@@ -143,10 +143,10 @@ def plan_schedule(schedule: Schedule, device: Device, machine: Machine) -> Plan:
     planner = _Planner(given, machine, schedule.symbols)
     lowered: list[tuple[Step, LoweredKernel, list[Storage]]] = []
     for time, step in enumerate(schedule.steps):
-        if isinstance(step, Transfer):
-            for end in (step.source, step.result):
-                if end.device == device:
-                    planner.used(end, time)
+        if not isinstance(step, Step):
+            for storage in step.storages:
+                if storage.device == device:
+                    planner.used(storage, time)
         elif step.result.device == device:
             each = planner.lower(step)
             storages = [planner.storage(buffer, step, time) for buffer in each.kernel.buffers]

@@ -1,8 +1,9 @@
-"""From a fused function to a list of kernel calls and copies on flat storage."""
+"""From a fused function to a list of kernel calls, copies and effects on flat storage."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -14,12 +15,15 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.expr import Call, Expr, Function, Op, Var, typed
 from relay_lite.ir.span import located
-from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, leaves, subtypes
+from relay_lite.ir.types import FuncType, ObjectType, TensorType, TupleType, Type, leaves, subtypes
+from relay_lite.ops.effects import Effect
 from relay_lite.ops.elementwise import Copy
 from relay_lite.ops.movement import Reshaping
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.transform.placement import Placement, outside_kernels
+
+_Part = TypeVar("_Part", bound="Storage | Slot | TensorType")
 
 
 @attrs.frozen(eq=False)
@@ -47,21 +51,55 @@ class Transfer:
     source: Storage
     result: Storage
 
+    @property
+    def storages(self) -> list[Storage]:
+        return [self.source, self.result]
+
+
+class Slot:
+    """Where a run keeps a Python object."""
+
+
+@attrs.frozen(eq=False)
+class HostCall:
+    """An effect. Its arguments and results have tuples flattened, and may be on any device."""
+
+    call: Call
+    arguments: Sequence[Storage | Slot]
+    results: Sequence[Storage | Slot]
+
+    @property
+    def storages(self) -> list[Storage]:
+        """Those that take room in a run."""
+        given = (part for part in (*self.arguments, *self.results) if isinstance(part, Storage))
+        return [storage for storage in given if storage.constant is None and storage.nbytes]
+
 
 @attrs.frozen(eq=False)
 class Schedule:
-    steps: list[Step | Transfer]
+    steps: list[Step | Transfer | HostCall]
     inputs: list[Storage]
     """The tensors of the parameters, with tuples flattened."""
     outputs: list[Storage]
     """The tensors of the result. Each is written by one step, and is no other input or output."""
     symbols: tuple[str, ...]
     """The named dimensions whose sizes each run is given."""
+    object_inputs: list[Slot]
+    object_outputs: list[Slot]
 
     @property
     def devices(self) -> list[Device]:
-        storages = *self.inputs, *(step.result for step in self.steps), *self.outputs
+        storages = *self.inputs, *_written(self.steps), *self.outputs
         return sorted({storage.device for storage in storages})
+
+
+def _written(steps: Iterable[Step | Transfer | HostCall]) -> list[Storage]:
+    results = (step.results if isinstance(step, HostCall) else [step.result] for step in steps)
+    return _only(Storage, itertools.chain.from_iterable(results))
+
+
+def _only(kind: type[_Part], parts: Iterable[object]) -> list[_Part]:
+    return [part for part in parts if isinstance(part, kind)]
 
 
 def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...] = ()) -> Schedule:
@@ -69,32 +107,47 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
     order = outside_kernels(function)
     require_dataflow(order, is_static=not symbols)
     placement = Placement.of(function, default)
-    steps: list[Step | Transfer] = []
+    steps: list[Step | Transfer | HostCall] = []
     # A copy from an accelerator makes the host wait, so it is put off until something needs it.
-    put_off: dict[Storage, Transfer] = {}
+    put_off: dict[object, Transfer] = {}
 
     def fresh(t: Type, device: Device) -> Task[Any]:
         if isinstance(t, TensorType):
             return Storage(t.exact_bytes, device)
+        if isinstance(t, ObjectType):
+            return Slot()
         return (yield each(fresh(field, device) for field in t.children()))
 
-    def ready(storage: Storage) -> Storage:
-        if storage in put_off:
-            steps.append(put_off.pop(storage))
-        return storage
+    def ready(part: _Part) -> _Part:
+        if part in put_off:
+            steps.append(put_off.pop(part))
+        return part
 
     @functools.cache
-    def moved(storage: Storage, device: Device) -> Storage:
-        if storage.device == device:
+    def moved(storage: Storage | Slot, device: Device) -> Any:
+        if isinstance(storage, Slot) or storage.device == device:
             return storage
         result = attrs.evolve(storage, device=device)
         if storage.constant is None:
             put_off[result] = Transfer(ready(storage), result)
         return ready(result) if storage.device.is_host else result
 
-    values: dict[Expr, Any] = {}
+    def all_moved(value: Any, device: Device) -> Task[Any]:
+        if isinstance(value, list):
+            return (yield each(all_moved(field, device) for field in value))
+        return moved(value, device)
+
+    values = _Values(order)
     for node in order:
         match node:
+            case Var() if node in values.bound:
+                pass
+            case expr.Let():
+                values[node] = values[node.body]
+            case Call(Effect(), [operand]):
+                values[node] = run_task(fresh(node.checked_type, placement[node]))
+                given = list(map(ready, leaves(values[operand])))
+                steps.append(HostCall(node, given, list(leaves(values[node]))))
             case Var():
                 values[node] = run_task(fresh(node.checked_type, placement[node]))
             case expr.Constant():
@@ -105,24 +158,40 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
             case expr.TupleGetItem():
                 values[node] = values[node.tuple_value][node.index]
             case Call(op=Op()):
-                values[node] = moved(values[node.args[0]], placement[node])
+                values[node] = run_task(all_moved(values[node.args[0]], placement[node]))
             case Call(op=Function() as kernel):
                 arguments = [moved(values[arg], placement[node]) for arg in node.args]
-                if is_view(node):
+                # A weight is laid out for its kernel, which needs a static shape.
+                is_static = expr.tensor_type(node).is_static
+                if is_view(node) and (is_static or arguments[0].constant is None):
                     values[node] = arguments[0]
                 else:
                     values[node] = Storage(expr.tensor_type(node).exact_bytes, placement[node])
                     steps.append(Step(kernel, list(map(ready, arguments)), values[node]))
 
-    outputs = list(map(ready, leaves(values[function.body])))
-    unclaimed = {step.result for step in steps}
-    for position, t in enumerate(leaves(function.body.checked_type)):
+    results = list(map(ready, leaves(values[function.body])))
+    outputs, unclaimed = _only(Storage, results), set(_written(steps))
+    for position, t in enumerate(_only(TensorType, leaves(function.body.checked_type))):
         if (output := outputs[position]) not in unclaimed:
-            steps.append(Step(_copy_kernel(t), [output], Storage(t.exact_bytes, output.device)))
-            outputs[position] = steps[-1].result
+            outputs[position] = Storage(t.exact_bytes, output.device)
+            steps.append(Step(_copy_kernel(t), [output], outputs[position]))
         unclaimed.discard(outputs[position])
-    inputs = list(leaves([values[param] for param in function.params]))
-    return Schedule([step for step in steps if step.result.nbytes], inputs, outputs, symbols)
+    given = list(leaves([values[param] for param in function.params]))
+    steps = [step for step in steps if isinstance(step, HostCall) or step.result.nbytes]
+    objects = _only(Slot, given), _only(Slot, results)
+    return Schedule(steps, _only(Storage, given), outputs, symbols, *objects)
+
+
+class _Values(dict[Expr, Any]):
+    """Each node's storage, in lists for tuples. A `let`'s variable has that of its value."""
+
+    def __init__(self, order: Sequence[Expr]) -> None:
+        self.bound = {node.var: node.value for node in order if isinstance(node, expr.Let)}
+
+    def __missing__(self, var: Any) -> Any:
+        while var not in self:
+            var = self.bound[var]
+        return self[var]
 
 
 def is_view(call: Call) -> bool:
@@ -157,17 +226,17 @@ def _construct(node: Expr, is_static: bool) -> tuple[int, str] | None:
             return 2, f"data types (constructor {node.name_hint})"
         case expr.If():
             return 3, "`if`"
-        case Op() if node.declaration.is_annotation:
+        case Op() if node.declaration.is_annotation or node.declaration.is_effect:
             return None
         case Op():
             return 9, f"operator {node.name} outside a kernel (FuseOps must not be disabled)"
     for part in subtypes(node.checked_type):
-        if not isinstance(part, TensorType | TupleType):
+        if not isinstance(part, TensorType | TupleType | ObjectType):
             what = "closures" if isinstance(part, FuncType) else "values that are not tensors"
             return 5, f"{what} ({part})"
         if isinstance(part, TensorType) and not (part.is_static if is_static else part.is_exact):
             return 4, f"dynamic shapes ({part})"
-    return (7, "`let`") if isinstance(node, expr.Let) else None
+    return None
 
 
 def obstacle(order: Sequence[Expr], is_static: bool = True) -> tuple[str, Expr] | None:

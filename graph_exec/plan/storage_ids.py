@@ -11,6 +11,7 @@ from relay_lite.graph_exec.plan.schedule import is_view
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Op, Tuple, TupleGetItem, Var
 from relay_lite.ir.types import TensorType, leaves
 from relay_lite.ops.annotation import DeviceCopy
+from relay_lite.ops.effects import Effect
 from relay_lite.runtime.devices import Device
 from relay_lite.transform.manager import is_primitive
 from relay_lite.transform.placement import Placement, outside_kernels
@@ -42,7 +43,7 @@ def plan_storage(function: Function, default: Device, has_views: bool) -> dict[E
     """The entries of each node outside kernels, in order. Tuples, projections, `let`s and marks
     only pass theirs on. With `has_views`, a kernel that only reshapes shares its operand's id."""
     entries = _entries(function, Placement.of(function, default), has_views)
-    calls = [n for n, own in entries.items() if isinstance(n, Call) and own and own[0].node is n]
+    calls = [n for n, own in entries.items() if isinstance(n, Call) and _is_step(n, own)]
     reads: dict[Expr, list[Entry]] = {
         call: [entry.owner for arg in call.args for entry in entries[arg]] for call in calls
     }
@@ -73,6 +74,10 @@ def plan_storage(function: Function, default: Device, has_views: bool) -> dict[E
             if not uses[entry] and isinstance(entry.node, Call):
                 bisect.insort(released[entry.device], entry.storage_id, key=sizes.__getitem__)
     return entries
+
+
+def _is_step(call: Call, own: list[Entry]) -> bool:
+    return isinstance(call.attrs, Effect) or any(entry.node is call for entry in own)
 
 
 def _entries(function: Function, placement: Placement, has_views: bool) -> dict[Expr, list[Entry]]:
@@ -113,6 +118,7 @@ def _entries(function: Function, placement: Placement, has_views: bool) -> dict[
 
 
 def _is_plannable(node: Expr) -> bool:
-    if isinstance(node, Call) and not (is_primitive(node.op) or is_copy(node)):
-        return False
+    if isinstance(node, Call) and not is_primitive(node.op):
+        if not isinstance(node.attrs, DeviceCopy | Effect):
+            return False
     return all(isinstance(t, TensorType) and t.is_static for t in leaves(node.checked_type))

@@ -44,6 +44,8 @@ class Opcode(enum.IntEnum):
     """The position of each target among the fields, or the captures, and how many those are."""
     CLOSURE = enum.auto()
     """The `Code` that it enters."""
+    PYFUNC = enum.auto()
+    """A typed `call_py_func`. It gives the function, for APPLY to call."""
     REF = enum.auto()
     READ = enum.auto()
     WRITE = enum.auto()

@@ -35,6 +35,8 @@ def _instruction_text(
             detail = f"Tensor[({', '.join(map(str, detail.shape))}), {detail.dtype}]"
         case Opcode.SCALAR:
             detail = detail.op
+        case Opcode.PYFUNC:
+            detail = repr(detail.attrs.func_name)
         case Opcode.RUN:
             detail = regions[detail]
         case Opcode.UNPACK:

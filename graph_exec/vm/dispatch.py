@@ -36,7 +36,7 @@ class RegionRunner:
         if executable is None:
             return []
         inputs = list(map(on_device, operands[count:], executable._input_devices))
-        return executable._run(inputs, outputs, sizes)
+        return executable._run(inputs, outputs, sizes, {})
 
 
 def _sized(region: Region, executable: Executable | None, *values: int) -> tuple[Any, Any]:
@@ -132,6 +132,8 @@ class Dispatcher(Engine):
                 return [fields[position] for position in detail[0]]
             case Opcode.CLOSURE:
                 return [CompiledClosure(self, detail, values)]
+            case Opcode.PYFUNC:
+                return [self.pyfuncs[detail]]
             case Opcode.REF:
                 return [RefValue(values[0])]
             case Opcode.READ:

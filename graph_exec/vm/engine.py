@@ -6,13 +6,14 @@ from typing import Any, NoReturn
 import attrs
 
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.vm.bytecode import Bytecode, Code
+from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Opcode
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import FuncType, Type
 from relay_lite.runtime.container import Closure
 from relay_lite.typecheck.arguments import in_order
 from relay_lite.typecheck.crossing import Boundary, Crossing
+from relay_lite.typecheck.pyfuncs import python_callback
 from relay_lite.typecheck.shapes import check_value
 from relay_lite.typecheck.unify import Unifier
 
@@ -27,7 +28,9 @@ class Engine:
 
     def __init__(self, bytecode: Bytecode, mod: IRModule) -> None:
         self.bytecode = bytecode
-        self.boundary = Boundary(mod, self._owns, drives_devices=self.shares_tensors)
+        self.boundary = Boundary(mod, self._owns, self.shares_tensors, not self.shares_tensors)
+        calls = bytecode.details(Opcode.PYFUNC)
+        self.pyfuncs = {call: python_callback(self.boundary, call) for call in calls}
 
     def _owns(self, closure: Closure) -> bool:
         """One whose type is still open must go on being checked at each call."""

@@ -1,6 +1,6 @@
 """The VM as users see it: an executable, and a machine that runs one on some devices."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from relay_lite.errors import (
@@ -21,7 +21,7 @@ from relay_lite.graph_exec.vm.lowering.functions import lower_module
 from relay_lite.graph_exec.vm.native.runner import NativeCode, NativeRunner
 from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import Call
+from relay_lite.ir.expr import Call, GlobalVar
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import leaves
 from relay_lite.ops.annotation import Annotation
@@ -131,7 +131,11 @@ class VirtualMachine:
         self.kernel_count = sum(len(region.kernels) for region in exe._regions)
         """How many kernels the program's text has. A run may launch each any number of times."""
 
-    def __getitem__(self, name: str) -> CompiledClosure:
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._functions)
+
+    def __getitem__(self, name: str | GlobalVar) -> CompiledClosure:
+        name = name.name_hint if isinstance(name, GlobalVar) else name
         if name not in self._functions:
             hint = suggestion(str(name), self._functions, "@")
             raise UnknownNameError(f"the executable has no function @{name}{hint}")

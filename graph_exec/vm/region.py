@@ -1,6 +1,7 @@
 """A straight run of tensor operators, which the graph executor's machinery fuses and plans."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -12,13 +13,36 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
 from relay_lite.ir.expr import Call, Expr, Function, Op, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.span import located
+from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, dim_names, leaves, substitute_dims
 from relay_lite.ops import conditions
 from relay_lite.ops.conditions import Condition
 from relay_lite.ops.declaration import infer_call, sized_call
+from relay_lite.ops.dynamic import Twin
 from relay_lite.transform.manager import Pass, is_primitive
 from relay_lite.transform.placement import outside_kernels
+
+
+@attrs.frozen
+class Origin:
+    """A `dyn.` operator whose lists have become sizes. An error should speak of it as written."""
+
+    twin: Twin
+    operands: Sequence[TensorType]
+    lists: Sequence[Sequence[Size]]
+    span: Span | None
+
+    def error(self, sizes: Mapping[str, int]) -> RelayError | None:
+        rows = *self.lists, *(t.exact_shape for t in self.operands)
+        if not sizes.keys() >= set(symbols_in([size for row in rows for size in row])):
+            return None
+        operands: Any = [substitute_dims(t, sizes) for t in self.operands]
+        values = [[dims.evaluate(size, sizes) for size in row] for row in self.lists]
+        try:
+            self.twin.checked(operands, values)
+        except TypeCheckError as problem:
+            return TypeCheckError(located(f"{self.twin.op}: {problem}", self.span))
+        return None
 
 
 @attrs.define(eq=False)
@@ -30,6 +54,8 @@ class Guards:
     """None may have more elements than a tensor can."""
     calls: list[Call] = attrs.Factory(list)
     """Those that asked for any of it, in order."""
+    origin: Origin | None = None
+    """What the first calls stand for, if that is another operator."""
 
     def add(self, call: Call) -> None:
         """`call` is typed, as are its operands."""
@@ -60,6 +86,8 @@ class Guards:
 
     def error(self, sizes: Mapping[str, int]) -> RelayError:
         """The type rules say what is wrong, as they would for these sizes in any executor."""
+        if self.origin and (own_error := self.origin.error(sizes)):
+            return own_error
         for call in self.calls:
             try:
                 operands = [substitute_dims(arg.checked_type, sizes) for arg in call.args]

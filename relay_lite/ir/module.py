@@ -12,6 +12,14 @@ from relay_lite.ir.span import located
 from relay_lite.ir.types import GlobalTypeVar
 
 
+class Translatable:
+    """A program in another form than the IR. It serves wherever a module is wanted."""
+
+    def _as_module(self) -> "IRModule":
+        """A new module, whose `main` is the program."""
+        raise NotImplementedError
+
+
 class IRModule:
     """Functions and data types by name. It is mutable, and a pass returns a new one."""
 
@@ -19,6 +27,8 @@ class IRModule:
         self,
         functions: Mapping[Any, Function] | None = None,
         type_definitions: Mapping[Any, TypeData] | None = None,
+        *,
+        pyfuncs: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         if not isinstance(functions, Mapping | None):
             got = type(functions).__name__
@@ -26,6 +36,8 @@ class IRModule:
         self._functions: dict[str, tuple[GlobalVar, Function]] = {}
         self._types: dict[str, TypeData] = {}
         self._constructors: dict[int, Constructor] = {}
+        self.pyfuncs = dict(pyfuncs or {})
+        """What `call_py_func` calls, by name."""
         for name, definition in (type_definitions or {}).items():
             self[name] = definition
         for name, function in (functions or {}).items():
@@ -33,13 +45,16 @@ class IRModule:
 
     @staticmethod
     def from_expr(
-        expr: Expr,
+        expr: Expr | Translatable,
         functions: Mapping[Any, Function] | None = None,
         type_defs: Mapping[Any, TypeData] | None = None,
     ) -> "IRModule":
         """A module with `expr` as `main`. Unless it is a function, its free variables become
         the parameters."""
         mod = IRModule(functions, type_defs)
+        if isinstance(expr, Translatable):
+            mod.update(expr._as_module())
+            return mod
         expr = as_expr(expr)
         mod["main"] = expr if isinstance(expr, Function) else Function(free_vars(expr), expr)
         return mod
@@ -83,12 +98,13 @@ class IRModule:
         for name, definition in source._types.items():
             self._add_type(name, definition)
         self._functions.update(source._functions)
+        self.pyfuncs.update(source.pyfuncs)
 
     def update_func(self, var: GlobalVar, func: Function) -> None:
         self[var] = func
 
     def clone(self) -> "IRModule":
-        return IRModule(self.functions, self.type_definitions)
+        return IRModule(self.functions, self.type_definitions, pyfuncs=self.pyfuncs)
 
     def get_global_var(self, name: str) -> GlobalVar:
         return self._function(name)[0]

@@ -6,7 +6,7 @@ from collections.abc import Container
 
 from relay_lite.errors import ParseError
 
-_STATEMENTS = "def else extern fn free_var if let match ref ref_read ref_write type"
+_STATEMENTS = "def else extern fn free_var if let match out_type ref ref_read ref_write type"
 KEYWORDS = frozenset([*_STATEMENTS.split(), "True", "False", "Tensor", "_"])
 _WORD = re.compile(r"(?!(inf|nan)f(16|32|64)?$)[A-Za-z_][A-Za-z0-9_]*")
 

@@ -22,7 +22,7 @@ from relay_lite.ir.dims import Size, SymbolicDim
 from relay_lite.ir.expr import Call, Constant, Expr, Op
 from relay_lite.ir.records import Attrs
 from relay_lite.ir.span import located
-from relay_lite.ir.types import TensorType, TupleType, Type, map_type
+from relay_lite.ir.types import TensorType, TupleType, Type, as_type, map_type
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device, device
 from relay_lite.runtime.dtypes import dtype_name
@@ -58,6 +58,8 @@ class Operator(Attrs):
     takes_tuple: ClassVar[bool] = False
     is_annotation: ClassVar[bool] = False
     """Whether it computes nothing, and gives its operand, which may be of any type."""
+    is_effect: ClassVar[bool] = False
+    """Whether each executor carries it out itself, in order. Its operand may be of any type."""
     ignored_attributes: ClassVar[tuple[str, ...]] = ()
     """Those that Relay prints, but that only repeat the operands."""
 
@@ -151,6 +153,7 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
     str: str,
     DType: lambda value: dtype_name(value) if value is not None and value != "" else "",
     Device: device,
+    Type: as_type,
     Ints: _ints,
     Sizes: _sizes,
     Sizes | None: attrs.converters.optional(_sizes),
@@ -219,7 +222,7 @@ def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:
     try:
         if len(arg_types) != declared.op.num_inputs:
             raise TypeCheckError(f"takes {declared.op.num_inputs} operands, not {len(arg_types)}")
-        for arg in () if declared.is_annotation else arg_types:
+        for arg in () if declared.is_annotation or declared.is_effect else arg_types:
             tensors = arg.fields if isinstance(arg, TupleType) else (arg,)
             is_tuple = isinstance(arg, TupleType)
             if is_tuple != declared.takes_tuple or any(type(t) is not TensorType for t in tensors):

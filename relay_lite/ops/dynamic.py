@@ -132,7 +132,7 @@ def _as_int64(vector: Expr) -> Expr:
     return Cast("int64")(vector)
 
 
-class _Twin(ValueDependent):
+class Twin(ValueDependent):
     """An operator with lists for attributes, but that takes them as its last operands."""
 
     lists: ClassVar[int] = 1
@@ -142,14 +142,20 @@ class _Twin(ValueDependent):
         """That operator, given the shapes of the other operands."""
         raise NotImplementedError
 
-    def reference(self, *args: Array) -> Any:
-        data, lists = args[: -self.lists], (x.tolist() for x in args[-self.lists :])
-        twin = self.static([x.shape for x in data], *lists)
+    def checked(self, operands: Sequence[TensorType], values: Sequence[Sequence[Size]]) -> Operator:
+        """That operator, or an error if it does not fit these static operands."""
+        data = operands[: -self.lists]
+        twin = self.static([t.concrete_shape for t in data], *values)
         try:
-            twin.infer(*(TensorType(x.shape, x.dtype) for x in data))
+            twin.infer(*data)
         except ArgumentError as problem:  # A size that no type can have.
             raise TypeCheckError(str(problem)) from None
-        return twin.reference(*data)
+        return twin
+
+    def reference(self, *args: Array) -> Any:
+        types = [TensorType(x.shape, x.dtype) for x in args]
+        twin = self.checked(types, [x.tolist() for x in args[-self.lists :]])
+        return twin.reference(*args[: -self.lists])
 
     def deciders(self, *args: Expr) -> list[Expr]:
         return list(map(_as_int64, args[-self.lists :]))
@@ -160,7 +166,7 @@ class _Twin(ValueDependent):
 
 
 @defop("dyn.reshape", Fusion.OPAQUE)
-class DynamicReshape(_Twin):
+class DynamicReshape(Twin):
     """Of the codes that `reshape` has, it takes 0 and -1."""
 
     allowzero: bool = False
@@ -197,7 +203,7 @@ class DynamicReshape(_Twin):
 
 
 @defop("dyn.broadcast_to", Fusion.OPAQUE)
-class DynamicBroadcastTo(_Twin):
+class DynamicBroadcastTo(Twin):
     dtype: DType = ""
     ignored_attributes = ("shape",)
 
@@ -211,7 +217,7 @@ class DynamicBroadcastTo(_Twin):
 
 
 @defop("dyn.strided_slice", Fusion.OPAQUE)
-class DynamicStridedSlice(_Twin):
+class DynamicStridedSlice(Twin):
     slice_mode: str = "end"
     axes: Ints | None = None
     ignored_attributes = ("begin", "end", "strides")
@@ -233,7 +239,7 @@ class DynamicStridedSlice(_Twin):
 
 
 @defop("dyn.full", Fusion.OPAQUE)
-class DynamicFull(_Twin):
+class DynamicFull(Twin):
     dtype: DType = ""
     ignored_attributes = ("shape",)
 
@@ -246,7 +252,7 @@ class DynamicFull(_Twin):
 
 
 @family
-class _DynamicFilled(_Twin):
+class _DynamicFilled(Twin):
     dtype: DType
     ignored_attributes = ("shape",)
     filled: ClassVar[type[creation.Zeros | creation.Ones]]

@@ -131,7 +131,8 @@ class Trial:
         default = default or targets.default
         main = self.optimized(level, targets.default)["main"]
         try:
-            graph = CompiledGraph(Library(main, _for_every_mark(targets), default))
+            library = Library(main, _for_every_mark(targets), default, (), self.source.pyfuncs)
+            graph = CompiledGraph(library)
         except DeviceError:
             raise
         except Exception as problem:

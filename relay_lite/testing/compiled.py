@@ -6,18 +6,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from relay_lite.errors import OutOfRangeError
+from relay_lite.errors import FailedAssertionError, OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import Program
 from relay_lite.graph_exec.executable import Executable
+from relay_lite.graph_exec.host_calls import HostAction, Objects
 from relay_lite.graph_exec.library import Library
 from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.graph_exec.plan.placement import ARENA, WEIGHTS, Launch
-from relay_lite.graph_exec.plan.schedule import Storage, Transfer
+from relay_lite.graph_exec.plan.schedule import HostCall, Slot, Step, Storage, Transfer
 from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import leaves
+from relay_lite.ir.types import TensorType, leaves
 from relay_lite.runtime.devices import Device, Queue
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import DeviceArray, NDArray
@@ -83,8 +84,10 @@ class CompiledGraph:
     def _kernel_faults(self, args: Sequence[Any], announce: Announce) -> Iterator[Finding]:
         """Each kernel is held to the interpreter on the very inputs that it got, so no error
         builds up."""
-        schedule, inputs = self.library.schedule, map(np.asarray, self.executable._inputs(args))
+        schedule, objects = self.library.schedule, Objects()
+        inputs = map(np.asarray, self.executable._inputs(args, objects))
         values = dict(zip(schedule.inputs, inputs, strict=True))
+        effects = {a.step: a for a in self.executable._actions if isinstance(a, HostAction)}
         launches = {
             launch.step: (program, number, launch)
             for code, program in zip(
@@ -95,6 +98,12 @@ class CompiledGraph:
         for step in schedule.steps:
             if isinstance(step, Transfer):
                 values[step.result] = values[step.source]
+                continue
+            if isinstance(step, HostCall):
+                try:
+                    _carry_out(effects[step], values, objects)
+                except FailedAssertionError:
+                    return
                 continue
             program, number, launch = launches[step]
             where = f" on {step.result.device}" * (not step.result.device.is_host)
@@ -121,21 +130,34 @@ class CompiledGraph:
     def _run_faults(
         self, args: Sequence[Any], reference: Reference, announce: Announce
     ) -> Iterator[Finding]:
-        before, outcomes = bytes_in(self.executable._inputs(args)), []
+        before, outcomes = bytes_in(self.executable._inputs(args, {})), []
         for threads in THREADS:
             announce(culprit := "the graph executor" if threads == 1 else "the thread pool")
             set_num_threads(threads)
             self.executable.poison_arenas(POISONS[threads % 2])
             try:
                 outcomes.append(self.executable(*args))
-            except OutOfRangeError as problem:
+            except (OutOfRangeError, FailedAssertionError) as problem:
                 outcomes.append(problem)
             if objection := reference.objection(outcomes[-1]):
                 yield culprit, objection + f" on {threads} threads" * (threads > 1)
             if bytes_in(outcomes[-1]) != bytes_in(outcomes[0]):
                 yield culprit, f"the result on {threads} threads is not the one on 1"
-            if bytes_in(self.executable._inputs(args)) != before:
+            if bytes_in(self.executable._inputs(args, {})) != before:
                 yield culprit, "an argument was changed"
+
+
+def _carry_out(action: HostAction, values: dict[Storage, Array], objects: Objects) -> None:
+    step = action.step
+    given = [
+        objects[part] if isinstance(part, Slot) else NDArray(_as(_contents(part, values), t).copy())
+        for part, t in zip(step.arguments, leaves(step.call.args[0].checked_type), strict=True)
+    ]
+    for part, value in zip(step.results, action.respond(given), strict=True):
+        if isinstance(part, Slot):
+            objects[part] = value
+        else:
+            values[part] = np.asarray(value)
 
 
 def _arguments(
@@ -163,21 +185,25 @@ def _contents(storage: Storage, values: dict[Storage, Array]) -> Array:
 
 
 def _viewed(array: Array, like: Expr) -> Array:
-    t = tensor_type(like)
+    return _as(array, tensor_type(like))
+
+
+def _as(array: Array, t: TensorType) -> Array:
     return np.frombuffer(array.tobytes(), t.dtype).reshape(t.concrete_shape)
 
 
 def bytes_in(outcome: Any) -> object:
     if isinstance(outcome, Exception):
         return type(outcome)
-    return [np.asarray(tensor).tobytes() for tensor in leaves(outcome)]
+    tensors = (part for part in leaves(outcome) if hasattr(part, "__array__"))
+    return [np.asarray(tensor).tobytes() for tensor in tensors]
 
 
 def overlap(library: Library) -> str | None:
     """Works out again, from the steps alone, that no two live buffers share a byte."""
     launches = {each.step: each for code in library.code.values() for each in code.plan.launches}
     touched = [
-        [step.source, step.result] if isinstance(step, Transfer) else launches[step].storages
+        launches[step].storages if isinstance(step, Step) else step.storages
         for step in library.schedule.steps
     ]
     last_use = {storage: time for time, storages in enumerate(touched) for storage in storages}

@@ -30,7 +30,7 @@ _MANY_ARGUMENTS = 5
 _LARGE = 50_000  # Elements. Enough for a kernel to be shared among threads.
 
 EVERYTHING = {
-    "operators": list(ops.REGISTRY),
+    "operators": [name for name, op in ops.REGISTRY.items() if not op.declaration.is_effect],
     "constructs": [
         *_NODES.values(),
         *("closure", "higher-order call", "generic call", "local recursion", "global recursion"),

@@ -101,7 +101,7 @@ def _rebuilt(
             unbound -= names
     params = [param for param in given if param in used]
     functions = {var: replaced(f, changes) for var, f in case.mod.functions.items() if var != _MAIN}
-    mod = IRModule(functions, case.mod.type_definitions)
+    mod = IRModule(functions, case.mod.type_definitions, pyfuncs=case.mod.pyfuncs)
     mod[_MAIN] = Function(params, body)
     return Case(
         infer_types(reachable(infer_types(mod), [_MAIN])), [given[param] for param in params]

@@ -364,7 +364,8 @@ class ProgramReader:
         for token, value in (tree.children for tree in trees):
             if (name := unquoted(token)) in found:
                 raise self.error(token, f"{name} is given twice")
-            found[name] = run_task(self.attribute_value(value))
+            read = self.types.type if token.type == "OUT_TYPE" else self.attribute_value
+            found[name] = run_task(read(value))
         return found
 
     def attribute_value(self, tree: Tree) -> Task[Any]:

@@ -39,5 +39,5 @@ def _is_mergeable(node: Expr) -> bool:
     if isinstance(node, Constant):
         return tensor_type(node).size <= _COMPARED_ELEMENTS
     if isinstance(node, Call):
-        return isinstance(node.op, Op)
+        return isinstance(node.op, Op) and not node.attrs.is_effect
     return isinstance(node, Tuple | TupleGetItem)

@@ -35,9 +35,11 @@ from relay_lite.transform.rewrite import rebuilt
 
 
 def is_effect(node: Expr) -> bool:
-    """Whether the node itself, apart from its children, may touch a reference or never finish."""
+    """Whether the node itself, apart from its children, may reach outside itself or never end."""
+    if isinstance(node, Call) and isinstance(node.op, Op):
+        return bool(node.attrs.is_effect)
     if isinstance(node, Call):
-        return not (isinstance(node.op, Op | Constructor) or is_primitive(node.op))
+        return not (isinstance(node.op, Constructor) or is_primitive(node.op))
     return isinstance(node, RefCreate | RefRead | RefWrite)
 
 

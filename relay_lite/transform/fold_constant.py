@@ -8,6 +8,7 @@ from relay_lite.ir.types import TensorType, Type, is_dynamic
 from relay_lite.ops.annotation import OnDevice
 from relay_lite.ops.creation import Measurement
 from relay_lite.ops.declaration import evaluate_call
+from relay_lite.ops.effects import Effect
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.transform.effects import pure_pass
@@ -45,7 +46,7 @@ def _elements(t: Type) -> int:
 def fold_call(e: Expr) -> Expr | None:
     """op(constants) -> a constant, or a tuple of them."""
     if not (isinstance(e, Call) and isinstance(e.op, Op) and e.args) or isinstance(
-        e.attrs, OnDevice
+        e.attrs, OnDevice | Effect
     ):
         return None
     if isinstance(e.attrs, Measurement):

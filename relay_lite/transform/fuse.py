@@ -58,7 +58,9 @@ class _Group:
 
 
 def _is_operator_call(node: Expr) -> bool:
-    return isinstance(node, Call) and isinstance(node.op, Op) and not node.attrs.is_annotation
+    if not (isinstance(node, Call) and isinstance(node.op, Op)):
+        return False
+    return not (node.attrs.is_annotation or node.attrs.is_effect)
 
 
 def _inputs(node: Expr) -> Sequence[Expr]:

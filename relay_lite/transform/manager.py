@@ -15,6 +15,7 @@ from relay_lite.typecheck.infer import infer_types
 
 _ENTERED: contextvars.ContextVar[tuple["PassContext", ...]]
 _ENTERED = contextvars.ContextVar("pass contexts", default=())
+_DEFINITIONS = "functions", "type_definitions", "pyfuncs"
 
 
 class PassContext:
@@ -88,7 +89,8 @@ class Pass:
             raise InternalError(
                 f"pass {self.info.name} gave a {type(result).__name__}, not a module"
             )
-        if (result.functions, result.type_definitions) == (mod.functions, mod.type_definitions):
+        result.pyfuncs = mod.pyfuncs | result.pyfuncs  # A pass need not know of them.
+        if all(getattr(result, part) == getattr(mod, part) for part in _DEFINITIONS):
             return mod
         try:
             return infer_types(result)

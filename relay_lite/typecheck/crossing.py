@@ -35,7 +35,7 @@ from relay_lite.runtime.dtypes import dtype_name
 from relay_lite.runtime.ndarray import DeviceArray, NDArray, as_numpy
 from relay_lite.typecheck.arguments import as_fields, as_tensor
 from relay_lite.typecheck.checker import constructor_type, with_type_args
-from relay_lite.typecheck.shapes import bind_sizes, fits, with_sizes_text
+from relay_lite.typecheck.shapes import bind_sizes, fits, has_dynamic_shapes, with_sizes_text
 from relay_lite.typecheck.unify import Unifier
 
 _Layout: TypeAlias = tuple[Constructor, tuple[Type, ...]]
@@ -48,17 +48,34 @@ class Boundary:
     """What all the calls of one executor share."""
 
     def __init__(
-        self, mod: IRModule, owns: Callable[[Closure], bool], drives_devices: bool = False
+        self,
+        mod: IRModule,
+        owns: Callable[[Closure], bool],
+        drives_devices: bool = False,
+        seals_objects: bool = False,
     ) -> None:
         """The executor runs the closures that it `owns`, and calls back for any other."""
         self.mod, self.owns, self.drives_devices = mod, owns, drives_devices
+        self.seals_objects = seals_objects
+        """Whether the executor tells what a value is by its class, and copies it."""
         self.layouts: dict[tuple[int, int], _Layout] = {}
         """By a type's `id` and a tag. Those types are interned, and so stay alive."""
         self.interned: dict[Type, Type] = {}
         self.holds_only_data = functools.lru_cache(256)(functools.partial(holds_only_data, mod))
 
+    @functools.cached_property
+    def checks_shapes(self) -> bool:
+        return has_dynamic_shapes(self.mod)
 
-def holds_only_data(mod: IRModule, root: Type) -> bool:
+
+@attrs.frozen(eq=False)
+class _Sealed:
+    """An `Object` that an executor would otherwise take for one of the language's values."""
+
+    content: Any
+
+
+def holds_only_data(mod: IRModule, root: Type, objects_are_data: bool = True) -> bool:
     """Whether no value of the type can hold a function or a reference."""
 
     def parts(t: Type) -> Sequence[Type]:
@@ -66,7 +83,7 @@ def holds_only_data(mod: IRModule, root: Type) -> bool:
             return t.children()
         return [field for made in mod[t].constructors for field in made.inputs]
 
-    opaque = FuncType, RefType, IncompleteType
+    opaque = FuncType, RefType, IncompleteType, *[ObjectType] * (not objects_are_data)
     return not any(isinstance(t, opaque) for t in post_order(root, parts))
 
 
@@ -76,7 +93,7 @@ class Crossing:
     def __init__(self, boundary: Boundary, unifier: Unifier | None = None) -> None:
         self.boundary, self.unifier = boundary, unifier or Unifier()
         self.sizes: dict[str, int] = {}
-        self.has_callbacks = False
+        self.has_functions = False
         self._layouts: dict[tuple[int, int], _Layout] = {}
         self._open_types: list[Type] = []
 
@@ -115,16 +132,17 @@ class Crossing:
 
         References stay shared, and from now on check what Python puts in them.
         """
-        if not copies and self.boundary.holds_only_data(root_type):
+        if not copies and self.boundary.holds_only_data(root_type, False):
             return root
         given: dict[int, Any] = {}
 
         def visit(value: Any, t: Type) -> Task[Any]:
+            if type(value) is _Sealed:
+                return value.content
             if isinstance(t := self.unifier.find(t), ObjectType):
                 return value
-            if isinstance(
-                t, IncompleteType
-            ):  # An interpreter's closure forgets its type arguments.
+            # An interpreter's closure forgets its type arguments.
+            if isinstance(t, IncompleteType):
                 self.unifier.unify(t, t := self.outline(value))
             if isinstance(value, NDArray):
                 return value.copyto(value.device) if copies else value
@@ -202,7 +220,7 @@ class _Guard:
     content: Type
 
     def read(self, value: Any) -> Any:
-        return self.crossing.give(value, self.content, copies=False)
+        return self.crossing.give(value, self.content)
 
     def written(self, value: Any) -> Any:
         return self.crossing.take(value, self.content, "the value of this reference")
@@ -235,6 +253,7 @@ class Callback(Closure):
 
 
 _UNIT = TupleType([])
+_VALUES = NDArray, ADT, ConstructorValue, RefValue, Closure
 _FIELDS_DONE, _CONTENT_DONE = object(), object()
 
 
@@ -278,7 +297,8 @@ class _Reading:
                     self.require(self.crossing.outline(value), t, what)
                 pending.append((value, self.unifier.find(t)))
             elif type(t) is ObjectType:
-                done.append(value)
+                is_lookalike = isinstance(value, _VALUES) and self.crossing.boundary.seals_objects
+                done.append(_Sealed(value) if is_lookalike else value)
             elif isinstance(value, ConstructorValue) or type(t) is TupleType:
                 if (key := (id(value), id(t), getattr(value, "tag", 0))) in made:
                     done.append(made[key])
@@ -329,25 +349,30 @@ class _Reading:
         """One that this call has given out comes back as itself. Any other is copied, once."""
         if isinstance(guard := value._guard, _Guard) and guard.crossing is self.crossing:
             self.require(RefType(guard.content), t, what)
-            return value
+            if self.is_trusted(t) == self.is_trusted(guard.content):
+                return value
         if value not in self._cells:
             return None
         self.require(self._cells[value][1], t, what)
         return self._cells[value][0]
 
     def function(self, value: Any, wanted: Type, what: str) -> Closure:
+        self.crossing.has_functions = True
         value = value.function if isinstance(value, Callback) else value
         if isinstance(value, Closure):
             is_generic = isinstance(wanted, FuncType) and wanted.type_params
             self.require(value.checked_type if is_generic else loosened(value), wanted, what)
-            if self.crossing.boundary.owns(value):
+            if self.crossing.boundary.owns(value) and self.is_trusted(wanted):
                 return value
         if not (isinstance(wanted, FuncType) and callable(value)):
             wanted = self.unifier.resolve(wanted)
             raise ArgumentError(f"{what} must be {wanted}, but is a {type(value).__name__}")
-        self.crossing.has_callbacks = True
         name = getattr(value, "__name__", None)
         return Callback(value, wanted, self.crossing, f"{what}{f' ({name})' if name else ''}")
+
+    def is_trusted(self, t: Type) -> bool:
+        """A `?` can come in through a type parameter, to code that checks no shapes."""
+        return not self.unifier.resolve(t).has_dynamic_dims or self.crossing.boundary.checks_shapes
 
     def require(self, actual: Type, wanted: Type, what: str) -> None:
         if not self.unifier.unify(actual, wanted):

@@ -78,4 +78,5 @@ def infer_types(mod: IRModule) -> IRModule:
     for var, solution in solutions.items():
         functions[var] = solution.typed_function(typed_vars)
         _INFERRED[functions[var]] = _Assumptions(global_vars(functions[var]), data_types)
-    return IRModule({typed_vars[var]: f for var, f in functions.items()}, mod.type_definitions)
+    by_typed_var = {typed_vars[var]: function for var, function in functions.items()}
+    return IRModule(by_typed_var, mod.type_definitions, pyfuncs=mod.pyfuncs)

@@ -4,13 +4,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from relay_lite.errors import TypeCheckError
+from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import SymbolicDim, differ, substitute
-from relay_lite.ir.expr import Call, Expr, Var
+from relay_lite.ir.expr import Call, Expr, Var, type_if_known
+from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type, dim_names
 from relay_lite.ops.declaration import infer_call
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
+
+
+def has_dynamic_shapes(mod: IRModule) -> bool:
+    """If not, every value of a typed module has the shape that its type says, with no check."""
+    known = {type_if_known(node) for f in mod.functions.values() for node in nodes(f)}
+    made = (
+        each for definition in mod.type_definitions.values() for each in definition.constructors
+    )
+    types = (*known, *(field for constructor in made for field in constructor.inputs))
+    return any(t is not None and t.has_dynamic_dims for t in types)
 
 
 def check_operands(call: Call, args: Sequence[NDArray | ADT]) -> None:

@@ -28,11 +28,12 @@ def reached(generate, count):
 
 
 def test_every_operator_has_a_strategy():
-    assert {*RECIPES, *DYNAMIC} == {*ops.REGISTRY, "run-time arange"}
+    """`test_effects.py` splices the effects into generated programs."""
+    assert {*RECIPES, *DYNAMIC} == {*ops.REGISTRY, "run-time arange"} - {"assert", "call_py_func"}
 
 
 def test_tensor_programs_reach_every_operator_attribute_and_kind_of_tensor():
-    static = {name: op for name, op in ops.REGISTRY.items() if name not in DYNAMIC}
+    static = {name: ops.get(name) for name in EVERYTHING["operators"] if name not in DYNAMIC}
     wanted = {f"{n}.{f.name}" for n, op in static.items() for f in attrs.fields(op.declaration)}
     wanted |= {*static, *EVERYTHING["tensors"]} - {"dynamic"}
     wanted |= {"let", "tuple", "shared node", "input as output", "constant weight", "broadcast"}
@@ -44,7 +45,7 @@ def test_programs_reach_every_construct_and_the_dynamic_operators():
 
 
 def test_dynamic_graphs_reach_every_operator_and_seldom_fail():
-    assert ops.REGISTRY.keys() - reached(dynamic_program, 1200).keys() == set()
+    assert EVERYTHING["operators"] - reached(dynamic_program, 1200).keys() == set()
     cases = (dynamic_program(random.Random(seed).randrange) for seed in range(200))
     outcomes = [WatchedInterpreter(case.mod).outcome(case.args) for case in cases]
     assert 4 <= sum(isinstance(outcome, TypeCheckError) for outcome in outcomes) <= 40

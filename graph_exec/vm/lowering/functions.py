@@ -31,6 +31,8 @@ from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops.annotation import StopFusion
 from relay_lite.ops.declaration import sized_call
+from relay_lite.ops.effects import Assert, CallPyFunc
+from relay_lite.transform.effects import is_effect
 from relay_lite.transform.fold_constant import FOLDING, FoldConstant
 from relay_lite.transform.manager import Pass, PassContext
 
@@ -126,7 +128,7 @@ class _Lowering:
             if value is None:
                 return None
             # An operator's rule has given it its type, and whoever uses a block checks its result.
-            is_operator = isinstance(node, Call) and isinstance(node.op, Op)
+            is_operator = isinstance(node, Call) and isinstance(node.op, Op) and not is_effect(node)
             if is_operator or (node is block.result and isinstance(node, _PASSING_ON)):
                 frame.values[node] = value
             else:
@@ -137,6 +139,12 @@ class _Lowering:
         writer, forms = self.writer, self.forms
         parts = [self.value(x, frame) for x in scopes.operands(node) if not isinstance(x, Op)]
         match node:
+            case Call(Assert()):
+                return self.assertion(node, parts[0])
+            case Call(CallPyFunc(), [args]):
+                fields = forms.fields(parts[0], len(args.checked_type.children()))
+                function = writer.let(Opcode.PYFUNC, (), node)
+                return (yield from self.call(node, function, fields, is_tail))
             case Call(op=Op()):
                 return (yield from self.operator(node, parts, frame))
             case Call(op=adt.Constructor() as constructor):
@@ -176,6 +184,15 @@ class _Lowering:
             # Inlining has shown that the shapes cannot fit. That is an error only if it runs.
             fail(self.writer, problem)
             return None
+
+    def assertion(self, call: Call, condition: Value) -> Value:
+        onward, failed = Block(), Block()
+        test = self.forms.register(condition, "bool")
+        self.writer.end(Opcode.BRANCH, [test], None, [onward, failed])
+        self.writer.start(failed)
+        fail(self.writer, call.attrs.error(call.span))
+        self.writer.start(onward)
+        return Fields(())
 
     def operand(self, value: Value, t: Type) -> Expr:
         if isinstance(t, TensorType):

@@ -8,13 +8,14 @@ from relay_lite.errors import RelayError, TypeCheckError
 from relay_lite.graph_exec.vm.bytecode import Block, Failure, Opcode
 from relay_lite.graph_exec.vm.lowering.values import Fields
 from relay_lite.graph_exec.vm.lowering.writer import Writer, is_literal, scalar_dtype
+from relay_lite.graph_exec.vm.region import Origin
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, TupleGetItem, tensor_type, typed
 from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.declaration import Fusion, Operator, infer_call
-from relay_lite.ops.dynamic import ValueDependent
+from relay_lite.ops.dynamic import Twin, ValueDependent
 from relay_lite.ops.elementwise import Clip, Less, Negative
 from relay_lite.ops.movement import Take
 from relay_lite.transform.fold_sizes import known_sizes
@@ -120,6 +121,8 @@ class Operators:
             decided = op.decided(values, *args)
         except TypeCheckError as problem:
             raise TypeCheckError(located(f"{op.op}: {problem}", span)) from None
+        if isinstance(op, Twin):
+            self._writer.guards.origin = Origin(op, list(map(tensor_type, args)), values, span)
         return self._built(decided, args, span)
 
     def _named(self, op: ValueDependent, number: Expr, span: Span | None) -> Size:
@@ -137,7 +140,7 @@ class Operators:
             writer.start(refused)
             fail(writer, kind(located(f"{op.op}: {problem}", span)))
             writer.start(onward)
-        positive = symbol(Clip(0, MAX_ELEMENTS)(number))
+        positive = symbol(Clip(0, MAX_ELEMENTS + 1)(number))  # A size that is too large stays so.
         if op.counts:
             return positive
         return positive - symbol(Negative()(Clip(-MAX_ELEMENTS, 0)(number)))

@@ -23,6 +23,7 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Scopes
 from relay_lite.ir.types import FuncType, TensorType, dim_names
 from relay_lite.typecheck.checker import constructor_function
+from relay_lite.typecheck.shapes import has_dynamic_shapes
 
 _MOST_SPECIALISATIONS = 16
 
@@ -50,13 +51,13 @@ class _Facts:
 class Program:
     def __init__(self, mod: IRModule) -> None:
         self.mod = mod
-        types = [type_if_known(node) for f in mod.functions.values() for node in nodes(f)]
-        self.has_dynamic_shapes = any(t is not None and t.has_dynamic_dims for t in types)
+        self.has_dynamic_shapes = has_dynamic_shapes(mod)
         self.numbers = itertools.count()
         self.codes: list[Code] = []
         self.unwritten: deque[Lifted] = deque()
         self.unwritten_entries: deque[tuple[Code, Lifted]] = deque()
-        self._inlining_room = 4 * len(types) + 3000  # Or nested calls could grow it exponentially.
+        size = sum(1 for function in mod.functions.values() for _ in nodes(function))
+        self._inlining_room = 4 * size + 3000  # Or nested calls could grow it exponentially.
         self._lifted: dict[Hashable, Lifted] = {}
         self._versions: Counter[Function] = Counter()
         self._names: Counter[str] = Counter()

@@ -150,9 +150,13 @@ class Writer:
         self._owners[node], self._is_region_used = self._regions[-1], True
         return node
 
+    @property
+    def guards(self) -> Guards:
+        return self._regions[-1].guards
+
     def guard(self, call: Call) -> None:
-        self._regions[-1].guards.add(call)
-        self._is_region_used |= bool(self._regions[-1].guards.calls)
+        self.guards.add(call)
+        self._is_region_used |= bool(self.guards.calls)
 
     def is_deferred(self, tensor: Expr) -> bool:
         return self._owners.get(tensor) is self._regions[-1]

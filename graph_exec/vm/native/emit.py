@@ -20,6 +20,7 @@ from relay_lite.graph_exec.vm.native.regions import emit_region
 from relay_lite.graph_exec.vm.native.writer import FunctionWriter
 from relay_lite.graph_exec.vm.region import Region
 from relay_lite.graph_exec.vm.scalars import emit_inline, scalar_kernel
+from relay_lite.ir.expr import Call
 from relay_lite.runtime.dtypes import ITEMSIZE, Array
 
 _IN_REGISTERS = 3
@@ -38,6 +39,12 @@ class Translation:
         self.entries: list[Code | None] = [None, *(c for c in bytecode.codes if c.signature)]
         """By their numbers. The first is that of callbacks."""
         self.numbers = {code: number for number, code in enumerate(self.entries) if code}
+        self.pyfuncs: dict[int, Call] = dict(
+            enumerate(dict.fromkeys(bytecode.details(Opcode.PYFUNC)), len(self.entries))
+        )
+        """Each has an entry of its own that calls back, and so needs no object."""
+        self.entries += [None] * len(self.pyfuncs)
+        self.pyfunc_numbers = {call: number for number, call in self.pyfuncs.items()}
         self.names = {code: f"@function{number}" for number, code in enumerate(bytecode.codes)}
         self.regions = {r: f"@region{n}" for n, r in enumerate(bytecode.details(Opcode.RUN))}
         self.sites: list[Instruction] = []
@@ -238,6 +245,9 @@ class _Function(FunctionWriter):
 
     def on_closure(self, step: Instruction) -> None:
         self.record(step, Kind.CLOSURE, self.program.numbers[step.detail])
+
+    def on_pyfunc(self, step: Instruction) -> None:
+        self.record(step, Kind.CLOSURE, self.program.pyfunc_numbers[step.detail])
 
     def on_unpack(self, step: Instruction) -> None:
         """If nothing else holds the value, its fields' references pass on, and none is counted."""

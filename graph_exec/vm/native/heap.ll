@@ -61,12 +61,66 @@ enter:
   ret ptr %memory
 }
 
+; A free block serves only its own size. So each time that the heap has grown by as much again as it
+; held after the last trim, and by KEPT_BYTES more, the large ones go back to the system.
+define internal void @trim(ptr %vm) #0 {
+entry:
+  %held.at = getelementptr i64, ptr %vm, i64 $HELD_BYTES
+  %trimmed.at = getelementptr i64, ptr %vm, i64 $TRIMMED_BYTES
+  %held = load i64, ptr %held.at
+  %trimmed = load i64, ptr %trimmed.at
+  %doubled = shl i64 %trimmed, 1
+  %limit = add i64 %doubled, $KEPT_BYTES
+  %is_due = icmp ugt i64 %held, %limit
+  %both = call { i64, i64 } @size_class(i64 $LARGE_BYTES)
+  %first = extractvalue { i64, i64 } %both, 0
+  %lists = getelementptr i64, ptr %vm, i64 $FREE_LISTS
+  br i1 %is_due, label %look, label %done
+look:
+  %class = phi i64 [%first, %entry], [%class, %give_back], [%next, %advance]
+  %list = getelementptr i64, ptr %lists, i64 %class
+  %object = load ptr, ptr %list
+  %is_empty = icmp eq ptr %object, null
+  br i1 %is_empty, label %advance, label %give_back
+give_back:
+  %second = load ptr, ptr %object
+  store ptr %second, ptr %list
+  %block = call ptr @detach(ptr %vm, ptr %object)
+  call void @free(ptr %block)
+  br label %look
+advance:
+  %next = add i64 %class, 1
+  %is_last = icmp eq i64 %next, 256
+  br i1 %is_last, label %note, label %look
+note:
+  %left = load i64, ptr %held.at
+  store i64 %left, ptr %trimmed.at
+  br label %done
+done:
+  ret void
+}
+
+; Takes a large object's block out of the heap.
+define internal ptr @detach(ptr %vm, ptr %object) #0 {
+  %block = getelementptr i8, ptr %object, i64 -64
+  %link.at = getelementptr %Block, ptr %block, i64 0, i32 1
+  %bytes.at = getelementptr %Block, ptr %block, i64 0, i32 2
+  %next = load ptr, ptr %block
+  %link = load ptr, ptr %link.at
+  %bytes = load i64, ptr %bytes.at
+  call void @attach(ptr %link, ptr %next)
+  %change = sub i64 0, %bytes
+  call void @hold(ptr %vm, i64 %change)
+  ret ptr %block
+}
+
 ; Memory that no object has had yet. More than 64 bytes start on a cache line.
 define ptr @vm_carve(ptr %vm, i64 %bytes) #0 {
 entry:
   %is_large = icmp uge i64 %bytes, $LARGE_BYTES
   br i1 %is_large, label %alone, label %small
 alone:
+  call void @trim(ptr %vm)
   %own = call ptr @new_block(ptr %vm, i64 %bytes)
   ret ptr %own
 small:
@@ -155,14 +209,7 @@ define void @vm_release(ptr %vm, i64 %word) #0 {
 
 ; Parts with a large object, which then never dies. The caller has to free the block that it gets.
 define ptr @vm_disown(ptr %vm, ptr %object) #0 {
-  %block = getelementptr i8, ptr %object, i64 -64
-  %fields = load %Block, ptr %block
-  %next = extractvalue %Block %fields, 0
-  %link = extractvalue %Block %fields, 1
-  %bytes = extractvalue %Block %fields, 2
-  call void @attach(ptr %link, ptr %next)
-  %change = sub i64 0, %bytes
-  call void @hold(ptr %vm, i64 %change)
+  %block = call ptr @detach(ptr %vm, ptr %object)
   call void @count(ptr %vm, i64 -1)
   store i64 -1, ptr %object
   ret ptr %block

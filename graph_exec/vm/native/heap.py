@@ -11,10 +11,7 @@ import numpy as np
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.vm.native import layout
-from relay_lite.graph_exec.vm.native.layout import State
-
-_KEPT_BYTES = 128 * 2**20
-"""A heap that has grown past this gives all its memory back when its run ends."""
+from relay_lite.graph_exec.vm.native.layout import KEPT_BYTES, State
 
 _WORD = ctypes.c_int64
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -66,7 +63,7 @@ class Heap:
 
     def finish(self, is_clean: bool) -> None:
         """Objects that are still alive belong to a failed run, or to a cycle of references."""
-        if not is_clean or self.state[State.LIVE] or self.state[State.HELD_BYTES] > _KEPT_BYTES:
+        if not is_clean or self.state[State.LIVE] or self.state[State.HELD_BYTES] > KEPT_BYTES:
             self._clear()
 
     def disowned(self, tensor: int, elements: int, nbytes: int) -> np.ndarray[Any, Any]:

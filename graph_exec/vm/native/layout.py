@@ -40,6 +40,8 @@ FIRST_FIELD = 2
 ALIGNMENT = 64
 LARGE_BYTES = 64 * 1024
 """From this size, an object has a block of the system's memory to itself."""
+KEPT_BYTES = 128 * 2**20
+"""A heap that has grown past this gives all its memory back when its run ends."""
 
 
 def immediate(kind: int, payload: int = 0) -> int:
@@ -93,12 +95,14 @@ class State(enum.IntEnum):
     PYTHON_API = 16
     """0 unless the run is on the thread that handles signals."""
     EXCEPTION = 17
-    FREE_LISTS = 20
-    WORDS = 20 + 256
+    TRIMMED_BYTES = 20
+    FREE_LISTS = 21
+    WORDS = 21 + 256
     """Arguments past the first few, a region's operands and results, and what a failure reports."""
 
 
 def source(name: str, more: Mapping[str, int] | None = None) -> str:
     text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
     numbers = {member.name: int(member) for group in (Kind, Status, State) for member in group}
-    return string.Template(text).substitute({**numbers, **(more or {})}, LARGE_BYTES=LARGE_BYTES)
+    numbers |= {"LARGE_BYTES": LARGE_BYTES, "KEPT_BYTES": KEPT_BYTES, **(more or {})}
+    return string.Template(text).substitute(numbers)

@@ -92,7 +92,8 @@ class NativeRunner(Engine):
             program = self._translation
             marshal = Marshal(self, memory, program.entries, program.numbers, self._device)
             # A callback could change an argument while the program is reading it.
-            words = marshal.to_words([closure, *values], lends=not crossing.has_callbacks)
+            lends = not (crossing.has_functions or closure.captures or self.pyfuncs)
+            words = marshal.to_words([closure, *values], lends)
             for position, word in read.items():
                 words[1 + position] = word
             result = self._run(closure.entry, words, memory, marshal)
@@ -126,7 +127,10 @@ class NativeRunner(Engine):
         function = MEMORY[self._entries - 1 + program.numbers[entry]]
         status = memory.start(function, program.frame_bytes)
         while status == Status.CALLBACK:
-            callback = marshal.objects[state[_WORDS]]
+            word = state[_WORDS]
+            callback = (
+                self.pyfuncs[program.pyfuncs[word >> 8]] if word & 1 else marshal.objects[word]
+            )
             words = state[_WORDS : _WORDS + 1 + len(callback.checked_type.arg_types)]
             values = marshal.to_values(words[1:])
             for word in words:

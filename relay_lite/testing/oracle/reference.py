@@ -11,6 +11,7 @@ import numpy as np
 
 from relay_lite.errors import (
     ArgumentError,
+    FailedAssertionError,
     InternalError,
     MatchError,
     OutOfRangeError,
@@ -25,6 +26,7 @@ from relay_lite.ir.expr import Call, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic, leaves
 from relay_lite.ops.dynamic import Arange
+from relay_lite.ops.effects import Assert
 from relay_lite.ops.movement import Take
 from relay_lite.runtime.container import ADT, Closure, describe
 from relay_lite.runtime.ndarray import NDArray
@@ -36,6 +38,7 @@ from relay_lite.testing.oracle.propagate import enclose
 from relay_lite.typecheck.infer import infer_types
 
 _MAX_PATHS = 16
+_NEVER_DROPPED = OutOfRangeError | FailedAssertionError
 
 
 class _Inexact(NDArray):
@@ -193,7 +196,7 @@ class Reference:
         # A value that fails in another way may be one that nothing uses, and so may be dropped.
         # The run then goes on, to a result or to another of the program's failures.
         failures = [each for each in self._outcomes if isinstance(each, RelayError)]
-        if may_drop_failures and any(not isinstance(f, OutOfRangeError) for f in failures):
+        if may_drop_failures and not all(isinstance(f, _NEVER_DROPPED) for f in failures):
             if not isinstance(outcome, Exception) or isinstance(
                 outcome, tuple(_failures_of(self._mod))
             ):
@@ -220,6 +223,8 @@ def _failures_of(mod: IRModule) -> Iterator[type[RelayError]]:
                 yield MatchError
             case Call(Take(mode="fast")):
                 yield OutOfRangeError
+            case Call(Assert()):
+                yield FailedAssertionError
             case Call(Arange()) if is_dynamic(node.checked_type):
                 yield ArgumentError
         if (t := type_if_known(node)) is not None and is_dynamic(t):

@@ -1,0 +1,53 @@
+"""Operators that are effects. They have no kernel, and are never dropped, merged or reordered."""
+
+import functools
+from collections.abc import Mapping
+from typing import Self
+
+from relay_lite.errors import FailedAssertionError, TypeCheckError
+from relay_lite.ir.dims import Size
+from relay_lite.ir.span import Span, located
+from relay_lite.ir.types import TupleType, Type, dim_names, scalar_type, substitute_dims
+from relay_lite.ops.declaration import Fusion, Operator, defop
+
+
+class Effect(Operator):
+    is_effect = True
+
+
+@defop("assert", Fusion.OPAQUE)
+class Assert(Effect):
+    """Gives `()`, or raises if its operand is false."""
+
+    message: str = ""
+
+    def infer(self, condition: Type) -> Type:
+        if condition != scalar_type("bool"):
+            raise TypeCheckError(f"needs a bool, not {condition}")
+        return TupleType([])
+
+    def error(self, span: Span | None) -> FailedAssertionError:
+        return FailedAssertionError(located(self.message or "this assertion failed", span))
+
+
+@defop("call_py_func", Fusion.OPAQUE)
+class CallPyFunc(Effect):
+    """Calls one of the module's `pyfuncs` on the fields of a tuple."""
+
+    func_name: str
+    out_type: Type
+
+    @functools.cached_property
+    def symbols(self) -> frozenset[str]:
+        return frozenset(dim_names(self.out_type))
+
+    def with_sizes(self, sizes: Mapping[str, Size]) -> Self:
+        return self.changed(out_type=substitute_dims(self.out_type, sizes))
+
+    def infer(self, args: Type) -> Type:
+        if not isinstance(args, TupleType):
+            raise TypeCheckError(f"needs a tuple of arguments, not {args}")
+        for t in (args, self.out_type):
+            if t.has_holes or t.free_vars:
+                raise TypeCheckError(f"what Python takes and gives cannot be generic, as {t} is")
+        return self.out_type

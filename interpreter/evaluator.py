@@ -198,7 +198,7 @@ def evaluate(node: Expr, frame: Frame) -> Any:
         case expr.Let():
             return TailCall(run_let(node, frame))
         case adt.Match():
-            for clause, block in zip(node.clauses, frame.scopes.blocks[node], strict=True):
+            for clause, block in zip(node.clauses, frame.scopes.blocks.get(node, ()), strict=True):
                 if (bindings := match_pattern(clause.lhs, frame[node.data])) is not None:
                     for var, value in bindings.items():
                         frame[var] = value

@@ -176,6 +176,13 @@ def test_a_value_may_be_matched_again_as_what_it_is_not(mode):
     assert vm(4).item() == 8
 
 
+def test_a_match_with_no_clause_fails(mode):
+    mod = parse("def @main(%x: int32) -> int32 { match? (%x) {} }")
+    for run in (relay.create_executor(mod=mod).evaluate(), relay.compile(mod, exec_mode=mode)):
+        with pytest.raises(MatchError, match="no clause matches 3"):
+            run(3)
+
+
 def test_a_returned_closure_keeps_its_state_and_shares_it(mode):
     vm = on_vm(
         """def @main(%start: int32) {

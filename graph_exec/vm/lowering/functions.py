@@ -275,7 +275,7 @@ class _Lowering:
     ) -> Task[Value | None]:
         """Clauses are tried in order. LLVM turns tests of one tag into a switch."""
         writer, join = self.writer, _Join(self, node.checked_type, is_tail)
-        bodies = frame.known.scopes.blocks[node]
+        bodies = frame.known.scopes.blocks.get(node, ())
         otherwise = Block()
         for clause, body in zip(node.clauses, bodies, strict=True):
             words, demands = _tests(clause.lhs, subject)

@@ -1,0 +1,91 @@
+"""The prelude's data types, with constructors that Python can call and `match` on."""
+
+import functools
+from typing import Any, ClassVar
+
+from relay_lite.errors import ArgumentError
+from relay_lite.ir.adt import Constructor
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import IncompleteType, Type
+from relay_lite.prelude.library import visible_beside
+from relay_lite.runtime.container import ADT, ConstructorValue
+from relay_lite.script.arithmetic import array_of, is_data
+from relay_lite.script.values import stage
+
+
+@functools.cache
+def library() -> IRModule:
+    """Callers must not change it."""
+    return visible_beside((), ())
+
+
+def wrapped(value: Any) -> Any:
+    """With its arrays as tensors, and its data values ready for `match`."""
+    if isinstance(value, ADT) or type(value) in (tuple, list):
+        return (list if isinstance(value, list) else tuple)(map(wrapped, value))
+    if type(value) is ConstructorValue:
+        cls = _by_tag().get(value.tag)
+        return value if cls is None else cls(*value.fields)
+    if is_data(value) and (array := array_of(value)).dtype.kind in "biuf":
+        return stage().tensor(array)
+    return value
+
+
+class Data(ConstructorValue):
+    """A value that one of the prelude's constructors made."""
+
+    type_name: ClassVar[str]
+    position: ClassVar[int]
+
+    def __init__(self, *fields: Any) -> None:
+        made_by = self.made_by()
+        if len(fields) != len(made_by.inputs):
+            raise ArgumentError(
+                f"{made_by} takes {len(made_by.inputs)} field(s), not {len(fields)}"
+            )
+        ConstructorValue.__init__(self, made_by.tag, fields, made_by)
+
+    @classmethod
+    def made_by(cls) -> Constructor:
+        constructor: Constructor = library().get_type(cls.type_name)[1 + cls.position]
+        return constructor
+
+
+def _field(position: int) -> Any:
+    return property(lambda self: wrapped(self.fields[position]))
+
+
+class Cons(Data):
+    type_name, position, __match_args__ = "List", 0, ("head", "tail")
+    head, tail = _field(0), _field(1)
+
+
+class Nil(Data):
+    type_name, position, __match_args__ = "List", 1, ()
+
+
+class Some(Data):
+    type_name, position, __match_args__ = "Option", 0, ("value",)
+    value = _field(0)
+
+
+class none(Data):
+    """`None` is a keyword."""
+
+    type_name, position, __match_args__ = "Option", 1, ()
+
+
+class Rose(Data):
+    type_name, position, __match_args__ = "Tree", 0, ("value", "children")
+    value, children = _field(0), _field(1)
+
+
+def type_of(value: ConstructorValue) -> Type:
+    """With a hole for each of its type's arguments."""
+    definition = library()[library().get_constructor(value.tag).belong_to]
+    return definition.header(*(IncompleteType() for _ in definition.type_vars))
+
+
+@functools.cache
+def _by_tag() -> dict[int, type[Data]]:
+    return {cls.made_by().tag: cls for cls in Data.__subclasses__()}

@@ -1,0 +1,70 @@
+"""Forms: types, with three more leaves for what Python has and the IR lacks."""
+
+from typing import Any
+
+import attrs
+
+from relay_lite.ir.types import TensorType, TupleType, Type, map_type, subtypes
+
+NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64"}
+UNIT = TupleType([])
+
+
+@attrs.frozen(eq=False, repr=False)
+class Number(Type):
+    """A Python number. Unlike a scalar tensor, it takes the dtype of a tensor beside it."""
+
+    dtype: str
+
+    def label(self) -> object:
+        return self.dtype
+
+
+@attrs.frozen(eq=False, repr=False)
+class Fixed(Type):
+    """One Python object, known while scripting. The program holds `()` in its place."""
+
+    value: Any
+
+    def label(self) -> object:
+        is_literal = type(self.value) in (*NUMBER_DTYPES, str)
+        return repr(self.value) if is_literal else id(self.value)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Anything(Type):
+    """What an annotation leaves open."""
+
+
+ANYTHING, NONE = Anything(), Fixed(None)
+
+
+def plain(form: Type) -> Type:
+    """The type of the value that the program holds."""
+
+    def change(part: Type) -> Type:
+        if isinstance(part, Number):
+            return TensorType((), part.dtype)
+        return UNIT if isinstance(part, Fixed) else part
+
+    return map_type(form, change)
+
+
+def is_complete(form: Type) -> bool:
+    return not any(isinstance(part, Anything) for part in subtypes(form))
+
+
+def kind(dtype: str) -> int:
+    """A number can take a dtype whose kind is no lower than its own."""
+    return (dtype != "bool") + dtype.startswith("float")
+
+
+def shown(form: Type) -> str:
+    match form:
+        case Fixed(value=value):
+            return "None" if value is None else f"a {type(value).__name__}"
+        case Number(dtype=dtype):
+            return list(NUMBER_DTYPES)[kind(dtype)].__name__
+        case TupleType(fields=fields):
+            return f"({', '.join(map(shown, fields))}{',' * (len(fields) == 1)})"
+    return str(plain(form))

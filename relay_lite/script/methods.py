@@ -1,0 +1,82 @@
+"""The operators and methods of a tensor. They are set here, since they need all that makes one."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from relay_lite import op
+from relay_lite.errors import ArgumentError
+from relay_lite.ops.rules import normalize_axis
+from relay_lite.script import arithmetic, indexing
+from relay_lite.script.arithmetic import apply, is_data, is_number
+from relay_lite.script.values import Tensor
+
+
+def _binary(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+    def method(self: Tensor, other: Any) -> Any:
+        if not (is_number(other) or is_data(other) or isinstance(other, Tensor | list)):
+            return NotImplemented
+        return function(other, self) if is_reflected else function(self, other)
+
+    return method
+
+
+def _reduction(build: Any) -> Any:
+    def method(
+        self: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
+    ) -> Any:
+        """`out` is there because numpy's functions pass it."""
+        if out is not None:
+            raise ArgumentError("a tensor's result cannot be written to `out`")
+        counts = build is op.sum and self.dtype == "bool"
+        dtype = dtype or ("int32" if counts else "bool" if build in (op.all, op.any) else None)
+        return apply(build, self.astype(dtype) if dtype else self, axis, keepdims)
+
+    return method
+
+
+def _spread(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(items[0]) if len(items) == 1 and isinstance(items[0], tuple | list) else items
+
+
+def _astype(self: Tensor, dtype: Any) -> Any:
+    is_same = self.type.dtype == dtype and not self.is_number
+    return self if is_same else apply(op.cast, self, dtype)
+
+
+def _swapaxes(self: Tensor, axis1: int, axis2: int) -> Any:
+    order = list(range(self.type.rank))
+    a, b = (normalize_axis(axis, len(order)) for axis in (axis1, axis2))
+    order[a], order[b] = b, a
+    return apply(op.transpose, self, tuple(order))
+
+
+_MEMBERS: dict[str, Any] = {
+    "shape": property(arithmetic.shape_of),
+    "dtype": property(lambda self: self.type.dtype),
+    "ndim": property(lambda self: self.type.rank),
+    "T": property(lambda self: apply(op.transpose, self)),
+    "mT": property(lambda self: _swapaxes(self, -1, -2)),
+    "astype": _astype,
+    "item": arithmetic.to_number,
+    "reshape": lambda self, *shape: indexing.reshaped(self, _spread(shape)),
+    "swapaxes": _swapaxes,
+    "transpose": lambda self, *axes: apply(op.transpose, self, _spread(axes) or None),
+    "__getitem__": indexing.getitem,
+    "__matmul__": _binary(indexing.matmul),
+    "__rmatmul__": _binary(indexing.matmul, is_reflected=True),
+    "__pos__": lambda self: self,
+}
+for _name in ("neg", "abs", "invert"):
+    _MEMBERS[f"__{_name}__"] = lambda self, name=_name: arithmetic.unary(name, self)
+for _name in op.reduce.__all__:
+    _MEMBERS[_name] = _reduction(getattr(op, _name))
+for _name in (*arithmetic.ARITHMETIC, *arithmetic.COMPARISONS):
+    _function = functools.partial(arithmetic.binary, _name)
+    _MEMBERS[f"__{_name}__"] = _binary(_function)
+    if _name in arithmetic.ARITHMETIC:
+        _MEMBERS[f"__r{_name}__"] = _binary(_function, is_reflected=True)
+for _name, _member in _MEMBERS.items():
+    setattr(Tensor, _name, _member)
+
+NAMES = sorted(name for name in _MEMBERS if not name.startswith("_"))

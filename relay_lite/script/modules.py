@@ -1,0 +1,118 @@
+"""`R.Module`: weights, submodules and a `forward`, which runs eagerly until it is scripted."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from relay_lite.errors import ArgumentError, UnsupportedError
+from relay_lite.ir.module import IRModule, Translatable
+from relay_lite.script.annotations import forms_of, note_surroundings
+from relay_lite.script.conforming import bound_arguments, conformed, with_sizes
+from relay_lite.script.forms import ANYTHING
+from relay_lite.script.hooks import Hook, call_with_hooks
+from relay_lite.script.values import Finish, Scriptable, Stage, entered
+
+
+class RemovableHandle:
+    """`remove()` takes the hook off its module, as does the end of a `with` block."""
+
+    def __init__(self, hooks: list[Hook], hook: Hook) -> None:
+        self._hooks, self._hook = hooks, hook
+
+    def remove(self) -> None:
+        self._hooks[:] = [hook for hook in self._hooks if hook is not self._hook]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _on_tensors(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """It makes tensors of the arguments and the result, and holds them to their annotations."""
+
+    @functools.wraps(forward)
+    def eagerly(self: "Module", /, *args: Any, **kwargs: Any) -> Any:
+        own = Stage(self)
+        bound = bound_arguments(forward, (self, *args), kwargs, own.sizes)
+        with entered(own):
+            result = forward(*bound.args, **bound.kwargs)
+            gives = with_sizes(forms_of(forward).get("return", ANYTHING), own.sizes)
+            return conformed(result, gives, f"the result of {forward.__name__}")
+
+    vars(eagerly)["_unwrapped"] = forward
+    return eagerly
+
+
+class Module(Scriptable, Translatable):
+    """A subclass defines `forward`. Its attributes may be arrays, modules, and lists of them."""
+
+    def __init_subclass__(cls) -> None:
+        for member in vars(cls).values():
+            note_surroundings(member)
+        if inspect.isfunction(
+            forward := getattr(vars(cls).get("forward"), "_python", vars(cls).get("forward"))
+        ):
+            cls.forward = _on_tensors(forward)  # type: ignore[method-assign]
+
+    @property
+    def _hooks(self) -> list[Hook]:
+        hooks: list[Hook] = vars(self).setdefault("_hook_list", [])
+        return hooks
+
+    @property
+    def _title(self) -> str:
+        path = vars(self).get("_path")
+        return f"module {type(self).__name__}" + f" at {path}" * bool(path)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise UnsupportedError(f"{type(self).__name__} does not define forward")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the pre-hooks, `forward`, and then the hooks."""
+        return call_with_hooks(self, args, kwargs)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`hook(module, input)` gets a tuple. It may give new inputs, or None to leave them."""
+        return self._register(Hook(hook, is_pre=True))
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`hook(module, input, output)` may give a new output, or None to leave it."""
+        return self._register(Hook(hook, is_pre=False))
+
+    def _register(self, hook: Hook) -> RemovableHandle:
+        if not callable(hook.function):
+            raise ArgumentError(f"a hook is a function, not a {type(hook.function).__name__}")
+        note_surroundings(hook.function)
+        self._hooks.append(hook)
+        return RemovableHandle(self._hooks, hook)
+
+    def named_modules(self) -> Iterator[tuple[str, "Module"]]:
+        """This module and all below it, each once, by paths such as `layers.0.attention`."""
+        seen: set[int] = set()
+        pending: list[tuple[str, Any]] = [("", self)]
+        while pending:
+            path, value = pending.pop()
+            if isinstance(value, Module | list | tuple | dict) and id(value) not in seen:
+                seen.add(id(value))
+                if isinstance(value, Module):
+                    yield path, value
+                    value = {k: v for k, v in vars(value).items() if k != "_original"}
+                parts = value.items() if isinstance(value, dict) else enumerate(value)
+                pending += reversed([(f"{path}.{key}".lstrip("."), part) for key, part in parts])
+
+    def _scripted_call(
+        self, t: Any, args: Sequence[Any], kwargs: Mapping[str, Any], finish: Finish
+    ) -> Any:
+        t.called_modules.add(id(self))
+        if type(self).forward is Module.forward and "forward" not in vars(self):
+            self.forward()
+        result = call_with_hooks(self, args, kwargs)
+        return finish(result) if finish else result
+
+    def _as_module(self) -> IRModule:
+        from relay_lite.script.scripted_modules import script
+
+        return script(self)._as_module()

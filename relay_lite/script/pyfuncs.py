@@ -1,0 +1,181 @@
+"""Functions that stay in Python, and calling them from eager and from scripted code."""
+
+import functools
+import importlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relay_lite import op
+from relay_lite.errors import ArgumentError
+from relay_lite.ir.types import TupleType, Type
+from relay_lite.op.effects import declared_result
+from relay_lite.runtime.container import ADT
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.script.annotations import complete_form, forms_of, note_surroundings
+from relay_lite.script.conforming import Sizes, bind, conform_all, conformed, with_sizes
+from relay_lite.script.forms import ANYTHING, Fixed, Number, plain
+from relay_lite.script.operators import is_built
+from relay_lite.script.values import Stage, entered, stage
+from relay_lite.typecheck.pyfuncs import find_pyfunc
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, ADT) or type(value) in (tuple, list):
+        return (list if isinstance(value, list) else tuple)(mapped(change, x) for x in value)
+    return change(value)
+
+
+def original(value: Any) -> Any:
+    """Scripting works on a copy of a module, but Python gets the user's own."""
+    return getattr(value, "__dict__", {}).get("_original", value)
+
+
+@attrs.frozen(slots=False)
+class PyFunc:
+    function: Callable[..., Any]
+    tensors: str = "numpy"
+
+    def __attrs_post_init__(self) -> None:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        vars(self).update(__name__=name, __doc__=self.function.__doc__, __wrapped__=self.function)
+
+    @property
+    def name(self) -> str:
+        return str(vars(self)["__name__"])
+
+    def __get__(self, instance: Any, owner: Any = None) -> "PyFunc":
+        if instance is None:
+            return self
+        return PyFunc(types.MethodType(self.function, original(instance)), self.tensors)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if stage().owner is None:
+            return self.direct(*args, **kwargs)
+        gives = forms_of(self.function).get("return", ANYTHING)
+        return self.eagerly(args, kwargs, with_sizes(gives, self.sizes_in(args, kwargs)))
+
+    def sizes_in(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sizes:
+        """What the names in its annotations stand for in this call."""
+        sizes: Sizes = {}
+        if forms := {k: form for k, form in forms_of(self.function).items() if k != "return"}:
+            bound = bind(self.name, inspect.signature(self.function), args, kwargs)
+            conform_all(self.name, bound, forms, sizes)
+        return stage().sizes | sizes
+
+    def eagerly(self, args: Sequence[Any], kwargs: Mapping[str, Any], gives: Type) -> Any:
+        what = f"the result of Python function {self.name!r}"
+        return conformed(self.on_arrays(*args, **kwargs), gives, what)
+
+    def direct(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Its own result. Another library's tensors are passed as they are."""
+        args = mapped(self._given, args)
+        with entered(Stage()):
+            return self.function(*args, **{k: mapped(self._given, v) for k, v in kwargs.items()})
+
+    def on_arrays(self, /, *args: Any, **kwargs: Any) -> Any:
+        return mapped(_taken, self.direct(*args, **kwargs))
+
+    def _given(self, value: Any) -> Any:
+        if isinstance(value, NDArray):
+            value = value.item() if getattr(value, "is_number", False) else value.numpy()
+        if self.tensors == "torch" and isinstance(value, np.ndarray):
+            # PyTorch has no negative strides, and no tensor that is read-only.
+            shareable = np.require(value, requirements=["C", "W"])
+            return importlib.import_module("torch").from_dlpack(shareable)
+        return original(value)
+
+
+def _taken(value: Any) -> Any:
+    is_torch = isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return np.from_dlpack(value.detach().cpu()) if is_torch else value
+
+
+def pyfunc(function: Any = None, *, tensors: str = "numpy") -> Any:
+    """Marks a function, a method or a hook to run as Python, even in a compiled program.
+
+    It gets numpy arrays, or with `tensors="torch"` PyTorch's tensors, and may keep them.
+    """
+    if tensors not in ("numpy", "torch"):
+        raise ArgumentError(f"tensors is 'numpy' or 'torch', not {tensors!r}")
+    if function is None:
+        return functools.partial(pyfunc, tensors=tensors)
+    if not callable(function):
+        raise ArgumentError(f"R.pyfunc takes a function, not a {type(function).__name__}")
+    note_surroundings(function)
+    return PyFunc(function, tensors)
+
+
+@attrs.frozen
+class PythonCall:
+    """One of a scripted module's `pyfuncs`. It puts back what the program does not hold."""
+
+    function: PyFunc
+    takes: Type = ANYTHING
+    keywords: tuple[str, ...] = ()
+    """The names of the last arguments."""
+    gives: Type = ANYTHING
+
+    def __call__(self, *held: Any) -> Any:
+        values = restored(held, self.takes)
+        count = len(values) - len(self.keywords)
+        kwargs = dict(zip(self.keywords, values[count:], strict=True))
+        return as_held(self.function.on_arrays(*values[:count], **kwargs), self.gives)
+
+
+def restored(held: Any, form: Type) -> Any:
+    match form:
+        case TupleType():
+            return tuple(map(restored, held, form.fields))
+        case Number():
+            return held.item()
+    return form.value if isinstance(form, Fixed) else held
+
+
+def as_held(value: Any, form: Type) -> Any:
+    """What does not fit the form is left as it is, for the executor's check to name."""
+    if isinstance(form, TupleType) and isinstance(value, tuple | list | ADT):
+        return tuple(map(as_held, value, form.fields)) if len(value) == len(form.fields) else value
+    return () if isinstance(form, Fixed) and value is form.value else value
+
+
+def visible_pyfuncs(owner: Any, variables: Mapping[str, Any]) -> dict[str, PyFunc]:
+    """Those that `call_py_func` can name: the module's, and then any among the variables."""
+    found = {name: value for name, value in variables.items() if isinstance(value, PyFunc)}
+    members = [getattr(owner, "__dict__", {}), *map(vars, type(owner).__mro__)]
+    own = {name for each in members for name, x in each.items() if isinstance(x, PyFunc)}
+    return found | {name: getattr(owner, name) for name in own}
+
+
+def call_arguments(
+    name: Any, args: Sequence[Any], out_sinfo: Any, out_type: Any
+) -> tuple[tuple[Any, ...], Type]:
+    """`call_py_func`'s arguments come as one tuple, or one after another, and then its type."""
+    if not isinstance(name, str | PyFunc):
+        raise ArgumentError(f"expected a Python function's name, got {type(name).__name__}")
+    if out_sinfo is None and out_type is None and len(args) == 2:
+        *args, out_sinfo = args
+    declared = (
+        mapped(complete_form, each) if each is not None else None for each in (out_sinfo, out_type)
+    )
+    is_listed = len(args) == 1 and isinstance(args[0], tuple | list)
+    return tuple(args[0] if is_listed else args), declared_result(*declared)
+
+
+def call_py_func(name: Any, *args: Any, out_sinfo: Any = None, out_type: Any = None) -> Any:
+    """`call_py_func(name, args, out_sinfo)` calls the `@R.pyfunc` of that name.
+
+    `out_sinfo`, or `out_type`, is its result's type, or a list with a type for each result.
+    """
+    given, gives = call_arguments(name, args, out_sinfo, out_type)
+    if is_built(given):
+        return op.call_py_func(name, given, plain(gives))
+    if not isinstance(name, PyFunc):
+        caller = sys._getframe(1)
+        name = find_pyfunc(visible_pyfuncs(stage().owner, caller.f_globals | caller.f_locals), name)
+    return name.eagerly(given, {}, with_sizes(gives, stage().sizes))

@@ -1,0 +1,273 @@
+"""The stage on which operators add nodes to a program, and the state of a translation."""
+
+import abc
+import ast
+import contextlib
+import itertools
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from relay_lite.errors import RelayError, TypeCheckError, UnknownNameError
+from relay_lite.ir.analysis import ATOMS
+from relay_lite.ir.dims import AnyDim, Dim
+from relay_lite.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    GlobalVar,
+    TupleGetItem,
+    Var,
+    type_if_known,
+    typed,
+)
+from relay_lite.ir.span import Span, located
+from relay_lite.ir.types import TensorType, TupleType, Type, TypeCall, subtypes
+from relay_lite.runtime.dtypes import Array
+from relay_lite.script.forms import Fixed, Number, plain
+from relay_lite.script.translation.blocks import Binding, Block, Compound, Piece
+from relay_lite.script.translation.source import PythonFunction
+from relay_lite.script.values import EagerTensor, Opaque, Stage, Staged, StagedTensor, Tensor
+from relay_lite.transform.rewrite import Rewriter
+from relay_lite.typecheck.unify import Unifier
+
+
+class Unreachable(BaseException):
+    """No run gets past the expression that is being evaluated."""
+
+
+@attrs.frozen
+class Unusable:
+    """What a variable holds where paths that disagree about it have met. Only a use is an error."""
+
+    reason: str
+
+
+@attrs.frozen(eq=False)
+class Path:
+    """A place in the program, and the variables' values there."""
+
+    block: Block
+    variables: dict[str, Any]
+    statement: ast.stmt | None = None
+    """The `return`, `break` or `continue` that it has stopped at."""
+    value: Any = None
+
+
+@attrs.define(eq=False)
+class Frame:
+    """One call of a Python function."""
+
+    function: PythonFunction
+    variables: dict[str, Any]
+    sizes: dict[str, Dim]
+    owner: Any
+    start: Block | None
+    key: object
+    """Equal for calls that one recursive function could serve."""
+    finish: Callable[[Any], Any]
+    """What each `return` does to its value."""
+    exits: list[Path] = attrs.Factory(list)
+    declared: dict[str, Type] = attrs.Factory(dict)
+
+    def read(self, name: str) -> Any:
+        if name not in self.function.own_names:
+            return self.function.lookup(name)
+        if name not in self.variables:
+            raise UnknownNameError(f"{name} is used before it is assigned")
+        if isinstance(value := self.variables[name], Unusable):
+            raise TypeCheckError(f"{name} {value.reason}")
+        return value
+
+
+@attrs.define(eq=False)
+class Instance:
+    """A function of the IR, with the forms that are assumed of it so far."""
+
+    var: Var | GlobalVar
+    params: dict[str, Type]
+    result: Type | None
+    is_declared: bool
+    """Whether an annotation has settled the result."""
+    is_called: bool = False
+    definition: Compound | None = None
+
+
+class Fields(tuple[Any, ...]):
+    """A tuple that the program holds whole."""
+
+    whole: Expr
+    form: Type
+
+
+class Emitter(Stage, abc.ABC):
+    is_scripting = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.open_block: Block | None = Block()
+        """None where no run can get to."""
+        self.frames: list[Frame] = []
+        self.span: Span | None = None
+        self.unifier = Unifier()
+        self.open_vars: list[Var] = []
+        """Those whose types had holes when they were made."""
+        self.copies = 1
+        """How many times the loops around it repeat the statement that is being translated."""
+        self.globals: dict[object, Instance] = {}
+        self.recursive: dict[Hashable, Instance] = {}
+        """The local functions whose bodies it is in, by their frames' keys."""
+        self.bound_dims: set[str] = set()
+        self.pyfuncs: dict[str, Callable[..., Any] | None] = {}
+        self.uses_prelude = False
+        self.called_modules: set[int] = set()
+        self._constants: dict[int, tuple[Array, Constant]] = {}
+
+    # The parts of a translator that call each other.
+
+    @abc.abstractmethod
+    def evaluate(self, node: ast.expr) -> Any: ...
+
+    @abc.abstractmethod
+    def run(self, statements: Sequence[ast.stmt]) -> None: ...
+
+    @abc.abstractmethod
+    def pack(self, value: Any, form: Type, what: str) -> Expr:
+        """The value as one expression, whose type is the form's."""
+
+    @abc.abstractmethod
+    def join(self, a: Type, b: Type) -> Type | None:
+        """The form that covers both, if there is one."""
+
+    @abc.abstractmethod
+    def natural_form(self, value: Any) -> Type:
+        """For a value that the program must hold whole, where nothing says what type it has."""
+
+    @abc.abstractmethod
+    def prelude_function(self, name: str) -> GlobalVar: ...
+
+    # Where it is.
+
+    @property
+    def block(self) -> Block:
+        assert self.open_block is not None
+        return self.open_block
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @contextlib.contextmanager
+    def entering(self, frame: Frame) -> Iterator[None]:
+        outer = self.sizes, self.owner
+        self.frames.append(frame)
+        self.sizes, self.owner = frame.sizes, frame.owner
+        try:
+            yield
+        finally:
+            self.frames.pop()
+            self.sizes, self.owner = outer
+
+    @contextlib.contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        """New nodes get this place, and so does an error that has none."""
+        outer, self.span = self.span, self.frame.function.source.span(node)
+        try:
+            yield
+        except RecursionError:
+            raise
+        except Exception as problem:
+            if hasattr(problem, "is_located"):
+                raise
+            is_ours = isinstance(problem, RelayError)
+            text = str(problem) if is_ours else f"{type(problem).__name__}: {problem}"
+            text = text if text.startswith(f"{self.span}: ") else located(text, self.span)
+            error = (type(problem) if is_ours else TypeCheckError)(text)
+            vars(error)["is_located"] = True
+            raise error from None
+        finally:
+            self.span = outer
+
+    # Values.
+
+    def tensor(self, array: Array) -> Tensor:
+        if id(array) not in self._constants:  # So that a weight that is used twice is stored once.
+            self._constants[id(array)] = array, Constant(array, self.span)
+        return StagedTensor(self._constants[id(array)][1])
+
+    def operand(self, tensor: Tensor) -> Expr:
+        staged = self.tensor(tensor._array) if isinstance(tensor, EagerTensor) else tensor
+        assert isinstance(staged, StagedTensor)
+        return staged.expr
+
+    def result(self, expr: Expr) -> Any:
+        form = self.completed(expr).checked_type
+        if isinstance(expr, Call) and expr.attrs.is_effect:
+            expr = self.bind(expr, form, "_")
+        elif isinstance(form, TupleType):
+            expr = self.bind(expr, form, "parts")
+        return self.unpack(expr, form)
+
+    def completed(self, expr: Expr) -> Expr:
+        return Rewriter([]).completed(expr, self.span)
+
+    def checked(self, tensor: Tensor, wanted: TensorType) -> Tensor:
+        pairs = zip(wanted.shape, tensor.type.shape, strict=True)
+        known = TensorType([b if isinstance(a, AnyDim) else a for a, b in pairs], wanted.dtype)
+        return StagedTensor(self.ascribed(self.operand(tensor), known))
+
+    def ascribed(self, expr: Expr, t: Type) -> Expr:
+        if expr.checked_type == t:
+            return expr
+        self.block.bindings.append(Binding(var := self.var("sized", t), expr, is_check=True))
+        return var
+
+    def var(self, name: str, form: Type) -> Var:
+        t = self.unifier.resolve(plain(form))
+        self.uses_prelude |= any(isinstance(part, TypeCall) for part in subtypes(t))
+        var = typed(Var(name, t, self.span), t)
+        self.open_vars += [var] * t.has_holes
+        return var
+
+    def bind(self, value: Piece, form: Type, name: str) -> Var:
+        self.block.bindings.append(Binding(var := self.var(name, form), value))
+        return var
+
+    def unpack(self, expr: Expr, form: Type) -> Any:
+        match form := self.unifier.resolve(form):
+            case Fixed(value=value):
+                return value
+            case TupleType(fields=parts):
+                items = (
+                    typed(TupleGetItem(expr, n, self.span), plain(t)) for n, t in enumerate(parts)
+                )
+                fields = Fields(map(self.unpack, items, parts))
+                fields.whole, fields.form = expr, form
+                return fields
+            case Number() | TensorType():
+                is_typed = type_if_known(expr) == plain(form)
+                return StagedTensor(
+                    expr if is_typed else self.bind(expr, form, "item"), isinstance(form, Number)
+                )
+        return Opaque(expr, form)
+
+    def named(self, value: Any, name: str) -> Any:
+        """Computes it here. A node that is only shared would run where it is used, as in a loop."""
+        if type(value) in (tuple, list):
+            return type(value)(self.named(part, name) for part in value)
+        if isinstance(value, Opaque) and value.form.has_holes:
+            value = self.unpack(value.expr, value.form)
+        if not isinstance(value, Staged) or getattr(value, "size_formula", None) is not None:
+            return value
+        whole = value.expr
+        while isinstance(whole, TupleGetItem):
+            whole = whole.tuple_value
+        if isinstance(whole, ATOMS):
+            return value
+        return self.unpack(self.bind(value.expr, value.form, name), value.form)
+
+
+def unused_name(hint: str, taken: Container[str]) -> str:
+    candidates = itertools.chain([hint], (f"{hint}_{n}" for n in itertools.count(2)))
+    return next(name for name in candidates if name not in taken)

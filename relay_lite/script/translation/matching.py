@@ -1,0 +1,200 @@
+"""`match`. Constructors become the IR's patterns, and literals and guards become tests."""
+
+import ast
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.ir import adt
+from relay_lite.ir.expr import Expr, Var
+from relay_lite.ir.types import IncompleteType, TupleType, Type
+from relay_lite.script.conforming import form_of, loosened
+from relay_lite.script.data import Data, library
+from relay_lite.script.forms import plain, shown
+from relay_lite.script.translation.blocks import Block, Compound
+from relay_lite.script.translation.emitter import Emitter, Path, Unreachable
+from relay_lite.script.translation.expressions import (
+    condition,
+    equality,
+    evaluate,
+    operate,
+    refuse,
+    short_circuit,
+)
+from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, truth
+from relay_lite.typecheck.checker import constructor_type, with_type_args
+from relay_lite.typecheck.coverage import missing_cases
+
+_Leftover = tuple[ast.pattern, Var, Type]
+"""A part of a pattern with no constructor in it, and the variable that holds that part's value."""
+
+
+def run_match(t: Emitter, node: ast.Match) -> None:
+    subject = t.named(evaluate(t, node.subject), "subject")
+    if any(_has_constructor(case.pattern) for case in node.cases):
+        form = t.natural_form(subject)
+        subject = t.named(t.unpack(t.pack(subject, form, "the subject"), form), "subject")
+    cases = [(each, case) for case in node.cases for each in _alternatives(case.pattern)][::-1]
+    mark, ends, covered = Mark.here(t), [], []
+    while cases and t.open_block:
+        attempt = Mark.here(t)
+        if _has_constructor(cases[-1][0]):
+            failed, done = _clauses(t, subject, cases, covered)
+        else:
+            pattern, case = cases.pop()
+            failed, done = _case(t, [(pattern, subject)], case)
+        # The paths that have matched are out of the way, as if they had left.
+        t.frame.exits += done
+        rejoin(t, attempt, failed)
+        ends += done
+    t.frame.exits[:] = [path for path in t.frame.exits if path not in ends]
+    rejoin(t, mark, ends + leave(t))
+
+
+def _has_constructor(pattern: ast.pattern) -> bool:
+    return any(isinstance(part, ast.MatchClass) for part in ast.walk(pattern))
+
+
+def _alternatives(pattern: ast.pattern) -> Sequence[ast.pattern]:
+    is_split = isinstance(pattern, ast.MatchOr) and _has_constructor(pattern)
+    return pattern.patterns if is_split else [pattern]  # type: ignore[attr-defined]
+
+
+def _case(
+    t: Emitter, parts: Sequence[tuple[ast.pattern, Any]], case: ast.match_case
+) -> tuple[list[Path], list[Path]]:
+    """The path on which it fails, if it can, and that on which its body ends, if it does."""
+    failed: list[Path] = []
+    with contextlib.suppress(Unreachable):
+        tests = [functools.partial(_test, t, pattern, value) for pattern, value in parts]
+        tests += [functools.partial(condition, t, case.guard)] if case.guard else []
+        failed = fork(t, truth(short_circuit(t, True, [lambda: True, *tests])))
+        t.run(case.body)
+        return failed, leave(t)
+    t.open_block = None
+    return failed, []
+
+
+def _clauses(
+    t: Emitter,
+    subject: Any,
+    cases: list[tuple[ast.pattern, ast.match_case]],
+    covered: list[adt.Clause],
+) -> tuple[list[Path], list[Path]]:
+    """One `match` of the IR, for the next cases up to one that may fail once its pattern fits."""
+    form = form_of(subject)
+    data = t.pack(subject, form, "the subject")
+    (start,) = leave(t)
+    patterns: list[adt.Pattern] = []
+    blocks, failed, done = [], [], []
+    while cases and not failed:
+        pattern, case = cases.pop()
+        blocks.append(Block())
+        resume(t, Path(blocks[-1], dict(start.variables)))
+        while isinstance(pattern, ast.MatchAs) and pattern.pattern and pattern.name:
+            t.frame.variables[pattern.name], pattern = subject, pattern.pattern
+        leftovers: list[_Leftover] = []
+        patterns.append(_structure(t, pattern, form, leftovers))
+        failed, ended = _case(t, [(p, t.unpack(var, f)) for p, var, f in leftovers], case)
+        done += ended
+        covered += [adt.Clause(patterns[-1], data)] * (not failed)
+    if next(missing_cases(adt.Match(data, covered), library()), None):
+        patterns.append(adt.PatternWildcard())
+        blocks.append(Block())
+        failed.append(Path(blocks[-1], start.variables))
+    span = t.span
+
+    def build(*bodies: Expr) -> Expr:
+        # Earlier cases may be what makes these enough, and inference would not see that.
+        partial = adt.Match(data, list(map(adt.Clause, patterns, bodies)), False, span)
+        is_complete = not next(missing_cases(partial, library()), None)
+        return adt.Match(data, partial.clauses, is_complete, span)
+
+    start.block.end = Compound(blocks, build)
+    return failed, done
+
+
+def _structure(
+    t: Emitter, pattern: ast.pattern, form: Type, leftovers: list[_Leftover]
+) -> adt.Pattern:
+    form = t.unifier.resolve(form)
+    with t.at(pattern):
+        match pattern:
+            case ast.MatchAs(None, None):
+                return adt.PatternWildcard()
+            case ast.MatchClass(named, parts, []):
+                constructor = _constructor(evaluate(t, named))
+                generic = constructor_type(library(), constructor)
+                made = with_type_args(generic, [IncompleteType() for _ in generic.type_params])
+                if not t.unifier.unify(made.ret_type, plain(form)):
+                    raise TypeCheckError(f"{constructor} makes no {shown(form)}")
+                if len(parts) > len(made.arg_types):
+                    raise TypeCheckError(f"{constructor} has {len(made.arg_types)} field(s)")
+                inner = [
+                    _structure(t, p, f, leftovers)
+                    for p, f in zip(parts, made.arg_types, strict=False)
+                ]
+                inner += [adt.PatternWildcard()] * (len(made.arg_types) - len(parts))
+                return adt.PatternConstructor(constructor, inner)
+            case ast.MatchSequence(parts) if _has_constructor(pattern):
+                if not isinstance(form, TupleType) or len(form.fields) != len(parts):
+                    raise TypeCheckError(f"{shown(form)} is not a tuple of {len(parts)}")
+                pairs = zip(parts, form.fields, strict=True)
+                return adt.PatternTuple([_structure(t, p, f, leftovers) for p, f in pairs])
+        if _has_constructor(pattern):
+            problem = "a constructor's fields go by position, and `|` and `as` only outermost"
+            raise UnsupportedError(f"this pattern cannot be scripted: {problem}")
+        leftovers.append((pattern, t.var(getattr(pattern, "name", None) or "part", form), form))
+        return adt.PatternVar(leftovers[-1][1])
+
+
+def _constructor(named: Any) -> adt.Constructor:
+    if isinstance(named, type) and issubclass(named, Data):
+        return named.made_by()
+    if not isinstance(named, adt.Constructor):
+        raise UnsupportedError("only a constructor, such as R.Cons, can be a class pattern")
+    return named
+
+
+def _test(t: Emitter, pattern: ast.pattern, value: Any) -> Any:
+    """Whether a pattern without constructors fits. It assigns the names that the pattern has."""
+    with t.at(pattern):
+        match pattern:
+            case ast.MatchAs(inner, name):
+                if name:
+                    t.frame.variables[name] = value
+                return inner is None or _test(t, inner, value)
+            case ast.MatchValue(literal):
+                return truth(equality(t, value, evaluate(t, literal)))
+            case ast.MatchSingleton(singleton):
+                is_bool = singleton is not None and shown(loosened(form_of(value))) == "bool"
+                return truth(value == singleton) if is_bool else operate(ast.Is(), value, singleton)
+            case ast.MatchOr(options) if not any(
+                getattr(p, "name", None) for p in ast.walk(pattern)
+            ):
+                return short_circuit(
+                    t, False, [functools.partial(_test, t, p, value) for p in options]
+                )
+            case ast.MatchSequence(parts):
+                return _test_sequence(t, parts, value)
+            case ast.MatchOr():
+                raise UnsupportedError("alternatives that bind names cannot be scripted")
+        refuse(pattern)
+
+
+def _test_sequence(t: Emitter, parts: Sequence[ast.pattern], value: Any) -> Any:
+    if not isinstance(value, tuple | list):
+        return False
+    items, patterns = list(value), list(parts)
+    for position, part in enumerate(parts):
+        if isinstance(part, ast.MatchStar) and len(items) + 1 >= len(parts):
+            rest = slice(position, len(items) - len(parts) + position + 1)
+            items[rest] = [items[rest]]
+            patterns[position] = ast.copy_location(ast.MatchAs(None, part.name), part)
+    if len(items) != len(patterns):
+        return False
+    # All names are assigned first, so that none is assigned only in a branch.
+    tests = [_test(t, pattern, item) for pattern, item in zip(patterns, items, strict=True)]
+    return short_circuit(t, True, [lambda x=x: x for x in (True, *tests)])  # type: ignore[misc]

@@ -1,0 +1,122 @@
+"""The functions of Python and its libraries that scripted code may call.
+
+Each is pure, so to call it once while scripting is the same as to call it in every run.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.ir.types import Type
+from relay_lite.script import annotations
+from relay_lite.script.arithmetic import as_index, choice, on_number, shape_of, to_number
+from relay_lite.script.conforming import form_of
+from relay_lite.script.translation.flow import is_held, truth
+from relay_lite.script.values import Staged, StagedTensor
+
+
+@attrs.frozen
+class StagedRange:
+    start: Any
+    stop: Any
+    step: Any
+
+
+def _range(*bounds: Any) -> StagedRange:
+    start, stop, step = ((0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1))[:3]
+    return StagedRange(*map(as_index, (start, stop, step)))
+
+
+def _len(value: Any) -> Any:
+    if isinstance(value, StagedTensor) and not value.type.shape:
+        raise TypeCheckError("a scalar has no length")
+    return shape_of(value)[0] if isinstance(value, StagedTensor) else len(value)
+
+
+def _extreme(beats: Callable[[Any, Any], Any], *args: Any) -> Any:
+    values = args[0] if len(args) == 1 else args
+    return functools.reduce(lambda best, x: choice(truth(beats(x, best)), x, best), values)
+
+
+def _rounded(build: Any, x: Any) -> Any:
+    return to_number(on_number(build, x), 1)
+
+
+def _listed(iterate: Callable[..., Any]) -> Callable[..., list[Any]]:
+    return lambda *args, **kwargs: list(iterate(*args, **kwargs))
+
+
+_ON_ANY_VALUES: dict[Any, Callable[..., Any]] = {
+    **{each: each for each in (abs, divmod, list, pow, slice, sum, tuple, math.prod)},
+    **{each: _listed(each) for each in (enumerate, reversed, zip)},
+    annotations.Tensor: annotations.Tensor,
+}
+_ON_STAGED: dict[Any, Callable[..., Any]] = {
+    bool: truth,
+    int: lambda x: to_number(x, 1),
+    float: lambda x: to_number(x, 2),
+    len: _len,
+    max: functools.partial(_extreme, operator.gt),
+    min: functools.partial(_extreme, operator.lt),
+    range: _range,
+    math.ceil: functools.partial(_rounded, op.ceil),
+    math.floor: functools.partial(_rounded, op.floor),
+    **{
+        getattr(math, name): functools.partial(on_number, getattr(op, name))
+        for name in ("cos", "erf", "exp", "log", "sin", "sqrt", "tanh")
+    },
+}
+_ON_KNOWN = {*_ON_STAGED, all, any, getattr, hasattr, isinstance, round, sorted, str}
+_CHANGING = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+_PURE_METHODS = {
+    np.ndarray: {
+        "astype",
+        "copy",
+        "flatten",
+        "item",
+        "max",
+        "mean",
+        "min",
+        "reshape",
+        "sum",
+        "swapaxes",
+        "transpose",
+    },
+    np.generic: {"astype", "item"},
+    dict: {"get", "items", "keys", "values"},
+}
+
+
+def _is_pure(function: Any) -> bool:
+    name, receiver = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if function in _ON_KNOWN or receiver is math or isinstance(receiver, str):
+        return True
+    if isinstance(function, type) and issubclass(function, Type):
+        return True
+    if vars(np).get(name) is function:
+        return name not in _CHANGING and not name.startswith(("save", "set"))
+    return any(isinstance(receiver, cls) and name in names for cls, names in _PURE_METHODS.items())
+
+
+def builtin_for(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """What to call in its place, if it is one of these."""
+    if function in _ON_ANY_VALUES:
+        return _ON_ANY_VALUES[function]
+    if not _is_pure(function):
+        return None
+    if not is_held(form_of([*args, *kwargs.values()])):
+        return function
+    if function is isinstance and not isinstance(args[0], Staged):
+        return function
+    if function not in _ON_STAGED:
+        name = function.__name__
+        advice = f"R.{name}" if name in op.__all__ else "R's operators, or an @R.pyfunc"
+        raise UnsupportedError(f"{name} takes only what is known while scripting; use {advice}")
+    return _ON_STAGED[function]

@@ -1,0 +1,61 @@
+"""Calls of functions that stay in Python."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from relay_lite.errors import UnknownNameError
+from relay_lite.ir.expr import Call, Expr
+from relay_lite.ir.types import ObjectType, Type, dim_names, forgetting
+from relay_lite.ops.effects import CallPyFunc
+from relay_lite.script.conforming import form_of
+from relay_lite.script.forms import plain
+from relay_lite.script.pyfuncs import PyFunc, PythonCall, call_arguments, visible_pyfuncs
+from relay_lite.script.translation.emitter import Emitter, unused_name
+
+
+def call_by_name(
+    t: Emitter, name: Any, *args: Any, out_sinfo: Any = None, out_type: Any = None
+) -> Any:
+    given, gives = call_arguments(name, args, out_sinfo, out_type)
+    gives = forgetting(dim_names(gives) - t.bound_dims, gives)
+    variables = {}
+    if isinstance(name, str):
+        with contextlib.suppress(UnknownNameError):
+            variables[name] = t.frame.function.lookup(name)
+    if function := visible_pyfuncs(t.owner, variables).get(
+        name, name if isinstance(name, PyFunc) else None
+    ):
+        return call_python(t, function, given, {}, gives)
+    # The module may be given it later. If not, that is an error in a run that gets here.
+    t.pyfuncs.setdefault(name, None)
+    form = t.natural_form(given)
+    return t.unpack(_emit(t, name, t.pack(given, form, "the arguments"), gives), gives)
+
+
+def call_python(
+    t: Emitter, function: PyFunc, args: Sequence[Any], kwargs: Mapping[str, Any], gives: Type
+) -> Any:
+    values = (*args, *kwargs.values())
+    takes = t.unifier.resolve(form_of(values))
+    is_plain = not kwargs and (takes, gives) == (plain(takes), plain(gives))
+    entry = PythonCall(function) if is_plain else PythonCall(function, takes, tuple(kwargs), gives)
+    name = registered(t, function.name, entry)
+    return t.unpack(_emit(t, name, t.pack(values, takes, "the arguments"), gives), gives)
+
+
+def object_constant(t: Emitter, value: Any) -> Expr:
+    """The IR has no constant of that type, so a Python function gives it."""
+    name = registered(t, "constant", lambda: value)
+    return _emit(t, name, t.pack((), form_of(()), "nothing"), ObjectType())
+
+
+def registered(t: Emitter, hint: str, function: Callable[..., Any]) -> str:
+    if t.pyfuncs.get(hint) != function:
+        t.pyfuncs[hint := unused_name(hint, t.pyfuncs)] = function
+    return hint
+
+
+def _emit(t: Emitter, name: str, args: Expr, gives: Type) -> Expr:
+    declared = CallPyFunc(name, plain(gives))
+    return t.bind(Call(declared.op, [args], declared, span=t.span), gives, "result")

@@ -1,0 +1,236 @@
+"""Python's statements."""
+
+import ast
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.ir.expr import Call, Var
+from relay_lite.ir.types import Type, map_type
+from relay_lite.script.arithmetic import apply, as_dtype, is_number
+from relay_lite.script.conforming import conformed, loosened, with_sizes
+from relay_lite.script.forms import Fixed, is_complete
+from relay_lite.script.translation import flow
+from relay_lite.script.translation.blocks import Binding, Block, function_of
+from relay_lite.script.translation.emitter import Emitter, Path, Unreachable, Unusable
+from relay_lite.script.translation.expressions import (
+    annotation,
+    closure,
+    condition,
+    evaluate,
+    items_of,
+    operate,
+    refuse,
+)
+from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, take_exits
+from relay_lite.script.translation.matching import run_match
+from relay_lite.script.translation.python_builtins import StagedRange
+from relay_lite.script.translation.source import assigned_names
+from relay_lite.script.values import Staged
+
+MOST_UNROLLED = 256
+"""A loop over a known range is unrolled, unless it and those around it would take more turns."""
+
+
+def run(t: Emitter, statements: Sequence[ast.stmt]) -> None:
+    for statement in statements:
+        if t.open_block is None:
+            return
+        try:
+            with t.at(statement):
+                _execute(t, statement)
+        except Unreachable:
+            t.open_block = None
+
+
+def _execute(t: Emitter, node: ast.stmt) -> None:
+    match node:
+        case ast.Expr(value):
+            evaluate(t, value)
+        case ast.Assign(targets, value):
+            result = evaluate(t, value)
+            for target in targets:
+                assign(t, target, result)
+        case ast.AugAssign(ast.Name(name) as target, sign, value):
+            assign(t, target, operate(sign, t.frame.read(name), evaluate(t, value)))
+        case ast.AnnAssign(ast.Name(name) as target, written, value):
+            form = with_sizes(annotation(t, written), t.sizes)
+            if is_complete(form):
+                t.frame.declared[name] = form
+            if value:
+                assign(t, target, conformed(evaluate(t, value), form, name))
+        case ast.AugAssign(target) | ast.AnnAssign(target):
+            assign(t, target, None)
+        case ast.FunctionDef(name, decorator_list=decorators):
+            function: Any = closure(t, node)
+            for decorator in reversed(decorators):
+                function = t.call(evaluate(t, decorator), [function], {})
+            t.frame.variables[name] = function
+        case ast.Return(value):
+            stop(t, node, t.frame.finish(evaluate(t, value) if value else None))
+        case ast.Break() | ast.Continue():
+            stop(t, node)
+        case ast.Assert(test, message):
+            text = message.value if isinstance(message, ast.Constant) else ""
+            require(t, condition(t, test), str(text))
+        case ast.If():
+            _conditional(t, node)
+        case ast.While(test):
+            _loop(t, node, [], lambda: condition(t, test), lambda: None)
+        case ast.For():
+            _for_loop(t, node)
+        case ast.Match():
+            run_match(t, node)
+        case ast.Pass():
+            pass
+        case _:
+            refuse(node)
+
+
+def stop(t: Emitter, statement: ast.stmt, value: Any = None) -> None:
+    t.frame.exits += (Path(path.block, path.variables, statement, value) for path in leave(t))
+
+
+def require(t: Emitter, holds: Any, message: str) -> None:
+    if holds is not True:
+        apply(op.assert_op, as_dtype(holds, "bool"), message)
+    if holds is False:
+        raise Unreachable
+
+
+def assign(t: Emitter, target: ast.expr, value: Any) -> None:
+    with t.at(target):
+        if isinstance(target, ast.Name):
+            t.frame.variables[target.id] = t.named(value, target.id)
+            return
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise UnsupportedError("only a variable can be assigned to: values do not change")
+        items, targets = list(items_of(value)), target.elts
+        for position, part in enumerate(targets):
+            if isinstance(part, ast.Starred) and len(items) + 1 >= len(targets):
+                rest = slice(position, len(items) - len(targets) + position + 1)
+                items[rest] = [items[rest]]
+        if len(items) != len(targets):
+            raise TypeCheckError(f"cannot unpack {len(items)} value(s) into {len(targets)}")
+        for part, item in zip(targets, items, strict=True):
+            assign(t, part.value if isinstance(part, ast.Starred) else part, item)
+
+
+def _conditional(t: Emitter, node: ast.If) -> None:
+    """A chain of `elif`s is a deep tree, so it is walked as a list."""
+    mark, ends = Mark.here(t), []
+    rest: Sequence[ast.stmt] = [node]
+    while len(rest) == 1 and isinstance(arm := rest[0], ast.If) and t.open_block:
+        otherwise, rest = [], arm.orelse
+        with contextlib.suppress(Unreachable):
+            otherwise = fork(t, condition(t, arm.test))
+            run(t, arm.body)
+            ends += leave(t)
+        t.open_block = None
+        for path in otherwise:
+            resume(t, path)
+    run(t, rest)
+    rejoin(t, mark, ends + leave(t))
+
+
+def _for_loop(t: Emitter, node: ast.For) -> None:
+    over = evaluate(t, node.iter)
+    if isinstance(over, range) and len(over[: MOST_UNROLLED + 1]) * t.copies > max(
+        MOST_UNROLLED, t.copies
+    ):
+        over = StagedRange(over.start, over.stop, over.step)
+    if not isinstance(over, StagedRange):
+        with t.at(node.iter):
+            items = items_of(over)
+        _unrolled(t, node, items)
+        return
+    start, limit, step = (t.named(x, "bound") for x in (over.start, over.stop, over.step))
+    require(t, step != 0, "a range's step must not be 0")
+    counter = f"next {node.lineno}"
+
+    def goes_on() -> Any:
+        at = t.frame.variables[counter]
+        if isinstance(step, Staged):
+            return ((step > 0) & (at < limit)) | ((step < 0) & (at > limit))
+        return at < limit if step > 0 else at > limit
+
+    def advance() -> None:
+        assign(t, node.target, t.frame.variables[counter])
+        t.frame.variables[counter] = t.named(t.frame.variables[counter] + step, "next")
+
+    t.frame.variables[counter] = start
+    _loop(t, node, [counter, *assigned_names([node.target])], goes_on, advance)
+
+
+def _unrolled(t: Emitter, node: ast.For, items: Sequence[Any]) -> None:
+    mark, copies = Mark.here(t), t.copies
+    t.copies *= max(len(items), 1)
+    try:
+        for item in items:
+            if t.open_block:
+                turn = Mark.here(t)
+                assign(t, node.target, item)
+                run(t, node.body)
+                rejoin(t, turn, leave(t) + take_exits(t, turn, ast.Continue))
+    finally:
+        t.copies = copies
+    broken = take_exits(t, mark, ast.Break)
+    t.frame.exits += (held := [Path(p.block, p.variables) for p in broken])  # Still out of the way.
+    run(t, node.orelse)
+    t.frame.exits[:] = [path for path in t.frame.exits if path not in held]
+    rejoin(t, mark, leave(t) + broken)
+
+
+def _loop(
+    t: Emitter,
+    node: ast.While | ast.For,
+    more_names: Sequence[str],
+    goes_on: Callable[[], Any],
+    advance: Callable[[], None],
+) -> None:
+    """A local function that calls itself. Its body is translated again until the forms of the
+    variables at its end are those at its start."""
+    mark = Mark.here(t)
+    (entry,) = leave(t)
+    names = [n for n in (*more_names, *assigned_names(node.body)) if n in mark.variables]
+    found: dict[str, Type | Unusable] = {}
+    for name in names:
+        form = flow.variable_form(t, name, [entry])
+        found[name] = map_type(form, _any_number) if isinstance(form, Type) else form
+    while True:
+        forms = {name: form for name, form in found.items() if isinstance(form, Type)}
+        body = t.open_block = Block()
+        params, values = flow.parameters(t, forms)
+        t.frame.variables = mark.variables | found | values
+        finished = []
+        with contextlib.suppress(Unreachable):
+            finished = fork(t, goes_on())
+            if t.open_block:
+                advance()
+                run(t, node.body)
+        again = leave(t) + take_exits(t, mark, ast.Continue)
+        wider = {name: flow.variable_form(t, name, again, form) for name, form in forms.items()}
+        if all(
+            isinstance(w, Type) and t.unifier.resolve(forms[n]) == t.unifier.resolve(w)
+            for n, w in wider.items()
+        ):
+            break
+        found |= wider
+        del t.frame.exits[mark.exits :]
+
+    loop = Var("loop", span=t.span)
+    for path in (*again, entry):
+        args = flow.packed_variables(t, path, forms)
+        t.block.end = Call(loop, args, span=t.span)
+    mark.block.bindings.append(Binding(loop, function_of(params, body, None, t.span)))
+    broken, t.open_block = take_exits(t, mark, ast.Break), None
+    for path in finished:
+        resume(t, path)
+        run(t, node.orelse)
+    rejoin(t, mark, leave(t) + broken)
+
+
+def _any_number(form: Type) -> Type:
+    return loosened(form) if isinstance(form, Fixed) and is_number(form.value) else form

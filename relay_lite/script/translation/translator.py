@@ -1,0 +1,220 @@
+"""The translator whole, with the conversions between Python's values and the program's."""
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from relay_lite import op
+from relay_lite._walk import Task, each, run_task
+from relay_lite.errors import CallDepthError, TypeCheckError
+from relay_lite.ir.expr import Expr, GlobalVar, Tuple, typed
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import (
+    FuncType,
+    IncompleteType,
+    ObjectType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    bound_dim_names,
+    leaves,
+    map_type,
+)
+from relay_lite.prelude import library
+from relay_lite.runtime.container import ConstructorValue
+from relay_lite.script import data
+from relay_lite.script.arithmetic import alike, apply, as_dtype, is_data, is_number
+from relay_lite.script.conforming import conformed, form_of, general, loosened
+from relay_lite.script.forms import UNIT, Fixed, Number, kind, plain, shown
+from relay_lite.script.pyfuncs import PyFunc
+from relay_lite.script.translation import calls, expressions, python_calls, statements
+from relay_lite.script.translation.blocks import assembled
+from relay_lite.script.translation.emitter import Emitter, Fields, Instance, unused_name
+from relay_lite.script.values import Finish, Opaque, Staged, entered
+from relay_lite.typecheck.infer import infer_types
+
+Body = Callable[[dict[str, Any]], Any]
+
+
+class Translator(Emitter):
+    def __init__(self, names: Mapping[object, str]) -> None:
+        """`names` are those of the globals whose names matter, by their keys."""
+        super().__init__()
+        self._names, self._taken = names, {"main", *names.values()}
+
+    def evaluate(self, node: ast.expr) -> Any:
+        return expressions.evaluate(self, node)
+
+    def run(self, body: Sequence[ast.stmt]) -> None:
+        statements.run(self, body)
+
+    def call(
+        self, function: Any, args: Any, kwargs: Mapping[str, Any], finish: Finish = None
+    ) -> Any:
+        return calls.call(self, function, args, kwargs, finish)
+
+    def call_python(
+        self, function: PyFunc, args: Any, kwargs: Mapping[str, Any], gives: Type
+    ) -> Any:
+        return python_calls.call_python(self, function, args, kwargs, gives)
+
+    # Globals.
+
+    def define_global(
+        self, key: object, name: str, params: dict[str, Type], gives: Type | None, body: Body
+    ) -> Instance:
+        if key in self.globals:
+            return self.globals[key]
+        taken = self._taken | {each.var.name_hint for each in self.globals.values()}
+        var = GlobalVar(self._names.get(key) or unused_name(name, taken))
+        instance = self.globals[key] = Instance(var, params, gives, gives is not None)
+        dims = bound_dim_names(map(plain, params.values()))
+        fresh = {
+            "frames": [],
+            "recursive": {},
+            "sizes": {},
+            "owner": None,
+            "copies": 1,
+            "bound_dims": dims,
+        }
+        outer = {part: getattr(self, part) for part in fresh}
+        vars(self).update(fresh)
+        try:
+            with entered(self):
+                instance.definition = calls.define(self, instance, body)
+        except RecursionError:
+            if outer["frames"]:
+                raise
+            problem = "its calls or expressions nest too deeply, or a recursion never ends"
+            raise CallDepthError(f"cannot script {name}: {problem}") from None
+        finally:
+            vars(self).update(outer)
+        return instance
+
+    def prelude_function(self, name: str) -> GlobalVar:
+        """`visible_beside` renames it if the program has a function of that name."""
+        self.uses_prelude = True
+        if name in (*self._names.values(), *(x.var.name_hint for x in self.globals.values())):
+            return GlobalVar(f"prelude/{name}")
+        self._taken.add(name)
+        return GlobalVar(name)
+
+    def module(self) -> IRModule:
+        for var in self.open_vars:
+            object.__setattr__(var, "type_annotation", self.unifier.resolve(var.checked_type))
+        functions: Any = {
+            x.var: run_task(assembled(x.definition)) for x in self.globals.values() if x.definition
+        }
+        pyfuncs = {name: function for name, function in self.pyfuncs.items() if function}
+        own = IRModule(functions, pyfuncs=pyfuncs)
+        if not self.uses_prelude:
+            return infer_types(own)
+        whole = library.visible_beside(
+            {*self._names.values(), *(v.name_hint for v in functions)}, ()
+        )
+        whole.update(own)
+        return library.reachable(infer_types(whole), list(functions))
+
+    # Between Python's values and the program's.
+
+    def natural_form(self, value: Any) -> Type:
+        def change(part: Type) -> Type:
+            if isinstance(part, Fixed) and isinstance(part.value, ConstructorValue):
+                return form_of(run_task(self._constructed(part.value)))
+            return (isinstance(part, Fixed) and calls.function_form(self, part.value)) or part
+
+        return general(map_type(form_of(value), change))
+
+    def _constructed(self, value: Any) -> Task[Any]:
+        if not isinstance(value, ConstructorValue):
+            return data.wrapped(value)
+        fields = yield each(map(self._constructed, value.fields))
+        return self.call(data.library().get_constructor(value.tag), fields, {})
+
+    def fitted(self, value: Any, form: Type, what: str) -> Any:
+        is_packed = isinstance(form, TypeCall) or isinstance(value, Staged)
+        return self.unpack(self.pack(value, form, what), form) if is_packed else value
+
+    def pack(self, value: Any, form: Type, what: str) -> Expr:
+        form = self.unifier.resolve(form)
+        if isinstance(form, IncompleteType):
+            value = _narrowed(value)
+            self.unifier.unify(form, plain(own := self.natural_form(value)))
+            form = own
+        match form:
+            case Fixed():
+                conformed(value, form, what)
+                return typed(Tuple([], self.span), UNIT)
+            case TupleType(fields=parts):
+                if isinstance(value, Fields) and plain(self.unifier.resolve(value.form)) == plain(
+                    form
+                ):
+                    return value.whole
+                items = conformed(value, TupleType([IncompleteType() for _ in parts]), what)
+                fields = [
+                    self.pack(x, t, f"a field of {what}") for x, t in zip(items, parts, strict=True)
+                ]
+                return typed(Tuple(fields, self.span), self.unifier.resolve(plain(form)))
+            case Number(dtype=dtype):
+                return self.operand(as_dtype(conformed(value, form, what), dtype))
+            case TensorType():
+                if is_number(value) and form.shape:
+                    value = apply(op.broadcast_to, as_dtype(value, form.dtype), form.shape)
+                return self.ascribed(self.operand(conformed(value, form, what)), form)
+            case ObjectType() if not isinstance(value, Staged):
+                if not all(isinstance(part, Fixed) for part in leaves(form_of(value))):
+                    raise TypeCheckError(f"{what} must be Object, but is {shown(form_of(value))}")
+                return python_calls.object_constant(self, value)
+            case FuncType() if callable(value):
+                return calls.function_value(self, value, form, what)
+        if isinstance(value, ConstructorValue):
+            value = run_task(self._constructed(value))
+        if not (isinstance(value, Opaque) and self.unifier.unify(plain(value.form), plain(form))):
+            got = shown(loosened(self.unifier.resolve(form_of(value))))
+            raise TypeCheckError(f"{what} must be {shown(form)}, but is {got}")
+        return value.expr
+
+    def join(self, a: Type, b: Type) -> Type | None:
+        a, b = self.unifier.resolve(a), self.unifier.resolve(b)
+        if a == b:
+            return a
+        if isinstance(a, TupleType) and isinstance(b, TupleType):
+            fields = [self.join(x, y) for x, y in zip(a.fields, b.fields, strict=False)]
+            is_alike = len(a.fields) == len(b.fields) and all(fields)
+            return TupleType(list(filter(None, fields))) if is_alike else None
+        a, b = self._opened(a, b), self._opened(b, a)
+        for number, other in ((a, b), (b, a)):
+            if isinstance(number, Number) and isinstance(other, Number | TensorType):
+                if kind(number.dtype) <= kind(other.dtype) and getattr(other, "is_exact", True):
+                    return other
+        if isinstance(a, Fixed | Number) or isinstance(b, Fixed | Number):
+            return None
+        return (
+            self.unifier.join(plain(a), plain(b))
+            if self.unifier.unify(plain(a), plain(b))
+            else None
+        )
+
+    def _opened(self, form: Type, beside: Type) -> Type:
+        """The form of all such values, where it is one in particular."""
+        if not isinstance(form, Fixed) or form.value is None:
+            return form
+        if is_data(form.value) and isinstance(beside, TensorType):
+            return TensorType(form.value.shape, beside.dtype)
+        if isinstance(form.value, ConstructorValue):
+            return data.type_of(form.value)
+        if isinstance(form.value, str):
+            return ObjectType()
+        return calls.function_form(self, form.value) or loosened(form)
+
+
+def _narrowed(value: Any) -> Any:
+    """Where nothing says what type a number should have, it gets 32 bits."""
+    if isinstance(value, tuple | list):
+        return (
+            value
+            if isinstance(value, Fields) and value.form == plain(value.form)
+            else tuple(map(_narrowed, value))
+        )
+    return alike(value)[0] if is_number(value) else value

@@ -1,0 +1,196 @@
+"""The values of scripted and of eager code, and the stage that decides what an operator does.
+
+Both kinds of code use the same operators. Eagerly one runs its reference at once, and while
+scripting it adds a node to the program.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import attrs
+import numpy as np
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.dims import Dim, Size
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var, tensor_type
+from relay_lite.ir.types import TensorType, Type
+from relay_lite.ops.declaration import evaluate_call
+from relay_lite.ops.effects import Assert
+from relay_lite.runtime.container import ADT
+from relay_lite.runtime.dtypes import Array, dtype_name
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.script.forms import Number, shown
+from relay_lite.typecheck.shapes import check_operands
+
+
+class Tensor:
+    """A tensor with numpy's operators. `methods.py` gives it those."""
+
+    is_number = False
+    size_formula: Size | None = None
+    """Of a number that the named dimensions decide."""
+    __array_priority__ = 100  # So that `array + tensor` is ours.
+
+    @property
+    def type(self) -> TensorType:
+        raise NotImplementedError
+
+    @property
+    def form(self) -> Type:
+        return Number(self.type.dtype) if self.is_number else self.type
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class EagerTensor(NDArray, Tensor):
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self._array.shape, self._array.dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        return self._array.__index__()
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EagerTensor, (self._array,), {"is_number": self.is_number}
+
+
+class Staged:
+    """A value that the program computes when it runs."""
+
+    expr: Expr
+    form: Type
+
+    def _unknown(self, *args: Any, **kwargs: Any) -> NoReturn:
+        problem = f"this needs the value of a {shown(self.form)}, which only a run has"
+        raise TypeCheckError(f"{problem}; an @R.pyfunc can use it")
+
+    __bool__ = __int__ = __float__ = __index__ = __iter__ = __array__ = _unknown
+
+
+class StagedTensor(Tensor, Staged):  # type: ignore[misc]
+    def __init__(self, expr: Expr, is_number: bool = False) -> None:
+        self.expr, self.is_number = expr, is_number
+
+    @property
+    def type(self) -> TensorType:
+        return tensor_type(self.expr)
+
+
+class Opaque(Staged):
+    """A data value, a function or an object."""
+
+    def __init__(self, expr: Expr, form: Type) -> None:
+        self.expr, self.form = expr, form
+
+    __getitem__ = __len__ = Staged._unknown
+
+
+@attrs.frozen(eq=False, repr=False)
+class _Given(Var):
+    """A tensor at hand. A constant would be a copy of it."""
+
+    data: Any = None
+
+
+Finish: TypeAlias = Callable[[Any], Any] | None
+"""What to do to a call's result. Scripting does it at each `return`, before their paths meet."""
+
+
+class Scriptable:
+    """What scripted code calls in a way of its own."""
+
+    def _scripted_call(
+        self, t: Any, args: Sequence[Any], kwargs: Mapping[str, Any], finish: Finish
+    ) -> Any:
+        raise TypeCheckError(f"{type(self).__name__} cannot be called")
+
+
+class Stage:
+    """This one is eager."""
+
+    is_scripting = False
+
+    def __init__(self, owner: Any = None) -> None:
+        self.owner = owner
+        """The module whose code is running. `call_py_func` looks there."""
+        self.sizes: dict[str, Dim] = {}
+        """What the names in that code's annotations stand for."""
+
+    def tensor(self, array: Array) -> Tensor:
+        return EagerTensor(array.astype(dtype_name(array.dtype), copy=False))
+
+    def operand(self, tensor: Tensor) -> Expr:
+        if not isinstance(tensor, EagerTensor):
+            raise TypeCheckError("this tensor has escaped from a function that was being scripted")
+        return _Given("given", data=tensor)
+
+    def result(self, expr: Expr) -> Any:
+        """The value of operator calls on operands."""
+        values: dict[Expr, Any] = {}
+        for node in nodes(expr):
+            match node:
+                case _Given() | Constant():
+                    values[node] = node.data
+                case Tuple(fields):
+                    values[node] = ADT(0, [values[field] for field in fields])
+                case TupleGetItem(whole, index):
+                    values[node] = values[whole][index]
+                case Call(op, args):
+                    check_operands(node, operands := [values[arg] for arg in args])
+                    if isinstance(op, Assert) and not operands[0].item():
+                        raise op.error(None)
+                    with np.errstate(all="ignore"):
+                        values[node] = ADT(0, ()) if op.is_effect else evaluate_call(node, operands)
+        if isinstance(value := values[expr], ADT):
+            return tuple(EagerTensor(field._array) for field in value)
+        return EagerTensor(value._array)
+
+    def checked(self, tensor: Tensor, wanted: TensorType) -> Tensor:
+        """The tensor, once it has proved to have those dimensions that it may have."""
+        return tensor
+
+    def fitted(self, value: Any, form: Type, what: str) -> Any:
+        """A function, once it has proved to have that form."""
+        return value
+
+    def call(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], finish: Finish = None
+    ) -> Any:
+        result = function(*args, **kwargs)
+        return finish(result) if finish else result
+
+    def call_python(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], gives: Type
+    ) -> Any:
+        """Of an `@R.pyfunc`."""
+        return function.eagerly(args, kwargs, gives)
+
+
+_STAGE = contextvars.ContextVar("stage", default=Stage())  # noqa: B039
+stage = _STAGE.get
+
+
+@contextlib.contextmanager
+def entered(new: Stage) -> Iterator[None]:
+    token = _STAGE.set(new)
+    try:
+        yield
+    finally:
+        _STAGE.reset(token)

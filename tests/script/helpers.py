@@ -1,0 +1,47 @@
+import numpy as np
+from numpy.testing import assert_allclose
+
+import relay_lite as relay
+from relay_lite import script as R
+from relay_lite.runtime import ADT
+
+INT = R.Tensor((), "int32")
+ROW = R.Tensor((4,), "float32")
+X = np.array([1.5, -2, 0.25, 3], "float32")
+
+
+def assert_same(got, expected):
+    if isinstance(expected, relay.ConstructorValue):
+        assert got.tag == expected.tag
+        assert_same(got.fields, expected.fields)
+    elif expected is None:
+        assert got is None or len(got) == 0
+    elif isinstance(expected, tuple | list | ADT):
+        for part, wanted in zip(got, expected, strict=True):
+            assert_same(part, wanted)
+    elif isinstance(expected, str):
+        assert got == expected
+    else:
+        assert np.shape(got) == np.shape(expected)
+        assert_allclose(np.asarray(got), np.asarray(expected), rtol=1e-5, atol=1e-6)
+
+
+def executors(program, is_graph=False):
+    """The program on each executor that should be able to run it."""
+    yield relay.create_executor(mod=program).evaluate()
+    if is_graph:
+        yield relay.create_executor("graph", program).evaluate()
+    yield from (relay.compile(program, exec_mode=mode) for mode in ("bytecode", "compiled"))
+
+
+def agrees(python, *calls, is_graph=False):
+    """A function, on each tuple of arguments: as plain Python, and scripted on each executor."""
+    scripted = python if hasattr(python, "mod") else R.function(python)
+    runs = [scripted, *executors(scripted, is_graph)]
+    assert relay.structural_equal(relay.parse(scripted.mod.astext()), scripted.mod)
+    for args in calls:
+        tensors = [R.const(x) if isinstance(x, np.ndarray | np.generic) else x for x in args]
+        expected = scripted.__wrapped__(*tensors)
+        for run in runs:
+            assert_same(run(*args), expected)
+    return scripted

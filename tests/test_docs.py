@@ -20,9 +20,10 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_example_runs(name):
+def test_example_runs(name, tmp_path):
     assert "assert " in EXAMPLES[name]
-    exec(EXAMPLES[name], {})
+    (path := tmp_path / "example.py").write_text(EXAMPLES[name], "utf-8")
+    runpy.run_path(str(path))
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,11 @@ PROGRAMS = {
         ["a 3 b 9"],
         (0, 1, 2, 3, 14),
     ),
+    "depthwise multiplier": (
+        lambda x: nn.conv2d(x, KERNEL, groups=20, channels=60),
+        ["1 a 4 4"],
+        (20, 60),
+    ),
     "movement": (
         lambda x, y: relay.reshape(relay.concatenate([relay.transpose(x), y], 0), [-1, 2]),
         ["4 a", "b 4"],

@@ -41,7 +41,9 @@ def _convolution(op: Convolution, k: KernelBuilder, out: Sink, x: Tensor, weight
     out = out.transposed(layout_order(op.result_layout, channels_last))
     weight = weight.transposed(layout_order(op.kernel_layout, f"{op.spatial}OI"))
     if not isinstance(x.shape[-1], int):
-        x = x.reindexed((*x.shape[:-1], weight.shape[-1] * op.groups), lambda index: index)
+        is_multiplier = out.shape[-1] != weight.shape[-2]
+        channels = op.groups * (1 if is_multiplier else weight.shape[-1])
+        x = x.reindexed((*x.shape[:-1], channels), lambda index: index)
     sizes, depth = tuple(map(typical, weight.shape[:-2])), typical(x.shape[-1]) // op.groups
     axes = op.window(sizes)
     # Padding a copy costs one pass over the input, and leaves the inner loop without a test.

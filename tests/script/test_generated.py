@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -25,7 +25,7 @@ ARGUMENTS = st.tuples(*(arrays("int32", shape, elements=SMALL) for shape in (3, 
     ],
 )
 def test_eager_and_scripted_agree(mode, examples, module_of):
-    @settings(max_examples=examples)
+    @settings(max_examples=examples, phases=[Phase.generate])  # A seed does not shrink.
     @given(functions, st.lists(ARGUMENTS, min_size=3, max_size=3))
     def check(text, calls):
         eager = module_of(text).f

@@ -134,6 +134,15 @@ def items_of(value: Any) -> Sequence[Any]:
     return value if isinstance(value, Sequence) else list(value)
 
 
+def spread_over(values: Sequence[Any], stars: Sequence[bool]) -> list[Any] | None:
+    """One item for each target, if they fit. That for a starred one is a list."""
+    items = list(values)
+    if any(stars) and len(items) + 1 >= len(stars):
+        rest = slice(first := stars.index(True), first + len(items) - len(stars) + 1)
+        items[rest] = [items[rest]]
+    return items if len(items) == len(stars) else None
+
+
 def _spread(t: Emitter, items: Sequence[ast.expr]) -> list[Any]:
     values: list[Any] = []
     for item in items:

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,11 +20,14 @@ from relay_lite.script.translation.expressions import (
     condition,
     equality,
     evaluate,
+    negation,
     operate,
     refuse,
-    short_circuit,
+    spread_over,
 )
 from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, truth
+from relay_lite.script.translation.source import assigned_names
+from relay_lite.script.values import Staged
 from relay_lite.typecheck.checker import constructor_type, with_type_args
 from relay_lite.typecheck.coverage import missing_cases
 
@@ -65,12 +69,14 @@ def _alternatives(pattern: ast.pattern) -> Sequence[ast.pattern]:
 def _case(
     t: Emitter, parts: Sequence[tuple[ast.pattern, Any]], case: ast.match_case
 ) -> tuple[list[Path], list[Path]]:
-    """The path on which it fails, if it can, and that on which its body ends, if it does."""
+    """The paths on which it fails, and that on which its body ends, if it does."""
     failed: list[Path] = []
+    names: dict[str, Any] = {}
     with contextlib.suppress(Unreachable):
-        tests = [functools.partial(_test, t, pattern, value) for pattern, value in parts]
-        tests += [functools.partial(condition, t, case.guard)] if case.guard else []
-        failed = fork(t, truth(short_circuit(t, True, [lambda: True, *tests])))
+        failed += fork(t, _all([_test(t, pattern, value, names) for pattern, value in parts]))
+        if t.open_block:  # As in Python, the names are assigned even if the guard then fails.
+            t.frame.variables |= names
+            failed += fork(t, condition(t, case.guard)) if case.guard else []
         t.run(case.body)
         return failed, leave(t)
     t.open_block = None
@@ -93,11 +99,13 @@ def _clauses(
         pattern, case = cases.pop()
         blocks.append(Block())
         resume(t, Path(blocks[-1], dict(start.variables)))
-        while isinstance(pattern, ast.MatchAs) and pattern.pattern and pattern.name:
-            t.frame.variables[pattern.name], pattern = subject, pattern.pattern
         leftovers: list[_Leftover] = []
+        whole: list[tuple[ast.pattern, Any]] = []
+        while isinstance(pattern, ast.MatchAs) and pattern.pattern:
+            whole.append((ast.copy_location(ast.MatchAs(None, pattern.name), pattern), subject))
+            pattern = pattern.pattern
         patterns.append(_structure(t, pattern, form, leftovers))
-        failed, ended = _case(t, [(p, t.unpack(var, f)) for p, var, f in leftovers], case)
+        failed, ended = _case(t, whole + [(p, t.unpack(v, f)) for p, v, f in leftovers], case)
         done += ended
         covered += [adt.Clause(patterns[-1], data)] * (not failed)
     if next(missing_cases(adt.Match(data, covered), library()), None):
@@ -158,43 +166,35 @@ def _constructor(named: Any) -> adt.Constructor:
     return named
 
 
-def _test(t: Emitter, pattern: ast.pattern, value: Any) -> Any:
-    """Whether a pattern without constructors fits. It assigns the names that the pattern has."""
+def _all(tests: Sequence[Any]) -> Any:
+    unknown = [test for test in tests if isinstance(test, Staged)]
+    may_hold = all(isinstance(test, Staged) or test for test in tests)
+    return may_hold and (not unknown or functools.reduce(operator.and_, unknown))
+
+
+def _test(t: Emitter, pattern: ast.pattern, value: Any, names: dict[str, Any]) -> Any:
+    """Whether a pattern without constructors fits. `names` gains those that it would assign."""
     with t.at(pattern):
         match pattern:
             case ast.MatchAs(inner, name):
-                if name:
-                    t.frame.variables[name] = value
-                return inner is None or _test(t, inner, value)
+                names.update({name: value} if name else {})
+                return inner is None or _test(t, inner, value, names)
             case ast.MatchValue(literal):
                 return truth(equality(t, value, evaluate(t, literal)))
             case ast.MatchSingleton(singleton):
                 is_bool = singleton is not None and shown(loosened(form_of(value))) == "bool"
                 return truth(value == singleton) if is_bool else operate(ast.Is(), value, singleton)
-            case ast.MatchOr(options) if not any(
-                getattr(p, "name", None) for p in ast.walk(pattern)
-            ):
-                return short_circuit(
-                    t, False, [functools.partial(_test, t, p, value) for p in options]
-                )
+            case ast.MatchOr(options):
+                if assigned_names([pattern]):
+                    raise UnsupportedError("alternatives that bind names cannot be scripted")
+                return negation(_all([negation(_test(t, p, value, names)) for p in options]))
             case ast.MatchSequence(parts):
-                return _test_sequence(t, parts, value)
-            case ast.MatchOr():
-                raise UnsupportedError("alternatives that bind names cannot be scripted")
-        refuse(pattern)
-
-
-def _test_sequence(t: Emitter, parts: Sequence[ast.pattern], value: Any) -> Any:
-    if not isinstance(value, tuple | list):
-        return False
-    items, patterns = list(value), list(parts)
-    for position, part in enumerate(parts):
-        if isinstance(part, ast.MatchStar) and len(items) + 1 >= len(parts):
-            rest = slice(position, len(items) - len(parts) + position + 1)
-            items[rest] = [items[rest]]
-            patterns[position] = ast.copy_location(ast.MatchAs(None, part.name), part)
-    if len(items) != len(patterns):
-        return False
-    # All names are assigned first, so that none is assigned only in a branch.
-    tests = [_test(t, pattern, item) for pattern, item in zip(patterns, items, strict=True)]
-    return short_circuit(t, True, [lambda x=x: x for x in (True, *tests)])  # type: ignore[misc]
+                stars = [isinstance(part, ast.MatchStar) for part in parts]
+                items = spread_over(value, stars) if isinstance(value, tuple | list) else None
+                pairs = zip(parts, items or (), strict=False)
+                return items is not None and _all([_test(t, p, x, names) for p, x in pairs])
+            case ast.MatchStar(name):
+                names.update({name: value} if name else {})
+                return True
+            case _:
+                refuse(pattern)

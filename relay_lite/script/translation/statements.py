@@ -23,6 +23,7 @@ from relay_lite.script.translation.expressions import (
     items_of,
     operate,
     refuse,
+    spread_over,
 )
 from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, take_exits
 from relay_lite.script.translation.matching import run_match
@@ -107,13 +108,10 @@ def assign(t: Emitter, target: ast.expr, value: Any) -> None:
             return
         if not isinstance(target, ast.Tuple | ast.List):
             raise UnsupportedError("only a variable can be assigned to: values do not change")
-        items, targets = list(items_of(value)), target.elts
-        for position, part in enumerate(targets):
-            if isinstance(part, ast.Starred) and len(items) + 1 >= len(targets):
-                rest = slice(position, len(items) - len(targets) + position + 1)
-                items[rest] = [items[rest]]
-        if len(items) != len(targets):
-            raise TypeCheckError(f"cannot unpack {len(items)} value(s) into {len(targets)}")
+        given, targets = items_of(value), target.elts
+        items = spread_over(given, [isinstance(part, ast.Starred) for part in targets])
+        if items is None:
+            raise TypeCheckError(f"cannot unpack {len(given)} value(s) into {len(targets)}")
         for part, item in zip(targets, items, strict=True):
             assign(t, part.value if isinstance(part, ast.Starred) else part, item)
 

@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import Any
 
 import attrs
-import numpy as np
 
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.dims import AnyDim, as_shape
@@ -22,7 +21,6 @@ from relay_lite.ir.types import (
     Type,
     as_type,
 )
-from relay_lite.runtime.ndarray import NDArray
 from relay_lite.script.arithmetic import formula_of
 from relay_lite.script.forms import ANYTHING, NONE, NUMBER_DTYPES, Number, is_complete, plain
 from relay_lite.script.values import Stage, Staged, entered, stage
@@ -77,7 +75,7 @@ Tuple, Callable = Generic("Tuple", _tuple), Generic("Callable", _callable)
 List, Option, Tree = map(_data_type, ("List", "Option", "Tree"))
 Object = ObjectType()
 
-_OPEN = inspect.Parameter.empty, Any, Tensor, Tuple, Callable, NDArray, np.ndarray, tuple
+_OPEN = Any, Tensor, Tuple, Callable, List, Option, Tree, typing.Tuple  # noqa: UP006
 
 
 def form_for(annotation: Any) -> Type:
@@ -85,7 +83,7 @@ def form_for(annotation: Any) -> Type:
         return as_type(annotation)
     if annotation is None or annotation is type(None):
         return NONE
-    if any(annotation is each for each in _OPEN) or annotation is typing.Tuple:  # noqa: UP006
+    if any(annotation is each for each in _OPEN):
         return ANYTHING
     if annotation is str or annotation is object:
         return Object

@@ -182,7 +182,8 @@ def operands(values: Sequence[Any]) -> list[Tensor]:
 def binary(name: str, a: Any, b: Any) -> Any:
     """By its name in `operator`. One of the two is a `Tensor`."""
     if not (is_number(a) and is_number(b)):
-        return _on_tensors(name, *alike(a, b), given_b=b)
+        x, y = alike(a, b)
+        return _on_tensors(name, x, y, b)
     if not (isinstance(a, Staged) or isinstance(b, Staged)):
         return getattr(operator, f"__{name}__")(to_number(a), to_number(b))
     left, right = formula_of(a), formula_of(b)

@@ -13,11 +13,11 @@ from relay_lite.ir.expr import Function, GlobalVar, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import Type, bound_dim_names, dim_names, forgetting
 from relay_lite.script.annotations import forms_of, note_surroundings
-from relay_lite.script.conforming import bound_arguments
+from relay_lite.script.conforming import Sizes, bound_arguments
 from relay_lite.script.forms import ANYTHING, Fixed, is_complete, plain
 from relay_lite.script.operators import OPERATORS
 from relay_lite.script.program import Program
-from relay_lite.script.translation.calls import call_instance
+from relay_lite.script.translation.instances import call_instance
 from relay_lite.script.translation.source import NotYetDefinedError, PythonFunction
 from relay_lite.script.translation.translator import Translator
 from relay_lite.script.values import Finish
@@ -40,7 +40,7 @@ class ScriptedFunction(Program):
         super().__init__(
             callee, types.MethodType(python, members) if is_method else python, python.__name__
         )
-        self._source = source
+        self._source, self._plain = source, python
 
     def _lookup(self, name: str) -> Any:
         """A name keeps the value that it had when the function was first scripted."""
@@ -77,7 +77,8 @@ class ScriptedFunction(Program):
         params = self._declared()
         if self._unannotated() or any(isinstance(form, Fixed) for form in params.values()):
             return t.call(self._callee, args, kwargs, finish)
-        given = bound_arguments(self._python, args, kwargs, sizes := {}).arguments
+        sizes: Sizes = {}
+        given = bound_arguments(self._python, args, kwargs, sizes).arguments
         result = call_instance(t, self._define(t, params), given, sizes)
         return finish(result) if finish else result
 

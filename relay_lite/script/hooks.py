@@ -10,7 +10,7 @@ from relay_lite.errors import RelayError, TypeCheckError
 from relay_lite.ir.span import SourceName, Span, located
 from relay_lite.ir.types import IncompleteType, TupleType, Type, dim_names, forgetting, map_type
 from relay_lite.script.annotations import forms_of
-from relay_lite.script.conforming import bound_arguments, form_of, general, with_sizes
+from relay_lite.script.conforming import bound_arguments, form_of, general
 from relay_lite.script.data import wrapped
 from relay_lite.script.forms import ANYTHING, NONE, Anything, is_complete, plain, shown
 from relay_lite.script.pyfuncs import PyFunc, mapped, original
@@ -88,11 +88,8 @@ def _run(hook: Hook, module: Any, inputs: tuple[Any, ...], output: Any = None) -
 def _run_in_python(hook: Hook, args: Sequence[Any]) -> Any:
     """Unless it is annotated, what it gives must be like what it replaces."""
     function: Any = hook.function
-    gives = forms_of(function.function).get("return", ANYTHING)
-    if is_complete(gives):
-        return stage().call_python(
-            function, args, {}, with_sizes(gives, function.sizes_in(args, {}))
-        )
+    if is_complete(gives := function.result_form(args, {})):
+        return stage().call_python(function, args, {}, gives)
 
     def replacement(*given: Any) -> Any:
         copies = mapped(lambda x: x.copy() if hasattr(x, "__array__") else x, given)

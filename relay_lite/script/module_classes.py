@@ -90,7 +90,7 @@ class ModuleClass(IRModule):
         self._methods = {self._on_default(name, found[name]): name for name in self._pyfunc_names}
         vars(members).update({name: function for function, name in self._methods.items()})
         scripted = {
-            n: ScriptedFunction(x.__wrapped__, members)
+            n: ScriptedFunction(x._plain, members)
             for n, x in found.items()
             if isinstance(x, ScriptedFunction)
         }

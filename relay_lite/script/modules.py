@@ -42,7 +42,7 @@ def _on_tensors(forward: Callable[..., Any]) -> Callable[..., Any]:
             gives = with_sizes(forms_of(forward).get("return", ANYTHING), own.sizes)
             return conformed(result, gives, f"the result of {forward.__name__}")
 
-    vars(eagerly)["_unwrapped"] = forward
+    vars(eagerly)["_forward"] = forward
     return eagerly
 
 
@@ -52,9 +52,8 @@ class Module(Scriptable, Translatable):
     def __init_subclass__(cls) -> None:
         for member in vars(cls).values():
             note_surroundings(member)
-        if inspect.isfunction(
-            forward := getattr(vars(cls).get("forward"), "_python", vars(cls).get("forward"))
-        ):
+        written = vars(cls).get("forward")
+        if inspect.isfunction(forward := getattr(written, "_plain", written)):  # An @R.function.
             cls.forward = _on_tensors(forward)  # type: ignore[method-assign]
 
     @property
@@ -115,4 +114,4 @@ class Module(Scriptable, Translatable):
     def _as_module(self) -> IRModule:
         from relay_lite.script.scripted_modules import script
 
-        return script(self)._as_module()
+        return IRModule.from_expr(script(self))

@@ -13,6 +13,7 @@ from relay_lite.ir.expr import Constant, Expr
 from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.script import indexing
 from relay_lite.script.arithmetic import alike, apply, as_dtype, is_number, operands, sizes_for
+from relay_lite.script.conforming import bind
 from relay_lite.script.values import Staged, Tensor, stage
 
 OPERATORS: dict[Any, Callable[..., Any]] = {}
@@ -38,38 +39,38 @@ def _attribute(value: Any) -> Any:
     return sizes_for([stage().sizes.get(x, x) if isinstance(x, str) else x for x in value])
 
 
+def _operands(
+    build: Callable[..., Any], given: dict[str, Any], tensors: set[str]
+) -> dict[str, Any]:
+    """Those of a call's arguments that are no attributes, as tensors."""
+    if build is op.concatenate:
+        return {"data": alike(*given["data"])}
+    if build is op.arange:
+        dtype, counted = given.get("dtype", "float32"), given.keys() & _COUNTED
+        return {n: given[n].astype(dtype) for n in counted if isinstance(given[n], Tensor)}
+    own, paired = ([name for name in given if name in names] for names in (tensors, _ALIKE))
+    found = dict(zip(own, operands([given[name] for name in own]), strict=True))
+    found.update(zip(paired, alike(*map(given.get, paired)) if paired else (), strict=True))
+    if is_number(given.get("indices")):
+        found["indices"] = as_dtype(given["indices"], "int64")
+    return found
+
+
 def _operator(build: Callable[..., Any]) -> Callable[..., Any]:
     signature = inspect.signature(build)
-    annotated = ((name, str(each.annotation)) for name, each in signature.parameters.items())
-    takes_tensors = {name for name, annotation in annotated if "Expr" in annotation} - _ALIKE
+    params = signature.parameters
+    tensors = {"pad_value", *(n for n in params if "Expr" in str(params[n].annotation))} - _ALIKE
 
     @functools.wraps(build, assigned=("__name__", "__qualname__", "__doc__"))
     def on_tensors(*args: Any, **kwargs: Any) -> Any:
         if any(map(is_built, (*args, *kwargs.values()))):
             return build(*args, **kwargs)
-        try:
-            given = signature.bind(*args, **kwargs).arguments
-        except TypeError as problem:
-            hints = (
-                suggestion(key, signature.parameters)
-                for key in kwargs.keys() - signature.parameters
-            )
-            raise ArgumentError(f"{build.__name__}: {problem}{next(hints, '')}") from None
-        own = [name for name in given if name in takes_tensors or name == "pad_value"]
-        paired = [name for name in given if name in _ALIKE]
-        if build is op.concatenate:
-            ready = {"data": alike(*given["data"])}
-        elif build is op.arange:
-            counted = {name: x for name, x in given.items() if name in _COUNTED and x is not None}
-            dtype = given.get("dtype", "float32")
-            ready = {n: x.astype(dtype) if isinstance(x, Tensor) else x for n, x in counted.items()}
-        else:
-            ready = dict(zip(own, operands([given[name] for name in own]), strict=True))
-            ready |= zip(paired, alike(*map(given.get, paired)) if paired else (), strict=True)
-            if is_number(given.get("indices")):
-                ready["indices"] = as_dtype(given["indices"], "int64")
+        for key in kwargs.keys() - params:
+            raise ArgumentError(f"{build.__name__} has no parameter {key}{suggestion(key, params)}")
+        given = bind(build.__name__, signature, args, kwargs).arguments
+        ready = _operands(build, given, tensors)
         return apply(
-            build, **{n: ready[n] if n in ready else _attribute(x) for n, x in given.items()}
+            build, **{n: _attribute(x) for n, x in given.items() if n not in ready}, **ready
         )
 
     OPERATORS[build] = OPERATORS[on_tensors] = on_tensors

@@ -57,16 +57,16 @@ class PyFunc:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if stage().owner is None:
             return self.direct(*args, **kwargs)
-        gives = forms_of(self.function).get("return", ANYTHING)
-        return self.eagerly(args, kwargs, with_sizes(gives, self.sizes_in(args, kwargs)))
+        return self.eagerly(args, kwargs, self.result_form(args, kwargs))
 
-    def sizes_in(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sizes:
-        """What the names in its annotations stand for in this call."""
+    def result_form(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Type:
+        """As it is annotated, with the sizes that its names have in this call."""
         sizes: Sizes = {}
-        if forms := {k: form for k, form in forms_of(self.function).items() if k != "return"}:
+        forms = forms_of(self.function)
+        if (gives := forms.get("return", ANYTHING)).has_dynamic_dims:
             bound = bind(self.name, inspect.signature(self.function), args, kwargs)
             conform_all(self.name, bound, forms, sizes)
-        return stage().sizes | sizes
+        return with_sizes(gives, stage().sizes | sizes)
 
     def eagerly(self, args: Sequence[Any], kwargs: Mapping[str, Any], gives: Type) -> Any:
         what = f"the result of Python function {self.name!r}"

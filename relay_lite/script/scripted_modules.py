@@ -20,6 +20,7 @@ from relay_lite.script.translation.translator import Translator
 
 def _snapshot(value: Any, copies: dict[int, Any]) -> Any:
     """What is compiled later must not see a weight or a hook that has changed since."""
+    result: Any
     if id(value) in copies:
         return copies[id(value)]
     if isinstance(value, Module):
@@ -104,7 +105,8 @@ def script(module: Any, *example_inputs: Any) -> Any:
             else f"a {type(module).__name__}"
         )
         raise ArgumentError(f"R.script takes an instance of R.Module, not {got}")
-    root, scripted = _snapshot(module, {}), {}
+    root = _snapshot(module, {})
+    scripted: dict[int, ScriptedModule] = {}
     for path, each in root.named_modules():
         vars(each)["_path"] = path
         check_definitions(each)

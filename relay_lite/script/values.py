@@ -75,7 +75,10 @@ class Staged:
     """A value that the program computes when it runs."""
 
     expr: Expr
-    form: Type
+
+    @property
+    def form(self) -> Type:
+        raise NotImplementedError
 
     def _unknown(self, *args: Any, **kwargs: Any) -> NoReturn:
         problem = f"this needs the value of a {shown(self.form)}, which only a run has"
@@ -84,7 +87,7 @@ class Staged:
     __bool__ = __int__ = __float__ = __index__ = __iter__ = __array__ = _unknown
 
 
-class StagedTensor(Tensor, Staged):  # type: ignore[misc]
+class StagedTensor(Tensor, Staged):
     def __init__(self, expr: Expr, is_number: bool = False) -> None:
         self.expr, self.is_number = expr, is_number
 
@@ -97,7 +100,11 @@ class Opaque(Staged):
     """A data value, a function or an object."""
 
     def __init__(self, expr: Expr, form: Type) -> None:
-        self.expr, self.form = expr, form
+        self.expr, self._form = expr, form
+
+    @property
+    def form(self) -> Type:
+        return self._form
 
     __getitem__ = __len__ = Staged._unknown
 

@@ -3,7 +3,8 @@
 from hypothesis import strategies as st
 
 HEADER = """
-def f(v: R.Tensor(({size},), "int32"), m: R.Tensor((3, 3), "int32"), s: R.Tensor((), "int32"), k: int):
+def f(v: R.Tensor(({size},), "int32"), m: R.Tensor((3, 3), "int32"),
+      s: R.Tensor((), "int32"), k: int):
     w, t, j, u = -v, s * 2, 1, v.astype("float32")
 """
 # What each variable holds: a vector, a scalar tensor, a Python number, or a vector of floats.

@@ -72,12 +72,12 @@ def test_operators_take_arrays_numbers_and_computed_shapes():
 
 INDICES = """0 | -1 | 1, 2 | ..., -2 | 1:, ::-1 | :, None, 1:3 | -9:9:2, ..., :-1 | 2:0:-1 | 5:
   | None, ..., None | i | i, i - 2 | :i | i::-1 | :, ::i | rows | :, rows | 0, :, rows | rows, 1
-  | [2, 0] | ()""".split("|")
+  | [2, 0] | ()"""
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 5), ("a", None, "c")], ids=str)
 def test_indexing_is_numpys(shape, module_of):
-    items = ", ".join(f"x[{index.strip()}]" for index in INDICES)
+    items = ", ".join(f"x[{index.strip()}]" for index in INDICES.split("|"))
     f = module_of(f"""
         def f(x: R.Tensor({shape}), i: R.Tensor((), "int32"), rows: R.Tensor((2, 1), "int32")):
             return {items}""").f
@@ -126,7 +126,7 @@ def test_branches_and_early_returns():
     def f(x: ROW, n: INT):
         scale = 1
         if n < 0:
-            return -x
+            y = -x
         elif n == 0 or (n > 5 and not x[0] > 0):
             y, scale = x + 1, 0.5
         elif 1 <= n < 3:

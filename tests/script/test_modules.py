@@ -357,7 +357,7 @@ def test_without_annotations_it_is_compiled_for_what_it_is_given():
     assert_same(scripted(X, scale=0.01), module(X, 0.01))
     assert_same(scripted.layers[1](X), inner(X) ** 2)
     assert_same(relay.compile(R.script(module, X))(X), module(X))
-    with pytest.raises(TypeError, match="parameter 'x' of Stack.forward needs a type"):
+    with pytest.raises(TypeError, match=r"parameter 'x' of Stack\.forward needs a type"):
         relay.compile(scripted)
 
 

@@ -51,7 +51,7 @@ class Path:
     block: Block
     variables: dict[str, Any]
     statement: ast.stmt | None = None
-    """The `return`, `break` or `continue` that it has stopped at."""
+    """The `return`, `break` or `continue` that it has stopped at, if that is why it waits."""
     value: Any = None
 
 
@@ -68,8 +68,10 @@ class Frame:
     """Equal for calls that one recursive function could serve."""
     finish: Callable[[Any], Any]
     """What each `return` does to its value."""
+    declared: dict[str, Type]
+    """The annotations of its variables. Paths that disagree can meet in one."""
     exits: list[Path] = attrs.Factory(list)
-    declared: dict[str, Type] = attrs.Factory(dict)
+    """The paths that wait for a construct around them to end."""
 
     def read(self, name: str) -> Any:
         if name not in self.function.own_names:

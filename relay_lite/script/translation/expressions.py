@@ -5,7 +5,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from relay_lite.errors import TypeCheckError, UnsupportedError, suggestion
 from relay_lite.ir.analysis import nodes
@@ -75,9 +75,9 @@ _ADVICE = {
 }
 
 
-def refuse(node: ast.AST) -> NoReturn:
+def refusal(node: ast.AST) -> UnsupportedError:
     what = _NAMES.get(type(node), f"`{type(node).__name__.lower()}`")
-    raise UnsupportedError(f"{what} cannot be scripted{_ADVICE.get(type(node), '')}")
+    return UnsupportedError(f"{what} cannot be scripted{_ADVICE.get(type(node), '')}")
 
 
 def evaluate(t: Emitter, node: ast.expr) -> Any:
@@ -117,12 +117,13 @@ def _value(t: Emitter, node: ast.expr) -> Any:
         case ast.Lambda():
             return closure(t, node)
         case ast.Call(callee, args, keywords):
-            function, given, kwargs = evaluate(t, callee), _spread(t, args), {}
+            function, given = evaluate(t, callee), _spread(t, args)
+            kwargs: dict[str, Any] = {}
             for keyword in keywords:
                 value = evaluate(t, keyword.value)
                 kwargs.update(value if keyword.arg is None else {keyword.arg: value})
             return t.call(function, given, kwargs)
-    refuse(node)
+    raise refusal(node)
 
 
 def items_of(value: Any) -> Sequence[Any]:
@@ -146,8 +147,10 @@ def spread_over(values: Sequence[Any], stars: Sequence[bool]) -> list[Any] | Non
 def _spread(t: Emitter, items: Sequence[ast.expr]) -> list[Any]:
     values: list[Any] = []
     for item in items:
-        is_starred = isinstance(item, ast.Starred)
-        values += items_of(evaluate(t, item.value)) if is_starred else [evaluate(t, item)]  # type: ignore[attr-defined]
+        if isinstance(item, ast.Starred):
+            values += items_of(evaluate(t, item.value))
+        else:
+            values.append(evaluate(t, item))
     return values
 
 
@@ -292,31 +295,30 @@ def _comparisons(t: Emitter, node: ast.Compare) -> Any:
 
 def closure(t: Emitter, node: FunctionNode) -> PythonFunction:
     """As in Python, it reads the variables around it when it is called."""
-    args, frame, kinds = node.args, t.frame, inspect.Parameter
-    positional = [(a, kinds.POSITIONAL_ONLY) for a in args.posonlyargs]
-    positional += [(a, kinds.POSITIONAL_OR_KEYWORD) for a in args.args]  # type: ignore[list-item]
-    defaults = [None] * (len(positional) - len(args.defaults)) + args.defaults
-    rows: list[tuple[Any, Any, Any]] = [
-        *((a, kind, default) for (a, kind), default in zip(positional, defaults, strict=True)),
-        (args.vararg, kinds.VAR_POSITIONAL, None),
-        *(
-            (a, kinds.KEYWORD_ONLY, d)
-            for a, d in zip(args.kwonlyargs, args.kw_defaults, strict=True)
-        ),
-        (args.kwarg, kinds.VAR_KEYWORD, None),
-    ]
-    params = [
-        kinds(a.arg, kind, default=t.named(evaluate(t, default), a.arg) if default else kinds.empty)
-        for a, kind, default in rows
-        if a
-    ]
-    written = {a.arg: a.annotation for a, _, _ in rows if a} | {
-        "return": getattr(node, "returns", None)
+    args, frame, kind = node.args, t.frame, inspect.Parameter
+    groups = {
+        kind.POSITIONAL_ONLY: args.posonlyargs,
+        kind.POSITIONAL_OR_KEYWORD: args.args,
+        kind.VAR_POSITIONAL: [args.vararg] if args.vararg else [],
+        kind.KEYWORD_ONLY: args.kwonlyargs,
+        kind.VAR_KEYWORD: [args.kwarg] if args.kwarg else [],
     }
-    forms = {name: annotation(t, each) for name, each in written.items() if each}
-    source, signature = frame.function.source, inspect.Signature(params)
+    defaults = [*zip((args.posonlyargs + args.args)[::-1], args.defaults[::-1], strict=False)][::-1]
+    written = (*defaults, *zip(args.kwonlyargs, args.kw_defaults, strict=True))
+    values = {arg: t.named(evaluate(t, default), arg.arg) for arg, default in written if default}
+    signature = inspect.Signature(
+        [
+            kind(arg.arg, how, default=values.get(arg, kind.empty))
+            for how in groups
+            for arg in groups[how]
+        ]
+    )
+    annotated = {arg.arg: arg.annotation for group in groups.values() for arg in group}
+    annotated["return"] = getattr(node, "returns", None)
+    forms = {name: annotation(t, each) for name, each in annotated.items() if each}
+    source, lookup = frame.function.source, frame.read
     return PythonFunction(
-        source, node, signature, forms, frame.read, object(), frame.owner, frame.sizes
+        source, node, signature, forms, lookup, object(), frame.owner, frame.sizes
     )
 
 

@@ -1,5 +1,6 @@
 """Paths that part and meet again. However they do, no statement is translated twice for it."""
 
+import ast
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -41,6 +42,10 @@ def resume(t: Emitter, path: Path) -> None:
     t.open_block, t.frame.variables = path.block, path.variables
 
 
+def stop(t: Emitter, statement: ast.stmt, value: Any = None) -> None:
+    t.frame.exits += (Path(path.block, path.variables, statement, value) for path in leave(t))
+
+
 def take_exits(t: Emitter, mark: Mark, statement: type) -> list[Path]:
     """The paths that have stopped at such a statement since the mark."""
     recent = t.frame.exits[mark.exits :]
@@ -68,19 +73,26 @@ def is_held(form: Type) -> bool:
 
 
 def common_form(t: Emitter, forms: Iterable[Type], declared: Type | None = None) -> Type | Unusable:
-    result, *others = forms
+    result, *others = map(t.unifier.resolve, forms)
     for form in others:
         joined = t.join(result, form)
         if joined is None and declared and t.join(result, declared) and t.join(form, declared):
             joined = declared
         if joined is None:
-            a, b = (shown(loosened(t.unifier.resolve(each))) for each in (result, form))
-            hint = "; annotate it with a type that covers both" * (
-                result != form and "Tensor" in a and "Tensor" in b
-            )
-            return Unusable(f"is {a} on one path and {'another' if a == b else b} on another{hint}")
-        result = joined
+            a, b = (shown(loosened(each)) for each in (result, form))
+            problem = f"is {a} on one path and {'another' if a == b else b} on another"
+            is_shape = "Tensor" in a and "Tensor" in b
+            return Unusable(problem + "; annotate it with a type that covers both" * is_shape)
+        result = t.unifier.resolve(joined)
     return result
+
+
+def required_form(
+    t: Emitter, forms: Iterable[Type], what: str, declared: Type | None = None
+) -> Type:
+    if isinstance(form := common_form(t, forms, declared), Unusable):
+        raise TypeCheckError(f"{what} {form.reason}")
+    return form
 
 
 def variable_form(t: Emitter, name: str, paths: Sequence[Path], *more: Type) -> Type | Unusable:
@@ -122,9 +134,7 @@ def joined_value(
     if len(paths) == 1 and paths[0].block is mark.block:
         resume(t, paths[0])
         return paths[0].value
-    form = common_form(t, (form_of(path.value) for path in paths), declared)
-    if isinstance(form, Unusable):
-        raise TypeCheckError(f"{what} {form.reason}")
+    form = required_form(t, (form_of(path.value) for path in paths), what, declared)
     name = "result value"  # No Python variable has a space in its name.
     with_values = [Path(path.block, path.variables | {name: path.value}) for path in paths]
     value = _meet(t, mark, with_values, {name: form}, has_exits=False)[name]

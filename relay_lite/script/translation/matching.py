@@ -5,6 +5,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 from relay_lite.errors import TypeCheckError, UnsupportedError
@@ -22,10 +23,10 @@ from relay_lite.script.translation.expressions import (
     evaluate,
     negation,
     operate,
-    refuse,
+    refusal,
     spread_over,
 )
-from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, truth
+from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, take_exits, truth
 from relay_lite.script.translation.source import assigned_names
 from relay_lite.script.values import Staged
 from relay_lite.typecheck.checker import constructor_type, with_type_args
@@ -41,20 +42,17 @@ def run_match(t: Emitter, node: ast.Match) -> None:
         form = t.natural_form(subject)
         subject = t.named(t.unpack(t.pack(subject, form, "the subject"), form), "subject")
     cases = [(each, case) for case in node.cases for each in _alternatives(case.pattern)][::-1]
-    mark, ends, covered = Mark.here(t), [], []
+    mark = Mark.here(t)
+    covered: list[adt.Clause] = []
     while cases and t.open_block:
         attempt = Mark.here(t)
         if _has_constructor(cases[-1][0]):
-            failed, done = _clauses(t, subject, cases, covered)
+            failed = _clauses(t, subject, cases, covered)
         else:
             pattern, case = cases.pop()
-            failed, done = _case(t, [(pattern, subject)], case)
-        # The paths that have matched are out of the way, as if they had left.
-        t.frame.exits += done
+            failed = _case(t, [(pattern, subject)], case)
         rejoin(t, attempt, failed)
-        ends += done
-    t.frame.exits[:] = [path for path in t.frame.exits if path not in ends]
-    rejoin(t, mark, ends + leave(t))
+    rejoin(t, mark, take_exits(t, mark, NoneType) + leave(t))
 
 
 def _has_constructor(pattern: ast.pattern) -> bool:
@@ -66,10 +64,8 @@ def _alternatives(pattern: ast.pattern) -> Sequence[ast.pattern]:
     return pattern.patterns if is_split else [pattern]  # type: ignore[attr-defined]
 
 
-def _case(
-    t: Emitter, parts: Sequence[tuple[ast.pattern, Any]], case: ast.match_case
-) -> tuple[list[Path], list[Path]]:
-    """The paths on which it fails, and that on which its body ends, if it does."""
+def _case(t: Emitter, parts: Sequence[tuple[ast.pattern, Any]], case: ast.match_case) -> list[Path]:
+    """The paths on which it fails. That on which its body ends waits for the `match` to end."""
     failed: list[Path] = []
     names: dict[str, Any] = {}
     with contextlib.suppress(Unreachable):
@@ -78,9 +74,9 @@ def _case(
             t.frame.variables |= names
             failed += fork(t, condition(t, case.guard)) if case.guard else []
         t.run(case.body)
-        return failed, leave(t)
+        t.frame.exits += leave(t)
     t.open_block = None
-    return failed, []
+    return failed
 
 
 def _clauses(
@@ -88,13 +84,14 @@ def _clauses(
     subject: Any,
     cases: list[tuple[ast.pattern, ast.match_case]],
     covered: list[adt.Clause],
-) -> tuple[list[Path], list[Path]]:
+) -> list[Path]:
     """One `match` of the IR, for the next cases up to one that may fail once its pattern fits."""
     form = form_of(subject)
     data = t.pack(subject, form, "the subject")
     (start,) = leave(t)
     patterns: list[adt.Pattern] = []
-    blocks, failed, done = [], [], []
+    blocks: list[Block] = []
+    failed: list[Path] = []
     while cases and not failed:
         pattern, case = cases.pop()
         blocks.append(Block())
@@ -105,8 +102,7 @@ def _clauses(
             whole.append((ast.copy_location(ast.MatchAs(None, pattern.name), pattern), subject))
             pattern = pattern.pattern
         patterns.append(_structure(t, pattern, form, leftovers))
-        failed, ended = _case(t, whole + [(p, t.unpack(v, f)) for p, v, f in leftovers], case)
-        done += ended
+        failed = _case(t, whole + [(p, t.unpack(v, f)) for p, v, f in leftovers], case)
         covered += [adt.Clause(patterns[-1], data)] * (not failed)
     if next(missing_cases(adt.Match(data, covered), library()), None):
         patterns.append(adt.PatternWildcard())
@@ -121,7 +117,7 @@ def _clauses(
         return adt.Match(data, partial.clauses, is_complete, span)
 
     start.block.end = Compound(blocks, build)
-    return failed, done
+    return failed
 
 
 def _structure(
@@ -196,5 +192,4 @@ def _test(t: Emitter, pattern: ast.pattern, value: Any, names: dict[str, Any]) -
             case ast.MatchStar(name):
                 names.update({name: value} if name else {})
                 return True
-            case _:
-                refuse(pattern)
+        raise refusal(pattern)

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from relay_lite.errors import UnknownNameError
+from relay_lite.errors import TypeCheckError, UnknownNameError
 from relay_lite.ir.expr import Call, Expr
 from relay_lite.ir.types import ObjectType, Type, dim_names, forgetting
 from relay_lite.ops.effects import CallPyFunc
 from relay_lite.script.conforming import form_of
-from relay_lite.script.forms import plain
+from relay_lite.script.forms import is_complete, plain
 from relay_lite.script.pyfuncs import PyFunc, PythonCall, call_arguments, visible_pyfuncs
 from relay_lite.script.translation.emitter import Emitter, unused_name
 
@@ -31,6 +31,15 @@ def call_by_name(
     t.pyfuncs.setdefault(name, None)
     form = t.natural_form(given)
     return t.unpack(_emit(t, name, t.pack(given, form, "the arguments"), gives), gives)
+
+
+def call_directly(
+    t: Emitter, function: PyFunc, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    if not is_complete(gives := function.result_form(args, kwargs)):
+        problem = f"{function.name} is an @R.pyfunc whose result's type is not annotated"
+        raise TypeCheckError(f"{problem}; annotate it, or use R.call_py_func")
+    return call_python(t, function, args, kwargs, gives)
 
 
 def call_python(

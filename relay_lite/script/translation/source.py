@@ -91,7 +91,8 @@ def _find(function: types.FunctionType) -> tuple[Source, FunctionNode]:
 
 
 def assigned_names(statements: Iterable[ast.AST]) -> list[str]:
-    found, pending = {}, list(statements)[::-1]
+    found: dict[str | None, None] = {}
+    pending = list(statements)[::-1]
     while pending:
         match node := pending.pop():
             case ast.Name(name, ast.Store()) | ast.MatchAs(_, name) | ast.MatchStar(name):
@@ -146,7 +147,7 @@ class PythonFunction:
     def defined_below(self) -> set[str]:
         """The functions that the file defines after this one, if this is at its top level too."""
         statements = self.source.tree.body
-        later = statements[statements.index(self.node) + 1 :] if self.node in statements else ()  # type: ignore[arg-type]
+        later = statements[statements.index(self.node) + 1 :] if self.node in statements else ()
         return {each.name for each in later if isinstance(each, ast.FunctionDef)}
 
 

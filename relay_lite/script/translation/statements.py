@@ -3,13 +3,14 @@
 import ast
 import contextlib
 from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import Any
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.ir.expr import Call, Var
 from relay_lite.ir.types import Type, map_type
-from relay_lite.script.arithmetic import apply, as_dtype, is_number
+from relay_lite.script.arithmetic import apply, as_dtype, choice, is_number
 from relay_lite.script.conforming import conformed, loosened, with_sizes
 from relay_lite.script.forms import Fixed, is_complete
 from relay_lite.script.translation import flow
@@ -22,16 +23,15 @@ from relay_lite.script.translation.expressions import (
     evaluate,
     items_of,
     operate,
-    refuse,
+    refusal,
     spread_over,
 )
-from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, take_exits
+from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, stop, take_exits
 from relay_lite.script.translation.matching import run_match
 from relay_lite.script.translation.python_builtins import StagedRange
 from relay_lite.script.translation.source import assigned_names
-from relay_lite.script.values import Staged
 
-MOST_UNROLLED = 256
+_MOST_UNROLLED = 256
 """A loop over a known range is unrolled, unless it and those around it would take more turns."""
 
 
@@ -87,11 +87,7 @@ def _execute(t: Emitter, node: ast.stmt) -> None:
         case ast.Pass():
             pass
         case _:
-            refuse(node)
-
-
-def stop(t: Emitter, statement: ast.stmt, value: Any = None) -> None:
-    t.frame.exits += (Path(path.block, path.variables, statement, value) for path in leave(t))
+            raise refusal(node)
 
 
 def require(t: Emitter, holds: Any, message: str) -> None:
@@ -135,9 +131,7 @@ def _conditional(t: Emitter, node: ast.If) -> None:
 
 def _for_loop(t: Emitter, node: ast.For) -> None:
     over = evaluate(t, node.iter)
-    if isinstance(over, range) and len(over[: MOST_UNROLLED + 1]) * t.copies > max(
-        MOST_UNROLLED, t.copies
-    ):
+    if isinstance(over, range) and over[max(_MOST_UNROLLED // t.copies, 1) :]:
         over = StagedRange(over.start, over.stop, over.step)
     if not isinstance(over, StagedRange):
         with t.at(node.iter):
@@ -150,9 +144,7 @@ def _for_loop(t: Emitter, node: ast.For) -> None:
 
     def goes_on() -> Any:
         at = t.frame.variables[counter]
-        if isinstance(step, Staged):
-            return ((step > 0) & (at < limit)) | ((step < 0) & (at > limit))
-        return at < limit if step > 0 else at > limit
+        return choice(step > 0, at < limit, at > limit)
 
     def advance() -> None:
         assign(t, node.target, t.frame.variables[counter])
@@ -174,11 +166,10 @@ def _unrolled(t: Emitter, node: ast.For, items: Sequence[Any]) -> None:
                 rejoin(t, turn, leave(t) + take_exits(t, turn, ast.Continue))
     finally:
         t.copies = copies
-    broken = take_exits(t, mark, ast.Break)
-    t.frame.exits += (held := [Path(p.block, p.variables) for p in broken])  # Still out of the way.
+    # A `break` in the `else` is for a loop further out.
+    t.frame.exits += [Path(p.block, p.variables) for p in take_exits(t, mark, ast.Break)]
     run(t, node.orelse)
-    t.frame.exits[:] = [path for path in t.frame.exits if path not in held]
-    rejoin(t, mark, leave(t) + broken)
+    rejoin(t, mark, leave(t) + take_exits(t, mark, NoneType))
 
 
 def _loop(
@@ -210,10 +201,7 @@ def _loop(
                 run(t, node.body)
         again = leave(t) + take_exits(t, mark, ast.Continue)
         wider = {name: flow.variable_form(t, name, again, form) for name, form in forms.items()}
-        if all(
-            isinstance(w, Type) and t.unifier.resolve(forms[n]) == t.unifier.resolve(w)
-            for n, w in wider.items()
-        ):
+        if wider == {name: t.unifier.resolve(form) for name, form in forms.items()}:
             break
         found |= wider
         del t.frame.exits[mark.exits :]

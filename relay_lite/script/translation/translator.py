@@ -1,7 +1,7 @@
 """The translator whole, with the conversions between Python's values and the program's."""
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relay_lite import op
@@ -28,13 +28,11 @@ from relay_lite.script.arithmetic import alike, apply, as_dtype, is_data, is_num
 from relay_lite.script.conforming import conformed, form_of, general, loosened
 from relay_lite.script.forms import UNIT, Fixed, Number, kind, plain, shown
 from relay_lite.script.pyfuncs import PyFunc
-from relay_lite.script.translation import calls, expressions, python_calls, statements
+from relay_lite.script.translation import calls, expressions, instances, python_calls, statements
 from relay_lite.script.translation.blocks import assembled
 from relay_lite.script.translation.emitter import Emitter, Fields, Instance, unused_name
 from relay_lite.script.values import Finish, Opaque, Staged, entered
 from relay_lite.typecheck.infer import infer_types
-
-Body = Callable[[dict[str, Any]], Any]
 
 
 class Translator(Emitter):
@@ -62,7 +60,12 @@ class Translator(Emitter):
     # Globals.
 
     def define_global(
-        self, key: object, name: str, params: dict[str, Type], gives: Type | None, body: Body
+        self,
+        key: object,
+        name: str,
+        params: dict[str, Type],
+        gives: Type | None,
+        body: instances.Body,
     ) -> Instance:
         if key in self.globals:
             return self.globals[key]
@@ -70,7 +73,7 @@ class Translator(Emitter):
         var = GlobalVar(self._names.get(key) or unused_name(name, taken))
         instance = self.globals[key] = Instance(var, params, gives, gives is not None)
         dims = bound_dim_names(map(plain, params.values()))
-        fresh = {
+        fresh: dict[str, Any] = {
             "frames": [],
             "recursive": {},
             "sizes": {},
@@ -82,7 +85,7 @@ class Translator(Emitter):
         vars(self).update(fresh)
         try:
             with entered(self):
-                instance.definition = calls.define(self, instance, body)
+                instance.definition = instances.define(self, instance, body)
         except RecursionError:
             if outer["frames"]:
                 raise
@@ -122,7 +125,7 @@ class Translator(Emitter):
         def change(part: Type) -> Type:
             if isinstance(part, Fixed) and isinstance(part.value, ConstructorValue):
                 return form_of(run_task(self._constructed(part.value)))
-            return (isinstance(part, Fixed) and calls.function_form(self, part.value)) or part
+            return (isinstance(part, Fixed) and instances.function_form(self, part.value)) or part
 
         return general(map_type(form_of(value), change))
 
@@ -167,7 +170,7 @@ class Translator(Emitter):
                     raise TypeCheckError(f"{what} must be Object, but is {shown(form_of(value))}")
                 return python_calls.object_constant(self, value)
             case FuncType() if callable(value):
-                return calls.function_value(self, value, form, what)
+                return instances.function_value(self, value, form, what)
         if isinstance(value, ConstructorValue):
             value = run_task(self._constructed(value))
         if not (isinstance(value, Opaque) and self.unifier.unify(plain(value.form), plain(form))):
@@ -206,7 +209,7 @@ class Translator(Emitter):
             return data.type_of(form.value)
         if isinstance(form.value, str):
             return ObjectType()
-        return calls.function_form(self, form.value) or loosened(form)
+        return instances.function_form(self, form.value) or loosened(form)
 
 
 def _narrowed(value: Any) -> Any:

@@ -163,6 +163,19 @@ def test_what_it_cannot_run_is_named_with_the_executor_that_can(program, constru
     assert isinstance(relay.compile(program), relay.VirtualMachine)
 
 
+def test_compiling_leaves_no_memory_behind():
+    script = """
+import resource
+from relay_lite.graph_exec.backends.cpu import jit, processor
+peaks = []
+for _ in range(2):
+    for _ in range(100):
+        jit.compile_object("define i64 @f(i64 %x) { ret i64 %x }", processor.host())
+    peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(peaks[1] - peaks[0])"""
+    assert int(python(script)) < 1024  # KiB
+
+
 def test_graph_module():
     w = relay.var("w", shape=(3,))
     lib = relay.build(

@@ -124,7 +124,7 @@ def note_surroundings(function: Any) -> None:
         frame: Any = sys._getframe(1)
         while frame:
             if frame.f_globals is function.__globals__ and frame.f_locals is not frame.f_globals:
-                kept = Type | int | str | tuple | ModuleType | Generic
+                kept = Type, int, str, tuple, ModuleType, Generic
                 found = {k: v for k, v in frame.f_locals.items() if isinstance(v, kept)} | found
             frame = frame.f_back
         _SURROUNDINGS[function] = found

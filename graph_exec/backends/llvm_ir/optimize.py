@@ -35,5 +35,9 @@ def optimized(source: str, generator: Any, attributes: str, unrolls: bool = Fals
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
     tuning.loop_unrolling = unrolls
     passes = llvm.create_pass_builder(generator, tuning)
-    passes.getModulePassManager().run(module, passes)
+    manager = passes.getModulePassManager()
+    manager.run(module, passes)
+    # llvmlite never frees a pass manager, which keeps 60 kB or more: another base class hides this.
+    llvm.NewPassManager._dispose(manager)
+    manager.detach()
     return module

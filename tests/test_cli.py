@@ -190,10 +190,11 @@ def test_show_prints_what_each_pass_changed(command, program):
     assert command("run p.rly --check")[0] == 0
 
 
-def test_a_shape_makes_a_dynamic_program_compile(command, program):
+def test_a_shape_makes_a_dynamic_program_a_static_graph(command, program):
     program("def @main(%x: Tensor[(n), float32]) { concatenate((%x, -%x)) }")
-    assert "cannot run dynamic shapes" in command("show p.rly --stage llvm")[2]
-    assert "define i64 @run" in command("show p.rly --stage llvm --shape 3")[1]
+    assert "=== region0" in command("show p.rly --stage llvm")[1]
+    static = command("show p.rly --stage llvm --shape 3")[1]
+    assert "define i64 @run" in static and "=== region0" not in static
     assert "[ 1.5, -2. , -1.5,  2. ]" in command("run p.rly -i x.npy --check")[1]
 
 

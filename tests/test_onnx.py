@@ -1,5 +1,7 @@
 """The importer, against ONNX's own test cases and against ONNX Runtime."""
 
+import collections
+import itertools
 import warnings
 
 import numpy as np
@@ -79,7 +81,8 @@ def test_the_standards_cases(kind, standard_cases):
 
 
 @pytest.mark.parametrize("positions", [STATIC_INPUTS, AXES], ids=["known sizes", "computed sizes"])
-def test_the_standards_cases_with_open_dimensions(standard_cases, positions):
+@pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.long)])
+def test_the_standards_cases_with_open_dimensions(standard_cases, positions, every):
     def opened(original, inputs):
         model, args = bound(original, inputs, positions)
         # The length of a shape is a rank, and a maximum needs its empty axes to be static.
@@ -92,7 +95,14 @@ def test_the_standards_cases_with_open_dimensions(standard_cases, positions):
                     dim.Clear()
         return model, args
 
-    check_cases("vm", standard_cases, opened)
+    check_cases("vm", sampled(standard_cases, every), opened)
+
+
+def sampled(cases, every):
+    """The first of each operator's cases that is not refused, and each so many after it."""
+    counts = collections.defaultdict(itertools.count)
+    runnable = (case for case in cases if not any(word in case[0] for word in REFUSED))
+    return [case for case in runnable if next(counts[case[1].graph.node[0].op_type]) % every == 0]
 
 
 def check_cases(kind, cases, prepare):

@@ -1,6 +1,7 @@
 """Annotations: how users write them, and reading a function's."""
 
 import collections.abc
+import functools
 import inspect
 import sys
 import typing
@@ -111,8 +112,10 @@ _FORMS: "weakref.WeakKeyDictionary[Any, dict[str, Type]]" = weakref.WeakKeyDicti
 
 
 def underlying(function: Any) -> Any:
-    """The plain function within any decorators and bound methods."""
+    """The plain function within any decorators, bound methods and `partial`s."""
     inner = inspect.unwrap(function)
+    if isinstance(inner, functools.partial):
+        return underlying(inner.func)
     return underlying(inner.__func__) if hasattr(inner, "__func__") else inner
 
 

@@ -13,10 +13,10 @@ from relay_lite.ir.builders import TupleWrapper
 from relay_lite.ir.dims import AnyDim, Size
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.creation import tensor_of
-from relay_lite.runtime.dtypes import FLOATS, convert_exactly, dtype_name
+from relay_lite.runtime.dtypes import FLOATS, convert_exactly
 from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.script.forms import NUMBER_DTYPES, kind, shown
-from relay_lite.script.values import Staged, Tensor, stage
+from relay_lite.script.values import Staged, StagedTensor, Tensor, stage
 
 _WIDE, _NARROW = tuple(NUMBER_DTYPES.values()), ("bool", "int32", "float32")
 
@@ -72,6 +72,17 @@ def is_data(value: Any) -> bool:
     """Whether it is an array of any library, which is no `Tensor` yet."""
     is_array = hasattr(value, "__array__") and not isinstance(value, Tensor | Staged | type)
     return (is_array and not is_number(value)) or isinstance(value, Constant)
+
+
+def has_own_dtype(value: Any) -> bool:
+    return isinstance(value, Tensor) and not (value.is_number or value.is_array)
+
+
+def as_array(value: Any) -> Any:
+    """The same tensor, for what numpy would have computed if its operands had been at hand."""
+    array = StagedTensor(stage().operand(value))
+    array.is_array = True
+    return array
 
 
 def kind_of(number: Any) -> int:
@@ -138,10 +149,10 @@ def array_of(value: Any) -> Any:
 def as_dtype(value: Any, dtype: str) -> Tensor:
     """A number or an array as a tensor of this dtype. A tensor stays as it is."""
     if isinstance(value, Tensor):
-        if not value.is_number:
+        if has_own_dtype(value):
             return value
         if kind_of(value) > kind(dtype):
-            raise TypeCheckError(f"a Python {shown(value.form)} cannot take the dtype {dtype}")
+            raise TypeCheckError(f"a {shown(value.form)} cannot take the dtype {dtype}")
         is_same = value.type.dtype == dtype
         result: Tensor = apply(lambda x: x if is_same else op.cast(x, dtype), value)
         return result
@@ -152,10 +163,17 @@ def as_dtype(value: Any, dtype: str) -> Tensor:
         raise TypeCheckError(f"an operand beside a tensor of {dtype} {problem}") from None
 
 
+def _numpy_dtype(value: Any) -> Any:
+    """For a number, one of its kind, which numpy does not let decide the dtype."""
+    if is_number(value):
+        return list(NUMBER_DTYPES)[kind_of(value)]()
+    return np.dtype(value.type.dtype) if isinstance(value, Tensor) else array_of(value).dtype
+
+
 def alike(*values: Any) -> list[Tensor]:
     """With the dtype of the first tensor, or else of the first array. Numbers alone get 32 bits."""
-    tensors = (x.type.dtype for x in values if isinstance(x, Tensor) and not x.is_number)
-    arrays = (dtype_name(array_of(x).dtype) for x in values if is_data(x))
+    tensors = (x.type.dtype for x in values if has_own_dtype(x))
+    arrays = (_numpy_dtype(x).name for x in values if is_data(x) or getattr(x, "is_array", False))
     dtype = next(tensors, None) or next(arrays, None)
     if dtype is None:
         kinds = (kind_of(x) if is_number(x) else kind(array_of(x).dtype.name) for x in values)
@@ -165,12 +183,12 @@ def alike(*values: Any) -> list[Tensor]:
 
 def operands(values: Sequence[Any]) -> list[Tensor]:
     """Each keeps its dtype, but float64 is numpy's default, so it gives way to a tensor's."""
-    tensors = (x.type.dtype for x in values if isinstance(x, Tensor) and not x.is_number)
+    tensors = (x.type.dtype for x in values if has_own_dtype(x))
     floats = next((dtype for dtype in tensors if dtype in FLOATS), None)
 
     def is_loose(value: Any) -> bool:
         if isinstance(value, Tensor):
-            return value.is_number and value.type.dtype == "float64"
+            return not has_own_dtype(value) and value.type.dtype == "float64"
         return bool(array_of(value).dtype == "float64")
 
     return [as_dtype(x, floats) if floats and is_loose(x) else alike(x)[0] for x in values]
@@ -181,9 +199,19 @@ def operands(values: Sequence[Any]) -> list[Tensor]:
 
 def binary(name: str, a: Any, b: Any) -> Any:
     """By its name in `operator`. One of the two is a `Tensor`."""
-    if not (is_number(a) and is_number(b)):
+    if has_own_dtype(a) or has_own_dtype(b):
         x, y = alike(a, b)
         return _on_tensors(name, x, y, b)
+    if not (is_number(a) and is_number(b)):
+        if not (isinstance(a, Staged) or isinstance(b, Staged)):
+            plain_a, plain_b = (to_number(x) if is_number(x) else x for x in (a, b))
+            return getattr(operator, f"__{name}__")(plain_a, plain_b)
+        promoted = np.result_type(
+            _numpy_dtype(a), _numpy_dtype(b), 0.0 if name == "truediv" else False
+        )
+        return as_array(
+            _on_tensors(name, as_dtype(a, promoted.name), as_dtype(b, promoted.name), b)
+        )
     if not (isinstance(a, Staged) or isinstance(b, Staged)):
         return getattr(operator, f"__{name}__")(to_number(a), to_number(b))
     left, right = formula_of(a), formula_of(b)
@@ -192,7 +220,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
             return sized(getattr(operator, name)(left, right))
         if name in COMPARISONS and isinstance(gap := left - right, int):
             return getattr(operator, name)(gap, 0)
-    is_inexact = name == "truediv" or (name == "pow" and not (type(b) is int and b >= 0))
+    is_inexact = name == "truediv" or (name == "pow" and type(b) is int and b < 0)
     least = 2 if is_inexact else 0 if name in COMPARISONS or name in _ON_BOOLS else 1
     dtype = _WIDE[max(least, kind_of(a), kind_of(b))]
     return _as_number(_on_tensors(name, as_dtype(a, dtype), as_dtype(b, dtype), b))
@@ -202,6 +230,8 @@ def _on_tensors(name: str, a: Tensor, b: Tensor, given_b: Any) -> Any:
     if name == "pow" and type(given_b) is int:
         if given_b == 2 or (given_b >= 0 and a.type.dtype not in FLOATS):
             return _whole_power(a, given_b)
+    if name == "pow" and kind_of(a) == kind_of(b) == 1:
+        return _integer_power(a, b)
     builders = _ON_BOOLS if a.type.dtype == "bool" and name in _ON_BOOLS else ARITHMETIC
     return apply(COMPARISONS.get(name) or builders[name], a, b)
 
@@ -215,6 +245,17 @@ def _whole_power(base: Tensor, exponent: int) -> Any:
     return functools.reduce(multiply, factors) if factors else apply(op.ones_like, base)
 
 
+def _integer_power(base: Any, exponent: Any) -> Any:
+    apply(op.assert_op, (exponent >= 0).all(), "a negative power of an integer needs a float base")
+    # Past 63 only 0, 1 and -1 have powers that do not overflow, and those repeat.
+    exponent = apply(op.where, exponent > 63, 62 + exponent % 2, exponent)
+    result = apply(op.ones_like, base)
+    for bit in range(6):
+        result = apply(op.where, exponent & (1 << bit), result * base, result)
+        base = base * base
+    return result
+
+
 def unary(name: str, x: Tensor) -> Any:
     if x.is_number and not isinstance(x, Staged):
         return getattr(operator, name)(to_number(x))
@@ -222,7 +263,7 @@ def unary(name: str, x: Tensor) -> Any:
         return binary("mul", x, -1) if name == "neg" else binary("sub", -1, x)
     invert = op.logical_not if x.type.dtype == "bool" else op.bitwise_not
     result = apply({"neg": op.negative, "abs": op.abs, "invert": invert}[name], x)
-    return _as_number(result) if x.is_number else result
+    return _as_number(result) if x.is_number else as_array(result) if x.is_array else result
 
 
 def on_number(build: Callable[..., Expr], x: Tensor) -> Tensor:

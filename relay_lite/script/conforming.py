@@ -28,7 +28,9 @@ from relay_lite.script.forms import (
     NONE,
     NUMBER_DTYPES,
     UNIT,
+    Array,
     Fixed,
+    Listed,
     Number,
     kind,
     shown,
@@ -44,7 +46,7 @@ def form_of(value: Any) -> Type:
     if isinstance(value, Tensor | Staged):
         return value.form
     if isinstance(value, tuple | list):
-        return TupleType(list(map(form_of, value)))
+        return (Listed if isinstance(value, list) else TupleType)(list(map(form_of, value)))
     return Fixed(value)
 
 
@@ -63,9 +65,13 @@ def loosened(form: Type) -> Type:
 
 def general(form: Type) -> Type:
     """A form that leaves nothing out of the program."""
-    return map_type(
-        loosened(form), lambda t: ObjectType() if isinstance(t, Fixed) and t != NONE else t
-    )
+
+    def change(part: Type) -> Type:
+        if isinstance(part, Fixed) and part != NONE:
+            return ObjectType()
+        return part.type if isinstance(part, Array) else part
+
+    return map_type(loosened(form), change)
 
 
 def with_sizes(form: Type, sizes: Sizes) -> Type:
@@ -108,6 +114,8 @@ def conformed(value: Any, form: Type, what: str, sizes: Sizes | None = None) -> 
             if not is_scalar or kind_of(number) > kind(dtype):
                 raise refusal()
             return to_number(number, kind(dtype))
+        case Array(type=wanted):
+            return conformed(value, wanted, what, sizes)
         case TensorType():
             if isinstance(value, Tensor):
                 tensor = (
@@ -123,11 +131,10 @@ def conformed(value: Any, form: Type, what: str, sizes: Sizes | None = None) -> 
             for dim, size in zip(form.shape, tensor.type.shape, strict=True):
                 if sizes is not None and (name := getattr(dim, "name", None)):
                     sizes.setdefault(name, size)
-            wanted = form if sizes is None else with_sizes(form, sizes)
-            assert isinstance(wanted, TensorType)
-            if any(map(dims.differ, tensor.type.shape, wanted.shape)):
+            sized: Any = form if sizes is None else with_sizes(form, sizes)
+            if any(map(dims.differ, tensor.type.shape, sized.shape)):
                 raise refusal()
-            return stage().checked(tensor, wanted)
+            return stage().checked(tensor, sized)
         case TypeCall() if not stage().is_scripting:
             return wrapped(_data_value(value, form, what))
         case TypeCall() | FuncType() | ObjectType():

@@ -9,8 +9,8 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import IncompleteType, Type
 from relay_lite.prelude.library import visible_beside
 from relay_lite.runtime.container import ADT, ConstructorValue
-from relay_lite.script.arithmetic import array_of, is_data
-from relay_lite.script.values import stage
+from relay_lite.script.arithmetic import alike, array_of, is_data, is_number
+from relay_lite.script.values import Tensor, stage
 
 
 @functools.cache
@@ -26,6 +26,8 @@ def wrapped(value: Any) -> Any:
     if type(value) is ConstructorValue:
         cls = _by_tag().get(value.tag)
         return value if cls is None else cls(*value.fields)
+    if isinstance(value, Tensor) and value.is_array:
+        return alike(value)[0]
     if is_data(value) and (array := array_of(value)).dtype.kind in "biuf":
         return stage().tensor(array)
     return value
@@ -52,7 +54,11 @@ class Data(ConstructorValue):
 
 
 def _field(position: int) -> Any:
-    return property(lambda self: wrapped(self.fields[position]))
+    def read(self: Data) -> Any:
+        field = self.fields[position]
+        return alike(field)[0] if is_number(field) else wrapped(field)
+
+    return property(read)
 
 
 class Cons(Data):

@@ -1,5 +1,6 @@
-"""Forms: types, with three more leaves for what Python has and the IR lacks."""
+"""Forms: types, with a few more for what Python has and the IR lacks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -21,14 +22,32 @@ class Number(Type):
 
 
 @attrs.frozen(eq=False, repr=False)
+class Array(Type):
+    """What would be a numpy array, such as a weight's row. It too takes a tensor's dtype."""
+
+    type: TensorType
+
+    def label(self) -> object:
+        return self.type
+
+
+class Listed(TupleType):
+    """A list."""
+
+    __slots__ = ()
+
+    def with_children(self, children: Sequence[Type]) -> Type:
+        return Listed(children)
+
+
+@attrs.frozen(eq=False, repr=False)
 class Fixed(Type):
     """One Python object, known while scripting. The program holds `()` in its place."""
 
     value: Any
 
     def label(self) -> object:
-        is_literal = type(self.value) in (*NUMBER_DTYPES, str)
-        return repr(self.value) if is_literal else id(self.value)
+        return repr(self.value) if type(self.value) in (*NUMBER_DTYPES, str) else id(self.value)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -45,7 +64,9 @@ def plain(form: Type) -> Type:
     def change(part: Type) -> Type:
         if isinstance(part, Number):
             return TensorType((), part.dtype)
-        return UNIT if isinstance(part, Fixed) else part
+        if isinstance(part, Listed):
+            return TupleType(part.fields)
+        return UNIT if isinstance(part, Fixed) else part.type if isinstance(part, Array) else part
 
     return map_type(form, change)
 
@@ -65,6 +86,8 @@ def shown(form: Type) -> str:
             return "None" if value is None else f"a {type(value).__name__}"
         case Number(dtype=dtype):
             return list(NUMBER_DTYPES)[kind(dtype)].__name__
+        case Listed(fields=fields):
+            return f"[{', '.join(map(shown, fields))}]"
         case TupleType(fields=fields):
             return f"({', '.join(map(shown, fields))}{',' * (len(fields) == 1)})"
     return str(plain(form))

@@ -27,34 +27,33 @@ from relay_lite.typecheck.infer import infer_types
 class ScriptedFunction(Program):
     """`__wrapped__` is the Python function, which runs eagerly on `R.const`s."""
 
-    def __init__(self, python: types.FunctionType, members: Any = None) -> None:
-        """`members` are those of the `@R.ir_module` class that it is in."""
-        source = PythonFunction.of(python)
-        self._outer, self._members = source.lookup, members
+    def __init__(self, python: types.FunctionType, instance: Any = None) -> None:
+        """`instance` is that of an `@R.ir_module` class, if it is a member of one."""
+        self._plain, self._instance, self._source = python, instance, PythonFunction.of(python)
         self._captured: dict[str, Any] = {}
         self._not_yet: set[str] = set()
-        own = attrs.evolve(source, lookup=self._lookup, owner=members)
-        is_method = members and next(iter(source.signature.parameters), None) == "self"
-        callee = functools.partial(own, members) if is_method else own
         functools.update_wrapper(self, python, updated=())
-        super().__init__(
-            callee, types.MethodType(python, members) if is_method else python, python.__name__
-        )
-        self._source, self._plain = source, python
+        callee = attrs.evolve(self._source, lookup=self._lookup, owner=instance)
+        if instance is not None and _takes_a_module(python):
+            method = types.MethodType(python, instance)
+            super().__init__(functools.partial(callee, instance), method, python.__name__)
+        else:
+            super().__init__(callee, python, python.__name__)
 
     def _lookup(self, name: str) -> Any:
         """A name keeps the value that it had when the function was first scripted."""
-        if self._members is not None and name == type(self._members).__name__:
-            return self._members
-        if isinstance(member := getattr(self._members, name, None), ScriptedFunction):
-            return member
-        if name == self._name and self._members is None:
+        if self._instance is None and name == self._name:
             return self
+        if self._instance is not None and name == _class_of(self._plain):
+            return self._instance
         if name in self._not_yet:
             raise NotYetDefinedError(f"{name} is defined further down")
         if name not in self._captured:
-            self._captured[name] = self._outer(name)
+            self._captured[name] = self._source.lookup(name)
         return self._captured[name]
+
+    def _compile(self, mod: IRModule) -> Any:
+        return super()._compile(mod) if self._instance is None else self._instance._compile(mod)
 
     def _check_now(self) -> None:
         """Unless it uses a name that is defined further down, its errors come at its definition."""
@@ -83,13 +82,15 @@ class ScriptedFunction(Program):
         return finish(result) if finish else result
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._members is None and _takes_a_module(self._python):
-            return self._python(*args, **kwargs)
+        if self._instance is None and _takes_a_module(self._plain):
+            return self._plain(*args, **kwargs)
         return super().__call__(*args, **kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        is_method = instance is not None and self._members is None and _takes_a_module(self._python)
-        return types.MethodType(self._python, instance) if is_method else self
+        if hasattr(type(instance), "call_py_func"):
+            return vars(instance).setdefault(self._name, ScriptedFunction(self._plain, instance))
+        is_method = instance is not None and _takes_a_module(self._plain)
+        return types.MethodType(self._plain, instance) if is_method else self
 
     def _as_module(self) -> IRModule:
         """It has the function as `main`, and under its own name too."""
@@ -106,7 +107,16 @@ def forwarding_to(mod: IRModule, name: str) -> Function:
 
 def _takes_a_module(python: Any) -> bool:
     """As a method or a hook does. Such a function is scripted with its module."""
-    return next(iter(inspect.signature(python).parameters), None) in ("self", "module")
+    first = next(iter(inspect.signature(python).parameters), "")
+    return first in ("self", "module", "mod") and not is_complete(
+        forms_of(python).get(first, ANYTHING)
+    )
+
+
+def _class_of(python: Any) -> str | None:
+    """The name of the class whose body defines it."""
+    outer = python.__qualname__.split(".")[-2:-1]
+    return outer[0] if outer and outer[0] != "<locals>" else None
 
 
 def function(python: Any) -> Any:
@@ -118,11 +128,7 @@ def function(python: Any) -> Any:
         raise ArgumentError(f"R.function takes a function, not a {type(python).__name__}")
     note_surroundings(python)
     scripted = ScriptedFunction(python)
-    is_in_a_class = python.__qualname__.rpartition(".")[0].rpartition(".")[2] not in (
-        "",
-        "<locals>",
-    )
-    if not (is_in_a_class or _takes_a_module(python)):
+    if not (_class_of(python) or _takes_a_module(python)):
         scripted._check_now()
     return scripted
 

@@ -9,11 +9,11 @@ import attrs
 from relay_lite.errors import RelayError, TypeCheckError
 from relay_lite.ir.span import SourceName, Span, located
 from relay_lite.ir.types import IncompleteType, TupleType, Type, dim_names, forgetting, map_type
-from relay_lite.script.annotations import forms_of
+from relay_lite.script.annotations import forms_of, underlying
 from relay_lite.script.conforming import bound_arguments, form_of, general
 from relay_lite.script.data import wrapped
 from relay_lite.script.forms import ANYTHING, NONE, Anything, is_complete, plain, shown
-from relay_lite.script.pyfuncs import PyFunc, mapped, original
+from relay_lite.script.pyfuncs import PyFunc, as_pyfunc, copied
 from relay_lite.script.values import stage
 from relay_lite.typecheck.unify import Unifier
 
@@ -27,19 +27,22 @@ class Hook:
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def title(self, module: Any) -> str:
-        return f"{'pre-hook' if self.is_pre else 'hook'} {self.name!r} of {module._title}"
+    def title(self, module: Any, path: str | None = None) -> str:
+        path = stage().attribute(module, "_path") if path is None else path
+        owner = f"module {type(module).__name__}" + f" at {path}" * bool(path)
+        return f"{'pre-hook' if self.is_pre else 'hook'} {self.name!r} of {owner}"
 
-    def refusal(self, module: Any, problem: str) -> TypeCheckError:
-        code = getattr(inspect.unwrap(self.function), "__code__", None)
+    def refusal(self, module: Any, problem: str, path: str | None = None) -> TypeCheckError:
+        code = getattr(underlying(self.function), "__code__", None)
         line = code.co_firstlineno if code else 0
         span = code and Span(SourceName(code.co_filename), line, line + 1, 1)
-        return TypeCheckError(located(f"{self.title(module)} {problem}", span))
+        return TypeCheckError(located(f"{self.title(module, path)} {problem}", span))
 
 
 def call_with_hooks(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """On either stage. Hooks see all of `forward`'s positional parameters, however they came."""
-    here, hooks = stage(), list(module._hooks)
+    here = stage()
+    hooks = list(here.attribute(module, "_hooks"))
     if not hooks:
         return here.call(module.forward, args, kwargs)
 
@@ -69,8 +72,8 @@ def _run(hook: Hook, module: Any, inputs: tuple[Any, ...], output: Any = None) -
     if here.is_scripting:
         _check_signature(hook, module, inputs, output)
     try:
-        if isinstance(hook.function, PyFunc):
-            result = settled(_run_in_python(hook, args))
+        if function := as_pyfunc(hook.function):
+            result = settled(_run_in_python(hook, function, args))
         else:
             result = here.call(hook.function, args, {}, settled)
     except RelayError as problem:
@@ -85,15 +88,13 @@ def _run(hook: Hook, module: Any, inputs: tuple[Any, ...], output: Any = None) -
     return result
 
 
-def _run_in_python(hook: Hook, args: Sequence[Any]) -> Any:
+def _run_in_python(hook: Hook, function: PyFunc, args: Sequence[Any]) -> Any:
     """Unless it is annotated, what it gives must be like what it replaces."""
-    function: Any = hook.function
     if is_complete(gives := function.result_form(args, {})):
         return stage().call_python(function, args, {}, gives)
 
     def replacement(*given: Any) -> Any:
-        copies = mapped(lambda x: x.copy() if hasattr(x, "__array__") else x, given)
-        if (result := function.on_arrays(*copies)) is None:
+        if (result := function.on_arrays(*copied(given))) is None:
             return given[-1]
         return result if isinstance(result, tuple) or not hook.is_pre else (result,)
 
@@ -104,27 +105,28 @@ def _run_in_python(hook: Hook, args: Sequence[Any]) -> Any:
 # What scripting refuses.
 
 
-def check_definitions(module: Any) -> None:
+def check_definitions(module: Any, path: str) -> None:
     """What can be checked without knowing any type."""
     by_name: dict[str, Any] = {}
     for hook in module._hooks:
-        if callable(member := getattr(original(module), hook.name, None)):
-            if member != hook.function and getattr(member, "__func__", None) is not hook.function:
-                raise hook.refusal(module, "has the same name as one of its methods; rename it")
-        if (
-            by_name.setdefault(hook.name, hook.function) != hook.function
-            and hook.name.isidentifier()
-            and inspect.isroutine(inspect.unwrap(hook.function))
-        ):
-            raise hook.refusal(module, "has the same name as another of its hooks; rename one")
+        function, member = hook.function, getattr(module, hook.name, None)
+        is_named = hook.name.isidentifier() and hasattr(function, "__name__")
         wanted = ["module", "input", *["output"] * (not hook.is_pre)]
-        try:
-            (signature := inspect.signature(hook.function)).bind(*wanted)
-        except TypeError:
-            expected, actual = (
-                f"{len(x)} parameter(s), ({', '.join(x)})" for x in (wanted, signature.parameters)
+        if callable(member) and underlying(member) is not underlying(function):
+            raise hook.refusal(module, "has the same name as one of its methods; rename it", path)
+        if is_named and by_name.setdefault(hook.name, function) != function:
+            raise hook.refusal(
+                module, "has the same name as another of its hooks; rename one", path
             )
-            raise hook.refusal(module, f"must take {expected}, but takes {actual}") from None
+        signature = inspect.signature(as_pyfunc(function) or function)
+        try:
+            signature.bind(*wanted)
+        except TypeError:
+            lists = wanted, signature.parameters
+            expected, actual = (
+                f"{len(names)} parameter(s), ({', '.join(names)})" for names in lists
+            )
+            raise hook.refusal(module, f"must take {expected}, but takes {actual}", path) from None
 
 
 def _fits(written: Type, actual: Type) -> bool:
@@ -146,8 +148,11 @@ def _inputs_form(module: Any, inputs: Sequence[Any]) -> TupleType:
 
 
 def _check_signature(hook: Hook, module: Any, inputs: Sequence[Any], output: Any) -> None:
-    forms, expected = forms_of(hook.function), _inputs_form(module, inputs)
-    names = [*inspect.signature(hook.function).parameters, "", "", ""]
+    forms, expected = (
+        forms_of(as_pyfunc(hook.function) or hook.function),
+        _inputs_form(module, inputs),
+    )
+    names = [*inspect.signature(as_pyfunc(hook.function) or hook.function).parameters, "", "", ""]
     written = forms.get(names[1], ANYTHING)
     types = f"expected {shown(expected)}, got {shown(written)}"
     if not isinstance(written, TupleType | Anything):
@@ -167,7 +172,7 @@ def _check_signature(hook: Hook, module: Any, inputs: Sequence[Any], output: Any
     elif "return" in forms:
         if (gives := forms["return"]) not in (NONE, ANYTHING):
             _check_new_inputs(hook, module, expected, gives)
-    elif not isinstance(hook.function, PyFunc):
+    elif not as_pyfunc(hook.function):
         raise hook.refusal(module, f"has no return annotation: expected {_choices(expected)}")
 
 

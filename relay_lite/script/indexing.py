@@ -32,7 +32,7 @@ def reshaped(x: Tensor, shape: Sequence[Any]) -> Any:
 
 def _subscript(item: Any) -> Any:
     """An integer, a tensor of them, or anything else as it is."""
-    if isinstance(item, list) or is_data(item):
+    if isinstance(item, list) or is_data(item) or getattr(item, "is_array", False):
         item = np.asarray(item, np.int64) if isinstance(item, list) and not item else item
         (item,) = alike(item)
     if isinstance(item, bool) or (isinstance(item, Tensor) and kind_of(item) == 0):

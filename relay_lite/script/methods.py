@@ -8,13 +8,14 @@ from relay_lite import op
 from relay_lite.errors import ArgumentError
 from relay_lite.ops.rules import normalize_axis
 from relay_lite.script import arithmetic, indexing
-from relay_lite.script.arithmetic import apply, is_data, is_number
+from relay_lite.script.arithmetic import apply, as_array, as_dtype, is_data, is_number
 from relay_lite.script.values import Tensor
 
 
 def _binary(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
     def method(self: Tensor, other: Any) -> Any:
-        if not (is_number(other) or is_data(other) or isinstance(other, Tensor | list)):
+        is_list = isinstance(other, list) and not self.is_number  # A number would repeat it.
+        if not (is_number(other) or is_data(other) or isinstance(other, Tensor) or is_list):
             return NotImplemented
         return function(other, self) if is_reflected else function(self, other)
 
@@ -31,6 +32,18 @@ def _reduction(build: Any) -> Any:
         counts = build is op.sum and self.dtype == "bool"
         dtype = dtype or ("int32" if counts else "bool" if build in (op.all, op.any) else None)
         return apply(build, self.astype(dtype) if dtype else self, axis, keepdims)
+
+    return method
+
+
+def _keeping_arrays(member: Any) -> Any:
+    if isinstance(member, property):
+        return property(_keeping_arrays(member.fget))
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not self.is_array:
+            return member(self, *args, **kwargs)
+        return as_array(member(as_dtype(self, self.type.dtype), *args, **kwargs))
 
     return method
 
@@ -67,10 +80,12 @@ _MEMBERS: dict[str, Any] = {
     "__rmatmul__": _binary(indexing.matmul, is_reflected=True),
     "__pos__": lambda self: self,
 }
+for _name in ("T", "mT", "astype", "reshape", "swapaxes", "transpose", "__getitem__"):
+    _MEMBERS[_name] = _keeping_arrays(_MEMBERS[_name])
 for _name in ("neg", "abs", "invert"):
     _MEMBERS[f"__{_name}__"] = lambda self, name=_name: arithmetic.unary(name, self)
 for _name in op.reduce.__all__:
-    _MEMBERS[_name] = _reduction(getattr(op, _name))
+    _MEMBERS[_name] = _keeping_arrays(_reduction(getattr(op, _name)))
 for _name in (*arithmetic.ARITHMETIC, *arithmetic.COMPARISONS):
     _function = functools.partial(arithmetic.binary, _name)
     _MEMBERS[f"__{_name}__"] = _binary(_function)

@@ -11,6 +11,7 @@ from relay_lite.script.annotations import forms_of, note_surroundings
 from relay_lite.script.conforming import bound_arguments, conformed, with_sizes
 from relay_lite.script.forms import ANYTHING
 from relay_lite.script.hooks import Hook, call_with_hooks
+from relay_lite.script.operators import OPERATORS
 from relay_lite.script.values import Finish, Scriptable, Stage, entered
 
 
@@ -49,22 +50,21 @@ def _on_tensors(forward: Callable[..., Any]) -> Callable[..., Any]:
 class Module(Scriptable, Translatable):
     """A subclass defines `forward`. Its attributes may be arrays, modules, and lists of them."""
 
+    _path = ""
+
     def __init_subclass__(cls) -> None:
         for member in vars(cls).values():
             note_surroundings(member)
-        written = vars(cls).get("forward")
-        if inspect.isfunction(forward := getattr(written, "_plain", written)):  # An @R.function.
-            cls.forward = _on_tensors(forward)  # type: ignore[method-assign]
+        written = inspect.getattr_static(cls, "forward")  # It may be a mixin's, or an @R.function.
+        forward = getattr(written, "_plain", written)
+        if inspect.isfunction(forward) and not hasattr(forward, "_forward"):
+            if forward is not Module.forward:
+                cls.forward = _on_tensors(forward)  # type: ignore[method-assign]
 
     @property
     def _hooks(self) -> list[Hook]:
         hooks: list[Hook] = vars(self).setdefault("_hook_list", [])
         return hooks
-
-    @property
-    def _title(self) -> str:
-        path = vars(self).get("_path")
-        return f"module {type(self).__name__}" + f" at {path}" * bool(path)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(f"{type(self).__name__} does not define forward")
@@ -98,7 +98,7 @@ class Module(Scriptable, Translatable):
                 seen.add(id(value))
                 if isinstance(value, Module):
                     yield path, value
-                    value = {k: v for k, v in vars(value).items() if k != "_original"}
+                    value = vars(value)
                 parts = value.items() if isinstance(value, dict) else enumerate(value)
                 pending += reversed([(f"{path}.{key}".lstrip("."), part) for key, part in parts])
 
@@ -108,10 +108,12 @@ class Module(Scriptable, Translatable):
         t.called_modules.add(id(self))
         if type(self).forward is Module.forward and "forward" not in vars(self):
             self.forward()
-        result = call_with_hooks(self, args, kwargs)
-        return finish(result) if finish else result
+        return t.call(type(self).__call__, [self, *args], kwargs, finish)
 
     def _as_module(self) -> IRModule:
         from relay_lite.script.scripted_modules import script
 
         return IRModule.from_expr(script(self))
+
+
+OPERATORS[Module.__call__] = Module.__call__  # It serves on both stages.

@@ -9,19 +9,20 @@ from typing import Any
 import attrs
 
 from relay_lite import build_module
-from relay_lite.errors import TypeCheckError
+from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir.module import IRModule, Translatable
 from relay_lite.ir.span import located
 from relay_lite.ir.types import (
     ObjectType,
     TupleType,
     Type,
+    map_type,
 )
 from relay_lite.runtime.ndarray import DeviceArray
 from relay_lite.script.annotations import forms_of, underlying
 from relay_lite.script.conforming import bind, form_of, general
 from relay_lite.script.data import wrapped
-from relay_lite.script.forms import ANYTHING, Fixed, Number, is_complete
+from relay_lite.script.forms import ANYTHING, Fixed, Listed, Number, is_complete
 from relay_lite.script.pyfuncs import as_held
 from relay_lite.script.translation.emitter import Instance
 from relay_lite.script.translation.flow import is_held
@@ -34,7 +35,7 @@ from relay_lite.script.values import Finish, Scriptable, Stage, entered
 class Translation:
     mod: IRModule
     gives: Type
-    compile: Callable[[IRModule], Any] = build_module.compile
+    compile: Callable[[IRModule], Any]
     _executable: Any = None
 
     @property
@@ -78,14 +79,14 @@ class Program(Scriptable, Translatable):
             raise TypeCheckError(located(f"{problem}, {example}", source.source.span(place)))
 
     def _params_for(self, given: Mapping[str, Any]) -> dict[str, Type]:
-        params = self._declared()
+        for name, param in self._signature.parameters.items():
+            if param.kind is param.VAR_KEYWORD and given[name]:
+                keywords = ", ".join(given[name])
+                raise ArgumentError(f"{self._name} is scripted, so **{name} cannot take {keywords}")
+        params, annotated = self._declared(), forms_of(self._python)
         for name, form in params.items():
-            is_open = not is_complete(form) or (
-                isinstance(form, Fixed) and given[name] is not form.value
-            )
-            if is_open:
-                with entered(Stage()):
-                    params[name] = general(form_of(wrapped(given[name])))
+            if not is_complete(form) or (name not in annotated and Fixed(given[name]) != form):
+                params[name] = _example_form(given[name], is_option=isinstance(form, Fixed))
         return params
 
     def _gives(self, params: Mapping[str, Type]) -> Type | None:
@@ -95,7 +96,7 @@ class Program(Scriptable, Translatable):
     def _define(self, t: Translator, params: dict[str, Type]) -> Instance:
         def body(values: dict[str, Any]) -> Any:
             bound = inspect.BoundArguments(self._signature, values)
-            return t.call(self._callee, bound.args, bound.kwargs)
+            return self._run(t, bound.args, bound.kwargs, None)
 
         return t.define_global(self, self._name, params, self._gives(params), body)
 
@@ -104,7 +105,7 @@ class Program(Scriptable, Translatable):
         gives = self._define(t, params).result
         assert gives is not None
         self._check(t)
-        return Translation(t.module(), t.unifier.resolve(gives))
+        return Translation(t.module(), t.unifier.resolve(gives), self._compile)
 
     def _check(self, t: Translator) -> None:
         """Of what the translation has not reached."""
@@ -124,10 +125,16 @@ class Program(Scriptable, Translatable):
         with entered(Stage()):
             return _result(translation.executable(*held), translation.gives)
 
+    def _run(self, t: Any, args: Sequence[Any], kwargs: Mapping[str, Any], finish: Finish) -> Any:
+        return t.call(self._callee, args, kwargs, finish)
+
     def _scripted_call(
         self, t: Any, args: Sequence[Any], kwargs: Mapping[str, Any], finish: Finish
     ) -> Any:
-        return t.call(self._callee, args, kwargs, finish)
+        return self._run(t, args, kwargs, finish)
+
+    def _compile(self, mod: IRModule) -> Any:
+        return build_module.compile(mod)
 
     def _as_module(self) -> IRModule:
         return self._translation().mod.clone()
@@ -146,9 +153,21 @@ class Program(Scriptable, Translatable):
         return f"<scripted {self._name}>"
 
 
+def _example_form(value: Any, is_option: bool) -> Type:
+    """Flags and strings are built in, and so are integers where the parameter has a default."""
+    built_in = (bool, str, *[int] * is_option)
+
+    def change(part: Type) -> Type:
+        is_kept = part.children() or (isinstance(part, Fixed) and type(part.value) in built_in)
+        return part if is_kept else general(part)
+
+    with entered(Stage()):
+        return map_type(form_of(wrapped(value)), change)
+
+
 def _result(value: Any, form: Type) -> Any:
     if isinstance(form, TupleType):
-        return tuple(map(_result, value, form.fields))
+        return (list if isinstance(form, Listed) else tuple)(map(_result, value, form.fields))
     if isinstance(form, Fixed):
         return form.value
     if isinstance(value, DeviceArray) or isinstance(form, ObjectType):

@@ -19,7 +19,7 @@ from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.script.annotations import complete_form, forms_of, note_surroundings
 from relay_lite.script.conforming import Sizes, bind, conform_all, conformed, with_sizes
-from relay_lite.script.forms import ANYTHING, Fixed, Number, plain
+from relay_lite.script.forms import ANYTHING, Fixed, Listed, Number, plain
 from relay_lite.script.operators import is_built
 from relay_lite.script.values import Stage, entered, stage
 from relay_lite.typecheck.pyfuncs import find_pyfunc
@@ -31,9 +31,8 @@ def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     return change(value)
 
 
-def original(value: Any) -> Any:
-    """Scripting works on a copy of a module, but Python gets the user's own."""
-    return getattr(value, "__dict__", {}).get("_original", value)
+def copied(value: Any) -> Any:
+    return mapped(lambda part: part.copy() if isinstance(part, np.ndarray) else part, value)
 
 
 @attrs.frozen(slots=False)
@@ -52,7 +51,7 @@ class PyFunc:
     def __get__(self, instance: Any, owner: Any = None) -> "PyFunc":
         if instance is None:
             return self
-        return PyFunc(types.MethodType(self.function, original(instance)), self.tensors)
+        return PyFunc(types.MethodType(self.function, instance), self.tensors)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if stage().owner is None:
@@ -70,7 +69,7 @@ class PyFunc:
 
     def eagerly(self, args: Sequence[Any], kwargs: Mapping[str, Any], gives: Type) -> Any:
         what = f"the result of Python function {self.name!r}"
-        return conformed(self.on_arrays(*args, **kwargs), gives, what)
+        return conformed(copied(self.on_arrays(*args, **kwargs)), gives, what)
 
     def direct(self, /, *args: Any, **kwargs: Any) -> Any:
         """Its own result. Another library's tensors are passed as they are."""
@@ -88,7 +87,16 @@ class PyFunc:
             # PyTorch has no negative strides, and no tensor that is read-only.
             shareable = np.require(value, requirements=["C", "W"])
             return importlib.import_module("torch").from_dlpack(shareable)
-        return original(value)
+        return value
+
+
+def as_pyfunc(function: Any) -> PyFunc | None:
+    """If it is one, a `partial` of one, or an object whose `__call__` is one."""
+    if isinstance(function, functools.partial) and (inner := as_pyfunc(function.func)):
+        partial = functools.partial(inner.function, *function.args, **function.keywords)
+        vars(partial)["__name__"] = inner.name
+        return PyFunc(partial, inner.tensors)
+    return next((f for f in (function, function.__call__) if isinstance(f, PyFunc)), None)
 
 
 def _taken(value: Any) -> Any:
@@ -131,7 +139,7 @@ class PythonCall:
 def restored(held: Any, form: Type) -> Any:
     match form:
         case TupleType():
-            return tuple(map(restored, held, form.fields))
+            return (list if isinstance(form, Listed) else tuple)(map(restored, held, form.fields))
         case Number():
             return held.item()
     return form.value if isinstance(form, Fixed) else held
@@ -141,7 +149,7 @@ def as_held(value: Any, form: Type) -> Any:
     """What does not fit the form is left as it is, for the executor's check to name."""
     if isinstance(form, TupleType) and isinstance(value, tuple | list | ADT):
         return tuple(map(as_held, value, form.fields)) if len(value) == len(form.fields) else value
-    return () if isinstance(form, Fixed) and value is form.value else value
+    return () if Fixed(value) == form else value
 
 
 def visible_pyfuncs(owner: Any, variables: Mapping[str, Any]) -> dict[str, PyFunc]:

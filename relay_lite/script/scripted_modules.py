@@ -1,90 +1,84 @@
 """`R.script`."""
 
-import copy
 import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
-
-import numpy as np
 
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.ir.types import Type
-from relay_lite.runtime.ndarray import NDArray
 from relay_lite.script.conforming import bind
 from relay_lite.script.functions import function
 from relay_lite.script.hooks import check_definitions
 from relay_lite.script.modules import Module
-from relay_lite.script.program import Program
-from relay_lite.script.pyfuncs import original
+from relay_lite.script.program import Program, Translation
+from relay_lite.script.snapshots import snapshot
 from relay_lite.script.translation.translator import Translator
+from relay_lite.script.values import Attributes, Finish
 
 
-def _snapshot(value: Any, copies: dict[int, Any]) -> Any:
-    """What is compiled later must not see a weight or a hook that has changed since."""
-    result: Any
-    if id(value) in copies:
-        return copies[id(value)]
-    if isinstance(value, Module):
-        result = copies[id(value)] = copy.copy(value)
-        vars(result).update(_snapshot(dict(vars(value)), copies), _original=value)
-    elif isinstance(value, np.ndarray):
-        result = np.array(value)
-        result.flags.writeable = False  # So a constant need not copy it again.
-    elif isinstance(value, NDArray):
-        result = copy.deepcopy(value)
-    elif type(value) is dict:
-        return {key: _snapshot(part, copies) for key, part in value.items()}
-    elif type(value) in (list, tuple):
-        return type(value)(_snapshot(part, copies) for part in value)
-    else:
-        return value
-    copies[id(value)] = result
-    return result
+class _Method(Program):
+    """A module, or one of its methods, which sees the attributes of a snapshot."""
+
+    def __init__(self, callee: Any, method: Any, attributes: Attributes) -> None:
+        super().__init__(callee, method, method.__qualname__.rpartition("<locals>.")[2])
+        self._attributes = attributes
+
+    def _run(self, t: Any, args: Sequence[Any], kwargs: Mapping[str, Any], finish: Finish) -> Any:
+        outer, t.attributes = t.attributes, t.attributes | self._attributes
+        try:
+            return t.call(self._callee, args, kwargs, finish)
+        finally:
+            t.attributes = outer
 
 
-class ScriptedModule(Program):
+class ScriptedModule(_Method):
     """Calling it runs its hooks, and calling its `forward` does not. Its submodules and its other
     methods are scripted too."""
 
-    def __init__(self, module: Module, scripted: dict[int, "ScriptedModule"]) -> None:
-        super().__init__(module, module.forward, f"{type(module).__name__}.forward")
-        self._scripted = scripted
+    def __init__(
+        self, module: Module, attributes: Attributes, family: dict[int, "ScriptedModule"]
+    ) -> None:
+        super().__init__(module, module.forward, attributes)
+        self._family = family
         self._examples: dict[str, Type] = {}
 
-    def _translation(self, params: dict[str, Type] | None = None) -> Any:
+    def _translation(self, params: dict[str, Type] | None = None) -> Translation:
         return super()._translation(params or self._examples or None)
 
     def _check(self, t: Translator) -> None:
-        for _, module in self._callee.named_modules():
-            if module._hooks and id(module) not in t.called_modules:
-                if not (scripted := self._scripted[id(module)])._unannotated():
-                    scripted._translation()
+        """The hooks of submodules that it never calls are checked too."""
+        is_root = not self._attributes[id(self._callee)][1]["_path"]
+        for key, other in self._family.items() if is_root else ():
+            has_hooks = self._attributes[key][1]["_hooks"]
+            if has_hooks and key not in t.called_modules and not other._unannotated():
+                other._translation()
 
-    def _seen(self, value: Any) -> Any:
-        if isinstance(value, Module):
-            return self._scripted[id(value)]
+    def _scripted(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._seen(part) for key, part in value.items()}
-        return type(value)(map(self._seen, value)) if type(value) in (list, tuple) else value
+            return {key: self._scripted(part) for key, part in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(self._scripted, value))
+        return self._family.get(id(value), value)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_callee" not in vars(self):
             raise AttributeError(name)
-        value = getattr(module := self._callee, name)
-        if (
-            inspect.ismethod(value)
-            and value.__self__ is module
-            and (name == "forward" or not hasattr(Module, name))
-        ):
-            return vars(self).setdefault(
-                name, Program(value, value, f"{type(module).__name__}.{name}")
-            )
-        has_modules = next(Module.named_modules(value), None)
-        return self._seen(value) if has_modules else getattr(original(module), name)
+        module, then = self._attributes[id(self._callee)]
+        if name in then and next(Module.named_modules(then[name]), None):
+            return self._scripted(then[name])
+        value = getattr(module, name)
+        is_own = name == "forward" or not hasattr(Module, name)
+        if is_own and inspect.ismethod(value) and value.__self__ is module:
+            return vars(self).setdefault(name, _Method(value, value, self._attributes))
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise UnsupportedError(f"a scripted module is compiled; set {name}, then script it")
+        super().__setattr__(name, value)
 
     def register_forward_hook(self, hook: Any) -> NoReturn:
-        raise UnsupportedError(
-            "a scripted module's hooks are compiled in; register them, then script"
-        )
+        raise UnsupportedError("a scripted module's hooks are compiled in; register, then script")
 
     register_forward_pre_hook = register_forward_hook
 
@@ -99,23 +93,19 @@ def script(module: Any, *example_inputs: Any) -> Any:
     if inspect.isfunction(module):
         return function(module)
     if not isinstance(module, Module):
-        got = (
-            f"the class {module.__name__}"
-            if inspect.isclass(module)
-            else f"a {type(module).__name__}"
-        )
+        got = f"the class {module.__name__}" if inspect.isclass(module) else repr(type(module))
         raise ArgumentError(f"R.script takes an instance of R.Module, not {got}")
-    root = _snapshot(module, {})
-    scripted: dict[int, ScriptedModule] = {}
-    for path, each in root.named_modules():
-        vars(each)["_path"] = path
-        check_definitions(each)
-        scripted[id(each)] = ScriptedModule(each, scripted)
-    result = scripted[id(root)]
+    if type(module).forward is Module.forward:
+        module.forward()
+    attributes = snapshot(module)
+    family: dict[int, ScriptedModule] = {}
+    for path, each in module.named_modules():
+        check_definitions(each, path)
+        family[id(each)] = ScriptedModule(each, attributes, family)
+    root = family[id(module)]
     if example_inputs:
-        result._examples = result._params_for(
-            bind(result._name, result._signature, example_inputs, {}).arguments
-        )
-    if example_inputs or not result._unannotated() or type(root).forward is Module.forward:
-        result._translation()
-    return result
+        given = bind(root._name, root._signature, example_inputs, {})
+        root._examples = root._params_for(given.arguments)
+    if example_inputs or not root._unannotated():
+        root._translation()
+    return root

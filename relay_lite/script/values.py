@@ -22,6 +22,7 @@ from relay_lite.ops.effects import Assert
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import Array, dtype_name
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.script import forms
 from relay_lite.script.forms import Number, shown
 from relay_lite.typecheck.shapes import check_operands
 
@@ -29,7 +30,7 @@ from relay_lite.typecheck.shapes import check_operands
 class Tensor:
     """A tensor with numpy's operators. `methods.py` gives it those."""
 
-    is_number = False
+    is_number = is_array = False
     size_formula: Size | None = None
     """Of a number that the named dimensions decide."""
     __array_priority__ = 100  # So that `array + tensor` is ours.
@@ -40,7 +41,9 @@ class Tensor:
 
     @property
     def form(self) -> Type:
-        return Number(self.type.dtype) if self.is_number else self.type
+        if self.is_number:
+            return Number(self.type.dtype)
+        return forms.Array(self.type) if self.is_array else self.type
 
     if TYPE_CHECKING:
 
@@ -84,12 +87,12 @@ class Staged:
         problem = f"this needs the value of a {shown(self.form)}, which only a run has"
         raise TypeCheckError(f"{problem}; an @R.pyfunc can use it")
 
-    __bool__ = __int__ = __float__ = __index__ = __iter__ = __array__ = _unknown
+    __bool__ = __int__ = __float__ = __index__ = __iter__ = __array__ = __hash__ = _unknown
 
 
 class StagedTensor(Tensor, Staged):
-    def __init__(self, expr: Expr, is_number: bool = False) -> None:
-        self.expr, self.is_number = expr, is_number
+    def __init__(self, expr: Expr) -> None:
+        self.expr = expr
 
     @property
     def type(self) -> TensorType:
@@ -120,6 +123,10 @@ Finish: TypeAlias = Callable[[Any], Any] | None
 """What to do to a call's result. Scripting does it at each `return`, before their paths meet."""
 
 
+Attributes: TypeAlias = dict[int, tuple[Any, dict[str, Any]]]
+"""Some objects by their `id`s, each with the attributes that it once had."""
+
+
 class Scriptable:
     """What scripted code calls in a way of its own."""
 
@@ -139,6 +146,9 @@ class Stage:
         """The module whose code is running. `call_py_func` looks there."""
         self.sizes: dict[str, Dim] = {}
         """What the names in that code's annotations stand for."""
+
+    def attribute(self, whole: Any, name: str) -> Any:
+        return getattr(whole, name)
 
     def tensor(self, array: Array) -> Tensor:
         return EagerTensor(array.astype(dtype_name(array.dtype), copy=False))

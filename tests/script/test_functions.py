@@ -156,6 +156,25 @@ def test_and_stops_before_what_could_fail():
     agrees(f, (X, 0), (X, 1), (X, 9))
 
 
+KNOWN = {1: "a", 4: "b"}
+
+
+def test_numbers_and_arrays_keep_pythons_rules_until_they_meet_a_tensor():
+    def f(x: ROW, n: int, flag: bool):
+        weights = TABLE[0]
+        for i in reversed(range(1, n, 2)):
+            weights = weights * 0.5 + i
+        items = [x] if flag is True else [-x]
+        return (
+            (n in KNOWN, 3**n % 10 + 2**n, math.floor(2**53 + n) % 2, divmod(n, 3)),
+            (np.arange(4) / n, n / np.prod((2, 2)), isinstance(x, tuple), isinstance(n, int)),
+            x + TABLE[n % 3] * n + TABLE[:, n % 4].sum() + weights,
+            R.concatenate(items + [x], 0),
+        )
+
+    agrees(f, (X, 1, True), (X, 4, False), (X, 11, True))
+
+
 def test_loops():
     def f(x: ROW, n: INT):
         total, count = 0, 0

@@ -1,8 +1,11 @@
 """`R.Module` and its hooks, eagerly and scripted."""
 
+import collections
 import copy
+import functools
 import pickle
 import sys
+import types
 from typing import Optional
 
 import numpy as np
@@ -231,6 +234,55 @@ def test_a_scripted_hook_fuses_and_may_decide_at_run_time():
     module = hooked(Inner(), post=[clamp])
     for run in (module, *executors(module)):
         assert_same([run(X), run(X - 9)], [np.minimum(inner(X), 10), inner(X - 9)])
+
+
+def test_a_hook_knows_its_module_and_scripting_reads_attributes_as_they_were():
+    class Mixin:
+        def forward(self, x, mode="first", axis=0):
+            for name, layer in self.layers.items():
+                x = layer(x) if mode in (name, "both") else x
+            return (x * self.__class__.factor(self) * self.gain)[None].sum(axis)
+
+    class Net(Mixin, R.Module):
+        def __init__(self):
+            self.layers = collections.OrderedDict(first=Inner(), second=Inner())
+            self.settings, self.__gain = types.SimpleNamespace(factor=2), 3
+            for layer in self.layers.values():
+                layer.register_forward_hook(self.only_second)
+
+        def __call__(self, x, *options, **named):
+            return super().__call__(x, *options, **named) + 100
+
+        def factor(self):
+            return self.settings.factor
+
+        @property
+        def gain(self):
+            return self.__gain
+
+        def only_second(self, module, input, output):
+            return output * self.settings.factor if module is self.layers["second"] else None
+
+    net = Net()
+    scripted, expected = R.script(net), [net(X), net(X, "both", axis=1)]
+    net.settings.factor = net.layers["first"].weight[:] = 0
+    assert_same(expected, [inner(X) * 6 + 100, [inner(inner(X)).sum() * 12 + 100]])
+    assert_same([scripted(X), scripted(X, "both", axis=1)], expected)
+
+
+def test_pyfunc_hooks_may_be_partials_and_objects():
+    class Recorder:
+        @R.pyfunc
+        def __call__(self, module, input, output):
+            seen.append("object")
+
+    @R.pyfunc
+    def save(label, module, input, output) -> None:
+        seen.append(label)
+
+    seen = []
+    agree(hooked(Inner(), post=[Recorder(), functools.partial(save, "a")]), X, expected=inner(X))
+    assert seen == ["object", "a"] * 6
 
 
 def test_python_hooks_capture_and_replace():

@@ -103,6 +103,40 @@ def test_a_class_with_one_function_needs_no_main_and_takes_a_device():
     assert_same(result.numpy(), np.exp(X))
 
 
+def test_an_instances_functions_see_its_attributes_wherever_they_are_called():
+    @R.ir_module
+    class Scaling:
+        def __init__(self, factor=1):
+            self.factor, self.buffer = factor, np.zeros(4, "float32")
+
+        @R.pyfunc
+        def scale(self, x) -> ROW:
+            return np.multiply(x, self.factor, out=self.buffer)
+
+        def shifted(self, x):
+            return x + self.factor
+
+        @R.function
+        def abs(self, x: ROW):
+            return abs(self.shifted(self.scale(x)) - self.scale(-x))
+
+    @R.ir_module
+    class Derived(Scaling):
+        @R.function
+        def main(self, x: ROW):
+            return -self.abs(x)
+
+    five = Derived(5)
+
+    class Using(R.Module):
+        def forward(self, x: ROW):
+            return five.main(x) + five.scale(x) + five.scale(-x)
+
+    assert_same(relay.compile(Scaling)(X), abs(2 * X + 1))
+    for run in (five.main, relay.compile(five), Using(), R.script(Using())):
+        assert_same(run(X), -abs(10 * X + 5))
+
+
 def test_a_free_function_in_a_loop_with_numbers_and_named_dimensions():
     log = []
 

@@ -17,7 +17,7 @@ from relay_lite.script.conforming import form_of
 from relay_lite.script.data import Data
 from relay_lite.script.forms import ANYTHING, shown
 from relay_lite.script.operators import OPERATORS
-from relay_lite.script.pyfuncs import PyFunc, call_py_func
+from relay_lite.script.pyfuncs import as_pyfunc, call_py_func
 from relay_lite.script.translation.emitter import Emitter
 from relay_lite.script.translation.inlining import inline
 from relay_lite.script.translation.instances import applied
@@ -70,8 +70,8 @@ def _call_without_source(
         raise TypeCheckError(f"{shown(form_of(function))} cannot be called")
     if function is call_py_func or function is op.call_py_func:
         return call_by_name(t, *args, **kwargs)
-    if isinstance(function, PyFunc):
-        return call_directly(t, function, args, kwargs)
+    if in_python := as_pyfunc(function):
+        return call_directly(t, in_python, args, kwargs)
     if function is super and not args:
         first = next(iter(t.frame.function.signature.parameters))
         return super(t.frame.read("__class__"), t.frame.read(first))

@@ -3,6 +3,7 @@
 import abc
 import ast
 import contextlib
+import inspect
 import itertools
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import Any
@@ -25,10 +26,19 @@ from relay_lite.ir.expr import (
 from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, TupleType, Type, TypeCall, subtypes
 from relay_lite.runtime.dtypes import Array
-from relay_lite.script.forms import Fixed, Number, plain
+from relay_lite.script import forms
+from relay_lite.script.forms import Fixed, Listed, Number, plain
 from relay_lite.script.translation.blocks import Binding, Block, Compound, Piece
 from relay_lite.script.translation.source import PythonFunction
-from relay_lite.script.values import EagerTensor, Opaque, Stage, Staged, StagedTensor, Tensor
+from relay_lite.script.values import (
+    Attributes,
+    EagerTensor,
+    Opaque,
+    Stage,
+    Staged,
+    StagedTensor,
+    Tensor,
+)
 from relay_lite.transform.rewrite import Rewriter
 from relay_lite.typecheck.unify import Unifier
 
@@ -124,6 +134,7 @@ class Emitter(Stage, abc.ABC):
         self.pyfuncs: dict[str, Callable[..., Any] | None] = {}
         self.uses_prelude = False
         self.called_modules: set[int] = set()
+        self.attributes: Attributes = {}
         self._constants: dict[int, tuple[Array, Constant]] = {}
 
     # The parts of a translator that call each other.
@@ -193,6 +204,17 @@ class Emitter(Stage, abc.ABC):
 
     # Values.
 
+    def attribute(self, whole: Any, name: str) -> Any:
+        if name.startswith("__") and not name.endswith("__"):  # Python gives it its class's name.
+            private = (f"_{cls.__name__.lstrip('_')}{name}" for cls in type(whole).__mro__)
+            name = next((each for each in private if hasattr(whole, each)), name)
+        if name in (then := self.attributes.get(id(whole), (whole, {}))[1]):
+            return then[name]
+        member = inspect.getattr_static(whole, name, None)
+        if id(whole) in self.attributes and isinstance(member, property):
+            return self.call(member.fget, [whole], {})
+        return getattr(whole, name)
+
     def tensor(self, array: Array) -> Tensor:
         if id(array) not in self._constants:  # So that a weight that is used twice is stored once.
             self._constants[id(array)] = array, Constant(array, self.span)
@@ -244,14 +266,17 @@ class Emitter(Stage, abc.ABC):
                 items = (
                     typed(TupleGetItem(expr, n, self.span), plain(t)) for n, t in enumerate(parts)
                 )
-                fields = Fields(map(self.unpack, items, parts))
+                values = list(map(self.unpack, items, parts))
+                if isinstance(form, Listed):
+                    return values
+                fields = Fields(values)
                 fields.whole, fields.form = expr, form
                 return fields
-            case Number() | TensorType():
+            case Number() | TensorType() | forms.Array():
                 is_typed = type_if_known(expr) == plain(form)
-                return StagedTensor(
-                    expr if is_typed else self.bind(expr, form, "item"), isinstance(form, Number)
-                )
+                tensor = StagedTensor(expr if is_typed else self.bind(expr, form, "item"))
+                tensor.is_number, tensor.is_array = type(form) is Number, type(form) is forms.Array
+                return tensor
         return Opaque(expr, form)
 
     def named(self, value: Any, name: str) -> Any:

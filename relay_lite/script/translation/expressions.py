@@ -4,7 +4,7 @@ import ast
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from typing import Any
 
 from relay_lite.errors import TypeCheckError, UnsupportedError, suggestion
@@ -12,15 +12,15 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.types import ObjectType
 from relay_lite.script import methods
 from relay_lite.script.annotations import form_for
-from relay_lite.script.arithmetic import binary, is_data
+from relay_lite.script.arithmetic import as_array, binary, is_data
 from relay_lite.script.conforming import form_of, loosened
 from relay_lite.script.data import wrapped
-from relay_lite.script.forms import shown
+from relay_lite.script.forms import Number, shown
 from relay_lite.script.translation.blocks import Block
 from relay_lite.script.translation.emitter import Emitter, Unreachable
-from relay_lite.script.translation.flow import choose, truth
+from relay_lite.script.translation.flow import choose, is_held, truth
 from relay_lite.script.translation.source import FunctionNode, PythonFunction
-from relay_lite.script.values import Opaque, Staged, StagedTensor
+from relay_lite.script.values import Opaque, Staged, StagedTensor, Tensor
 from relay_lite.transform.effects import can_fail
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -92,7 +92,7 @@ def _value(t: Emitter, node: ast.expr) -> Any:
         case ast.Name(name):
             return t.frame.read(name)
         case ast.Attribute(whole, name):
-            return _attribute(evaluate(t, whole), name)
+            return _attribute(t, evaluate(t, whole), name)
         case ast.Tuple(items):
             return tuple(_spread(t, items))
         case ast.List(items):
@@ -121,15 +121,14 @@ def _value(t: Emitter, node: ast.expr) -> Any:
             kwargs: dict[str, Any] = {}
             for keyword in keywords:
                 value = evaluate(t, keyword.value)
-                kwargs.update(value if keyword.arg is None else {keyword.arg: value})
+                kwargs = dict(**kwargs, **(value if keyword.arg is None else {keyword.arg: value}))
             return t.call(function, given, kwargs)
     raise refusal(node)
 
 
 def items_of(value: Any) -> Sequence[Any]:
-    if isinstance(value, Staged) or not isinstance(
-        value, Sequence | type({}.items()) | type({}.values()) | dict
-    ):
+    is_listable = isinstance(value, Iterable) and not isinstance(value, Staged | Iterator | Tensor)
+    if not is_listable or is_data(value):
         got = shown(loosened(form_of(value)))
         raise TypeCheckError(f"expected a tuple, a list or a range, got {got}")
     return value if isinstance(value, Sequence) else list(value)
@@ -154,13 +153,13 @@ def _spread(t: Emitter, items: Sequence[ast.expr]) -> list[Any]:
     return values
 
 
-def _attribute(whole: Any, name: str) -> Any:
+def _attribute(t: Emitter, whole: Any, name: str) -> Any:
     if isinstance(whole, Staged) and not (
         isinstance(whole, StagedTensor) and name in methods.NAMES
     ):
         hint = suggestion(name, methods.NAMES) if isinstance(whole, StagedTensor) else ""
         raise TypeCheckError(f"{shown(whole.form)} has no attribute {name}{hint}")
-    return getattr(whole, name)
+    return t.attribute(whole, name)
 
 
 def _is_staged(key: Any) -> bool:
@@ -174,16 +173,31 @@ def _item(whole: Any, key: Any) -> Any:
         raise TypeCheckError(f"{problem} must be known while scripting; loop over its items")
     if isinstance(whole, Sequence) and isinstance(key, int) and not -len(whole) <= key < len(whole):
         raise TypeCheckError(f"index {key} is out of range for {shown(loosened(form_of(whole)))}")
-    return (wrapped(whole) if is_data(whole) and _is_staged(key) else whole)[key]
+    return (as_array(wrapped(whole)) if is_data(whole) and _is_staged(key) else whole)[key]
 
 
 def operate(sign: ast.operator | ast.cmpop, a: Any, b: Any) -> Any:
+    if isinstance(sign, ast.Is | ast.IsNot):
+        same = _identity(a, b)
+        return same if isinstance(sign, ast.Is) else negation(same)
     for operand in (a, b):
-        is_identity = isinstance(sign, ast.Is | ast.IsNot)
-        if isinstance(operand, Opaque) and (operand.form == ObjectType() or not is_identity):
+        if isinstance(operand, Opaque):
             problem = f"scripted code can only pass along {shown(operand.form)}"
             raise TypeCheckError(f"{problem}; an @R.pyfunc can look inside it")
+    if isinstance(a, str) and isinstance(sign, ast.Mod) and is_held(form_of(b)):
+        raise UnsupportedError("a string can hold only what is known while scripting")
     return OPERATORS[type(sign)](a, b)
+
+
+def _identity(a: Any, b: Any) -> Any:
+    staged, other = (a, b) if isinstance(a, Staged) else (b, a)
+    if not isinstance(staged, Staged):
+        return a is b
+    if isinstance(other, bool) and staged.form == Number("bool"):
+        return operator.eq(staged, other)
+    if isinstance(other, Staged) or staged.form == ObjectType() or type(other) in (int, float):
+        raise UnsupportedError("what a run computes has no identity for `is` to compare")
+    return False
 
 
 def _arithmetic(t: Emitter, node: ast.expr) -> Any:
@@ -261,13 +275,14 @@ def _either(t: Emitter, is_and: bool, first: Any, test: Any, second: Callable[[]
 def equality(t: Emitter, a: Any, b: Any) -> Any:
     if not (isinstance(a, tuple | list) and isinstance(b, tuple | list)):
         return operate(ast.Eq(), a, b)
+    is_alike = len(a) == len(b) and isinstance(a, list) == isinstance(b, list)
     pairs = (lambda x=x, y=y: truth(equality(t, x, y)) for x, y in zip(a, b, strict=False))
-    return short_circuit(t, True, [lambda: len(a) == len(b), *pairs])
+    return short_circuit(t, True, [lambda: is_alike, *pairs])
 
 
 def _compared(t: Emitter, sign: ast.cmpop, a: Any, b: Any) -> Any:
     if isinstance(sign, ast.In | ast.NotIn):
-        if isinstance(b, tuple | list):
+        if isinstance(b, tuple | list) or (isinstance(b, Set | dict) and is_held(form_of(a))):
             tests = (lambda x=x: truth(equality(t, a, x)) for x in b)
             found = short_circuit(t, False, [lambda: False, *tests])
         else:

@@ -12,7 +12,7 @@ from relay_lite.ir.expr import Call, Expr, If, Tuple, Var
 from relay_lite.ir.types import TupleType, Type, leaves
 from relay_lite.script.arithmetic import to_number
 from relay_lite.script.conforming import form_of, loosened
-from relay_lite.script.forms import Fixed, shown
+from relay_lite.script.forms import Fixed, Listed, shown
 from relay_lite.script.translation.blocks import Binding, Block, Compound, function_of
 from relay_lite.script.translation.emitter import Emitter, Path, Unreachable, Unusable
 from relay_lite.script.values import Staged, StagedTensor
@@ -158,7 +158,9 @@ def parameters(t: Emitter, forms: dict[str, Type]) -> tuple[list[Var], dict[str,
 
 
 def _fixed(form: Type) -> Any:
-    return form.value if isinstance(form, Fixed) else tuple(map(_fixed, form.children()))
+    if isinstance(form, Fixed):
+        return form.value
+    return (list if isinstance(form, Listed) else tuple)(map(_fixed, form.children()))
 
 
 def _meet(

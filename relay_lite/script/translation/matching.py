@@ -12,7 +12,7 @@ from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.ir import adt
 from relay_lite.ir.expr import Expr, Var
 from relay_lite.ir.types import IncompleteType, TupleType, Type
-from relay_lite.script.conforming import form_of, loosened
+from relay_lite.script.conforming import form_of
 from relay_lite.script.data import Data, library
 from relay_lite.script.forms import plain, shown
 from relay_lite.script.translation.blocks import Block, Compound
@@ -178,8 +178,7 @@ def _test(t: Emitter, pattern: ast.pattern, value: Any, names: dict[str, Any]) -
             case ast.MatchValue(literal):
                 return truth(equality(t, value, evaluate(t, literal)))
             case ast.MatchSingleton(singleton):
-                is_bool = singleton is not None and shown(loosened(form_of(value))) == "bool"
-                return truth(value == singleton) if is_bool else operate(ast.Is(), value, singleton)
+                return operate(ast.Is(), value, singleton)
             case ast.MatchOr(options):
                 if assigned_names([pattern]):
                     raise UnsupportedError("alternatives that bind names cannot be scripted")

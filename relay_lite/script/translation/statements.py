@@ -31,8 +31,8 @@ from relay_lite.script.translation.matching import run_match
 from relay_lite.script.translation.python_builtins import StagedRange
 from relay_lite.script.translation.source import assigned_names
 
-_MOST_UNROLLED = 256
-"""A loop over a known range is unrolled, unless it and those around it would take more turns."""
+_MOST_TURNS, _MOST_COPIES = 128, 1024
+"""A known range is unrolled up to that many turns, and that many with the loops around it."""
 
 
 def run(t: Emitter, statements: Sequence[ast.stmt]) -> None:
@@ -55,7 +55,11 @@ def _execute(t: Emitter, node: ast.stmt) -> None:
             for target in targets:
                 assign(t, target, result)
         case ast.AugAssign(ast.Name(name) as target, sign, value):
-            assign(t, target, operate(sign, t.frame.read(name), evaluate(t, value)))
+            if isinstance(old := t.frame.read(name), list):
+                raise UnsupportedError(
+                    f"a list cannot change in place; write `{name} = {name} + ...`"
+                )
+            assign(t, target, operate(sign, old, evaluate(t, value)))
         case ast.AnnAssign(ast.Name(name) as target, written, value):
             form = with_sizes(annotation(t, written), t.sizes)
             if is_complete(form):
@@ -74,8 +78,9 @@ def _execute(t: Emitter, node: ast.stmt) -> None:
         case ast.Break() | ast.Continue():
             stop(t, node)
         case ast.Assert(test, message):
-            text = message.value if isinstance(message, ast.Constant) else ""
-            require(t, condition(t, test), str(text))
+            is_plain = isinstance(message, ast.Constant | ast.Name | ast.Attribute)
+            holds, text = condition(t, test), evaluate(t, message) if message and is_plain else ""
+            require(t, holds, text if isinstance(text, str) else "")
         case ast.If():
             _conditional(t, node)
         case ast.While(test):
@@ -131,7 +136,7 @@ def _conditional(t: Emitter, node: ast.If) -> None:
 
 def _for_loop(t: Emitter, node: ast.For) -> None:
     over = evaluate(t, node.iter)
-    if isinstance(over, range) and over[max(_MOST_UNROLLED // t.copies, 1) :]:
+    if isinstance(over, range) and over[min(_MOST_TURNS, _MOST_COPIES // t.copies) :]:
         over = StagedRange(over.start, over.stop, over.step)
     if not isinstance(over, StagedRange):
         with t.at(node.iter):
@@ -183,7 +188,11 @@ def _loop(
     variables at its end are those at its start."""
     mark = Mark.here(t)
     (entry,) = leave(t)
-    names = [n for n in (*more_names, *assigned_names(node.body)) if n in mark.variables]
+    assigned = *more_names, *assigned_names(node.body)
+    names = [name for name in assigned if name in mark.variables]
+    unassigned = dict.fromkeys(
+        assigned, Unusable("must be assigned before the loop to be used here")
+    )
     found: dict[str, Type | Unusable] = {}
     for name in names:
         form = flow.variable_form(t, name, [entry])
@@ -192,7 +201,7 @@ def _loop(
         forms = {name: form for name, form in found.items() if isinstance(form, Type)}
         body = t.open_block = Block()
         params, values = flow.parameters(t, forms)
-        t.frame.variables = mark.variables | found | values
+        t.frame.variables = unassigned | mark.variables | found | values
         finished = []
         with contextlib.suppress(Unreachable):
             finished = fork(t, goes_on())

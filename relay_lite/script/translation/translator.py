@@ -26,7 +26,7 @@ from relay_lite.runtime.container import ConstructorValue
 from relay_lite.script import data
 from relay_lite.script.arithmetic import alike, apply, as_dtype, is_data, is_number
 from relay_lite.script.conforming import conformed, form_of, general, loosened
-from relay_lite.script.forms import UNIT, Fixed, Number, kind, plain, shown
+from relay_lite.script.forms import UNIT, Array, Fixed, Number, kind, plain, shown
 from relay_lite.script.pyfuncs import PyFunc
 from relay_lite.script.translation import calls, expressions, instances, python_calls, statements
 from relay_lite.script.translation.blocks import assembled
@@ -161,6 +161,8 @@ class Translator(Emitter):
                 return typed(Tuple(fields, self.span), self.unifier.resolve(plain(form)))
             case Number(dtype=dtype):
                 return self.operand(as_dtype(conformed(value, form, what), dtype))
+            case Array(type=held):
+                return self.pack(value, held, what)
             case TensorType():
                 if is_number(value) and form.shape:
                     value = apply(op.broadcast_to, as_dtype(value, form.dtype), form.shape)
@@ -185,13 +187,12 @@ class Translator(Emitter):
         if isinstance(a, TupleType) and isinstance(b, TupleType):
             fields = [self.join(x, y) for x, y in zip(a.fields, b.fields, strict=False)]
             is_alike = len(a.fields) == len(b.fields) and all(fields)
-            return TupleType(list(filter(None, fields))) if is_alike else None
-        a, b = self._opened(a, b), self._opened(b, a)
-        for number, other in ((a, b), (b, a)):
-            if isinstance(number, Number) and isinstance(other, Number | TensorType):
-                if kind(number.dtype) <= kind(other.dtype) and getattr(other, "is_exact", True):
-                    return other
-        if isinstance(a, Fixed | Number) or isinstance(b, Fixed | Number):
+            both = a if type(a) is type(b) else UNIT
+            return both.with_children(list(filter(None, fields))) if is_alike else None
+        a, b = self._opened(a), self._opened(b)
+        if adapted := self._adapted(a, b) or self._adapted(b, a):
+            return adapted
+        if isinstance(a, Fixed | Number | Array) or isinstance(b, Fixed | Number | Array):
             return None
         return (
             self.unifier.join(plain(a), plain(b))
@@ -199,12 +200,24 @@ class Translator(Emitter):
             else None
         )
 
-    def _opened(self, form: Type, beside: Type) -> Type:
+    def _adapted(self, loose: Type, other: Type) -> Type | None:
+        """A number or an array takes the other's dtype, and a number its shape too."""
+        given, wanted = plain(loose), plain(other)
+        if not (isinstance(given, TensorType) and isinstance(wanted, TensorType)):
+            return None
+        if kind(given.dtype) > kind(wanted.dtype) or isinstance(loose, TensorType):
+            return None
+        if isinstance(loose, Number):
+            return other if wanted.is_exact else None
+        joined: Any = self.join(TensorType(given.shape, wanted.dtype), wanted)
+        return joined and (joined if isinstance(other, TensorType) else Array(joined))
+
+    def _opened(self, form: Type) -> Type:
         """The form of all such values, where it is one in particular."""
         if not isinstance(form, Fixed) or form.value is None:
             return form
-        if is_data(form.value) and isinstance(beside, TensorType):
-            return TensorType(form.value.shape, beside.dtype)
+        if is_data(form.value):
+            return Array(TensorType(form.value.shape, form.value.dtype))
         if isinstance(form.value, ConstructorValue):
             return data.type_of(form.value)
         if isinstance(form.value, str):

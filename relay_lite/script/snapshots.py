@@ -1,0 +1,42 @@
+"""A module's attributes as they were when it was scripted. Some of it is compiled only later."""
+
+import copy
+import dataclasses
+import types
+from typing import Any
+
+import numpy as np
+
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.script.modules import Module
+from relay_lite.script.values import Attributes
+
+
+def snapshot(root: Module) -> Attributes:
+    """Modules and their settings stay the objects that they are, so a hook can tell them apart."""
+    attributes: Attributes = {}
+    copies: dict[int, Any] = {}
+
+    def kept(value: Any) -> Any:
+        if id(value) in copies:
+            return copies[id(value)]
+        copies[id(value)] = value  # For a cycle to end in.
+        is_settings = dataclasses.is_dataclass(value) and not isinstance(value, type)
+        if isinstance(value, Module | types.SimpleNamespace) or is_settings:
+            own = getattr(value, "__dict__", {})
+            attributes[id(value)] = value, {name: kept(part) for name, part in own.items()}
+        elif isinstance(value, np.ndarray):
+            copies[id(value)] = frozen = np.array(value)
+            frozen.flags.writeable = False  # So a constant need not copy it again.
+        elif isinstance(value, NDArray):
+            copies[id(value)] = copy.deepcopy(value)
+        elif isinstance(value, dict):
+            copies[id(value)] = {key: kept(part) for key, part in value.items()}
+        elif type(value) in (list, tuple):
+            copies[id(value)] = type(value)(map(kept, value))
+        return copies[id(value)]
+
+    kept(root)
+    for path, module in root.named_modules():
+        attributes[id(module)][1].update(_path=path, _hooks=list(module._hooks))
+    return attributes

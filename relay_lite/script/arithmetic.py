@@ -152,7 +152,7 @@ def as_dtype(value: Any, dtype: str) -> Tensor:
         if has_own_dtype(value):
             return value
         if kind_of(value) > kind(dtype):
-            raise TypeCheckError(f"a {shown(value.form)} cannot take the dtype {dtype}")
+            raise TypeCheckError(f"this {shown(value.form)} cannot take the dtype {dtype}")
         is_same = value.type.dtype == dtype
         result: Tensor = apply(lambda x: x if is_same else op.cast(x, dtype), value)
         return result

@@ -159,7 +159,8 @@ def conform_all(
     """Each argument that has a form. That of `*args` is for each of its items."""
     for key, value in bound.arguments.items():
         param, form = bound.signature.parameters[key], forms.get(key)
-        if form and param.kind is not param.VAR_KEYWORD:
+        is_left_out = value is None and param.default is None
+        if form and param.kind is not param.VAR_KEYWORD and not is_left_out:
             whole = TupleType([form] * len(value)) if param.kind is param.VAR_POSITIONAL else form
             bound.arguments[key] = conformed(value, whole, f"argument {key!r} of {name}", sizes)
 

@@ -14,9 +14,10 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import Type, bound_dim_names, dim_names, forgetting
 from relay_lite.script.annotations import forms_of, note_surroundings
 from relay_lite.script.conforming import Sizes, bound_arguments
-from relay_lite.script.forms import ANYTHING, Fixed, is_complete, plain
+from relay_lite.script.forms import ANYTHING, is_complete, plain
 from relay_lite.script.operators import OPERATORS
 from relay_lite.script.program import Program
+from relay_lite.script.translation.flow import is_held
 from relay_lite.script.translation.instances import call_instance
 from relay_lite.script.translation.source import NotYetDefinedError, PythonFunction
 from relay_lite.script.translation.translator import Translator
@@ -74,7 +75,8 @@ class ScriptedFunction(Program):
         self, t: Translator, args: Sequence[Any], kwargs: Mapping[str, Any], finish: Finish
     ) -> Any:
         params = self._declared()
-        if self._unannotated() or any(isinstance(form, Fixed) for form in params.values()):
+        has_options = any(p.default is None for p in self._signature.parameters.values())
+        if has_options or not all(is_complete(f) and is_held(f) for f in params.values()):
             return t.call(self._callee, args, kwargs, finish)
         sizes: Sizes = {}
         given = bound_arguments(self._python, args, kwargs, sizes).arguments

@@ -36,7 +36,9 @@ class Hook:
         code = getattr(underlying(self.function), "__code__", None)
         line = code.co_firstlineno if code else 0
         span = code and Span(SourceName(code.co_filename), line, line + 1, 1)
-        return TypeCheckError(located(f"{self.title(module, path)} {problem}", span))
+        error = TypeCheckError(located(f"{self.title(module, path)} {problem}", span))
+        vars(error)["is_located"] = True
+        return error
 
 
 def call_with_hooks(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

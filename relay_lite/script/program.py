@@ -85,7 +85,9 @@ class Program(Scriptable, Translatable):
                 raise ArgumentError(f"{self._name} is scripted, so **{name} cannot take {keywords}")
         params, annotated = self._declared(), forms_of(self._python)
         for name, form in params.items():
-            if not is_complete(form) or (name not in annotated and Fixed(given[name]) != form):
+            is_left_out = given[name] is None and self._signature.parameters[name].default is None
+            is_changed = name not in annotated and Fixed(given[name]) != form
+            if is_left_out or is_changed or not is_complete(form):
                 params[name] = _example_form(given[name], is_option=isinstance(form, Fixed))
         return params
 

@@ -84,7 +84,7 @@ class Staged:
         raise NotImplementedError
 
     def _unknown(self, *args: Any, **kwargs: Any) -> NoReturn:
-        problem = f"this needs the value of a {shown(self.form)}, which only a run has"
+        problem = f"this needs a value ({shown(self.form)}) that only a run has"
         raise TypeCheckError(f"{problem}; an @R.pyfunc can use it")
 
     __bool__ = __int__ = __float__ = __index__ = __iter__ = __array__ = __hash__ = _unknown

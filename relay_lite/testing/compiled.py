@@ -1,7 +1,7 @@
 """The checks of a compiled graph: its memory plan, each kernel alone, and then whole runs."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +31,21 @@ from relay_lite.testing.oracle.reference import Reference
 THREADS = (1, 2, 5)
 Finding: TypeAlias = tuple[str, str]
 """What is to blame, and for what."""
+
+
+def isolated(
+    run: Callable[[Announce], Finding | None], devices: Iterable[Device], patience: float
+) -> Finding | None:
+    """What `run` finds, or else its crash. It may change the thread count."""
+    threads = get_num_threads()
+    try:
+        if all(device.is_host for device in devices):
+            return in_child(run, patience)
+        return run(lambda culprit: None)  # No accelerator survives a fork.
+    except Crash as crash:
+        return crash.culprit, crash.problem
+    finally:
+        set_num_threads(threads)
 
 
 class _GuardedQueue(HostQueue):
@@ -71,15 +86,7 @@ class CompiledGraph:
 
         if problem := overlap(self.library):
             return "the memory plan", problem
-        threads = get_num_threads()
-        try:
-            if all(device.is_host for device in self.library.code):
-                return in_child(run, patience)
-            return run(lambda culprit: None)  # No accelerator survives a fork.
-        except Crash as crash:
-            return crash.culprit, crash.problem
-        finally:
-            set_num_threads(threads)
+        return isolated(run, self.library.code, patience)
 
     def _kernel_faults(self, args: Sequence[Any], announce: Announce) -> Iterator[Finding]:
         """Each kernel is held to the interpreter on the very inputs that it got, so no error

@@ -16,9 +16,9 @@ from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.target import Targets
-from relay_lite.runtime.threads import get_num_threads, set_num_threads
-from relay_lite.testing.compiled import Finding, PoisonedExecutable, bytes_in
-from relay_lite.testing.isolation import Announce, Crash, in_child
+from relay_lite.runtime.threads import set_num_threads
+from relay_lite.testing.compiled import Finding, PoisonedExecutable, bytes_in, isolated
+from relay_lite.testing.isolation import Announce
 from relay_lite.testing.oracle.reference import Reference
 
 _THREADS = (1, 3)
@@ -57,15 +57,7 @@ class CompiledProgram:
             announce(self.name)
             return next(((self.name, problem) for problem in self._problems(args, reference)), None)
 
-        threads = get_num_threads()
-        try:
-            if all(device.is_host for device in self.machine.devices):
-                return in_child(run, patience)
-            return run(lambda culprit: None)  # No accelerator survives a fork.
-        except Crash as crash:
-            return self.name, crash.problem
-        finally:
-            set_num_threads(threads)
+        return isolated(run, self.machine.devices, patience)
 
     def _problems(self, args: Sequence[Any], reference: Reference) -> Iterator[str]:
         """The second run gets the first one's memory."""

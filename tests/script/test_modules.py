@@ -413,6 +413,15 @@ def test_without_annotations_it_is_compiled_for_what_it_is_given():
         relay.compile(scripted)
 
 
+def test_an_annotated_input_that_defaults_to_none_may_be_left_out():
+    class Masked(R.Module):
+        def forward(self, x: ROW, mask: ROW = None):
+            return x if mask is None else x * mask
+
+    for module in (Masked(), R.script(Masked())):
+        assert_same([module(X), module(X, X)], [X, X * X])
+
+
 def test_a_module_may_call_itself_and_its_base():
     class Summing(Inner):
         def forward(self, items: R.List(ROW)):

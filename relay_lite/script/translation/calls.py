@@ -83,4 +83,7 @@ def _call_without_source(
     if method := _source_of(type(function).__call__):
         return inline(t, method, [function, *args], kwargs)
     name = getattr(function, "__qualname__", type(function).__name__)
-    raise UnsupportedError(f"a call of {name} cannot be scripted; an @R.pyfunc can make it")
+    advice = (
+        "write `items = [*items, item]`" if name == "list.append" else "an @R.pyfunc can make it"
+    )
+    raise UnsupportedError(f"a call of {name} cannot be scripted; {advice}")

@@ -28,7 +28,7 @@ class Hook:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
     def title(self, module: Any, path: str | None = None) -> str:
-        path = stage().attribute(module, "_path") if path is None else path
+        path = stage().attribute(module, "_scripted_path") if path is None else path
         owner = f"module {type(module).__name__}" + f" at {path}" * bool(path)
         return f"{'pre-hook' if self.is_pre else 'hook'} {self.name!r} of {owner}"
 
@@ -44,7 +44,7 @@ class Hook:
 def call_with_hooks(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """On either stage. Hooks see all of `forward`'s positional parameters, however they came."""
     here = stage()
-    hooks = list(here.attribute(module, "_hooks"))
+    hooks = list(here.attribute(module, "_registered_hooks"))
     if not hooks:
         return here.call(module.forward, args, kwargs)
 
@@ -110,7 +110,7 @@ def _run_in_python(hook: Hook, function: PyFunc, args: Sequence[Any]) -> Any:
 def check_definitions(module: Any, path: str) -> None:
     """What can be checked without knowing any type."""
     by_name: dict[str, Any] = {}
-    for hook in module._hooks:
+    for hook in module._registered_hooks:
         function, member = hook.function, getattr(module, hook.name, None)
         is_named = hook.name.isidentifier() and hasattr(function, "__name__")
         wanted = ["module", "input", *["output"] * (not hook.is_pre)]

@@ -50,7 +50,7 @@ def _on_tensors(forward: Callable[..., Any]) -> Callable[..., Any]:
 class Module(Scriptable, Translatable):
     """A subclass defines `forward`. Its attributes may be arrays, modules, and lists of them."""
 
-    _path = ""
+    _scripted_path = ""
 
     def __init_subclass__(cls) -> None:
         for member in vars(cls).values():
@@ -62,7 +62,7 @@ class Module(Scriptable, Translatable):
                 cls.forward = _on_tensors(forward)  # type: ignore[method-assign]
 
     @property
-    def _hooks(self) -> list[Hook]:
+    def _registered_hooks(self) -> list[Hook]:
         hooks: list[Hook] = vars(self).setdefault("_hook_list", [])
         return hooks
 
@@ -85,8 +85,8 @@ class Module(Scriptable, Translatable):
         if not callable(hook.function):
             raise ArgumentError(f"a hook is a function, not a {type(hook.function).__name__}")
         note_surroundings(hook.function)
-        self._hooks.append(hook)
-        return RemovableHandle(self._hooks, hook)
+        self._registered_hooks.append(hook)
+        return RemovableHandle(self._registered_hooks, hook)
 
     def named_modules(self) -> Iterator[tuple[str, "Module"]]:
         """This module and all below it, each once, by paths such as `layers.0.attention`."""

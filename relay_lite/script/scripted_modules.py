@@ -47,9 +47,9 @@ class ScriptedModule(_Method):
 
     def _check(self, t: Translator) -> None:
         """The hooks of submodules that it never calls are checked too."""
-        is_root = not self._attributes[id(self._callee)][1]["_path"]
+        is_root = not self._attributes[id(self._callee)][1]["_scripted_path"]
         for key, other in self._family.items() if is_root else ():
-            has_hooks = self._attributes[key][1]["_hooks"]
+            has_hooks = self._attributes[key][1]["_registered_hooks"]
             if has_hooks and key not in t.called_modules and not other._unannotated():
                 other._translation()
 

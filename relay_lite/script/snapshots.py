@@ -38,5 +38,7 @@ def snapshot(root: Module) -> Attributes:
 
     kept(root)
     for path, module in root.named_modules():
-        attributes[id(module)][1].update(_path=path, _hooks=list(module._hooks))
+        attributes[id(module)][1].update(
+            _scripted_path=path, _registered_hooks=list(module._registered_hooks)
+        )
     return attributes

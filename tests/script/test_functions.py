@@ -231,6 +231,16 @@ def test_a_short_known_range_is_unrolled_and_a_long_one_is_a_loop():
     assert len(str(agrees(long, (3,), (-1,)).mod)) < 5000
 
 
+def test_a_weight_that_each_turn_converts_is_stored_once():
+    @R.function
+    def recurrent(h: ROW):
+        for _ in range(20):
+            h = R.tanh(h @ TABLE.T @ TABLE)
+        return h
+
+    assert len(relay.build(recurrent).params) == 2
+
+
 def test_a_loop_takes_no_stack_and_may_grow_an_annotated_tensor():
     def grow(x: ROW, n: int):
         rows: R.Tensor((None, 4)) = x[None]

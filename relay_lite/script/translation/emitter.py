@@ -3,6 +3,7 @@
 import abc
 import ast
 import contextlib
+import hashlib
 import inspect
 import itertools
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
@@ -135,7 +136,7 @@ class Emitter(Stage, abc.ABC):
         self.uses_prelude = False
         self.called_modules: set[int] = set()
         self.attributes: Attributes = {}
-        self._constants: dict[int, tuple[Array, Constant]] = {}
+        self._constants: dict[Hashable, Constant] = {}
 
     # The parts of a translator that call each other.
 
@@ -216,9 +217,11 @@ class Emitter(Stage, abc.ABC):
         return getattr(whole, name)
 
     def tensor(self, array: Array) -> Tensor:
-        if id(array) not in self._constants:  # So that a weight that is used twice is stored once.
-            self._constants[id(array)] = array, Constant(array, self.span)
-        return StagedTensor(self._constants[id(array)][1])
+        """By content, so a weight is stored once however often it is transposed or cast."""
+        key = array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
+        if key not in self._constants:
+            self._constants[key] = Constant(array, self.span)
+        return StagedTensor(self._constants[key])
 
     def operand(self, tensor: Tensor) -> Expr:
         staged = self.tensor(tensor._array) if isinstance(tensor, EagerTensor) else tensor

@@ -71,8 +71,10 @@ class CompiledProgram:
             if bytes_in(arrays) != before:
                 yield "an argument was changed"
             engine = self.machine._engine
-            if _MADE:
-                gc.collect(1)  # An error's traceback holds the frames that hold the error.
+            # An error's traceback holds the frames that hold the error. A full collection is slow.
+            for generation in (1, 2):
+                if _MADE:
+                    gc.collect(generation)
             alive = engine.left_alive if isinstance(engine, NativeRunner) else len(_MADE)
             if alive < 0 or (alive and not self.may_cycle):
                 yield f"{alive} allocation(s) outlived the run"

@@ -107,7 +107,11 @@ class Instructions:
         match node.opcode:
             case opcode if opcode in _BINARY:
                 kind = 0 if source.is_float else 1 if source.is_signed else 2
-                return self.let(f"{_BINARY[opcode][kind]} {first}, {names[1]}")
+                value = self.let(f"{_BINARY[opcode][kind]} {first}, {names[1]}")
+                # LLVM will not hoist a division that may be by 0, so it rebuilds all that follows
+                # from one inside the innermost loop. `freeze` hides where the value came from.
+                is_hidden = kind and opcode in (Opcode.DIV, Opcode.REM) and names[1].startswith("%")
+                return self.let(f"freeze {result} {value}") if is_hidden else value
             case opcode if opcode in _INTRINSICS:
                 name = f"llvm.{_INTRINSICS[opcode]}.{mangled(node.dtype, node.lanes)}"
                 return self.call(result, name, args)

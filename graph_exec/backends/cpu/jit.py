@@ -18,7 +18,16 @@ def source_file(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
+@functools.cache
+def _spare_registers() -> None:
+    """With 16 of them, constants that LLVM hoists out of an epilogue push a product's tile onto the
+    stack, which makes it four times as slow. The option is the whole process's."""
+    if host().machine.registers <= 16:
+        llvm.set_option("", "-sink-insts-to-avoid-spills")
+
+
 def target_machine(processor: Processor) -> Any:
+    _spare_registers()
     return code_generator(processor.triple, processor.name, processor.feature_string)
 
 

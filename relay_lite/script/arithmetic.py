@@ -204,7 +204,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return _on_tensors(name, x, y, b)
     if not (is_number(a) and is_number(b)):
         if not (isinstance(a, Staged) or isinstance(b, Staged)):
-            plain_a, plain_b = (to_number(x) if is_number(x) else x for x in (a, b))
+            plain_a, plain_b = (to_number(x) if is_number(x) else array_of(x) for x in (a, b))
             return getattr(operator, f"__{name}__")(plain_a, plain_b)
         promoted = np.result_type(
             _numpy_dtype(a), _numpy_dtype(b), 0.0 if name == "truediv" else False

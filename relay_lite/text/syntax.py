@@ -165,7 +165,6 @@ def _expectation(terminals: set[str]) -> str:
     if "DOT" in terminals:  # After an expression, all that could extend it goes without saying.
         terminals = terminals & {"SEMICOLON", "COMMA", "RPAR", "RBRACE", "RSQB", "LBRACE", "$END"}
     patterns = {terminal.name: terminal.pattern.value for terminal in _parser().terminals}
-    names = [
-        _DESCRIPTIONS.get(name) or repr(patterns[name]) for name in sorted(terminals - {"META"})
-    ]
+    worth_naming = terminals - {"META", "OUT_TYPE"}
+    names = [_DESCRIPTIONS.get(name) or repr(patterns[name]) for name in sorted(worth_naming)]
     return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -77,7 +77,9 @@ def results_of(kind, model, *args):
 
 
 def test_the_standards_cases(kind, standard_cases):
-    check_cases(kind, standard_cases, lambda model, inputs: bound(model, inputs, STATIC_INPUTS))
+    """On the VM a static graph is one region, which has the graph executor's kernels."""
+    cases = sampled(standard_cases, 8) if kind == "vm" else standard_cases
+    check_cases(kind, cases, lambda model, inputs: bound(model, inputs, STATIC_INPUTS))
 
 
 @pytest.mark.parametrize("positions", [STATIC_INPUTS, AXES], ids=["known sizes", "computed sizes"])

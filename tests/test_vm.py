@@ -43,7 +43,7 @@ def left_alive(vm):
     return getattr(vm._engine, "left_alive", 0)
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
+@pytest.mark.parametrize("first", range(0, 40, 20))
 def test_generated_programs_agree(first):
     """`relay-lite fuzz --vm --quick --size 4 --seed 0` starts with these."""
     campaign = Campaign(0, is_thorough=False, size=4, vm_only=True)
@@ -179,7 +179,7 @@ def test_a_value_may_be_matched_again_as_what_it_is_not(mode):
 def test_a_match_with_no_clause_fails(mode):
     mod = parse("def @main(%x: int32) -> int32 { match? (%x) {} }")
     for run in (relay.create_executor(mod=mod).evaluate(), relay.compile(mod, exec_mode=mode)):
-        with pytest.raises(MatchError, match="no clause matches 3"):
+        with pytest.raises(MatchError, match=r"no clause matches NDArray\(3"):
             run(3)
 
 

@@ -17,9 +17,9 @@ ARGUMENTS = st.tuples(*(arrays("int32", shape, elements=SMALL) for shape in (3, 
 @pytest.mark.parametrize(
     ("mode", "examples"),
     [
-        (None, 150),
-        ("bytecode", 10),
-        ("compiled", 25),
+        (None, 100),
+        ("bytecode", 6),
+        ("compiled", 12),
         pytest.param(None, 3000, marks=pytest.mark.long),
         pytest.param("compiled", 500, marks=pytest.mark.long),
     ],

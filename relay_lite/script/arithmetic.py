@@ -202,18 +202,16 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if has_own_dtype(a) or has_own_dtype(b):
         x, y = alike(a, b)
         return _on_tensors(name, x, y, b)
+    if not (isinstance(a, Staged) or isinstance(b, Staged)):
+        plain_a, plain_b = (to_number(x) if is_number(x) else array_of(x) for x in (a, b))
+        return getattr(operator, f"__{name}__")(plain_a, plain_b)
     if not (is_number(a) and is_number(b)):
-        if not (isinstance(a, Staged) or isinstance(b, Staged)):
-            plain_a, plain_b = (to_number(x) if is_number(x) else array_of(x) for x in (a, b))
-            return getattr(operator, f"__{name}__")(plain_a, plain_b)
         promoted = np.result_type(
             _numpy_dtype(a), _numpy_dtype(b), 0.0 if name == "truediv" else False
         )
         return as_array(
             _on_tensors(name, as_dtype(a, promoted.name), as_dtype(b, promoted.name), b)
         )
-    if not (isinstance(a, Staged) or isinstance(b, Staged)):
-        return getattr(operator, f"__{name}__")(to_number(a), to_number(b))
     left, right = formula_of(a), formula_of(b)
     if left is not None and right is not None:
         if name in _ON_SIZES:

@@ -150,11 +150,9 @@ def _inputs_form(module: Any, inputs: Sequence[Any]) -> TupleType:
 
 
 def _check_signature(hook: Hook, module: Any, inputs: Sequence[Any], output: Any) -> None:
-    forms, expected = (
-        forms_of(as_pyfunc(hook.function) or hook.function),
-        _inputs_form(module, inputs),
-    )
-    names = [*inspect.signature(as_pyfunc(hook.function) or hook.function).parameters, "", "", ""]
+    function = as_pyfunc(hook.function) or hook.function
+    forms, expected = forms_of(function), _inputs_form(module, inputs)
+    names = [*inspect.signature(function).parameters, "", "", ""]
     written = forms.get(names[1], ANYTHING)
     types = f"expected {shown(expected)}, got {shown(written)}"
     if not isinstance(written, TupleType | Anything):

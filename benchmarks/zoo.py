@@ -1,62 +1,114 @@
-"""The real models, from Hugging Face, each with seeded inputs."""
+"""The real models, as ONNX files with seeded inputs.
 
-from typing import Any
+MiniLM is published as ONNX. PyTorch exports the others, once, into the user's cache folder.
+"""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
+import platformdirs
 from huggingface_hub import hf_hub_download
-from onnx import helper, numpy_helper
-from safetensors.numpy import load_file
 
-Model = tuple[onnx.ModelProto, dict[str, Any]]
+_EXPORTS = platformdirs.user_cache_path("relay_lite-benchmarks")
 
 
-def minilm(tokens: int = 128) -> Model:
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, tokens))
-    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-    return model, inputs | {"token_type_ids": np.zeros_like(ids)}
+class Model(NamedTuple):
+    path: str
+    inputs: dict[str, Any]
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: value.shape for name, value in self.inputs.items()}
+
+
+def _tokens(batch: int, length: int) -> Any:
+    return np.random.default_rng(0).integers(1000, 30000, (batch, length))
+
+
+def _image() -> dict[str, Any]:
+    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+
+
+def _exported(name: str, inputs: dict[str, Any], network: Callable[[Any], Any]) -> Model:
+    """`network(transformers)` gives the module. The file has its logits as the only output."""
+    path = _EXPORTS / f"{name}.onnx"
+    if not path.exists():
+        import torch
+        import transformers
+
+        class Logits(torch.nn.Module):
+            def __init__(self) -> None:
+                super().__init__()
+                self.network = network(transformers)
+
+            def forward(self, x: Any) -> Any:
+                return self.network(x).logits
+
+        torch.manual_seed(0)
+        example = tuple(map(torch.from_numpy, inputs.values()))
+        program = torch.onnx.export(Logits().eval(), example, input_names=[*inputs], verbose=False)
+        _EXPORTS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=_EXPORTS) as unfinished:
+            program.save(whole := Path(unfinished, path.name), external_data=False)
+            whole.rename(path)
+    return Model(str(path), inputs)
+
+
+def minilm(tokens: int = 128, batch: int = 1) -> Model:
+    ids = _tokens(batch, tokens)
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    return Model(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), inputs)
+
+
+def distilgpt2() -> Model:
+    return _exported(
+        "distilgpt2",
+        {"input_ids": _tokens(1, 64)},
+        lambda t: t.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", use_cache=False),
+    )
+
+
+def vit() -> Model:
+    name = "google/vit-base-patch16-224"
+    return _exported("vit", _image(), lambda t: t.ViTForImageClassification.from_pretrained(name))
 
 
 def resnet50() -> Model:
-    """The weights of `microsoft/resnet-50`, in the graph that PyTorch exports when it leaves the
-    batch norms unfolded. Writing that out here spares installing PyTorch."""
-    weights = load_file(hf_hub_download("microsoft/resnet-50", "model.safetensors"))
-    nodes: list[onnx.NodeProto] = []
-
-    def node(op_type: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(op_type, inputs, [f"t{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
-
-    def layer(x: str, name: str, stride: int = 1) -> str:
-        weight = f"{name}.convolution.weight"
-        x = node("Conv", x, weight, strides=[stride] * 2, pads=[weights[weight].shape[-1] // 2] * 4)
-        parts = ("weight", "bias", "running_mean", "running_var")
-        return node("BatchNormalization", x, *(f"{name}.normalization.{part}" for part in parts))
-
-    x = node("Relu", layer("pixel_values", "resnet.embedder.embedder", stride=2))
-    x = node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for stage, blocks in enumerate((3, 4, 6, 3)):
-        for block in range(blocks):
-            name = f"resnet.encoder.stages.{stage}.layers.{block}"
-            stride = 2 if stage and not block else 1
-            y = node("Relu", layer(x, f"{name}.layer.0"))
-            y = layer(node("Relu", layer(y, f"{name}.layer.1", stride)), f"{name}.layer.2")
-            x = node("Relu", node("Add", y, x if block else layer(x, f"{name}.shortcut", stride)))
-    x = node("Flatten", node("GlobalAveragePool", x))
-    logits = node("Gemm", x, "classifier.1.weight", "classifier.1.bias", transB=1)
-
-    used = {name for each in nodes for name in each.input}
-    image = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
-    graph = helper.make_graph(
-        nodes,
-        "resnet50",
-        [helper.make_tensor_value_info("pixel_values", onnx.TensorProto.FLOAT, image.shape)],
-        [helper.make_tensor_value_info(logits, onnx.TensorProto.FLOAT, (1, 1000))],
-        [numpy_helper.from_array(value, name) for name, value in weights.items() if name in used],
+    name = "microsoft/resnet-50"
+    return _exported(
+        "resnet50", _image(), lambda t: t.ResNetForImageClassification.from_pretrained(name)
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    return model, {"pixel_values": image}
 
 
-MODELS = {"MiniLM-L6, 128 tokens": minilm, "ResNet-50": resnet50}
+def mobilenet_v2() -> Model:
+    """Its weights are seeded, and its batch norms are fitted to them, so that activations neither
+    vanish nor saturate."""
+
+    def network(transformers: Any) -> Any:
+        import torch
+
+        config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+        module = transformers.MobileNetV2ForImageClassification(config).train()
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1.0
+        with torch.no_grad():
+            module(torch.randn(4, 3, 224, 224))
+        return module
+
+    return _exported("mobilenet_v2", _image(), network)
+
+
+MODELS: dict[str, Callable[[], Model]] = {
+    "MiniLM-L6, 16 tokens": functools.partial(minilm, 16),
+    "MiniLM-L6, 128 tokens": minilm,
+    "MiniLM-L6, 8 x 128 tokens": functools.partial(minilm, 128, 8),
+    "DistilGPT2, 64 tokens": distilgpt2,
+    "ViT-B/16": vit,
+    "ResNet-50": resnet50,
+    "MobileNetV2": mobilenet_v2,
+}

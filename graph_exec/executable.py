@@ -1,91 +1,33 @@
 """A compiled graph, on its devices."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias, cast
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
 
-import attrs
 import numpy as np
 
 from relay_lite._walk import run_task
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.backends.cpu.memory import HostQueue, bytes_of
+from relay_lite.graph_exec.actions import Action, Copy, actions_of
+from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.interface import Workspace
-from relay_lite.graph_exec.host_calls import HostAction, Objects, nested
+from relay_lite.graph_exec.host_calls import Objects, nested
 from relay_lite.graph_exec.library import Library
-from relay_lite.graph_exec.plan.placement import Address, Sizes
-from relay_lite.graph_exec.plan.schedule import Step, Transfer
-from relay_lite.ir.dims import Size, evaluate
-from relay_lite.ir.module import IRModule
+from relay_lite.graph_exec.plan.placement import Sizes
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.devices import Device, Queue
 from relay_lite.runtime.ndarray import DeviceArray, NDArray
 from relay_lite.typecheck.arguments import as_fields, as_tensor, in_order
-from relay_lite.typecheck.crossing import Boundary
+
+if TYPE_CHECKING:
+    from relay_lite.graph_exec.profiling.report import Profile
 
 _ALIGNED_FROM = 4096  # Smaller results gain less from alignment than it costs to arrange.
 _HOST = devices.cpu()
 
 
-@attrs.frozen
-class _Launches:
-    """Kernels that follow each other on one device, which is given by its position."""
-
-    where: int
-    numbers: range
-
-    def perform(self, workspaces: Sequence[Workspace], objects: Objects) -> None:
-        workspaces[self.where].run(self.numbers)
-
-
-@attrs.frozen
-class _Copy:
-    source: tuple[int, Address]
-    target: tuple[int, Address]
-    nbytes: Size
-
-    def perform(self, workspaces: Sequence[Workspace], objects: Objects) -> None:
-        nbytes = evaluate(self.nbytes, workspaces[0].sizes)
-        (source, memory, offset), (target, room, start) = (
-            (workspaces[where].queue, workspaces[where].table[slot], offset)
-            for where, (slot, offset) in (self.source, self.target)
-        )
-        if target.device.is_host:
-            source.read(memory, offset, bytes_of(room, start, nbytes))
-        elif source.device.is_host:
-            target.write(room, start, bytes_of(memory, offset, nbytes))
-        else:
-            source.read(memory, offset, staged := np.empty(nbytes, np.uint8))
-            target.write(room, start, staged)
-
-
-_Action: TypeAlias = _Launches | _Copy | HostAction
 _Output: TypeAlias = tuple[tuple[int, ...], str, int, Device]
-
-
-def _actions(library: Library) -> Iterator[_Action]:
-    position = {device: number for number, device in enumerate(library.code)}
-    launched = dict.fromkeys(library.code, 0)
-    boundary = Boundary(IRModule(pyfuncs=library.pyfuncs), owns=lambda closure: False)
-    for device, steps in itertools.groupby(
-        library.schedule.steps, lambda step: step.result.device if isinstance(step, Step) else None
-    ):
-        if device is not None:
-            first = launched[device]
-            launched[device] += len(list(steps))
-            yield _Launches(position[device], range(first, launched[device]))
-            continue
-        for step in steps:
-            assert not isinstance(step, Step)
-            places = {
-                each: (position[each.device], library.code[each.device].plan.addresses[each])
-                for each in step.storages
-            }
-            if isinstance(step, Transfer):
-                yield _Copy(places[step.source], places[step.result], step.result.nbytes)
-            else:
-                yield HostAction(step, boundary, places)
 
 
 class Executable:
@@ -99,7 +41,7 @@ class Executable:
         main, schedule = library.main, library.schedule
         plans = [code.plan for code in library.code.values()]
         self._programs = [code.load(self._queue(assignment[d])) for d, code in library.code.items()]
-        self._actions = list(_actions(library))
+        self._actions = list(actions_of(library))
         self._idle: list[list[Workspace]] = []
         self._names = [param.name_hint for param in main.params]
         self._roles = [f"argument {name!r}" for name in self._names]
@@ -117,7 +59,7 @@ class Executable:
         self.devices = [assignment[device] for device in library.code]
         self.kernel_count = sum(len(plan.launches) for plan in plans)
         """How many kernels one run launches."""
-        self.copy_count = sum(isinstance(action, _Copy) for action in self._actions)
+        self.copy_count = sum(isinstance(action, Copy) for action in self._actions)
         """How many tensors one run copies between devices, apart from its arguments."""
         self.arena_bytes = sum(plan.arena.nbytes for plan in plans)
         """The memory for intermediate tensors and kernel scratch, for each concurrent run."""
@@ -134,12 +76,26 @@ class Executable:
         parts = (next(tensors if type(t) is TensorType else others) for t in self._result_types)
         return run_task(nested(self._result_type, parts))
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """Calls it on these arguments for about a second, and times each kernel."""
+        from relay_lite.graph_exec.profiling.timing import profile
+
+        objects: Objects = {}
+        inputs = self._inputs(in_order(self._names, args, kwargs), objects)
+        run = functools.partial(self._run, inputs, self._outputs, {}, objects)
+        return profile(run, self._actions, self.devices)
+
     def _described(self, types: Iterable[TensorType]) -> list[_Output]:
         pairs = zip(types, self._output_devices, strict=True)
         return [(t.concrete_shape, t.dtype, t.nbytes, device) for t, device in pairs]
 
     def _run(
-        self, inputs: list[NDArray], wanted: Sequence[_Output], sizes: Sizes, objects: Objects
+        self,
+        inputs: list[NDArray],
+        wanted: Sequence[_Output],
+        sizes: Sizes,
+        objects: Objects,
+        actions: Sequence[Action] = (),
     ) -> list[NDArray]:
         """The inputs are checked, and where the kernels can read them."""
         outputs = [self._new_output(*output) for output in wanted]
@@ -150,7 +106,7 @@ class Executable:
             workspaces = [program.workspace() for program in self._programs]
         for workspace, share in zip(workspaces, self._shares, strict=True):
             workspace.start([memories[n] for n in share], sizes)
-        for action in self._actions:
+        for action in actions or self._actions:
             action.perform(workspaces, objects)
         for workspace in workspaces:
             workspace.finish()

@@ -1,5 +1,6 @@
 """A graph of kernels, compiled for its devices but not yet on them."""
 
+import functools
 import importlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -44,7 +45,8 @@ class Library:
         self.code: dict[Device, Code] = {}
         for device in self.schedule.devices:
             generate = back_end(target := targets[device])
-            plan = plan_schedule(self.schedule, device, generate.machine(target))
+            prepare = functools.partial(generate.prepare, target=target)
+            plan = plan_schedule(self.schedule, device, generate.machine(target), prepare)
             self.code[device] = generate(plan, target)
 
     def assign(self, given: Sequence[Device]) -> dict[Device, Device]:

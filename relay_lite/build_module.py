@@ -83,10 +83,10 @@ def as_module(program: Program, params: Params) -> IRModule:
 
 
 def library_of(mod: IRModule, targets: Targets) -> "Library":
-    return _library(pipeline(targets.default)(mod)["main"], mod, targets)
+    return library_of_fused(pipeline(targets.default)(mod)["main"], mod, targets)
 
 
-def _library(main: Function, mod: IRModule, targets: Targets) -> "Library":
+def library_of_fused(main: Function, mod: IRModule, targets: Targets) -> "Library":
     from relay_lite.graph_exec.library import Library, back_end
 
     for target in targets.by_type.values():
@@ -124,7 +124,7 @@ def compile(
     on = devices.listed(device)
     module, targets = infer_types(as_module(mod, params)), targets_for(target, on)
     if exec_mode is None and (main := static_graph(module, targets)) is not None:
-        return _on_graph_executor(_library(main, module, targets), on)
+        return _on_graph_executor(library_of_fused(main, module, targets), on)
     return _on_vm(module, targets, on, exec_mode)
 
 

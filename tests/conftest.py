@@ -14,6 +14,22 @@ def kind(request):
     return request.param
 
 
+@pytest.fixture(autouse=True, scope="session")
+def code_cache(tmp_path_factory):
+    """The workers share one, and the user's own is left alone."""
+    own = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RELAY_LITE_CACHE_DIR", str(own.parent if "popen" in own.name else own))
+        yield
+
+
+@pytest.fixture
+def monkeypatch(monkeypatch):
+    """A patched compiler must neither find the real one's code nor leave its own."""
+    monkeypatch.setenv("RELAY_LITE_CACHE_MB", "0")
+    return monkeypatch
+
+
 @pytest.fixture(autouse=True)
 def restore_settings():
     threads, limit = relay.get_num_threads(), relay.get_recursion_limit()

@@ -169,7 +169,7 @@ NETWORK = "def @main(%x: Tensor[(4, 3), float32]) { nn.relu(nn.dense(%x, %x) * (
         ("FoldConstant", ", 2f)"),
         ("fused", "Primitive=1"),
         ("loops", "= muladd("),
-        ("llvm", "define i64 @run("),
+        ("llvm", "define void @k0.0("),
         ("asm", "run:"),
     ],
 )

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from relay_lite.errors import ArgumentError, OutOfRangeError
-from relay_lite.graph_exec.loops.program import Machine
+from relay_lite.graph_exec.kernels import KernelSource
+from relay_lite.graph_exec.loops.program import Kernel, Machine
 from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Address, Plan, Sizes
 from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
@@ -27,6 +28,11 @@ class Code(abc.ABC):
     def machine(target: Target) -> Machine:
         """What to schedule for. Raises if the target's options are wrong."""
 
+    @staticmethod
+    def prepare(source: KernelSource, target: Target) -> Kernel:
+        """One kernel, as far compiled as it can be by itself."""
+        return source.lowered()
+
     @abc.abstractmethod
     def listing(self, is_assembly: bool) -> str: ...
 
@@ -43,7 +49,9 @@ class Program(abc.ABC):
         self.failures = [launch.failures for launch in plan.launches]
         self.weights = queue.allocate(plan.weight_bytes, "the weights")
         for weight in plan.weights:
-            queue.write(self.weights, weight.offset, np.ascontiguousarray(weight.contents()))
+            queue.write(
+                self.weights, weight.offset, np.ascontiguousarray(weight.pack(weight.constant))
+            )
 
     @abc.abstractmethod
     def workspace(self) -> "Workspace": ...

@@ -9,14 +9,13 @@ from relay_lite.graph_exec.kernels import (
     reduction,
     windows,
 )
-from relay_lite.graph_exec.kernels.lower import LoweredKernel, lower_kernel
+from relay_lite.graph_exec.kernels.lower import KernelSource
 
 __all__ = [
-    "LoweredKernel",
+    "KernelSource",
     "contraction",
     "creation",
     "elementwise",
-    "lower_kernel",
     "movement",
     "reduction",
     "windows",

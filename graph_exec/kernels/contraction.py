@@ -35,7 +35,7 @@ from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import INDEX, Counter, Value, literal, multiply_add, select
 from relay_lite.ir.dims import Size, ceil_quotient, product, smaller, typical
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
-from relay_lite.runtime.dtypes import ITEMSIZE, Array
+from relay_lite.runtime.dtypes import ITEMSIZE
 
 _LINE = 64  # Bytes in a cache line.
 _THIN = 2  # Rows or columns.
@@ -215,12 +215,9 @@ def _packed(k: KernelBuilder, b: Tensor, columns: int) -> Stored:
     batches, depth, n = b.shape
     count = ceil_quotient(n, columns)
     widths: list[Any] = [(0, 0), (0, 0), (0, missing := count * columns - n)]
-    if isinstance(b, Stored) and (contents := b.contents) is not None:
-
-        def pack(argument: Array) -> Array:
-            whole = np.pad(contents(argument), widths) if missing else contents(argument)
-            return whole.reshape(*whole.shape[:2], typical(count), columns).transpose(0, 2, 1, 3)
-
+    if isinstance(b, Stored) and (pack := b.contents) is not None:
+        pack = pack.then(np.pad, tuple(widths)) if missing else pack
+        pack = pack.then(np.reshape, (batches, depth, count, columns)).then(np.swapaxes, 1, 2)
         shape = batches, count, depth, columns
         return Stored.at(k, attrs.evolve(b.buffer, size=product(shape), pack=pack), shape)
     split = padded(b, widths).reshaped(batches, depth, count, columns)

@@ -1,5 +1,6 @@
 """From a fused function to one kernel."""
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -18,37 +19,66 @@ from relay_lite.graph_exec.kernels.tensors import (
     reshaping,
 )
 from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, Machine, Scope
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product
+from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Tuple, tensor_type
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import Reshaping, Transpose
 
 
 @attrs.frozen(eq=False)
-class LoweredKernel:
-    kernel: Kernel
-    failing_calls: list[int]
-    """For each of the kernel's failures, its call's position in `operator_calls`."""
+class KernelSource:
+    """All that decides a kernel."""
+
+    function: Function
+    constants: tuple[int, ...]
+    """The positions of the arguments that are known at compile time."""
+    machine: Machine
+    symbols: tuple[str, ...] = ()
+    """The named dimensions, in the order that a run gives their sizes."""
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Equal for equal kernels, in any process."""
+        return repr((kernel_structure(self.function), self.constants, self.machine, self.symbols))
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its operators and their lowerings are all this package's."""
+        declarations = {type(call.attrs) for call in operator_calls(self.function)}
+        lowerings = {form.dispatch(each) for each in declarations for form in (compose, schedule)}
+        return all(part.__module__.startswith("relay_lite.") for part in declarations | lowerings)
+
+    def lowered(self) -> Kernel:
+        return _lowered(self.function, self.constants, KernelBuilder(self.machine, self.symbols))
+
+
+def kernel_structure(function: Function) -> str:
+    """Equal for functions that compute the same."""
+    position = {node: index for index, node in enumerate(nodes(function))}
+    parts = [
+        (type(n).__name__, label(n), *(position[c] for c in n.children()))
+        for n in position
+        if n is not function
+    ]
+    types = map(tensor_type, function.params)
+    return repr((parts, [(t.dtype, t.shape) for t in types]))
 
 
 def operator_calls(function: Function) -> list[Call]:
     return [node for node in nodes(function.body) if isinstance(node, Call)]
 
 
-def lower_kernel(
-    function: Function, constants: Collection[int], machine: Machine, symbols: tuple[str, ...] = ()
-) -> LoweredKernel:
-    """`constants` are the positions of the arguments that are known at compile time. `symbols` are
-    the named dimensions, in the order that a run gives their sizes."""
-    k = KernelBuilder(machine, symbols)
+def _lowered(function: Function, constants: Collection[int], k: KernelBuilder) -> Kernel:
     tensors: dict[Expr, Tensor] = {}
     for position, param in enumerate(function.params):
         t = tensor_type(param)
         buffer = Buffer(t.dtype, product(t.exact_shape), Scope.ARGUMENT, position)
-        contents = (lambda argument: argument) if position in constants else None
+        contents = Packing() if position in constants else None
         tensors[param] = Stored.at(k, buffer, extents_of(t), contents=contents)
 
     def operand(node: Expr) -> Any:
@@ -62,13 +92,12 @@ def lower_kernel(
     calls = operator_calls(function)
     anchor = next((call for call in calls if call.attrs.fusion >= Fusion.REDUCTION), None)
     epilogue = _Epilogue(k, anchor, calls)
-    failing_calls: list[int] = []
     for position, call in enumerate(calls):
+        k.origin = position
         if call in epilogue.stages:
             tensors[call] = epilogue.stand_in(call)
         else:
             tensors[call] = compose(call.attrs, k, tensor_type(call), *map(operand, call.args))
-        failing_calls += [position] * (len(k.failures) - len(failing_calls))
 
     t = tensor_type(function.body)
     result = Stored.at(
@@ -79,7 +108,7 @@ def lower_kernel(
     else:
         out = epilogue.sink(tensors, function.body, result)
         schedule(anchor.attrs, k, out, *map(operand, anchor.args))
-    return LoweredKernel(k.finish(), failing_calls)
+    return k.finish()
 
 
 class _Epilogue:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import attrs
+import numpy as np
 
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, flatten, unflatten
+from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.program import Buffer
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.dims import Size, larger, product, select
@@ -105,8 +107,8 @@ class Stored(Tensor):
 
     buffer: Buffer
     offset: Callable[[Indices], Index]
-    contents: Callable[[Array], Array] | None
-    """For a constant argument: this tensor as an array, given that argument."""
+    contents: Packing | None
+    """For a constant argument: how to get this tensor as an array from that argument."""
 
     @staticmethod
     def at(
@@ -114,7 +116,7 @@ class Stored(Tensor):
         buffer: Buffer,
         shape: Extents,
         offset: Callable[[Indices], Index] | None = None,
-        contents: Callable[[Array], Array] | None = None,
+        contents: Packing | None = None,
     ) -> "Stored":
         """A view of `buffer`, row-major unless `offset` says otherwise."""
         find = offset or (lambda index: flatten(index, shape))
@@ -131,16 +133,18 @@ class Stored(Tensor):
         view = Tensor.reshaped(self, *shape)
         if len(sizes := [size for size in shape if isinstance(size, int)]) < len(shape):
             return view
-        return self._keeping_contents(view, lambda a: a.reshape(sizes))
+        return self._keeping_contents(view, np.reshape, sizes)
 
     def transposed(self, order: Sequence[int]) -> Tensor:
-        return self._keeping_contents(Tensor.transposed(self, order), lambda a: a.transpose(order))
+        return self._keeping_contents(Tensor.transposed(self, order), np.transpose, order)
 
-    def _keeping_contents(self, view: Tensor, change: Callable[[Array], Array]) -> Tensor:
+    def _keeping_contents(
+        self, view: Tensor, change: Callable[..., Array], axes: Sequence[int]
+    ) -> Tensor:
         assert isinstance(view, Stored)
-        if (contents := self.contents) is None:
+        if self.contents is None:
             return view
-        return attrs.evolve(view, contents=lambda argument: change(contents(argument)))
+        return attrs.evolve(view, contents=self.contents.then(change, tuple(axes)))
 
     def sink(self) -> "Sink":
         def write(index: Indices, value: Value) -> None:

@@ -61,6 +61,8 @@ class KernelBuilder:
     def __init__(self, machine: Machine, symbols: tuple[str, ...] = ()) -> None:
         self.machine = machine
         self.failures: list[Failure] = []
+        self.origin = 0
+        """The operator that is being lowered, for its failures."""
         self._phases: list[Phase] = []
         self._buffers: dict[Buffer, None] = {}
         if symbols:
@@ -301,7 +303,7 @@ class KernelBuilder:
     def failure(self, template: str, size: Size) -> Callable[[Value], None]:
         """Declares a run-time error. Gives a function that reports it where a condition holds."""
         number = len(self.failures)
-        self.failures.append(Failure(template, size))
+        self.failures.append(Failure(template, size, self.origin))
 
         def report(condition: Value) -> None:
             with self.when(condition, trips=0):

@@ -1,14 +1,18 @@
 """Kernels: buffers, and the statements that read and write them."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from attrs import frozen
 
+from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.values import Counter, Value
 from relay_lite.ir.dims import Size
-from relay_lite.runtime.dtypes import ITEMSIZE, Array
+from relay_lite.runtime.dtypes import ITEMSIZE
+
+WORKBENCH_BYTES = 2**21
+"""The most that a kernel's buffers of the scope WORKBENCH can take together."""
 
 
 class Scope(enum.Enum):
@@ -16,6 +20,9 @@ class Scope(enum.Enum):
     RESULT = enum.auto()
     SCRATCH = enum.auto()
     """Lives for one run of the kernel, and is seen by all its phases and threads."""
+    WORKBENCH = enum.auto()
+    """Lives for one iteration of a phase on a CPU, and is too large for a stack. The calling
+    thread's lies in the arena, and each of the pool's threads has its own."""
     SIZES = enum.auto()
     """What the named dimensions are in this run. `Symbol`s read it."""
     SHARED = enum.auto()
@@ -37,7 +44,7 @@ class Buffer:
     scope: Scope
     position: int = 0
     """Which of the kernel's arguments this is."""
-    pack: Callable[[Array], Array] | None = None
+    pack: Packing | None = None
     """For a constant argument, how to rearrange it at compile time."""
     symbols: tuple[str, ...] = ()
     """For the sizes, the name of each."""
@@ -129,6 +136,8 @@ class Failure:
     template: str
     size: Size
     """What stands for the `{}` in the message."""
+    origin: int = 0
+    """Which of the fused operators reports it."""
 
 
 @frozen(eq=False)

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-from relay_lite.graph_exec.kernels.lower import operator_calls
-from relay_lite.graph_exec.plan.placement import kernel_structure
+from relay_lite.graph_exec.kernels.lower import kernel_structure, operator_calls
 from relay_lite.graph_exec.plan.schedule import is_view
 from relay_lite.graph_exec.plan.storage_ids import Entry, is_copy, plan_storage
 from relay_lite.ir.expr import Call, Constant, Function, Var

@@ -6,15 +6,14 @@ from typing import TypeAlias
 
 import attrs
 
-from relay_lite.graph_exec.kernels import LoweredKernel, lower_kernel
+from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.kernels.lower import operator_calls
+from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.program import Buffer, Failure, Kernel, Machine, Scope
 from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena, plan_bins
 from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage
-from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size, evaluate
-from relay_lite.ir.equality import label
-from relay_lite.ir.expr import Function, tensor_type
+from relay_lite.ir.expr import tensor_type
 from relay_lite.ir.span import Span, located
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
@@ -31,7 +30,9 @@ Sizes: TypeAlias = Mapping[str, int]
 @attrs.frozen(eq=False)
 class Launch:
     step: Step
+    source: KernelSource
     kernel: Kernel
+    """In the form that its back end prepares."""
     storages: list[Storage]
     addresses: list[Address]
     """Like `storages`, one for each of the kernel's buffers."""
@@ -47,7 +48,8 @@ class Launch:
 @attrs.frozen(eq=False)
 class Weight:
     offset: int
-    contents: Callable[[], Array]
+    constant: Array
+    pack: Packing
 
 
 @attrs.frozen(eq=False)
@@ -70,23 +72,8 @@ class Plan:
         return FIRST_INPUT + len(self.given) + bool(self.symbols) + len(self.bins)
 
 
-def kernel_structure(function: Function) -> Hashable:
-    """Equal for functions that need the same kernel."""
-    position = {node: index for index, node in enumerate(nodes(function))}
-    parts = [
-        (type(n), label(n), *(position[c] for c in n.children()))
-        for n in position
-        if n is not function
-    ]
-    return tuple(parts), tuple(param.checked_type for param in function.params)
-
-
 class _Planner:
-    def __init__(
-        self, tensors: Sequence[Storage], machine: Machine, symbols: tuple[str, ...]
-    ) -> None:
-        self.machine, self.symbols = machine, symbols
-        self.kernels: dict[Hashable, LoweredKernel] = {}
+    def __init__(self, tensors: Sequence[Storage]) -> None:
         given = enumerate(tensors, FIRST_INPUT)
         self.addresses: dict[Storage, Address] = {storage: (slot, 0) for slot, storage in given}
         self.lifetimes: dict[Storage, tuple[int, int]] = {}
@@ -95,17 +82,8 @@ class _Planner:
         self.weight_bytes = 0
         self.constants: dict[Hashable, Storage] = {}
 
-    def lower(self, step: Step) -> LoweredKernel:
-        constants = tuple(i for i, arg in enumerate(step.arguments) if arg.constant is not None)
-        key = kernel_structure(step.function), constants
-        if key not in self.kernels:
-            self.kernels[key] = lower_kernel(
-                step.function, set(constants), self.machine, self.symbols
-            )
-        return self.kernels[key]
-
     def storage(self, buffer: Buffer, step: Step, time: int) -> Storage:
-        if buffer.scope is Scope.SCRATCH:
+        if buffer.scope in (Scope.SCRATCH, Scope.WORKBENCH):
             storage = Storage(buffer.nbytes, step.result.device)
         elif buffer.scope is Scope.SIZES:
             storage = Storage(buffer.nbytes, step.result.device)
@@ -125,32 +103,40 @@ class _Planner:
 
     def weight(self, buffer: Buffer, source: Storage, step: Step) -> Storage:
         """A constant as one kernel needs it. Each form of it is stored once."""
-        if (source, buffer.pack) not in self.constants:
-            data, pack = source.constant, buffer.pack
-            assert data is not None
-            shape = tensor_type(step.function.params[buffer.position]).concrete_shape
-            storage = self.constants[source, pack] = Storage(buffer.nbytes, source.device)
+        assert source.constant is not None
+        shape = tensor_type(step.function.params[buffer.position]).concrete_shape
+        if (form := (source, buffer.pack and (shape, buffer.pack))) not in self.constants:
+            storage = self.constants[form] = Storage(buffer.nbytes, source.device)
             self.addresses[storage] = WEIGHTS, self.weight_bytes
-            self.weights.append(
-                Weight(self.weight_bytes, lambda: pack(data.reshape(shape)) if pack else data)
-            )
+            constant = source.constant.reshape(shape)
+            self.weights.append(Weight(self.weight_bytes, constant, buffer.pack or Packing()))
             self.weight_bytes += aligned(evaluate(buffer.nbytes, {}))
-        return self.constants[source, buffer.pack]
+        return self.constants[form]
 
 
-def plan_schedule(schedule: Schedule, device: Device, machine: Machine) -> Plan:
+def plan_schedule(
+    schedule: Schedule,
+    device: Device,
+    machine: Machine,
+    prepare: Callable[[KernelSource], Kernel] = KernelSource.lowered,
+) -> Plan:
     given = [storage for storage in schedule.inputs + schedule.outputs if storage.device == device]
-    planner = _Planner(given, machine, schedule.symbols)
-    lowered: list[tuple[Step, LoweredKernel, list[Storage]]] = []
+    planner = _Planner(given)
+    kernels: dict[str, tuple[KernelSource, Kernel]] = {}
+    lowered: list[tuple[Step, KernelSource, Kernel, list[Storage]]] = []
     for time, step in enumerate(schedule.steps):
         if not isinstance(step, Step):
             for storage in step.storages:
                 if storage.device == device:
                     planner.used(storage, time)
         elif step.result.device == device:
-            each = planner.lower(step)
-            storages = [planner.storage(buffer, step, time) for buffer in each.kernel.buffers]
-            lowered.append((step, each, storages))
+            constants = (n for n, arg in enumerate(step.arguments) if arg.constant is not None)
+            source = KernelSource(step.function, tuple(constants), machine, schedule.symbols)
+            if source.identity not in kernels:
+                kernels[source.identity] = source, prepare(source)
+            source, kernel = kernels[source.identity]
+            storages = [planner.storage(buffer, step, time) for buffer in kernel.buffers]
+            lowered.append((step, source, kernel, storages))
     lifetimes = planner.lifetimes.items()
     fixed = {s: Lifetime(s.nbytes, *steps) for s, steps in lifetimes if isinstance(s.nbytes, int)}
     varying = {s: (s.nbytes, *steps) for s, steps in lifetimes if s not in fixed}
@@ -160,8 +146,15 @@ def plan_schedule(schedule: Schedule, device: Device, machine: Machine) -> Plan:
     for storage, number in zip(varying, numbers, strict=True):
         planner.addresses[storage] = planner.sizes_slot + 1 + number, 0
     launches = [
-        Launch(step, each.kernel, used, [planner.addresses[s] for s in used], _failures(step, each))
-        for step, each, used in lowered
+        Launch(
+            step,
+            source,
+            kernel,
+            used,
+            [planner.addresses[s] for s in used],
+            _failures(step, kernel),
+        )
+        for step, source, kernel, used in lowered
     ]
     return Plan(
         launches,
@@ -175,11 +168,11 @@ def plan_schedule(schedule: Schedule, device: Device, machine: Machine) -> Plan:
     )
 
 
-def _failures(step: Step, lowered: LoweredKernel) -> list[Callable[[Sizes], str]]:
-    calls = operator_calls(step.function) if lowered.failing_calls else []
+def _failures(step: Step, kernel: Kernel) -> list[Callable[[Sizes], str]]:
+    calls = operator_calls(step.function) if kernel.failures else []
     return [
-        functools.partial(_message, calls[position].op, calls[position].span, failure)
-        for position, failure in zip(lowered.failing_calls, lowered.kernel.failures, strict=True)
+        functools.partial(_message, calls[failure.origin].op, calls[failure.origin].span, failure)
+        for failure in kernel.failures
     ]
 
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.backends.cpu.program import object_code
 from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter
-from relay_lite.graph_exec.kernels import lower_kernel
+from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.loops.program import Kernel, Machine, Scope
 from relay_lite.ir.expr import Call, Function, Var, tensor_type, typed
 from relay_lite.ir.types import TensorType
@@ -34,7 +33,9 @@ def _signature(call: Call) -> tuple[Operator, str, tuple[str, ...]]:
 def _kernel(op: Operator, text: str, dtypes: tuple[str, ...], machine: Machine) -> Kernel:
     types = [TensorType((), dtype) for dtype in dtypes]
     call = op(*(params := [typed(Var("p", t), t) for t in types]))
-    return lower_kernel(Function(params, typed(call, infer_call(call, types))), (), machine).kernel
+    return KernelSource(
+        Function(params, typed(call, infer_call(call, types))), (), machine
+    ).lowered()
 
 
 def emit_inline(emitter: PhaseEmitter, kernel: Kernel, args: Sequence[str], result: str) -> None:
@@ -61,7 +62,9 @@ def _function(
     emit_inline(emitter, kernel, args, "%result")
     heading = f"define void @scalar({', '.join(f'ptr {p}' for p in ['%result', *args])}) #0 {{"
     lines = [heading, "entry:", *emitter.private_buffers(), *emitter.code.lines, "  ret void", "}"]
-    library = jit.Library(object_code("\n".join([*lines, *declarations]), processor), ["scalar"])
+    library = jit.Library(
+        [jit.object_code("\n".join([*lines, *declarations]), processor)], ["scalar"]
+    )
     native = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * (1 + count))(library.address("scalar"))
     room: Any = ctypes.c_char * 8
     element = np.dtype(dtype)

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from relay_lite.build_module import library_of, static_graph
+from relay_lite.build_module import library_of_fused, static_graph
 from relay_lite.errors import UnknownNameError, suggestion
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import cpu
@@ -41,8 +41,8 @@ def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
     from relay_lite.graph_exec.vm.machine import Executable
 
     parts, libraries = [], []
-    if stage != "bytecode" and static_graph(mod := InferType()(mod), targets):
-        libraries.append(("", library_of(mod, targets)))
+    if stage != "bytecode" and (main := static_graph(mod := InferType()(mod), targets)):
+        libraries.append(("", library_of_fused(main, mod, targets)))
     else:
         program = Executable(mod, ["main"], targets, None)
         if stage == "bytecode":
@@ -55,8 +55,8 @@ def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
         for device, each in library.code.items():
             parts += [f"=== {name}{device}"] * bool(name or len(library.code) > 1)
             if stage == "loops":
-                kernels = dict.fromkeys(launch.kernel for launch in each.plan.launches)
-                parts += [kernel_text(kernel, f"k{n}") for n, kernel in enumerate(kernels)]
+                sources = dict.fromkeys(launch.source for launch in each.plan.launches)
+                parts += [kernel_text(s.lowered(), f"k{n}") for n, s in enumerate(sources)]
             else:
                 parts.append(each.listing(is_assembly=stage == "asm").strip())
     return "\n\n".join(parts)

@@ -2,12 +2,15 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Mapping
 from importlib import resources
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.backends.cache import cached
 from relay_lite.graph_exec.backends.cpu.processor import Processor, host
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
 
@@ -26,6 +29,7 @@ def _spare_registers() -> None:
         llvm.set_option("", "-sink-insts-to-avoid-spills")
 
 
+@functools.cache
 def target_machine(processor: Processor) -> Any:
     _spare_registers()
     return code_generator(processor.triple, processor.name, processor.feature_string)
@@ -37,7 +41,13 @@ def optimized_module(source: str, processor: Processor) -> Any:
     return optimized(source, target_machine(processor), widths)
 
 
+def object_code(source: str, processor: Processor) -> bytes:
+    return cached(f"{processor.identity} {source}", lambda: compile_object(source, processor))
+
+
 def compile_object(source: str, processor: Processor) -> bytes:
+    if not processor.converts_float16 and re.search(r"^[^;\n]*\bhalf\b", source, re.MULTILINE):
+        raise UnsupportedError("float16 needs a processor with F16C; the interpreter can run it")
     return bytes(target_machine(processor).emit_object(optimized_module(source, processor)))
 
 
@@ -55,9 +65,14 @@ class Library:
     """Object code, loaded and linked to libc and libm for as long as this object lives."""
 
     def __init__(
-        self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None
+        self,
+        objects: Iterable[bytes],
+        exports: Iterable[str],
+        imports: Mapping[str, int] | None = None,
     ) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         for name in exports:

@@ -9,10 +9,12 @@ from relay_lite.errors import RelayError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.processor import Processor, host
+from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES
 from relay_lite.runtime.threads import get_num_threads
 
 _POOL_BYTES = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-_POOL_START = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+_POOL_START = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p, ctypes.c_int64] * 2)
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
 _POOL_STOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -21,15 +23,15 @@ def pool_source(processor: Processor) -> str:
     if not processor.is_x86:
         declared, called = "aarch64.hint(i32)", "aarch64.hint(i32 1)"  # `yield`
     return (
-        f"{jit.source_file('pool.ll')}\ndeclare void @llvm.{declared}\n"
+        f"{jit.source_file('pool.ll')}{jit.source_file('run.ll')}\ndeclare void @llvm.{declared}\n"
         f"define internal void @relax() #0 {{\n  call void @llvm.{called}\n  ret void\n}}"
     )
 
 
 @functools.cache
 def _library() -> jit.Library:
-    code = jit.compile_object(pool_source(host()), host())
-    return jit.Library(code, ["pool_bytes", "pool_start", "pool_stop", "parallel_for"])
+    code = jit.object_code(pool_source(host()), host())
+    return jit.Library([code], ["pool_bytes", "pool_start", "pool_stop", "run_phases"])
 
 
 class ThreadPool:
@@ -40,8 +42,12 @@ class ThreadPool:
         state = allocate(_POOL_BYTES(library.address("pool_bytes"))(threads), "the thread pool")
         state.fill(0)
         self.threads, self.address = threads, state.ctypes.data
-        self.parallel_for = library.address("parallel_for")
-        started = _POOL_START(library.address("pool_start"))(self.address, threads)
+        self.run_address = library.address("run_phases")
+        self.run = _RUN(self.run_address)
+        """`run(phases, count, pool, table)`; see `run.ll`."""
+        self._workbenches = allocate((threads - 1) * WORKBENCH_BYTES, "the thread pool")
+        start = _POOL_START(library.address("pool_start"))
+        started = start(self.address, threads, self._workbenches.ctypes.data, WORKBENCH_BYTES)
         owner = os.getpid()
 
         def stop() -> None:

@@ -50,6 +50,11 @@ class Processor:
             return Machine(vector_bytes=64, registers=32, cache_bytes=1024 * _KIB)
         return Machine(32 if "avx" in self.features else 16, registers=16, cache_bytes=512 * _KIB)
 
+    @functools.cached_property
+    def identity(self) -> str:
+        """With the host's, since that decides one of LLVM's options."""
+        return f"{self.triple} {self.name} {self.feature_string} on {host().name}"
+
     @property
     def feature_string(self) -> str:
         flags = [f"+{name}" for name in self.features] + [f"-{name}" for name in self.disabled]

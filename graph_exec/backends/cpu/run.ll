@@ -1,13 +1,13 @@
-; The entry of every compiled program: a loop over its constant table of phases.
+; The entry of every compiled program: a loop over its table of phases. It follows `pool.ll`.
 ;
 ; %table holds the run's addresses, and the word before it is the status. Returns 0, or the number
 ; of the phase that failed in the high half and the status that it left in the low half.
 
-; task(table, addresses, begin, end), its addresses, and its measure: twice its iterations, plus 1 if
-; threads pay off. Where that depends on the run, measure(table, addresses) gives it instead.
+; task(table, addresses, workbench, begin, end), its addresses, and its measure: twice its iterations,
+; plus 1 if threads pay off. Where that depends on the run, measure(table, addresses) gives it instead.
 %Phase = type { ptr, ptr, i64, ptr }
 
-define internal i64 @run_phases(ptr %phases, i64 %count, ptr %parallel_for, ptr %pool, ptr %table) #0 {
+define i64 @run_phases(ptr %phases, i64 %count, ptr %pool, ptr %table) #0 {
 entry:
   %status = getelementptr i64, ptr %table, i64 -1
   store i64 0, ptr %status
@@ -37,10 +37,10 @@ choose:
   %is_large = trunc i64 %both_measures to i1
   br i1 %is_large, label %shared, label %alone
 shared:
-  call void %parallel_for(ptr %pool, ptr %task, ptr %table, ptr %addresses, i64 %extent)
+  call void @parallel_for(ptr %pool, ptr %task, ptr %table, ptr %addresses, i64 %extent)
   br label %check
 alone:
-  call void %task(ptr %table, ptr %addresses, i64 0, i64 %extent)
+  call void %task(ptr %table, ptr %addresses, ptr null, i64 0, i64 %extent)
   br label %check
 check:
   %next = add i64 %number, 1

@@ -38,7 +38,7 @@ MEMORY = ctypes.cast(8, ctypes.POINTER(_WORD))
 @functools.cache
 def library() -> jit.Library:
     source = layout.source("objects.ll") + layout.source("heap.ll")
-    return jit.Library(jit.compile_object(source, host()), [*_FUNCTIONS, *FOR_PROGRAMS])
+    return jit.Library([jit.object_code(source, host())], [*_FUNCTIONS, *FOR_PROGRAMS])
 
 
 @functools.cache

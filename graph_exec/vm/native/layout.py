@@ -83,7 +83,7 @@ class State(enum.IntEnum):
     STACK = 4
     STACK_BYTES = 5
     SAVED_FRAME = 6
-    PARALLEL_FOR = 7
+    RUN_PHASES = 7
     POOL = 8
     CONSTANTS = 9
     NEXT_BYTE = 10

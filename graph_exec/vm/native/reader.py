@@ -49,9 +49,9 @@ def _native() -> tuple[Callable[..., int], jit.Library]:
     imports = {name: heap.library().address(name) for name in ("vm_carve", "vm_destroy")}
     for name in re.findall(r"declare \w+ @(Py\w+)", source):
         imports[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    code = jit.compile_object(layout.source("objects.ll") + source, host())
+    code = jit.object_code(layout.source("objects.ll") + source, host())
     library, word, any_object = (
-        jit.Library(code, ["vm_read"], imports),
+        jit.Library([code], ["vm_read"], imports),
         ctypes.c_int64,
         ctypes.py_object,
     )

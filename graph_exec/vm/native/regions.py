@@ -21,7 +21,7 @@ def emit_region(
     """Defines `i64 name(vm, site)`. Its operands are among the state's words, and its results go
     after them. It gives a status, which is `site` if a guard or a kernel fails.
 
-    The run's constants have the address of the plan's `run`, and then that of its weights.
+    The run's constants have the address of the plan's phases, and then that of its weights.
     """
     writer = FunctionWriter(declarations)
     writer.start_block("start")
@@ -37,7 +37,7 @@ def emit_region(
 
 
 def status_word(region: Region) -> int:
-    """Which word has what the plan's `run` gave. It is 0 if a guard failed."""
+    """Which word has what `run_phases` gave. It is 0 if a guard failed."""
     return len(region.symbols) + len(region.inputs) + len(region.outputs)
 
 
@@ -63,7 +63,7 @@ def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, first_constant
         temporaries.append(word)
         return elements
 
-    run, weights = map(writer.constant, (first_constant, first_constant + 1))
+    rows, weights = map(writer.constant, (first_constant, first_constant + 1))
     table = [temporary(plan.arena.nbytes) if plan.arena.nbytes else "null", weights]
     for position, var in enumerate(region.inputs, len(region.symbols)):
         at = writer.word_at(position)
@@ -81,10 +81,10 @@ def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, first_constant
     for slot, pointer in enumerate(table, 1):
         writer.put(writer.offset("%status", slot), pointer, "ptr")
 
-    pool = (writer.get(writer.state(which), "ptr") for which in (State.PARALLEL_FOR, State.POOL))
-    args = "".join(f", ptr {pointer}" for pointer in (*pool, writer.offset("%status", 1)))
+    run, pool = (writer.get(writer.state(which), "ptr") for which in (State.RUN_PHASES, State.POOL))
+    args = f"ptr {pool}, ptr {writer.offset('%status', 1)}"
     phases = [phase for launch in plan.launches for phase in launch.kernel.phases]
-    status = writer.let(f"call i64 {run}(i64 0, i64 {len(phases)}{args})")
+    status = writer.let(f"call i64 {run}(ptr {rows}, i64 {len(phases)}, {args})")
     writer.put(writer.word_at(status_word(region)), status)
     writer.leave_if(writer.let(f"icmp ne i64 {status}, 0"), "%site")
     for word in temporaries:

@@ -13,7 +13,7 @@ from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.backends.cpu.program import CpuCode, NativeProgram, object_code
+from relay_lite.graph_exec.backends.cpu.program import CpuCode, NativeProgram
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction, Opcode
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native import heap
@@ -48,7 +48,7 @@ class NativeCode:
         self.bytecode, self.kernels, self.processor = bytecode, kernels, processor
         plans = {region: code.plan for region, code in kernels.items()}
         self.translation = Translation(bytecode, plans, processor.machine)
-        self.object_code = object_code(self.translation.source, processor)
+        self.object_code = jit.object_code(self.translation.source, processor)
 
     def listing(self, is_assembly: bool) -> str:
         return jit.listing(self.translation.source, self.processor, is_assembly)
@@ -61,7 +61,7 @@ class NativeRunner(Engine):
         super().__init__(code.bytecode, mod)
         self._translation, self._device = code.translation, device
         imports = {name: heap.library().address(name) for name in heap.FOR_PROGRAMS}
-        self._library = jit.Library(code.object_code, ["entries"], imports)
+        self._library = jit.Library([code.object_code], ["entries"], imports)
         self._entries = self._library.address("entries") >> 3
         self._constants = [
             np.require(x, requirements=["C", "A"]) for x in code.translation.constants
@@ -69,7 +69,7 @@ class NativeRunner(Engine):
         self._programs = {r: NativeProgram(c, HostQueue(device)) for r, c in code.kernels.items()}
         addresses = [data.ctypes.data for data in self._constants]
         for program in self._programs.values():
-            addresses += program.run_address, program.weights.ctypes.data
+            addresses += program.phases.address(), program.weights.ctypes.data
         self._table = np.array(addresses, np.uint64)
         self._table_address = self._table.ctypes.data
         self._reader = functools.lru_cache(256)(functools.partial(Reader.of, mod))
@@ -120,7 +120,7 @@ class NativeRunner(Engine):
         program, state, pool = self._translation, memory.state, current_pool()
         is_main = threading.current_thread() is threading.main_thread()
         state[State.PYTHON_API] = ctypes.addressof(_PYTHON_API) * is_main
-        state[State.PARALLEL_FOR], state[State.POOL] = pool.parallel_for, pool.address
+        state[State.RUN_PHASES], state[State.POOL] = pool.run_address, pool.address
         state[State.CONSTANTS] = self._table_address
         state[State.CALLS_LEFT] = min(get_recursion_limit(), 2**62)
         state[_WORDS : _WORDS + len(args)] = args

@@ -1,0 +1,123 @@
+"""A profile, as a table and as a trace."""
+
+import itertools
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+
+from relay_lite.graph_exec.profiling.peaks import Peaks
+from relay_lite.runtime.devices import Device
+
+_WIDEST = 44
+
+
+@attrs.frozen
+class KernelProfile:
+    """One step of a run: a kernel, a copy between devices, or a call of Python."""
+
+    name: str
+    layers: tuple[str, ...]
+    """The ONNX nodes, or the places in the source, that it came from."""
+    device: Device
+    seconds: float
+    """The median over the runs."""
+    flops: int
+    nbytes: int
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.seconds / 1e9
+
+    @property
+    def gbps(self) -> float:
+        return self.nbytes / self.seconds / 1e9
+
+
+@attrs.frozen(repr=False)
+class Profile:
+    """Printing it gives a table, with the slowest kernel first."""
+
+    kernels: Sequence[KernelProfile]
+    """In the order that they run."""
+    runs: int
+    threads: int
+    peaks: Peaks
+    """The CPU's, on that many threads."""
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    def table(self, top: int | None = None) -> str:
+        ranked = sorted(enumerate(self.kernels), key=lambda pair: -pair[1].seconds)
+        rows = [("#", "ms", "share", "GFLOP/s", "of peak", "GB/s", "of peak", "kernel", "layers")]
+        rows += (self._row(number, kernel) for number, kernel in ranked[:top])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        sides = [str.rjust] * 7 + [str.ljust] * 2
+        lines = [
+            "  ".join(side(*cell) for side, *cell in zip(sides, row, widths, strict=True)).rstrip()
+            for row in rows
+        ]
+        if rest := ranked[len(rows) - 1 :]:
+            lines.append(f"and {len(rest)} more, in {1e3 * sum(k.seconds for _, k in rest):.3f} ms")
+        return "\n".join(
+            [
+                *lines,
+                f"{1e3 * self.seconds:.3f} ms in {len(self.kernels)} kernel(s), each the median of"
+                f" {self.runs} runs on {self.threads} thread(s)",
+                f"The CPU's measured peaks: {self.peaks.gflops:.0f} GFLOP/s in float32,"
+                f" and {self.peaks.gbps:.0f} GB/s from memory",
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def _row(self, number: int, kernel: KernelProfile) -> tuple[str, ...]:
+        def rate(value: float, peak: float) -> tuple[str, str]:
+            return f"{value:.1f}", f"{value / peak:.0%}" if kernel.device.is_host else "-"
+
+        return (
+            str(number),
+            f"{1e3 * kernel.seconds:.3f}",
+            f"{kernel.seconds / self.seconds:.1%}",
+            *rate(kernel.gflops, self.peaks.gflops),
+            *rate(kernel.gbps, self.peaks.gbps),
+            _shortened(kernel.name + f" on {kernel.device}" * (not kernel.device.is_host)),
+            _listed(kernel.layers),
+        )
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes Chrome's trace event format, with a track for each device."""
+        tracks = list(dict.fromkeys(kernel.device for kernel in self.kernels))
+        starts = itertools.accumulate((kernel.seconds for kernel in self.kernels), initial=0.0)
+        events: list[dict[str, object]] = [
+            {"ph": "M", "name": "thread_name", "pid": 0, "tid": n, "args": {"name": str(device)}}
+            for n, device in enumerate(tracks)
+        ]
+        events += (
+            {
+                "ph": "X",
+                "name": kernel.name,
+                "pid": 0,
+                "tid": tracks.index(kernel.device),
+                "ts": 1e6 * start,
+                "dur": 1e6 * kernel.seconds,
+                "args": {"layers": kernel.layers, "GFLOP/s": kernel.gflops, "GB/s": kernel.gbps},
+            }
+            for kernel, start in zip(self.kernels, starts, strict=False)
+        )
+        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDEST else f"{text[: _WIDEST - 3]}..."
+
+
+def _listed(layers: Sequence[str]) -> str:
+    # A model's names could hold line ends, or escapes for the terminal.
+    first = "".join(c if c.isprintable() else "?" for c in "".join(layers[:1]))
+    return first + f", and {len(layers) - 1} more" * (len(layers) > 1)

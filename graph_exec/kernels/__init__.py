@@ -3,20 +3,22 @@
 # Importing a family registers its lowerings.
 from relay_lite.graph_exec.kernels import (
     contraction,
+    convolution,
     creation,
     elementwise,
     movement,
+    pooling,
     reduction,
-    windows,
 )
 from relay_lite.graph_exec.kernels.lower import KernelSource
 
 __all__ = [
     "KernelSource",
     "contraction",
+    "convolution",
     "creation",
     "elementwise",
     "movement",
+    "pooling",
     "reduction",
-    "windows",
 ]

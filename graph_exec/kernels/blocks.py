@@ -13,7 +13,7 @@ from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened
 from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, unbroadcast
 from relay_lite.graph_exec.loops.builder import KernelBuilder, power_of_two_from
 from relay_lite.graph_exec.loops.index import Index, unflatten
-from relay_lite.graph_exec.loops.program import Buffer, Machine, Scope
+from relay_lite.graph_exec.loops.program import Machine, Scope
 from relay_lite.graph_exec.loops.values import literal, multiply_add
 from relay_lite.ir.dims import ceil_quotient
 
@@ -58,9 +58,9 @@ def multiply_in_blocks(
     (batches, m, n), depth, dtype = out.shape, panels.shape[2], a.dtype
     wide, workers = sum_dtype(dtype, depth), block.down * block.across
     # One more than its rows, so that a column does not lie in a single bank of the memory.
-    left = _on_chip(k, dtype, Scope.SHARED, block.strip, block.rows + 1)
-    right = _on_chip(k, dtype, Scope.SHARED, block.strip, block.columns)
-    finished = _on_chip(k, wide, Scope.PRIVATE, *block.each)
+    left = Stored.new(k, dtype, (block.strip, block.rows + 1), Scope.SHARED)
+    right = Stored.new(k, dtype, (block.strip, block.columns), Scope.SHARED)
+    finished = Stored.new(k, wide, block.each, Scope.PRIVATE)
     places = list(itertools.product(*map(range, block.each)))
     grid = batches, ceil_quotient(m, block.rows), panels.shape[1]
 
@@ -111,7 +111,3 @@ def multiply_in_blocks(
             for row in k.if_below(band * block.rows + i * block.down + y, m):
                 for column in k.if_below(panel * block.columns + j * block.across + x, n):
                     out[batch, row, column] = cast(finished[i, j], out.dtype)
-
-
-def _on_chip(k: KernelBuilder, dtype: str, scope: Scope, rows: int, columns: int) -> Stored:
-    return Stored.at(k, Buffer(dtype, rows * columns, scope), (rows, columns))

@@ -1,11 +1,13 @@
 """From a fused function to one kernel."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from relay_lite.graph_exec.kernels.attention import Attention
+from relay_lite.graph_exec.kernels.contraction import oriented
 from relay_lite.graph_exec.kernels.registry import compose, schedule
 from relay_lite.graph_exec.kernels.sweep import store_all
 from relay_lite.graph_exec.kernels.tensors import (
@@ -26,8 +28,10 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Tuple, tensor_type
+from relay_lite.ops.contraction import BatchMatmul
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import Reshaping, Transpose
+from relay_lite.ops.normalization import Softmax
 
 
 @attrs.frozen(eq=False)
@@ -90,25 +94,32 @@ def _lowered(function: Function, constants: Collection[int], k: KernelBuilder) -
         return tensors[node]
 
     calls = operator_calls(function)
-    anchor = next((call for call in calls if call.attrs.fusion >= Fusion.REDUCTION), None)
-    epilogue = _Epilogue(k, anchor, calls)
+    epilogues = [_Epilogue(k, call, calls, tensors) for call in calls if _is_anchor(call)]
+    stand_ins = {call: tensor for each in epilogues for call, tensor in each.stand_ins.items()}
     for position, call in enumerate(calls):
         k.origin = position
-        if call in epilogue.stages:
-            tensors[call] = epilogue.stand_in(call)
-        else:
-            tensors[call] = compose(call.attrs, k, tensor_type(call), *map(operand, call.args))
+        tensors[call] = stand_ins.get(call) or compose(
+            call.attrs, k, tensor_type(call), *map(operand, call.args)
+        )
 
     t = tensor_type(function.body)
-    result = Stored.at(
-        k, Buffer(t.dtype, product(t.exact_shape), Scope.RESULT), extents_of(t)
-    ).sink()
-    if anchor is None:
-        store_all(k, result, tensors[function.body])
+    result = Stored.at(k, Buffer(t.dtype, product(t.exact_shape), Scope.RESULT), extents_of(t))
+    if not epilogues:
+        store_all(k, result.sink(), tensors[function.body])
+    elif (attention := _as_attention(k, epilogues, tensors, result)) and attention.is_worthwhile:
+        attention.build()
     else:
-        out = epilogue.sink(tensors, function.body, result)
-        schedule(anchor.attrs, k, out, *map(operand, anchor.args))
+        for each in epilogues:
+            end = tensors[each.end]
+            is_last = each.end is function.body
+            room = result if is_last else Stored.new(k, end.dtype, end.shape, Scope.SCRATCH)
+            schedule(each.anchor.attrs, k, each.sink(room), *map(operand, each.anchor.args))
+            tensors[each.end] = room
     return k.finish()
+
+
+def _is_anchor(call: Call) -> bool:
+    return bool(call.attrs.fusion >= Fusion.REDUCTION)
 
 
 class _Epilogue:
@@ -118,34 +129,62 @@ class _Epilogue:
     transposes between them. Each of these starts a new stage, with the index moved forward.
     """
 
-    def __init__(self, k: KernelBuilder, anchor: Call | None, calls: Sequence[Call]) -> None:
-        self.k = k
-        self.stages = [anchor] if anchor else []
-        self.in_hand: dict[Expr, Value] = {}
-        downstream: set[Expr] = set(self.stages)
+    def __init__(
+        self, k: KernelBuilder, anchor: Call, calls: Sequence[Call], tensors: Mapping[Expr, Tensor]
+    ) -> None:
+        self.anchor, self._tensors = anchor, tensors
+        self._moves: list[Call] = []
+        self._in_hand: dict[Expr, Value] = {}
+        downstream: dict[Expr, None] = {anchor: None}
         for call in calls:
-            if downstream.intersection(call.args):
-                downstream.add(call)
+            if not _is_anchor(call) and downstream.keys() & call.args:
+                downstream[call] = None
                 if isinstance(call.attrs, Reshaping | Transpose):
-                    self.stages.append(call)
+                    self._moves.append(call)
+        self.end = next(reversed(downstream))
+        """The kernel's result, or the next anchor's operand."""
+        self.stand_ins = {stage: self._stand_in(k, stage) for stage in (anchor, *self._moves)}
 
-    def stand_in(self, stage: Call) -> Tensor:
+    def _stand_in(self, k: KernelBuilder, stage: Call) -> Tensor:
         t = tensor_type(stage)
-        return Tensor(self.k, extents_of(t), t.dtype, lambda index: self.in_hand[stage])
+        return Tensor(k, extents_of(t), t.dtype, lambda index: self._in_hand[stage])
 
-    def sink(self, tensors: dict[Expr, Tensor], last: Expr, result: Sink) -> Sink:
-        anchor, *moves = self.stages
+    def carry(self, index: Indices, value: Value) -> tuple[Indices, Value]:
+        self._in_hand[self.anchor] = value
+        for move in self._moves:
+            source = self._tensors[move.args[0]]
+            self._in_hand[move] = source[index]
+            if isinstance(move.attrs, Transpose):
+                forward = permuting(move.attrs.order(len(index)))
+            else:
+                forward = reshaping(source.shape, self._tensors[move].shape)
+            index = as_indices(forward(index))
+        return index, self._tensors[self.end][index]
 
-        def write(index: Indices, value: Value) -> None:
-            self.in_hand[anchor] = value
-            for move in moves:
-                source = tensors[move.args[0]]
-                self.in_hand[move] = source[index]
-                if isinstance(move.attrs, Transpose):
-                    forward = permuting(move.attrs.order(len(index)))
-                else:
-                    forward = reshaping(source.shape, tensors[move].shape)
-                index = as_indices(forward(index))
-            result[index] = tensors[last][index]
+    def sink(self, room: Stored) -> Sink:
+        own = self.stand_ins[self.anchor]
+        return Sink(own.shape, own.dtype, lambda *element: room.sink().write(*self.carry(*element)))
 
-        return Sink(tensors[anchor].shape, tensors[anchor].dtype, write)
+
+def _as_attention(
+    k: KernelBuilder, epilogues: Sequence[_Epilogue], tensors: Mapping[Expr, Tensor], result: Stored
+) -> Attention | None:
+    match [each.anchor for each in epilogues]:
+        case [
+            Call(BatchMatmul() as first, [queries, keys]) as scores,
+            Call(Softmax()) as softmax,
+            Call(BatchMatmul() as second, [_, values]),
+        ]:
+            before, after, last = epilogues
+            as_rows = reshaping(tensors[scores].shape, tensors[softmax].shape)
+            return Attention(
+                k,
+                oriented(tensors[queries], first.transpose_a),
+                oriented(tensors[keys], first.transpose_b),
+                oriented(tensors[values], second.transpose_b),
+                (tensors[scores].dtype, tensors[softmax].dtype),
+                lambda index, value: before.carry(index, value)[1],
+                lambda index, value: after.carry(as_indices(as_rows(index)), value)[1],
+                last.sink(result),
+            )
+    return None

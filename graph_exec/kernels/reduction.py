@@ -1,5 +1,6 @@
 """Reductions, softmax and layer norm. float16 is accumulated in float32."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -107,27 +108,27 @@ def _elements(row: Row, x: Tensor) -> Element:
 
 @schedule.register
 def _softmax(op: Softmax | LogSoftmax, k: KernelBuilder, out: Sink, x: Tensor) -> None:
-    dtype = working_dtype(x.dtype)
+    axes = [op.axis % len(x.shape)]
+    for_each_row(k, x.shape, axes, functools.partial(softmax_of_row, op, out, x))
 
-    def normalize(row: Row) -> None:
-        element = _elements(row, x)
-        # A NaN need not win here: it reaches every result through the sum.
-        peak = row.fold(extreme(dtype, greatest=False), lambda a, b: select(a > b, a, b), element)
 
-        def power(position: Index) -> Value:
-            return mathlib.exp(k, element(position) - peak)
+def softmax_of_row(op: Softmax | LogSoftmax, out: Sink, x: Tensor, row: Row) -> None:
+    k, dtype, element = row.k, working_dtype(x.dtype), _elements(row, x)
+    # A NaN need not win here: it reaches every result through the sum.
+    peak = row.fold(extreme(dtype, greatest=False), lambda a, b: select(a > b, a, b), element)
 
-        if isinstance(op, LogSoftmax):
-            log_total = mathlib.log(k, row.sum(dtype, power))
-            for p in row.positions():
-                out[row.at(p)] = cast(element(p) - peak - log_total, out.dtype)
-        else:
-            kept = row.keep(dtype, power)
-            scale = 1 / row.sum(dtype, kept)
-            for p in row.positions():
-                out[row.at(p)] = cast(kept(p) * scale, out.dtype)
+    def power(position: Index) -> Value:
+        return mathlib.exp(k, element(position) - peak)
 
-    for_each_row(k, x.shape, [op.axis % len(x.shape)], normalize)
+    if isinstance(op, LogSoftmax):
+        log_total = mathlib.log(k, row.sum(dtype, power))
+        for p in row.positions():
+            out[row.at(p)] = cast(element(p) - peak - log_total, out.dtype)
+    else:
+        kept = row.keep(dtype, power)
+        scale = 1 / row.sum(dtype, kept)
+        for p in row.positions():
+            out[row.at(p)] = cast(kept(p) * scale, out.dtype)
 
 
 @schedule.register

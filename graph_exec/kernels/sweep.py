@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Iterator
 
+import attrs
+
 from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import unflatten
-from relay_lite.graph_exec.loops.program import Buffer, Scope
+from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 
-_REGISTERS = 4
+MOST_REGISTERS = 4
 """The most that one value spans. That gives the processor independent work to hide latency with."""
 
 
@@ -18,7 +20,7 @@ def vector_width(k: KernelBuilder, extent: Size) -> int:
     if k.machine.is_gpu:
         return 1
     native = k.machine.lanes()
-    widths = [1 << power for power in range((native * _REGISTERS).bit_length())]
+    widths = [1 << power for power in range((native * MOST_REGISTERS).bit_length())]
     return min(widths, key=lambda w: -(-typical(extent) // w) * (4 * max(w, native) + native))
 
 
@@ -55,7 +57,7 @@ def store_all(k: KernelBuilder, out: Sink, source: Tensor) -> None:
 
 def in_scratch(k: KernelBuilder, source: Tensor) -> Stored:
     """A row-major copy, made by a phase of its own."""
-    copy = Stored.at(k, Buffer(source.dtype, source.size, Scope.SCRATCH), source.shape)
+    copy = Stored.new(k, source.dtype, source.shape, Scope.SCRATCH)
     store_all(k, copy.sink(), source)
     return copy
 
@@ -63,3 +65,12 @@ def in_scratch(k: KernelBuilder, source: Tensor) -> Stored:
 def in_memory(k: KernelBuilder, source: Tensor) -> Stored:
     """`source` in a form that is cheap to read many times."""
     return source if isinstance(source, Stored) else in_scratch(k, source)
+
+
+def in_rows(k: KernelBuilder, source: Tensor) -> Stored:
+    """`source` with its last axis consecutive. A constant is rearranged at compile time."""
+    if isinstance(source, Stored) and source.has_consecutive_rows:
+        return source
+    if isinstance(source, Stored) and source.contents is not None:
+        return Stored.at(k, attrs.evolve(source.buffer, pack=source.contents), source.shape)
+    return in_scratch(k, source)

@@ -8,10 +8,17 @@ import attrs
 import numpy as np
 
 from relay_lite.graph_exec.loops.builder import KernelBuilder
-from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, flatten, unflatten
+from relay_lite.graph_exec.loops.index import (
+    Index,
+    IndexLike,
+    as_index,
+    flatten,
+    unflatten,
+    variable,
+)
 from relay_lite.graph_exec.loops.packing import Packing
-from relay_lite.graph_exec.loops.program import Buffer
-from relay_lite.graph_exec.loops.values import Value, literal
+from relay_lite.graph_exec.loops.program import Buffer, Scope
+from relay_lite.graph_exec.loops.values import INDEX, Counter, Value, literal
 from relay_lite.ir.dims import Size, larger, product, select
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.dtypes import Array
@@ -23,6 +30,11 @@ IndexMap: TypeAlias = Callable[[Indices], Sequence[IndexLike]]
 
 def as_indices(index: Sequence[IndexLike]) -> Indices:
     return tuple(map(as_index, index))
+
+
+def any_index(shape: Extents) -> Indices:
+    """For asking how an address depends on an index."""
+    return tuple(variable(Counter(INDEX, 1), 0, extent - 1) for extent in shape)
 
 
 def extents_of(t: TensorType) -> Extents:
@@ -124,10 +136,24 @@ class Stored(Tensor):
             k, shape, buffer.dtype, lambda i: k.load(buffer, find(i)), buffer, find, contents
         )
 
+    @staticmethod
+    def new(k: KernelBuilder, dtype: str, shape: Extents, scope: Scope) -> "Stored":
+        return Stored.at(k, Buffer(dtype, product(shape), scope), shape)
+
     def reindexed(self, shape: Extents, source_of: IndexMap) -> "Stored":
         return Stored.at(
             self.k, self.buffer, shape, lambda i: self.offset(as_indices(source_of(i)))
         )
+
+    def part(self, *leading: IndexLike) -> "Stored":
+        return self.reindexed(self.shape[len(leading) :], lambda index: (*leading, *index))
+
+    @property
+    def has_consecutive_rows(self) -> bool:
+        if not self.size:
+            return False
+        index = any_index(self.shape)
+        return not (self.offset(index) - index[-1]).variables & index[-1].variables
 
     def reshaped(self, *shape: Size) -> Tensor:
         view = Tensor.reshaped(self, *shape)
@@ -167,8 +193,17 @@ class Sink:
     def reindexed(self, shape: Extents, target_of: IndexMap) -> "Sink":
         return Sink(shape, self.dtype, lambda i, value: self.write(as_indices(target_of(i)), value))
 
+    def part(self, *leading: IndexLike) -> "Sink":
+        return self.reindexed(self.shape[len(leading) :], lambda index: (*leading, *index))
+
     def reshaped(self, *shape: Size) -> "Sink":
         return self.reindexed(shape, reshaping(shape, self.shape))
 
     def transposed(self, order: Sequence[int]) -> "Sink":
         return self.reindexed(tuple(self.shape[axis] for axis in order), permuting(inverse(order)))
+
+
+def vector_room(k: KernelBuilder, dtype: str, *shape: int) -> Stored:
+    """Room on the stack for a value of each lane at each index, which a loop can then visit."""
+    room, lane = Stored.new(k, dtype, (*shape, k.width), Scope.PRIVATE), k.lane
+    return room.reindexed(shape, lambda index: (*index, lane))

@@ -1,38 +1,72 @@
 """Choosing how to cut up a matrix product, from the machine's registers and cache."""
 
 import math
+from collections.abc import Iterator
 
 import attrs
 
+from relay_lite.graph_exec.kernels.arithmetic import sum_dtype
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.index import Index, variable
 from relay_lite.graph_exec.loops.program import Machine
+from relay_lite.graph_exec.loops.sizes import size_value
+from relay_lite.graph_exec.loops.values import select
 from relay_lite.ir.dims import Size, ceil_quotient, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 _MAX_ROWS = 12  # Each may need a general register for its address.
 _MAX_VECTORS = 8
 _IN_FLIGHT = 8  # Multiply-adds that must be independent to keep two units of latency 4 busy.
+_FEW_TILES = 12  # With fewer in a block, its panels would take most of the memory's bandwidth.
+_SHARED_CACHE = 6  # A core's part of it, at a guess, as a multiple of its own.
+_STRETCHED_TILES = 20
+_LONGEST_STRETCH = 1024  # A float32 sum of this many terms is still accurate.
+_REPEATED = 0.015  # The share of rows that may be computed twice, to spare a second tile's code.
 
 
 @attrs.frozen
 class Tiling:
-    """A tile of the result stays in registers while the whole reduction runs."""
+    """A tile of the result stays in registers while the reduction runs."""
 
     rows: int
     vectors: int
     lanes: int
-    block: Size
+    block: Size = 1
     """How many tiles, one below the other, pass over a panel before the next panel is taken."""
+    streams: bool = False
+    """Whether the panels come from beyond the core's cache, and so are fetched ahead."""
+    stretch: int | None = None
+    """If the reduction is too long to do at once, the most steps that are summed in registers."""
 
     @property
     def columns(self) -> int:
         """The width of a tile, and so of a panel of the right operand."""
         return self.vectors * self.lanes
 
+    def cost(self, m: int, n: int) -> float:
+        """One step of an (m, n) result's reduction, in vector multiply-adds. Loads mostly overlap
+        with those, and the panel's, which come from further away, overlap less."""
+        count = -(-m // self.rows)
+        height, taller = divmod(m, count)
+        sums = sum(
+            many * max(rows * self.vectors, _IN_FLIGHT)
+            for many, rows in ((taller, height + 1), (count - taller, height))
+        )
+        return -(-n // self.columns) * (sums + 0.5 * self.vectors * count + 0.35 * m)
 
-def _step_cost(rows: int, vectors: int) -> float:
-    """One step of the reduction, in multiply-adds. Loads mostly overlap with them, and those of the
-    panel, which come from further away, overlap less."""
-    return max(rows * vectors, _IN_FLIGHT) + 0.5 * vectors + 0.35 * rows if rows else 0
+
+def register_tile(machine: Machine, dtype: str, height: Size, width: Size) -> Tiling:
+    # An unknown height counts as one that no tile leaves a remainder of.
+    m, n = height if isinstance(height, int) else math.factorial(_MAX_ROWS), typical(width)
+    lanes = min(machine.lanes(dtype), 1 << (n - 1).bit_length())
+    # Besides the tile, the registers hold one row of the panel and one broadcast element.
+    tiles = [
+        Tiling(rows, vectors, lanes)
+        for vectors in range(1, _MAX_VECTORS + 1)
+        for rows in range(1, min(m, _MAX_ROWS) + 1)
+        if (rows + 1) * vectors + 1 <= machine.registers
+    ]
+    return min(tiles, key=lambda tile: tile.cost(m, n))
 
 
 def choose_tiling(
@@ -40,28 +74,58 @@ def choose_tiling(
 ) -> Tiling:
     """For a (height, depth) by (depth, width) product, in which each further row of the left
     operand touches `row_size` more elements of memory."""
-    # An unknown height counts as one that no tile leaves a remainder of.
-    m, n = height if isinstance(height, int) else math.factorial(_MAX_ROWS), typical(width)
-    lanes = min(machine.lanes(dtype), 1 << (n - 1).bit_length())
+    tile = register_tile(machine, dtype, height, width)
+    room, steps = machine.cache_bytes // ITEMSIZE[dtype], typical(depth)
+    count, tile_size = ceil_quotient(height, tile.rows), tile.rows * typical(row_size)
+    streams = steps * typical(width) > room // 2
+    # A panel and the next one, which is on its way, must leave some of the cache free.
+    longest = max(room // 5 * 2 // tile.columns, 1)
+    if sum_dtype(dtype, depth) != dtype or (steps > longest and typical(count) > 1):
+        stretch = min(longest, _LONGEST_STRETCH)
+        block = evenly(count, _STRETCHED_TILES) if isinstance(count, int) else _STRETCHED_TILES
+        return attrs.evolve(tile, block=block, streams=streams, stretch=stretch)
+    if not streams:
+        return tile  # All the panels stay cached, so the left operand and the result pass by.
+    # Rows that fit beside the panels are read once, but the panels are read for each block. If few
+    # fit, it costs less to read many rows again for each panel, from the cache that cores share.
+    fitting = (room * 3 // 4 - 2 * steps * tile.columns) // tile_size
+    if fitting < min(_FEW_TILES, typical(count)):
+        fitting = max(_SHARED_CACHE * room // tile_size, _FEW_TILES)
+    return attrs.evolve(tile, block=evenly(count, fitting), streams=True)
 
-    def cost(tile: tuple[int, int]) -> float:
-        rows, vectors = tile
-        panel = m // rows * _step_cost(rows, vectors) + _step_cost(m % rows, vectors)
-        return -(-n // (vectors * lanes)) * panel
 
-    # Besides the tile, the registers hold one row of the panel and one broadcast element.
-    tiles = [
-        (rows, vectors)
-        for vectors in range(1, _MAX_VECTORS + 1)
-        for rows in range(1, min(m, _MAX_ROWS) + 1)
-        if (rows + 1) * vectors + 1 <= machine.registers
-    ]
-    rows, vectors = min(tiles, key=cost)
+def evenly(count: Size, most: int) -> Size:
+    """The size of the fewest equal parts."""
+    return ceil_quotient(count, ceil_quotient(count, most))
 
-    budget = machine.cache_bytes // 2 // ITEMSIZE[dtype]
-    if (
-        typical(depth) * n <= budget
-    ):  # All the panels stay cached, so both operands and the result stream.
-        return Tiling(rows, vectors, lanes, block=1)
-    count, fitting = ceil_quotient(height, rows), max(budget // (rows * typical(row_size)), 1)
-    return Tiling(rows, vectors, lanes, ceil_quotient(count, ceil_quotient(count, fitting)))
+
+def tile_starts(
+    k: KernelBuilder, number: Index, size: int, extent: int
+) -> Iterator[tuple[Index, int]]:
+    """Like `k.tile`, but with heights that differ by one at most: a low tile would leave the
+    multipliers waiting for their own results."""
+    count = -(-extent // size)
+    height, taller = divmod(extent, count)
+    for known in k.if_below(number, count):
+        if not taller or count - taller <= _REPEATED * extent:
+            height += bool(taller)
+            yield overlapping(known, height, extent), height
+            continue
+        for first in k.if_below(known, taller):
+            yield first * (height + 1), height + 1
+        for from_last in k.if_below(count - 1 - known, count - taller):
+            yield (extent - height) - from_last * height, height
+
+
+def overlapping(number: Index, size: int, extent: int) -> Index:
+    """The start of one of the equal tiles that cover `extent`. The last may go back over the one
+    before it, and store the same values again."""
+    return clamped(number * size, extent - size + 1)
+
+
+def clamped(index: Index, limit: Size) -> Index:
+    """`index`, which is not negative, or else the last that is below `limit`."""
+    if index.is_below(limit):
+        return index
+    last = size_value(limit - 1)
+    return variable(select(index.value < last, index.value, last), 0, limit - 1)

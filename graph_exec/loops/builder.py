@@ -14,7 +14,9 @@ from typing import Any
 import attrs
 
 from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, unflatten, variable
+from relay_lite.graph_exec.loops.prefetch import prefetches
 from relay_lite.graph_exec.loops.program import (
+    Apart,
     Barrier,
     Buffer,
     Fail,
@@ -29,6 +31,7 @@ from relay_lite.graph_exec.loops.program import (
     Statement,
     Store,
     When,
+    code_size,
 )
 from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import INDEX, Counter, LaneNumbers, Value, literal, select
@@ -43,6 +46,7 @@ from relay_lite.ir.dims import (
 )
 
 _START = literal(0, INDEX)
+_MOST_UNROLLED = 160
 
 
 @attrs.frozen
@@ -68,6 +72,7 @@ class KernelBuilder:
         if symbols:
             self._buffers[Buffer(INDEX, len(symbols), Scope.SIZES, symbols=symbols)] = None
         self._work: Size = 0
+        self._scattered = 0
         self._is_wanted: Size = 1
         self._place = _Place()
 
@@ -83,6 +88,18 @@ class KernelBuilder:
             build()
             outcomes.append((self._phases, self._buffers, self._work))
         self._phases, self._buffers, self._work = min(outcomes, key=lambda way: typical(way[2]))
+
+    def widest(self, build: Callable[[int], None], most: int, least: int) -> None:
+        """`build(width)`, with the width halved while that may spare a scatter or a gather."""
+        work = self._work
+        while True:
+            scattered = self._scattered
+            with self._at(statements=(body := list[Statement]())):
+                build(most)
+            if most <= least or scattered == self._scattered:
+                self._place.statements.extend(body)
+                return
+            most, self._work = most // 2, work
 
     @contextlib.contextmanager
     def provided(self, flag: Size) -> Iterator[None]:
@@ -141,20 +158,39 @@ class KernelBuilder:
         self._place.statements.append(Loop(Counter(INDEX, 1), times.converted(INDEX), body))
 
     @contextlib.contextmanager
-    def serial(self, *extents: Size) -> Iterator[tuple[Index, ...]]:
-        """Nested loops that run in order."""
+    def serial(self, *extents: Size, unrolled: bool = False) -> Iterator[tuple[Index, ...]]:
+        """Nested loops that run in order. `unrolled` asks for those that are small to be."""
         with contextlib.ExitStack() as nest:
-            yield tuple(nest.enter_context(self._loop(extent)) for extent in extents)
+            yield tuple(nest.enter_context(self._loop(extent, unrolled)) for extent in extents)
 
     @contextlib.contextmanager
-    def _loop(self, extent: Size) -> Iterator[Index]:
+    def _loop(self, extent: Size, unrolled: bool) -> Iterator[Index]:
         counter = Counter(INDEX, 1)
         body: list[Statement] = self._place.statements if extent == 1 else []
         with self._at(statements=body, trips=self._place.trips * extent):
             yield variable(counter, 0, extent - 1)
         if extent not in (0, 1):
+            copies = extent if unrolled and isinstance(extent, int) else 1
+            copies = copies if copies > 1 and copies * code_size(body) <= _MOST_UNROLLED else 1
             with self.when(self.below(as_index(0), extent)):
-                self._place.statements.append(Loop(counter, size_value(extent), body))
+                self._place.statements.append(Loop(counter, size_value(extent), body, copies))
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[None]:
+        body: list[Statement] = []
+        with self._at(statements=body):
+            yield
+        self._place.statements.append(Apart(body))
+
+    @contextlib.contextmanager
+    def fetched_early(self) -> Iterator[None]:
+        """Statements whose accesses to what cannot stay cached are announced at the start of the
+        block that they are in."""
+        body: list[Statement] = []
+        with self._at(statements=body):
+            yield
+        hints = prefetches(body, self.machine.cache_bytes // 4)
+        self._place.statements[:] = *hints, *self._place.statements, *body
 
     @contextlib.contextmanager
     def when(self, condition: Value | bool, trips: Size | None = None) -> Iterator[None]:
@@ -200,11 +236,20 @@ class KernelBuilder:
         with self._at(width=width, lane=lane, mask=mask):
             yield lane
 
-    def vectors(self, extent: Size, width: int) -> Iterator[Index]:
+    @property
+    def width(self) -> int:
+        """That of the vectors here."""
+        return self._place.width
+
+    @property
+    def lane(self) -> Index:
+        return self._place.lane
+
+    def vectors(self, extent: Size, width: int, unrolled: bool = False) -> Iterator[Index]:
         """Positions up to `extent`: a loop over whole vectors, then a masked one for the rest."""
         full, rest = extent // width, extent % width
         if full:
-            with self.serial(full) as (step,), self.lanes(width, width) as lane:
+            with self.serial(full, unrolled=unrolled) as (step,), self.lanes(width, width) as lane:
                 yield step * width + lane
         if rest:
             with self.when(self.below(as_index(0), rest)), self.lanes(width, rest) as lane:
@@ -222,7 +267,7 @@ class KernelBuilder:
         return index.value < size_value(limit)
 
     def within(self, index: Index, extent: Size) -> Value | bool:
-        return all_hold([_negated(self.below(index, 0)), self.below(index, extent)])
+        return all_hold([negated(self.below(index, 0)), self.below(index, extent)])
 
     # Values.
 
@@ -239,6 +284,9 @@ class KernelBuilder:
             )
         start, lanes = self._access(buffer, offset)
         load = Load(buffer.dtype, lanes, buffer, start, self._place.mask if lanes > 1 else None)
+        if start.lanes > 1 and load.mask is None and isinstance(stride, int):
+            if (first := offset - lane * stride).lanes == 1:
+                load = attrs.evolve(load, offset=first.value, stride=stride)
         self._place.statements.append(load)
         return load
 
@@ -262,6 +310,7 @@ class KernelBuilder:
             self._buffers[buffer] = None
         start = offset - self._place.lane if offset.lanes > 1 else offset
         is_scattered = start.lanes > 1
+        self._scattered += is_scattered
         self.charge(2 * offset.lanes if is_scattered else -(-offset.lanes // self.machine.lanes()))
         return (offset if is_scattered else start).value, offset.lanes
 
@@ -335,7 +384,7 @@ def power_of_two_from(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def _negated(condition: Value | bool) -> Value | bool:
+def negated(condition: Value | bool) -> Value | bool:
     return not condition if isinstance(condition, bool) else ~condition
 
 

@@ -37,6 +37,7 @@ FORMATS = {
     "float32": _Format("int32", 23, 127, (_LN2_32, math.log(2) - _LN2_32)),
     "float64": _Format("int64", 52, 1023, (0xB17217F7 / 2**32, 1.9082149292705877e-10)),
 }
+_SHIFTER_32 = 1.5 * 2**23  # Adding it leaves the nearest integer in a float32's lowest bits.
 _HALF_PI = (0x1921FB544 / 2**32, 6.077100506506192e-11)
 
 
@@ -92,6 +93,13 @@ def _moderate_exp(x: Value) -> Value:
     """exp(x), where the result is known to be a normal number."""
     fraction, exponent = _exp_parts(x)
     return fraction * power_of_two(exponent, x.dtype)
+
+
+def _rough_exp2(x: Value) -> Value:
+    """2**x in float32, to 2 ULP, where the result is known to be a normal number."""
+    shifted = x + _SHIFTER_32
+    fraction = polynomial(x - (shifted - _SHIFTER_32), _fit(math.exp2, -0.5, 0.5, 5))
+    return (fraction.bits_as("int32") + (shifted.bits_as("int32") << 23)).bits_as("float32")
 
 
 def _any_exp(x: Value) -> Value:
@@ -157,24 +165,24 @@ def _tanh_tail(square: float) -> float:
 def tanh(x: Value) -> Value:
     size, square = abs(x), x * x
     near = multiply_add(size * square, polynomial(square, _fit(_tanh_tail, 0, 0.625**2, 4)), size)
-    far = 1 - 2 / (_moderate_exp(select(size > 10, 10, size) * 2) + 1)
-    return with_sign_of(x, select(size < 0.625, near, far))
+    far = 1 - 2 / (_rough_exp2(select(size < 10, size, 10) * (2 / math.log(2))) + 1)
+    return with_sign_of(x, select(size >= 0.625, far, near))  # Only `near` keeps a NaN.
 
 
 def _erf_tail(square: float) -> float:
     return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
 
 
-def _log_erfc_past_one(offset: float) -> float:
-    return math.log(math.erfc(1 + offset))
+def _log2_erfc_past_one(offset: float) -> float:
+    return math.log2(math.erfc(1 + offset))
 
 
 def erf(x: Value) -> Value:
     size = abs(x)
     near = multiply_add(size, polynomial(x * x, _fit(_erf_tail, 0, 1, 6)), size)
-    offset = select(size > 4, 4, size) - 1
-    far = 1 - _moderate_exp(polynomial(offset, _fit(_log_erfc_past_one, 0, 3, 7)))
-    return with_sign_of(x, select(size < 1, near, far))
+    offset = select(size < 4, size, 4) - 1
+    far = 1 - _rough_exp2(polynomial(offset, _fit(_log2_erfc_past_one, 0, 3, 7)))
+    return with_sign_of(x, select(size >= 1, far, near))  # Only `near` keeps a NaN.
 
 
 def moderate_sin(x: Value, cosine: bool) -> Value:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from relay_lite._walk import post_order
 from relay_lite.graph_exec.loops.program import (
+    Apart,
     Barrier,
     Buffer,
     Fail,
@@ -69,7 +70,8 @@ class _Printer:
 
     def place(self, access: Load | Store) -> str:
         mask = "" if access.mask is None else f" if {self.names[access.mask]}"
-        return f"{self.buffer(access.buffer)}[{self.names[access.offset]}{mask}]"
+        step = f" by {access.stride}" if isinstance(access, Load) and access.stride != 1 else ""
+        return f"{self.buffer(access.buffer)}[{self.names[access.offset]}{step}{mask}]"
 
     def block(self, statements: Sequence[Statement]) -> Iterator[str]:
         outer = dict(self.names)
@@ -87,6 +89,9 @@ class _Printer:
                 case Loop(counter, stop, body):
                     yield from self.computing(stop)
                     yield f"for {self.define(counter, 'i')} < {self.names[stop]}"
+                    yield from (f"  {line}" for line in self.block(body))
+                case Apart(body):
+                    yield "apart"
                     yield from (f"  {line}" for line in self.block(body))
                 case When(condition, body):
                     yield from self.computing(condition)

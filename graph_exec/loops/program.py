@@ -6,11 +6,13 @@ from typing import TypeAlias
 
 from attrs import frozen
 
+from relay_lite._walk import post_order
 from relay_lite.graph_exec.loops.packing import Packing
-from relay_lite.graph_exec.loops.values import Counter, Value
+from relay_lite.graph_exec.loops.values import Compute, Counter, Opcode, Value
 from relay_lite.ir.dims import Size
 from relay_lite.runtime.dtypes import ITEMSIZE
 
+CACHE_LINE = 64
 WORKBENCH_BYTES = 2**21
 """The most that a kernel's buffers of the scope WORKBENCH can take together."""
 
@@ -69,6 +71,8 @@ class Load(Value):
     buffer: Buffer
     offset: Value
     mask: Value | None
+    stride: int = 1
+    """The distance between lanes, from a scalar offset. It is 1 if there is a mask."""
 
 
 @frozen(eq=False)
@@ -94,6 +98,17 @@ class Loop:
     counter: Counter
     stop: Value
     body: list["Statement"]
+    unroll: int = 1
+    """A hint: how many iterations to write out together."""
+
+
+@frozen(eq=False)
+class Apart:
+    """Statements that a CPU compiles as a function of their own. What is hoisted out of the loops
+    around them then cannot take their registers. A private buffer that is first used here is
+    used only here."""
+
+    body: list["Statement"]
 
 
 @frozen(eq=False)
@@ -114,7 +129,26 @@ class Barrier:
     """All the workers must reach it. Past it, each sees what the others put in shared buffers."""
 
 
-Statement: TypeAlias = Load | Store | Prefetch | Loop | When | Fail | Barrier
+Statement: TypeAlias = Load | Store | Prefetch | Loop | Apart | When | Fail | Barrier
+
+
+def code_size(statements: Sequence[Statement]) -> int:
+    """About how many vector operations they are written out as."""
+    counted: set[Value] = set()
+    size = 0
+    for statement in statements:
+        match statement:
+            case Loop(body=body, unroll=copies):
+                size += copies * code_size(body)
+            case When(body=body) | Apart(body=body):
+                size += code_size(body)
+            case Load(buffer=buffer) | Store(buffer=buffer) if buffer.scope.is_passed_in:
+                size += 1
+        if isinstance(statement, Store):
+            new = [*post_order(statement.value, lambda v: getattr(v, "operands", ()), counted)]
+            size += sum(isinstance(v, Compute) and v.opcode is not Opcode.SPLAT for v in new)
+            counted.update(new)
+    return size
 
 
 @frozen(eq=False)
@@ -160,6 +194,8 @@ class Machine:
     """Of the largest cache that a core has to itself."""
     workers: int = 1
     """The most that can run one iteration together. It is a power of two."""
+    fast_convolution: bool = False
+    """Whether a convolution may use an algorithm that spreads a NaN over neighbouring results."""
 
     @property
     def is_gpu(self) -> bool:

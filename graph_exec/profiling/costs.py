@@ -22,7 +22,7 @@ def operations(kernel: Summary) -> int:
 def _operations(call: Call) -> int:
     op, result = call.attrs, tensor_type(call)
     if op.fusion <= Fusion.INJECTIVE:
-        return result.size * (op.fusion != Fusion.INJECTIVE)
+        return 0 if op.fusion == Fusion.INJECTIVE else result.size
     shapes = [tensor_type(arg).concrete_shape for arg in call.args]
     match op:
         case MatrixProduct() | BatchMatmul():

@@ -11,6 +11,8 @@ import attrs
 from relay_lite.graph_exec.profiling.peaks import Peaks
 from relay_lite.runtime.devices import Device
 
+_HEADINGS = "#", "ms", "share", "GFLOP/s", "of peak", "GB/s", "of peak", "kernel", "layers"
+_SIDES = ">>>>>>><<"
 _WIDEST = 44
 
 
@@ -53,14 +55,10 @@ class Profile:
 
     def table(self, top: int | None = None) -> str:
         ranked = sorted(enumerate(self.kernels), key=lambda pair: -pair[1].seconds)
-        rows = [("#", "ms", "share", "GFLOP/s", "of peak", "GB/s", "of peak", "kernel", "layers")]
-        rows += (self._row(number, kernel) for number, kernel in ranked[:top])
+        rows = [_HEADINGS, *(self._row(number, kernel) for number, kernel in ranked[:top])]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        sides = [str.rjust] * 7 + [str.ljust] * 2
-        lines = [
-            "  ".join(side(*cell) for side, *cell in zip(sides, row, widths, strict=True)).rstrip()
-            for row in rows
-        ]
+        line = "  ".join(f"{{:{side}{n}}}" for side, n in zip(_SIDES, widths, strict=True))
+        lines = [line.format(*row).rstrip() for row in rows]
         if rest := ranked[len(rows) - 1 :]:
             lines.append(f"and {len(rest)} more, in {1e3 * sum(k.seconds for _, k in rest):.3f} ms")
         return "\n".join(

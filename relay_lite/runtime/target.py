@@ -13,7 +13,11 @@ from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device
 _KINDS = {"llvm": CPU, "cuda": CUDA, "opencl": OPENCL}
 # Relay's GPU targets spell out a description of the device, which changes nothing here.
 _DESCRIPTION = ("device", "keys", "model", "thread_warp_size", "texture_spatial_limit")
-_OPTIONS = {CPU: ("mcpu",), CUDA: ("arch", "max_num_threads"), OPENCL: ("max_num_threads",)}
+_OPTIONS = {
+    CPU: ("mcpu", "fast-convolution"),
+    CUDA: ("arch", "max_num_threads"),
+    OPENCL: ("max_num_threads",),
+}
 
 
 class Target:

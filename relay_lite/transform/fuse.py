@@ -2,7 +2,8 @@
 
 A kernel has one result and at most one anchor: an operator that owns its loops. First each anchor
 takes the operators that can follow it element by element. Then every other operator joins the
-kernel that uses it, if that would compute each of its elements at most once.
+kernel that uses it, if that would compute each of its elements at most once. Last, the three
+kernels of an attention become one, which is the only kind with several anchors.
 """
 
 import heapq
@@ -16,8 +17,10 @@ from relay_lite.ir.dims import product, typical
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType
+from relay_lite.ops.contraction import BatchMatmul
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import BroadcastTo, Reshaping, Transpose
+from relay_lite.ops.normalization import Softmax
 from relay_lite.transform.effects import pin_effects
 from relay_lite.transform.manager import (
     Pass,
@@ -55,6 +58,10 @@ class _Group:
     root: Call
     members: set[Expr]
     weight: int
+    anchor: Call | None
+    keeps_order: bool
+    """Whether no transpose follows the anchor."""
+    is_attention: bool = False
 
 
 def _is_operator_call(node: Expr) -> bool:
@@ -97,7 +104,7 @@ class _Grouping:
             for slot, node in enumerate(_inputs(user)):
                 self.users[node].append((user, slot))
 
-        self.groups: list[_Group] = []
+        self.groups: dict[_Group, None] = {}
         self.group_of: dict[Expr, _Group] = {}
         # For a member of a group: at which indices it is read, and whether any is read repeatedly.
         self.access: dict[Expr, tuple[Hashable, bool]] = {}
@@ -107,12 +114,54 @@ class _Grouping:
         for node in reversed(self.order):
             if _is_operator_call(node):
                 self.place(node)
+        for node in self.order if limit > 1 else ():
+            self.join_attention(node)
+
+    def join_attention(self, node: Expr) -> None:
+        """batch_matmul(softmax(batch_matmul(q, k)), v), where all between keeps each row whole."""
+        match node:
+            case Call(BatchMatmul(transpose_a=False), [weights, _]) if (
+                self.kind[node] == Fusion.ANCHOR
+            ):
+                softmax = self.anchor_before(weights)
+            case _:
+                return
+        match softmax:
+            case Call(Softmax(axis), [scores]) if axis in (-1, tensor_type(scores).rank - 1):
+                first = self.anchor_before(scores)
+            case _:
+                return
+        if first is None or not isinstance(first.attrs, BatchMatmul):
+            return
+        batches, queries, keys = shape = tensor_type(first).shape
+        is_alike = tensor_type(weights).shape == shape and tensor_type(scores).shape[-1] == keys
+        is_static = isinstance(queries, int) and isinstance(keys, int)
+        whole, *parts = (self.group_of[anchor] for anchor in (node, softmax, first))
+        is_free = not any(group.is_attention for group in (whole, *parts))
+        if is_alike and is_static and is_free and tensor_type(node).shape[0] == batches:
+            whole.is_attention = True
+            for part in parts:
+                del self.groups[part]
+                whole.members |= part.members
+                self.group_of.update(dict.fromkeys(part.members, whole))
+
+    def anchor_before(self, operand: Expr) -> Call | None:
+        """That of the kernel which gives `operand` to one user, and in the order computed."""
+        group = self.group_of.get(operand)
+        if group is None or group.root is not operand or len(self.users[operand]) > 1:
+            return None
+        return group.anchor if group.keeps_order else None
 
     def new_group(self, members: Sequence[Expr]) -> None:
-        root = members[-1]
-        assert isinstance(root, Call)
-        self.groups.append(_Group(root, set(members), sum(map(_weight, members))))
-        self.group_of.update(dict.fromkeys(members, self.groups[-1]))
+        first, root = members[0], members[-1]
+        assert isinstance(first, Call) and isinstance(root, Call)
+        anchor = first if self.kind[first] == Fusion.ANCHOR else None
+        turns = any(
+            isinstance(node, Call) and isinstance(node.attrs, Transpose) for node in members
+        )
+        group = _Group(root, set(members), sum(map(_weight, members)), anchor, not turns)
+        self.groups[group] = None
+        self.group_of.update(dict.fromkeys(members, group))
 
     def with_epilogue(self, anchor: Expr) -> list[Expr]:
         """The anchor and the longest run of followers whose only result is the last one's."""

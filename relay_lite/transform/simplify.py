@@ -77,7 +77,7 @@ def merge_reshapes(e: Expr) -> Expr | None:
 
 
 def simplify_arithmetic(e: Expr) -> Expr | None:
-    """x * 1 -> x; x / 1 -> x; power(x, 2) -> x * x. Not x + 0, which turns -0.0 into 0.0."""
+    """x * 1 -> x; x / 1 -> x; squares and cubes -> products. Not x + 0: it turns -0.0 into 0.0."""
     match e:
         case Call(Multiply() | Divide() | Power(), [x, one]) if _number(one, x) == 1:
             return x
@@ -85,6 +85,8 @@ def simplify_arithmetic(e: Expr) -> Expr | None:
             return x
         case Call(Power(), [x, two]) if _number(two, x) == 2:
             return x * x
+        case Call(Power(), [x, three]) if _number(three, x) == 3:
+            return x * x * x  # Its two roundings are within what `power` is allowed.
     return None
 
 

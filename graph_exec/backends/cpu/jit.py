@@ -22,16 +22,7 @@ def source_file(name: str) -> str:
 
 
 @functools.cache
-def _spare_registers() -> None:
-    """With 16 of them, constants that LLVM hoists out of an epilogue push a product's tile onto the
-    stack, which makes it four times as slow. The option is the whole process's."""
-    if host().machine.registers <= 16:
-        llvm.set_option("", "-sink-insts-to-avoid-spills")
-
-
-@functools.cache
 def target_machine(processor: Processor) -> Any:
-    _spare_registers()
     return code_generator(processor.triple, processor.name, processor.feature_string)
 
 

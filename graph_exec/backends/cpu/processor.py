@@ -52,8 +52,7 @@ class Processor:
 
     @functools.cached_property
     def identity(self) -> str:
-        """With the host's, since that decides one of LLVM's options."""
-        return f"{self.triple} {self.name} {self.feature_string} on {host().name}"
+        return f"{self.triple} {self.name} {self.feature_string}"
 
     @property
     def feature_string(self) -> str:

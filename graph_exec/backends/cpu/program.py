@@ -6,7 +6,9 @@ import itertools
 from collections.abc import Sequence
 from typing import cast
 
-from relay_lite.errors import OutOfRangeError
+import attrs
+
+from relay_lite.errors import ArgumentError, OutOfRangeError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.kernel import NativeKernel, compile_kernel, kernel_source
 from relay_lite.graph_exec.backends.cpu.phases import PhaseTable
@@ -26,7 +28,9 @@ _TASK = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 class CpuCode(Code):
     @staticmethod
     def machine(target: Target) -> Machine:
-        return processor_for(target).machine
+        if (setting := target.attrs.get("fast-convolution", "on")) not in ("on", "off"):
+            raise ArgumentError(f"-fast-convolution is on or off, not {setting!r}")
+        return attrs.evolve(processor_for(target).machine, fast_convolution=setting == "on")
 
     @staticmethod
     def prepare(source: KernelSource, target: Target) -> NativeKernel:

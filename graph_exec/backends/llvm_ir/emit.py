@@ -13,6 +13,7 @@ from relay_lite.graph_exec.backends.llvm_ir.instructions import (
     type_of,
 )
 from relay_lite.graph_exec.loops.program import (
+    Apart,
     Barrier,
     Buffer,
     Fail,
@@ -50,7 +51,7 @@ class PhaseEmitter:
     """Its code needs `%status`, and the `pointers` to its buffers, to be defined before it."""
 
     def __init__(self, declarations: dict[str, None], buffers: Sequence[Buffer] = ()) -> None:
-        self.buffers = buffers
+        self.buffers, self.declarations = buffers, declarations
         self.code = Instructions(declarations)
         self.pointers: dict[Buffer, str] = {}
         self.names: ChainMap[Value, str] = ChainMap()
@@ -99,7 +100,9 @@ class PhaseEmitter:
             self.statement(statement)
         self.names = self.names.parents
 
-    def loop(self, counter: Counter, start: str, stop: str, body: Sequence[Statement]) -> None:
+    def loop(
+        self, counter: Counter, start: str, stop: str, body: Sequence[Statement], unroll: int = 1
+    ) -> None:
         head = self.code.fresh("loop")
         self.code.do(f"br label %{head}")
         incoming = f"[{start}, %{self.label}], [%{head}.next, %{head}.latch]"
@@ -110,8 +113,34 @@ class PhaseEmitter:
         self.start_block(f"{head}.latch")
         self.code.do(f"%{head}.next = add nuw nsw i64 {self.names[counter]}, 1")
         again = self.code.let(f"icmp ult i64 %{head}.next, {stop}")
-        self.code.do(f"br i1 {again}, label %{head}, label %{head}.exit")
+        self.code.do(f"br i1 {again}, label %{head}, label %{head}.exit{self._hint(unroll)}")
         self.start_block(f"{head}.exit")
+
+    def _hint(self, unroll: int) -> str:
+        if unroll == 1:
+            return ""
+        node, count = f"!{len(self.declarations)}", f'!{{!"llvm.loop.unroll.count", i32 {unroll}}}'
+        self.declarations[f"{node} = distinct !{{{node}, {count}}}"] = None
+        return f", !llvm.loop {node}"
+
+    def apart(self, body: Sequence[Statement]) -> None:
+        """The function's definition joins the declarations."""
+        inner = PhaseEmitter(self.declarations, self.buffers)
+        # Every value at hand is passed, and LLVM drops those that go unused.
+        given = [v for v in self.names if isinstance(v, Counter | Load)]
+        inner.names.update({value: f"%given{n}" for n, value in enumerate(given)})
+        inner.block(body)
+        own = [b for b in inner.pointers if b.scope is Scope.PRIVATE and b not in self.pointers]
+        shared = [buffer for buffer in inner.pointers if buffer not in own]
+        params = [f"{type_of(value)} {inner.names[value]}" for value in given]
+        params += [f"ptr noalias {inner.pointers.pop(buffer)}" for buffer in shared]
+        args = [" ".join(self.typed(value)) for value in given]
+        args += [f"ptr {self._base_of(buffer)}" for buffer in shared]
+        callee = f"void @apart{len(self.declarations)}"
+        heading = f"define internal {callee}({', '.join(['ptr %status', *params])}) noinline #0 {{"
+        lines = [heading, "entry:", *inner.private_buffers(), *inner.code.lines, "  ret void", "}"]
+        self.declarations["\n".join(lines)] = None
+        self.code.do(f"call {callee}({', '.join(['ptr %status', *args])})")
 
     def statement(self, statement: Statement) -> None:
         match statement:
@@ -119,8 +148,10 @@ class PhaseEmitter:
                 self.names[statement] = self.load(statement)
             case Store():
                 self.store(statement)
-            case Loop(counter, stop, body):
-                self.loop(counter, "0", self.name(stop), body)
+            case Loop(counter, stop, body, unroll):
+                self.loop(counter, "0", self.name(stop), body, unroll)
+            case Apart(body):
+                self.apart(body)
             case When(condition, body):
                 test, label = self.name(condition), self.code.fresh("when")
                 self.code.do(f"br i1 {test}, label %{label}, label %{label}.exit")
@@ -137,9 +168,12 @@ class PhaseEmitter:
             case Fail(failure):
                 self.code.do(f"store atomic i64 {failure + 1}, ptr %status monotonic, align 8")
 
+    def _base_of(self, buffer: Buffer) -> str:
+        return self.pointers.setdefault(buffer, f"%buffer{len(self.pointers)}")
+
     def address(self, buffer: Buffer, offset: Value) -> tuple[str, str]:
         # Not `inbounds`: the first lane of a masked access may lie outside the buffer.
-        base = self.pointers.setdefault(buffer, f"%buffer{len(self.pointers)}")
+        base = self._base_of(buffer)
         index = " ".join(self.typed(offset))
         pointer = self.code.let(f"getelementptr {stored_type(buffer)}, ptr {base}, {index}")
         return "ptr" if offset.lanes == 1 else f"<{offset.lanes} x ptr>", pointer
@@ -157,7 +191,9 @@ class PhaseEmitter:
 
     def load(self, load: Load) -> str:
         stored = stored_type(load.buffer, load.lanes)
-        if load.mask is None and load.offset.lanes == 1:
+        if load.stride != 1:
+            value = self._strided(load)
+        elif load.mask is None and load.offset.lanes == 1:
             _, pointer = self.address(load.buffer, load.offset)
             value = self.code.let(f"load {stored}, ptr {pointer}, align {ITEMSIZE[load.dtype]}")
         else:
@@ -167,6 +203,16 @@ class PhaseEmitter:
         if load.dtype == "bool":
             return self.code.let(f"icmp ne {stored} {value}, zeroinitializer")
         return value
+
+    def _strided(self, load: Load) -> str:
+        """Lane by lane, from constant displacements. That beats a gather on most processors."""
+        (_, first), element = self.address(load.buffer, load.offset), stored_type(load.buffer)
+        vector, whole = "poison", stored_type(load.buffer, load.lanes)
+        for lane in range(load.lanes):
+            at = self.code.let(f"getelementptr {element}, ptr {first}, i64 {lane * load.stride}")
+            one = self.code.let(f"load {element}, ptr {at}, align {ITEMSIZE[load.dtype]}")
+            vector = self.code.let(f"insertelement {whole} {vector}, {element} {one}, i32 {lane}")
+        return vector
 
     def store(self, store: Store) -> None:
         value = self.typed(store.value.converted(_stored_dtype(store.buffer)))

@@ -1,0 +1,72 @@
+"""Convolutions. Whatever their layouts, they work with channels as the last axis."""
+
+import math
+from collections.abc import Sequence
+
+from relay_lite.graph_exec.kernels.contraction import as_left_operand, contract
+from relay_lite.graph_exec.kernels.depthwise import convolve_depthwise
+from relay_lite.graph_exec.kernels.movement import padded
+from relay_lite.graph_exec.kernels.registry import schedule
+from relay_lite.graph_exec.kernels.sweep import in_rows
+from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, Tensor, inverse
+from relay_lite.graph_exec.kernels.winograd import convolve_in_patches, patch_side
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.index import IndexLike, unflatten
+from relay_lite.ir.dims import product, typical
+from relay_lite.ops.convolution import Convolution
+from relay_lite.ops.windows import WindowAxis, layout_order
+
+_FEW_CHANNELS = 4  # As an image has.
+
+
+@schedule.register
+def _convolution(op: Convolution, k: KernelBuilder, out: Sink, x: Tensor, weight: Tensor) -> None:
+    channels_last = f"N{op.spatial}C"
+    x = x.transposed(layout_order(op.data_layout, channels_last))
+    out = out.transposed(layout_order(op.result_layout, channels_last))
+    weight = weight.transposed(layout_order(op.kernel_layout, f"{op.spatial}OI"))
+    if not isinstance(x.shape[-1], int):
+        is_multiplier = out.shape[-1] != weight.shape[-2]
+        channels = op.groups * (1 if is_multiplier else weight.shape[-1])
+        x = x.reindexed((*x.shape[:-1], channels), lambda index: index)
+    sizes, depth = tuple(map(typical, weight.shape[:-2])), typical(x.shape[-1]) // op.groups
+    axes = op.window(sizes)
+    if depth == 1 < op.groups:
+        weight = in_rows(k, weight.reshaped(*sizes, out.shape[-1]))
+        convolve_depthwise(k, out, as_left_operand(k, x, out.dtype), weight, axes)
+    elif op.groups == 1 and (side := patch_side(k.machine, out, weight, axes)):
+        convolve_in_patches(k, out, as_left_operand(k, x, out.dtype), weight, axes, side)
+    else:
+        _implicit_product(k, out, x, weight, axes, op.groups)
+
+
+def _implicit_product(
+    k: KernelBuilder, out: Sink, x: Tensor, weight: Tensor, axes: Sequence[WindowAxis], groups: int
+) -> None:
+    """A matrix product for each group, whose rows are the output's positions."""
+    places, filters = out.shape[:-1], out.shape[-1] // groups
+    rank, depth = len(axes), typical(x.shape[-1]) // groups
+    # The sum runs over the window and the channels in the order that they lie in. Turning a few
+    # planes into channels-last would take a gather for each vector.
+    is_planar = isinstance(x, Stored) and not x.has_consecutive_rows and depth <= _FEW_CHANNELS
+    order = (rank, *range(rank)) if is_planar else tuple(range(rank + 1))
+    # Padding a copy costs one pass over the input, and leaves the inner loop without a test.
+    widths = [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)]
+    layout = (0, *(1 + axis for axis in order))
+    data = as_left_operand(k, padded(x, widths).transposed(layout), out.dtype)
+
+    def input_index(index: Indices) -> list[IndexLike]:
+        group, row, *within = index
+        *tap, channel = (within[axis] for axis in inverse(order))
+        image, *position = unflatten(row, places)
+        moves = zip(axes, position, tap, strict=True)
+        at = [*(p * a.stride + t * a.dilation for a, p, t in moves), group * depth + channel]
+        return [image, *(at[axis] for axis in order)]
+
+    rows, window = product(places), (*(axis.size for axis in axes), depth)
+    left = data.reindexed((groups, rows, *(window[axis] for axis in order)), input_index)
+    by_group = weight.reshaped(*window[:-1], groups, filters, depth)
+    summed = (axis if axis < rank else rank + 2 for axis in order)
+    right = by_group.transposed((rank, *summed, rank + 1))
+    results = out.reshaped(rows, groups, filters).transposed((1, 0, 2))
+    contract(k, results, left, right.reshaped(groups, math.prod(window), filters))

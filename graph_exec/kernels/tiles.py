@@ -1,0 +1,167 @@
+"""The inner loops of every product on a CPU: a tile of the result, summed in registers.
+
+The right operand is in panels, each as wide as a tile, so that a step reads it consecutively. The
+left operand is read where it lies, one broadcast element at a time.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened
+from relay_lite.graph_exec.kernels.sweep import MOST_REGISTERS
+from relay_lite.graph_exec.kernels.tensors import Extents, Sink, Stored, any_index, as_indices
+from relay_lite.graph_exec.kernels.tiling import Tiling, clamped, tile_starts
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.index import (
+    Index,
+    IndexLike,
+    as_index,
+    flatten,
+    unflatten,
+)
+from relay_lite.graph_exec.loops.program import CACHE_LINE, Scope
+from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
+from relay_lite.ir.dims import Size, ceil_quotient, product, typical
+from relay_lite.runtime.dtypes import ITEMSIZE
+
+_FEW = 8  # Steps, such as a window's width, that are not worth a loop.
+_MOST_STREAMS = 8
+
+
+@attrs.frozen
+class Product:
+    """out[m, n] = the sum over r of left[m, *r] * panels[n // columns, flat r, n % columns]."""
+
+    k: KernelBuilder
+    tiling: Tiling
+    left: Stored
+    panels: Stored
+    out: Sink
+
+    def whole(self) -> None:
+        """All of it, within one iteration of a phase. The tiling must have a single block."""
+        with self.k.serial(self.panels.shape[0]) as (panel,):
+            self.block(as_index(0), panel)
+
+    def tile(self, block: Index, panel: Index, turn: Index) -> None:
+        """One tile of a block, for a tiling that has no stretches."""
+        k, loops = self.k, _reduction_loops(self.left)
+        for first_row, rows in self._rows(block * self.tiling.block + turn):
+            with k.apart():
+                shape = len(rows), self.tiling.columns
+                sums = Stored.new(k, self.left.dtype, shape, Scope.PRIVATE)
+                for place, total in self._sums(rows, panel, turn, 0, loops):
+                    sums.sink()[place] = total
+                with k.fetched_early():
+                    self._finish(sums, first_row, len(rows), panel)
+
+    def block(self, block: Index, panel: Index) -> None:
+        """All the tiles of a block. A stretch of the panel serves them all while it is cached."""
+        k, tiling = self.k, self.tiling
+        if tiling.stretch is None:
+            with k.serial(tiling.block) as (turn,):
+                self.tile(block, panel, turn)
+            return
+        wide = sum_dtype(self.left.dtype, self.panels.shape[1])
+        sums = Stored.new(k, wide, (tiling.block, tiling.rows, tiling.columns), Scope.WORKBENCH)
+        for position in k.vectors(sums.size, tiling.lanes):
+            k.store(sums.buffer, position, literal(0, wide))
+        for first, length in self._stretches(tiling.stretch):
+            with k.serial(tiling.block) as (turn,):
+                for _, rows in self._rows(block * tiling.block + turn):
+                    with k.apart():
+                        for place, total in self._sums(rows, panel, turn, first, (length,)):
+                            sums.sink()[turn, *place] = sums[turn, *place] + total.converted(wide)
+        with k.serial(tiling.block) as (turn,):
+            for first_row, rows in self._rows(block * tiling.block + turn):
+                self._finish(sums.part(turn), first_row, len(rows), panel)
+
+    def _finish(self, sums: Stored, first_row: Index, height: int, panel: Index) -> None:
+        """A loop over the rows keeps the code small however long the epilogue is."""
+        k, (m, n), lanes = self.k, self.out.shape, self.tiling.lanes
+
+        def store(first_column: Index, columns: Size, width: int) -> None:
+            with k.serial(height) as (i,):
+                for row in k.if_below(first_row + i, m):
+                    for column in k.vectors(columns, width, unrolled=True):
+                        self.out[row, first_column + column] = cast(sums[i, column], self.out.dtype)
+
+        for first, columns in k.tile(panel, self.tiling.columns, n):
+            # Values that span several registers hide the latency of a long epilogue.
+            widest = math.gcd(columns, lanes * MOST_REGISTERS) if isinstance(columns, int) else 1
+            k.widest(functools.partial(store, first, columns), max(widest, lanes), lanes)
+
+    def _rows(self, number: Index) -> Iterator[tuple[Index, list[Index]]]:
+        """A tile's first row, and all its rows. Registers cannot be counted at run time, so a last
+        tile of unknown height is a whole one that repeats the last row."""
+        k, size, m = self.k, self.tiling.rows, self.out.shape[0]
+        if isinstance(m, int):
+            for first, height in tile_starts(k, number, size, m):
+                yield first, [first + row for row in range(height)]
+            return
+        for known in k.if_below(number, ceil_quotient(m, size)):
+            yield known * size, [clamped(known * size + row, m) for row in range(size)]
+
+    def _sums(
+        self, rows: Sequence[Index], panel: Index, turn: Index, first: IndexLike, loops: Extents
+    ) -> Iterator[tuple[tuple[int, Index], Value]]:
+        """Each vector of a tile and its place there, summed over the steps from `first`."""
+        k, lanes, (*outer, inner) = self.k, self.tiling.lanes, loops
+        with k.lanes(lanes, lanes) as lane:
+            columns = [lane + start for start in range(0, self.tiling.columns, lanes)]
+            places = itertools.product(range(len(rows)), columns)
+            totals = {place: k.local(literal(0, self.left.dtype)) for place in places}
+            with k.serial(*outer) as index, k.serial(inner, unrolled=typical(inner) < _FEW) as last:
+                step = flatten(index + last, loops)
+                self._fetch_ahead(panel, turn, first, product(loops), step)
+                loaded = {column: self.panels[panel, first + step, column] for column in columns}
+                vectors = {c: widened(cast(x, self.out.dtype)) for c, x in loaded.items()}
+                within = unflatten(first + step, self.left.shape[1:])
+                for (row, column), total in totals.items():
+                    element = self.left[rows[row], *within]
+                    total.set(multiply_add(element, vectors[column], total.get()))
+            for place, total in totals.items():
+                yield place, total.get()
+
+    def _stretches(self, longest: int) -> Iterator[tuple[Index, Size]]:
+        """The first step of each, and its length."""
+        *outer, inner = _reduction_loops(self.left)
+        if isinstance(inner, int) and inner:
+            longest = -(-inner // -(-inner // longest))
+        with self.k.serial(*outer, ceil_quotient(inner, longest)) as (*index, part):
+            for start, length in self.k.tile(part, longest, inner):
+                yield flatten(index, outer) * inner + start, length
+
+    def _fetch_ahead(
+        self, panel: Index, turn: Index, first: IndexLike, length: Size, step: Index
+    ) -> None:
+        """The tiles of a block each fetch a share of what follows the steps that they pass over, so
+        none has to wait for it. Past the last panel lie the next kernel's weights."""
+        if not self.tiling.streams:
+            return
+        columns, block = self.tiling.columns, typical(self.tiling.block)
+        line = CACHE_LINE // ITEMSIZE[self.panels.dtype]
+        # Memory delivers more to several streams than to one, and few rows are bound by that.
+        count = max(-(-columns // (block * line)), _MOST_STREAMS // block**2)
+        start = self.panels.offset(as_indices((panel, first, 0))) + length * columns
+        along = (turn * length + step) * -(-columns // (block * count))
+        for stream in range(count):
+            self.k.prefetch(
+                self.panels.buffer, start + along + length * (columns * stream // count)
+            )
+
+
+def _reduction_loops(a: Stored) -> Extents:
+    """The fewest loops over the reduced axes of `a` that move its address by constant steps."""
+    extents = a.shape[1:]
+    for merge_from in range(len(extents) - 1):
+        loops = (*extents[:merge_from], product(extents[merge_from:]))
+        position = flatten(any_index(loops), loops)
+        offset = a.offset(any_index(a.shape[:1]) + unflatten(position, extents))
+        if offset.is_linear_in(position):
+            return loops
+    return extents

@@ -1,0 +1,234 @@
+"""3 x 3 convolutions by Winograd's minimal filtering, which needs up to 4 times fewer products.
+
+A patch of the output is At (G w Gt * Bt x B) A. The weights are transformed at compile time, and
+the input by a first phase. The second takes a block of patches and a panel of filters: it does a
+matrix product over the channels for each point of the transform, and turns the sums back while
+they are cached. An infinity or a NaN spreads over each patch that sees it.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import attrs
+import numpy as np
+from numpy.polynomial.polynomial import polyfromroots
+
+from relay_lite.graph_exec.kernels.contraction import packed
+from relay_lite.graph_exec.kernels.movement import padded
+from relay_lite.graph_exec.kernels.tensors import (
+    Extents,
+    Indices,
+    Sink,
+    Stored,
+    Tensor,
+    vector_room,
+)
+from relay_lite.graph_exec.kernels.tiles import Product
+from relay_lite.graph_exec.kernels.tiling import clamped, evenly, register_tile
+from relay_lite.graph_exec.loops.builder import KernelBuilder, negated
+from relay_lite.graph_exec.loops.index import Index, unflatten
+from relay_lite.graph_exec.loops.program import CACHE_LINE, Machine, Scope
+from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
+from relay_lite.ir.dims import Size, ceil_quotient, product, typical
+from relay_lite.ops.windows import WindowAxis
+from relay_lite.runtime.dtypes import Array
+
+_TAPS = 3
+# By the side of a patch. These lose fewer bits than whole numbers do, and are exact in float32.
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+FEWEST_CHANNELS = 16
+_BYTES_PER_CYCLE = 5  # Of weights, from memory to one core.
+_CYCLES_PER_TRANSFORMED = 5  # For a vector, on its way into or out of the products.
+_WORTHWHILE = 0.85
+_MOST_PATCHES = 56  # In a block.
+
+
+@functools.cache
+def _matrices(side: int) -> tuple[Array, Array, Array]:
+    """Bt, G and At, by Toom and Cook: polynomials are evaluated at the points and at infinity,
+    multiplied there, and interpolated."""
+    points = np.array(_POINTS[side], np.float64)
+    others = [np.delete(points, n) for n in range(len(points))]
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    rows = [*(np.append(polyfromroots(rest), 0) for rest in others), polyfromroots(points)]
+    scales = [*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1]
+    return np.array(rows), powers(_TAPS) / np.array(scales)[:, None], powers(side).T
+
+
+def _transformed_weights(panels: Array, side: int) -> Array:
+    """From (1, panel, tap and channel, column) to (panel, point, channel and column)."""
+    matrix = _matrices(side)[1]
+    taps = panels.reshape(panels.shape[1], _TAPS**2, -1)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.kron(matrix, matrix).astype(np.float32) @ taps)
+
+
+def patch_side(
+    machine: Machine, out: Sink, weight: Tensor, axes: Sequence[WindowAxis]
+) -> int | None:
+    """For an ungrouped convolution, the side that is fastest, if any beats the direct way."""
+    filters, channels = map(typical, weight.shape[-2:])
+    if not (
+        machine.fast_convolution
+        and [(axis.size, axis.stride, axis.dilation) for axis in axes] == [(_TAPS, 1, 1)] * 2
+        and isinstance(weight, Stored)
+        and weight.contents is not None
+        and out.dtype == weight.dtype == "float32"
+        and min(filters, channels) >= FEWEST_CHANNELS
+    ):
+        return None
+    images, height, width = map(typical, out.shape[:-1])
+
+    def cycles(side: int) -> float:
+        patches, points = images * -(-height // side) * -(-width // side), (side + 2) ** 2
+        per_weight = max(patches / (2 * machine.lanes()), 4 / _BYTES_PER_CYCLE)
+        if side == 1:
+            return points * channels * filters * per_weight * _WORTHWHILE
+        moved = patches * (channels + filters) / machine.lanes()
+        return points * (channels * filters * per_weight + moved * _CYCLES_PER_TRANSFORMED)
+
+    return None if (best := min([1, *_POINTS], key=cycles)) == 1 else best
+
+
+def convolve_in_patches(
+    k: KernelBuilder, out: Sink, x: Stored, weight: Tensor, axes: Sequence[WindowAxis], side: int
+) -> None:
+    """Channels are last, and the weight is (height, width, filters, channels)."""
+    patches, filters, span = _Patches(out.shape[:-1], side), out.shape[-1], side + _TAPS - 1
+    tiling = register_tile(k.machine, "float32", patches.in_a_block, filters)
+    tiling = attrs.evolve(tiling, block=-(-patches.in_a_block // tiling.rows), streams=True)
+    inputs = _transformed_input(k, x, axes, patches)
+    weights = _packed_weights(k, weight, tiling.columns, side)
+    with k.parallel(patches.blocks, weights.shape[0]) as (block, panel):
+        sums = patches.planes(k, Scope.WORKBENCH, (), tiling.columns)
+        with k.serial(span, span) as point:
+            operands = inputs.part(block, *point), weights.part(panel, *point)
+            Product(k, tiling, *operands, sums.part(*point).sink()).whole()
+        with k.serial(patches.in_a_block) as (patch,):
+            for number in k.if_below(block * patches.in_a_block + patch, patches.count):
+                for first, columns in k.tile(panel, tiling.columns, filters):
+                    for column in k.vectors(columns, tiling.lanes):
+                        own = _at_each_point(sums, patch, column)
+                        _store_patch(k, out, own, patches.corner(number), first + column)
+
+
+@attrs.frozen
+class _Patches:
+    """The squares that cover the images of the output, in blocks of equal size."""
+
+    places: Extents
+    side: int
+
+    @property
+    def _grid(self) -> Extents:
+        return self.places[0], *(ceil_quotient(extent, self.side) for extent in self.places[1:])
+
+    @property
+    def count(self) -> Size:
+        return product(self._grid)
+
+    @property
+    def in_a_block(self) -> int:
+        return typical(evenly(typical(self.count), _MOST_PATCHES))
+
+    @property
+    def blocks(self) -> Size:
+        return ceil_quotient(self.count, self.in_a_block)
+
+    def corner(self, number: Index) -> Indices:
+        image, down, across = unflatten(number, self._grid)
+        return image, down * self.side, across * self.side
+
+    def planes(self, k: KernelBuilder, scope: Scope, leading: Extents, width: int) -> Stored:
+        """(*leading, point, point, patch, width). A spare line after each plane keeps the points
+        of one patch out of a single set of the cache."""
+        outer = *leading, *[self.side + _TAPS - 1] * 2
+        whole = Stored.new(k, "float32", (*outer, self.in_a_block * width + CACHE_LINE // 4), scope)
+        shape = *outer, self.in_a_block, width
+        return whole.reindexed(shape, lambda index: (*index[:-2], index[-2] * width + index[-1]))
+
+
+def _at_each_point(planes: Stored, patch: Index, column: Index) -> Stored:
+    return planes.reindexed(planes.shape[:2], lambda point: (*point, patch, column))
+
+
+def _packed_weights(k: KernelBuilder, weight: Tensor, columns: int, side: int) -> Stored:
+    """(panel, point, point, 1, channel, column): each product has a single panel."""
+    *_, filters, channels = weight.shape
+    matrix = weight.transposed((0, 1, 3, 2)).reshaped(1, _TAPS**2 * channels, filters)
+    panels = packed(k, matrix, columns)
+    assert panels.buffer.pack
+    shape = panels.shape[1], *[side + _TAPS - 1] * 2, 1, channels, columns
+    pack = panels.buffer.pack.then(_transformed_weights, side)
+    return Stored.at(k, attrs.evolve(panels.buffer, size=product(shape), pack=pack), shape)
+
+
+def _transformed_input(
+    k: KernelBuilder, x: Stored, axes: Sequence[WindowAxis], patches: _Patches
+) -> Stored:
+    channels, matrix = typical(x.shape[-1]), _matrices(patches.side)[0]
+    planes = patches.planes(k, Scope.SCRATCH, (patches.blocks,), channels)
+    margins = axes[1].before, axes[1].after + patches.side
+    with k.parallel(patches.blocks, patches.in_a_block) as (block, patch):
+        # Copies fill up the last block, so that no product reads unwritten memory.
+        image, top, left = patches.corner(
+            clamped(block * patches.in_a_block + patch, patches.count)
+        )
+
+        def read_row(channel: Index, i: Index) -> Iterator[list[Value]]:
+            with k.when(is_inside := k.within(row := top + i - axes[0].before, x.shape[1])):
+                line = padded(x.part(image, row), [margins, (0, 0)])
+                yield [line[left + j, channel] for j in range(len(matrix))]
+            with k.when(negated(is_inside)):
+                yield [literal(0, "float32")] * len(matrix)
+
+        for channel in k.vectors(channels, k.machine.lanes()):
+            for j, values in _both_ways(k, matrix, functools.partial(read_row, channel)):
+                for i, value in enumerate(values):
+                    planes.sink()[block, i, j, patch, channel] = value
+    return planes
+
+
+def _store_patch(
+    k: KernelBuilder, out: Sink, sums: Stored, corner: Indices, channel: Index
+) -> None:
+    (image, top, left), span = corner, typical(sums.shape[0])
+    matrix = _matrices(side := span - _TAPS + 1)[2]
+    for i, values in _both_ways(k, matrix, lambda j: [[sums[n, j] for n in range(span)]]):
+        finished = vector_room(k, "float32", side)
+        for place, value in enumerate(values):
+            finished.sink()[place,] = value
+        for row in k.if_below(top + i, out.shape[1]):
+            with k.serial(side, unrolled=True) as (j,):
+                for column in k.if_below(left + j, out.shape[2]):
+                    out[image, row, column, channel] = finished[j,]
+
+
+def _both_ways(
+    k: KernelBuilder, matrix: Array, read_line: Callable[[Index], Iterable[list[Value]]]
+) -> Iterator[tuple[Index, list[Value]]]:
+    """Applies `matrix` along each line of a square, and then across the lines. Gives what lies
+    across them at each place along them. `read_line` gives a line once for each of its branches."""
+    size, span = matrix.shape
+    halfway = vector_room(k, "float32", span, size)
+    with k.serial(span) as (line,):
+        for values in read_line(line):
+            for place, value in enumerate(_applied(matrix, values)):
+                halfway.sink()[line, place] = value
+    with k.serial(size) as (along,):
+        yield along, _applied(matrix, [halfway[n, along] for n in range(span)])
+
+
+def _applied(matrix: Array, values: Sequence[Value]) -> list[Value]:
+    def combination(row: Array) -> Value:
+        terms = [(float(scale), x) for scale, x in zip(row, values, strict=True) if scale]
+        (scale, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+        total = total if scale == 1 else total * scale
+        for scale, x in rest:
+            total = multiply_add(x, scale, total)
+        return total
+
+    return list(map(combination, matrix))

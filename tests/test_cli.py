@@ -170,7 +170,7 @@ NETWORK = "def @main(%x: Tensor[(4, 3), float32]) { nn.relu(nn.dense(%x, %x) * (
         ("fused", "Primitive=1"),
         ("loops", "= muladd("),
         ("llvm", "define void @k0.0("),
-        ("asm", "run:"),
+        ("asm", "k0.0:"),
     ],
 )
 def test_show_prints_each_stage(command, program, stage, expected):
@@ -194,7 +194,7 @@ def test_a_shape_makes_a_dynamic_program_a_static_graph(command, program):
     program("def @main(%x: Tensor[(n), float32]) { concatenate((%x, -%x)) }")
     assert "=== region0" in command("show p.rly --stage llvm")[1]
     static = command("show p.rly --stage llvm --shape 3")[1]
-    assert "define i64 @run" in static and "=== region0" not in static
+    assert "define void @k0.0(" in static and "=== region0" not in static
     assert "[ 1.5, -2. , -1.5,  2. ]" in command("run p.rly -i x.npy --check")[1]
 
 

@@ -106,7 +106,9 @@ def test_commands(piped, tmp_path):
     joined = "\n".join(out)
     assert (status, joined.count("Primitive=1"), joined.count("@f: fn")) == (0, 1, 2)
     assert (
-        "define i64 @run(" in joined and "3 : int32" in out and "ms on the graph executor" in joined
+        "define void @k0.0(" in joined
+        and "3 : int32" in out
+        and "ms on the graph executor" in joined
     )
     assert ":fused" in joined and "2 : int32" not in out
 

@@ -183,16 +183,19 @@ def for_each_row(
     k: KernelBuilder, shape: Extents, axes: Sequence[int], body: Callable[[Row], None]
 ) -> None:
     """Builds a parallel phase that runs `body` on each row. `axes` must rise."""
-    extents = tuple(shape[axis] for axis in axes)
-    shortest, longest = bounds(product(extents))
-    if shortest > _USUAL_ROW or longest <= _USUAL_ROW or shortest == longest:
-        _rows_up_to(k, shape, axes, body, longest)
-        return
-    # What is safe for a row of any length is too slow for the usual ones, so there are two phases.
-    is_long = select(product(extents) - _USUAL_ROW, 1, 0)
-    for flag, limit in ((1 - is_long, _USUAL_ROW), (is_long, longest)):
+    for flag, longest in length_classes(product(shape[axis] for axis in axes)):
         with k.provided(flag):
-            _rows_up_to(k, shape, axes, body, limit)
+            _rows_up_to(k, shape, axes, body, longest)
+
+
+def length_classes(length: Size) -> list[tuple[Size, int]]:
+    """Whether a row is in each class, as 0 or 1, and the longest in it. What is safe for a row of
+    any length is too slow for the usual ones."""
+    shortest, longest = bounds(length)
+    if shortest > _USUAL_ROW or longest <= _USUAL_ROW or shortest == longest:
+        return [(1, longest)]
+    is_long = select(length - _USUAL_ROW, 1, 0)
+    return [(1 - is_long, _USUAL_ROW), (is_long, longest)]
 
 
 def _rows_up_to(

@@ -14,7 +14,7 @@ from relay_lite.runtime.dtypes import ITEMSIZE
 
 CACHE_LINE = 64
 WORKBENCH_BYTES = 2**21
-"""The most that a kernel's buffers of the scope WORKBENCH can take together."""
+"""What each of the pool's threads has. A kernel that needs more runs on the calling thread."""
 
 
 class Scope(enum.Enum):

@@ -133,12 +133,11 @@ class _Grouping:
                 return
         if first is None or not isinstance(first.attrs, BatchMatmul):
             return
-        batches, queries, keys = shape = tensor_type(first).shape
+        batches, _, keys = shape = tensor_type(first).shape
         is_alike = tensor_type(weights).shape == shape and tensor_type(scores).shape[-1] == keys
-        is_static = isinstance(queries, int) and isinstance(keys, int)
         whole, *parts = (self.group_of[anchor] for anchor in (node, softmax, first))
         is_free = not any(group.is_attention for group in (whole, *parts))
-        if is_alike and is_static and is_free and tensor_type(node).shape[0] == batches:
+        if is_alike and is_free and tensor_type(node).shape[0] == batches:
             whole.is_attention = True
             for part in parts:
                 del self.groups[part]

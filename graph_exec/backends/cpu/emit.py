@@ -1,13 +1,17 @@
 """One phase of a kernel as functions that the thread pool can call."""
 
+import itertools
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter
 from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
-from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES, Buffer, Phase, Scope
+from relay_lite.graph_exec.loops.program import CACHE_LINE, WORKBENCH_BYTES, Buffer, Phase, Scope
 from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.plan.arena import aligned
-from relay_lite.ir.dims import evaluate
+from relay_lite.graph_exec.loops.values import Value
+from relay_lite.ir.dims import Size, ceil_quotient
+
+_Number = TypeVar("_Number", int, Value)
 
 MIN_SHARED_WORK = 4096
 """Below this many vector loads and stores, handing out a phase costs more than it saves."""
@@ -26,18 +30,16 @@ def emit_phase(
     emitter.loop(phase.counter, "%begin", "%end", phase.body)
     used = [(position, b) for position, b in enumerate(buffers) if b in emitter.pointers]
 
-    entry = Instructions(declarations)
-    pointers, taken = [], 0
+    entry, pointers, starts = _with_sizes(buffers, declarations), [], _workbench(buffers)[0]
     for position, buffer in used:
-        pointer = _pointer(entry, position)
-        if buffer.scope is Scope.WORKBENCH:
-            own = entry.let(f"getelementptr i8, ptr %workbench, i64 {taken}")
-            is_caller = entry.let("icmp eq ptr %workbench, null")
-            pointer = entry.let(f"select i1 {is_caller}, ptr {pointer}, ptr {own}")
-            taken += aligned(evaluate(buffer.nbytes, {}))
+        pointer = _pointer(entry.code, position)
+        if buffer in starts:
+            start = entry.name(size_value(starts[buffer]))
+            own = entry.code.let(f"getelementptr i8, ptr %workbench, i64 {start}")
+            is_caller = entry.code.let("icmp eq ptr %workbench, null")
+            pointer = entry.code.let(f"select i1 {is_caller}, ptr {pointer}, ptr {own}")
         pointers.append(f", ptr {pointer}")
-    assert taken <= WORKBENCH_BYTES, taken
-    entry.do("%status = getelementptr i64, ptr %table, i64 -1")
+    entry.code.do("%status = getelementptr i64, ptr %table, i64 -1")
 
     # A function of its own, since only parameters can be declared not to alias.
     params = "".join(f", ptr noalias {emitter.pointers[buffer]}" for _, buffer in used)
@@ -51,7 +53,7 @@ def emit_phase(
             "  ret void",
             "}",
             f"define void @{name}({_RUN_PARAMS}, ptr %workbench, i64 %begin, i64 %end) #0 {{",
-            *entry.lines,
+            *entry.code.lines,
             f"  call {body}{''.join(pointers)})",
             "  ret void",
             "}",
@@ -59,26 +61,43 @@ def emit_phase(
     )
 
 
-def fixed_measure(phase: Phase) -> int | None:
+def fixed_measure(phase: Phase, buffers: Sequence[Buffer]) -> int | None:
     """Twice the iterations, plus 1 if threads pay off. There is none if that depends on the run."""
-    if not (isinstance(phase.extent, int) and isinstance(phase.work, int)):
-        return None
-    return 2 * phase.extent + (phase.extent > 1 and phase.work >= MIN_SHARED_WORK)
+    match phase.extent, phase.work, _workbench(buffers)[1]:
+        case int(extent), int(work), int(nbytes):
+            return 2 * extent + int(_is_shared(extent, work, nbytes))
+    return None
+
+
+def _is_shared(extent: _Number, work: _Number, workbench_bytes: _Number) -> Any:
+    return (extent > 1) & (work >= MIN_SHARED_WORK) & (workbench_bytes <= WORKBENCH_BYTES)
 
 
 def emit_measure(
     name: str, phase: Phase, buffers: Sequence[Buffer], declarations: dict[str, None]
 ) -> str:
     """Defines `@name(table, addresses)`, which gives the measure for the run's sizes."""
+    emitter, sizes = _with_sizes(buffers, declarations), (phase.work, _workbench(buffers)[1])
+    is_large = _is_shared(extent := size_value(phase.extent), *map(size_value, sizes))
+    result = emitter.name(extent * 2 + is_large.converted(extent.dtype))
+    heading = f"define i64 @{name}({_RUN_PARAMS}) #0 {{"
+    return "\n".join([heading, *emitter.code.lines, f"  ret i64 {result}", "}"])
+
+
+def _workbench(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, Size], Size]:
+    """Where each buffer of that scope starts on a worker's, and where they end."""
+    own = [buffer for buffer in buffers if buffer.scope is Scope.WORKBENCH]
+    sizes = (ceil_quotient(buffer.nbytes, CACHE_LINE) * CACHE_LINE for buffer in own)
+    *starts, end = itertools.accumulate(sizes, initial=0)
+    return dict(zip(own, starts, strict=True)), end
+
+
+def _with_sizes(buffers: Sequence[Buffer], declarations: dict[str, None]) -> PhaseEmitter:
     emitter = PhaseEmitter(declarations, buffers)
     for position, buffer in enumerate(buffers):
         if buffer.symbols:
             emitter.pointers[buffer] = _pointer(emitter.code, position)
-    extent = size_value(phase.extent)
-    is_large = (extent > 1) & (size_value(phase.work) >= MIN_SHARED_WORK)
-    result = emitter.name(extent * 2 + is_large.converted(extent.dtype))
-    heading = f"define i64 @{name}({_RUN_PARAMS}) #0 {{"
-    return "\n".join([heading, *emitter.code.lines, f"  ret i64 {result}", "}"])
+    return emitter
 
 
 def _pointer(code: Instructions, position: int) -> str:

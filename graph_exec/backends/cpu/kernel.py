@@ -42,7 +42,11 @@ def entry_points(kernel: Kernel, name: str) -> Iterator[tuple[Phase, str, str | 
     """Each phase, its function, and that of its measure if that depends on the run."""
     for number, phase in enumerate(kernel.phases):
         task = f"{name}.{number}"
-        yield phase, task, f"{task}.measure" if fixed_measure(phase) is None else None
+        yield (
+            phase,
+            task,
+            f"{task}.measure" if fixed_measure(phase, kernel.buffers) is None else None,
+        )
 
 
 def kernel_source(kernel: Kernel, name: str) -> str:

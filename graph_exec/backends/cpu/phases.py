@@ -7,6 +7,7 @@ import numpy as np
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.emit import fixed_measure
 from relay_lite.graph_exec.backends.cpu.kernel import NativeKernel, entry_points
+from relay_lite.graph_exec.loops.program import Phase
 from relay_lite.graph_exec.plan.placement import Address
 
 _ROW = np.dtype([(field, np.int64) for field in ("task", "addresses", "fixed", "measure")])
@@ -23,10 +24,14 @@ class PhaseTable:
         self._library = jit.Library([kernel.code for kernel in kernels.values()], exports)
         self._places = [np.array(addresses, np.int64) for _, addresses in launches]
         locate = self._library.address
+
+        def measures(phase: Phase, kernel: NativeKernel, function: str | None) -> tuple[int, int]:
+            return fixed_measure(phase, kernel.buffers) or 0, locate(function) if function else 0
+
         rows = [
-            (locate(task), places.ctypes.data, fixed_measure(phase) or 0, locate(f) if f else 0)
+            (locate(task), places.ctypes.data, *measures(phase, kernel, measure))
             for (kernel, _), places in zip(launches, self._places, strict=True)
-            for phase, task, f in entries[kernel.name]
+            for phase, task, measure in entries[kernel.name]
         ]
         self.rows = np.array(rows, _ROW)
         self._start = self.rows.ctypes.data

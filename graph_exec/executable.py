@@ -8,15 +8,17 @@ import numpy as np
 
 from relay_lite._walk import run_task
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.actions import Action, Copy, actions_of
-from relay_lite.graph_exec.backends.cpu.memory import HostQueue
+from relay_lite.graph_exec.actions import Action, Copy, Launches, actions_of
+from relay_lite.graph_exec.backends.cpu.memory import HostQueue, allocate
+from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.backends.interface import Workspace
+from relay_lite.graph_exec.direct import DirectCall, direct_call
 from relay_lite.graph_exec.host_calls import Objects, nested
 from relay_lite.graph_exec.library import Library
 from relay_lite.graph_exec.plan.placement import Sizes
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.runtime import devices, ndarray
-from relay_lite.runtime.devices import Device, Queue
+from relay_lite.runtime.devices import CPU, Device, Queue
 from relay_lite.runtime.ndarray import DeviceArray, NDArray
 from relay_lite.typecheck.arguments import as_fields, as_tensor, in_order
 
@@ -56,6 +58,8 @@ class Executable:
         position = {storage: n for n, storage in enumerate(schedule.inputs + schedule.outputs)}
         self._shares = [[position[storage] for storage in plan.given] for plan in plans]
 
+        self._direct = None if schedule.symbols else self._direct_call()
+
         self.devices = [assignment[device] for device in library.code]
         self.kernel_count = sum(len(plan.launches) for plan in plans)
         """How many kernels one run launches."""
@@ -68,9 +72,10 @@ class Executable:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         objects: Objects = {}
-        inputs = self._inputs(in_order(self._names, args, kwargs), objects)
-        outputs = self._run(inputs, self._outputs, {}, objects)
-        if isinstance(self._result_type, TensorType):
+        if not self._direct or (outputs := self._direct(args, kwargs)) is None:
+            inputs = self._inputs(in_order(self._names, args, kwargs), objects)
+            outputs = self._run(inputs, self._outputs, {}, objects)
+        if type(self._result_type) is TensorType:
             return outputs[0]
         tensors, others = iter(outputs), map(objects.get, self._object_slots[1])
         parts = (next(tensors if type(t) is TensorType else others) for t in self._result_types)
@@ -78,12 +83,21 @@ class Executable:
 
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """Calls it on these arguments for about a second, and times each kernel."""
-        from relay_lite.graph_exec.profiling.timing import profile
+        from relay_lite.graph_exec.profiling.timing import profile, timed_steps
 
         objects: Objects = {}
         inputs = self._inputs(in_order(self._names, args, kwargs), objects)
-        run = functools.partial(self._run, inputs, self._outputs, {}, objects)
-        return profile(run, self._actions, self.devices)
+        steps = timed_steps(self._actions, self.devices)
+        return profile(lambda: self._run(inputs, self._outputs, {}, objects, steps), steps)
+
+    def _direct_call(self) -> DirectCall | None:
+        params = zip(self._names, self._param_types, strict=True)
+        tensors = [(name, t) for name, t in params if isinstance(t, TensorType)]
+        match self._programs, self._actions:
+            case [NativeProgram() as program], [Launches()] if len(tensors) == len(self._names):
+                results = [functools.partial(self._new_output, *each) for each in self._outputs]
+                return direct_call(program, self._idle, tensors, results)
+        return None
 
     def _described(self, types: Iterable[TensorType]) -> list[_Output]:
         pairs = zip(types, self._output_devices, strict=True)
@@ -142,14 +156,13 @@ class Executable:
                 objects[self._object_slots[0][len(objects)]] = value
         return tensors
 
-    def _new_output(
-        self, shape: tuple[int, ...], dtype: str, nbytes: int, device: Device
-    ) -> NDArray:
-        if not device.is_host:
+    @staticmethod
+    def _new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
+        if device.device_type != CPU:
             return DeviceArray(shape, dtype, device, "a result")
         if nbytes < _ALIGNED_FROM:
             return NDArray(np.empty(shape, dtype), device)
-        block = self._queue(device).allocate(nbytes, "a result")
+        block = allocate(nbytes, "a result")
         return NDArray(block.view(dtype).reshape(shape), device)
 
 

@@ -5,6 +5,7 @@ import importlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.backends.interface import Code
 from relay_lite.graph_exec.plan.placement import plan_schedule
@@ -29,6 +30,7 @@ def back_end(target: Target) -> type[Code]:
 
 
 class Library:
+    @collector_paused()
     def __init__(
         self,
         main: Function,

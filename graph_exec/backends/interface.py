@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from relay_lite.errors import ArgumentError, OutOfRangeError
+from relay_lite.graph_exec.backends.weights import load_weights
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.loops.program import Kernel, Machine
 from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Address, Plan, Sizes
@@ -47,11 +48,7 @@ class Program(abc.ABC):
         self.queue, self.arena_bytes = queue, plan.arena.nbytes
         self.slots, self.symbols, self.bins = plan.slots, plan.symbols, plan.bins
         self.failures = [launch.failures for launch in plan.launches]
-        self.weights = queue.allocate(plan.weight_bytes, "the weights")
-        for weight in plan.weights:
-            queue.write(
-                self.weights, weight.offset, np.ascontiguousarray(weight.pack(weight.constant))
-            )
+        self.weights = load_weights(plan, queue)
 
     @abc.abstractmethod
     def workspace(self) -> "Workspace": ...

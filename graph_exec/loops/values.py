@@ -103,6 +103,8 @@ class Value:
         return self if dtype == self.dtype else Compute(dtype, self.lanes, Opcode.CONVERT, (self,))
 
     def bits_as(self, dtype: str) -> "Value":
+        if isinstance(self, Literal) and {self.dtype, dtype} <= {"int64", "uint64"}:
+            return Literal(dtype, self.lanes, self.number)
         return Compute(dtype, self.lanes, Opcode.BITCAST, (self,))
 
     def splat(self, lanes: int) -> "Value":

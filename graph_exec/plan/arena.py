@@ -32,6 +32,7 @@ class Arena:
     """The most that is live in any one step, which no packing can beat."""
 
 
+_TRIES, _NEAR_ENOUGH = 4, 1.02
 _PRIORITIES: list[Callable[[Lifetime], tuple[int, int]]] = [
     lambda b: (-b.nbytes, b.first),
     lambda b: (-b.nbytes * (b.last - b.first + 1), b.first),
@@ -43,7 +44,8 @@ def plan_arena(buffers: Sequence[Lifetime]) -> Arena:
     """Gives each buffer an offset, so that no two that are live together overlap.
 
     The best packing is NP-hard to find. Placing the largest first nearly always reaches the lower
-    bound, and where it does not, one of two other orders tends to.
+    bound. Where it does not, those that stuck out go first in the next try, and there are two other
+    orders to start from.
     """
     change = [0] * (max((buffer.last for buffer in buffers), default=0) + 2)
     for buffer in buffers:
@@ -54,14 +56,15 @@ def plan_arena(buffers: Sequence[Lifetime]) -> Arena:
     best: Arena | None = None
     for priority in _PRIORITIES:
         ranks = [priority(buffer) for buffer in buffers]
-        offsets = _first_fit(buffers, sorted(range(len(buffers)), key=ranks.__getitem__))
-        size = max(
-            (o + aligned(b.nbytes) for o, b in zip(offsets, buffers, strict=True)), default=0
-        )
-        if best is None or size < best.nbytes:
-            best = Arena(offsets, size, peak)
-        if size == peak:
-            break
+        order = sorted(range(len(buffers)), key=ranks.__getitem__)
+        for _ in range(_TRIES):
+            offsets = _first_fit(buffers, order)
+            ends = [o + aligned(buffer.nbytes) for o, buffer in zip(offsets, buffers, strict=True)]
+            if best is None or max(ends, default=0) < best.nbytes:
+                best = Arena(offsets, max(ends, default=0), peak)
+            if best.nbytes <= peak * _NEAR_ENOUGH:
+                return best
+            order.sort(key=[end <= peak for end in ends].__getitem__)
     assert best is not None
     return best
 

@@ -24,6 +24,8 @@ class KernelProfile:
     layers: tuple[str, ...]
     """The ONNX nodes, or the places in the source, that it came from."""
     device: Device
+    launches: int
+    """How often a run does it. The figures that follow are for all of those together."""
     seconds: float
     """The median over the runs."""
     flops: int
@@ -84,7 +86,9 @@ class Profile:
             f"{kernel.seconds / self.seconds:.1%}",
             *rate(kernel.gflops, self.peaks.gflops),
             *rate(kernel.gbps, self.peaks.gbps),
-            _shortened(kernel.name + f" on {kernel.device}" * (not kernel.device.is_host)),
+            f"{kernel.launches:,} x " * (kernel.launches > 1)
+            + _shortened(kernel.name)
+            + f" on {kernel.device}" * (not kernel.device.is_host),
             _listed(kernel.layers),
         )
 

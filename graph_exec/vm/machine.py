@@ -1,7 +1,7 @@
 """The VM as users see it: an executable, and a machine that runs one on some devices."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from relay_lite.errors import (
     ArgumentError,
@@ -30,7 +30,11 @@ from relay_lite.runtime.devices import CPU, Device
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.target import Targets
 from relay_lite.transform.dead_code import RemoveUnusedFunctions
+from relay_lite.transform.manager import PassContext
 from relay_lite.transform.pipeline import default_device, pipeline
+
+if TYPE_CHECKING:
+    from relay_lite.graph_exec.profiling.report import Profile
 
 MODES = ("compiled", "bytecode")
 
@@ -48,7 +52,7 @@ def accelerators(mod: IRModule, default: Device) -> list[Device]:
 class Executable:
     """A module compiled for the VM, but not yet on any device."""
 
-    _region_executable = graph.Executable
+    _region_executable: type[graph.Executable] = graph.Executable
 
     def __init__(
         self, mod: IRModule, names: Iterable[str], targets: Targets, exec_mode: str | None
@@ -58,7 +62,7 @@ class Executable:
             raise ArgumentError(f"exec_mode is 'compiled' or 'bytecode', not {exec_mode!r}")
         for target in targets.by_type.values():
             back_end(target)
-        names = list(names)
+        names, self._context = list(names), PassContext.current()
         self._targets, self._default = targets, default_device(targets.default)
         self._mod = RemoveUnusedFunctions(names)(mod) if names else mod
         others = accelerators(self._mod, self._default)
@@ -123,7 +127,8 @@ class VirtualMachine:
         if not isinstance(exe, Executable):
             raise ArgumentError(f"expected what relay.vm.compile gives, not a {type(exe).__name__}")
         self.executable, self.exec_mode = exe, exe.exec_mode
-        self._engine, self.devices = exe._loaded(devices.listed(device))
+        self._given = devices.listed(device)
+        self._engine, self.devices = exe._loaded(self._given)
         entries = exe._bytecode.entries.items()
         self._functions = {name: CompiledClosure(self._engine, entry) for name, entry in entries}
         self._inputs: dict[str, tuple[tuple[Any, ...], Mapping[str, Any]]] = {}
@@ -143,6 +148,25 @@ class VirtualMachine:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self["main"].call(args, kwargs)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
+        """Calls `main` for about a second, and times each kernel. It runs in bytecode mode, which
+        has the same kernels; the time between them is left out."""
+        from relay_lite.graph_exec.profiling.timing import profile, timed_steps
+
+        exe, steps = self.executable, []
+
+        class Timed(graph.Executable):
+            def __init__(self, *given: Any) -> None:
+                super().__init__(*given)
+                steps.extend(own := timed_steps(self._actions, self.devices))
+                self._actions = [*own]
+
+        with exe._context:
+            twin = Executable(exe._mod, list(self), exe._targets, "bytecode")
+        twin._region_executable = Timed
+        machine = VirtualMachine(twin, self._given)
+        return profile(lambda: machine(*args, **kwargs), steps)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.invoke("main", *args, **kwargs)

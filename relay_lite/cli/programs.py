@@ -87,13 +87,14 @@ class OnnxProgram:
     def __init__(self, path: str) -> None:
         frontend._require_onnx()
         from relay_lite.frontend.onnx.files import load_model
-        from relay_lite.frontend.onnx.graph import graph_inputs
 
         self._model = load_model(path)
-        self.input_names = [value.name for value in graph_inputs(self._model)]
+        self.input_names = [value.name for value in self._model.inputs]
 
     def module(self, shapes: Mapping[str, Sequence[int]]) -> IRModule:
-        return infer_types(frontend.from_onnx(self._model, shapes)[0])
+        from relay_lite.frontend.onnx.graph import import_model
+
+        return infer_types(import_model(self._model, shapes))
 
 
 def open_program(path: str) -> TextProgram | OnnxProgram:

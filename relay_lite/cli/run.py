@@ -36,25 +36,14 @@ def add_command(commands: Any) -> None:
         description="Runs main once. With no --input, the inputs are seeded random ones.",
     )
     parser.set_defaults(command=_run)
-    add_program_options(parser)
+    add_run_options(parser)
     add = parser.add_argument
-    add(
-        "-i",
-        "--input",
-        action="append",
-        default=[],
-        metavar="[NAME=]FILE",
-        help="a .npy file or a literal for one input, or a .npz keyed by name; can be repeated",
-    )
-    add("--seed", type=int, default=0, help="for random inputs (default: 0)")
     add(
         "--executor",
         choices=["graph", "vm", "interpreter", "debug"],
         help="default: compile a model, for a GPU, or to --check; else interpreter, or debug",
     )
     add("--exec-mode", choices=["compiled", "bytecode"], help="run on the VM, in this mode")
-    add_target_option(parser)
-    add("--threads", type=int, help="default: all the cores open to this process")
     add(
         "-o",
         "--output",
@@ -66,10 +55,26 @@ def add_command(commands: Any) -> None:
     )
 
 
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    add_program_options(parser)
+    add = parser.add_argument
+    add(
+        "-i",
+        "--input",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="a .npy file or a literal for one input, or a .npz keyed by name; can be repeated",
+    )
+    add("--seed", type=int, default=0, help="for random inputs (default: 0)")
+    add_target_option(parser)
+    add("--threads", type=int, help="default: all the cores open to this process")
+
+
 def _run(options: argparse.Namespace) -> int:
     _check_options(options)
     program = open_program(options.file)
-    mod, args = _module_and_arguments(program, options)
+    mod, args = module_and_arguments(program, options)
 
     def outputs_of(kind: str | None, exec_mode: str | None = None) -> dict[str, Any]:
         if kind is None:
@@ -104,21 +109,26 @@ def _check_options(options: argparse.Namespace) -> None:
         raise ArgumentError(
             "--check compares with the interpreter, so it needs --executor graph or vm"
         )
+    apply_run_options(options, "--output", options.output)
+
+
+def apply_run_options(options: argparse.Namespace, flag: str, written: str | None) -> None:
+    """`written` is the file that the option `flag` asks for."""
     if options.seed < 0:
         raise ArgumentError("--seed must not be negative")
-    if options.output and os.path.exists(options.output):
+    if written and os.path.exists(written):
         sources = [
             options.file,
             *options.input,
             *(text.partition("=")[2] for text in options.input),
         ]
-        if any(os.path.exists(path) and os.path.samefile(path, options.output) for path in sources):
-            raise ArgumentError(f"--output would overwrite {options.output}, which this run reads")
+        if any(os.path.exists(path) and os.path.samefile(path, written) for path in sources):
+            raise ArgumentError(f"{flag} would overwrite {written}, which this run reads")
     if options.threads is not None:
         relay.set_num_threads(options.threads)
 
 
-def _module_and_arguments(
+def module_and_arguments(
     program: TextProgram | OnnxProgram, options: argparse.Namespace
 ) -> tuple[relay.IRModule, Sequence[Any]]:
     names = program.input_names

@@ -3,6 +3,8 @@
 import functools
 import numbers
 import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
 from relay_lite.errors import ArgumentError
 
@@ -18,7 +20,7 @@ def set_num_threads(count: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The count last set, else `RELAY_LITE_NUM_THREADS`, else the cores open to this process."""
+    """The count last set, else `RELAY_LITE_NUM_THREADS`, else the cores that it may use."""
     return _chosen or _default()
 
 
@@ -26,9 +28,32 @@ def get_num_threads() -> int:
 def _default() -> int:
     if setting := os.environ.get(_VARIABLE, "").strip():
         return _checked(int(setting) if setting.isdecimal() else setting, _VARIABLE)
-    if hasattr(os, "sched_getaffinity"):
-        return min(len(os.sched_getaffinity(0)), MAX_THREADS)
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, *cgroup_limits(Path("/")), MAX_THREADS)
+
+
+def cgroup_limits(root: Path) -> Iterator[int]:
+    """The cores' worth of time that each control group around this process allows, rounded up.
+
+    Threads beyond that would use up a period's quota early, and then all would stand still.
+    """
+    for _, controllers, group in (line.split(":", 2) for line in _lines(root / "proc/self/cgroup")):
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # A container may see its own group as the mount's root, so each level is tried.
+        for level in (own := PurePosixPath(group.lstrip("/")), *own.parents):
+            folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            match " ".join(line for name in files for line in _lines(folder / name)).split():
+                case [quota, period] if quota.isdecimal():
+                    yield -(-int(quota) // int(period))
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return os.fsdecode(path.read_bytes()).splitlines()
+    except OSError:
+        return []
 
 
 def _checked(count: object, what: str) -> int:

@@ -57,9 +57,8 @@ class PoisonedExecutable(Executable):
     def _queue(self, device: Device) -> Queue:
         return _GuardedQueue(device) if device.is_host else super()._queue(device)
 
-    def _new_output(
-        self, shape: tuple[int, ...], dtype: str, nbytes: int, device: Device
-    ) -> NDArray:
+    @staticmethod
+    def _new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
         poisoned = guarded(nbytes, POISONS[1]).view(dtype).reshape(shape)
         if device.is_host:
             return NDArray(poisoned, device)

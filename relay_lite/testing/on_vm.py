@@ -26,10 +26,9 @@ _MADE: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class _WatchedRegion(PoisonedExecutable):
-    def _new_output(
-        self, shape: tuple[int, ...], dtype: str, nbytes: int, device: Device
-    ) -> NDArray:
-        output = super()._new_output(shape, dtype, nbytes, device)
+    @staticmethod
+    def _new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
+        output = PoisonedExecutable._new_output(shape, dtype, nbytes, device)
         if device.is_host:
             _MADE[id(output._array)] = output._array
         return output

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import attrs
 
+from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError, InternalError, TypeCheckError
 from relay_lite.ir.expr import Function
 from relay_lite.ir.module import IRModule
@@ -76,6 +77,7 @@ class Pass:
         self.info = info
         self._transform = transform
 
+    @collector_paused()
     def __call__(self, mod: IRModule) -> IRModule:
         if not isinstance(mod, IRModule):
             got = type(mod).__name__

@@ -1,6 +1,8 @@
 """What a target means to LLVM, and to the schedules."""
 
+import contextlib
 import functools
+from pathlib import Path
 
 import attrs
 import llvmlite.binding as llvm
@@ -33,6 +35,8 @@ class Processor:
     features: frozenset[str]
     disabled: frozenset[str] = frozenset()
     """Features that processors of this name have, but a virtual machine has hidden."""
+    cache_bytes: int = 0
+    """A core's second-level cache, or 0 for what is usual with these features."""
 
     @property
     def is_x86(self) -> bool:
@@ -44,11 +48,9 @@ class Processor:
 
     @property
     def machine(self) -> Machine:
-        if not self.is_x86:
-            return Machine(vector_bytes=16, registers=32, cache_bytes=1024 * _KIB)
-        if "avx512f" in self.features:
-            return Machine(vector_bytes=64, registers=32, cache_bytes=1024 * _KIB)
-        return Machine(32 if "avx" in self.features else 16, registers=16, cache_bytes=512 * _KIB)
+        if not self.is_x86 or "avx512f" in self.features:
+            return Machine(64 if self.is_x86 else 16, 32, self.cache_bytes or 1024 * _KIB)
+        return Machine(32 if "avx" in self.features else 16, 16, self.cache_bytes or 512 * _KIB)
 
     @functools.cached_property
     def identity(self) -> str:
@@ -67,7 +69,19 @@ def host() -> Processor:
         raise UnsupportedError(f"can compile for x86-64 and AArch64, but this machine is {triple}")
     found = llvm.get_host_cpu_features()
     present = frozenset(name for name, is_on in found.items() if is_on)
-    return Processor(triple, llvm.get_host_cpu_name(), present, frozenset(found) - present)
+    return Processor(
+        triple, llvm.get_host_cpu_name(), present, frozenset(found) - present, _second_level_cache()
+    )
+
+
+def _second_level_cache() -> int:
+    """As Linux reports it. A cluster's large one is shared, so a core counts on only a part."""
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            if int((folder / "level").read_text()) == 2:
+                kibibytes = int((folder / "size").read_text().strip().removesuffix("K"))
+                return min(max(kibibytes, 256), 2048) * _KIB
+    return 0
 
 
 def processor_for(target: Target) -> Processor:
@@ -81,6 +95,8 @@ def processor_for(target: Target) -> Processor:
         if name in (level, *members.split()):
             if missing := sorted(features - host().features):
                 raise UnsupportedError(f"-mcpu={name} needs {missing[0]}, which this machine lacks")
-            return Processor(host().triple, level, frozenset(features))
+            return Processor(
+                host().triple, level, frozenset(features), cache_bytes=host().cache_bytes
+            )
     known = ", ".join(["native", *(_X86_LEVELS if host().is_x86 else ())])
     raise UnsupportedError(f"unknown processor -mcpu={name}; try one of {known}")

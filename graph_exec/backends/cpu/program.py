@@ -11,6 +11,7 @@ import attrs
 from relay_lite.errors import ArgumentError, OutOfRangeError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.kernel import NativeKernel, compile_kernel, kernel_source
+from relay_lite.graph_exec.backends.cpu.memory import address_of
 from relay_lite.graph_exec.backends.cpu.phases import PhaseTable
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import processor_for
@@ -81,19 +82,17 @@ class _Workspace(Workspace):
         super().__init__(program)
         self._program = program
         self._words = (ctypes.c_void_p * (1 + program.slots))()  # The status comes first.
-        self._addresses = (ctypes.c_void_p * program.slots).from_buffer(self._words, 8)
-        self._addresses[:FIRST_INPUT] = [memory.ctypes.data for memory in self.table]
+        self.addresses = (ctypes.c_void_p * program.slots).from_buffer(self._words, 8)
+        self.addresses[:FIRST_INPUT] = list(map(address_of, self.table))
 
     def start(self, tensors: Sequence[Array], sizes: Sizes) -> None:
         super().start(tensors, sizes)
-        self._addresses[FIRST_INPUT:] = [memory.ctypes.data for memory in self.table[FIRST_INPUT:]]
+        self.addresses[FIRST_INPUT:] = list(map(address_of, self.table[FIRST_INPUT:]))
 
     def run(self, launches: range) -> None:
         program, pool = self._program, current_pool()
         first, stop = program.first_phases[launches.start], program.first_phases[launches.stop]
-        status = pool.run(
-            program.phases.address(first), stop - first, pool.address, self._addresses
-        )
+        status = pool.run(program.phases.address(first), stop - first, pool.address, self.addresses)
         if status:
             phase, failure = divmod(status, 2**32)
             raise program.error(first + phase, failure, self.sizes)

@@ -31,9 +31,6 @@ FOR_PROGRAMS = {
     "vm_call_back": "declare i64 @vm_call_back(ptr, ptr, i64, i64, i64, i64)",
 }
 
-MEMORY = ctypes.cast(8, ctypes.POINTER(_WORD))
-"""Any word of the process: that at an address is `MEMORY[(address >> 3) - 1]`."""
-
 
 @functools.cache
 def library() -> jit.Library:

@@ -14,9 +14,10 @@ import attrs
 import numpy as np
 
 from relay_lite.errors import OutOfMemoryError
+from relay_lite.graph_exec.backends.cpu.memory import MEMORY
 from relay_lite.graph_exec.vm.bytecode import Code
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
-from relay_lite.graph_exec.vm.native.heap import MEMORY, Heap
+from relay_lite.graph_exec.vm.native.heap import Heap
 from relay_lite.graph_exec.vm.native.layout import (
     DTYPES,
     LARGE_BYTES,

@@ -10,7 +10,7 @@ import numpy as np
 
 from relay_lite.errors import CallDepthError, RelayError
 from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.backends.cpu.memory import HostQueue
+from relay_lite.graph_exec.backends.cpu.memory import MEMORY, HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.cpu.program import CpuCode, NativeProgram
@@ -18,7 +18,7 @@ from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction, Opcod
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native import heap
 from relay_lite.graph_exec.vm.native.emit import Translation
-from relay_lite.graph_exec.vm.native.heap import MEMORY, Heap
+from relay_lite.graph_exec.vm.native.heap import Heap
 from relay_lite.graph_exec.vm.native.layout import State, Status
 from relay_lite.graph_exec.vm.native.marshal import Marshal, out_of_memory
 from relay_lite.graph_exec.vm.native.reader import Reader

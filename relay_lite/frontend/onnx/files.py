@@ -1,40 +1,90 @@
 """Reading ONNX's files and tensors."""
 
 import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import attrs
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from relay_lite.errors import ArgumentError, FileFormatError, MissingFileError, UnsupportedError
+from relay_lite.errors import (
+    ArgumentError,
+    FileFormatError,
+    MissingFileError,
+    RelayError,
+    UnsupportedError,
+)
+from relay_lite.frontend.onnx.wire import read_weights_apart
 from relay_lite.ir.expr import Constant
 from relay_lite.runtime import dtypes
+from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.paging import pageable
 
 _DTYPES: dict[int, str] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL
 }
 
 
-def load_model(source: Any) -> onnx.ModelProto:
-    """`source` if it is a model, else the one at that path, with its external data."""
+@attrs.frozen
+class Model:
+    proto: onnx.ModelProto
+    weights: Mapping[str, Constant]
+    """The graph's initializers, which `proto` may lack."""
+
+    @property
+    def inputs(self) -> list[onnx.ValueInfoProto]:
+        """What a caller must give. Old exporters also list the weights as inputs."""
+        return [value for value in self.proto.graph.input if value.name not in self.weights]
+
+
+def load_model(source: Any) -> Model:
+    """From a `ModelProto`, or from a path, with its external data."""
     if isinstance(source, onnx.ModelProto):
-        model, name = source, "the model"
+        model, name = Model(source, _weights(source.graph.initializer)), "the model"
     elif isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         if not os.path.isfile(name):
             raise MissingFileError(f"{name}: no such file")
         try:
-            model = onnx.load(name, format="protobuf")
+            model = _read_model(name)
         except DecodeError:
             raise FileFormatError(f"{name} is not an ONNX model, or is cut short") from None
+        except RelayError:
+            raise
         except (OSError, ValueError, onnx.checker.ValidationError) as problem:
             raise FileFormatError(f"cannot read {name}: {one_line(problem)}") from None
     else:
         raise ArgumentError(f"expected an ONNX model or its path, got {type(source).__name__}")
-    if not model.graph.output:
+    if not model.proto.graph.output:
         raise FileFormatError(f"{name} is not an ONNX model: it has no graph with outputs")
     return model
+
+
+def _read_model(path: str) -> Model:
+    proto, folder = onnx.ModelProto(), os.path.dirname(os.path.abspath(path))
+
+    def loaded(tensor: onnx.TensorProto) -> onnx.TensorProto:
+        if onnx.external_data_helper.uses_external_data(tensor):
+            onnx.external_data_helper.load_external_data_for_tensor(tensor, folder)
+            tensor.ClearField("data_location")
+        return tensor
+
+    with open(path, "rb") as file:
+        weights = _weights(map(loaded, read_weights_apart(file, proto)))
+    onnx.load_external_data_for_model(proto, folder)
+    return Model(proto, weights)
+
+
+def _weights(tensors: Iterable[onnx.TensorProto]) -> dict[str, Constant]:
+    names = []
+
+    def array_of(tensor: onnx.TensorProto) -> Array:
+        names.append(tensor.name)
+        return np.asarray(constant_of(tensor).data)
+
+    return dict(zip(names, map(Constant, pageable(map(array_of, tensors))), strict=True))
 
 
 def one_line(problem: Exception) -> str:

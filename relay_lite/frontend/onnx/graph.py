@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 
+from relay_lite._walk import collector_paused
 from relay_lite.errors import (
     FileFormatError,
     RelayError,
@@ -14,7 +15,7 @@ from relay_lite.errors import (
     UnsupportedError,
 )
 from relay_lite.frontend.onnx import arithmetic, layers, shapes  # noqa: F401  (they register)
-from relay_lite.frontend.onnx.files import constant_of, one_line
+from relay_lite.frontend.onnx.files import Model, one_line
 from relay_lite.frontend.onnx.folding import fold_in_carrier, given_sizes
 from relay_lite.frontend.onnx.inputs import parameters
 from relay_lite.frontend.onnx.node import CONVERTERS, Node
@@ -29,20 +30,15 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET = 7  # Before it, broadcasting was by attributes.
 
 
-def graph_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """What a caller must give. Old exporters also list the weights as inputs."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return [value for value in model.graph.input if value.name not in weights]
-
-
-def import_model(model: onnx.ModelProto, given: Mapping[str, Any]) -> IRModule:
-    _require_supported(model.graph)
+@collector_paused()
+def import_model(model: Model, given: Mapping[str, Any]) -> IRModule:
+    _require_supported(graph := model.proto.graph)
     importer = _Importer(model)
-    params = parameters(graph_inputs(model), given)
+    params = parameters(model.inputs, given)
     importer.values.update({param.name_hint: importer.rewriter(param) for param in params})
-    for position, node in enumerate(model.graph.node):
+    for position, node in enumerate(graph.node):
         importer.convert(node, position)
-    names = [output.name for output in model.graph.output]
+    names = [output.name for output in graph.output]
     results = [importer.value(name) for name in names]
     body = results[0] if len(results) == 1 else Tuple(results)
     return IRModule({"main": Function(params, body, attrs={"output_names": names})})
@@ -60,9 +56,9 @@ def _require_supported(graph: onnx.GraphProto) -> None:
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: Model) -> None:
         versions = [
-            entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS
+            entry.version for entry in model.proto.opset_import if entry.domain in _STANDARD_DOMAINS
         ]
         self.opset, newest = max(versions, default=0), onnx.defs.onnx_opset_version()
         if not 1 <= self.opset <= newest:
@@ -71,7 +67,7 @@ class _Importer:
         self.context.ir_version, self.context.opset_imports = onnx.IR_VERSION, {"": self.opset}
         self.measured: set[Dim] = set()
         self.rewriter = Rewriter([*given_sizes(self.measured), *FOLDING, fold_in_carrier])
-        self.values: dict[str, Expr] = {t.name: constant_of(t) for t in model.graph.initializer}
+        self.values: dict[str, Expr] = dict(model.weights)
         self.unavailable: dict[str, str] = {}
 
     def value(self, name: str) -> Expr:

@@ -1,0 +1,35 @@
+"""`relay-lite profile`: where the time of a compiled program or model goes."""
+
+import argparse
+from typing import Any
+
+import relay_lite as relay
+from relay_lite.cli.programs import open_program
+from relay_lite.cli.run import add_run_options, apply_run_options, module_and_arguments
+from relay_lite.errors import ArgumentError
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "profile",
+        help="time each kernel of a program or a model",
+        description="Compiles main and runs it for about a second. Inputs are as for run.",
+    )
+    parser.set_defaults(command=_profile)
+    add_run_options(parser)
+    parser.add_argument("--top", type=int, metavar="N", help="list only the N slowest kernels")
+    parser.add_argument(
+        "--trace", metavar="FILE.json", help="also write a trace, for Perfetto or chrome://tracing"
+    )
+
+
+def _profile(options: argparse.Namespace) -> int:
+    if options.top is not None and options.top < 1:
+        raise ArgumentError("--top must be at least 1")
+    apply_run_options(options, "--trace", options.trace)
+    mod, args = module_and_arguments(open_program(options.file), options)
+    profile = relay.compile(mod, target=options.target).profile(*args)
+    print(profile.table(options.top))
+    if options.trace:
+        profile.save_trace(options.trace)
+    return 0

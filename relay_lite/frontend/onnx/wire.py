@@ -1,0 +1,45 @@
+"""Parsing a model's file with its weights one at a time. Protobuf would hold them all, twice."""
+
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
+_LONGEST_VARINT = 10
+
+
+def read_weights_apart(file: BinaryIO, model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Gives each of the graph's initializers, and merges all else into `model`."""
+    size = os.fstat(file.fileno()).st_size
+    for graph_end in _fields(file, size, model.GRAPH_FIELD_NUMBER, model):
+        for end in _fields(file, graph_end, model.graph.INITIALIZER_FIELD_NUMBER, model.graph):
+            yield onnx.TensorProto.FromString(file.read(end - file.tell()))
+
+
+def _fields(file: BinaryIO, end: int, wanted: int, others: Message) -> Iterator[int]:
+    """Stops at the contents of each field with that number, and gives where they end."""
+    while (start := file.tell()) < end:
+        number, wire_type = divmod(_varint(file), 8)
+        value = _varint(file) if wire_type in (_VARINT, _DELIMITED) else 0
+        stop = file.tell() + (value if wire_type == _DELIMITED else _FIXED_BYTES.get(wire_type, 0))
+        if stop > end:
+            raise DecodeError
+        if (number, wire_type) == (wanted, _DELIMITED):
+            yield stop
+        else:
+            file.seek(start)
+            others.MergeFromString(file.read(stop - start))
+
+
+def _varint(file: BinaryIO) -> int:
+    value = 0
+    for position in range(_LONGEST_VARINT):
+        for byte in file.read(1):
+            value |= (byte & 0x7F) << 7 * position
+            if byte < 0x80:
+                return value
+    raise DecodeError

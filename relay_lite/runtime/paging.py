@@ -1,0 +1,58 @@
+"""Constants that the system may page out.
+
+A compiled program holds its weights packed, while its module still holds them as they came. So a
+large model's are mapped from a file that has no name, and that nothing else can change.
+"""
+
+import mmap
+import tempfile
+from collections.abc import Iterable
+
+import numpy as np
+
+from relay_lite.runtime.dtypes import Array
+
+_KEPT_BYTES = 2**24  # So that small models use no file, and so no file descriptor.
+_LEAST_PAGED = 2**16
+
+
+class _Pages(mmap.mmap):
+    """Dropping its pages loses nothing."""
+
+
+def pageable(arrays: Iterable[Array]) -> list[Array]:
+    """Equal arrays. It lets go of each before it takes the next, if it has room on disk."""
+    found: list[Array] = []
+    offsets: dict[int, int] = {}
+    total, file = 0, None
+    for array in arrays:
+        found.append(array)
+        total += array.nbytes
+        if total > _KEPT_BYTES and array.nbytes >= _LEAST_PAGED:
+            try:
+                file = file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                start = file.seek(-file.tell() % mmap.PAGESIZE, 1)
+                array.tofile(file)
+            except OSError:
+                continue
+            offsets[len(found) - 1] = start
+            found[-1] = np.broadcast_to(np.empty((), array.dtype), array.shape)
+    if file and offsets:
+        pages = _Pages(file.fileno(), 0, access=mmap.ACCESS_READ)
+        for position, offset in offsets.items():
+            found[position] = np.ndarray(
+                found[position].shape, found[position].dtype, pages, offset
+            )
+    if file:
+        file.close()
+    return found
+
+
+def page_out(array: Array) -> None:
+    """Gives up the memory of a view of what `pageable` gave, until it is next read."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if isinstance(pages := whole.base, _Pages):
+        start = whole.ctypes.data - np.frombuffer(pages, np.uint8).ctypes.data
+        pages.madvise(mmap.MADV_DONTNEED, start, whole.nbytes)

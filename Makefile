@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-models fuzz plants lint format bench gpu clean
+.PHONY: demo test test-long test-models fuzz plants lint format bench bench-models gpu clean
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
@@ -22,14 +22,17 @@ fuzz: $(VENV)/has-test
 plants: $(VENV)/has-test
 	$(BIN)/python -m tests.plants
 
-# Downloads MiniLM and ResNet-50, about 200 MB.
+# Downloads four models, about 900 MB, and PyTorch to export them.
 test-models: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest -m "models and not gpu"
 
-bench: $(VENV)/has-peers
+bench-models: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks.models
+
+bench: bench-models
+	$(BIN)/python -m benchmarks.compiling
+	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.vm
-	$(BIN)/python -m benchmarks.fusion
 	$(BIN)/python -m benchmarks.language
 	$(BIN)/python -m benchmarks.accuracy
 

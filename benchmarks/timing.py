@@ -1,10 +1,13 @@
 """Timing rivals fairly on a machine whose speed drifts."""
 
+import multiprocessing
 import platform
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 _ROUNDS, _RUNS = 10, 5
 _SETTLE_SECONDS = 0.25
@@ -32,6 +35,18 @@ def summary(times: Sequence[float], digits: int = 1) -> str:
 
 def ratio(a: Sequence[float], b: Sequence[float]) -> float:
     return statistics.median(a) / statistics.median(b)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints it in Markdown, each row as soon as it is measured."""
+    print(f"\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *args).result()
 
 
 def processor_name() -> str:

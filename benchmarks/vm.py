@@ -165,9 +165,10 @@ def sequences() -> Iterator[Contest]:
 
 
 def dynamic_shapes() -> Iterator[Contest]:
-    model, inputs = minilm()
-    shapes = {name: array.shape for name, array in inputs.items()}
-    dynamic, static = (relay.compile(*relay.frontend.from_onnx(model, s)) for s in (None, shapes))
+    path, inputs = model = minilm()
+    dynamic, static = (
+        relay.compile(*relay.frontend.from_onnx(path, s)) for s in (None, model.shapes)
+    )
     name = "MiniLM-L6 for any batch and length, at 128 tokens"
     yield name, "Our static build", lambda: dynamic(**inputs), lambda: static(**inputs)
 

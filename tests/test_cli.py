@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -214,3 +217,11 @@ def test_show_has_the_stages_of_the_vm(command, program, stage, expected):
       if (sum(%x) < 1f) { 0f } else { @main(%x / 2f) } }""")
     status, out, _ = command(f"show p.rly --stage {stage}")
     assert status == 0 and expected in out
+
+
+def test_profile_lists_kernels_and_writes_a_trace(command):
+    status, printed, _ = command("profile encoder.onnx -i both.npz --top 2 --trace t.json")
+    assert (status, len(printed.splitlines())) == (0, 6)
+    assert "GFLOP/s" in printed and " node " in printed
+    assert len(json.loads(Path("t.json").read_text())["traceEvents"]) > 10
+    assert "--trace would overwrite" in command("profile pair.onnx -i x.npy --trace x.npy")[2]

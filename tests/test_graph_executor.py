@@ -318,3 +318,22 @@ def test_a_thin_product_reads_its_operands_in_place():
     exe = relay.compile(function_of(nn.dense, x, w))
     assert exe.arena_bytes == 0
     assert_allclose(exe(x, w), x @ w.T, atol=1e-4)
+
+
+def test_later_calls_check_and_convert_their_arguments_as_the_first_does():
+    x, i = relay.var("x", shape=(2, 3)), relay.var("i", shape=(), dtype="int64")
+    exe = relay.compile(relay.Function([x, i], relay.Tuple([relay.take(x, i, mode="fast"), -x])))
+    data, at = random(2, 3), np.array(4)
+    unaligned = np.frombuffer(b"\0" + data.tobytes(), "float32", offset=1).reshape(2, 3)
+    forms = [data, data, np.asfortranarray(data), data.astype(">f4"), data.astype("float64")]
+    for given in [*forms, unaligned, relay.nd.array(data), relay.nd.array(data, relay.cpu(1))]:
+        for picked, negated in exe(given, at), exe(i=at, x=given), exe(given, i=at):
+            assert picked.item() == data[1, 1] and (negated.numpy() == -data).all()
+    for args, kwargs, problem in [
+        ((data.reshape(3, 2), at), {}, "has shape"),
+        ((), {"x": data, "j": at}, "no parameter is named 'j'"),
+        ((data,), {"x": data, "i": at}, "given twice"),
+        ((data, np.array(6)), {}, "out of range"),
+    ]:
+        with pytest.raises(relay.RelayError, match=problem):
+            exe(*args, **kwargs)

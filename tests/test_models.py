@@ -9,17 +9,17 @@ from relay_lite.testing.compare import relative_error
 pytestmark = pytest.mark.models
 
 
-@pytest.mark.parametrize("name", ["minilm", "resnet50"])
+@pytest.mark.parametrize("name", ["minilm", "distilgpt2", "vit", "resnet50", "mobilenet_v2"])
 def test_both_executors_match_onnx_runtime(name):
     from benchmarks import zoo
 
     model, inputs = getattr(zoo, name)()
-    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    (expected,) = onnxruntime.InferenceSession(model).run(None, inputs)
     mod, params = relay.frontend.from_onnx(model, {key: x.shape for key, x in inputs.items()})
     exe = relay.compile(mod, params)
     assert relative_error(exe(**inputs), expected) < 1e-4
     assert relative_error(relay.create_executor(mod=mod).evaluate()(**inputs), expected) < 1e-4
-    assert exe.arena_bytes <= 1.2 * exe.peak_live_bytes
+    assert exe.arena_bytes <= 1.1 * exe.peak_live_bytes
 
 
 @pytest.mark.parametrize("target", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -31,7 +31,7 @@ def test_an_accelerator_matches_onnx_runtime(name, split, target):
     from examples.split import Mark
 
     model, inputs = getattr(zoo, name)()
-    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    (expected,) = onnxruntime.InferenceSession(model).run(None, inputs)
     mod, params = relay.frontend.from_onnx(model, {key: x.shape for key, x in inputs.items()})
     device = relay.device(target)
     if split:

@@ -28,6 +28,10 @@ def get_num_threads() -> int:
 def _default() -> int:
     if setting := os.environ.get(_VARIABLE, "").strip():
         return _checked(int(setting) if setting.isdecimal() else setting, _VARIABLE)
+    return usable_cores()
+
+
+def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, *cgroup_limits(Path("/")), MAX_THREADS)
 

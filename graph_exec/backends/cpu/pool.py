@@ -10,8 +10,9 @@ from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.processor import Processor, host
 from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES
-from relay_lite.runtime.threads import get_num_threads
+from relay_lite.runtime.threads import get_num_threads, usable_cores
 
+_ALWAYS_GRANTED = 8
 _POOL_BYTES = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 _POOL_START = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p, ctypes.c_int64] * 2)
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
@@ -37,11 +38,12 @@ def _library() -> jit.Library:
 class ThreadPool:
     """Native workers, which end when the last run that holds this object has finished."""
 
-    def __init__(self, threads: int) -> None:
-        library = _library()
+    def __init__(self, wanted: int) -> None:
+        # Threads that wait for a core only slow the others, and no result depends on their count.
+        library, threads = _library(), min(wanted, max(2 * usable_cores(), _ALWAYS_GRANTED))
         state = allocate(_POOL_BYTES(library.address("pool_bytes"))(threads), "the thread pool")
         state.fill(0)
-        self.threads, self.address = threads, state.ctypes.data
+        self.wanted, self.address = wanted, state.ctypes.data
         self.run_address = library.address("run_phases")
         self.run = _RUN(self.run_address)
         """`run(phases, count, pool, table)`; see `run.ll`."""
@@ -67,7 +69,7 @@ def current_pool() -> ThreadPool:
     """The pool for the thread count now set."""
     global _current
     pool = _current
-    if pool is None or pool.threads != get_num_threads():
+    if pool is None or pool.wanted != get_num_threads():
         pool = _current = ThreadPool(get_num_threads())
     return pool
 

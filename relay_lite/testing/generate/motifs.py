@@ -17,6 +17,7 @@ from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, Graph, Node, Recipe
 from relay_lite.testing.generate.recipes import SOME_AXES
+from relay_lite.testing.generate.schedules import SCHEDULES
 
 
 def _then(g: Graph, node: Node, names: str) -> Node:
@@ -255,4 +256,5 @@ MOTIFS: list[Recipe] = [
     *[diamond, diamond_after_an_anchor, spelled_out_layer_norm] * 3,
     *[arithmetic_on_numbers, repeated_move, moves_that_undo_each_other] * 2,
     long_chain,
+    *SCHEDULES,
 ]

@@ -15,6 +15,7 @@ from relay_lite.runtime.dtypes import Array, integer_range
 from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, around, bounds, inexact_is_open
 from relay_lite.testing.oracle.elements import converted
 from relay_lite.testing.oracle.enclosure import Enclosure, hull
+from relay_lite.testing.oracle.patches import GROWTH, patch_mass
 
 _LONGEST_FLOAT32_SUM = 5000  # Longer ones must be finished in float64.
 
@@ -111,7 +112,16 @@ def _sum_of_products(
         terms = b.value.size // max(value.shape[op.result_layout.index("C")], 1)
     else:
         terms = a.value.shape[-2 if op.transpose_a else -1]
-    found = _summed(value, carried, mass, terms, is_open)
+    extremes = (np.where(x.is_open, np.inf, np.abs(x.value) + x.error) for x in (a, b))
+    if isinstance(op, Convolution) and (mixed := patch_mass(op, value, *extremes)) is not None:
+        found = _summed(
+            value, carried, mass, terms, is_open | (GROWTH * mixed > _working(value).max)
+        )
+        assert found.rounding is not None
+        found = attrs.evolve(found, rounding=found.rounding + GROWTH * _roundoff(value) * mixed)
+        mass = GROWTH * mixed
+    else:
+        found = _summed(value, carried, mass, terms, is_open)
     takes_scales = b.is_exact and value.dtype != np.float16 and not isinstance(op, BatchMatmul)
     return attrs.evolve(found, mass=mass) if takes_scales else found
 

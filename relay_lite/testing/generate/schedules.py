@@ -1,0 +1,89 @@
+"""Graphs for the schedules that only certain shapes get, and for their near misses."""
+
+import numpy as np
+
+from relay_lite.ops import elementwise, movement
+from relay_lite.ops.contraction import BatchMatmul, Matmul
+from relay_lite.ops.convolution import Conv2d
+from relay_lite.ops.normalization import LogSoftmax, Softmax
+from relay_lite.runtime.dtypes import FLOATS
+from relay_lite.testing.generate.graph import Graph, Node, Recipe
+
+
+def _input(g: Graph, shape: tuple[int, ...], dtype: str) -> Node:
+    return g.disguised(shape, dtype, None) if g.one_in(3) else g.fresh(shape, dtype)
+
+
+def _adjusted(g: Graph, x: Node) -> Node:
+    """After a scale, a bias, a mask or a cast, or a few of them."""
+    for _ in range(g.number(0, 2)):
+        match g.number(0, 3):
+            case 0:
+                x = g.add(elementwise.Multiply(), x, g.constant(0.25, x.dtype))
+            case 1:
+                x = g.add(elementwise.Add(), x, g.fresh(x.shape[-g.number(1, 2) :], x.dtype))
+            case 2:
+                mask, fill = g.fresh(x.shape[-2:], "bool"), g.pick([0, -1e4, -np.inf])
+                x = g.add(elementwise.Where(), mask, x, g.constant(fill, x.dtype))
+            case _:
+                x = g.add(elementwise.Cast(g.dtype(FLOATS)), x)
+    return x
+
+
+def attention(g: Graph) -> None:
+    flaw = g.pick(["axis", "log", "turned", "regrouped", "shared", "swapped"]) * g.one_in(3)
+    dtype, batch = g.dtype(FLOATS), g.pick([2, 1, 6])
+    queries, depth, width = (g.number(1, 8 if g.room < 600 else 40) for _ in range(3))
+    keys = g.pick([g.number(1, 40), g.number(1, 150), *[5300] * (g.room > 5000 and batch < 6)])
+    keys = queries if flaw in ("turned", "swapped") else keys
+
+    def operand(rows: int, columns: int, is_turned: bool, count: int) -> Node:
+        return _input(g, (count, columns, rows) if is_turned else (count, rows, columns), dtype)
+
+    first = BatchMatmul(transpose_a=g.one_in(4), transpose_b=g.flag())
+    x = operand(queries, depth, first.transpose_a, batch)
+    x = g.add(first, x, operand(depth, keys, first.transpose_b, g.pick([batch, batch, 1])))
+    flat = movement.Reshape(x.shape)
+    if flaw == "regrouped":
+        x = g.add(movement.Reshape((batch, keys, queries)), x)
+    elif g.flag():
+        x = g.add(movement.Reshape((*g.shuffled([batch, 1]), queries, keys)), x)
+    x = _adjusted(g, x)
+    if flaw == "turned":
+        x = g.add(movement.Transpose((x.rank - 2, *range(x.rank - 2), x.rank - 1)), x)
+    x = g.add((LogSoftmax if flaw == "log" else Softmax)(-1 - (flaw == "axis")), x)
+    if flaw == "shared":
+        g.add(elementwise.Negative(), x)
+    x = g.add(flat, _adjusted(g, x))
+    second = BatchMatmul(dtype * (x.dtype != dtype), flaw == "swapped", g.one_in(4))
+    x = g.add(second, x, operand(keys, width, second.transpose_b, g.pick([batch, batch, 1])))
+    if g.flag():
+        g.add(movement.Transpose((1, 0, 2)), x)
+
+
+def fast_convolution(g: Graph) -> None:
+    """3 x 3, with constant weights and enough channels."""
+    channels, filters = (g.pick([16, 32, g.number(15, 72)]) for _ in range(2))
+    most = 6 if g.room < 600 else 14 if g.room <= 5000 else 34
+    extents = {"N": g.pick([1, 1, 2]), "C": channels, "H": g.number(3, most)}
+    extents["W"] = g.number(3, most)
+    layout = g.pick(["NCHW", "NHWC"])
+    x = _input(g, tuple(extents[letter] for letter in layout), "float32")
+    padding = g.pick([(1,), (0,), tuple(g.number(0, 2) for _ in range(4))])
+    op = Conv2d(strides=(1 + g.one_in(8),), padding=padding, data_layout=layout)
+    y = g.add(op, x, g.weight((filters, channels, 3, 3), "float32"))
+    if g.flag():
+        g.add(elementwise.Relu(), g.add(elementwise.Add(), y, g.beside(y)))
+
+
+def long_product(g: Graph) -> None:
+    """Its panels do not fit in a cache, or its sums in float32."""
+    if g.room < 5000:
+        return attention(g)
+    dtype, depth = g.dtype(["float32", "float64", "int32"]), g.number(2000, 7000)
+    x = g.fresh((g.number(1, 30), depth), dtype)
+    g.add(Matmul(), x, g.fresh((depth, g.number(3, 40)), dtype, constant_rarity=2))
+    return None
+
+
+SCHEDULES: list[Recipe] = [attention, attention, fast_convolution, fast_convolution, long_product]

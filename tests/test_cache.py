@@ -1,0 +1,139 @@
+"""The cache of compiled code on disk."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import relay_lite as relay
+from relay_lite import nn
+from relay_lite.graph_exec.backends import cache
+from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.kernels import KernelSource
+from relay_lite.graph_exec.kernels.registry import compose
+from relay_lite.ops.elementwise import Negative, Pointwise
+from tests.helpers import function_of, python, random
+
+X = random(20, 30)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    relay.compile(function_of(relay.abs, X))(X)  # So that the thread pool is not among the entries.
+    monkeypatch.setenv("RELAY_LITE_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("RELAY_LITE_CACHE_MB")
+    return tmp_path
+
+
+def entries(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def layer(seed=0, slope=0.5):
+    weight = relay.const(random(40, 30, seed=seed))
+    return function_of(lambda x: nn.leaky_relu(nn.dense(x, weight), slope), X)
+
+
+def is_right(function, **options):
+    return np.allclose(
+        relay.compile(function, **options)(X), relay.evaluate(function)(X), atol=1e-4
+    )
+
+
+def test_a_warm_compile_neither_lowers_nor_runs_llvm_whatever_the_weights(monkeypatch):
+    assert is_right(layer())
+    monkeypatch.delattr(KernelSource, "lowered")
+    monkeypatch.delattr(jit, "compile_object")
+    assert is_right(layer(seed=1))
+
+
+def test_the_program_the_target_and_the_compiler_are_all_in_the_key(folder, monkeypatch):
+    assert is_right(layer())
+    assert is_right(layer(slope=0.25))
+    assert is_right(layer(), target="llvm -fast-convolution=off")
+    monkeypatch.setattr(cache, "_compiler_version", lambda: b"another")
+    assert is_right(layer())
+    assert len(entries(folder)) == 4
+
+
+def test_another_process_finds_dynamic_kernels_and_their_errors(folder):
+    script = """
+import relay_lite as relay
+x, i = relay.var("x", shape=("n", 3)), relay.var("i", shape=("m",), dtype="int64")
+run = relay.compile(relay.Function([x, i], relay.take(x, i, 0, mode="fast")))
+print(run([[1, 2, 3]], [0]).numpy().tolist())
+try:
+    run([[1, 2, 3]] * 2, [2])
+except IndexError as problem:
+    print(problem)"""
+    first, written = python(script), {path: path.stat().st_ino for path in entries(folder)}
+    assert "[[1.0, 2.0, 3.0]]" in first and "axis of size 2" in first
+    assert python(script) == first
+    assert {path: path.stat().st_ino for path in entries(folder)} == written
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-99] + b"?" + b[-98:], lambda b: b + b]
+)
+def test_a_damaged_entry_is_compiled_again_and_replaced(folder, damage):
+    relay.compile(layer())
+    (path,) = entries(folder)
+    path.write_bytes(damaged := damage(path.read_bytes()))
+    assert is_right(layer())
+    assert path.read_bytes() != damaged
+
+
+def test_an_entry_under_another_ones_name_is_not_used(folder):
+    relay.compile(layer())
+    relay.compile(layer(slope=0.25))
+    first, second = entries(folder)
+    first.write_bytes(second.read_bytes())
+    assert is_right(layer()) and is_right(layer(slope=0.25))
+
+
+def test_writers_of_one_entry_do_not_disturb_each_other(folder, monkeypatch):
+    monkeypatch.setenv("RELAY_LITE_CACHE_MB", "3")
+
+    def use(number):
+        key = str(number % 300)
+        return cache.cached(key, lambda: key * 2000) == key * 2000
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(use, [n // 4 for n in range(2400)]))
+
+
+def test_it_keeps_to_its_limit_and_drops_what_was_used_longest_ago(folder, monkeypatch):
+    monkeypatch.setenv("RELAY_LITE_CACHE_MB", "1")
+    (own := folder / "notes.txt").write_text("x" * 10_000)
+    cache.cached("favourite", lambda: bytes(400))
+    (favourite,) = set(entries(folder)) - {own}
+    os.utime(favourite, (0, 0))
+    for number in range(3000):
+        assert cache.cached("favourite", pytest.fail) == bytes(400)
+        cache.cached(str(number), lambda: bytes(400))
+    assert own.exists()
+    assert 500_000 < sum(path.stat().st_size for path in entries(folder)) <= 1_010_000
+
+
+def test_it_can_be_off_or_unusable(folder, monkeypatch):
+    monkeypatch.setenv("RELAY_LITE_CACHE_MB", "0")
+    assert is_right(layer()) and not entries(folder)
+    monkeypatch.setenv("RELAY_LITE_CACHE_MB", "1 GB")
+    with pytest.raises(relay.RelayError, match="RELAY_LITE_CACHE_MB must be a whole number"):
+        relay.compile(layer())
+    monkeypatch.delenv("RELAY_LITE_CACHE_MB")
+    (file := folder / "file").touch()
+    monkeypatch.setenv("RELAY_LITE_CACHE_DIR", str(file))
+    assert is_right(layer())
+
+
+def test_a_lowering_from_outside_the_package_is_not_cached(folder):
+    function = function_of(relay.negative, X)
+    assert is_right(function)
+    compose.register(Negative, lambda op, k, result, x: x)
+    try:
+        assert (relay.compile(function)(X).numpy() == X).all()
+    finally:
+        compose.register(Negative, compose.dispatch(Pointwise))
+    assert is_right(function) and len(entries(folder)) == 1

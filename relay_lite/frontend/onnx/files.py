@@ -1,7 +1,8 @@
 """Reading ONNX's files and tensors."""
 
+import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -42,7 +43,10 @@ class Model:
 def load_model(source: Any) -> Model:
     """From a `ModelProto`, or from a path, with its external data."""
     if isinstance(source, onnx.ModelProto):
-        model, name = Model(source, _weights(source.graph.initializer)), "the model"
+        model, name = (
+            Model(source, {t.name: constant_of(t) for t in source.graph.initializer}),
+            "the model",
+        )
     elif isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         if not os.path.isfile(name):
@@ -63,28 +67,19 @@ def load_model(source: Any) -> Model:
 
 
 def _read_model(path: str) -> Model:
-    proto, folder = onnx.ModelProto(), os.path.dirname(os.path.abspath(path))
+    proto, folder, names = onnx.ModelProto(), os.path.dirname(os.path.abspath(path)), []
 
-    def loaded(tensor: onnx.TensorProto) -> onnx.TensorProto:
+    def weight(tensor: onnx.TensorProto, raw: Array | None) -> Array:
+        names.append(tensor.name)
         if onnx.external_data_helper.uses_external_data(tensor):
             onnx.external_data_helper.load_external_data_for_tensor(tensor, folder)
-            tensor.ClearField("data_location")
-        return tensor
+            tensor.data_location, raw = tensor.DEFAULT, None
+        return np.asarray(constant_of(tensor, raw).data)
 
     with open(path, "rb") as file:
-        weights = _weights(map(loaded, read_weights_apart(file, proto)))
+        arrays = pageable(itertools.starmap(weight, read_weights_apart(file, proto)))
     onnx.load_external_data_for_model(proto, folder)
-    return Model(proto, weights)
-
-
-def _weights(tensors: Iterable[onnx.TensorProto]) -> dict[str, Constant]:
-    names = []
-
-    def array_of(tensor: onnx.TensorProto) -> Array:
-        names.append(tensor.name)
-        return np.asarray(constant_of(tensor).data)
-
-    return dict(zip(names, map(Constant, pageable(map(array_of, tensors))), strict=True))
+    return Model(proto, dict(zip(names, map(Constant, arrays), strict=True)))
 
 
 def one_line(problem: Exception) -> str:
@@ -99,12 +94,15 @@ def dtype_of(code: int, what: str) -> str:
     return _DTYPES[code]
 
 
-def constant_of(tensor: onnx.TensorProto) -> Constant:
+def constant_of(tensor: onnx.TensorProto, raw: Array | None = None) -> Constant:
+    """`raw` is its raw data, if that was read apart."""
     what = f"tensor {tensor.name!r}"
-    dtype_of(tensor.data_type, what)
+    dtype = np.dtype(dtype_of(tensor.data_type, what)).newbyteorder("<")
     if onnx.external_data_helper.uses_external_data(tensor):
         raise FileFormatError(f"the external data of {what} is not loaded; pass the model's path")
     try:
-        return Constant(onnx.numpy_helper.to_array(tensor))
+        if raw is None:
+            return Constant(onnx.numpy_helper.to_array(tensor))
+        return Constant(raw.view(dtype).reshape(tensor.dims))
     except (ValueError, TypeError) as problem:
         raise FileFormatError(f"{what} is damaged: {one_line(problem)}") from None

@@ -4,20 +4,30 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
+
+from relay_lite.runtime.dtypes import Array
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
 _LONGEST_VARINT = 10
 
 
-def read_weights_apart(file: BinaryIO, model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Gives each of the graph's initializers, and merges all else into `model`."""
+def read_weights_apart(
+    file: BinaryIO, model: onnx.ModelProto
+) -> Iterator[tuple[onnx.TensorProto, Array | None]]:
+    """Gives each of the graph's initializers, with its raw data beside it if it has any, and
+    merges all else into `model`."""
     size = os.fstat(file.fileno()).st_size
     for graph_end in _fields(file, size, model.GRAPH_FIELD_NUMBER, model):
         for end in _fields(file, graph_end, model.graph.INITIALIZER_FIELD_NUMBER, model.graph):
-            yield onnx.TensorProto.FromString(file.read(end - file.tell()))
+            tensor, raw = onnx.TensorProto(), None
+            for raw_end in _fields(file, end, tensor.RAW_DATA_FIELD_NUMBER, tensor):
+                raw = np.fromfile(file, np.uint8, raw_end - file.tell())
+                raw.flags.writeable = False
+            yield tensor, raw
 
 
 def _fields(file: BinaryIO, end: int, wanted: int, others: Message) -> Iterator[int]:

@@ -19,7 +19,7 @@ from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.values import Value, literal, select
-from relay_lite.ir.dims import Size
+from relay_lite.ir.dims import Size, bounds
 from relay_lite.ops.pooling import AvgPool, MaxPool
 from relay_lite.ops.windows import layout_order
 
@@ -34,6 +34,9 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
         dtype = sum_dtype(dtype, math.prod(axis.size for axis in axes))
     counts_padding = isinstance(op, AvgPool) and op.count_include_pad
     padded_extents = [n + a.before + a.after for n, a in zip(extents, axes, strict=True)]
+    # With `ceil_mode`, a window may be far larger than all that it can see.
+    limits = zip(axes, padded_extents, strict=True)
+    window = [min(axis.size, -(-bounds(n)[1] // axis.dilation)) for axis, n in limits]
 
     def inside(index: Sequence[Index], limits: Sequence[Size]) -> Value | bool:
         return all_hold(map(k.within, index, limits))
@@ -42,7 +45,7 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
         image, *position, channel = index
         total = k.local(extreme(dtype, greatest=False) if is_max else literal(0, dtype))
         count = k.local(literal(0, "int32"))
-        with k.serial(*(axis.size for axis in axes)) as tap:
+        with k.serial(*window) as tap:
             reach = [
                 p * a.stride + t * a.dilation for a, p, t in zip(axes, position, tap, strict=True)
             ]

@@ -15,6 +15,7 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from relay_lite.graph_exec.kernels.contraction import packed
 from relay_lite.graph_exec.kernels.movement import padded
+from relay_lite.graph_exec.kernels.sweep import MOST_REGISTERS
 from relay_lite.graph_exec.kernels.tensors import (
     Extents,
     Indices,
@@ -40,7 +41,8 @@ FEWEST_CHANNELS = 16
 _BYTES_PER_CYCLE = 5  # Of weights, from memory to one core.
 _CYCLES_PER_TRANSFORMED = 5  # For a vector, on its way into or out of the products.
 _WORTHWHILE = 0.85
-_MOST_PATCHES = 56  # In a block.
+_FEWEST_PATCHES, _MOST_PATCHES = 18, 56  # In a block, which reads its panel's weights once.
+_ENOUGH_PARTS = 16  # For threads to share.
 
 
 @functools.cache
@@ -97,7 +99,9 @@ def convolve_in_patches(
     k: KernelBuilder, out: Sink, x: Stored, weight: Tensor, axes: Sequence[WindowAxis], side: int
 ) -> None:
     """Channels are last, and the weight is (height, width, filters, channels)."""
-    patches, filters, span = _Patches(out.shape[:-1], side), out.shape[-1], side + _TAPS - 1
+    filters, span = out.shape[-1], side + _TAPS - 1
+    panels = -(-typical(filters) // (k.machine.lanes() * MOST_REGISTERS))
+    patches = _Patches(out.shape[:-1], side, -(-_ENOUGH_PARTS // panels))
     tiling = register_tile(k.machine, "float32", patches.in_a_block, filters)
     tiling = attrs.evolve(tiling, block=-(-patches.in_a_block // tiling.rows), streams=True)
     inputs = _transformed_input(k, x, axes, patches)
@@ -121,6 +125,7 @@ class _Patches:
 
     places: Extents
     side: int
+    wanted_blocks: int
 
     @property
     def _grid(self) -> Extents:
@@ -132,7 +137,9 @@ class _Patches:
 
     @property
     def in_a_block(self) -> int:
-        return typical(evenly(typical(self.count), _MOST_PATCHES))
+        count = typical(self.count)
+        most = min(max(count // self.wanted_blocks, _FEWEST_PATCHES), _MOST_PATCHES)
+        return typical(evenly(count, most))
 
     @property
     def blocks(self) -> Size:

@@ -132,3 +132,12 @@ def test_padding_times_an_infinite_depthwise_weight_is_nan():
     x = normal(1, 9, 6, 11)
     function = function_of(lambda x: nn.conv2d(x, relay.const(weight), padding=1, groups=9), x)
     np.testing.assert_allclose(relay.compile(function)(x), relay.evaluate(function)(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("pool", [nn.max_pool2d, nn.avg_pool2d])
+def test_a_window_far_larger_than_its_input_costs_no_more_than_the_input(pool):
+    """EfficientNet's last pool is like this. Visiting every tap would take hours."""
+    x = normal(1, 3, 7, 7)
+    function = function_of(lambda x: pool(x, 3_000_000, 3_000_000, ceil_mode=True), x)
+    expected = (np.max if pool is nn.max_pool2d else np.mean)(x, (2, 3), keepdims=True)
+    np.testing.assert_allclose(relay.compile(function)(x), expected, atol=1e-6)

@@ -38,6 +38,7 @@ def direct_call(
     rows, phases, device = program.phases.address(), program.first_phases[-1], program.queue.device
     count, has_own_names = len(params), len(dict(params)) == len(params)
 
+    # `address_of` is written out below, since two more calls would cost a tenth of the time.
     def call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[NDArray] | None:
         given: Any = kwargs or args
         if len(given) != count or (kwargs and (args or not has_own_names)):

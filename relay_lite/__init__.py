@@ -6,7 +6,7 @@ Importing it loads the IR. Operators, passes, executors, LLVM and onnx each load
 import importlib
 from typing import TYPE_CHECKING
 
-from relay_lite import errors, ir, runtime
+from relay_lite import _start, errors, ir, runtime
 from relay_lite.errors import RelayError
 from relay_lite.ir import (
     IRModule,

@@ -137,3 +137,18 @@ def test_a_lowering_from_outside_the_package_is_not_cached(folder):
     finally:
         compose.register(Negative, compose.dispatch(Pointwise))
     assert is_right(function) and len(entries(folder)) == 1
+
+
+def test_it_is_left_alone_with_no_home_or_by_source_that_changed_since_it_loaded(
+    folder, monkeypatch
+):
+    def homeless(name):
+        raise RuntimeError("could not determine the home directory")
+
+    with monkeypatch.context() as patch:
+        patch.delenv("RELAY_LITE_CACHE_DIR")
+        patch.setattr(cache.platformdirs, "user_cache_dir", homeless)
+        assert is_right(layer())
+    monkeypatch.setattr(cache, "IMPORTED_AT", 0)
+    monkeypatch.setattr(cache, "_compiler_version", cache._compiler_version.__wrapped__)
+    assert is_right(layer()) and not entries(folder)

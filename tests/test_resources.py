@@ -117,3 +117,28 @@ def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):
         path.write_bytes(whole[:length])
         with pytest.raises(relay.RelayError, match=r"not an ONNX model|opset 0"):
             relay.frontend.from_onnx(path)
+
+
+def test_no_weight_is_lost_when_the_disk_fills_up_part_of_the_way():
+    script = """
+import resource, signal, numpy as np
+from relay_lite.runtime.paging import pageable
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+def arrays():
+    for limit in (2**24, resource.RLIM_INFINITY, 2**24):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+        yield np.ones(2**22 + 1000, "float32")
+print([(bool(x.all()), x.flags.owndata) for x in pageable(arrays())])"""
+    assert python(script) == "[(True, True), (True, False), (True, True)]"
+
+
+def test_a_thread_can_compile_large_weights_after_the_main_one_has_ended():
+    script = """
+import threading, numpy as np, relay_lite as relay
+def work():
+    threading.main_thread().join()
+    total = relay.var("x", shape=()) + relay.const(np.ones(2**23, "float32"))
+    print(relay.compile(total)(2).numpy().mean())
+relay.set_num_threads(2)
+threading.Thread(target=work).start()"""
+    assert python(script) == "3.0"

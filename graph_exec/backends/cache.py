@@ -21,6 +21,7 @@ import llvmlite
 import numpy as np
 import platformdirs
 
+from relay_lite._start import IMPORTED_AT
 from relay_lite.errors import ArgumentError
 
 _Product = TypeVar("_Product")
@@ -33,10 +34,10 @@ _COMPILER_PACKAGES = "graph_exec", "ir", "ops", "runtime"
 
 def cached(key: str, build: Callable[[], _Product]) -> _Product:
     """`build()`, or what it gave for this key before. A folder that cannot be used costs time."""
-    if not (limit := _limit()):
+    if not ((limit := _limit()) and (root := _root()) and (version := _compiler_version())):
         return build()
-    name = hashlib.sha256(_compiler_version() + key.encode(errors="surrogatepass")).hexdigest()
-    path = _root() / name[:2] / name[2:]
+    name = hashlib.sha256(version + key.encode(errors="surrogatepass")).hexdigest()
+    path = root / name[:2] / name[2:]
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if entry[:_CHECKSUM_BYTES] == _checksum(name, payload := entry[_CHECKSUM_BYTES:]):
@@ -50,10 +51,13 @@ def cached(key: str, build: Callable[[], _Product]) -> _Product:
     return product
 
 
-def _root() -> Path:
-    chosen = os.environ.get("RELAY_LITE_CACHE_DIR")
-    # A folder of our own within the chosen one, since trimming deletes files.
-    return Path(chosen or platformdirs.user_cache_dir("relay_lite")).expanduser() / "compiled-code"
+def _root() -> Path | None:
+    """A folder of our own within the chosen one, since trimming deletes files."""
+    try:
+        chosen = os.environ.get("RELAY_LITE_CACHE_DIR") or platformdirs.user_cache_dir("relay_lite")
+        return Path(chosen).expanduser() / "compiled-code"
+    except RuntimeError:  # The user has no home.
+        return None
 
 
 def _limit() -> int:
@@ -64,13 +68,18 @@ def _limit() -> int:
 
 
 @functools.cache
-def _compiler_version() -> bytes:
-    """A release's number would not tell one edit of a checkout from the next."""
+def _compiler_version() -> bytes | None:
+    """A release's number would not tell one edit of a checkout from the next. There is none if the
+    source is not there, or may not be what this process has loaded."""
     digest = hashlib.sha256(f"{sys.version} {llvmlite.__version__} {np.__version__}".encode())
     for package in _COMPILER_PACKAGES:
         folder = Path(str(resources.files("relay_lite"))) / package
-        for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.ll")]):
+        if not (modules := [*folder.rglob("*.py")]):
+            return None
+        for path in sorted([*modules, *folder.rglob("*.ll")]):
             digest.update(path.read_bytes())
+            if path.stat().st_ctime > IMPORTED_AT:
+                return None
     return digest.digest()
 
 

@@ -1,6 +1,7 @@
 """Packing a plan's weights into one block of a device's memory."""
 
-from concurrent.futures import ThreadPoolExecutor
+import concurrent.futures
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,13 @@ def load_weights(plan: Plan, queue: Queue) -> Any:
 
     threads = min(get_num_threads(), plan.weight_bytes // _BYTES_FOR_A_THREAD, _MOST_THREADS)
     if threads > 1 and queue.device.is_host:
-        with ThreadPoolExecutor(threads) as pool:
+        # Once the main thread has ended, Python makes no more executors.
+        with (
+            contextlib.suppress(RuntimeError),
+            concurrent.futures.ThreadPoolExecutor(threads) as pool,
+        ):
             list(pool.map(place, plan.weights))
-    else:
-        for weight in plan.weights:
-            place(weight)
+            return memory
+    for weight in plan.weights:
+        place(weight)
     return memory

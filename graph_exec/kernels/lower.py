@@ -55,7 +55,8 @@ class KernelSource:
         """Whether its operators and their lowerings are all this package's."""
         declarations = {type(call.attrs) for call in operator_calls(self.function)}
         lowerings = {form.dispatch(each) for each in declarations for form in (compose, schedule)}
-        return all(part.__module__.startswith("relay_lite.") for part in declarations | lowerings)
+        homes = "relay_lite.ops.", "relay_lite.graph_exec."
+        return all(part.__module__.startswith(homes) for part in declarations | lowerings)
 
     def lowered(self) -> Kernel:
         return _lowered(self.function, self.constants, KernelBuilder(self.machine, self.symbols))

@@ -35,7 +35,7 @@ class Peaks:
 
 @functools.cache
 def measure_peaks(threads: int) -> Peaks:
-    """`threads` is the count now set."""
+    """`threads` is how many the pool now has."""
     parts, lanes = threads * _PARTS_PER_THREAD, host().machine.lanes()
     length = _STREAMED_BYTES // (4 * parts * _STREAMS * lanes)
     source = Buffer("float32", _STREAMED_BYTES // 4, Scope.ARGUMENT)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import attrs
 
+from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.profiling.peaks import Peaks
 from relay_lite.runtime.devices import Device
 
@@ -56,6 +57,8 @@ class Profile:
         return sum(kernel.seconds for kernel in self.kernels)
 
     def table(self, top: int | None = None) -> str:
+        if top is not None and top < 1:
+            raise ArgumentError(f"top must be at least 1, not {top}")
         ranked = sorted(enumerate(self.kernels), key=lambda pair: -pair[1].seconds)
         rows = [_HEADINGS, *(self._row(number, kernel) for number, kernel in ranked[:top])]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from relay_lite.graph_exec.actions import Action, Copy, Launches
+from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.host_calls import HostAction, Objects
 from relay_lite.graph_exec.kernels.lower import operator_calls
@@ -17,7 +18,6 @@ from relay_lite.ir.dims import evaluate
 from relay_lite.ir.expr import Call, Function
 from relay_lite.ops.declaration import Fusion
 from relay_lite.runtime.devices import Device, cpu
-from relay_lite.runtime.threads import get_num_threads
 
 _FEWEST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 5, 200, 1.0
 _SHORTEST = 1e-9  # A coarse clock may see no time pass.
@@ -83,7 +83,8 @@ def profile(run: Callable[[], object], steps: Sequence[TimedStep]) -> Profile:
         run()
         runs += 1
     kernels = [kernel for kernel in map(TimedStep.summary, steps) if kernel.launches]
-    return Profile(kernels, runs, get_num_threads(), measure_peaks(get_num_threads()))
+    threads = current_pool().threads
+    return Profile(kernels, runs, threads, measure_peaks(threads))
 
 
 def _one_by_one(action: Action) -> Iterator[Action]:

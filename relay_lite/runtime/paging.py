@@ -4,7 +4,9 @@ A compiled program holds its weights packed, while its module still holds them a
 large model's are mapped from a file that has no name, and that nothing else can change.
 """
 
+import contextlib
 import mmap
+import os
 import tempfile
 from collections.abc import Iterable
 
@@ -25,26 +27,22 @@ def pageable(arrays: Iterable[Array]) -> list[Array]:
     found: list[Array] = []
     offsets: dict[int, int] = {}
     total, file = 0, None
-    for array in arrays:
-        found.append(array)
-        total += array.nbytes
-        if total > _KEPT_BYTES and array.nbytes >= _LEAST_PAGED:
-            try:
-                file = file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                start = file.seek(-file.tell() % mmap.PAGESIZE, 1)
-                array.tofile(file)
-            except OSError:
-                continue
-            offsets[len(found) - 1] = start
-            found[-1] = np.broadcast_to(np.empty((), array.dtype), array.shape)
-    if file and offsets:
-        pages = _Pages(file.fileno(), 0, access=mmap.ACCESS_READ)
-        for position, offset in offsets.items():
-            found[position] = np.ndarray(
-                found[position].shape, found[position].dtype, pages, offset
-            )
-    if file:
-        file.close()
+    with contextlib.ExitStack() as files:
+        for position, array in enumerate(arrays):
+            found.append(array)
+            total += array.nbytes
+            if total > _KEPT_BYTES and array.nbytes >= _LEAST_PAGED:
+                with contextlib.suppress(OSError):
+                    file = file or files.enter_context(tempfile.TemporaryFile(buffering=0))
+                    start = file.seek(-file.tell() % mmap.PAGESIZE, os.SEEK_CUR)
+                    if file.write(np.ascontiguousarray(array).data) == array.nbytes:
+                        offsets[position] = start
+                        found[position] = np.broadcast_to(np.empty((), array.dtype), array.shape)
+        if file and offsets:
+            pages = _Pages(file.fileno(), 0, access=mmap.ACCESS_READ)
+            for position, start in offsets.items():
+                like = found[position]
+                found[position] = np.ndarray(like.shape, like.dtype, pages, start)
     return found
 
 

@@ -43,7 +43,7 @@ class ThreadPool:
         library, threads = _library(), min(wanted, max(2 * usable_cores(), _ALWAYS_GRANTED))
         state = allocate(_POOL_BYTES(library.address("pool_bytes"))(threads), "the thread pool")
         state.fill(0)
-        self.wanted, self.address = wanted, state.ctypes.data
+        self.wanted, self.threads, self.address = wanted, threads, state.ctypes.data
         self.run_address = library.address("run_phases")
         self.run = _RUN(self.run_address)
         """`run(phases, count, pool, table)`; see `run.ll`."""

@@ -14,8 +14,8 @@ import attrs
 from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened
 from relay_lite.graph_exec.kernels.sweep import MOST_REGISTERS
 from relay_lite.graph_exec.kernels.tensors import Extents, Sink, Stored, any_index, as_indices
-from relay_lite.graph_exec.kernels.tiling import Tiling, clamped, tile_starts
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tiling import Band, Tiling, clamped
+from relay_lite.graph_exec.loops.builder import KernelBuilder, negated
 from relay_lite.graph_exec.loops.index import (
     Index,
     IndexLike,
@@ -50,14 +50,15 @@ class Product:
     def tile(self, block: Index, panel: Index, turn: Index) -> None:
         """One tile of a block, for a tiling that has no stretches."""
         k, loops = self.k, _reduction_loops(self.left)
-        for first_row, rows in self._rows(block * self.tiling.block + turn):
+        for band in self._band(block, turn):
             with k.apart():
-                shape = len(rows), self.tiling.columns
+                shape = band.height, self.tiling.columns
                 sums = Stored.new(k, self.left.dtype, shape, Scope.PRIVATE)
-                for place, total in self._sums(rows, panel, turn, 0, loops):
-                    sums.sink()[place] = total
+                for rows in self._rows(band):
+                    for place, total in self._sums(rows, panel, turn, 0, loops):
+                        sums.sink()[place] = total
                 with k.fetched_early():
-                    self._finish(sums, first_row, len(rows), panel)
+                    self._finish(sums, band, panel)
 
     def block(self, block: Index, panel: Index) -> None:
         """All the tiles of a block. A stretch of the panel serves them all while it is cached."""
@@ -72,21 +73,22 @@ class Product:
             k.store(sums.buffer, position, literal(0, wide))
         for first, length in self._stretches(tiling.stretch):
             with k.serial(tiling.block) as (turn,):
-                for _, rows in self._rows(block * tiling.block + turn):
+                for band in self._band(block, turn):
                     with k.apart():
-                        for place, total in self._sums(rows, panel, turn, first, (length,)):
-                            sums.sink()[turn, *place] = sums[turn, *place] + total.converted(wide)
+                        for rows in self._rows(band):
+                            for at, total in self._sums(rows, panel, turn, first, (length,)):
+                                sums.sink()[turn, *at] = sums[turn, *at] + total.converted(wide)
         with k.serial(tiling.block) as (turn,):
-            for first_row, rows in self._rows(block * tiling.block + turn):
-                self._finish(sums.part(turn), first_row, len(rows), panel)
+            for band in self._band(block, turn):
+                self._finish(sums.part(turn), band, panel)
 
-    def _finish(self, sums: Stored, first_row: Index, height: int, panel: Index) -> None:
+    def _finish(self, sums: Stored, band: Band, panel: Index) -> None:
         """A loop over the rows keeps the code small however long the epilogue is."""
         k, (m, n), lanes = self.k, self.out.shape, self.tiling.lanes
 
         def store(first_column: Index, columns: Size, width: int) -> None:
-            with k.serial(height) as (i,):
-                for row in k.if_below(first_row + i, m):
+            with k.serial(band.height) as (i,), k.when(self._is_in(band, i)):
+                for row in k.if_below(band.first + i, m):
                     for column in k.vectors(columns, width, unrolled=True):
                         self.out[row, first_column + column] = cast(sums[i, column], self.out.dtype)
 
@@ -95,16 +97,25 @@ class Product:
             widest = math.gcd(columns, lanes * MOST_REGISTERS) if isinstance(columns, int) else 1
             k.widest(functools.partial(store, first, columns), max(widest, lanes), lanes)
 
-    def _rows(self, number: Index) -> Iterator[tuple[Index, list[Index]]]:
-        """A tile's first row, and all its rows. Registers cannot be counted at run time, so a last
-        tile of unknown height is a whole one that repeats the last row."""
-        k, size, m = self.k, self.tiling.rows, self.out.shape[0]
-        if isinstance(m, int):
-            for first, height in tile_starts(k, number, size, m):
-                yield first, [first + row for row in range(height)]
-            return
-        for known in k.if_below(number, ceil_quotient(m, size)):
-            yield known * size, [clamped(known * size + row, m) for row in range(size)]
+    def _band(self, block: Index, turn: Index) -> Iterator[Band]:
+        """The last block may have fewer."""
+        size, m = self.tiling.rows, self.out.shape[0]
+        for number in self.k.if_below(block * self.tiling.block + turn, ceil_quotient(m, size)):
+            yield Band.numbered(self.k, number, size, m)
+
+    def _rows(self, band: Band) -> Iterator[list[Index]]:
+        """In a branch for each height. Past the end, the last row is repeated."""
+        m, rows = self.out.shape[0], [band.first + row for row in range(band.height)]
+        with self.k.when(band.is_full):
+            yield rows if isinstance(m, int) else [clamped(row, m) for row in rows]
+        if band.is_full is not True:
+            with self.k.when(negated(band.is_full)):
+                yield rows[:-1]
+
+    def _is_in(self, band: Band, row: Index) -> Value | bool:
+        if isinstance(band.is_full, bool):
+            return band.is_full or self.k.below(row, band.height - 1)
+        return band.is_full | (row.value < band.height - 1)
 
     def _sums(
         self, rows: Sequence[Index], panel: Index, turn: Index, first: IndexLike, loops: Extents

@@ -1,7 +1,6 @@
 """Choosing how to cut up a matrix product, from the machine's registers and cache."""
 
 import math
-from collections.abc import Iterator
 
 import attrs
 
@@ -10,7 +9,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, variable
 from relay_lite.graph_exec.loops.program import Machine
 from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import select
+from relay_lite.graph_exec.loops.values import Value, select
 from relay_lite.ir.dims import Size, ceil_quotient, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 
@@ -77,7 +76,9 @@ def choose_tiling(
     tile = register_tile(machine, dtype, height, width)
     room, steps = machine.cache_bytes // ITEMSIZE[dtype], typical(depth)
     count, tile_size = ceil_quotient(height, tile.rows), tile.rows * typical(row_size)
-    streams = steps * typical(width) > room // 2
+    # With a row or two, the hints would be half of the loads. That pays only against main memory.
+    cached = room // 2 if typical(height) > 2 else room * _SHARED_CACHE
+    streams = steps * typical(width) > cached
     # A panel and the next one, which is on its way, must leave some of the cache free.
     longest = max(room // 5 * 2 // tile.columns, 1)
     if sum_dtype(dtype, depth) != dtype or (steps > longest and typical(count) > 1):
@@ -99,22 +100,30 @@ def evenly(count: Size, most: int) -> Size:
     return ceil_quotient(count, ceil_quotient(count, most))
 
 
-def tile_starts(
-    k: KernelBuilder, number: Index, size: int, extent: int
-) -> Iterator[tuple[Index, int]]:
-    """Like `k.tile`, but with heights that differ by one at most: a low tile would leave the
-    multipliers waiting for their own results."""
-    count = -(-extent // size)
-    height, taller = divmod(extent, count)
-    for known in k.if_below(number, count):
-        if not taller or count - taller <= _REPEATED * extent:
-            height += bool(taller)
-            yield overlapping(known, height, extent), height
-            continue
-        for first in k.if_below(known, taller):
-            yield first * (height + 1), height + 1
-        for from_last in k.if_below(count - 1 - known, count - taller):
-            yield (extent - height) - from_last * height, height
+@attrs.frozen
+class Band:
+    """The rows of one tile."""
+
+    first: Index
+    height: int
+    is_full: Value | bool = True
+    """If not, it has one row fewer."""
+
+    @staticmethod
+    def numbered(k: KernelBuilder, number: Index, size: int, extent: Size) -> "Band":
+        """Heights differ by one at most: a low tile would leave the multipliers waiting for their
+        own results. Registers cannot be counted at run time, so of an unknown extent the last band
+        may reach past the end."""
+        if not isinstance(extent, int):
+            return Band(number * size, size)
+        count = -(-extent // size)
+        height = -(-extent // count)
+        if (lower := height * count - extent) <= _REPEATED * extent:
+            return Band(overlapping(number, height, extent), height)
+        full = count - lower
+        return Band(
+            number * (height - 1) + clamped(number, full + 1), height, k.below(number, full)
+        )
 
 
 def overlapping(number: Index, size: int, extent: int) -> Index:

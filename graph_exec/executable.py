@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _ALIGNED_FROM = 4096  # Smaller results gain less from alignment than it costs to arrange.
 _HOST = devices.cpu()
 
-
 _Output: TypeAlias = tuple[tuple[int, ...], str, int, Device]
 
 
@@ -57,7 +56,6 @@ class Executable:
         self._outputs = [] if schedule.symbols else self._described(tensors)
         position = {storage: n for n, storage in enumerate(schedule.inputs + schedule.outputs)}
         self._shares = [[position[storage] for storage in plan.given] for plan in plans]
-
         self._direct = None if schedule.symbols else self._direct_call()
 
         self.devices = [assignment[device] for device in library.code]

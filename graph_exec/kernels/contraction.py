@@ -16,12 +16,7 @@ from relay_lite.graph_exec.kernels.movement import padded
 from relay_lite.graph_exec.kernels.registry import schedule
 from relay_lite.graph_exec.kernels.rows import Row, for_each_row
 from relay_lite.graph_exec.kernels.sweep import in_memory, in_scratch
-from relay_lite.graph_exec.kernels.tensors import (
-    Sink,
-    Stored,
-    Tensor,
-    unbroadcast,
-)
+from relay_lite.graph_exec.kernels.tensors import Sink, Stored, Tensor, unbroadcast
 from relay_lite.graph_exec.kernels.tiles import Product
 from relay_lite.graph_exec.kernels.tiling import choose_tiling
 from relay_lite.graph_exec.loops.builder import KernelBuilder
@@ -77,11 +72,8 @@ def oriented(x: Tensor, transpose: bool) -> Tensor:
 
 def as_left_operand(k: KernelBuilder, x: Tensor, dtype: str) -> Stored:
     """`x` in memory, cast to `dtype` and widened, with its last axis consecutive."""
-    if (
-        isinstance(x, Stored)
-        and x.dtype == dtype == working_dtype(dtype)
-        and x.has_consecutive_rows
-    ):
+    is_widened = x.dtype == dtype == working_dtype(dtype)
+    if is_widened and isinstance(x, Stored) and x.has_consecutive_rows:
         return x
     return in_scratch(k, x.mapped(working_dtype(dtype), lambda value: widened(cast(value, dtype))))
 
@@ -124,10 +116,8 @@ def packed(k: KernelBuilder, b: Tensor, columns: int) -> Stored:
         split = padded(b, widths).reshaped(batches, depth, count, columns)
         return in_scratch(k, split.transposed((0, 2, 1, 3)))
     # Only the last panel needs a mask, which would make a strided load a gather.
-    panels, lanes = (
-        Stored.new(k, b.dtype, shape, Scope.SCRATCH),
-        math.gcd(columns, k.machine.lanes()),
-    )
+    panels = Stored.new(k, b.dtype, shape, Scope.SCRATCH)
+    lanes = math.gcd(columns, k.machine.lanes())
     with k.parallel(batches, count) as (batch, panel):
         for first, present in k.tile(panel, columns, n):
             with k.serial(depth) as (step,):

@@ -16,13 +16,7 @@ from relay_lite.graph_exec.kernels.sweep import MOST_REGISTERS
 from relay_lite.graph_exec.kernels.tensors import Extents, Sink, Stored, any_index, as_indices
 from relay_lite.graph_exec.kernels.tiling import Band, Tiling, clamped
 from relay_lite.graph_exec.loops.builder import KernelBuilder, negated
-from relay_lite.graph_exec.loops.index import (
-    Index,
-    IndexLike,
-    as_index,
-    flatten,
-    unflatten,
-)
+from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, flatten, unflatten
 from relay_lite.graph_exec.loops.program import CACHE_LINE, Scope
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical

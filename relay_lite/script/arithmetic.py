@@ -15,7 +15,7 @@ from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.creation import tensor_of
 from relay_lite.runtime.dtypes import FLOATS, convert_exactly
 from relay_lite.runtime.ndarray import as_numpy
-from relay_lite.script.forms import NUMBER_DTYPES, kind, shown
+from relay_lite.script.forms import NUMBER_DTYPES, NUMBER_TYPES, kind, shown
 from relay_lite.script.values import Staged, StagedTensor, Tensor, stage
 
 _WIDE, _NARROW = tuple(NUMBER_DTYPES.values()), ("bool", "int32", "float32")
@@ -100,7 +100,7 @@ def to_number(value: Any, wanted: int | None = None) -> Any:
     """`bool`, `int` or `float` of a tensor with one element, by the kind that is wanted."""
     wanted = kind_of(value) if wanted is None else wanted
     if not isinstance(value, Staged):
-        return list(NUMBER_DTYPES)[wanted](value)
+        return NUMBER_TYPES[wanted](value)
     assert isinstance(value, Tensor)
     if value.is_number and kind_of(value) == wanted:
         return value
@@ -166,7 +166,7 @@ def as_dtype(value: Any, dtype: str) -> Tensor:
 def _numpy_dtype(value: Any) -> Any:
     """For a number, one of its kind, which numpy does not let decide the dtype."""
     if is_number(value):
-        return list(NUMBER_DTYPES)[kind_of(value)]()
+        return NUMBER_TYPES[kind_of(value)]()
     return np.dtype(value.type.dtype) if isinstance(value, Tensor) else array_of(value).dtype
 
 

@@ -8,6 +8,8 @@ import attrs
 from relay_lite.ir.types import TensorType, TupleType, Type, map_type, subtypes
 
 NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64"}
+NUMBER_TYPES = tuple(NUMBER_DTYPES)
+"""By kind."""
 UNIT = TupleType([])
 
 
@@ -85,7 +87,7 @@ def shown(form: Type) -> str:
         case Fixed(value=value):
             return "None" if value is None else f"a {type(value).__name__}"
         case Number(dtype=dtype):
-            return list(NUMBER_DTYPES)[kind(dtype)].__name__
+            return NUMBER_TYPES[kind(dtype)].__name__
         case Listed(fields=fields):
             return f"[{', '.join(map(shown, fields))}]"
         case TupleType(fields=fields):

@@ -18,7 +18,7 @@ from relay_lite.ir.types import Type
 from relay_lite.script import annotations
 from relay_lite.script.arithmetic import as_index, choice, kind_of, on_number, shape_of, to_number
 from relay_lite.script.conforming import form_of
-from relay_lite.script.forms import NUMBER_DTYPES, shown
+from relay_lite.script.forms import NUMBER_TYPES, shown
 from relay_lite.script.translation.flow import is_held, truth
 from relay_lite.script.values import EagerTensor, Opaque, StagedTensor, stage
 
@@ -59,7 +59,7 @@ def _isinstance(value: Any, classes: Any) -> bool:
     if not isinstance(value, StagedTensor):
         return isinstance(value, classes)
     tensor = np.ndarray if value.is_array else EagerTensor
-    return issubclass(list(NUMBER_DTYPES)[kind_of(value)] if value.is_number else tensor, classes)
+    return issubclass(NUMBER_TYPES[kind_of(value)] if value.is_number else tensor, classes)
 
 
 def _getattr(whole: Any, name: str, *default: Any) -> Any:

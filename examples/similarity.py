@@ -29,7 +29,7 @@ SAMPLE = [
 
 def embed(sentences: Sequence[str]) -> Any:
     """A unit vector for each sentence: the mean of its tokens' last hidden states."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     encoded = tokenizer.encode_batch(list(sentences))  # Its settings pad each to 128 tokens.
     mask = np.array([each.attention_mask for each in encoded])
     inputs = {

@@ -14,7 +14,7 @@ from relay_lite.errors import (
     TypeCheckError,
     UnsupportedError,
 )
-from relay_lite.frontend.onnx import arithmetic, layers, shapes  # noqa: F401  (they register)
+from relay_lite.frontend.onnx import operators  # noqa: F401  (they register)
 from relay_lite.frontend.onnx.files import Model, one_line
 from relay_lite.frontend.onnx.folding import fold_in_carrier, given_sizes
 from relay_lite.frontend.onnx.inputs import parameters

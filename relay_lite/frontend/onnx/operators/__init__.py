@@ -1,0 +1,7 @@
+"""The converters, a file for each family. Importing a file registers them."""
+
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -42,6 +42,11 @@ class Model:
 
 def load_model(source: Any) -> Model:
     """From a `ModelProto`, or from a path, with its external data."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        try:
+            source = onnx.ModelProto.FromString(bytes(source))
+        except DecodeError:
+            raise FileFormatError("the bytes are not an ONNX model, or are cut short") from None
     if isinstance(source, onnx.ModelProto):
         model, name = (
             Model(source, {t.name: constant_of(t) for t in source.graph.initializer}),

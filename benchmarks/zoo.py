@@ -1,10 +1,12 @@
 """The real models, as ONNX files with seeded inputs.
 
-MiniLM is published as ONNX. PyTorch exports the others, once, into the user's cache folder.
+MiniLM and Piper are published as ONNX. PyTorch exports the others, once, into the user's cache.
 """
 
 import functools
+import json
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +15,12 @@ import numpy as np
 import platformdirs
 from huggingface_hub import hf_hub_download
 
+from examples import generate
+
 _EXPORTS = platformdirs.user_cache_path("relay_lite-benchmarks")
+_VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+# "The rainbow is a division of white light into many beautiful colors."
+_PHONEMES = "ðə ɹˈeɪnboʊ ɪz ɐ dᵻvˈɪʒən ʌv wˈaɪt lˈaɪt ˌɪntʊ mˈɛni bjˈuːɾifəl kˈʌlɚz. "  # noqa: RUF001
 
 
 class Model(NamedTuple):
@@ -29,14 +36,29 @@ def _tokens(batch: int, length: int) -> Any:
     return np.random.default_rng(0).integers(1000, 30000, (batch, length))
 
 
+def _normal(*shape: int) -> Any:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
 def _image() -> dict[str, Any]:
-    return {"pixel_values": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+    return {"pixel_values": _normal(1, 3, 224, 224)}
+
+
+def _cached(name: str, write: Callable[[Path], object]) -> str:
+    path = _EXPORTS / f"{name}.onnx"
+    if not path.exists():
+        _EXPORTS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=_EXPORTS) as unfinished:
+            with warnings.catch_warnings(action="ignore"):  # About PyTorch's own internals.
+                write(whole := Path(unfinished, path.name))
+            whole.rename(path)
+    return str(path)
 
 
 def _exported(name: str, inputs: dict[str, Any], network: Callable[[Any], Any]) -> Model:
     """`network(transformers)` gives the module. The file has its logits as the only output."""
-    path = _EXPORTS / f"{name}.onnx"
-    if not path.exists():
+
+    def write(path: Path) -> None:
         import torch
         import transformers
 
@@ -51,17 +73,19 @@ def _exported(name: str, inputs: dict[str, Any], network: Callable[[Any], Any]) 
         torch.manual_seed(0)
         example = tuple(map(torch.from_numpy, inputs.values()))
         program = torch.onnx.export(Logits().eval(), example, input_names=[*inputs], verbose=False)
-        _EXPORTS.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=_EXPORTS) as unfinished:
-            program.save(whole := Path(unfinished, path.name), external_data=False)
-            whole.rename(path)
-    return Model(str(path), inputs)
+        program.save(path, external_data=False)
+
+    return Model(_cached(name, write), inputs)
 
 
-def minilm(tokens: int = 128, batch: int = 1) -> Model:
+def minilm(tokens: int = 128, batch: int = 1, file: str = "model") -> Model:
     ids = _tokens(batch, tokens)
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-    return Model(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), inputs)
+    return Model(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), inputs)
+
+
+def quantised_minilm(tokens: int = 128, batch: int = 1) -> Model:
+    return minilm(tokens, batch, "model_quantized")
 
 
 def distilgpt2() -> Model:
@@ -70,6 +94,78 @@ def distilgpt2() -> Model:
         {"input_ids": _tokens(1, 64)},
         lambda t: t.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", use_cache=False),
     )
+
+
+def distilgpt2_with_cache(tokens: int = 1, past: int = 32, batch: int = 1) -> Model:
+    """One step of decoding, after `past` tokens."""
+    inputs = {
+        "input_ids": _tokens(batch, tokens),
+        "attention_mask": np.ones((batch, past + tokens), np.int64),
+        "position_ids": np.tile(past + np.arange(tokens), (batch, 1)),
+    }
+    cache = iter(_normal(12, batch, 12, past, 64))
+    for layer in range(6):
+        inputs |= {f"{generate.PAST}.{layer}.{part}": next(cache) for part in ("key", "value")}
+    return Model(generate.exported(), inputs)
+
+
+def whisper_encoder(batch: int = 1) -> Model:
+    """It always takes 30 seconds of sound."""
+
+    def write(path: Path) -> None:
+        import torch
+        import transformers
+
+        encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder.eval()
+        torch.onnx.export(
+            encoder,
+            (torch.zeros(2, 80, 3000),),
+            input_names=["input_features"],
+            output_names=["last_hidden_state"],
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        ).save(path, external_data=False)
+
+    inputs = {"input_features": _normal(batch, 80, 3000) / 2}
+    return Model(_cached("whisper_tiny_encoder", write), inputs)
+
+
+def piper(phonemes: int = len(_PHONEMES) - 1) -> Model:
+    """The noise scales are zero, so that all runtimes say the same."""
+    repository, file = _VOICE
+    settings = json.loads(Path(hf_hub_download(repository, f"{file}.json")).read_bytes())
+    spoken = (_PHONEMES[place % len(_PHONEMES)] for place in range(phonemes))
+    # Between the marks of its start and its end, with a blank after each.
+    ids = [
+        id_ for mark in "_".join(["^", *spoken, "$"]) for id_ in settings["phoneme_id_map"][mark]
+    ]
+    inputs = {
+        "input": np.array([ids]),
+        "input_lengths": np.array([len(ids)]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+    return Model(hf_hub_download(repository, file), inputs)
+
+
+def lstm(steps: int = 100, batch: int = 1) -> Model:
+    """Two layers of 256, with seeded weights."""
+
+    def write(path: Path) -> None:
+        import torch
+
+        torch.manual_seed(0)
+        # The older exporter is the one that keeps the number of steps open.
+        torch.onnx.export(
+            torch.nn.LSTM(256, 256, num_layers=2).eval(),
+            (torch.zeros(100, 1, 256),),
+            path,
+            input_names=["x"],
+            output_names=["y", "hidden", "cell"],
+            dynamic_axes={"x": {0: "steps", 1: "batch"}},
+            dynamo=False,
+        )
+
+    return Model(_cached("lstm", write), {"x": _normal(steps, batch, 256)})
 
 
 def vit() -> Model:

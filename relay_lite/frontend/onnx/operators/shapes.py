@@ -1,8 +1,7 @@
-"""ONNX's operators that make, measure and rearrange tensors."""
+"""ONNX's operators that measure and rearrange tensors."""
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,60 +10,13 @@ from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx import extents
 from relay_lite.frontend.onnx.extents import Extent, are_known, are_numbers, as_scalar
-from relay_lite.frontend.onnx.files import constant_of
-from relay_lite.frontend.onnx.folding import whole_numbers
 from relay_lite.frontend.onnx.node import Node, converts, needs_fixed_shapes
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
-from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
-from relay_lite.ops.creation import Iota, ShapeOf
-from relay_lite.ops.dynamic import Arange
-from relay_lite.ops.movement import BroadcastTo, Reshaping, StridedSlice, reshape_to
+from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.ops.creation import ShapeOf
+from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.rules import normalize_axes, normalize_axis
-
-_MAX_RANGE = 2**28
-
-
-@converts("Constant")
-def _constant(node: Node) -> Expr:
-    if (tensor := node.attribute("value")) is not None:
-        return constant_of(tensor)
-    for name, dtype in (("float", "float32"), ("int", "int64")):
-        value = node.attribute(f"value_{name}", node.attribute(f"value_{name}s"))
-        if value is not None:
-            return Constant(np.array(value, dtype))
-    raise UnsupportedError("only dense tensors of numbers are supported")
-
-
-@converts("ConstantOfShape")
-def _constant_of_shape(node: Node) -> Expr:
-    tensor = node.attribute("value")
-    fill = Constant(np.float32(0)) if tensor is None else reshape_to(constant_of(tensor), ())
-    return extents.broadcast(fill, node.sizes(0, "shape"))
-
-
-@converts("Range")
-def _range(node: Node) -> Expr:
-    node.attribute("stash_type")
-    if not all(isinstance(operand, Constant) for operand in node.inputs):
-        return _dynamic_range(node)
-    (start,), (limit,), (delta,) = map(node.numbers, range(3), ("start", "limit", "delta"))
-    count = max(math.ceil((limit - start) / delta), 0)
-    if count > _MAX_RANGE:
-        raise UnsupportedError(f"a range of more than {_MAX_RANGE:,} numbers is not supported")
-    return Constant((start + np.arange(count) * delta).astype(node.dtype()))
-
-
-def _dynamic_range(node: Node) -> Expr:
-    operands = [node.typed(reshape_to(operand, ())) for operand in node.inputs]
-    match [known.item() for known in map(whole_numbers, operands) if known is not None]:
-        case [start, limit, int(delta)] if delta:
-            distance = limit - start if delta > 0 else start - limit
-            result = extents.positions(dims.larger(dims.ceil_quotient(distance, abs(delta)), 0))
-            result = result if delta == 1 else result * as_scalar(delta)
-            result = result if start == 0 else result + as_scalar(start)
-            return result if node.dtype() == "int64" else result.astype(node.dtype())
-    return Arange(node.dtype())(*operands)
 
 
 @converts("Shape")
@@ -77,6 +29,11 @@ def _shape(node: Node) -> Expr:
         return whole
     start, end, _ = part.indices(node.rank())
     return op.strided_slice(whole, [start], [end])
+
+
+@converts("Size")
+def _size(node: Node) -> Expr:
+    return as_scalar(extents.product(node.shape()))
 
 
 @converts("Reshape")
@@ -155,6 +112,48 @@ def _expand(node: Node) -> Expr:
     return op.where(extents.broadcast(Constant(np.array(True)), asked), node[0], node[0])
 
 
+@converts("Tile")
+def _tile(node: Node) -> Expr:
+    pairs = list(zip(node.sizes(1, "repeats"), node.shape(), strict=True))
+    x, apart = node[0], list[Extent]()
+    for copies, size in pairs:
+        if copies != 1:
+            x = op.expand_dims(x, len(apart))
+            apart.append(copies)
+        apart.append(size)
+    return extents.reshaped(extents.broadcast(x, apart), [extents.times(*pair) for pair in pairs])
+
+
+@converts("DepthToSpace")
+def _depth_to_space(node: Node) -> Expr:
+    (batch, depth, height, width), side = node.shape(), node.attribute("blocksize")
+    channels = extents.quotient(depth, side * side)
+    if _has_blocks_first(node):
+        parts, order = [side, side, channels], [0, 3, 4, 1, 5, 2]
+    else:
+        parts, order = [channels, side, side], [0, 1, 4, 2, 5, 3]
+    moved = op.transpose(extents.reshaped(node[0], [batch, *parts, height, width]), order)
+    space = extents.times(height, side), extents.times(width, side)
+    return extents.reshaped(moved, [batch, channels, *space])
+
+
+@converts("SpaceToDepth")
+def _space_to_depth(node: Node) -> Expr:
+    (batch, channels, *space), side = node.shape(), node.attribute("blocksize")
+    height, width = (extents.quotient(size, side) for size in space)
+    blocks = extents.reshaped(node[0], [batch, channels, height, side, width, side])
+    order = [0, 3, 5, 1, 2, 4] if _has_blocks_first(node) else [0, 1, 3, 5, 2, 4]
+    depth = extents.times(channels, side * side)
+    return extents.reshaped(op.transpose(blocks, order), [batch, depth, height, width])
+
+
+def _has_blocks_first(node: Node) -> bool:
+    """Whether, along the depth, the place in a block changes more slowly than the channel."""
+    if (mode := node.attribute("mode", "DCR")) not in ("DCR", "CRD"):
+        raise UnsupportedError(f"mode {mode!r} is not supported")
+    return bool(mode == "DCR")
+
+
 @converts("Concat")
 def _concat(node: Node) -> Expr:
     return op.concatenate(node.inputs, node.attribute("axis"))
@@ -220,27 +219,6 @@ def _slice(node: Node) -> Expr:
 
 def _is_at_least(extent: Extent, least: int) -> bool:
     return not isinstance(extent, Expr) and dims.never_negative(extent - least)
-
-
-@converts("Gather")
-def _gather(node: Node) -> Expr:
-    axis = normalize_axis(node.attribute("axis", 0), node.rank())
-    extent = node.shape()[axis]
-    if not are_numbers([extent, *node.shape(1)]) and _has_no_negatives(node[1]):
-        return op.take(node[0], node[1], axis, mode="fast")
-    indices = node[1].astype("int64")
-    wrapped = op.where(indices < as_scalar(0), indices + as_scalar(extent), indices)
-    return op.take(node[0], wrapped, axis, mode="fast")
-
-
-def _has_no_negatives(indices: Expr) -> bool:
-    """True of position ids, which with static shapes would be a constant."""
-    moves = Reshaping, BroadcastTo, StridedSlice
-    while isinstance(indices, Call) and isinstance(indices.attrs, moves):
-        indices = indices.args[0]
-    if isinstance(indices, Constant):
-        return not np.any(np.asarray(indices.data) < 0)
-    return isinstance(indices, Call) and isinstance(indices.attrs, Iota)
 
 
 @converts("Pad")

@@ -1,0 +1,109 @@
+"""ONNX's operators that make a tensor, or a mask, from sizes and positions."""
+
+import math
+
+import numpy as np
+import onnx
+
+from relay_lite import op
+from relay_lite.errors import UnsupportedError
+from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.onnx.extents import Extent, as_scalar
+from relay_lite.frontend.onnx.files import constant_of, dtype_of
+from relay_lite.frontend.onnx.folding import whole_numbers
+from relay_lite.frontend.onnx.indices import from_start, spread
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.ir import dims
+from relay_lite.ir.expr import Constant, Expr
+from relay_lite.ops.dynamic import Arange
+from relay_lite.ops.movement import reshape_to
+from relay_lite.ops.rules import normalize_axis
+
+_MAX_RANGE = 2**28
+
+
+@converts("Constant")
+def _constant(node: Node) -> Expr:
+    if (tensor := node.attribute("value")) is not None:
+        return constant_of(tensor)
+    if (sparse := node.attribute("sparse_value")) is not None:
+        return _filled_in(sparse)
+    for name, dtype in (("float", "float32"), ("int", "int64")):
+        value = node.attribute(f"value_{name}", node.attribute(f"value_{name}s"))
+        if value is not None:
+            return Constant(np.array(value, dtype))
+    raise UnsupportedError("strings are not supported")
+
+
+def _filled_in(sparse: onnx.SparseTensorProto) -> Constant:
+    """Its indices are either row-major positions, or rows of coordinates."""
+    values, places = (np.asarray(constant_of(t).data) for t in (sparse.values, sparse.indices))
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    (dense.reshape(-1) if places.ndim == 1 else dense)[tuple(np.atleast_2d(places.T))] = values
+    return Constant(dense)
+
+
+@converts("ConstantOfShape")
+def _constant_of_shape(node: Node) -> Expr:
+    tensor = node.attribute("value")
+    fill = Constant(np.float32(0)) if tensor is None else reshape_to(constant_of(tensor), ())
+    return extents.broadcast(fill, node.sizes(0, "shape"))
+
+
+@converts("Range")
+def _range(node: Node) -> Expr:
+    stash = node.attribute("stash_type", onnx.TensorProto.FLOAT)
+    if not all(isinstance(operand, Constant) for operand in node.inputs):
+        is_half = node.dtype() == "float16"
+        return _dynamic_range(node, dtype_of(stash, "its stash") if is_half else node.dtype())
+    (start,), (limit,), (delta,) = map(node.numbers, range(3), ("start", "limit", "delta"))
+    count = max(math.ceil((limit - start) / delta), 0)
+    if count > _MAX_RANGE:
+        raise UnsupportedError(f"a range of more than {_MAX_RANGE:,} numbers is not supported")
+    return Constant((start + np.arange(count) * delta).astype(node.dtype()))
+
+
+def _dynamic_range(node: Node, working: str) -> Expr:
+    operands = [node.typed(reshape_to(operand, ())) for operand in node.inputs]
+    match [known.item() for known in map(whole_numbers, operands) if known is not None]:
+        case [start, limit, int(delta)] if delta:
+            distance = limit - start if delta > 0 else start - limit
+            result = extents.positions(dims.larger(dims.ceil_quotient(distance, abs(delta)), 0))
+            result = result if delta == 1 else result * as_scalar(delta)
+            result = result if start == 0 else result + as_scalar(start)
+            return result if node.dtype() == "int64" else result.astype(node.dtype())
+    if working == node.dtype():
+        return Arange(working)(*operands)
+    return Arange(working)(*(x.astype(working) for x in operands)).astype(node.dtype())
+
+
+def _diagonals(rows: Extent, columns: Extent) -> Expr:
+    """How far each element of a matrix lies to the right of the main diagonal."""
+    return extents.positions(columns) - op.expand_dims(extents.positions(rows), 1)
+
+
+@converts("EyeLike")
+def _eye_like(node: Node) -> Expr:
+    code = node.attribute("dtype")
+    ones = op.equal(_diagonals(*node.shape()), as_scalar(node.attribute("k", 0)))
+    return ones.astype(node.dtype() if code is None else dtype_of(code, "its result"))
+
+
+@converts("Trilu")
+def _trilu(node: Node) -> Expr:
+    given = node.optional(1)
+    edge = as_scalar(0) if given is None else reshape_to(given, ())
+    keeps = op.greater_equal if node.attribute("upper", 1) else op.less_equal
+    return op.where(keeps(_diagonals(*node.shape()[-2:]), edge), node[0], node.scalar(0))
+
+
+@converts("OneHot")
+def _one_hot(node: Node) -> Expr:
+    rank = node.rank() + 1
+    axis = normalize_axis(node.attribute("axis", -1), rank)
+    (given,) = node.sizes(1, "depth")
+    depth = int(given) if isinstance(given, float) else given
+    hot = from_start(node[0], depth) if node.opset >= 11 else node[0].astype("int64")
+    is_hot = op.equal(op.expand_dims(hot, axis), spread(extents.positions(depth), axis, rank))
+    off, on = (extents.element(reshape_to(node[2], [2]), position) for position in (0, 1))
+    return op.where(is_hot, on, off)

@@ -1,0 +1,81 @@
+"""ONNX's operators that pick elements by their positions."""
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError
+from relay_lite.frontend.onnx import extents, indices
+from relay_lite.frontend.onnx.extents import are_numbers, as_scalar
+from relay_lite.frontend.onnx.indices import from_start
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
+from relay_lite.ops.creation import Iota
+from relay_lite.ops.movement import BroadcastTo, Reshaping, StridedSlice
+from relay_lite.ops.rules import normalize_axis, require_rank
+
+
+@converts("Gather")
+def _gather(node: Node) -> Expr:
+    axis = normalize_axis(node.attribute("axis", 0), node.rank())
+    extent = node.shape()[axis]
+    if not are_numbers([extent, *node.shape(1)]) and _has_no_negatives(node[1]):
+        return op.take(node[0], node[1], axis, mode="fast")
+    return op.take(node[0], from_start(node[1], extent), axis, mode="fast")
+
+
+def _has_no_negatives(indices: Expr) -> bool:
+    """True of position ids, which with static shapes would be a constant."""
+    moves = Reshaping, BroadcastTo, StridedSlice
+    while isinstance(indices, Call) and isinstance(indices.attrs, moves):
+        indices = indices.args[0]
+    if isinstance(indices, Constant):
+        return not np.any(np.asarray(indices.data) < 0)
+    return isinstance(indices, Call) and isinstance(indices.attrs, Iota)
+
+
+@converts("GatherElements")
+def _gather_elements(node: Node) -> Expr:
+    rank = node.rank()
+    require_rank(tensor_type(node[1]), rank, "its indices")
+    axis = normalize_axis(node.attribute("axis", 0), rank)
+    x = indices.leading(node[0], {a: size for a, size in enumerate(node.shape(1)) if a != axis})
+    return indices.take_along(x, from_start(node[1], node.shape()[axis]), axis, rank, "fast")
+
+
+@converts("GatherND")
+def _gather_nd(node: Node) -> Expr:
+    shape, batch = node.shape(), node.attribute("batch_dims", 0)
+    count = indices.coordinate_count(node, len(shape) - batch)
+    x = node[0] if count else op.expand_dims(node[0], batch)
+    for _ in range(count - 1):
+        x = op.reshape(x, [*[0] * batch, -3, -2])  # Codes keep the names that stand beside a `?`.
+    picks = indices.flat_positions(node, shape[batch : batch + count])
+    return op.take(x, picks, batch, batch_dims=batch, mode="fast")
+
+
+@converts("NonZero")
+def _non_zero(node: Node) -> Expr:
+    return op.transpose(op.argwhere(node[0])).astype("int64")
+
+
+@converts("Compress")
+def _compress(node: Node) -> Expr:
+    require_rank(tensor_type(node[1]), 1, "its condition")
+    shape, axis = node.shape(), node.attribute("axis")
+    extent = extents.product(shape) if axis is None else shape[normalize_axis(axis, len(shape))]
+    wanted = extents.sliced(node[1], [0], [0], [extent], [1])
+    return op.take(node[0], indices.true_positions(wanted), axis)
+
+
+@converts("ReverseSequence")
+def _reverse_sequence(node: Node) -> Expr:
+    axes = [node.attribute("batch_axis", 1), node.attribute("time_axis", 0)]
+    if sorted(axes) != [0, 1]:
+        raise TypeCheckError(f"its batch and time axes must be 0 and 1, but are {axes}")
+    order = [*axes, *range(2, node.rank())]
+    steps, lengths = extents.positions(node.shape()[axes[1]]), op.expand_dims(node[1], 1)
+    # A negative length is turned too, which takes it out of range, as one that is too long is.
+    is_turned = op.logical_or(steps < lengths, lengths < as_scalar(0))
+    picks = op.where(is_turned, lengths - steps - as_scalar(1), steps)
+    turned = op.take(op.transpose(node[0], order), picks, 1, batch_dims=1, mode="fast")
+    return op.transpose(turned, order)

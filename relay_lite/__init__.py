@@ -97,6 +97,13 @@ if TYPE_CHECKING:
         evaluate,
         optimize,
     )
+    from relay_lite.frontend.session import (
+        ExecutionMode,
+        GraphOptimizationLevel,
+        InferenceSession,
+        SessionOptions,
+        get_available_providers,
+    )
     from relay_lite.graph_exec import GraphModule
     from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
     from relay_lite.op import *  # noqa: F403
@@ -114,6 +121,13 @@ _ON_FIRST_USE = {
     "build_module": ("build", "build_config", "compile", "create_executor", "evaluate", "optimize"),
     "contrib": (),
     "frontend": (),
+    "frontend.session": (
+        "ExecutionMode",
+        "GraphOptimizationLevel",
+        "InferenceSession",
+        "SessionOptions",
+        "get_available_providers",
+    ),
     "graph_exec": ("GraphModule",),
     "interpreter": ("get_recursion_limit", "set_recursion_limit"),
     "op": (),
@@ -129,9 +143,8 @@ _HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in na
 
 def __dir__() -> list[str]:
     operators = importlib.import_module(f"{__name__}.op").__all__
-    return sorted(
-        {*globals(), *_ON_FIRST_USE, *_HOMES, *operators} - {"importlib", "TYPE_CHECKING"}
-    )
+    names = {*globals(), *_ON_FIRST_USE, *_HOMES, *operators} - {"importlib", "TYPE_CHECKING"}
+    return sorted(filter(str.isidentifier, names))
 
 
 def __getattr__(name: str) -> object:

@@ -3,8 +3,10 @@
 import itertools
 
 import numpy as np
+import onnxruntime
 from onnx import helper, numpy_helper
 
+from relay_lite.frontend.onnx import backend
 from tests.helpers import random
 
 
@@ -26,6 +28,27 @@ def model_of(nodes, inputs, weights=None, outputs=("y",), opset=17):
         ],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def assert_matches_runtime(model, *feeds, rtol=1e-4, atol=1e-5):
+    """On the interpreter and compiled, each prepared once for all the feeds."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+    def compare(got, wanted):
+        if isinstance(wanted, np.ndarray):
+            np.testing.assert_allclose(got, wanted, rtol=rtol, atol=atol, strict=True)
+        elif wanted is None:
+            assert got is None
+        else:
+            for pair in zip(got, wanted, strict=True):
+                compare(*pair)
+
+    for interpret in (True, False):
+        prepared = backend.prepare(model, interpret=interpret)
+        for feed in feeds:
+            compare(prepared.run(feed), session.run(None, feed))
 
 
 class Graph:

@@ -9,7 +9,7 @@ import pytest
 import relay_lite as relay
 from relay_lite import ops
 from relay_lite.cli.session import Session
-from relay_lite.frontend.onnx.graph import CONVERTERS
+from relay_lite.frontend.onnx.node import CONVERTERS
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from relay_lite import frontend
-from relay_lite.build_module import with_main
+from relay_lite.build_module import as_module, with_main
 from relay_lite.errors import FileFormatError, MissingFileError
 from relay_lite.ir.expr import Call, Function, GlobalVar, Var
 from relay_lite.ir.module import IRModule
@@ -94,7 +94,7 @@ class OnnxProgram:
     def module(self, shapes: Mapping[str, Sequence[int]]) -> IRModule:
         from relay_lite.frontend.onnx.graph import import_model
 
-        return infer_types(import_model(self._model, shapes))
+        return infer_types(as_module(*import_model(self._model, shapes)))
 
 
 def open_program(path: str) -> TextProgram | OnnxProgram:

@@ -30,10 +30,11 @@ def from_onnx(
     replaces an input's with sizes, other names, or `Any()` for one that is tied to no other. A
     named dimension that one input fixes is fixed for all.
 
-    The weights become constants, so there are no parameters left.
+    The weights become constants. The only parameter that can be left is the run's number, from
+    which a model with random operators draws.
     """
     _require_onnx()
     from relay_lite.frontend.onnx.files import load_model
     from relay_lite.frontend.onnx.graph import import_model
 
-    return import_model(load_model(model), {} if shape is None else shape), {}
+    return import_model(load_model(model), {} if shape is None else shape)

@@ -1,5 +1,7 @@
 """How many threads compiled programs use."""
 
+import contextlib
+import contextvars
 import functools
 import numbers
 import os
@@ -11,6 +13,7 @@ from relay_lite.errors import ArgumentError
 MAX_THREADS = 1024
 _VARIABLE = "RELAY_LITE_NUM_THREADS"
 _chosen: int | None = None
+_for_this_call = contextvars.ContextVar("threads", default=0)
 
 
 def set_num_threads(count: int) -> None:
@@ -21,7 +24,17 @@ def set_num_threads(count: int) -> None:
 
 def get_num_threads() -> int:
     """The count last set, else `RELAY_LITE_NUM_THREADS`, else the cores that it may use."""
-    return _chosen or _default()
+    return _for_this_call.get() or _chosen or _default()
+
+
+@contextlib.contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Sets the count for what the calling thread runs within the block, unless it is 0."""
+    token = _for_this_call.set(count and _checked(count, "the thread count"))
+    try:
+        yield
+    finally:
+        _for_this_call.reset(token)
 
 
 @functools.cache

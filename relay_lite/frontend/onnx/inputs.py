@@ -7,44 +7,66 @@ from typing import Any, TypeAlias
 import onnx
 
 from relay_lite.errors import ArgumentError, UnknownNameError, UnsupportedError
+from relay_lite.frontend.onnx.containers import LIST, OPTION
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Var
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.types import TensorType, Type, dim_names, forgetting
 from relay_lite.typecheck.arguments import listed
 
 _Shape: TypeAlias = list[int | str]
 _UNNAMED = "?"
 
 
+class UnknownRank(ArgumentError):
+    """An input has no declared rank, and the caller gave none."""
+
+
 def parameters(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Any]) -> list[Var]:
-    declared = {value.name: _declared_shape(value) for value in inputs}
+    for value in inputs:
+        _type_of(value.type, [], f"input {value.name!r}")  # Refused now, whatever its shape.
+    declared = {value.name: declared_shape(value) for value in inputs}
     if not isinstance(given, Mapping):
         raise ArgumentError(
             f"shape must map input names to shapes; they are {listed(list(declared))}"
         )
     chosen = {name: _given_shape(name, shape, declared) for name, shape in given.items()}
-    for value in inputs:
-        if not value.type.HasField("tensor_type"):
-            raise UnsupportedError(f"input {value.name!r} is not a tensor")
     if unranked := [name for name in declared if declared[name] is None and name not in chosen]:
-        raise ArgumentError(
+        raise UnknownRank(
             f"the model does not declare the rank of {', '.join(map(repr, unranked))}: "
             "give it in `shape=`, with a size or a name for each dimension"
         )
     fixed = _fixed_names(declared, chosen)
     shapes = {name: [fixed.get(d, d) for d in shape or ()] for name, shape in declared.items()}
     shapes = _all_named(shapes | chosen)
-    dtypes = (dtype_of(v.type.tensor_type.elem_type, f"input {v.name!r}") for v in inputs)
     return [
-        Var(value.name, TensorType(shapes[value.name], dtype))
-        for value, dtype in zip(inputs, dtypes, strict=True)
+        Var(value.name, _type_of(value.type, shapes[value.name], f"input {value.name!r}"))
+        for value in inputs
     ]
 
 
-def _declared_shape(value: onnx.ValueInfoProto) -> _Shape | None:
+def innermost(t: onnx.TypeProto) -> onnx.TypeProto:
+    """What is left without the sequences and optionals around it."""
+    while (kind := t.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        t = getattr(t, kind).elem_type
+    return t
+
+
+def _type_of(t: onnx.TypeProto, shape: _Shape, what: str) -> Type:
+    """The shape of a sequence or an optional is that of the tensors in it."""
+    match t.WhichOneof("value"):
+        case "tensor_type":
+            return TensorType(shape, dtype_of(t.tensor_type.elem_type, what))
+        case "sequence_type" | "optional_type" as kind:
+            inner = _type_of(getattr(t, kind).elem_type, shape, what)
+            container = LIST if kind == "sequence_type" else OPTION
+            return container(forgetting(dim_names(inner), inner))
+    raise UnsupportedError(f"{what} is not a tensor, a sequence or an optional")
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> _Shape | None:
     """None if even the rank is open."""
-    tensor = value.type.tensor_type
+    tensor = innermost(value.type).tensor_type
     if not tensor.HasField("shape"):
         return None
     return [

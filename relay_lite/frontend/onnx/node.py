@@ -1,40 +1,58 @@
 """What a converter sees of one ONNX node, and the registry of converters."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import attrs
 import numpy as np
 import onnx
 
-from relay_lite.errors import UnsupportedError
+from relay_lite.build_module import evaluate
+from relay_lite.errors import FileFormatError, UnsupportedError
+from relay_lite.frontend.onnx.containers import prelude
 from relay_lite.frontend.onnx.extents import Extent, element, extents_of
 from relay_lite.frontend.onnx.folding import whole_numbers
-from relay_lite.ir.expr import Call, Constant, Expr, Tuple, tensor_type
+from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
+from relay_lite.ir.analysis import free_vars, nodes
+from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, Var, tensor_type
 from relay_lite.ops.movement import Concatenate, reshape_to
 from relay_lite.ops.numerics import convert
 from relay_lite.runtime.dtypes import Array
+
+if TYPE_CHECKING:
+    from relay_lite.frontend.onnx.scope import Scope
+
+Results: TypeAlias = Sequence[Expr | None]
+"""An output that is not computed is None, or is left off the end."""
+
+
+class NotKnownYet(UnsupportedError):
+    """The model can be imported once these inputs have values or, if none is named, once all have
+    fixed shapes."""
+
+    def __init__(self, message: str, inputs: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.inputs = frozenset(inputs)
 
 
 class Node:
     """Operands are typed, and are constants or `dimensions` wherever they can be computed."""
 
     def __init__(
-        self,
-        proto: onnx.NodeProto,
-        opset: int,
-        inputs: Sequence[Expr | None],
-        typed: Callable[[Expr], Expr],
+        self, proto: onnx.NodeProto, opset: int, inputs: Sequence[Expr | None], scope: "Scope"
     ) -> None:
         self.op_type, self.opset, self.output_count = proto.op_type, opset, len(proto.output)
         self.unread = {a.name: onnx.helper.get_attribute_value(a) for a in proto.attribute}
         """The attributes not yet asked for. One that is left over is refused, never ignored."""
-        self.typed = typed
-        """Types and folds an expression, as part of this node."""
-        self._inputs = inputs
+        self.typed, self.subgraph = scope.typed, scope.subgraph
+        self.serial = next(scope.serials)
+        """No other node has this number."""
+        self._proto, self._inputs, self._scope = proto, inputs, scope
 
     def __getitem__(self, position: int) -> Expr:
         operand = self.optional(position)
-        assert operand is not None, "ONNX's checker has seen to the required inputs"
+        if operand is None:
+            raise FileFormatError(f"it lacks its input {position + 1}")
         return operand
 
     def optional(self, position: int) -> Expr | None:
@@ -62,16 +80,33 @@ class Node:
         value = self.unread.pop(name, default)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
+    def other_attributes(self) -> dict[str, Any]:
+        return {name: self.attribute(name) for name in list(self.unread)}
+
+    def wants(self, output: int) -> bool:
+        return output < self.output_count and bool(self._proto.output[output])
+
     def known(self, position: int, role: str) -> Array | None:
         """The value of an input that must be known at import, or None if it is left out."""
         operand = self.optional(position)
         if operand is None:
             return None
-        if not isinstance(operand, Constant):
-            if whole_numbers(operand) is not None:
-                raise needs_fixed_shapes(f"its {role} cannot depend on a dynamic dimension")
-            raise UnsupportedError(f"its {role} must be known at import, and is not a constant")
-        return np.asarray(operand.data)
+        if isinstance(operand, Constant):
+            return np.asarray(operand.data)
+        if sources := free_vars(operand):
+            raise self._needs_values(role, sources)
+        calls = (x for x in nodes(operand) if isinstance(x, Call) and isinstance(x.op, Op))
+        if any(call.attrs.symbols for call in calls):
+            raise needs_fixed_shapes(f"its {role} cannot depend on a dynamic dimension")
+        return np.asarray(evaluate(operand, prelude().mod))  # Folding left it: it is large, say.
+
+    def _needs_values(self, role: str, sources: Sequence[Var]) -> UnsupportedError:
+        problem, inputs = f"its {role} must be known at import", self._scope.values.maps[-2]
+        if any(inputs.get(var.name_hint) is not var for var in sources):
+            return UnsupportedError(f"{problem}, and cannot change within a run")
+        names = [var.name_hint for var in sources]
+        remedy = "InferenceSession compiles for each value"
+        return NotKnownYet(f"{problem}, and not depend on input {names[0]!r}; {remedy}", names)
 
     def numbers(self, position: int, name: str) -> list[Any]:
         """A list that older opsets give as an attribute, and newer ones as an input."""
@@ -90,6 +125,27 @@ class Node:
         """A number in the dtype of the first input."""
         return Constant(convert(np.array(value), self.dtype()))
 
+    def nonce(self) -> Expr:
+        """A uint64 scalar that differs for each run, and for each turn of a loop."""
+        return self.typed(self._scope.nonce)
+
+    def call(
+        self, op_type: str, *inputs: Expr | None, outputs: int = 1, **attributes: Any
+    ) -> list[Expr]:
+        """Applies a standard operator, in its newest meaning."""
+        names = ["" if x is None else f"input{n}" for n, x in enumerate(inputs)]
+        results = [f"output{n}" for n in range(outputs)]
+        given = {name: value for name, value in attributes.items() if value != []}
+        proto = onnx.helper.make_node(op_type, names, results, **given)
+        scope = attrs.evolve(self._scope, opsets={"": NEWEST_OPSET})
+        built = scope.applied(proto, [None if x is None else self.typed(x) for x in inputs])
+        return [result for result in built[:outputs] if result is not None]
+
+    def expanded(self) -> Results:
+        """The results by the function body that ONNX defines the operator with."""
+        self.unread.clear()
+        return self._scope.expanded(self._proto, self._inputs)
+
 
 def _entries(x: Expr) -> list[Extent]:
     if (known := whole_numbers(x)) is not None:
@@ -103,10 +159,10 @@ def _entries(x: Expr) -> list[Extent]:
 
 
 def needs_fixed_shapes(reason: str) -> UnsupportedError:
-    return UnsupportedError(f"{reason}; fix the inputs' dimensions with `shape=`")
+    return NotKnownYet(f"{reason}; fix the inputs' dimensions with `shape=`")
 
 
-Converter: TypeAlias = Callable[[Node], Expr | list[Expr]]
+Converter: TypeAlias = Callable[[Node], Expr | Results]
 CONVERTERS: dict[str, Converter] = {}
 
 

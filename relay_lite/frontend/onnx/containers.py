@@ -1,0 +1,111 @@
+"""Sequences and optionals, and the one type that values need where paths meet.
+
+A sequence whose length is known at import is a tuple, and an optional that is known to be there is
+its contents, so both leave a static graph static. The rest are the prelude's `List` and `Option`.
+"""
+
+import functools
+from collections.abc import Sequence
+
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx.typer import Typer
+from relay_lite.ir.adt import Clause, Constructor, Match, PatternConstructor, PatternVar
+from relay_lite.ir.dims import AnyDim
+from relay_lite.ir.expr import Expr, Let, Tuple, TupleGetItem, Var
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import GlobalTypeVar, TensorType, TupleType, Type, TypeCall
+from relay_lite.prelude import Prelude
+
+LIST, OPTION = GlobalTypeVar("List"), GlobalTypeVar("Option")
+ABSENT = TupleType([TupleType([])])
+"""The type of an optional that is known to be empty. No sequence has it."""
+
+
+@functools.cache
+def prelude() -> Prelude:
+    """It is loaded only for a model that needs it. Callers must not change its module."""
+    return Prelude(IRModule())
+
+
+def absent() -> Expr:
+    return Tuple([Tuple([])])
+
+
+def contents_of(t: Type, container: GlobalTypeVar) -> Type | None:
+    """The `T` of `container[T]`."""
+    return t.args[0] if isinstance(t, TypeCall) and t.func == container else None
+
+
+def fields_of(typed: Typer, value: Expr) -> list[Expr]:
+    count = len(value.checked_type.children())
+    return [typed(TupleGetItem(value, position)) for position in range(count)]
+
+
+def opened(value: Expr, constructor: Constructor, fields: Sequence[Var], result: Expr) -> Match:
+    """`result`, with the fields bound. It is an error if another constructor made the value."""
+    pattern = PatternConstructor(constructor, map(PatternVar, fields))
+    return Match(value, [Clause(pattern, result)], complete=False)
+
+
+def _item_types(sequence: Type) -> Sequence[Type]:
+    if isinstance(sequence, TensorType):
+        raise TypeCheckError("a value is a tensor on one path and a sequence on another")
+    return sequence.fields if isinstance(sequence, TupleType) else sequence.children()[-1:]
+
+
+def list_type(*sequences: Type) -> Type:
+    """The `List` that can hold the items of any of them."""
+    items = [item for sequence in sequences for item in _item_types(sequence)]
+    return LIST(functools.reduce(joined, items) if items else TensorType(()))
+
+
+def joined(a: Type, b: Type) -> Type:
+    """The most exact type that values of either can be `converted` to."""
+    if a == b:
+        return a
+    if any(t == ABSENT or contents_of(t, OPTION) for t in (a, b)):
+        present = (contents_of(t, OPTION) or t for t in (a, b) if t != ABSENT)
+        return OPTION(functools.reduce(joined, present))
+    match a, b:
+        case TensorType(), TensorType():
+            if a.dtype != b.dtype:
+                raise TypeCheckError(f"a value has the dtypes of both {a} and {b}")
+            if a.rank != b.rank:
+                raise UnsupportedError(f"a value has the ranks of both {a} and {b}")
+            pairs = zip(a.shape, b.shape, strict=True)
+            return TensorType([x if x == y else AnyDim() for x, y in pairs], a.dtype)
+        case TupleType(), TupleType() if len(a.fields) == len(b.fields):
+            return TupleType(list(map(joined, a.fields, b.fields)))
+    return list_type(a, b)
+
+
+def converted(typed: Typer, value: Expr, t: Type) -> Expr:
+    """A typed value, as one of a type that its own was `joined` into."""
+    own = value.checked_type
+    if own == t:
+        return value
+    result: Expr
+    if (inner := contents_of(t, OPTION)) is not None:
+        if own == ABSENT:
+            result = prelude().none()
+        elif (own_inner := contents_of(own, OPTION)) is None:
+            result = prelude().Some(converted(typed, value, inner))
+        else:
+            held = typed.var("held", own_inner)
+            some = prelude().Some(converted(typed, held, inner))
+            clauses = opened(value, prelude().Some, [held], some).clauses
+            otherwise = Clause(PatternConstructor(prelude().none), prelude().none())
+            result = Match(value, [*clauses, otherwise])
+    elif not isinstance(own, TupleType):
+        result = value
+    elif (item := contents_of(t, LIST)) is not None:
+        result = prelude().list_expr(converted(typed, x, item) for x in fields_of(typed, value))
+    else:
+        pairs = zip(fields_of(typed, value), t.children(), strict=True)
+        return typed(Tuple([converted(typed, field, wanted) for field, wanted in pairs]))
+    var = Var("joined", t, typed.span)
+    return typed.declared(Let(var, result, var), t)
+
+
+def as_list(typed: Typer, sequence: Expr) -> Expr:
+    return converted(typed, sequence, list_type(sequence.checked_type))

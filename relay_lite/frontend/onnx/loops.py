@@ -1,0 +1,147 @@
+"""Loops, as local functions that call themselves last. What they yield gathers in lists."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError
+from relay_lite.frontend.onnx.containers import LIST, converted, fields_of, joined, opened, prelude
+from relay_lite.frontend.onnx.extents import Extent, as_scalar, broadcast, extents_of, minus
+from relay_lite.frontend.onnx.typer import Typer
+from relay_lite.ir.analysis import ATOMS, nodes
+from relay_lite.ir.builders import replaced
+from relay_lite.ir.dims import AnyDim, Dim
+from relay_lite.ir.expr import Call, Expr, Function, If, Let, Tuple, TupleGetItem, Var, tensor_type
+from relay_lite.ir.types import TensorType, TupleType, scalar_type
+from relay_lite.ops.creation import Dimensions
+from relay_lite.ops.rules import normalize_axis
+
+Step: TypeAlias = Callable[[Expr, list[Expr]], tuple[Sequence[Expr], Sequence[Expr]]]
+"""From the turn's number and the state to the next state, and the tensors that the turn yields."""
+_COUNTER = scalar_type("int64")
+
+
+@attrs.frozen
+class Outcome:
+    typed: Typer
+    turns: Expr
+    state: list[Expr]
+    yielded: list[Expr]
+    """A `List` for each tensor that a turn yields, with the last turn's first."""
+
+    def stacked(
+        self, position: int, length: Extent | None, axis: int = 0, backwards: bool = False
+    ) -> Expr:
+        """What was yielded, along a new axis. `length` is the turns, if they are known."""
+        known = AnyDim() if length is None or isinstance(length, Expr) else length
+        items = self.yielded[position]
+        return concatenated(self.typed, items, self.turns, axis, known, True, not backwards)
+
+
+def loop(
+    typed: Typer, state: Sequence[Expr], goes_on: Callable[[Expr, list[Expr]], Expr], step: Step
+) -> Outcome:
+    """Takes steps while `goes_on(turn, state)`. The step is built again until the types that it
+    was given cover those that it gives."""
+    start = list(map(typed, state))
+    types, assumed = [value.checked_type for value in start], None
+    while types != assumed:
+        assumed = types
+        with typed.block() as is_outside:
+            turn, carried = typed.var("turn", _COUNTER), [typed.var("state", t) for t in types]
+            test = typed(goes_on(turn, list(carried)))
+            onward, items = (list(map(typed, part)) for part in step(turn, list(carried)))
+            if len(onward) != len(carried):
+                raise TypeCheckError(f"it carries {len(carried)} values, but gives {len(onward)}")
+            types = [joined(t, x.checked_type) for t, x in zip(types, onward, strict=True)]
+            onward = [converted(typed, x, t) for x, t in zip(onward, types, strict=True)]
+
+    lists = [typed.var("yielded", LIST(item.checked_type)) for item in items]
+    params, again = [turn, *carried, *lists], Var("loop", span=typed.span)
+    result = TupleType([param.checked_type for param in params])
+    grown = [prelude().Cons(item, earlier) for item, earlier in zip(items, lists, strict=True)]
+    body = If(test, again(turn + as_scalar(1), *onward, *grown), Tuple(params))
+    first = [converted(typed, x, t) for x, t in zip(start, types, strict=True)]
+    call = again(as_scalar(0), *first, *(prelude().Nil() for _ in lists))
+    whole = _defined(again, Function(params, body, result), call, is_outside)
+    turns, *rest = fields_of(typed, typed.declared(whole, result))
+    return Outcome(typed, turns, rest[: len(start)], rest[len(start) :])
+
+
+def _defined(name: Var, function: Function, use: Expr, is_outside: Callable[[Expr], bool]) -> Expr:
+    """A node runs in the innermost function that holds all its uses. So what the function takes
+    from outside is bound there, or each turn would compute it again."""
+
+    def is_computed_outside(node: Expr) -> bool:
+        is_literal = isinstance(node, Call) and isinstance(node.attrs, Dimensions)
+        return is_outside(node) and not (isinstance(node, ATOMS) or is_literal)
+
+    seen = nodes(function, lambda node: () if is_outside(node) else node.children())
+    captured = {x: Var("outer", x.checked_type, x.span) for x in seen if is_computed_outside(x)}
+    result = Let(name, replaced(function, captured), use)
+    for value, var in captured.items():
+        result = Let(var, value, result)
+    return result
+
+
+def counted(typed: Typer, count: Extent, state: Sequence[Expr], step: Step) -> Outcome:
+    limit = typed(as_scalar(count))
+    return loop(typed, state, lambda turn, _: turn < limit, step)
+
+
+def repeat(
+    typed: Typer,
+    count: Extent,
+    state: Sequence[Expr],
+    step: Callable[[Expr, list[Expr]], Sequence[Expr]],
+) -> list[Expr]:
+    """The state after `count` steps."""
+    return counted(typed, count, state, lambda turn, now: (step(turn, now), ())).state
+
+
+def concatenated(
+    typed: Typer,
+    items: Expr,
+    count: Expr,
+    axis: int,
+    length: Dim,
+    is_new_axis: bool = False,
+    backwards: bool = False,
+) -> Expr:
+    """The first `count` tensors of a `List`, joined to `length` along an axis. Joining halves
+    copies each element a logarithmic number of times."""
+    head, tail = typed.var("head", items.checked_type.children()[-1]), Var("tail")
+    lone = typed(op.expand_dims(head, axis) if is_new_axis else head)
+    item = tensor_type(lone)
+    axis = normalize_axis(axis, item.rank)
+
+    def with_length(size: Dim) -> TensorType:
+        return TensorType((*item.shape[:axis], size, *item.shape[axis + 1 :]), item.dtype)
+
+    join, rest, n = Var("join"), Var("items", items.checked_type), Var("count", _COUNTER)
+    half = op.right_shift(n, as_scalar(1))
+    front = join(rest, half)
+    back = join(TupleGetItem(front, 1), n - half)
+    halves = [TupleGetItem(front, 0), TupleGetItem(back, 0)]
+    both = attrs.evolve(op.concatenate(halves[:: -1 if backwards else 1], axis), span=typed.span)
+    body = If(
+        n > as_scalar(1),
+        Tuple([both, TupleGetItem(back, 1)]),
+        opened(rest, prelude().Cons, [head, tail], Tuple([lone, tail])),
+    )
+    function = Function([rest, n], body, TupleType([with_length(AnyDim()), items.checked_type]))
+    whole: Expr = Let(join, function, TupleGetItem(join(items, count), 0))
+    if not isinstance(length, int) or length == 0:
+        shape = [0 if isinstance(size, AnyDim) else size for size in with_length(0).shape]
+        whole = If(count > as_scalar(0), whole, op.zeros(shape, item.dtype))
+    return typed.seen_as(typed.declared(whole, with_length(AnyDim())), with_length(length))
+
+
+def at_turn(x: Expr, turn: Expr, axis: int = 0, backwards: bool = False) -> Expr:
+    """What one turn sees of a typed tensor that a loop walks along."""
+    shape = list(extents_of(x))
+    if (length := shape.pop(axis)) == 0:  # No turn is taken, but the step still needs a type.
+        return broadcast(op.zeros((), tensor_type(x).dtype), shape)
+    return op.take(x, as_scalar(minus(length, 1)) - turn if backwards else turn, axis)

@@ -1,0 +1,119 @@
+"""ONNX's branches and loops."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import extents, loops
+from relay_lite.frontend.onnx.containers import converted, fields_of, joined
+from relay_lite.frontend.onnx.node import Node, NotKnownYet, converts
+from relay_lite.ir.dims import differ
+from relay_lite.ir.expr import Constant, Expr, If, Tuple, tensor_type
+from relay_lite.ir.types import TensorType, TupleType
+from relay_lite.ops.movement import reshape_to
+from relay_lite.ops.rules import normalize_axis
+
+_TRUE = Constant(np.array(True))
+
+
+@converts("If")
+def _if(node: Node) -> list[Expr]:
+    graphs = [node.attribute("then_branch"), node.attribute("else_branch")]
+    if not isinstance(condition := node.typed(reshape_to(node[0], ())), Constant):
+        try:
+            return _either(node, condition, [node.subgraph(graph, ()) for graph in graphs])
+        except RelayError as problem:
+            # The branches differ in rank, or one is wrong for these shapes. Only one is needed.
+            try:
+                condition = Constant(node.known(0, "condition"))
+            except NotKnownYet as waiting:
+                raise NotKnownYet(f"{waiting} (since {problem})", waiting.inputs) from None
+            except UnsupportedError:
+                raise problem from None
+    return node.subgraph(graphs[not condition.data.item()], ())
+
+
+def _either(node: Node, condition: Expr, branches: Sequence[list[Expr]]) -> list[Expr]:
+    typed = node.typed
+    if any(len(results) != node.output_count for results in branches):
+        raise FileFormatError(f"each branch must give {node.output_count} output(s)")
+    types = [joined(a.checked_type, b.checked_type) for a, b in zip(*branches, strict=True)]
+    bodies = [Tuple(map(functools.partial(converted, typed), each, types)) for each in branches]
+    whole = If(condition, typed(bodies[0]), typed(bodies[1]), typed.span)
+    return fields_of(typed, typed.declared(whole, TupleType(types)))
+
+
+@converts("Loop")
+def _loop(node: Node) -> list[Expr]:
+    """As in ONNX Runtime, the body can end the loop even if the node has no condition."""
+    typed, body = node.typed, node.attribute("body")
+    limit, start = node.optional(0), node.optional(1)
+    state = node.inputs[(limit is not None) + (start is not None) :]
+    count = None if limit is None else extents.larger(node.sizes(0, "trip count")[0], 0)
+    start = _TRUE if start is None else typed(reshape_to(start, ()))
+    is_counted = _is_true(start)  # Whether nothing but the count ends it.
+
+    def step(turn: Expr, now: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
+        nonlocal is_counted
+        # Some exporters declare these two as vectors.
+        ranks = (len(value.type.tensor_type.shape.dim) for value in body.input)
+        given = [reshape_to(x, [1] * next(ranks)) for x in (turn, _TRUE)]
+        goes_on, *rest = node.subgraph(body, [*map(typed, given), *now[1:]], turn)
+        is_counted &= _is_true(goes_on := typed(reshape_to(goes_on, ())))
+        return [goes_on, *rest[: len(state)]], rest[len(state) :]
+
+    most = None if count is None else typed(extents.as_scalar(count))
+    outcome = loops.loop(
+        typed,
+        [start, *state],
+        lambda turn, now: now[0] if most is None else op.logical_and(now[0], turn < most),
+        step,
+    )
+    length = count if is_counted else None
+    return [*outcome.state[1:], *(outcome.stacked(n, length) for n in range(len(outcome.yielded)))]
+
+
+def _is_true(condition: Expr) -> bool:
+    return isinstance(condition, Constant) and bool(condition.data.item())
+
+
+@converts("Scan")
+def _scan(node: Node) -> list[Expr]:
+    if node.opset < 9:
+        raise UnsupportedError("its meaning before opset 9 is not supported")
+    body, carried = node.attribute("body"), len(node.inputs) - node.attribute("num_scan_inputs")
+    state, scanned = node.inputs[:carried], node.inputs[carried:]
+    in_axes, in_backwards = (
+        node.attribute(f"scan_input_{name}", [0] * len(scanned)) for name in ("axes", "directions")
+    )
+    out_axes, out_backwards = (
+        node.attribute(f"scan_output_{name}", [0] * (node.output_count - carried))
+        for name in ("axes", "directions")
+    )
+    length = extents.extents_of(scanned[0])[normalize_axis(in_axes[0], node.rank(carried))]
+    scanned = [_as_long_as(node, length, *each) for each in zip(scanned, in_axes, strict=True)]
+
+    def step(turn: Expr, now: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
+        walks = zip(scanned, in_axes, in_backwards, strict=True)
+        items = [node.typed(loops.at_turn(x, turn, axis, back)) for x, axis, back in walks]
+        results = node.subgraph(body, [*now, *items], turn)
+        return results[:carried], results[carried:]
+
+    outcome = loops.counted(node.typed, length, state, step)
+    forms = enumerate(zip(out_axes, out_backwards, strict=True))
+    return [*outcome.state, *(outcome.stacked(n, length, *form) for n, form in forms)]
+
+
+def _as_long_as(node: Node, length: extents.Extent, x: Expr, axis: int) -> Expr:
+    t = tensor_type(x)
+    shape, axis = list(t.shape), normalize_axis(axis, t.rank)
+    if isinstance(length, Expr):
+        wanted = [length if n == axis else size for n, size in enumerate(extents.extents_of(x))]
+        return node.typed(extents.reshaped(x, wanted))
+    if differ(shape[axis], length):
+        raise TypeCheckError(f"it scans {length} and {shape[axis]} items side by side")
+    shape[axis] = length
+    return node.typed.seen_as(x, TensorType(shape, t.dtype))

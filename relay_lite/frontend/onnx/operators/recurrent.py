@@ -1,0 +1,190 @@
+"""RNN, GRU and LSTM. The inputs of all steps go through one product, and a loop does the rest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import extents, loops
+from relay_lite.frontend.onnx.extents import as_scalar
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.ir.expr import Expr
+
+_Activation: TypeAlias = Callable[[Expr], Expr]
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+_USUAL_ACTIVATIONS = {
+    "RNN": [b"Tanh"],
+    "GRU": [b"Sigmoid", b"Tanh"],
+    "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"],
+}
+# With the defaults of the alpha and the beta that each takes.
+_ACTIVATIONS: dict[str, tuple[float, ...]] = {
+    "Affine": (1, 0),
+    "Elu": (1,),
+    "HardSigmoid": (0.2, 0.5),
+    "LeakyRelu": (0.01,),
+    "Relu": (),
+    "ScaledTanh": (1, 1),
+    "Sigmoid": (),
+    "Softplus": (),
+    "Softsign": (),
+    "Tanh": (),
+    "ThresholdedRelu": (1,),
+}
+
+
+def _activation(node: Node, written: str, scales: Sequence[Iterator[float]]) -> _Activation:
+    if not (name := next((n for n in _ACTIVATIONS if n.lower() == written.lower()), "")):
+        raise UnsupportedError(f"activation {written!r} is not supported")
+    numbers = list(map(float, map(next, scales, _ACTIVATIONS[name])))
+    if name == "Affine":
+        return lambda x: x * node.scalar(numbers[0]) + node.scalar(numbers[1])
+    if name == "ScaledTanh":
+        return lambda x: node.scalar(numbers[0]) * op.tanh(x * node.scalar(numbers[1]))
+    return lambda x: node.call(name, x, **dict(zip(("alpha", "beta"), numbers, strict=False)))[0]
+
+
+@attrs.frozen
+class _Cell:
+    """One direction's weights. A step takes the input's share of the gates, and the state."""
+
+    node: Node
+    direction: int
+    hidden: int
+    activations: Sequence[_Activation]
+    clip: float | None
+    is_variant: bool
+    """A GRU resets after its product, or an LSTM forgets what it does not take in."""
+
+    def weight(self, position: int) -> Expr:
+        return self.node.typed(op.take(self.node[position], as_scalar(self.direction), 0))
+
+    def gates(self, x: Expr, first: int, count: int = 1, axis: int = -1) -> Expr:
+        return extents.sliced(
+            x, [axis], [first * self.hidden], [(first + count) * self.hidden], [1]
+        )
+
+    def activated(self, which: int, x: Expr) -> Expr:
+        return self.activations[which](
+            x if self.clip is None else op.clip(x, -self.clip, self.clip)
+        )
+
+    def shares(self, x: Expr) -> Expr:
+        """Of all steps. The recurrent bias is in it too, unless a GRU's reset scales that."""
+        result = op.nn.dense(x, self.weight(1))
+        if self.node.optional(3) is None:
+            return result
+        count = self.node.static_shape(2, "recurrent weight")[1] // self.hidden
+        own, recurrent = (self.gates(self.weight(3), n * count, count) for n in (0, 1))
+        if self.node.op_type == "GRU" and self.is_variant:
+            recurrent = op.nn.pad(
+                self.gates(recurrent, 0, 2), [(0, self.hidden)], self.node.scalar(0)
+            )
+        return result + (own + recurrent)
+
+    def rnn(self, share: Expr, h: Expr) -> list[Expr]:
+        return [self.activated(0, op.nn.dense(h, self.weight(2)) + share)]
+
+    def gru(self, share: Expr, h: Expr) -> list[Expr]:
+        weight = self.weight(2)
+        product = op.nn.dense(h, weight if self.is_variant else self.gates(weight, 0, 2, axis=0))
+        update, reset = (
+            self.activated(0, self.gates(product, n) + self.gates(share, n)) for n in (0, 1)
+        )
+        recalled: Expr
+        if not self.is_variant:
+            recalled = op.nn.dense(reset * h, self.gates(weight, 2, axis=0))
+        elif self.node.optional(3) is None:
+            recalled = reset * self.gates(product, 2)
+        else:
+            recalled = reset * (self.gates(product, 2) + self.gates(self.weight(3), 5))
+        candidate = self.activated(1, recalled + self.gates(share, 2))
+        return [(self.node.scalar(1) - update) * candidate + update * h]
+
+    def lstm(self, share: Expr, h: Expr, c: Expr) -> list[Expr]:
+        sums = op.nn.dense(h, self.weight(2)) + share
+
+        def gate(number: int, cell: Expr) -> Expr:
+            total = self.gates(sums, number)
+            if self.node.optional(7) is not None:
+                total += self.gates(self.weight(7), number) * cell
+            return self.activated(0, total)
+
+        take_in = gate(0, c)
+        keep = self.node.scalar(1) - take_in if self.is_variant else gate(2, c)
+        cell = keep * c + take_in * self.activated(1, self.gates(sums, 3))
+        return [gate(1, cell) * self.activations[2](cell), cell]
+
+
+def _cells(node: Node, count: int) -> list[_Cell]:
+    directions, _, hidden = node.static_shape(2, "recurrent weight")
+    if (directions, hidden) != (count, node.attribute("hidden_size", hidden)):
+        raise TypeCheckError(f"its attributes do not fit the weight {node[2].checked_type}")
+    usual = _USUAL_ACTIVATIONS[node.op_type]
+    names = node.attribute("activations", usual * count)
+    scales = [iter(node.attribute(f"activation_{name}", [])) for name in ("alpha", "beta")]
+    activations = [_activation(node, name.decode(errors="replace"), scales) for name in names]
+    is_variant = node.attribute("linear_before_reset", node.attribute("input_forget", 0))
+    clip = node.attribute("clip")
+    return [
+        _Cell(node, n, hidden, activations[n * len(usual) :], clip, is_variant)
+        for n in range(count)
+    ]
+
+
+def _one_direction(cell: _Cell, x: Expr, start: list[Expr], backwards: bool) -> list[Expr]:
+    """The hidden state of each step, and the last state."""
+    node, steps = cell.node, extents.extents_of(x)[0]
+    advance: Callable[..., list[Expr]] = getattr(cell, node.op_type.lower())
+    shares, lengths = node.typed(cell.shares(x)), node.optional(4)
+    if lengths is not None:
+        lengths = node.typed(op.expand_dims(lengths.astype("int64"), 1))
+        start = [op.where(lengths > as_scalar(0), part, node.scalar(0)) for part in start]
+
+    def step(turn: Expr, state: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
+        onward = advance(loops.at_turn(shares, turn, 0, backwards), *state)
+        shown = onward[0]
+        if lengths is not None:
+            is_live = (as_scalar(extents.minus(steps, 1)) - turn if backwards else turn) < lengths
+            shown = op.where(is_live, shown, node.scalar(0))
+            onward = [op.where(is_live, new, old) for new, old in zip(onward, state, strict=True)]
+        # The batch may have several names, which each run checks to be one size.
+        pairs = zip(map(node.typed, onward), state, strict=True)
+        return [node.typed.seen_as(x, old.checked_type) for x, old in pairs], [shown][
+            : node.wants(0)
+        ]
+
+    outcome = loops.counted(node.typed, steps, start, step)
+    return [outcome.stacked(0, steps, backwards=backwards) if node.wants(0) else x, *outcome.state]
+
+
+@converts("RNN", "GRU", "LSTM")
+def _recurrent(node: Node) -> list[Expr | None]:
+    if (direction := node.attribute("direction", "forward")) not in _DIRECTIONS:
+        raise UnsupportedError(f"direction {direction!r} is not supported")
+    directions, batch_first = _DIRECTIONS[direction], node.attribute("layout", 0)
+
+    def swapped(x: Expr) -> Expr:
+        return op.transpose(x, [1, 0, 2]) if batch_first else x
+
+    def first_state(cell: _Cell, position: int) -> Expr:
+        shape = extents.extents_of(x)[1], cell.hidden
+        if (given := node.optional(position)) is None:
+            return extents.broadcast(node.scalar(0), shape)
+        return extents.reshaped(op.take(swapped(given), as_scalar(cell.direction), 0), shape)
+
+    x, runs = node.typed(swapped(node[0])), []
+    for cell, backwards in zip(_cells(node, len(directions)), directions, strict=True):
+        start = [first_state(cell, n) for n in ((5, 6) if node.op_type == "LSTM" else (5,))]
+        runs.append(_one_direction(cell, x, start, backwards))
+
+    def side_by_side(parts: Sequence[Expr], axis: int) -> Expr:
+        first, *others = (op.expand_dims(part, axis) for part in parts)
+        return op.concatenate([first, *others], axis) if others else first
+
+    every_step, *last = zip(*runs, strict=True)
+    whole = side_by_side(every_step, 1)
+    whole = op.transpose(whole, [2, 0, 1, 3]) if batch_first else whole
+    return [whole if node.wants(0) else None, *(swapped(side_by_side(each, 0)) for each in last)]

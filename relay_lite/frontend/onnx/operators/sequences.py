@@ -1,0 +1,197 @@
+"""ONNX's sequences and optionals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import containers, extents, loops
+from relay_lite.frontend.onnx.containers import ABSENT, OPTION, contents_of, fields_of, prelude
+from relay_lite.frontend.onnx.extents import Extent, as_scalar
+from relay_lite.frontend.onnx.files import dtype_of
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.ir.adt import Clause, Match, PatternConstructor, PatternWildcard
+from relay_lite.ir.dims import AnyDim
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple
+from relay_lite.ir.types import TensorType, TupleType, Type, scalar_type
+from relay_lite.ops.movement import reshape_to
+from relay_lite.ops.rules import normalize_axis
+
+_MOST_FIELDS = 64
+"""A tensor that is cut into more parts than this is cut by a loop."""
+
+
+def _items(node: Node) -> list[Expr] | None:
+    """Those of the first input, if its length is known."""
+    if isinstance(t := node[0].checked_type, TensorType):
+        raise TypeCheckError(f"it needs a sequence, not {t}")
+    return fields_of(node.typed, node[0]) if isinstance(t, TupleType) else None
+
+
+def _library(node: Node, name: str, result: Type, *args: Expr) -> Expr:
+    return node.typed.declared(Call(getattr(prelude(), name), args, span=node.typed.span), result)
+
+
+def _length(node: Node) -> Expr:
+    if (items := _items(node)) is not None:
+        return as_scalar(len(items))
+    return node.typed(_library(node, "length", scalar_type("int32"), node[0]).astype("int64"))
+
+
+def _position(node: Node, operand: int, spare: int) -> int | Expr:
+    """Counted from the front and checked. Up to `spare` positions past the last item are valid."""
+    given, length = node.optional(operand), _length(node)
+    if given is None:
+        wanted = length + as_scalar(spare - 1)
+    else:
+        wanted = reshape_to(given, ()).astype("int64")
+        wanted = op.where(wanted < as_scalar(0), wanted + length, wanted)
+    if isinstance(wanted := node.typed(wanted), Constant) and isinstance(length, Constant):
+        if not 0 <= wanted.data.item() < length.data.item() + spare:
+            raise OutOfRangeError(f"a position is out of range for {length.data.item()} item(s)")
+        return int(wanted.data.item())
+    valid = extents.positions(length + as_scalar(spare))
+    return node.typed(op.take(valid, wanted, 0, mode="fast").astype("int32"))
+
+
+def _spliced(node: Node, position: Expr, dropped: int, added: Sequence[Expr]) -> Expr:
+    """The sequence as a `List`, with some items from `position` on exchanged for others."""
+    typed, middle = node.typed, node.typed(Tuple(added))
+    t = containers.list_type(node[0].checked_type, middle.checked_type)
+    item = t.children()[-1]
+
+    def shifted(_: Expr, lists: list[Expr]) -> list[Expr]:
+        passed, rest = lists
+        longer = prelude().Cons(_library(node, "hd", item, rest), passed)
+        return [typed.declared(longer, t), _library(node, "tl", t, rest)]
+
+    start = [containers.converted(typed, x, t) for x in (typed(Tuple([])), node[0])]
+    passed, rest = loops.repeat(typed, position.astype("int64"), start, shifted)
+    for _ in range(dropped):
+        rest = _library(node, "tl", t, rest)
+    rest = _library(node, "concat", t, containers.converted(typed, middle, t), rest)
+    return _library(node, "concat", t, _library(node, "rev", t, passed), rest)
+
+
+@converts("SequenceEmpty", "SequenceConstruct")
+def _construct(node: Node) -> Expr:
+    dtype_of(node.attribute("dtype", 1), "the sequence")
+    return Tuple(node.inputs)
+
+
+@converts("SequenceLength")
+def _sequence_length(node: Node) -> Expr:
+    return _length(node)
+
+
+@converts("SequenceAt")
+def _at(node: Node) -> Expr:
+    if isinstance(position := _position(node, 1, spare=0), int):
+        return fields_of(node.typed, node[0])[position]
+    if _items(node) == []:
+        raise UnsupportedError("its sequence starts empty, so the rank of an item is not known")
+    items = containers.as_list(node.typed, node[0])
+    return _library(node, "nth", items.checked_type.children()[-1], items, position)
+
+
+@converts("SequenceInsert", "SequenceErase")
+def _edit(node: Node) -> Expr:
+    added = [node[1]] if node.op_type == "SequenceInsert" else []
+    position, dropped = _position(node, 1 + len(added), spare=len(added)), 1 - len(added)
+    if not isinstance(position, int):
+        return _spliced(node, position, dropped, added)
+    items = fields_of(node.typed, node[0])
+    return Tuple([*items[:position], *added, *items[position + dropped :]])
+
+
+@converts("ConcatFromSequence")
+def _concatenate(node: Node) -> Expr:
+    axis, is_new = node.attribute("axis"), node.attribute("new_axis", 0)
+    if (items := _items(node)) is not None:
+        return op.concatenate([op.expand_dims(x, axis) if is_new else x for x in items], axis)
+    if not is_new:
+        return loops.concatenated(node.typed, node[0], _length(node), axis, AnyDim())
+    t = node[0].checked_type
+
+    def step(_: Expr, rest: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
+        return [_library(node, "tl", t, *rest)], [_library(node, "hd", t.children()[-1], *rest)]
+
+    return loops.counted(node.typed, _length(node), [node[0]], step).stacked(0, None, axis)
+
+
+@converts("SplitToSequence")
+def _split(node: Node) -> Expr:
+    x, typed, split = node[0], node.typed, node.optional(1)
+    axis = normalize_axis(node.attribute("axis", 0), node.rank())
+    extent, keeps_axis = node.shape()[axis], node.attribute("keepdims", 1) or split is not None
+    if split is not None and node.rank(1):
+        count = node.static_shape(1, "split")[0]
+        return Tuple(node.call("Split", x, split.astype("int64"), axis=axis, outputs=count))
+    size: Extent = 1 if split is None else node.sizes(1, "split")[0]
+    if isinstance(size, int) and size < 1:
+        raise TypeCheckError(f"cannot split into parts of {size}")
+
+    def part(number: Extent) -> Expr:
+        if split is None:
+            item = op.take(x, as_scalar(number), axis)
+            return op.expand_dims(item, axis) if keeps_axis else item
+        start = extents.times(number, size)
+        return extents.sliced(x, [axis], [start], [extents.plus(start, size)], [1])
+
+    parts = extents.quotient(extents.plus(extent, extents.minus(size, 1)), size)
+    if isinstance(parts, int) and parts <= _MOST_FIELDS:
+        return Tuple(map(part, range(parts)))
+    last = typed(as_scalar(extents.minus(parts, 1)))
+    return loops.counted(typed, parts, [], lambda turn, _: ((), [part(last - turn)])).yielded[0]
+
+
+@converts("SequenceMap")
+def _map(node: Node) -> list[Expr]:
+    """ONNX's own definition would walk a list again for each item."""
+    typed, body = node.typed, node.attribute("body")
+    walked = [n for n, x in enumerate(node.inputs) if not isinstance(x.checked_type, TensorType)]
+
+    def applied(items: Sequence[Expr], turn: Expr) -> list[Expr]:
+        given = dict(enumerate(node.inputs)) | dict(zip(walked, items, strict=True))
+        return node.subgraph(body, list(given.values()), turn)
+
+    if all(isinstance(node[n].checked_type, TupleType) for n in walked):
+        rows = zip(*(fields_of(typed, node[n]) for n in walked), strict=True)
+        results = [applied(row, as_scalar(number)) for number, row in enumerate(rows)]
+        return [Tuple([row[n] for row in results]) for n in range(node.output_count)]
+
+    def step(turn: Expr, lists: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
+        heads = [_library(node, "hd", x.checked_type.children()[-1], x) for x in lists]
+        return [_library(node, "tl", x.checked_type, x) for x in lists], applied(heads, turn)
+
+    lists = [containers.as_list(typed, node[n]) for n in walked]
+    outcome = loops.counted(typed, _length(node), lists, step)
+    return [_library(node, "rev", x.checked_type, x) for x in outcome.yielded]
+
+
+@converts("Optional")
+def _optional(node: Node) -> Expr:
+    node.attribute("type")
+    return node.inputs[0] if node.inputs else containers.absent()
+
+
+@converts("OptionalHasElement")
+def _has_element(node: Node) -> Expr:
+    yes, no = Constant(np.array(True)), Constant(np.array(False))
+    if not node.inputs or node[0].checked_type == ABSENT:
+        return no
+    if contents_of(node[0].checked_type, OPTION) is None:
+        return yes
+    clauses = [Clause(PatternConstructor(prelude().none), no), Clause(PatternWildcard(), yes)]
+    return node.typed.declared(Match(node[0], clauses), scalar_type("bool"))
+
+
+@converts("OptionalGetElement")
+def _get_element(node: Node) -> Expr:
+    if node[0].checked_type == ABSENT:
+        raise TypeCheckError("its optional is empty")
+    if (t := contents_of(node[0].checked_type, OPTION)) is None:
+        return node[0]
+    held = node.typed.var("held", t)
+    return node.typed.declared(containers.opened(node[0], prelude().Some, [held], held), t)

@@ -1,0 +1,114 @@
+"""What ONNX's own schemas say of a node: whether it is well formed, and its function body."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.defs import OpSchema
+
+from relay_lite.errors import FileFormatError, UnsupportedError
+from relay_lite.frontend.onnx.containers import ABSENT, OPTION, contents_of, list_type
+from relay_lite.ir.types import TensorType, Type
+
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
+_OLDEST_OPSET = 7  # Before it, broadcasting was by attributes.
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def full_name(node: onnx.NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    opsets = {domain_of(entry.domain): entry.version for entry in owner.opset_import}
+    if not 1 <= (standard := opsets.get("", 1)) <= NEWEST_OPSET:
+        raise UnsupportedError(f"opset {standard} is unknown; the newest is {NEWEST_OPSET}")
+    return opsets
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+@functools.cache
+def schema_of(op_type: str, domain: str, opset: int) -> OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def has_body(schema: OpSchema | None) -> bool:
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+
+def check(node: onnx.NodeProto, opset: int) -> None:
+    """Checks its inputs and attributes, if ONNX defines the operator."""
+    domain = domain_of(node.domain)
+    if (schema := schema_of(node.op_type, domain, opset)) is None:
+        if onnx.defs.has(node.op_type, domain) and node.op_type not in _OLDER_THAN_THEIR_SCHEMAS:
+            raise FileFormatError(f"opset {opset} does not have this operator")
+        return
+    if not domain and opset < _OLDEST_OPSET:
+        if schema.since_version < onnx.defs.get_schema(schema.name, _OLDEST_OPSET).since_version:
+            raise UnsupportedError(f"its meaning before opset {_OLDEST_OPSET} is not supported")
+    if not schema.min_input <= len(node.input) <= schema.max_input:
+        raise FileFormatError(f"it cannot have {len(node.input)} input(s)")
+    for formal, name in zip(schema.inputs, node.input, strict=False):
+        if not name and formal.option == OpSchema.FormalParameterOption.Single:
+            raise FileFormatError(f"it lacks its input {formal.name}")
+    given, declared = {attribute.name: attribute for attribute in node.attribute}, schema.attributes
+    for name, attribute in given.items():
+        if name not in declared:
+            raise FileFormatError(f"it has no attribute {name} in opset {opset}")
+        if attribute.type != int(declared[name].type.value):
+            raise FileFormatError(f"its attribute {name} must be {declared[name].type.name}")
+    for name in declared:
+        if declared[name].required and name not in given:
+            raise FileFormatError(f"it lacks its attribute {name}")
+
+
+# ONNX Runtime's optimiser writes these into files of any opset.
+_OLDER_THAN_THEIR_SCHEMAS = ("LayerNormalization",)
+
+
+def body_of(node: onnx.NodeProto, opset: int, types: Sequence[Type | None]) -> onnx.FunctionProto:
+    """The function that defines a standard operator, with its attributes' defaults."""
+    schema = schema_of(node.op_type, domain_of(node.domain), opset)
+    assert schema is not None
+
+    def in_force(versions: Sequence[int]) -> int:
+        return max((version for version in versions if version <= opset), default=min(versions))
+
+    if schema.has_function:
+        text = schema.get_function_with_opset_version(in_force(schema.function_opset_versions))
+    else:
+        text = schema.get_context_dependent_function_with_opset_version(
+            in_force(schema.context_dependent_function_opset_versions),
+            node.SerializeToString(),
+            [type_proto(t).SerializeToString() for t in types],
+        )
+    if not (body := onnx.FunctionProto.FromString(text)).node:
+        raise UnsupportedError("ONNX gives it no definition for these operands and attributes")
+    for name, declared in schema.attributes.items():
+        if declared.default_value.type:
+            body.attribute_proto.add().CopyFrom(declared.default_value)
+            body.attribute_proto[-1].name = name
+    return body
+
+
+def type_proto(t: Type | None) -> onnx.TypeProto:
+    if t is None or t == ABSENT:
+        return onnx.TypeProto()
+    if isinstance(t, TensorType):
+        shape = [n if isinstance(n, int) else getattr(n, "name", None) for n in t.shape]
+        code = helper.np_dtype_to_tensor_dtype(np.dtype(t.dtype))
+        return helper.make_tensor_type_proto(code, shape)
+    if (inner := contents_of(t, OPTION)) is not None:
+        return helper.make_optional_type_proto(type_proto(inner))
+    return helper.make_sequence_type_proto(type_proto(list_type(t).children()[-1]))

@@ -1,0 +1,192 @@
+"""Converting the nodes of one graph or function, in which names stand for expressions."""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import onnx
+
+from relay_lite._walk import post_order
+from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import schemas
+from relay_lite.frontend.onnx.files import constant_of
+from relay_lite.frontend.onnx.node import CONVERTERS, Node, Results
+from relay_lite.frontend.onnx.typer import Typer
+from relay_lite.ir.expr import Constant, Expr
+from relay_lite.ir.span import SourceName, Span, located
+from relay_lite.ir.types import TensorType
+
+FunctionKey = tuple[str, str, str]
+"""A local function's domain, name and overload."""
+_DEEPEST = 64
+_ODD_MIXER = 0x9E3779B97F4A7C15
+
+
+def function_key(node: onnx.NodeProto) -> FunctionKey:
+    return schemas.domain_of(node.domain), node.op_type, node.overload
+
+
+@attrs.frozen
+class _Unavailable:
+    what: str
+
+
+@attrs.frozen
+class Scope:
+    typed: Typer
+    values: ChainMap[str, Any]
+    """An expression for each name, or None for an input that a function's caller left out."""
+    opsets: Mapping[str, int]
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
+    nonce: Expr
+    attributes: Mapping[str, onnx.AttributeProto] = attrs.Factory(dict)
+    """Those of the function that this is in."""
+    is_in_schema: bool = False
+    """The nodes of a standard operator's body are not the user's, so errors do not name them."""
+    depth: int = 0
+    serials: Iterator[int] = attrs.Factory(itertools.count)
+
+    def value(self, name: str) -> Expr | None:
+        if name and name not in self.values:
+            raise FileFormatError(f"the model uses {name!r} before anything computes it")
+        found: Expr | _Unavailable | None = self.values[name] if name else None
+        if isinstance(found, _Unavailable):
+            raise UnsupportedError(f"the model uses {found.what}, which is not supported")
+        return found
+
+    def results(self, names: Sequence[str]) -> list[Expr]:
+        found = [value for value in map(self.value, names) if value is not None]
+        if len(found) < len(names):
+            raise FileFormatError("a graph's output is missing")
+        return found
+
+    def convert(self, position: int, written: onnx.NodeProto) -> None:
+        span = self.typed.span
+        if span is None or not self.is_in_schema:
+            span = Span(SourceName(f"{written.op_type} node {written.name or position!r}"))
+        inputs = list(map(self.value, written.input))
+        here = attrs.evolve(self, typed=self.typed.at(span))
+        try:
+            results = here.applied(self._resolved(written, inputs), inputs)
+        except RelayError as problem:
+            if not str(problem).startswith(str(span)):
+                problem.args = (located(str(problem), span),)
+            raise problem from None
+        except (ArithmeticError, LookupError, TypeError, ValueError) as problem:
+            # A schema passes attributes and operand shapes that make no sense together.
+            operands = ", ".join(str(x.checked_type) for x in inputs if x is not None)
+            reason = f"its attributes do not fit its operands ({operands})"
+            raise TypeCheckError(located(reason, span)) from problem
+        padded = itertools.chain(results, itertools.repeat(None))
+        for number, (name, result) in enumerate(zip(written.output, padded, strict=False), 1):
+            missing = _Unavailable(f"output {number} of {span}")
+            self.values[name] = missing if result is None else result
+
+    def _resolved(self, node: onnx.NodeProto, inputs: Sequence[Expr | None]) -> onnx.NodeProto:
+        """A node of a function, with what its caller gave or left out filled in."""
+        names = [name * (x is not None) for name, x in zip(node.input, inputs, strict=True)]
+        if names == list(node.input) and not any(a.ref_attr_name for a in node.attribute):
+            return node
+        result = onnx.NodeProto(op_type=node.op_type, domain=node.domain, overload=node.overload)
+        result.input.extend(names)
+        result.output.extend(node.output)
+        for written in node.attribute:
+            given = self.attributes.get(written.ref_attr_name) if written.ref_attr_name else written
+            if given is not None:
+                result.attribute.add().CopyFrom(given)
+                result.attribute[-1].name = written.name
+        return result
+
+    def applied(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
+        """The typed results of a node. A model's own function overrides only other domains."""
+        name, opset = schemas.full_name(proto), self.opsets.get(schemas.domain_of(proto.domain), 1)
+        is_standard = onnx.defs.has(proto.op_type, schemas.domain_of(proto.domain))
+        if (function := self.functions.get(function_key(proto))) and not is_standard:
+            return self._called(function, proto, inputs, is_in_schema=False)
+        schemas.check(proto, opset)
+        if name not in CONVERTERS:
+            return self.expanded(proto, inputs)
+        node = Node(proto, opset, inputs, self)
+        built = CONVERTERS[name](node)
+        if node.unread:
+            raise UnsupportedError(f"attribute {min(node.unread)} is not supported")
+        untyped = [built] if isinstance(built, Expr) else built
+        results = [None if x is None else self.typed(x) for x in untyped]
+        for result in results:
+            if result is not None and isinstance(result.checked_type, TensorType):
+                self.typed.measured.update(result.checked_type.shape)
+        return results
+
+    def expanded(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
+        opset = self.opsets.get(domain := schemas.domain_of(proto.domain), 1)
+        if not schemas.has_body(schemas.schema_of(proto.op_type, domain, opset)):
+            raise UnsupportedError(f"operator {schemas.full_name(proto)} is not supported")
+        types = [None if x is None else x.checked_type for x in inputs]
+        return self._called(schemas.body_of(proto, opset, types), proto, inputs, is_in_schema=True)
+
+    def _called(
+        self,
+        function: onnx.FunctionProto,
+        call: onnx.NodeProto,
+        inputs: Sequence[Expr | None],
+        is_in_schema: bool,
+    ) -> Results:
+        given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        inner = self._within(
+            given,
+            opsets={**self.opsets, **schemas.opsets_of(function)},
+            attributes={a.name: a for a in (*function.attribute_proto, *call.attribute)},
+            is_in_schema=is_in_schema,
+        )
+        for numbered in in_order(function.node):
+            inner.convert(*numbered)
+        # A standard body computes only the outputs that the node names.
+        pairs = zip(function.output, call.output, strict=False)
+        return [inner.value(name) if wanted else None for name, wanted in pairs]
+
+    def subgraph(
+        self, graph: onnx.GraphProto, args: Sequence[Expr], turn: Expr | None = None
+    ) -> list[Expr]:
+        """Its results. `turn` is the number of a loop's turn, which random operators need."""
+        given: dict[str, Any] = {tensor.name: constant_of(tensor) for tensor in graph.initializer}
+        names = [value.name for value in graph.input]
+        if len(args) > len(names) or not given.keys() >= set(names[len(args) :]):
+            raise FileFormatError(f"its graph takes {len(names)} input(s), not {len(args)}")
+        nonce = self.nonce
+        if turn is not None:
+            nonce = (nonce + 1) * Constant(np.uint64(_ODD_MIXER)) + turn.astype("uint64")
+        inner = self._within(given | dict(zip(names, args, strict=False)), nonce=nonce)
+        for numbered in in_order(graph.node):
+            inner.convert(*numbered)
+        return inner.results([output.name for output in graph.output])
+
+    def _within(self, given: MutableMapping[str, Any], **changes: Any) -> "Scope":
+        if self.depth == _DEEPEST:
+            raise UnsupportedError(f"functions and graphs are nested more than {_DEEPEST} deep")
+        values = self.values.new_child(given)
+        return attrs.evolve(self, values=values, depth=self.depth + 1, **changes)
+
+
+def in_order(nodes: Sequence[onnx.NodeProto]) -> list[tuple[int, onnx.NodeProto]]:
+    """With their positions, each after those that it needs. Graph editors leave files unsorted."""
+    listed = list(nodes)
+    makers = {name: position for position, node in enumerate(listed) for name in node.output}
+
+    def needs(position: int) -> Sequence[int]:
+        if position < 0:
+            return range(len(listed))
+        return [makers[name] for name in _names_used(listed[position]) if name and name in makers]
+
+    return [(position, listed[position]) for position in post_order(-1, needs) if position >= 0]
+
+
+def _names_used(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for graph in schemas.subgraphs(node):
+        own = {value.name for values in (graph.input, graph.initializer) for value in values}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in _names_used(inner)]
+        yield from (name for name in (*used, *(x.name for x in graph.output)) if name not in own)

@@ -9,6 +9,8 @@ from relay_lite.graph_exec.kernels import (
     movement,
     pooling,
     reduction,
+    scans,
+    sorting,
 )
 from relay_lite.graph_exec.kernels.lower import KernelSource
 
@@ -21,4 +23,6 @@ __all__ = [
     "movement",
     "pooling",
     "reduction",
+    "scans",
+    "sorting",
 ]

@@ -114,6 +114,7 @@ def _lowered(function: Function, constants: Collection[int], k: KernelBuilder) -
             end = tensors[each.end]
             is_last = each.end is function.body
             room = result if is_last else Stored.new(k, end.dtype, end.shape, Scope.SCRATCH)
+            k.origin = calls.index(each.anchor)
             schedule(each.anchor.attrs, k, each.sink(room), *map(operand, each.anchor.args))
             tensors[each.end] = room
     return k.finish()

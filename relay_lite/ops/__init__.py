@@ -13,8 +13,10 @@ from relay_lite.ops import (
     elementwise,
     movement,
     normalization,
+    ordering,
     pooling,
     reduction,
+    scatter,
 )
 from relay_lite.ops.declaration import REGISTRY, get
 
@@ -30,6 +32,8 @@ __all__ = [
     "get",
     "movement",
     "normalization",
+    "ordering",
     "pooling",
     "reduction",
+    "scatter",
 ]

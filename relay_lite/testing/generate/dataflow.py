@@ -14,7 +14,7 @@ from relay_lite.ops.annotation import DeviceCopy, OnDevice
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
-from relay_lite.testing.generate import layers, motifs, recipes
+from relay_lite.testing.generate import layers, motifs, ordering, recipes
 from relay_lite.testing.generate.dice import Dice
 from relay_lite.testing.generate.dynamic_graph import DynamicGraph
 from relay_lite.testing.generate.graph import CONTEXTS, FULL_SIZE, RECIPES, Graph, Node, Recipe
@@ -22,7 +22,7 @@ from relay_lite.testing.generate.value_shapes import DYNAMIC
 
 __all__ = ["DYNAMIC", "RECIPES", "dynamic_program", "grow", "layers", "outputs", "tensor_program"]
 
-_LAST_ON_MENUS = ("iota", "dimensions", "argwhere_sized")
+_LAST_ON_MENUS = ("iota", "dimensions", "argwhere_sized", *ordering.NAMES)
 """A choice added at the end of a list leaves most seeds drawing the programs that they did."""
 _HEAVY = ("conv", "dense", "matmul", "take", "pad", "concatenate", "strided_slice")
 

@@ -14,7 +14,7 @@ from relay_lite.ir.dims import AnyDim, Dim, Size
 from relay_lite.ir.expr import Call, Expr, Function, Let, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, Type
-from relay_lite.ops import creation, movement
+from relay_lite.ops import creation, movement, ordering
 from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.runtime.dtypes import Array
@@ -30,6 +30,7 @@ _SIZE_ATTRIBUTES: dict[type[Operator], Sequence[str]] = {
     creation.Iota: ["shape"],
     creation.Dimensions: ["values"],
     creation.SizedArgwhere: ["rows"],
+    ordering.SizedArgsort: ["count"],
 }
 
 

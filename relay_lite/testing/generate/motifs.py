@@ -72,7 +72,11 @@ def twin(g: Graph) -> None:
         call = node.expr
         assert isinstance(call, Call)
         op = call.attrs
-        if isinstance(op, ValueDependent) or op.op.name in ("take", "cast_like"):
+        if isinstance(op, ValueDependent) or op.op.name in (
+            "take",
+            "scatter_elements",
+            "cast_like",
+        ):
             continue  # Not any value suits their operands.
         operands = list(map(copy_of, operands_of(g, call)))
         if position == changed and operands and g.flag():

@@ -16,8 +16,16 @@ from relay_lite.ops import (
     reduction,
 )
 from relay_lite.ops.declaration import Operator
+from relay_lite.ops.scatter import ScatterElements
 from relay_lite.runtime.dtypes import Array
-from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, around, bounds, ulp
+from relay_lite.testing.oracle.bounds import (
+    FUNCTION_ULPS,
+    Bounds,
+    around,
+    bounds,
+    inexact_is_open,
+    ulp,
+)
 from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable, hull
 
 
@@ -170,6 +178,21 @@ def picked_by(op: movement.Take, data: Array, chosen: Array) -> Array:
     axis, after = (0, 0) if op.axis is None else (op.axis % data.ndim, ~op.axis % data.ndim)
     batch, own = chosen.shape[: op.batch_dims], chosen.shape[op.batch_dims :]
     return chosen.reshape((*batch, *[1] * (axis - op.batch_dims), *own, *[1] * after))
+
+
+@bounds.register
+def _scatter(
+    op: ScatterElements, value: Array, x: Enclosure, indices: Enclosure, updates: Enclosure
+) -> Any:
+    if indices.varies.any():
+        raise Undecidable
+    is_exact = x.is_exact and updates.is_exact
+    if is_exact and x.is_float and op.reduction in ("min", "max"):  # Either zero may be chosen.
+        return Bounds(*hull([value, np.where(value == 0, -value, value)]))
+    if is_exact or op.reduction != "update":
+        return inexact_is_open(op, value, x, updates)
+    sides = (x.low, updates.low), (x.high, updates.high)
+    return Bounds(*(op.reference(old, indices.value, new) for old, new in sides))
 
 
 @bounds.register

@@ -28,6 +28,7 @@ from relay_lite.ir.types import is_dynamic, leaves
 from relay_lite.ops.dynamic import Arange
 from relay_lite.ops.effects import Assert
 from relay_lite.ops.movement import Take
+from relay_lite.ops.scatter import ScatterElements
 from relay_lite.runtime.container import ADT, Closure, describe
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.testing.compare import corresponding_parts
@@ -120,6 +121,8 @@ class _Run(WatchedInterpreter):
         try:
             result = super().run_operator(call, args)
         except OutOfRangeError as problem:
+            if isinstance(call.attrs, ScatterElements):
+                raise Undecidable from None  # No recipe draws such an index, but shrinking can.
             if not isinstance(call.attrs, Take):
                 raise
             self.strays[_gist(problem)] = problem

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.ops import elementwise, normalization, pooling, reduction
+from relay_lite.ops import elementwise, normalization, ordering, pooling, reduction
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
 from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.declaration import Operator
@@ -84,6 +84,18 @@ def _sum(
         return Bounds(*hull([value, np.where(value == 0, -value, value)]))
     whole = mass if isinstance(op, reduction.Sum) else mass * terms
     return _summed(value, op.reference(x.error), mass, terms, whole > _working(value).max / 2)
+
+
+@bounds.register
+def _running_sum(op: ordering.Cumsum, value: Array, x: Enclosure) -> Any:
+    if value.dtype.kind != "f":
+        return inexact_is_open(op, value, x)
+    x, total = converted(x, value.dtype), op.changed(dtype="float64").reference
+    mass = total(_finite_size(x) + x.error)
+    if x.is_exact and _adds_up_exactly(x.value, mass):
+        return Bounds(*hull([value, np.where(value == 0, -value, value)]))
+    terms = value.shape[op.axis or 0]
+    return _summed(value, total(x.error), mass, terms, mass > _working(value).max / 2)
 
 
 @bounds.register

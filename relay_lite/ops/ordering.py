@@ -1,0 +1,94 @@
+"""Operators that follow an axis from end to end: running totals, and sorting."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import product
+from relay_lite.ir.types import TensorType
+from relay_lite.ops import numerics
+from relay_lite.ops.conditions import below
+from relay_lite.ops.declaration import DType, Fusion, Operator, Sizes, defop, family
+from relay_lite.ops.rules import normalize_axis, require_dtype
+from relay_lite.runtime.dtypes import NUMBERS, Array
+
+POSITION_BITS = 31
+
+
+@family
+class Scan(Operator):
+    """Combines each element with those before it along `axis`, or in the flattened data if there is
+    none. With `exclusive`, the element itself is left out. Each is first cast to `dtype`."""
+
+    axis: int | None = None
+    dtype: DType = ""
+    exclusive: bool = False
+    combine: ClassVar[np.ufunc]
+
+    def infer(self, x: TensorType) -> TensorType:
+        shape = (product(x.shape),) if self.axis is None else x.shape
+        normalize_axis(self.axis or 0, len(shape))
+        require_dtype(result := TensorType(shape, self.dtype or x.dtype), NUMBERS)
+        return result
+
+    def reference(self, x: Array) -> Array:
+        terms = numerics.convert(x.ravel() if self.axis is None else x, self.dtype or x.dtype)
+        rows = numerics.widen(np.moveaxis(terms, self.axis or 0, -1))
+        totals = self.combine.accumulate(rows, -1, rows.dtype)
+        if self.exclusive:
+            totals = np.roll(totals, 1, -1)
+            totals[..., :1] = self.combine.identity
+        return np.moveaxis(totals, -1, self.axis or 0).astype(terms.dtype)
+
+
+@defop("cumsum", Fusion.ANCHOR)
+class Cumsum(Scan):
+    combine = np.add
+
+
+@defop("cumprod", Fusion.ANCHOR)
+class Cumprod(Scan):
+    combine = np.multiply
+
+
+@defop("argsort", Fusion.ANCHOR)
+class Argsort(Operator):
+    """The positions along `axis`, in the order of their elements. Equal ones keep their order in
+    both directions. The two zeros are equal, as are all NaNs, which are above any number."""
+
+    axis: int = -1
+    is_ascend: bool = True
+    dtype: DType = "int32"
+
+    def infer(self, x: TensorType) -> TensorType:
+        if below(2**POSITION_BITS - x.shape[normalize_axis(self.axis, x.rank)], 1):
+            raise TypeCheckError(f"positions in {x} do not fit in int32")
+        require_dtype(result := TensorType(x.shape, self.dtype), NUMBERS)
+        return result
+
+    def reference(self, x: Array) -> Array:
+        if self.is_ascend:
+            return np.argsort(x, self.axis, kind="stable").astype(self.dtype)
+        from_end = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
+        return np.flip(x.shape[self.axis] - 1 - from_end, self.axis).astype(self.dtype)
+
+
+@defop("argsort_sized", Fusion.ANCHOR)
+class SizedArgsort(Argsort):
+    """The first `count` positions that `argsort` gives, which takes less time."""
+
+    count: Sizes = (1,)
+
+    def infer(self, x: TensorType) -> TensorType:
+        shape = list(super().infer(x).shape)
+        if len(self.count) != 1:
+            raise TypeCheckError(f"count is one size, not {list(self.count)}")
+        if below(self.count[0], 0) or below(shape[self.axis] - self.count[0], 0):
+            raise TypeCheckError(f"axis {self.axis} of {x} has no first {self.count[0]} elements")
+        shape[self.axis] = self.count[0]
+        return TensorType(shape, self.dtype)
+
+    def reference(self, x: Array) -> Array:
+        count = self.infer(TensorType(x.shape)).concrete_shape[self.axis]
+        return np.take(super().reference(x), np.arange(count), self.axis)

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 
 from relay_lite.frontend.onnx import backend
 from tests.helpers import random
@@ -28,6 +28,12 @@ def model_of(nodes, inputs, weights=None, outputs=("y",), opset=17):
         ],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
+
+
+def parsed(graph, functions="", opset=21):
+    """From ONNX's own text format. The functions are in the domain `local`."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    return parser.parse_model(f"{header} main {graph} {functions}")
 
 
 def assert_matches_runtime(model, *feeds, rtol=1e-4, atol=1e-5):

@@ -102,6 +102,8 @@ class Solution:
             return typed(node, known)
         unchanged = all(a is b for a, b in zip(children, node.children(), strict=True))
         lacks_annotation = isinstance(node, Function) and node.ret_type is None
+        if isinstance(node, Call) and self._checker.type_args.get(node):
+            lacks_annotation = not node.type_args
         if unchanged and type_if_known(node) == known and not lacks_annotation:
             return node
         result = node.with_children(children)

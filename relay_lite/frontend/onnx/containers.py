@@ -11,7 +11,7 @@ from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx.typer import Typer
 from relay_lite.ir.adt import Clause, Constructor, Match, PatternConstructor, PatternVar
 from relay_lite.ir.dims import AnyDim
-from relay_lite.ir.expr import Expr, Let, Tuple, TupleGetItem, Var
+from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import GlobalTypeVar, TensorType, TupleType, Type, TypeCall
 from relay_lite.prelude import Prelude
@@ -103,8 +103,7 @@ def converted(typed: Typer, value: Expr, t: Type) -> Expr:
     else:
         pairs = zip(fields_of(typed, value), t.children(), strict=True)
         return typed(Tuple([converted(typed, field, wanted) for field, wanted in pairs]))
-    var = Var("joined", t, typed.span)
-    return typed.declared(Let(var, result, var), t)
+    return typed.ascribed(result, t)
 
 
 def as_list(typed: Typer, sequence: Expr) -> Expr:

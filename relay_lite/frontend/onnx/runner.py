@@ -199,7 +199,7 @@ def _argument(value: Any, t: Type) -> Any:
 
 def _result(value: Any) -> Any:
     if isinstance(value, NDArray):
-        return np.require(value, requirements="WE")
+        return np.require(value, requirements=["W", "E"])
     if isinstance(value, ADT):
         return list(map(_result, value))
     if value.tag in (prelude().Some.tag, prelude().none.tag):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,6 +15,8 @@ from relay_lite.ir.types import TensorType, Type
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 _OLDEST_OPSET = 7  # Before it, broadcasting was by attributes.
+# ONNX Runtime's optimiser writes it into files of any opset.
+_OLDER_THAN_ITS_SCHEMA = "LayerNormalization"
 
 
 def domain_of(name: str) -> str:
@@ -36,14 +39,15 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 @functools.cache
-def schema_of(op_type: str, domain: str, opset: int) -> OpSchema | None:
+def schema_of(op_type: str, domain: str, opset: int) -> Any:
+    """An `OpSchema`, of which onnx's type stubs know too little, or None."""
     try:
         return onnx.defs.get_schema(op_type, opset, domain)
     except onnx.defs.SchemaError:
         return None
 
 
-def has_body(schema: OpSchema | None) -> bool:
+def has_body(schema: Any) -> bool:
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
@@ -51,7 +55,7 @@ def check(node: onnx.NodeProto, opset: int) -> None:
     """Checks its inputs and attributes, if ONNX defines the operator."""
     domain = domain_of(node.domain)
     if (schema := schema_of(node.op_type, domain, opset)) is None:
-        if onnx.defs.has(node.op_type, domain) and node.op_type not in _OLDER_THAN_THEIR_SCHEMAS:
+        if onnx.defs.has(node.op_type, domain) and node.op_type != _OLDER_THAN_ITS_SCHEMA:
             raise FileFormatError(f"opset {opset} does not have this operator")
         return
     if not domain and opset < _OLDEST_OPSET:
@@ -73,14 +77,9 @@ def check(node: onnx.NodeProto, opset: int) -> None:
             raise FileFormatError(f"it lacks its attribute {name}")
 
 
-# ONNX Runtime's optimiser writes these into files of any opset.
-_OLDER_THAN_THEIR_SCHEMAS = ("LayerNormalization",)
-
-
 def body_of(node: onnx.NodeProto, opset: int, types: Sequence[Type | None]) -> onnx.FunctionProto:
     """The function that defines a standard operator, with its attributes' defaults."""
     schema = schema_of(node.op_type, domain_of(node.domain), opset)
-    assert schema is not None
 
     def in_force(versions: Sequence[int]) -> int:
         return max((version for version in versions if version <= opset), default=min(versions))

@@ -8,11 +8,11 @@ import attrs
 
 from relay_lite.frontend.onnx.folding import fold_in_carrier, given_sizes
 from relay_lite.ir.dims import Dim
-from relay_lite.ir.expr import Expr, Var, typed
+from relay_lite.ir.expr import Expr, Let, Var, typed
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import Type
 from relay_lite.transform.fold_constant import FOLDING
-from relay_lite.transform.rewrite import Rewriter, ascribed
+from relay_lite.transform.rewrite import Rewriter
 
 
 @attrs.frozen
@@ -45,9 +45,11 @@ class Typer:
 
     def seen_as(self, value: Expr, t: Type) -> Expr:
         """A typed value with other dimensions in its type, which each run checks."""
-        if value.checked_type == t:
-            return value
-        return self.declared(ascribed(value, t), t)
+        return value if value.checked_type == t else self.ascribed(value, t)
+
+    def ascribed(self, expr: Expr, t: Type) -> Expr:
+        var = self.var("value", t)
+        return self.declared(Let(var, expr, var, self.span), t)
 
     @contextlib.contextmanager
     def block(self) -> Iterator[Callable[[Expr], bool]]:

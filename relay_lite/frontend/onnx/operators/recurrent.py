@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM. The inputs of all steps go through one product, and a loop does the rest."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -43,7 +43,8 @@ def _activation(node: Node, written: str, scales: Sequence[Iterator[float]]) -> 
         return lambda x: x * node.scalar(numbers[0]) + node.scalar(numbers[1])
     if name == "ScaledTanh":
         return lambda x: node.scalar(numbers[0]) * op.tanh(x * node.scalar(numbers[1]))
-    return lambda x: node.call(name, x, **dict(zip(("alpha", "beta"), numbers, strict=False)))[0]
+    attributes: dict[str, Any] = dict(zip(("alpha", "beta"), numbers, strict=False))
+    return lambda x: node.call(name, x, **attributes)[0]
 
 
 @attrs.frozen

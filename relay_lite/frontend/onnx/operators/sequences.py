@@ -43,7 +43,7 @@ def _position(node: Node, operand: int, spare: int) -> int | Expr:
     """Counted from the front and checked. Up to `spare` positions past the last item are valid."""
     given, length = node.optional(operand), _length(node)
     if given is None:
-        wanted = length + as_scalar(spare - 1)
+        wanted: Expr = length + as_scalar(spare - 1)
     else:
         wanted = reshape_to(given, ()).astype("int64")
         wanted = op.where(wanted < as_scalar(0), wanted + length, wanted)

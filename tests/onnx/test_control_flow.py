@@ -1,0 +1,228 @@
+"""If, Loop, Scan, sequences, optionals and functions, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import relay_lite as relay
+from relay_lite.frontend import from_onnx
+from relay_lite.frontend.onnx import backend
+from tests.helpers import operator_names, random
+from tests.onnx_models import assert_matches_runtime, parsed
+
+LONG = pytest.mark.long
+YES, NO = np.array(True), np.array(False)
+
+
+def feeds(*lengths, **others):
+    return [{"x": random(n, 3), "count": np.array(n), **others} for n in lengths]
+
+
+MODELS = {
+    "branches of two shapes that capture": """
+        (float[n, 3] x, int64 count) => (float[?, 3] y) <int64 two = {2}> {
+          outer = Exp(x)
+          is_long = Greater(count, two)
+          chosen = If(is_long) <
+            then_branch = a () => (t) { t = Concat<axis = 0>(outer, x) },
+            else_branch = b () => (e) <float[1, 3] own = {1, 2, 3}> { e = Identity(own) }>
+          y = Neg(chosen)
+        }""",
+    "a loop that grows its state, yields and stops early": """
+        (float[n, 3] x, int64 count) => (grown, sums) <bool yes = {1}, int64 two = {2}> {
+          outer = Tanh(x)
+          grown, sums = Loop(count, yes, x) <body = body (int64 i, bool on, s) => (bool go, t, u) {
+            go = Less(i, two)
+            t = Concat<axis = 0>(s, outer)
+            u = ReduceSum<keepdims = 0>(t)
+          }>
+        }""",
+    "nested loops that capture from both levels": """
+        (float[n, 3] x, int64 count) => (y, rows) {
+          outer = Abs(x)
+          y, rows = Loop(count, "", x) <body = a (int64 i, bool on, s) => (bool go, t, row) {
+            go = Identity(on)
+            row = Gather(outer, i)
+            t = Loop(i, on, s) <body = b (int64 j, bool on2, v) => (bool go2, w) {
+              go2 = Identity(on2)
+              scaled = Mul(row, outer)
+              w = Add(v, scaled)
+            }>
+          }>
+        }""",
+    "a while loop": """
+        (float[n, 3] x, int64 count) => (left, y) <int64 zero = {0}, int64 one = {1}> {
+          first = Greater(count, zero)
+          left, y = Loop("", first, count, x) <body = a (int64 i, bool on, k, s) => (bool go, l, t) {
+            l = Sub(k, one)
+            go = Greater(l, zero)
+            t = Sin(s)
+          }>
+        }""",
+    "a sequence that a loop builds and others edit": """
+        (float[n, 3] x, int64 count) => (joined, stacked, last, length, edited)
+        <int64 back = {-1}, int64 zero = {0}, float[3] first = {1, 2, 3}> {
+          empty = SequenceEmpty()
+          rows = Loop(count, "", empty) <body = a (int64 i, bool on, s) => (bool go, t) {
+            go = Identity(on)
+            row = Gather(x, i)
+            t = SequenceInsert(s, row)
+          }>
+          all = SequenceInsert(rows, first, zero)
+          joined = ConcatFromSequence<axis = 0>(all)
+          stacked = ConcatFromSequence<axis = -1, new_axis = 1>(all)
+          last = SequenceAt(all, back)
+          length = SequenceLength(all)
+          edited = SequenceErase(all, zero)
+        }""",
+    "splitting and mapping": """
+        (float[n, 3] x, int64 count) => (rows, pairs, columns) <int64 two = {2}> {
+          cut = SplitToSequence<keepdims = 0>(x)
+          pairs = SplitToSequence(x, two)
+          columns = SplitToSequence<axis = -1>(x)
+          rows = SequenceMap(cut, x) <body = f (float[3] row, float[n, 3] all) => (float[n, 3] r) {
+            r = Add(row, all)
+          }>
+        }""",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[LONG] * (n % 3 != 1)) for n, name in enumerate(MODELS)]
+)
+def test_control_flow_matches_onnx_runtime(name):
+    assert_matches_runtime(parsed(MODELS[name]), *feeds(1, 2, 7))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_module_with_control_flow_survives_the_text_format(name):
+    mod = relay.transform.InferType()(from_onnx(parsed(MODELS[name]))[0])
+    relay.assert_structural_equal(relay.parse(mod.astext())["main"], mod["main"])
+
+
+def test_a_loop_that_takes_no_turn_yields_empty_tensors():
+    model = parsed(MODELS["nested loops that capture from both levels"])
+    y, rows = backend.prepare(model).run({"x": (x := random(2, 3)), "count": np.array(-1)})
+    assert (y == x).all() and rows.shape == (0, 3)
+
+
+def test_what_a_loop_captures_is_computed_once():
+    mod, _ = from_onnx(parsed(MODELS["a loop that grows its state, yields and stops early"]))
+    functions = [x for x in relay.ir.analysis.nodes(mod["main"].body) if type(x) is relay.Function]
+    assert "tanh" in operator_names(mod["main"])
+    assert functions and not any("tanh" in operator_names(f) for f in functions)
+
+
+@LONG
+@pytest.mark.parametrize("directions", ["[0, 1]", "[1, 0]"])
+def test_scan_along_any_axis_in_either_direction(directions):
+    model = parsed(f"""
+        (float[n, 3] x, float[3, m] z, float[3] start) => (total, a, b) {{
+          total, a, b = Scan(start, x, z) <num_scan_inputs = 2, scan_input_axes = [0, -1],
+            scan_input_directions = {directions}, scan_output_directions = {directions},
+            scan_output_axes = [1, 0], body = f (s, p, q) => (t, u, v) {{
+              v = Mul(p, q)
+              t = Add(s, v)
+              u = Neg(t)
+            }}>
+        }}""")
+    given = [{"x": random(n, 3), "z": random(3, n, seed=1), "start": random(3)} for n in (1, 6)]
+    assert_matches_runtime(model, *given)
+    with pytest.raises(relay.RelayError, match="Scan node"):
+        backend.prepare(model).run(given[1] | {"z": random(3, 7)})
+
+
+def test_branches_of_two_ranks_compile_for_each_shape():
+    model = parsed("""
+        (float[n, 3] x, int64 count) => (y) <int64 zero = {0}, int64 one = {1}> {
+          shape = Shape(x)
+          n = Gather(shape, zero)
+          is_one = Equal(n, one)
+          y = If(is_one) <
+            then_branch = a () => (t) <int64[1] axes = {0}> { t = Squeeze(x, axes) },
+            else_branch = b () => (e) { e = Identity(x) }>
+        }""")
+    assert_matches_runtime(model, *feeds(1, 2))
+    with pytest.raises(NotImplementedError, match=r"If node 3: .*`shape=`.*ranks of both"):
+        from_onnx(model)
+
+
+def test_a_known_condition_and_a_known_length_leave_a_static_graph():
+    model = parsed("""
+        (float[4, 3] x) => (y) <bool yes = {1}, int64 back = {-2}> {
+          rows = SplitToSequence(x)
+          maybe = Optional(rows)
+          has = OptionalHasElement(maybe)
+          y = If(has) <
+            then_branch = a () => (t) { all = OptionalGetElement(maybe) t = SequenceAt(all, back) },
+            else_branch = b () => (e) { e = Identity(yes) }>
+        }""")
+    run = relay.compile(*from_onnx(model))
+    assert not isinstance(run, relay.VirtualMachine)
+    assert (run(x := random(4, 3)).numpy() == x[2:3]).all()
+
+
+@pytest.mark.parametrize("interpret", [True, False])
+def test_sequences_and_optionals_go_in_and_out(interpret):
+    model = parsed("""
+        (seq(float[?]) items, optional(int64) at) => (seq(float[?]) same, optional(float[?]) item) {
+          same = Identity(items)
+          has = OptionalHasElement(at)
+          item = If(has) <
+            then_branch = a () => (t) {
+              position = OptionalGetElement(at) picked = SequenceAt(items, position)
+              t = Optional(picked)
+            },
+            else_branch = b () => (e) { e = Optional<type = float[?]>() }>
+        }""")
+    run, items = backend.prepare(model, interpret=interpret).run, [random(2), random(5)]
+    same, item = run({"items": items, "at": np.array(-1)})
+    assert [x.tolist() for x in same] == [x.tolist() for x in items]
+    assert item.tolist() == items[1].tolist()
+    assert tuple(run({"items": []})) == ([], None)
+    with pytest.raises(IndexError, match="SequenceAt node"):
+        run({"items": items, "at": np.array(2)})
+
+
+FUNCTIONS = """
+    <domain: "local", opset_import: ["": 21, "local": 1]>
+    Twice <slope> (a, low) => (c) {
+      b = local.Once<alpha: float = @slope>(a, low)
+      c = local.Once(b)
+    }
+    <domain: "local", opset_import: ["": 21]>
+    Once <alpha: float = 0.5> (a, low) => (x) {
+      b = LeakyRelu<alpha: float = @alpha>(a)
+      x = Clip(b, low)
+    }"""
+
+
+def test_local_functions_take_attributes_defaults_and_missing_inputs():
+    graph = "(float[3] x) => (y) <float low = {-0.5}> { y = local.Twice<slope = 0.25>(x, low) }"
+    (y,) = backend.prepare(parsed(graph, FUNCTIONS)).run([np.float32([-8, -1, 2])])
+    assert y.tolist() == [-0.25, -0.125, 2]
+
+
+def test_a_function_that_calls_itself_is_refused():
+    endless = '<domain: "local", opset_import: ["local": 1]> F (a) => (b) { b = local.F(a) }'
+    with pytest.raises(NotImplementedError, match="nested more than"):
+        from_onnx(parsed("(float[3] x) => (y) { y = local.F(x) }", endless))
+
+
+def test_nodes_may_come_in_any_order():
+    model = parsed(MODELS["branches of two shapes that capture"])
+    wanted = from_onnx(model)[0]
+    model.graph.node.reverse()
+    relay.assert_structural_equal(from_onnx(model)[0], wanted)
+
+
+def test_an_attribute_that_changes_within_a_run_is_refused():
+    model = parsed("""
+        (float[2, 3] x, int64 count) => (y) <int64[1] one = {1}> {
+          y = Loop(count, "") <body = a (int64 i, bool on) => (bool go, t) {
+            go = Identity(on)
+            axes = Reshape(i, one)
+            t = ReduceSum(x, axes)
+          }>
+        }""")
+    with pytest.raises(NotImplementedError, match=r"ReduceSum node 2: its axes .* within a run"):
+        backend.prepare(model)

@@ -29,7 +29,6 @@ STATIC_INPUTS |= {"ConstantOfShape": [0], "Range": [0, 1, 2], "Slice": [1, 2, 3,
 # The standard's cases, for operators that the importer has, which it must refuse.
 REFUSED = {
     "training": "training mode is not supported|only inference",
-    "wrap": "mode 'wrap' is not supported",
     "with_argmax": "output 2 of MaxPool node",
 }
 

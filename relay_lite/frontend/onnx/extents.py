@@ -132,21 +132,35 @@ def positions(count: Extent) -> Expr:
 def padded(
     x: Expr, widths: Sequence[tuple[Extent, Extent]], fill: Expr, mode: str = "constant"
 ) -> Expr:
-    """`nn.pad` of a typed tensor, by amounts that need not be numbers."""
+    """`nn.pad` of a typed tensor, by amounts that need not be numbers. The mode may be `wrap`."""
     shape = extents_of(x)
-    fixed = [pair if are_numbers(pair) else (0, 0) for pair in widths]
-    varying = [axis for axis, pair in enumerate(widths) if not are_numbers(pair)]
+    picked = [a for a, pair in enumerate(widths) if not _suits_pad(pair, shape[a], mode)]
     # Clamping an index repeats the edge, so a border of one element stands for any width.
     border = int(mode == "constant")
-    for axis in varying:
-        fixed[axis] = border, border
-    result: Expr = op.nn.pad(x, fixed, fill, mode)
-    for axis in varying:
+    fixed = [(border, border) if axis in picked else pair for axis, pair in enumerate(widths)]
+    result: Expr = x if mode == "wrap" else op.nn.pad(x, fixed, fill, mode)
+    for axis in picked:
         before, after = widths[axis]
-        picks = positions(plus(plus(before, after), shape[axis])) + as_scalar(minus(border, before))
+        places = positions(plus(plus(before, after), shape[axis]))
+        if mode == "constant":
+            result = op.take(result, places + as_scalar(minus(border, before)), axis)
+            continue
+        # Cropping comes first, and only what it leaves is repeated.
+        start, end = larger(minus(0, before), 0), plus(shape[axis], smaller(after, 0))
+        if start != 0 or end != shape[axis]:
+            result = sliced(result, [axis], [start], [larger(end, 0)], [1])
+        picks = places - as_scalar(larger(before, 0))
         if mode == "reflect":
-            last = as_scalar(minus(shape[axis], 1))
-            result = op.take(result, last - op.abs(last - op.abs(picks)), axis, mode="fast")
-        else:
-            result = op.take(result, picks, axis, mode="clip")
+            last = as_scalar(minus(minus(end, start), 1))
+            picks = last - op.abs(last - picks % (last + last))
+        result = op.take(result, picks, axis, mode="wrap" if mode == "wrap" else "clip")
     return result
+
+
+def _suits_pad(pair: Sequence[Extent], extent: Extent, mode: str) -> bool:
+    """`nn.pad` reflects only once. On a dynamic axis it checks that once is enough."""
+    if not are_numbers(pair):
+        return False
+    if mode == "reflect" and isinstance(extent, int):
+        return max(pair) < extent + min(*pair, 0)
+    return mode != "wrap" or not any(pair)

@@ -78,6 +78,8 @@ def _flatten(node: Node) -> Expr:
 @converts("Squeeze")
 def _squeeze(node: Node) -> Expr:
     axes = node.numbers(1, "axes")
+    if not axes and node.optional(1) is not None:
+        return node[0]
     if not axes and not are_numbers(node.shape()):
         raise needs_fixed_shapes(
             f"with no axes, its rank depends on the sizes in {node[0].checked_type}"
@@ -224,12 +226,11 @@ def _is_at_least(extent: Extent, least: int) -> bool:
 @converts("Pad")
 def _pad(node: Node) -> Expr:
     rank, amounts = node.rank(), node.sizes(1, "pads")
-    axes = normalize_axes(node.numbers(3, "axes") or range(rank), rank)
+    axes = normalize_axes(node.numbers(3, "axes") or range(rank if amounts else 0), rank)
     pairs = dict(
         zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True)
     )
     given = node.optional(2)
     fill = node.scalar(node.attribute("value", 0)) if given is None else reshape_to(given, ())
-    if (mode := node.attribute("mode", "constant")) == "wrap":
-        raise UnsupportedError("mode 'wrap' is not supported")
+    mode = node.attribute("mode", "constant")
     return extents.padded(node[0], [pairs.get(axis, (0, 0)) for axis in range(rank)], fill, mode)

@@ -1,0 +1,44 @@
+"""ONNX's determinant, by Gaussian elimination with partial pivoting."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.frontend.onnx import extents, loops
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.ir.expr import Constant, Expr
+
+
+@converts("Det")
+def _determinant(node: Node) -> Expr:
+    *batch, size, _ = node.shape()
+    if size == 0:
+        return extents.broadcast(node.scalar(1), batch)
+    dtype = "float32" if node.dtype() == "float16" else node.dtype()
+    zero, one = (Constant(np.array(number, dtype)) for number in (0, 1))
+    count, rows = extents.product(batch), extents.positions(size)
+
+    def eliminate(step: Expr, state: Sequence[Expr]) -> list[Expr]:
+        """Clears one column. The rows above it are done with, whatever they come to hold."""
+        matrices, product = state
+        sizes = op.where(rows < step, -one, op.abs(op.take(matrices, step, 2)))
+        chosen = op.argmax(sizes, 1).astype("int64")
+        pivot_row = op.take(matrices, op.expand_dims(chosen, 1), 1, batch_dims=1)
+        is_chosen = op.equal(op.expand_dims(rows, 1), op.expand_dims(chosen, 1, 2))
+        swapped = op.where(is_chosen, op.expand_dims(op.take(matrices, step, 1), 1), matrices)
+        pivot = op.take(pivot_row, step, 2)
+        factors = op.take(swapped, step, 2) / op.where(op.equal(pivot, zero), one, pivot)
+        # In float64, since the product may leave float32's range and come back.
+        term = op.squeeze(pivot, [1]).astype("float64")
+        return [
+            swapped - op.expand_dims(factors, 2) * pivot_row,
+            product * op.where(op.equal(chosen, step), term, -term),
+        ]
+
+    start = [
+        extents.reshaped(node[0].astype(dtype), [count, size, size]),
+        extents.broadcast(Constant(np.float64(1)), [count]),
+    ]
+    product = loops.repeat(node.typed, size, start, eliminate)[1]
+    return extents.reshaped(product.astype(node.dtype()), batch)

@@ -18,12 +18,12 @@ from relay_lite.graph_exec.kernels.rows import Row, for_each_row
 from relay_lite.graph_exec.kernels.sweep import in_memory, in_scratch
 from relay_lite.graph_exec.kernels.tensors import Sink, Stored, Tensor, unbroadcast
 from relay_lite.graph_exec.kernels.tiles import Product
-from relay_lite.graph_exec.kernels.tiling import choose_tiling
+from relay_lite.graph_exec.kernels.tiling import Tiling, choose_tiling, clamped
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.graph_exec.loops.values import Value, literal
-from relay_lite.ir.dims import ceil_quotient, product, typical
+from relay_lite.ir.dims import ceil_quotient, if_equal, product, typical
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
 
 THIN = 2  # Rows or columns.
@@ -45,7 +45,7 @@ def _multiply(k: KernelBuilder, out: Sink, a: Tensor, b: Tensor) -> None:
     (batches, m, n), depth = out.shape, a.shape[-1]
     is_constant = isinstance(b, Stored) and b.contents is not None
     if typical(n) > THIN and (typical(m) > THIN or (is_constant and not k.machine.is_gpu)):
-        contract(k, out, as_left_operand(k, a, out.dtype), b)
+        contract(k, out, as_left_operand(k, a, out.dtype), b, may_be_one_row=is_constant)
         return
 
     # With next to no reuse, packing would cost more than the product. It is a sum over rows.
@@ -78,7 +78,9 @@ def as_left_operand(k: KernelBuilder, x: Tensor, dtype: str) -> Stored:
     return in_scratch(k, x.mapped(working_dtype(dtype), lambda value: widened(cast(value, dtype))))
 
 
-def contract(k: KernelBuilder, out: Sink, a: Stored, b: Tensor) -> None:
+def contract(
+    k: KernelBuilder, out: Sink, a: Stored, b: Tensor, may_be_one_row: bool = False
+) -> None:
     """out[batch, m, n] = the sum over r of a[batch, m, *r] * b[batch, flat r, n].
 
     The reduction may span several axes of `a`, such as a convolution's window and channels. Either
@@ -90,7 +92,21 @@ def contract(k: KernelBuilder, out: Sink, a: Stored, b: Tensor) -> None:
         multiply_in_blocks(k, out, a, packed(k, b, shape.columns), shape)
         return
     tiling = choose_tiling(k.machine, a.dtype, m, n, depth, a.shape[-1])
-    panels, blocks = packed(k, b, tiling.columns), ceil_quotient(m, tiling.rows * tiling.block)
+    panels = packed(k, b, tiling.columns)
+    if not may_be_one_row or isinstance(m, int):
+        _in_tiles(k, out, a, panels, tiling)
+        return
+    # A decoder's step has one row, and a tile would compute that several times over.
+    is_one_row = if_equal(m, 1, 1, 0)
+    with k.provided(1 - is_one_row):
+        _in_tiles(k, out, a, panels, tiling)
+    with k.provided(is_one_row):
+        row, wide = out.reindexed((batches, 1, n), lambda index: index), tiling.for_one_row(n)
+        _in_tiles(k, row, a, _side_by_side(panels, wide.vectors // tiling.vectors), wide)
+
+
+def _in_tiles(k: KernelBuilder, out: Sink, a: Stored, panels: Stored, tiling: Tiling) -> None:
+    batches, blocks = out.shape[0], ceil_quotient(out.shape[1], tiling.rows * tiling.block)
     # Tiles are the finest share for a thread, but stretches keep a block's sums on one workbench.
     turns = tiling.block if tiling.stretch is None else 1
     with k.parallel(batches, blocks, panels.shape[1], turns) as (batch, block, panel, turn):
@@ -100,6 +116,15 @@ def contract(k: KernelBuilder, out: Sink, a: Stored, b: Tensor) -> None:
             tiles.tile(block, panel, turn)
         else:
             tiles.block(block, panel)
+
+
+def _side_by_side(panels: Stored, many: int) -> Stored:
+    """The same memory as wider panels. The last repeats itself to fill up."""
+    batches, count, depth, columns = panels.shape
+    return panels.reindexed(
+        (batches, ceil_quotient(count, many), depth, columns * many),
+        lambda at: (at[0], clamped(at[1] * many + at[3] // columns, count), at[2], at[3] % columns),
+    )
 
 
 def packed(k: KernelBuilder, b: Tensor, columns: int) -> Stored:

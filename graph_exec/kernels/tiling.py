@@ -42,6 +42,12 @@ class Tiling:
         """The width of a tile, and so of a panel of the right operand."""
         return self.vectors * self.lanes
 
+    def for_one_row(self, width: Size) -> "Tiling":
+        """A tile over several of this one's panels, to have enough sums in flight. Each panel is a
+        stream that the processor fetches ahead by itself."""
+        panels = min(max(_IN_FLIGHT // self.vectors, 1), -(-typical(width) // self.columns))
+        return Tiling(1, self.vectors * panels, self.lanes, stretch=self.stretch)
+
     def cost(self, m: int, n: int) -> float:
         """One step of an (m, n) result's reduction, in vector multiply-adds. Loads mostly overlap
         with those, and the panel's, which come from further away, overlap less."""

@@ -12,6 +12,7 @@ from relay_lite.graph_exec.kernels.arithmetic import cast, widened, working_dtyp
 from relay_lite.graph_exec.kernels.contraction import THIN, as_left_operand, packed
 from relay_lite.graph_exec.kernels.reduction import softmax_of_row
 from relay_lite.graph_exec.kernels.rows import Row, length_classes
+from relay_lite.graph_exec.kernels.sweep import in_memory, vector_width
 from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, Tensor, unbroadcast
 from relay_lite.graph_exec.kernels.tiles import Product
 from relay_lite.graph_exec.kernels.tiling import Tiling, choose_tiling, clamped
@@ -19,7 +20,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index
 from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES, Scope
 from relay_lite.graph_exec.loops.values import Value
-from relay_lite.ir.dims import Size, ceil_quotient, smaller, typical
+from relay_lite.ir.dims import Size, bounds, ceil_quotient, if_equal, smaller, typical
 from relay_lite.ops.normalization import Softmax
 from relay_lite.runtime.dtypes import ITEMSIZE
 
@@ -51,11 +52,21 @@ class Attention:
         return min(map(typical, sizes)) > THIN and not self.k.machine.is_gpu
 
     def build(self) -> None:
+        count, queries = self.out.shape[1], as_left_operand(self.k, self.queries, self.dtypes[0])
+        # A decoder's step has one query for many keys, which packing would read to no purpose.
+        is_step = 0 if count == self.keys.shape[2] else if_equal(count, 1, 1, 0)
+        with self.k.provided(1 - is_step):
+            self._in_blocks(queries)
+        if is_step:
+            with self.k.provided(is_step):
+                self._one_query(queries)
+
+    def _in_blocks(self, queries: Stored) -> None:
         k, (batches, count, _) = self.k, self.out.shape
         rows = self._rows_in_a_block()
         tilings = self._tilings(rows)
         operands = (
-            as_left_operand(k, self.queries, self.dtypes[0]),
+            queries,
             packed(k, self.keys, tilings[0].columns),
             packed(k, self.values, tilings[1].columns),
         )
@@ -75,29 +86,69 @@ class Attention:
         values: Stored,
     ) -> None:
         """The last block goes back over the one before it, and stores the same values again."""
-        k, out, (score_dtype, softmax_dtype) = self.k, self.out, self.dtypes
-        shape = height, self.keys.shape[2]
-        scores = Stored.new(k, softmax_dtype, shape, Scope.WORKBENCH)
-        weights = Stored.new(k, working_dtype(out.dtype), shape, Scope.WORKBENCH)
+        k, out = self.k, self.out
 
         def lowered(at: Indices) -> Indices:
             return top + at[0], at[1]
 
+        queries = queries.reindexed((height, queries.shape[1]), lowered)
+        weights = self._weights(
+            batch, top, height, lambda scores: Product(k, tilings[0], queries, keys, scores).whole()
+        )
+        results = out.part(batch).reindexed((height, out.shape[2]), lowered)
+        Product(k, tilings[1], weights, values, results).whole()
+
+    def _one_query(self, queries: Stored) -> None:
+        k, out, (batches, _, width) = self.k, self.out, self.out.shape
+        operands, first = (
+            (queries, *(in_memory(k, x) for x in (self.keys, self.values))),
+            as_index(0),
+        )
+
+        def dot(left: Stored, right: Stored, column: Index, dtype: str, row: Row) -> Value:
+            def term(step: Index) -> Value:
+                return left[first, step] * widened(cast(right[step, column], dtype))
+
+            return cast(row.sum(left.dtype, term), dtype)
+
+        def score(scores: Sink) -> None:
+            row = Row(k, keys.shape[:1], [0], (), 0, bounds(keys.shape[0])[1])
+            with k.serial(keys.shape[1]) as (key,):
+                scores[first, key] = dot(query, keys, key, scores.dtype, row)
+
+        with k.parallel(batches) as (batch,):
+            query, keys, values = (
+                x.part(unbroadcast(batch, x.shape[0], batches)) for x in operands
+            )
+            weights = self._weights(batch, first, 1, score)
+            for flag, longest in length_classes(values.shape[0]):
+                row = Row(k, values.shape[:1], [0], (), None, longest)
+                with k.when(k.below(first, flag)):
+                    for column in k.vectors(width, vector_width(k, width)):
+                        out[batch, first, column] = dot(weights, values, column, out.dtype, row)
+
+    def _weights(
+        self, batch: Index, top: Index, height: Size, multiply: Callable[[Sink], None]
+    ) -> Stored:
+        """The softmax of some rows of the first product, which `multiply` writes."""
+        k, dtype, (score_dtype, softmax_dtype) = self.k, self.out.dtype, self.dtypes
+        shape = height, self.keys.shape[2]
+        scores = Stored.new(k, softmax_dtype, shape, Scope.WORKBENCH)
+        weights = Stored.new(k, working_dtype(dtype), shape, Scope.WORKBENCH)
+
         def score(at: Indices, value: Value) -> None:
-            scores.sink()[at] = self.before_softmax((batch, *lowered(at)), value)
+            scores.sink()[at] = self.before_softmax((batch, top + at[0], at[1]), value)
 
         def weigh(at: Indices, value: Value) -> None:
-            weight = self.after_softmax((batch, *lowered(at)), value)
-            weights.sink()[at] = widened(cast(weight, out.dtype))
+            weight = self.after_softmax((batch, top + at[0], at[1]), value)
+            weights.sink()[at] = widened(cast(weight, dtype))
 
-        queries = queries.reindexed((height, queries.shape[1]), lowered)
-        Product(k, tilings[0], queries, keys, Sink(shape, score_dtype, score)).whole()
+        multiply(Sink(shape, score_dtype, score))
         for flag, longest in length_classes(shape[1]):
             with k.when(k.below(as_index(0), flag)), k.apart(), k.serial(height) as kept:
                 row = Row(k, shape, [1], kept, merge_from=0, longest=longest)
                 softmax_of_row(Softmax(), Sink(shape, softmax_dtype, weigh), scores, row)
-        results = out.part(batch).reindexed((height, out.shape[2]), lowered)
-        Product(k, tilings[1], weights, values, results).whole()
+        return weights
 
     def _rows_in_a_block(self) -> int:
         count, sizes = self.out.shape[1], (self.keys.shape[1:], self.values.shape[1:])

@@ -88,10 +88,28 @@ def test_one_build_of_attention_takes_any_length():
     exe = relay.compile(function := relay.Function([q, k, v], attend(q, k, v)))
     assert exe.kernel_count == 1
     relay.set_num_threads(3)
-    for queries, keys in [(1, 1), (0, 5), (5, 0), (13, 40), (30, 2049), (25, 30_000)]:
+    for queries, keys in [
+        (1, 1),
+        (1, 0),
+        (1, 6000),
+        (0, 5),
+        (5, 0),
+        (13, 40),
+        (30, 2049),
+        (25, 30_000),
+    ]:
         arrays = normal(2, queries, 4), normal(2, keys, 4, seed=1), normal(2, keys, 4, seed=2)
         np.testing.assert_allclose(exe(*arrays), relay.evaluate(function)(*arrays), atol=1e-5)
     assert "vm" in assert_agree(function, *(x[:, :17] for x in arrays), opt_levels=3).executors
+
+
+@pytest.mark.parametrize(("depth", "width"), [(7, 150), (5300, 70)])
+def test_one_row_gets_the_same_bits_alone_as_among_others(depth, width):
+    x, weight = relay.var("x", shape=("rows", depth)), relay.const(normal(width, depth))
+    exe = relay.compile(function := relay.Function([x], relay.tanh(nn.dense(x, weight) / 50)))
+    rows = normal(3, depth, seed=1)
+    assert relative_error(exe(rows[:1]), relay.evaluate(function)(rows[:1])) < 1e-5
+    assert (exe(rows[:1]).numpy() == exe(rows).numpy()[:1]).all()
 
 
 def convolved(x, filters):

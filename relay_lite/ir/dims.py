@@ -85,7 +85,7 @@ class SymbolicDim:
                 return lone
         return None
 
-    @property
+    @functools.cached_property
     def name(self) -> str | None:
         """The symbol's name, if this is a lone symbol."""
         return self.factor if isinstance(self.factor, str) else None
@@ -324,6 +324,8 @@ def product(dims: Iterable[Any]) -> Any:
 
 def differ(a: Dim, b: Dim) -> bool:
     """Whether the two are unequal in every run."""
+    if isinstance(a, int) or isinstance(b, int):
+        return isinstance(a, int) and isinstance(b, int) and a != b
     gap = a - b
     return isinstance(gap, int) and gap != 0
 
@@ -336,6 +338,8 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """`dim`, with the symbols that `values` names replaced."""
     if not isinstance(dim, SymbolicDim):
         return dim
+    if (name := dim.name) is not None:
+        return values.get(name, dim)
     if any(isinstance(values.get(name), AnyDim) for name in dim.names):
         return AnyDim()
 

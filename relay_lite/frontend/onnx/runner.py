@@ -41,6 +41,9 @@ class _Needs:
     """Exporters do give one name to dimensions that differ."""
 
 
+_NOTHING = _Needs()
+
+
 @attrs.frozen
 class _Version:
     function: Callable[..., Any]
@@ -61,10 +64,10 @@ class Runner:
         self._declared = {value.name: value for value in model.proto.graph.input}
         self._required = {value.name for value in model.inputs}
         self._unranked = [value.name for value in model.inputs if declared_shape(value) is None]
-        self._needs, self._versions = _Needs(), dict[Any, _Version]()
+        self._needs, self._versions = _NOTHING, dict[Any, _Version]()
         self._compiling, self._runs = threading.Lock(), iter(range(2**64))
         try:
-            self._versions[self._key({}, _Needs())] = first = self._compiled({}, _Needs())
+            self._versions[self._key({}, _NOTHING)] = first = self._compiled({}, _NOTHING)
             self.outputs = list(map(_filled_in, self.outputs, first.results))
         except NotKnownYet as waiting:
             self._learn(waiting)
@@ -119,6 +122,8 @@ class Runner:
         self._needs = needs
 
     def _key(self, feed: Feed, needs: _Needs) -> object:
+        if needs is _NOTHING and not self._unranked and feed.keys() <= self._required:
+            return None
         values = (as_numpy(feed[name]) for name in sorted(needs.values))
         return (
             needs,
@@ -199,7 +204,8 @@ def _argument(value: Any, t: Type) -> Any:
 
 def _result(value: Any) -> Any:
     if isinstance(value, NDArray):
-        return np.require(value, requirements=["W", "E"])
+        array = np.asarray(value)
+        return array if array.flags.writeable else array.copy()
     if isinstance(value, ADT):
         return list(map(_result, value))
     if value.tag in (prelude().Some.tag, prelude().none.tag):

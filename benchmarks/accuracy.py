@@ -9,6 +9,19 @@ import numpy as np
 import relay_lite as relay
 
 UNARY = ["exp", "log", "tanh", "erf", "sigmoid", "sin", "cos", "rsqrt"]
+DERIVED = [
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "log1p",
+    "expm1",
+]
 SPECIALS = [0.0, 1, 0.5, 2, 3, math.inf, math.nan, 1e-45, 1.1754944e-38, 3.4028235e38]
 SPECIALS += [0.625, 4, 10, 88.7, 88.8, 103.9, 104, 2**20, math.pi, math.pi / 2]
 SPECIALS += [-value for value in SPECIALS]
@@ -67,7 +80,7 @@ def main():
     parser.add_argument("--target", default="llvm")
     options = parser.parse_args()
     print(f"{2**32 // options.step:,} inputs for each function")
-    for name in [*UNARY, "power"]:
+    for name in [*UNARY, *DERIVED, "power"]:
         batches = (power_sweep if name == "power" else float32_sweep)(options.step)
         error, where = worst_ulps(name, batches, options.target)
         print(f"{name:8} {error:5.2f} ULP at {', '.join(f'{x:.9g}' for x in where)}", flush=True)

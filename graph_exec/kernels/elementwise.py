@@ -9,7 +9,7 @@ from relay_lite.graph_exec.kernels import arithmetic
 from relay_lite.graph_exec.kernels.arithmetic import cast, widened
 from relay_lite.graph_exec.kernels.registry import compose
 from relay_lite.graph_exec.kernels.tensors import Tensor, extents_of
-from relay_lite.graph_exec.loops import libm, mathlib
+from relay_lite.graph_exec.loops import elementary, libm, mathlib
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
 from relay_lite.ir.types import TensorType
@@ -69,6 +69,17 @@ _BRANCHING_FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Tanh: libm.tanh,
     ops.Sin: libm.sin,
     ops.Cos: functools.partial(libm.sin, cosine=True),
+    ops.Tan: elementary.tan,
+    ops.Asin: elementary.asin,
+    ops.Acos: elementary.acos,
+    ops.Atan: elementary.atan,
+    ops.Sinh: elementary.sinh,
+    ops.Cosh: elementary.cosh,
+    ops.Asinh: elementary.asinh,
+    ops.Acosh: elementary.acosh,
+    ops.Atanh: elementary.atanh,
+    ops.Log1p: elementary.log1p,
+    ops.Expm1: elementary.expm1,
     ops.Power: libm.power,
     ops.Mod: lambda k, a, b: libm.fmod(k, a, b) if a.is_float else arithmetic.remainder(a, b),
 }
@@ -95,6 +106,13 @@ def _pointwise(op: ops.Pointwise, k: KernelBuilder, result: TensorType, *xs: Ten
 @compose.register
 def _cast(op: ops.Cast, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
     return _each(result, lambda value: value, x)
+
+
+@compose.register
+def _reinterpret(op: ops.Reinterpret, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    if "bool" in (x.dtype, op.dtype) or x.dtype == op.dtype:
+        return x.mapped(op.dtype, lambda value: cast(value, op.dtype))
+    return x.mapped(op.dtype, lambda value: value.bits_as(op.dtype))
 
 
 def _attribute(number: float, dtype: str) -> Value:

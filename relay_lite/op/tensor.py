@@ -11,9 +11,15 @@ from relay_lite.typecheck.evident import operand_beside
 
 __all__ = [
     "abs",
+    "acos",
+    "acosh",
     "add",
     "arange",
     "argwhere",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -24,10 +30,12 @@ __all__ = [
     "clip",
     "copy",
     "cos",
+    "cosh",
     "divide",
     "equal",
     "erf",
     "exp",
+    "expm1",
     "floor",
     "floor_divide",
     "floor_mod",
@@ -40,6 +48,7 @@ __all__ = [
     "less",
     "less_equal",
     "log",
+    "log1p",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -54,6 +63,7 @@ __all__ = [
     "ones",
     "ones_like",
     "power",
+    "reinterpret",
     "right_shift",
     "round",
     "rsqrt",
@@ -61,8 +71,10 @@ __all__ = [
     "sigmoid",
     "sign",
     "sin",
+    "sinh",
     "sqrt",
     "subtract",
+    "tan",
     "tanh",
     "trunc",
     "where",
@@ -110,6 +122,17 @@ tanh = _unary(elementwise.Tanh)
 sigmoid = _unary(elementwise.Sigmoid)
 sin = _unary(elementwise.Sin)
 cos = _unary(elementwise.Cos)
+tan = _unary(elementwise.Tan)
+asin = _unary(elementwise.Asin)
+acos = _unary(elementwise.Acos)
+atan = _unary(elementwise.Atan)
+sinh = _unary(elementwise.Sinh)
+cosh = _unary(elementwise.Cosh)
+asinh = _unary(elementwise.Asinh)
+acosh = _unary(elementwise.Acosh)
+atanh = _unary(elementwise.Atanh)
+log1p = _unary(elementwise.Log1p)
+expm1 = _unary(elementwise.Expm1)
 isnan = _unary(elementwise.Isnan)
 isinf = _unary(elementwise.Isinf)
 logical_not = _unary(elementwise.LogicalNot)
@@ -153,6 +176,12 @@ def clip(a: Expr, a_min: float, a_max: float) -> Call:
 def cast(data: Expr, dtype: str) -> Call:
     """`data` as another dtype. A float becomes an integer by truncating and saturating."""
     return elementwise.Cast(dtype)(data)
+
+
+@builder
+def reinterpret(data: Expr, dtype: str) -> Call:
+    """The bits of `data`, as another dtype of the same size."""
+    return elementwise.Reinterpret(dtype)(data)
 
 
 @builder

@@ -18,7 +18,7 @@ from relay_lite.ops.rules import (
     require_same_dtype,
     require_vectors_along,
 )
-from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, Array, integer_range
+from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, ITEMSIZE, NUMBERS, Array, integer_range
 
 _BOOL = ("bool",)
 
@@ -121,6 +121,17 @@ Tanh = _row(Unary, "tanh", FLOATS, _precisely(np.tanh))
 Sigmoid = _row(Unary, "sigmoid", FLOATS, _precisely(_sigmoid))
 Sin = _row(Unary, "sin", FLOATS, _precisely(np.sin))
 Cos = _row(Unary, "cos", FLOATS, _precisely(np.cos))
+Tan = _row(Unary, "tan", FLOATS, _precisely(np.tan))
+Asin = _row(Unary, "asin", FLOATS, _precisely(np.arcsin))
+Acos = _row(Unary, "acos", FLOATS, _precisely(np.arccos))
+Atan = _row(Unary, "atan", FLOATS, _precisely(np.arctan))
+Sinh = _row(Unary, "sinh", FLOATS, _precisely(np.sinh))
+Cosh = _row(Unary, "cosh", FLOATS, _precisely(np.cosh))
+Asinh = _row(Unary, "asinh", FLOATS, _precisely(np.arcsinh))
+Acosh = _row(Unary, "acosh", FLOATS, _precisely(np.arccosh))
+Atanh = _row(Unary, "atanh", FLOATS, _precisely(np.arctanh))
+Log1p = _row(Unary, "log1p", FLOATS, _precisely(np.log1p))
+Expm1 = _row(Unary, "expm1", FLOATS, _precisely(np.expm1))
 Isnan = _row(Unary, "isnan", FLOATS, np.isnan, gives_bool=True)
 Isinf = _row(Unary, "isinf", FLOATS, np.isinf, gives_bool=True)
 LogicalNot = _row(Unary, "logical_not", _BOOL, np.logical_not)
@@ -190,6 +201,21 @@ class CastLike(Operator):
 
     def expand(self, x: Expr, like: Expr) -> Expr:
         return Cast(tensor_type(like).dtype)(x)
+
+
+@defop("reinterpret", Fusion.ELEMENTWISE)
+class Reinterpret(Operator):
+    """The same bits as another dtype of the same size. Any byte but 0 is a true bool."""
+
+    dtype: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        if ITEMSIZE.get(self.dtype) != ITEMSIZE[x.dtype]:
+            raise TypeCheckError(f"the elements of {x} do not have the size of {self.dtype!r}")
+        return TensorType(x.shape, self.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return x.astype(bool) if self.dtype == "bool" else x.view(self.dtype)
 
 
 @defop("clip", Fusion.ELEMENTWISE)

@@ -9,7 +9,7 @@ import numpy as np
 
 from relay_lite import ops
 from relay_lite.ops import elementwise
-from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, integer_range
+from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, ITEMSIZE, NUMBERS, integer_range
 from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, Graph, Node
 
 _Draw: TypeAlias = Callable[[Any, Graph], object]
@@ -50,6 +50,12 @@ def _cast(op: Any, g: Graph) -> None:
 def _cast_like(op: Any, g: Graph) -> None:
     x, like = g.operand(), g.fresh((), g.pick(ALL))
     g.add(op(like.dtype in FLOATS and g.flag()), x, like)
+
+
+@recipe("reinterpret")
+def _reinterpret(op: Any, g: Graph) -> None:
+    x = g.operand()
+    g.add(op(g.pick(dtype for dtype in ALL if ITEMSIZE[dtype] == ITEMSIZE[x.dtype])), x)
 
 
 @recipe("clip")

@@ -36,6 +36,7 @@ def _named(names: str) -> frozenset[str]:
 # Elementwise operators.
 
 _FUNCTIONS = _named("exp log rsqrt erf tanh sigmoid sin cos power")
+_FUNCTIONS |= _named("tan asin acos atan sinh cosh asinh acosh atanh log1p expm1")
 _STEPS = _named("floor ceil trunc round sign floor_divide mod floor_mod")
 _WRAPS = _named("add subtract multiply negative abs cast cast_like nn.bias_add")
 _SCRAMBLES_INTEGERS = _named(
@@ -56,6 +57,9 @@ def _between_extremes(op: Operator, value: Array, xs: Sequence[Enclosure]) -> An
         slack = [1 + side * 2 * float(np.finfo(value.dtype).eps) for side in (-1, 1)]
         least, greatest = hull([np.floor(q * factor) for q in quotients for factor in slack])
         return (a.varies | b.varies) & ((least != greatest) | ~np.isfinite(least))
+    if name == "tan":  # It rises everywhere but across a pole.
+        low, high = a.low.astype(np.float64), a.high.astype(np.float64)
+        return a.varies & ~((high - low < 3) & (np.tan(low) <= np.tan(high)))
     if name == "power":
         return b.varies & np.signbit(a.low)
     return False
@@ -101,6 +105,12 @@ def _elementwise(
     if name in ("multiply", "divide", "sqrt", *_FUNCTIONS):
         return Bounds(low, high, reach * FUNCTION_ULPS, keeps_sign=True)
     return Bounds(low, high, reach * (name.startswith("cast")), keeps_sign=True)
+
+
+@bounds.register
+def _reinterpret(op: elementwise.Reinterpret, value: Array, x: Enclosure) -> Bounds | None:
+    is_open = x.varies | (x.value != x.value)  # The bits of a NaN are not specified.
+    return Bounds(*hull([value], is_open), jumps=True) if is_open.any() else None
 
 
 def converted(x: Enclosure, dtype: Any) -> Enclosure:

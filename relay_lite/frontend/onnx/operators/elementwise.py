@@ -1,0 +1,192 @@
+"""ONNX's elementwise arithmetic, logic and casts."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.errors import UnsupportedError
+from relay_lite.frontend.onnx.files import dtype_of
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.runtime.dtypes import FLOATS, INTEGERS
+
+_DIRECT: dict[str, Callable[..., Expr]] = {
+    "Abs": op.abs,
+    "Acos": op.acos,
+    "Acosh": op.acosh,
+    "Add": op.add,
+    "And": op.logical_and,
+    "Asin": op.asin,
+    "Asinh": op.asinh,
+    "Atan": op.atan,
+    "Atanh": op.atanh,
+    "BitwiseAnd": op.bitwise_and,
+    "BitwiseNot": op.bitwise_not,
+    "BitwiseOr": op.bitwise_or,
+    "BitwiseXor": op.bitwise_xor,
+    "Ceil": op.ceil,
+    "Cos": op.cos,
+    "Cosh": op.cosh,
+    "Div": op.divide,
+    "Equal": op.equal,
+    "Erf": op.erf,
+    "Exp": op.exp,
+    "Expm1": op.expm1,
+    "Floor": op.floor,
+    "Greater": op.greater,
+    "GreaterOrEqual": op.greater_equal,
+    "Identity": lambda x: x,
+    "IsNaN": op.isnan,
+    "Less": op.less,
+    "LessOrEqual": op.less_equal,
+    "Log": op.log,
+    "Log1p": op.log1p,
+    "Mul": op.multiply,
+    "Neg": op.negative,
+    "Not": op.logical_not,
+    "Or": op.logical_or,
+    "Sin": op.sin,
+    "Sinh": op.sinh,
+    "Sqrt": op.sqrt,
+    "Sub": op.subtract,
+    "Tan": op.tan,
+    "Tanh": op.tanh,
+    "Where": op.where,
+    "Xor": op.logical_xor,
+}
+_VARIADIC = {"Max": op.maximum, "Min": op.minimum, "Sum": op.add}
+_SHIFTS = {"LEFT": op.left_shift, "RIGHT": op.right_shift}
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+def widened(x: Expr) -> Expr:
+    """A typed tensor with float16 as float32, so that a formula of several steps rounds once."""
+    return x.astype("float32") if tensor_type(x).dtype == "float16" else x
+
+
+def narrowed(node: Node, result: Expr) -> Expr:
+    """`result` in the dtype of the node's first input."""
+    result = node.typed(result)
+    return result if tensor_type(result).dtype == node.dtype() else result.astype(node.dtype())
+
+
+@converts(*_DIRECT)
+def _direct(node: Node) -> Expr:
+    return _DIRECT[node.op_type](*node.inputs)
+
+
+@converts(*_VARIADIC)
+def _variadic(node: Node) -> Expr:
+    return functools.reduce(_VARIADIC[node.op_type], node.inputs)
+
+
+@converts("Mean")
+def _mean(node: Node) -> Expr:
+    return narrowed(node, functools.reduce(op.add, map(widened, node.inputs)) / len(node.inputs))
+
+
+@converts("Reciprocal")
+def _reciprocal(node: Node) -> Expr:
+    return node.scalar(1) / node[0]
+
+
+@converts("Sign")
+def _sign(node: Node) -> Expr:
+    x = node[0]
+    return op.where(op.isnan(x), x, op.sign(x)) if node.dtype() in FLOATS else op.sign(x)
+
+
+@converts("Round")
+def _round(node: Node) -> Expr:
+    """`round` takes a half away from zero, and ONNX takes it to the even neighbour."""
+    x, nearest = node[0], op.round(node[0])
+    return op.where(op.equal(op.abs(nearest - x), 0.5), op.round(x * 0.5) * 2, nearest)
+
+
+@converts("IsInf")
+def _is_infinite(node: Node) -> Expr:
+    positive, negative = node.attribute("detect_positive", 1), node.attribute("detect_negative", 1)
+    if positive and negative:
+        return op.isinf(node[0])
+    sought = math.inf if positive else -math.inf if negative else math.nan
+    return op.equal(node[0], node.scalar(sought))
+
+
+@converts("Mod")
+def _mod(node: Node) -> Expr:
+    a, b = node.inputs
+    if node.attribute("fmod", 0):
+        return op.mod(a, b)
+    if node.dtype() not in FLOATS:
+        return op.floor_mod(a, b)
+    # `floor_mod` rounds its quotient, while `mod` is exact.
+    rest, is_negative = op.mod(a, b), op.less(b, 0)
+    moved = op.where(op.equal(op.less(rest, 0), is_negative), rest, rest + b)
+    zero = op.where(is_negative, node.scalar(-0.0), node.scalar(0))
+    return op.where(op.equal(rest, 0), zero, moved)
+
+
+@converts("BitShift")
+def _shift(node: Node) -> Expr:
+    if (direction := node.attribute("direction")) not in _SHIFTS:
+        raise UnsupportedError(f"direction={direction!r} is not supported")
+    return _SHIFTS[direction](*node.inputs)
+
+
+@converts("Pow")
+def _power(node: Node) -> Expr:
+    """The exponent may have another dtype, and the result has the base's."""
+    if node.dtype(0) in INTEGERS and node.dtype(1) in INTEGERS:
+        return _integer_power(node)
+    is_plain = node.dtype(0) == node.dtype(1) and node.dtype() in FLOATS
+    if isinstance(exponent := node[1], Constant) and node.dtype() in FLOATS:
+        with np.errstate(over="ignore"):
+            is_plain = is_plain or np.array_equal(
+                np.array(exponent.data, node.dtype()), exponent.data
+            )
+    dtype = node.dtype() if is_plain else "float64"
+    return op.power(node[0].astype(dtype), node[1].astype(dtype)).astype(node.dtype())
+
+
+def _integer_power(node: Node) -> Expr:
+    """By squaring, since a float has too few bits. A negative power truncates."""
+    base, exponent = node.inputs
+    is_negative = op.less(exponent, 0)
+    # Past six bits, only the powers of 0, 1 and -1 fit, and those depend on the parity alone.
+    is_extreme = op.logical_or(is_negative, op.greater(exponent, 63))
+    exponent = op.where(is_extreme, op.bitwise_and(exponent, 1) + 62, exponent)
+    vanishes = op.logical_and(is_negative, op.not_equal(op.abs(base), 1))
+    result: Expr = op.logical_not(vanishes).astype(node.dtype())
+    for bit in range(6):
+        result = op.where(op.bitwise_and(exponent, 1 << bit), result * base, result)
+        base = base * base
+    return result
+
+
+@converts("Cast", "CastLike")
+def _cast(node: Node) -> Expr:
+    for float8_only in ("saturate", "round_mode"):
+        node.attribute(float8_only)
+    if node.op_type == "CastLike":
+        return node[0] if node.dtype(0) == node.dtype(1) else node[0].astype(node.dtype(1))
+    return node[0].astype(dtype_of(node.attribute("to"), "the result"))
+
+
+@converts("BitCast")
+def _reinterpret(node: Node) -> Expr:
+    return op.reinterpret(node[0], dtype_of(node.attribute("to"), "the result"))
+
+
+@converts("Clip")
+def _clip(node: Node) -> Expr:
+    result = node[0]
+    for position, name, limit, side in ((1, "min", op.maximum, -1), (2, "max", op.minimum, 1)):
+        bound = node.optional(position)
+        if node.opset < 11:
+            bound = node.scalar(node.attribute(name, side * _LARGEST_FLOAT32))
+        if bound is not None:
+            result = limit(bound, result)  # With the bound first, its test for NaN folds away.
+    return result

@@ -1,18 +1,112 @@
-"""ONNX's random operators."""
+"""ONNX's random operators. A draw depends only on the seed, the nonce and the position."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.onnx.extents import broadcast
+from relay_lite import op
+from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.onnx.extents import Extent
+from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.ir.expr import Constant, Expr
+from relay_lite.frontend.onnx.operators.elementwise import narrowed, widened
+from relay_lite.frontend.onnx.operators.reductions import extreme
+from relay_lite.frontend.onnx.philox import philox
+from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.ops.rules import require_dtype, require_rank
+from relay_lite.runtime.dtypes import FLOATS
+
+
+def _bits(node: Node, shape: Sequence[Extent]) -> Expr:
+    """A random uint64 for each element."""
+    seed = node.attribute("seed")
+    # As floats the highest keys are NaNs, so no seed gives one of them.
+    key = 2**32 - 1 - node.serial if seed is None else int(np.float32(seed).view(np.uint32))
+    # Each nonce starts somewhere else among the 2**64 counters.
+    counters = extents.positions(extents.product(shape)).astype("uint64")
+    return node.typed(extents.reshaped(philox(counters + philox(node.nonce(), key), key), shape))
+
+
+def _uniform(node: Node, shape: Sequence[Extent], dtype: str) -> Expr:
+    """From 0 up to but not including 1, in float32 at least."""
+    digits, whole, real = (53, "int64", dtype) if dtype == "float64" else (24, "int32", "float32")
+    return op.right_shift(_bits(node, shape), 64 - digits).astype(whole).astype(real) * 2.0**-digits
+
+
+def _shape_and_dtype(node: Node) -> tuple[Sequence[Extent], str]:
+    shape = node.shape() if node.inputs else node.attribute("shape")
+    default = node.dtype() if node.inputs else "float32"
+    return shape, dtype_of(code, "the result") if (code := node.attribute("dtype")) else default
+
+
+def _real(node: Node, result: Expr, dtype: str) -> Expr:
+    result = node.typed(result.astype(dtype))
+    require_dtype(tensor_type(result), FLOATS)
+    return result
+
+
+@converts("RandomUniform", "RandomUniformLike")
+def _random_uniform(node: Node) -> Expr:
+    shape, dtype = _shape_and_dtype(node)
+    low, high = node.attribute("low", 0.0), node.attribute("high", 1.0)
+    share = _uniform(node, shape, dtype)
+    result = _real(node, share * high + (1 - share) * low, dtype)
+    with np.errstate(over="ignore"):
+        first, end = np.array([low, high], dtype)
+    return op.clip(result, *sorted([first, np.nextafter(end, first)]))  # It may round to `high`.
+
+
+@converts("RandomNormal", "RandomNormalLike")
+def _random_normal(node: Node) -> Expr:
+    """Box and Muller's transform, of the two halves of a draw."""
+    shape, dtype = _shape_and_dtype(node)
+    bits, real = _bits(node, shape), "float64" if dtype == "float64" else "float32"
+    high, low = op.right_shift(bits, 32).astype("uint32"), bits.astype("int32")
+    radius = op.sqrt(op.log((high.astype(real) + 0.5) * 2.0**-32) * -2)
+    normal = radius * op.sin(low.astype(real) * (math.pi * 2.0**-31))
+    return _real(node, normal * node.attribute("scale", 1.0) + node.attribute("mean", 0.0), dtype)
+
+
+@converts("Bernoulli")
+def _bernoulli(node: Node) -> Expr:
+    shape, dtype = _shape_and_dtype(node)
+    return op.less(_uniform(node, shape, node.dtype()), widened(node[0])).astype(dtype)
+
+
+@converts("Multinomial")
+def _multinomial(node: Node) -> Expr:
+    """Bisects the running sum of the probabilities."""
+    require_rank(tensor_type(node[0]), 2, "its input")
+    (batch, classes), logits = node.shape(), node.typed(node[0].astype("float64"))
+    peak = extreme(node, logits, [1], keepdims=True, greatest=True)
+    sums = op.cumsum(op.exp(logits - peak), 1)
+    last = extents.as_scalar(extents.minus(classes, 1))
+    total = op.expand_dims(op.take(sums, last, 1), 1)
+    target = _uniform(node, (batch, node.attribute("sample_size", 1)), "float64") * total
+    passed: Expr = op.zeros_like(target).astype("int64")
+    for bit in reversed(range(classes.bit_length() if isinstance(classes, int) else 31)):
+        reached = op.take(sums, passed + (2**bit - 1), axis=1, batch_dims=1, mode="clip")
+        passed = op.where(op.less_equal(reached, target), passed + 2**bit, passed)
+    code = node.attribute("dtype")
+    return op.minimum(passed, last).astype(dtype_of(code, "the result") if code else "int32")
+
+
+def _is_zero(x: Expr | None) -> bool:
+    return isinstance(x, Constant) and not np.asarray(x.data).any()
 
 
 @converts("Dropout")
 def _dropout(node: Node) -> list[Expr]:
-    for training_only in ("ratio", "seed"):
-        node.attribute(training_only)
-    if np.any(node.known(2, "training_mode")):
-        raise UnsupportedError("training mode is not supported")
-    mask = Constant(np.ones((), "bool" if node.opset >= 10 else node.dtype()))
-    return [node[0], broadcast(mask, node.shape())]
+    ratio, is_training = node.optional(1), node.optional(2)
+    if is_training is None or _is_zero(is_training) or _is_zero(ratio):
+        for training_only in ("ratio", "seed"):
+            node.attribute(training_only)
+        mask = Constant(np.ones((), "bool" if node.opset >= 10 else node.dtype()))
+        return [node[0], extents.broadcast(mask, node.shape())]
+    x = node.typed(widened(node[0]))
+    dtype = tensor_type(x).dtype
+    ratio = (Constant(np.float32(0.5)) if ratio is None else ratio).astype(dtype)
+    ratio = op.reshape(op.where(is_training, ratio, op.zeros_like(ratio)), [])
+    is_kept = op.greater_equal(_uniform(node, node.shape(), dtype), ratio)
+    return [narrowed(node, x * is_kept.astype(dtype) * (1 / (1 - ratio))), is_kept]

@@ -1,0 +1,131 @@
+"""Products and convolutions of 8-bit codes. Their sums are exact."""
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.operators.quantization import (
+    centered,
+    encoded,
+    folded_apart,
+    parameter,
+    scale_of,
+)
+from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
+from relay_lite.ops.convolution import Convolution
+from relay_lite.ops.movement import along_axis
+from relay_lite.ops.rules import require_dtype
+
+_WIDEST_STEP = 255
+"""Between a code and its zero point."""
+
+
+def _steps(node: Node, codes: Expr, zero: Expr | None) -> Expr:
+    """The codes less their zero point. Weights stay in 8 bits if they can."""
+    require_dtype(tensor_type(codes), ("int8", "uint8"))
+    if not isinstance(codes, Constant):
+        return node.typed(centered(codes, zero, "int16"))
+    steps = folded_apart(centered(codes, zero, "int16"))
+    if isinstance(steps, Constant):
+        values = np.asarray(steps.data)
+        if np.array_equal(narrow := values.astype(np.int8), values):
+            return node.typed(Constant(narrow))
+    return node.typed(steps)
+
+
+def _sum_dtype(weight: Expr, summed: tuple[int, ...]) -> str:
+    """float32, which has the fastest kernels, if no partial sum can be too long for it."""
+    if isinstance(weight, Constant):
+        values = np.asarray(weight.data)
+        # The other operand's steps span 255 at most, so terms of both signs cannot all be extreme.
+        sides = np.maximum(values, 0), np.minimum(values, 0)
+        reach = max(abs(side.sum(summed, np.int64)).max(initial=0) for side in sides)
+    elif (t := tensor_type(weight)).is_static:
+        reach = _WIDEST_STEP * np.prod([t.concrete_shape[axis] for axis in summed])
+    else:
+        return "int32"
+    return "float32" if reach * _WIDEST_STEP <= 2**24 else "int32"
+
+
+def _matmul(node: Node, a: Expr, a_zero: Expr | None, b: Expr, b_zero: Expr | None) -> Expr:
+    """Whole numbers, in int32 or float32."""
+    a, b, rank = _steps(node, a, a_zero), _steps(node, b, b_zero), tensor_type(b).rank
+    dtype = _sum_dtype(b, (max(rank - 2, 0),))
+    if rank == 2:
+        return op.nn.matmul(a, b, out_dtype=dtype)
+    return node.call("MatMul", a.astype(dtype), b.astype(dtype))[0]
+
+
+def _convolution(node: Node, x: Expr, x_zero: Expr | None, w: Expr, w_zero: Expr | None) -> Expr:
+    """In int32. The weight stays an integer, or Winograd's method might round the sums."""
+    x, w, attributes = _steps(node, x, x_zero), _steps(node, w, w_zero), node.other_attributes()
+    dtype = _sum_dtype(w, tuple(range(1, tensor_type(w).rank)))
+    wide_x, wide_w = node.typed(x.astype("int16")), node.typed(w.astype("int16"))
+    match node.call("Conv", wide_x, wide_w, **attributes)[0]:
+        case Call(Convolution() as convolve, [padded, weight]) if weight is wide_w:
+            return convolve.changed(out_dtype=dtype)(padded, w).astype("int32")
+    return node.call("Conv", x.astype("int32"), w.astype("int32"), **attributes)[0]
+
+
+@converts("MatMulInteger")
+def _matmul_integer(node: Node) -> Expr:
+    a_zero, b_zero = parameter(node, 2, axis=0, rank=2), parameter(node, 3)
+    return _matmul(node, node[0], a_zero, node[1], b_zero).astype("int32")
+
+
+@converts("ConvInteger")
+def _conv_integer(node: Node) -> Expr:
+    w_zero = parameter(node, 3, axis=0, rank=node.rank(1))
+    return _convolution(node, node[0], parameter(node, 2), node[1], w_zero)
+
+
+@converts("QLinearMatMul")
+def _linear_matmul(node: Node) -> Expr:
+    total = _matmul(node, node[0], parameter(node, 2, axis=0, rank=2), node[3], parameter(node, 5))
+    ratio = scale_of(node, 1, axis=0, rank=2) * scale_of(node, 4) / scale_of(node, 6)
+    return encoded(total.astype("float32") * ratio, parameter(node, 7), node.dtype(7))
+
+
+@converts("QLinearConv")
+def _linear_conv(node: Node) -> Expr:
+    rank = node.rank()
+    total = _convolution(node, node[0], parameter(node, 2), node[3], parameter(node, 5, 0, rank))
+    if (bias := node.optional(8)) is not None:
+        total += along_axis(bias, 1, rank)
+    ratio = scale_of(node, 1) * scale_of(node, 4, 1, rank) / scale_of(node, 6)
+    return encoded(total.astype("float32") * ratio, parameter(node, 7), node.dtype(7))
+
+
+@converts("com.microsoft.QGemm")
+def _gemm(node: Node) -> Expr:
+    a, b = (
+        node.typed(op.transpose(node[position])) if node.attribute(flag, 0) else node[position]
+        for position, flag in ((0, "transA"), (3, "transB"))
+    )
+    total = _matmul(node, a, parameter(node, 2), b, parameter(node, 5))
+    if (addend := node.optional(6)) is not None:
+        total = total.astype("int32") + addend
+    ratio = scale_of(node, 1) * node.attribute("alpha", 1.0) * scale_of(node, 4)
+    if node.optional(7) is None:
+        return total.astype("float32") * ratio
+    steps = total.astype("float32") * (ratio / scale_of(node, 7))
+    return encoded(steps, parameter(node, 8), node.dtype(8))
+
+
+def _scaled(total: Expr, scale: Expr, bias: Expr | None) -> Expr:
+    result = total.astype("float32") * scale
+    return result if bias is None else result + bias.astype("float32")
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def _matmul_to_float(node: Node) -> Expr:
+    total = _matmul(node, node[0], parameter(node, 4), node[1], parameter(node, 5))
+    scale = scale_of(node, 2) * scale_of(node, 3)
+    return _scaled(total, scale, node.optional(6)).astype(node.dtype(2))
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def _quantize_and_matmul(node: Node) -> Expr:
+    a, a_scale, a_zero = node.call("DynamicQuantizeLinear", node[0], outputs=3)
+    total = _matmul(node, a, a_zero, node[1], parameter(node, 3))
+    return _scaled(total, a_scale * scale_of(node, 2), node.optional(4))

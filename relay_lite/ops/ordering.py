@@ -71,7 +71,7 @@ class Argsort(Operator):
         if self.is_ascend:
             return np.argsort(x, self.axis, kind="stable").astype(self.dtype)
         from_end = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
-        return np.flip(x.shape[self.axis] - 1 - from_end, self.axis).astype(self.dtype)
+        return np.array(np.flip(x.shape[self.axis] - 1 - from_end, self.axis), self.dtype)
 
 
 @defop("argsort_sized", Fusion.ANCHOR)

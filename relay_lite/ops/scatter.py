@@ -48,7 +48,7 @@ class ScatterElements(Operator):
         extent, given = x.shape[self.axis], np.broadcast_to(indices, updates.shape)
         if np.any((given < -extent) | (given >= extent)):
             raise OutOfRangeError(f"an index is out of range for an axis of size {extent}")
-        places = list(np.indices(updates.shape, sparse=True))
+        places: list[Array] = list(np.indices(updates.shape, sparse=True))
         places[self.axis] = given.astype(np.intp)
         result = x.copy()
         if self.reduction in _COMBINERS:

@@ -191,6 +191,19 @@ def test_corners_follow_the_reference(op_type, arrays, options, interpret):
     np.testing.assert_array_equal(result, ReferenceEvaluator(model).run(None, feed)[0], strict=True)
 
 
+@pytest.mark.long
+@PREPARED
+def test_a_grouped_product_serves_any_count_of_tokens(interpret):
+    weights = {"w": random(7, 3, 4), "b": random(7, 3)}
+    node = helper.make_node("GroupedMatMul", ["x", "w", "i", "b"], ["y"], transB=1)
+    inputs = {"x": ("float32", ["n", 4]), "i": ("int64", ["n", 2])}
+    prepared = backend.prepare(model_of([node], inputs, weights, opset=29), interpret=interpret)
+    for n in SIZES:
+        x, i = random(n, 4), whole(0, 7, n, 2)
+        wanted = np.einsum("mk,msnk->msn", x, weights["w"][i]) + weights["b"][i]
+        np.testing.assert_allclose(prepared.run([x, i])[0], wanted, atol=1e-5, strict=True)
+
+
 @pytest.mark.parametrize("places", [[1, 5], [[0, 1], [1, 2]]])
 def test_a_sparse_constant_is_filled_in(places):
     parts = (numpy_helper.from_array(np.array(x)) for x in ([7, 8], places))

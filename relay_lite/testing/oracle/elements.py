@@ -202,7 +202,8 @@ def _scatter(
     if is_exact or op.reduction != "update":
         return inexact_is_open(op, value, x, updates)
     sides = (x.low, updates.low), (x.high, updates.high)
-    return Bounds(*(op.reference(old, indices.value, new) for old, new in sides))
+    low, high = (op.reference(old, indices.value, new) for old, new in sides)
+    return Bounds(low, high)
 
 
 @bounds.register

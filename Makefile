@@ -22,12 +22,13 @@ fuzz: $(VENV)/has-test
 plants: $(VENV)/has-test
 	$(BIN)/python -m tests.plants
 
-# Downloads four models, about 900 MB, and PyTorch to export them.
+# Downloads seven models, about 1.1 GB, and PyTorch to export them.
 test-models: $(VENV)/has-test $(VENV)/has-bench
 	$(BIN)/python -m pytest -m "models and not gpu"
 
 bench-models: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.everyday
 
 bench: bench-models
 	$(BIN)/python -m benchmarks.compiling

@@ -10,13 +10,19 @@ from typing import Any
 from benchmarks.zoo import Model
 
 
+def session_of(runtime: Any, path: str, threads: int) -> Any:
+    """`runtime` is the module onnxruntime, or another with its interface."""
+    if hasattr(runtime, "disable_telemetry_events"):
+        runtime.disable_telemetry_events()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+
 def onnx_runtime(model: Model, threads: int) -> Callable[[], Any]:
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model.path, options, ["CPUExecutionProvider"])
+    session = session_of(onnxruntime, model.path, threads)
     return lambda: session.run(None, model.inputs)[0]
 
 

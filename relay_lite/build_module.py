@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
+from relay_lite._progress import stage
 from relay_lite.errors import ArgumentError, InternalError, TypeCheckError, UnsupportedError
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.analysis import nodes
@@ -82,6 +83,7 @@ def as_module(program: Program, params: Params) -> IRModule:
     return mod
 
 
+@stage("compiling")
 def library_of(mod: IRModule, targets: Targets) -> "Library":
     return library_of_fused(pipeline(targets.default)(mod)["main"], mod, targets)
 
@@ -107,6 +109,7 @@ def targets_for(target: TargetsLike | None, on: Sequence[Device]) -> Targets:
     return attrs.evolve(targets, default=candidates[0]) if candidates else targets
 
 
+@stage("compiling")
 def compile(
     mod: Program,
     params: Params = None,

@@ -217,7 +217,7 @@ def test_one_error_lists_every_unsupported_operator():
         (single("Cast", "x", to=TensorProto.STRING), None, "unsupported element type STRING"),
         (single("Add", "x", "x", opset=6), None, "its meaning before opset 7"),
         (single("Relu", "x", opset=999), None, "opset 999 is unknown"),
-        (b"bytes", None, "expected an ONNX model or its path, got bytes"),
+        (7, None, "expected an ONNX model, its bytes or its path, got int"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

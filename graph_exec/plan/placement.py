@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
+from relay_lite._progress import tracked
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.kernels.lower import operator_calls
 from relay_lite.graph_exec.loops.packing import Packing
@@ -124,7 +125,7 @@ def plan_schedule(
     planner = _Planner(given)
     kernels: dict[str, tuple[KernelSource, Kernel]] = {}
     lowered: list[tuple[Step, KernelSource, Kernel, list[Storage]]] = []
-    for time, step in enumerate(schedule.steps):
+    for time, step in enumerate(tracked(schedule.steps, "compiling kernels")):
         if not isinstance(step, Step):
             for storage in step.storages:
                 if storage.device == device:

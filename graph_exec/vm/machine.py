@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from relay_lite._progress import stage, tracked
 from relay_lite.errors import (
     ArgumentError,
     RelayError,
@@ -54,6 +55,7 @@ class Executable:
 
     _region_executable: type[graph.Executable] = graph.Executable
 
+    @stage("compiling")
     def __init__(
         self, mod: IRModule, names: Iterable[str], targets: Targets, exec_mode: str | None
     ) -> None:
@@ -76,7 +78,7 @@ class Executable:
         self._regions: list[Region] = self._bytecode.details(Opcode.RUN)
         self._libraries = {
             region: Library(region.fused, targets, self._default, region.symbols)
-            for region in self._regions
+            for region in tracked(self._regions, "compiling regions")
             if region.fused is not None
         }
         self._native: NativeCode | None = None

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import attrs
 
+from relay_lite._progress import tracked
 from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError, InternalError, TypeCheckError
 from relay_lite.ir.expr import Function
@@ -118,7 +119,7 @@ class Sequential(Pass):
                 )
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
-        for step in self.passes:
+        for step in tracked(self.passes, "running passes"):
             if context._enables(step.info):
                 mod = step._run(mod, context)
         return mod

@@ -15,19 +15,27 @@ _FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
 _LONGEST_VARINT = 10
 
 
+class TruncatedError(DecodeError):
+    """A field that is well formed so far runs past the end of the file."""
+
+
 def read_weights_apart(
     file: BinaryIO, model: onnx.ModelProto
 ) -> Iterator[tuple[onnx.TensorProto, Array | None]]:
     """Gives each of the graph's initializers, with its raw data beside it if it has any, and
     merges all else into `model`."""
-    size = os.fstat(file.fileno()).st_size
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
     for graph_end in _fields(file, size, model.GRAPH_FIELD_NUMBER, model):
         for end in _fields(file, graph_end, model.graph.INITIALIZER_FIELD_NUMBER, model.graph):
             tensor, raw = onnx.TensorProto(), None
             for raw_end in _fields(file, end, tensor.RAW_DATA_FIELD_NUMBER, tensor):
-                raw = np.fromfile(file, np.uint8, raw_end - file.tell())
-                raw.flags.writeable = False
+                raw = read_bytes(file, raw_end - file.tell())
             yield tensor, raw
+
+
+def read_bytes(file: BinaryIO, count: int) -> Array:
+    return np.frombuffer(file.read(count), np.uint8)
 
 
 def _fields(file: BinaryIO, end: int, wanted: int, others: Message) -> Iterator[int]:
@@ -37,6 +45,8 @@ def _fields(file: BinaryIO, end: int, wanted: int, others: Message) -> Iterator[
         value = _varint(file) if wire_type in (_VARINT, _DELIMITED) else 0
         stop = file.tell() + (value if wire_type == _DELIMITED else _FIXED_BYTES.get(wire_type, 0))
         if stop > end:
+            if isinstance(others, onnx.ModelProto) and others.ir_version:
+                raise TruncatedError(f"it is truncated at {end} bytes of at least {stop}")
             raise DecodeError
         if (number, wire_type) == (wanted, _DELIMITED):
             yield stop

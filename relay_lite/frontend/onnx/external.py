@@ -1,0 +1,63 @@
+"""The data that a model keeps in files beside it."""
+
+import math
+import os
+from pathlib import Path, PureWindowsPath
+
+import onnx
+
+from relay_lite.errors import FileFormatError
+from relay_lite.frontend.onnx.wire import read_bytes
+from relay_lite.runtime.dtypes import Array
+
+LFS_START = b"version https://git-lfs.github.com/spec/"
+LFS_POINTER = "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
+
+
+class ExternalData:
+    def __init__(self, model_path: str) -> None:
+        self._folder = Path(model_path).parent.resolve()
+        # Links may lead where the model's own does, or to the two stores of Hugging Face's cache.
+        self._allowed = [self._folder, Path(model_path).resolve().parent]
+        for ancestor in self._folder.parents:
+            if ancestor.name == "snapshots":
+                self._allowed += [above / "blobs" for above in ancestor.parents[:2]]
+
+    def read(self, tensor: onnx.TensorProto, item_bytes: int) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = os.fsdecode(entries.get("location", ""))
+        try:
+            needed = math.prod(tensor.dims) * item_bytes
+            offset, length = _count(entries, "offset"), _count(entries, "length") or needed
+            if length != needed or needed < 0:
+                raise ValueError(f"its length is {length} bytes, but the tensor takes {needed}")
+            with self._find(location).open("rb") as file:
+                if file.read(len(LFS_START)) == LFS_START:
+                    raise ValueError(f"it is {LFS_POINTER}")
+                if (size := file.seek(0, os.SEEK_END)) < (end := offset + length):
+                    raise ValueError(f"the file is truncated at {size} bytes of at least {end}")
+                file.seek(offset)
+                return read_bytes(file, length)
+        except (OSError, ValueError) as problem:
+            what = f"{location!r}, the external data of tensor {tensor.name!r}"
+            raise FileFormatError(f"cannot read {what}: {problem}") from None
+
+    def _find(self, location: str) -> Path:
+        if not location:
+            raise ValueError("the model gives no location")
+        if PureWindowsPath(location).root:  # This reads both kinds of separator.
+            raise ValueError("the path is absolute, and so leaves the model's folder")
+        if os.path.normpath(location).split(os.sep)[0] == os.pardir:
+            raise ValueError("the path leaves the model's folder")
+        path = Path(os.path.realpath(self._folder / location))
+        if not any(map(path.is_relative_to, self._allowed)):
+            raise ValueError("a symbolic link leaves the model's folder")
+        if not path.is_file():
+            raise ValueError(f"the file is missing from {self._folder}")
+        return path
+
+
+def _count(entries: dict[str, str], key: str) -> int:
+    if not (text := entries.get(key) or "0").isdigit():
+        raise ValueError(f"its {key} is {text!r}, which is not a number of bytes")
+    return int(text)

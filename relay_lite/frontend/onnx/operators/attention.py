@@ -1,0 +1,95 @@
+"""ONNX's own Attention. Its function body repeats the keys, and does not become one kernel."""
+
+import functools
+import math
+
+from relay_lite import op
+from relay_lite.errors import FileFormatError, TypeCheckError
+from relay_lite.frontend.onnx import extents, heads
+from relay_lite.frontend.onnx.extents import Extent, as_scalar, extents_of, positions, reshaped
+from relay_lite.frontend.onnx.files import dtype_of
+from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.ir.expr import Expr
+
+
+def _mask_as_bias(node: Node, keys: Extent) -> Expr | None:
+    if (mask := node.optional(3)) is None:
+        return None
+    hidden = node.scalar(-math.inf)
+    if node.dtype(3) == "bool":
+        mask = op.where(mask, node.scalar(0), hidden)
+    mask, shape = mask.astype(node.dtype()), node.shape(3)
+    if not shape:
+        return reshaped(mask, [1])
+    if node.opset < 24 or shape[-1] == keys:
+        return mask
+    rest = extents.broadcast(hidden, (*shape[:-1], extents.minus(keys, shape[-1])))
+    return op.concatenate([mask, rest], -1)
+
+
+def _limits(node: Node, queries: Extent, keys: Extent) -> list[Expr]:
+    """The conditions on their places under which a query sees a key."""
+    limits: list[Expr] = []
+    offset = as_scalar(0 if node.optional(4) is None else node.shape(4)[2])
+    if (lengths := node.optional(6)) is not None:
+        if node.optional(4) is not None:
+            raise FileFormatError("it cannot have both nonpad_kv_seqlen and a past")
+        lengths = reshaped(lengths, (*node.shape(6), 1, 1, 1))
+        limits, offset = [positions(keys) < lengths], lengths - as_scalar(queries)
+    behind = heads.distances(queries, keys, offset)
+    left, right = (node.attribute(f"{side}_window_size", -1) for side in ("left", "right"))
+    if min(left, right) < -1:
+        raise FileFormatError("a window's size cannot be below -1")
+    if node.attribute("is_causal", 0):
+        right = 0
+    limits += [behind <= as_scalar(left)] * (left >= 0)
+    return limits + [behind >= as_scalar(-right)] * (right >= 0)
+
+
+def _bias(node: Node, queries: Extent, keys: Extent) -> Expr | None:
+    bias = _mask_as_bias(node, keys)
+    if limits := _limits(node, queries, keys):
+        own = node.scalar(0) if bias is None else bias
+        bias = op.where(functools.reduce(op.logical_and, limits), own, node.scalar(-math.inf))
+    return bias
+
+
+def _operands(node: Node) -> list[Expr]:
+    counts = [node.attribute("q_num_heads", 0), *[node.attribute("kv_num_heads", 0)] * 2]
+    if {node.rank(n) for n in range(3)} not in ({3}, {4}):
+        raise TypeCheckError("its queries, keys and values must all have rank 3, or all rank 4")
+    if (node.optional(4) is None) != (node.optional(5) is None):
+        raise FileFormatError("it must have both a past key and a past value, or neither")
+    query, key, value = (
+        node[n] if node.rank() == 4 else heads.split_heads(node, node[n], count)
+        for n, count in enumerate(counts)
+    )
+    pairs = (node.optional(4), key), (node.optional(5), value)
+    return [query, *(heads.appended(node, past, new) for past, new in pairs)]
+
+
+@converts("Attention")
+def _attention(node: Node) -> Results:
+    query, key, value = _operands(node)
+    if (scale := node.attribute("scale")) is None:
+        scale = heads.default_scale(query)
+    if node.dtype() == "float16" and scale > 0:  # Lest the product overflow.
+        root = node.scalar(math.sqrt(scale))
+        scores = heads.scores_of(node, node.typed(query * root), node.typed(key * root), 1)
+    else:
+        scores = heads.scores_of(node, query, key, scale)
+    capped = heads.capped(scores, node.attribute("softcap", 0))
+    bias = _bias(node, *extents_of(scores)[2:])
+    biased = capped if bias is None else capped + heads.spread(bias, scores)
+    code = node.attribute("softmax_precision")
+    precision = node.dtype() if code is None else dtype_of(code, "its softmax")
+    weights: Expr = op.nn.softmax(biased.astype(precision)).astype(node.dtype())
+    result = heads.mixed(node, weights, value.astype(node.dtype()))
+    if bias is not None:  # A query that sees no key gets zeros.
+        is_blind = op.all(op.equal(bias, node.scalar(-math.inf)), -1, keepdims=True)
+        weights, result = (
+            op.where(heads.spread(is_blind, x), node.scalar(0), x)
+            for x in map(node.typed, (weights, result))
+        )
+    shown = (scores, capped, biased, weights)[node.attribute("qk_matmul_output_mode", 0)]
+    return [result if node.rank() == 4 else heads.merge_heads(node, result), key, value, shown]

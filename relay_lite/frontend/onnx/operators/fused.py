@@ -1,0 +1,80 @@
+"""The products, convolutions and activations that ONNX Runtime's optimiser writes as one node."""
+
+from relay_lite import op
+from relay_lite.errors import UnsupportedError
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.ir.expr import Expr
+
+_PLAIN_ACTIVATIONS = (
+    *("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus"),
+    *("Softsign", "Tanh", "ThresholdedRelu"),
+)
+
+
+def _plus(x: Expr, addend: Expr | None) -> Expr:
+    return x if addend is None else x + addend
+
+
+def _activated(node: Node, x: Expr, name: str, given: dict[str, float]) -> Expr:
+    if name == "Clip":
+        return node.call(name, x, *map(node.scalar, given.values()))[0]
+    if name and name not in _PLAIN_ACTIVATIONS:
+        raise UnsupportedError(f"activation={name!r} is not supported")
+    # HardSwish has no attributes, but is written with those of its gate.
+    return node.call(name, x, **({} if name == "HardSwish" else given))[0] if name else x
+
+
+@converts("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
+def _fused_matmul(node: Node) -> Expr:
+    def operand(position: int, letter: str) -> Expr:
+        axes = list(range(node.rank(position)))
+        if node.attribute(f"transBatch{letter}", 0):
+            axes[:-1] = axes[1:-1] + axes[:-1][:1]
+        if node.attribute(f"trans{letter}", 0):
+            axes[-2:] = reversed(axes[-2:])
+        return node[position] if axes == sorted(axes) else op.transpose(node[position], axes)
+
+    (product,) = node.call("MatMul", operand(0, "A"), operand(1, "B"))
+    alpha = node.attribute("alpha", 1)
+    return product if alpha == 1 else product * node.scalar(alpha)
+
+
+@converts("com.microsoft.FusedGemm")
+def _fused_gemm(node: Node) -> Expr:
+    activation = node.attribute("activation", "")
+    found = {name: node.attribute(f"activation_{name}") for name in ("alpha", "beta", "gamma")}
+    given = {name: value for name, value in found.items() if value is not None}
+    (product,) = node.call("Gemm", node[0], node[1], node.optional(2), **node.other_attributes())
+    return _activated(node, product, activation, given)
+
+
+@converts("com.microsoft.FusedConv")
+def _fused_conv(node: Node) -> Expr:
+    activation = node.attribute("activation", "")
+    given = dict(zip(("alpha", "beta"), node.attribute("activation_params", []), strict=False))
+    (result,) = node.call("Conv", node[0], node[1], node.optional(2), **node.other_attributes())
+    return _activated(node, _plus(result, node.optional(3)), activation, given)
+
+
+@converts("com.microsoft.MatMulIntegerToFloat")
+def _integer_matmul_to_float(node: Node) -> Expr:
+    (total,) = node.call("MatMulInteger", node[0], node[1], node.optional(4), node.optional(5))
+    return _plus(total.astype(node.dtype(2)) * (node[2] * node[3]), node.optional(6))
+
+
+@converts("com.microsoft.DynamicQuantizeMatMul")
+def _dynamic_quantize_matmul(node: Node) -> Expr:
+    codes, scale, zero = node.call("DynamicQuantizeLinear", node[0], outputs=3)
+    (total,) = node.call("MatMulInteger", codes, node[1], zero, node.optional(3))
+    return _plus(total.astype(node.dtype()) * (scale * node[2]), node.optional(4))
+
+
+@converts("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def _gelu(node: Node) -> list[Expr]:
+    approximate = "tanh" if node.op_type == "FastGelu" else "none"
+    return node.call("Gelu", _plus(node[0], node.optional(1)), approximate=approximate)
+
+
+@converts("com.microsoft.QuickGelu")
+def _quick_gelu(node: Node) -> Expr:
+    return node[0] * op.sigmoid(node[0] * node.scalar(node.attribute("alpha", 1.702)))

@@ -1,0 +1,216 @@
+"""Attention as ONNX Runtime's own operators have it."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import extents, heads
+from relay_lite.frontend.onnx.extents import Extent, as_scalar, extents_of, positions, reshaped
+from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.ir.expr import Expr, tensor_type
+
+_NOWHERE = 2**62
+
+
+def _refuse(node: Node, inputs: Mapping[int, str], **neutral: object) -> None:
+    """Those inputs, and any other value for these attributes."""
+    for position, name in inputs.items():
+        if node.optional(position) is not None:
+            raise UnsupportedError(f"its input {name} is not supported")
+    for name, plain in neutral.items():
+        if (value := node.attribute(name, plain)) != plain:
+            raise UnsupportedError(f"{name}={value!r} is not supported")
+
+
+def _cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
+    """Along its last axis."""
+    if (whole := extents_of(x)[-1]) != sum(widths) and isinstance(whole, int):
+        raise TypeCheckError(f"{tensor_type(x)} cannot be cut into widths of {list(widths)}")
+    bounds = itertools.pairwise(itertools.accumulate(widths, initial=0))
+    return [extents.sliced(x, [tensor_type(x).rank - 1], [a], [b], [1]) for a, b in bounds]
+
+
+def _biased(parts: Sequence[Expr], bias: Expr | None, widths: Sequence[int]) -> list[Expr]:
+    return list(parts if bias is None else map(op.add, parts, _cut(bias, widths)))
+
+
+def _is_seen(mask: Expr, batch: Extent, queries: Extent, keys: Extent) -> Expr:
+    """Which keys a mask in any of its forms leaves, to broadcast against the scores."""
+    shape, mask = extents_of(mask), mask.astype("int64")
+    if len(shape) == 4:  # It is made for the longest sequence.
+        mask = extents.sliced(mask, [2, 3], [extents.minus(keys, queries), 0], [keys, keys], [1, 1])
+    elif len(shape) > 1:
+        mask = op.expand_dims(mask, 1, 4 - len(shape))
+    else:
+        # Each sequence's end, and then its start if there are twice as many numbers.
+        rows = reshaped(positions(batch), (batch, 1, 1, 1))
+        is_seen = positions(keys) < op.take(mask, rows, 0, mode="fast")
+        if shape[0] == batch:
+            return is_seen
+        has_starts = op.equal(as_scalar(shape[0]), as_scalar(extents.times(2, batch)))
+        starts = op.where(has_starts, op.take(mask, rows + as_scalar(batch), 0), as_scalar(0))
+        return op.logical_and(is_seen, positions(keys) >= starts)
+    return mask > as_scalar(0)
+
+
+def _attend(
+    node: Node, qkv: Sequence[Expr], past: Extent, mask: Expr | None, bias: Expr | None
+) -> Expr:
+    query, key, value = qkv
+    (batch, _, queries, _), keys = extents_of(query), extents_of(key)[2]
+    scale = node.attribute("scale", 0) or heads.default_scale(query)
+    scores = heads.scores_of(node, query, key, scale)
+    least = float(np.finfo(node.dtype()).min)
+    hidden = node.scalar(max(node.attribute("mask_filter_value", -10000), least))
+    penalty: Expr | None = None
+    if mask is not None and extents_of(mask)[1:] != (1,):  # That would treat all keys alike.
+        penalty = op.where(_is_seen(mask, batch, queries, keys), node.scalar(0), hidden)
+        penalty = heads.spread(penalty, scores)
+    if node.attribute("unidirectional", 0):
+        offset = as_scalar(past)
+        if keys != extents.plus(past, queries):  # The last query sees every key even so.
+            is_last = op.equal(positions(queries) + as_scalar(1), as_scalar(queries))
+            offset = op.expand_dims(op.where(is_last, as_scalar(keys), offset), 1)
+        is_seen = heads.distances(queries, keys, offset) >= as_scalar(0)
+        own = node.scalar(0) if penalty is None else penalty
+        penalty = op.where(is_seen, own, node.scalar(least))
+    for addend in (None if bias is None else heads.spread(bias, scores), penalty):
+        scores = scores if addend is None else scores + addend
+    return heads.merge_heads(node, heads.mixed(node, op.nn.softmax(scores), value))
+
+
+@converts("com.microsoft.Attention")
+def _attention(node: Node) -> Results:
+    _refuse(node, {}, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
+    widths = node.attribute("qkv_hidden_sizes") or [node.static_shape(1, "weights")[-1] // 3] * 3
+    # As three products, each writes its heads where attention reads them.
+    products = [op.nn.matmul(node[0], weight) for weight in _cut(node[1], widths)]
+    count = node.attribute("num_heads", 0)
+    projected = _biased(products, node.optional(2), widths)
+    query, *cache = (heads.split_heads(node, x, count) for x in projected)
+    past: Extent = 0
+    if (both := node.optional(4)) is not None:
+        past = node.shape(4)[3]
+        cache = [heads.appended(node, extents.element(both, n), x) for n, x in enumerate(cache)]
+    result = _attend(node, [query, *cache], past, node.optional(3), node.optional(5))
+    present = [op.expand_dims(x, 0) for x in cache]
+    return [result, op.concatenate(present, 0) if node.wants(1) else None]
+
+
+def _unpacked(node: Node, position: int, count: int) -> list[Expr]:
+    """From (batch, length, heads, count, size), each as (batch, length, heads * size)."""
+    batch, length, number, _, size = node.shape(position)
+    parts = (op.take(node[position], as_scalar(n), 3, mode="fast") for n in range(count))
+    return [node.typed(reshaped(x, (batch, length, extents.times(number, size)))) for x in parts]
+
+
+@converts("com.microsoft.MultiHeadAttention")
+def _multi_head_attention(node: Node) -> Results:
+    _refuse(node, {8: "past_sequence_length", 9: "cache_indirection"})
+    if node.optional(1) is None:
+        given = _unpacked(node, 0, 3)
+    else:
+        given = [node[0], *(_unpacked(node, 1, 2) if node.rank(1) == 5 else (node[1], node[2]))]
+    count, ranks = node.attribute("num_heads", 0), [tensor_type(x).rank for x in given]
+    sizes = (heads.number(extents_of(x)[-1], "hidden size") for x in given)
+    widths = [size * (count if rank == 4 else 1) for size, rank in zip(sizes, ranks, strict=True)]
+    bias = node.optional(3)
+    shifts: Sequence[Expr | None] = [None] * 3 if bias is None else _cut(bias, widths)
+    # Keys and values that come in heads are from a cache, and have had their bias.
+    query, *cache = (
+        x if rank == 4 else heads.split_heads(node, x if shift is None else x + shift, count)
+        for x, rank, shift in zip(given, ranks, shifts, strict=True)
+    )
+    past = 0 if node.optional(6) is None else node.shape(6)[2]
+    cache = [heads.appended(node, node.optional(6 + n), x) for n, x in enumerate(cache)]
+    return [_attend(node, [query, *cache], past, node.optional(4), node.optional(5)), *cache]
+
+
+def _angles(tables: Sequence[Expr], places: Expr, axis: int) -> list[Expr]:
+    """Cosines and sines for (batch, length) places, with an axis there for the heads."""
+    return [op.expand_dims(op.take(table, places, 0, mode="fast"), axis) for table in tables]
+
+
+@converts("com.microsoft.RotaryEmbedding")
+def _rotary_embedding(node: Node) -> Expr:
+    _refuse(node, {}, is_packed_batching=0, scale=1)
+    shape, tables = node.shape(), [node[2], node[3]]
+    count, turned = node.attribute("num_heads", 0), node.attribute("rotary_embedding_dim", 0)
+    length, places = shape[-2], node[1].astype("int64")
+    if node.rank(1) < 2:  # The first one's place.
+        places = reshaped(places, (1, 1)) + positions(length)
+    if turned:
+        tables = [extents.sliced(table, [1], [0], [turned // 2], [1]) for table in tables]
+    x = node[0]
+    if node.rank() == 3:
+        width, angles = heads.number(shape[2], "hidden size"), node.shape(2)[1]
+        size = width // count if turned else 2 * heads.number(angles, "count of angles")
+        x = reshaped(x, (*shape[:2], width // size, size))
+    cos, sin = _angles(tables, places, 2 if node.rank() == 3 else 1)
+    return reshaped(heads.rotated(node, x, cos, sin, node.attribute("interleaved", 0)), shape)
+
+
+def _written(node: Node, past: Expr | None, new: Expr, starts: Expr, total: Extent) -> Expr:
+    """A cache of at least `total` rows: each sequence's up to its start, the new, and zeros."""
+    batch, count, length, size = extents_of(new)
+    room = 0 if past is None else extents_of(past)[2]
+    rows, joined = positions(extents.larger(room, total)), extents.plus(room, length)
+    picks = op.where(rows < starts, rows, rows - starts + as_scalar(room))
+    firsts = positions(extents.times(batch, count)) * as_scalar(joined)
+    picks = reshaped(firsts, (batch, count, 1)) + op.minimum(
+        picks, as_scalar(joined) - as_scalar(1)
+    )
+    # A length that the cache cannot have is an IndexError.
+    fits = op.logical_and(starts >= as_scalar(0), starts <= as_scalar(room))
+    picks = op.where(fits, picks, as_scalar(_NOWHERE))
+    flat = reshaped(
+        heads.appended(node, past, new), (extents.product([batch, count, joined]), size)
+    )
+    is_filled = op.expand_dims(rows < starts + as_scalar(length), -1)
+    return node.typed(op.where(is_filled, op.take(flat, picks, 0, mode="fast"), node.scalar(0)))
+
+
+@converts("com.microsoft.GroupQueryAttention")
+def _group_query_attention(node: Node) -> Results:
+    rare = "head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"
+    plain = {"k_quant_type": "NONE", "v_quant_type": "NONE", "sliding_window_cache": 0, "causal": 1}
+    _refuse(node, dict(enumerate(rare, 11)), qk_output=0, **plain)
+    node.attribute("qk_norm_epsilon")  # It goes with the weights of the norms.
+    if node.attribute("smooth_softmax", 0) == 1:
+        raise UnsupportedError("smooth_softmax=1 is not supported")
+    counts = [node.attribute("num_heads", 0), *[node.attribute("kv_num_heads", 0)] * 2]
+    batch, length, width = node.shape()
+    if node.optional(1) is None:
+        size = heads.number(width, "hidden size") // sum(counts)
+        given = _cut(node[0], [count * size for count in counts])
+    else:
+        given = [node[0], node[1], node[2]]
+    query, key, value = map(heads.split_heads, [node] * 3, given, counts)
+
+    (total,) = node.sizes(6, "total_sequence_length")
+    ends = reshaped(node[5].astype("int64"), (batch, 1, 1)) + as_scalar(1)
+    is_prompt = op.equal(as_scalar(total), as_scalar(length))  # Its padding is on the right.
+    starts = op.where(is_prompt, as_scalar(0), ends - as_scalar(length))
+    is_interleaved = node.attribute("rotary_interleaved", 0)
+    if node.attribute("do_rotary", 0):
+        if (places := node.optional(9)) is None:
+            places = reshaped(starts, (batch, 1)) + positions(length)
+        cos, sin = _angles([node[7], node[8]], places, 1)
+        query, key = (heads.rotated(node, x, cos, sin, is_interleaved) for x in (query, key))
+    key = _written(node, node.optional(3), key, starts, total)
+    value = _written(node, node.optional(4), value, starts, total)
+
+    scale, keys = node.attribute("scale", 0) or heads.default_scale(query), extents_of(key)[2]
+    scores = heads.capped(heads.scores_of(node, query, key, scale), node.attribute("softcap", 0))
+    if (bias := node.optional(10)) is not None:
+        # The cache may have room to spare.
+        scores = node.typed(scores + heads.spread(op.take(bias, positions(keys), 3), scores))
+    behind = heads.distances(length, keys, op.expand_dims(starts, 1))
+    is_seen = op.logical_and(behind >= as_scalar(0), positions(keys) < op.expand_dims(ends, 1))
+    if (window := node.attribute("local_window_size", -1)) >= 0:
+        is_seen = op.logical_and(is_seen, behind < as_scalar(window))
+    weights = op.nn.softmax(op.where(is_seen, scores, heads.lowest(node.dtype())))
+    return [heads.merge_heads(node, heads.mixed(node, weights, value)), key, value]

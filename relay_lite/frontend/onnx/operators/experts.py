@@ -23,13 +23,15 @@ def _grouped_matmul(node: Node) -> Expr:
     def step(turn: Expr, state: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
         (start,) = state
         group = op.take(groups, op.take(order, start, 0), 0)
-        end = start + op.sum(op.equal(groups, group).astype("int64"))
-        members = extents.sliced(order, [0], [start], [end], [1])
+        length = op.sum(op.equal(groups, group).astype("int64"))
+        members = op.take(order, extents.positions(length) + start, 0)
         rows = op.take(node[0], members // as_scalar(choices), 0)
         weight = op.take(node[1], group, 0, mode="fast")
-        product = op.nn.matmul(rows, weight, transpose_b=is_turned)
+        product: Expr = op.nn.matmul(rows, weight, transpose_b=is_turned)
         bias = node.optional(3)
-        return [end], [product if bias is None else product + op.take(bias, group, 0, mode="fast")]
+        if bias is not None:
+            product += op.take(bias, group, 0, mode="fast")
+        return [start + length], [product]
 
     if count == 0:
         return extents.broadcast(node.scalar(0), [tokens, choices, width])

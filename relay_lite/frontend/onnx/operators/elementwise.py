@@ -10,7 +10,9 @@ from relay_lite import op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
+from relay_lite.ops.contraction import Matmul
+from relay_lite.ops.elementwise import Cast
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS
 
 _DIRECT: dict[str, Callable[..., Expr]] = {
@@ -172,7 +174,12 @@ def _cast(node: Node) -> Expr:
         node.attribute(float8_only)
     if node.op_type == "CastLike":
         return node[0] if node.dtype(0) == node.dtype(1) else node[0].astype(node.dtype(1))
-    return node[0].astype(dtype_of(node.attribute("to"), "the result"))
+    dtype = dtype_of(node.attribute("to"), "the result")
+    match node[0]:
+        # Only `MatMulInteger` builds this, and its sums are whole numbers already.
+        case Call(Cast("int32"), [Call(Matmul(out_dtype="float32")) as sums]) if dtype == "float32":
+            return sums
+    return node[0].astype(dtype)
 
 
 @converts("BitCast")

@@ -81,7 +81,7 @@ def _quantize(node: Node) -> Expr:
     dtype = _named_dtype(node, "output_dtype", "uint8" if zero is None else node.dtype(2))
     follows_scale = node.opset >= 23 and node.dtype(1) in FLOATS
     precision = _named_dtype(node, "precision", node.dtype(1) if follows_scale else "float32")
-    steps = node[0].astype(precision) / scale.astype(precision)
+    steps: Expr = node[0].astype(precision) / scale.astype(precision)
     if precision == "float64":
         steps = node.call("Round", steps)[0]
     return _of_first_input(node, encoded(steps.astype("float32"), zero, dtype))

@@ -105,7 +105,8 @@ def _gemm(node: Node) -> Expr:
     total = _matmul(node, a, parameter(node, 2), b, parameter(node, 5))
     if (addend := node.optional(6)) is not None:
         total = total.astype("int32") + addend
-    ratio = scale_of(node, 1) * node.attribute("alpha", 1.0) * scale_of(node, 4)
+    alpha: float = node.attribute("alpha", 1.0)
+    ratio = scale_of(node, 1) * alpha * scale_of(node, 4)
     if node.optional(7) is None:
         return total.astype("float32") * ratio
     steps = total.astype("float32") * (ratio / scale_of(node, 7))

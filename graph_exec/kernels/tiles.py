@@ -100,16 +100,17 @@ class Product:
     def _rows(self, band: Band) -> Iterator[list[Index]]:
         """In a branch for each height. Past the end, the last row is repeated."""
         m, rows = self.out.shape[0], [band.first + row for row in range(band.height)]
+        rows = rows if isinstance(m, int) else [clamped(row, m) for row in rows]
         with self.k.when(band.is_full):
-            yield rows if isinstance(m, int) else [clamped(row, m) for row in rows]
+            yield rows
         if band.is_full is not True:
             with self.k.when(negated(band.is_full)):
-                yield rows[:-1]
+                yield rows[: -band.lacking]
 
     def _is_in(self, band: Band, row: Index) -> Value | bool:
         if isinstance(band.is_full, bool):
-            return band.is_full or self.k.below(row, band.height - 1)
-        return band.is_full | (row.value < band.height - 1)
+            return band.is_full or self.k.below(row, band.height - band.lacking)
+        return band.is_full | (row.value < band.height - band.lacking)
 
     def _sums(
         self, rows: Sequence[Index], panel: Index, turn: Index, first: IndexLike, loops: Extents

@@ -10,7 +10,7 @@ from relay_lite.graph_exec.loops.index import Index, variable
 from relay_lite.graph_exec.loops.program import Machine
 from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import Value, select
-from relay_lite.ir.dims import Size, ceil_quotient, typical
+from relay_lite.ir.dims import Size, ceil_quotient, larger, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 _MAX_ROWS = 12  # Each may need a general register for its address.
@@ -113,23 +113,24 @@ class Band:
     first: Index
     height: int
     is_full: Value | bool = True
-    """If not, it has one row fewer."""
+    lacking: int = 1
+    """How many rows fewer it has if it is not full."""
 
     @staticmethod
     def numbered(k: KernelBuilder, number: Index, size: int, extent: Size) -> "Band":
-        """Heights differ by one at most: a low tile would leave the multipliers waiting for their
-        own results. Registers cannot be counted at run time, so of an unknown extent the last band
-        may reach past the end."""
-        if not isinstance(extent, int):
+        """There are two heights, close together: a low tile would leave the multipliers waiting
+        for their own results. Registers cannot be counted at run time, so of an unknown extent the
+        last band may still reach past the end."""
+        count = ceil_quotient(extent, size)
+        if isinstance(extent, int) and isinstance(count, int):
+            height, lacking = -(-extent // count), 1
+            if height * count - extent <= _REPEATED * extent:
+                return Band(overlapping(number, height, extent), height)
+        elif not (lacking := (height := size) // 3):
             return Band(number * size, size)
-        count = -(-extent // size)
-        height = -(-extent // count)
-        if (lower := height * count - extent) <= _REPEATED * extent:
-            return Band(overlapping(number, height, extent), height)
-        full = count - lower
-        return Band(
-            number * (height - 1) + clamped(number, full + 1), height, k.below(number, full)
-        )
+        full = larger(count - (height * count - extent) // lacking, 0)
+        first = number * (height - lacking) + clamped(number, full + 1) * lacking
+        return Band(first, height, k.below(number, full), lacking)
 
 
 def overlapping(number: Index, size: int, extent: int) -> Index:

@@ -110,8 +110,8 @@ def concatenated(
     is_new_axis: bool = False,
     backwards: bool = False,
 ) -> Expr:
-    """The first `count` tensors of a `List`, joined to `length` along an axis. Joining halves
-    copies each element a logarithmic number of times."""
+    """The first `count` tensors of a `List`, joined to `length` along an axis. Joining them as
+    a tree copies each element a logarithmic number of times."""
     head, tail = typed.var("head", items.checked_type.children()[-1]), Var("tail")
     lone = typed(op.expand_dims(head, axis) if is_new_axis else head)
     item = tensor_type(lone)
@@ -121,16 +121,18 @@ def concatenated(
         return TensorType((*item.shape[:axis], size, *item.shape[axis + 1 :]), item.dtype)
 
     join, rest, n = Var("join"), Var("items", items.checked_type), Var("count", _COUNTER)
-    half = op.right_shift(n, as_scalar(1))
-    front = join(rest, half)
-    back = join(TupleGetItem(front, 1), n - half)
-    halves = [TupleGetItem(front, 0), TupleGetItem(back, 0)]
-    both = attrs.evolve(op.concatenate(halves[:: -1 if backwards else 1], axis), span=typed.span)
-    body = If(
-        n > as_scalar(1),
-        Tuple([both, TupleGetItem(back, 1)]),
-        opened(rest, prelude().Cons, [head, tail], Tuple([lone, tail])),
-    )
+    body: Expr = opened(rest, prelude().Cons, [head, tail], Tuple([lone, tail]))
+    for ways in (2, 4):
+        parts: list[Expr] = []
+        left: Expr = rest
+        for number in range(ways):
+            taken = join(left, op.divide(n + as_scalar(number), as_scalar(ways)))
+            parts.append(TupleGetItem(taken, 0))
+            left = TupleGetItem(taken, 1)
+        all_parts = attrs.evolve(
+            op.concatenate(parts[:: -1 if backwards else 1], axis), span=typed.span
+        )
+        body = If(n >= as_scalar(ways), Tuple([all_parts, left]), body)
     function = Function([rest, n], body, TupleType([with_length(AnyDim()), items.checked_type]))
     whole: Expr = Let(join, function, TupleGetItem(join(items, count), 0))
     if not isinstance(length, int) or length == 0:

@@ -12,6 +12,7 @@ from relay_lite.ir.builders import TupleWrapper, const
 from relay_lite.ir.expr import Call, Expr, TupleGetItem
 from relay_lite.op._checked import builder
 from relay_lite.ops import contraction, convolution, elementwise, movement, normalization, pooling
+from relay_lite.ops import transposed_convolution as transposed
 
 __all__ = [
     "avg_pool1d",
@@ -22,8 +23,11 @@ __all__ = [
     "batch_norm",
     "bias_add",
     "conv1d",
+    "conv1d_transpose",
     "conv2d",
+    "conv2d_transpose",
     "conv3d",
+    "conv3d_transpose",
     "dense",
     "dropout",
     "global_avg_pool2d",
@@ -81,6 +85,45 @@ def _convolver(declaration: type[convolution.Convolution]) -> Callable[..., Call
     return builder(build, declaration.op.name)
 
 
+def _transposed_convolver(
+    declaration: type[transposed.TransposedConvolution],
+) -> Callable[..., Call]:
+    rank, defaults = declaration.spatial_rank, declaration()
+
+    def build(
+        data: Expr,
+        weight: Expr,
+        strides: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        channels: int | None = None,
+        kernel_size: Any = None,
+        data_layout: str = defaults.data_layout,
+        kernel_layout: str = defaults.kernel_layout,
+        out_layout: str = "",
+        output_padding: Any = 0,
+        out_dtype: str = "",
+    ) -> Call:
+        """Each element adds a multiple of the weight to the result, `strides` from the next one's.
+        `padding` crops that, and `output_padding` lengthens it at the end."""
+        return declaration(
+            strides=_long_form(strides, rank),
+            padding=_long_form(padding, 2 * rank),
+            dilation=_long_form(dilation, rank),
+            groups=groups,
+            channels=channels,
+            kernel_size=None if kernel_size is None else _long_form(kernel_size, rank),
+            data_layout=data_layout,
+            kernel_layout=kernel_layout,
+            out_layout=out_layout,
+            output_padding=_long_form(output_padding, rank),
+            out_dtype=out_dtype,
+        )(data, weight)
+
+    return builder(build, declaration.op.name)
+
+
 def _pooler(declaration: type[pooling.Pool]) -> Callable[..., Call]:
     rank, defaults = declaration.spatial_rank, declaration((1,))
 
@@ -114,6 +157,9 @@ def _pooler(declaration: type[pooling.Pool]) -> Callable[..., Call]:
 conv1d = _convolver(convolution.Conv1d)
 conv2d = _convolver(convolution.Conv2d)
 conv3d = _convolver(convolution.Conv3d)
+conv1d_transpose = _transposed_convolver(transposed.Conv1dTranspose)
+conv2d_transpose = _transposed_convolver(transposed.Conv2dTranspose)
+conv3d_transpose = _transposed_convolver(transposed.Conv3dTranspose)
 max_pool1d = _pooler(pooling.MaxPool1d)
 max_pool2d = _pooler(pooling.MaxPool2d)
 max_pool3d = _pooler(pooling.MaxPool3d)

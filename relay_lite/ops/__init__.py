@@ -17,6 +17,7 @@ from relay_lite.ops import (
     pooling,
     reduction,
     scatter,
+    transposed_convolution,
 )
 from relay_lite.ops.declaration import REGISTRY, get
 
@@ -36,4 +37,5 @@ __all__ = [
     "pooling",
     "reduction",
     "scatter",
+    "transposed_convolution",
 ]

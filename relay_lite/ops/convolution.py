@@ -24,11 +24,8 @@ from relay_lite.runtime.dtypes import Array
 
 
 @family
-class Convolution(Operator):
-    """In layout OIHW the weight is (out channels, in channels / groups, height, width).
-
-    A depthwise weight may also be (in channels, multiplier, height, width).
-    """
+class Convolving(Operator):
+    """The attributes that convolutions share with transposed ones."""
 
     strides: Ints = (1,)
     padding: Ints = (0,)
@@ -52,6 +49,17 @@ class Convolution(Operator):
 
     def window(self, sizes: Ints) -> list[WindowAxis]:
         return window_axes(sizes, self.strides, self.dilation, self.padding)
+
+    def _given_sizes(self) -> list[int]:
+        sizes = list(self.kernel_size or ())
+        return sizes * self.spatial_rank if len(sizes) == 1 else sizes
+
+
+class Convolution(Convolving):
+    """In layout OIHW the weight is (out channels, in channels / groups, height, width).
+
+    A depthwise weight may also be (in channels, multiplier, height, width).
+    """
 
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:
         require_rank(x, self.spatial_rank + 2, "the data")
@@ -80,10 +88,6 @@ class Convolution(Operator):
             )
             raise TypeCheckError(f"needs the attribute channels, since {problem}")
         return self.channels != filters
-
-    def _given_sizes(self) -> list[int]:
-        sizes = list(self.kernel_size or ())
-        return sizes * self.spatial_rank if len(sizes) == 1 else sizes
 
     def weight_types(self, data: TensorType) -> list[TensorType]:
         sizes = self._given_sizes()

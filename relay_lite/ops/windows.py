@@ -8,11 +8,17 @@ import numpy as np
 
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import Dim
+from relay_lite.ir.expr import Expr
 from relay_lite.ops.conditions import below
 from relay_lite.ops.declaration import Ints
+from relay_lite.ops.movement import Transpose
 from relay_lite.runtime.dtypes import Array
 
 _Item = TypeVar("_Item")
+
+TO_FIRST = {rank: Transpose((0, rank - 1, *range(1, rank - 1))) for rank in (3, 4, 5)}
+"""From channels last to channels first, by rank. These very objects mark the transposes that the
+layout pass may sink: in rank 3 one is its own inverse, so going by its axes would never end."""
 
 
 def spatial_letters(count: int) -> str:
@@ -30,6 +36,13 @@ def layout_order(source: str, target: str) -> Ints:
 def in_layout(items: Sequence[_Item], source: str, target: str) -> tuple[_Item, ...]:
     """One item for each axis of layout `source`, reordered for layout `target`."""
     return tuple(items[axis] for axis in layout_order(source, target))
+
+
+def from_channels_last(x: Expr, layout: str) -> Expr:
+    spatial = spatial_letters(len(layout) - 2)
+    if layout == f"NC{spatial}":
+        return TO_FIRST[len(layout)](x)
+    return Transpose(layout_order(f"N{spatial}C", layout))(x)
 
 
 @attrs.frozen

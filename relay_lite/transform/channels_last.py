@@ -9,18 +9,14 @@ from relay_lite.ir.expr import Call, Expr, Tuple, tensor_type
 from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.declaration import Operator
 from relay_lite.ops.elementwise import Cast, Clip, LeakyRelu, Pointwise, Where
-from relay_lite.ops.movement import Concatenate, ExpandDims, Pad, StridedSlice, Transpose
+from relay_lite.ops.movement import Concatenate, ExpandDims, Pad, StridedSlice, Take, Transpose
 from relay_lite.ops.pooling import Pool
 from relay_lite.ops.reduction import ArgReduction, Reduction
-from relay_lite.ops.windows import layout_order
+from relay_lite.ops.windows import TO_FIRST, from_channels_last, layout_order
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.manager import Pass
 from relay_lite.transform.rewrite import rewrite
 from relay_lite.transform.simplify import merge_transposes
-
-# By rank. These very objects mark the transposes that may sink: in rank 3 the transpose is its own
-# inverse, so going by its axes would never end.
-_TO_FIRST = {rank: Transpose((0, rank - 1, *range(1, rank - 1))) for rank in (3, 4, 5)}
 
 
 def ConvertToChannelsLast() -> Pass:
@@ -32,20 +28,18 @@ def _convert_window(e: Expr) -> Expr | None:
     """conv(x) in NCHW -> transpose(conv(transpose(x)) in NHWC), and likewise for pools."""
     match e:
         case Call(Convolution(data_layout=layout) | Pool(layout=layout) as op, [x, *weights]):
-            first, last = f"NC{op.spatial}", f"N{op.spatial}C"
+            last = f"N{op.spatial}C"
             if layout == op.result_layout == last:
                 return None
             field = "data_layout" if isinstance(op, Convolution) else "layout"
             converted = op.changed(**{field: last, "out_layout": ""})
             result = converted(Transpose(layout_order(layout, last))(x), *weights)
-            if op.result_layout == first:
-                return _TO_FIRST[len(first)](result)
-            return Transpose(layout_order(last, op.result_layout))(result)
+            return from_channels_last(result, op.result_layout)
     return None
 
 
 def _is_marked(e: Expr, rank: int) -> bool:
-    return isinstance(e, Call) and rank in _TO_FIRST and e.attrs is _TO_FIRST[rank]
+    return isinstance(e, Call) and rank in TO_FIRST and e.attrs is TO_FIRST[rank]
 
 
 def _channels_last(e: Expr, rank: int) -> Expr:
@@ -63,13 +57,15 @@ def _sink_transpose(e: Expr) -> Expr | None:
             result = tensor_type(e)
             rank = result.rank
             if any(_is_marked(a, rank) and tensor_type(a).shape == result.shape for a in args):
-                return _TO_FIRST[rank](op(*(_channels_last(arg, rank) for arg in args)))
+                return TO_FIRST[rank](op(*(_channels_last(arg, rank) for arg in args)))
         case Call(Concatenate(axis), [Tuple(parts)]):
             rank = tensor_type(e).rank
             if any(_is_marked(part, rank) for part in parts):
                 moved = Tuple([_channels_last(part, rank) for part in parts])
-                return _TO_FIRST[rank](Concatenate(_TO_FIRST[rank].order(rank)[axis])(moved))
-        case Call(Pad() | StridedSlice() | Reduction() as op, [Call(_, [x]) as operand, *rest]):
+                return TO_FIRST[rank](Concatenate(TO_FIRST[rank].order(rank)[axis])(moved))
+        case Call(
+            Pad() | StridedSlice() | Take() | Reduction() as op, [Call(_, [x]) as operand, *rest]
+        ):
             if _is_marked(operand, tensor_type(operand).rank):
                 return _sink_through_axes(op, x, rest)
     return None
@@ -77,7 +73,7 @@ def _sink_transpose(e: Expr) -> Expr | None:
 
 def _sink_through_axes(op: Operator, x: Expr, rest: list[Expr]) -> Expr | None:
     rank = tensor_type(x).rank
-    to_first = _TO_FIRST[rank]
+    to_first = TO_FIRST[rank]
     moved = to_first.order(rank)
     match op:
         case Pad(widths):
@@ -87,6 +83,9 @@ def _sink_through_axes(op: Operator, x: Expr, rest: list[Expr]) -> Expr | None:
             listed = range(len(op.begin)) if op.axes is None else op.axes
             if len(op.strides or ()) <= len(listed):
                 return to_first(op.changed(axes=tuple(moved[axis] for axis in listed))(x))
+        case Take(batch_dims=0, axis=int(axis)) if tensor_type(rest[0]).rank == 1:
+            if moved[axis] != rank - 1:  # Picking channels would turn each load into a gather.
+                return to_first(op.changed(axis=moved[axis])(x, *rest))
         case Reduction() if not isinstance(op, ArgReduction) and op.reduced_axes(rank):
             axes = tuple(moved[axis] for axis in op.reduced_axes(rank))
             reduced = op.changed(axis=axes, exclude=False)(x)

@@ -15,7 +15,7 @@ from relay_lite.ir.expr import Call, Expr, Function, Let, Tuple, TupleGetItem, V
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops import creation, movement, ordering
-from relay_lite.ops.convolution import Convolution
+from relay_lite.ops.convolution import Convolving
 from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.generate.graph import Extents, Graph, Node
@@ -141,7 +141,7 @@ class DynamicGraph(Graph):
             except TypeCheckError:
                 # Only these two rules may refuse a dynamic shape. From any other it is a bug.
                 loose = [x for x in given if isinstance(x, Node) and not self.declared(x).is_static]
-                if not (loose and isinstance(op, Convolution | movement.Squeeze)):
+                if not (loose and isinstance(op, Convolving | movement.Squeeze)):
                     raise
                 given[given.index(loose[-1])] = self.pinned(loose[-1])
         self._declared[call] = declared

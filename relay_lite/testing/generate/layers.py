@@ -121,6 +121,40 @@ def _convolution(op: Any, g: Graph) -> None:
     g.add(op(out_dtype=out_dtype, **options), x, weight)
 
 
+@recipe("nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose")
+def _transposed_convolution(op: Any, g: Graph) -> None:
+    rank = op.spatial_rank
+    spatial = "DHW"[-rank:]
+    x, layout = g.operand(NUMBERS, [rank + 2], least=1), g.pick(_layouts(g, spatial))
+    channels, growth = x.shape[layout.index("C")], 1
+    axes = []
+    for extent in (x.shape[layout.index(letter)] for letter in spatial):
+        size, stride, dilation = 1, 1, 1
+        if growth * x.bulk <= g.room:
+            size, stride = g.number(1, 3 if rank == 3 else 6), g.pick([2, 1, 2, 3])
+            dilation = g.pick([1, 1, 1, 2, 3])
+        extra = g.number(0, stride) * g.one_in(3)
+        whole = (extent - 1) * stride + (size - 1) * dilation + 1 + extra
+        before = g.number(0, min(whole - 1, 4))
+        after = g.number(0, min(whole - 1 - before, 4))
+        growth *= -(-whole // extent)
+        axes.append((size, stride, dilation, before, after, extra))
+    sizes, strides, dilations, befores, afters, extras = zip(*axes, strict=True)
+    groups = g.pick([1, 1, channels, *(n for n in (2, 3, 4) if channels % n == 0)])
+    filters = max(min(_columns(g, x, channels, least=1), 4 * channels) // groups // growth, 1)
+    extents = dict(zip(spatial, sizes, strict=True), I=channels, O=filters)
+    kernel_layout = g.pick([f"IO{spatial}", f"IO{spatial}", f"OI{spatial}", f"{spatial}OI"])
+    weight, out_dtype = _factor(g, x, tuple(extents[letter] for letter in kernel_layout))
+    options = {
+        "data_layout": layout,
+        "kernel_layout": kernel_layout,
+        "out_layout": g.pick(_layouts(g, spatial)) * g.one_in(4),
+        "output_padding": extras,
+        "out_dtype": out_dtype,
+    } | ({"channels": groups * filters, "kernel_size": sizes} if g.flag() else {})
+    g.add(op(strides, befores + afters, dilations, groups, **options), x, weight)
+
+
 @recipe(*(f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)))
 def _pool(op: Any, g: Graph) -> None:
     x, layout, sizes, options = _window(op, g, is_pool=True)

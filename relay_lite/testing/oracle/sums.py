@@ -9,8 +9,9 @@ import numpy as np
 
 from relay_lite.ops import elementwise, normalization, ordering, pooling, reduction
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
-from relay_lite.ops.convolution import Convolution
+from relay_lite.ops.convolution import Convolving
 from relay_lite.ops.declaration import Operator
+from relay_lite.ops.transposed_convolution import TransposedConvolution
 from relay_lite.runtime.dtypes import Array, integer_range
 from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, around, bounds, inexact_is_open
 from relay_lite.testing.oracle.elements import converted
@@ -100,7 +101,7 @@ def _running_sum(op: ordering.Cumsum, value: Array, x: Enclosure) -> Any:
 
 @bounds.register
 def _sum_of_products(
-    op: MatrixProduct | BatchMatmul | Convolution, value: Array, a: Enclosure, b: Enclosure
+    op: MatrixProduct | BatchMatmul | Convolving, value: Array, a: Enclosure, b: Enclosure
 ) -> Any:
     if value.dtype.kind != "f" and a.is_exact and b.is_exact:
         return None
@@ -120,12 +121,15 @@ def _sum_of_products(
     if np.isinf(a.size).any() or np.isinf(b.size).any():  # Times a factor of uncertain sign.
         unsure = [x.varies & (x.error >= x.size) for x in (a, b)]
         is_open |= product(np.isinf(a.size), unsure[1]) + product(unsure[0], np.isinf(b.size)) > 0
-    if isinstance(op, Convolution):
+    if isinstance(op, TransposedConvolution):  # Zeros fill its filters up, and pad its data.
+        is_open |= not all(np.isfinite(x.size).all() and not x.is_open.any() for x in (a, b))
+        is_open |= bool(np.isnan(a.value).any() or np.isnan(b.value).any())
+    if isinstance(op, Convolving):
         terms = b.value.size // max(value.shape[op.result_layout.index("C")], 1)
     else:
         terms = a.value.shape[-2 if op.transpose_a else -1]
     extremes = (np.where(x.is_open, np.inf, np.abs(x.value) + x.error) for x in (a, b))
-    if isinstance(op, Convolution) and (mixed := patch_mass(op, value, *extremes)) is not None:
+    if isinstance(op, Convolving) and (mixed := patch_mass(op, value, *extremes)) is not None:
         found = _summed(
             value, carried, mass, terms, is_open | (GROWTH * mixed > _working(value).max)
         )

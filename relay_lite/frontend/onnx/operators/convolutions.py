@@ -1,0 +1,77 @@
+"""ONNX's convolutions, and their transposes."""
+
+from collections.abc import Sequence
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.onnx.extents import Extent, are_numbers
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.windows import for_rank, padded_first, window_of
+from relay_lite.ir.expr import Expr
+
+
+@converts("Conv")
+def _conv(node: Node) -> Expr:
+    weight = node.static_shape(1, "weight")
+    sizes, groups = node.attribute("kernel_shape", weight[2:]), node.attribute("group", 1)
+    convolve = for_rank(node, op.nn.conv1d, op.nn.conv2d, op.nn.conv3d)
+    x, window = padded_first(node[0], window_of(node, sizes), node.scalar(0))
+    result = convolve(x, node[1], groups=groups, channels=weight[0], kernel_size=sizes, **window)
+    bias = node.optional(2)
+    return result if bias is None else op.nn.bias_add(result, bias)
+
+
+@converts("ConvTranspose")
+def _conv_transpose(node: Node) -> Expr:
+    convolve = for_rank(
+        node, op.nn.conv1d_transpose, op.nn.conv2d_transpose, op.nn.conv3d_transpose
+    )
+    sizes = node.attribute("kernel_shape", node.static_shape(1, "weight")[2:])
+    rank = node.rank() - 2
+    strides, dilations = (node.attribute(name, [1] * rank) for name in ("strides", "dilations"))
+    extras = node.attribute("output_padding", [0] * rank)
+    axes = zip(sizes, dilations, extras, strict=True)
+    crops = _crops(node, strides, [(size - 1) * step + 1 + extra for size, step, extra in axes])
+    amounts = [before for before, _ in crops] + [after for _, after in crops]
+    fixed = amounts if are_numbers(amounts) else [0] * 2 * rank
+    result = convolve(
+        node[0],
+        node[1],
+        strides,
+        [*fixed[:rank], *(max(after, 0) for after in fixed[rank:])],
+        dilations,
+        node.attribute("group", 1),
+        kernel_size=sizes,
+        output_padding=[n - min(after, 0) for n, after in zip(extras, fixed[rank:], strict=True)],
+    )
+    if not are_numbers(amounts):
+        widths = [(extents.minus(0, before), extents.minus(0, after)) for before, after in crops]
+        result = extents.padded(node.typed(result), [(0, 0), (0, 0), *widths], node.scalar(0))
+    bias = node.optional(2)
+    return result if bias is None else op.nn.bias_add(result, bias)
+
+
+def _crops(
+    node: Node, strides: Sequence[int], reaches: Sequence[int]
+) -> list[tuple[Extent, Extent]]:
+    """What is cut from both ends of each axis. A result that is too short grows at its end."""
+    rank, side = len(reaches), node.attribute("auto_pad", "NOTSET")
+    pads, wanted = node.attribute("pads", [0] * 2 * rank), node.attribute("output_shape")
+    if side not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise UnsupportedError(f"auto_pad={side!r} is not supported")
+    totals: list[Extent]
+    if wanted:
+        axes = zip(node.shape()[2:], strides, reaches, wanted[-rank:], strict=True)
+        totals = [extents.plus(extents.times(n, s), reach - s - m) for n, s, reach, m in axes]
+    elif side.startswith("SAME"):
+        totals = [reach - stride for reach, stride in zip(reaches, strides, strict=True)]
+    elif min(pads) < 0:
+        raise TypeCheckError(f"pads {pads} cannot be negative")
+    else:
+        return (
+            [(0, 0)] * rank if side == "VALID" else list(zip(pads[:rank], pads[rank:], strict=True))
+        )
+    odd = int(side != "SAME_UPPER")
+    befores = (extents.quotient(extents.plus(extents.larger(n, 0), odd), 2) for n in totals)
+    return [(before, extents.minus(n, before)) for before, n in zip(befores, totals, strict=True)]

@@ -1,0 +1,169 @@
+"""ONNX's normalisations, softmax among them."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.onnx.extents import Extent, are_known, reshaped
+from relay_lite.frontend.onnx.files import dtype_of
+from relay_lite.frontend.onnx.grids import (
+    along,
+    narrowed,
+    number,
+    widened,
+    working_dtype,
+)
+from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.ir.expr import Expr
+from relay_lite.ops.movement import along_axis
+from relay_lite.ops.rules import normalize_axis
+
+
+def _moments(x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr, Expr]:
+    """The mean, the distances from it, and the biased variance."""
+    mean = op.mean(x, axes, keepdims=True)
+    centered = x - mean
+    return mean, centered, op.mean(centered * centered, axes, keepdims=True)
+
+
+def _deviation(variance: Expr, epsilon: float, dtype: str) -> Expr:
+    return op.sqrt(variance + number(epsilon, dtype))
+
+
+def _per_channel(node: Node, x: Expr, dtype: str) -> Expr:
+    """`x` scaled by the second input, and shifted by the third."""
+    scale, shift = (along_axis(node[i].astype(dtype), 1, node.rank()) for i in (1, 2))
+    return x * scale + shift
+
+
+@converts("BatchNormalization")
+def _batch_norm(node: Node) -> Results:
+    momentum, epsilon = node.attribute("momentum", 0.9), node.attribute("epsilon", 1e-5)
+    is_spatial = node.attribute("spatial", 1) or node.rank(1) == 1
+    dtype = max(map(node.dtype, range(5)))  # The statistics may be wider than the data.
+    # Before the attribute, asking for the statistics meant training.
+    if node.attribute("training_mode", node.opset < 14 and any(map(node.wants, range(1, 5)))):
+        if not is_spatial:
+            raise UnsupportedError("training with spatial=0 is not supported")
+        return _trained(node, working_dtype(dtype), momentum, epsilon)
+    x, gamma, beta, mean, variance = (operand.astype(dtype) for operand in node.inputs)
+    if not is_spatial:
+        factor = gamma / _deviation(variance, epsilon, dtype)
+        return [((x - mean) * factor + beta).astype(node.dtype())]
+    if node.rank() == 1:  # It has one channel.
+        x = op.expand_dims(x, 1)
+    result = op.nn.batch_norm(x, gamma, beta, mean, variance, epsilon=epsilon)[0]
+    return [(op.squeeze(result, [1]) if node.rank() == 1 else result).astype(node.dtype())]
+
+
+def _trained(node: Node, dtype: str, momentum: float, epsilon: float) -> Results:
+    """The batch normalised by its own statistics, and the running ones moved towards those."""
+    axes = (0, *range(2, node.rank()))
+    mean, centered, variance = _moments(node[0].astype(dtype), axes)
+    result = _per_channel(node, centered / _deviation(variance, epsilon, dtype), dtype)
+
+    def running(position: int, current: Expr) -> Expr:
+        kept = node[position].astype(dtype) * number(momentum, dtype)
+        moved = kept + op.squeeze(current, axes) * number(1 - momentum, dtype)
+        return moved.astype(node.dtype(position))
+
+    return [narrowed(node, result), running(3, mean), running(4, variance)]
+
+
+@converts("InstanceNormalization")
+def _instance_norm(node: Node) -> Expr:
+    """Without a reshape, so that it keeps the layout of the convolutions around it."""
+    if node.rank() < 3:
+        raise TypeCheckError(f"it needs a spatial axis, which {node[0].checked_type} lacks")
+    dtype = working_dtype(node.dtype())
+    _, centered, variance = _moments(widened(node[0]), range(2, node.rank()))
+    unit = centered / _deviation(variance, node.attribute("epsilon", 1e-5), dtype)
+    return narrowed(node, _per_channel(node, unit, dtype))
+
+
+@converts("GroupNormalization")
+def _group_norm(node: Node) -> Expr:
+    node.attribute("stash_type")
+    shape, groups = node.shape(), node.attribute("num_groups")
+    length = extents.product([extents.quotient(shape[1], groups), *shape[2:]])
+    rows = reshaped(node[0], (shape[0], groups, length))
+    rows = _normalized(node, rows, length, node.attribute("epsilon", 1e-5))
+    if node.opset < 21:  # The scale and the shift are for each group.
+        return reshaped(rows * along(node[1], 1) + along(node[2], 1), shape)
+    return _per_channel(node, reshaped(rows, shape), node.dtype())
+
+
+@converts("MeanVarianceNormalization")
+def _mean_variance_norm(node: Node) -> Expr:
+    """Its function body subtracts one square from another, and serves only float32."""
+    axes = node.attribute("axes", [0, 2, 3]) or range(node.rank())
+    _, centered, variance = _moments(widened(node[0]), axes)
+    epsilon = number(node.attribute("epsilon", 1e-9), working_dtype(node.dtype()))
+    return narrowed(node, centered / (op.sqrt(variance) + epsilon))
+
+
+@converts("LpNormalization")
+def _lp_normalization(node: Node) -> Expr:
+    axis, p = node.attribute("axis", -1), node.attribute("p", 2)
+    if p not in (1, 2):
+        raise UnsupportedError(f"p={p} is not supported")
+    x = node[0].astype("float64")  # There the square of a float32 cannot overflow or vanish.
+    total = op.sum(x * x if p == 2 else op.abs(x), axis, keepdims=True)
+    norm = op.where(total, op.sqrt(total) if p == 2 else total, number(1, "float64"))
+    return narrowed(node, x / norm)
+
+
+@converts("LRN")
+def _local_response_norm(node: Node) -> Expr:
+    x, dtype, size = widened(node[0]), working_dtype(node.dtype()), node.attribute("size")
+    alpha, beta = node.attribute("alpha", 1e-4) / size, node.attribute("beta", 0.75)
+    squares, spatial = x * x, [(0, 0)] * (node.rank() - 2)
+    shifts = range(-((size - 1) // 2), size // 2 + 1)
+    total = functools.reduce(
+        op.add, (op.nn.pad(squares, [(0, 0), (-n, n), *spatial]) for n in shifts)
+    )
+    base = total * number(alpha, dtype) + number(node.attribute("bias", 1), dtype)
+    if beta == 0.75:  # The usual one, for which two roots are quicker than a power.
+        root = op.sqrt(base)
+        return narrowed(node, x / (root * op.sqrt(root)))
+    return narrowed(node, x / op.power(base, number(beta, dtype)))
+
+
+def _over_rows(node: Node, axis: int, compute: Callable[[Expr, Extent], Expr]) -> Expr:
+    """`compute(rows, length)` on the first input with the axes from `axis` on merged."""
+    shape = node.shape()
+    axis = normalize_axis(axis, len(shape))
+    length = extents.product(shape[axis:])
+    if axis == len(shape) - 1 and not are_known(shape):
+        return compute(node[0], length)  # A `dyn.reshape` would forget the named dimensions.
+    return reshaped(compute(reshaped(node[0], (*shape[:axis], length)), length), shape)
+
+
+def _normalized(node: Node, rows: Expr, length: Extent, epsilon: float) -> Expr:
+    unused = extents.broadcast(node.scalar(0), [length])
+    return op.nn.layer_norm(rows, unused, unused, epsilon=epsilon, center=False, scale=False)
+
+
+@converts("LayerNormalization")
+def _layer_norm(node: Node) -> Results:
+    stash_type = node.attribute("stash_type", 1)  # The work is done in float32 at least.
+    epsilon, axis = node.attribute("epsilon", 1e-5), node.attribute("axis", -1)
+    result = _over_rows(node, axis, lambda *rows: _normalized(node, *rows, epsilon)) * node[1]
+    if (bias := node.optional(2)) is not None:
+        result = result + bias
+    if not (node.wants(1) or node.wants(2)):
+        return [result]
+    axes = range(normalize_axis(axis, node.rank()), node.rank())
+    mean, _, variance = _moments(widened(node[0]), axes)
+    inverse = op.rsqrt(variance + number(epsilon, working_dtype(node.dtype())))
+    return [result, *(x.astype(dtype_of(stash_type, "the statistics")) for x in (mean, inverse))]
+
+
+@converts("Softmax", "LogSoftmax")
+def _softmax(node: Node) -> Expr:
+    softmax = op.nn.softmax if node.op_type == "Softmax" else op.nn.log_softmax
+    if node.opset >= 13:
+        return softmax(node[0], node.attribute("axis", -1))
+    return _over_rows(node, node.attribute("axis", 1), lambda rows, _: softmax(rows))

@@ -1,0 +1,160 @@
+"""ONNX's pools, and the inverse of one."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.onnx.extents import are_known, are_numbers, as_scalar, reshaped
+from relay_lite.frontend.onnx.grids import (
+    along,
+    counted,
+    narrowed,
+    number,
+    widened,
+    working_dtype,
+)
+from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.frontend.onnx.windows import for_rank, padded_first, window_of
+from relay_lite.ir.expr import Constant, Expr
+
+
+def _geometry(node: Node) -> tuple[list[int], dict[str, Any], bool]:
+    """The window's sizes, its other attributes, and `ceil_mode`."""
+    is_automatic = node.unread.get("auto_pad", b"") not in (b"NOTSET", b"")
+    sizes, ceil_mode = node.attribute("kernel_shape"), node.attribute("ceil_mode", 0)
+    return sizes, window_of(node, sizes), bool(ceil_mode) and not is_automatic
+
+
+def _averager(node: Node) -> Callable[..., Expr]:
+    return for_rank(node, op.nn.avg_pool1d, op.nn.avg_pool2d, op.nn.avg_pool3d)
+
+
+@converts("AveragePool")
+def _average_pool(node: Node) -> Expr:
+    pool, (sizes, window, ceil_mode) = _averager(node), _geometry(node)
+    with_padding = node.attribute("count_include_pad", 0)
+
+    def pooled(x: Expr) -> Expr:
+        x, rest = padded_first(x, window, node.scalar(0))
+        return pool(x, sizes, ceil_mode=ceil_mode, count_include_pad=with_padding, **rest)
+
+    result = pooled(node[0])
+    if not with_padding and not are_numbers(window["padding"]):
+        ones = node.typed(extents.broadcast(node.scalar(1), (1, 1, *node.shape()[2:])))
+        return result / pooled(ones)  # The share of each window that is not padding.
+    return _without_late_windows(node, result, sizes, window) if ceil_mode else result
+
+
+@converts("LpPool")
+def _lp_pool(node: Node) -> Expr:
+    pool, (sizes, window, ceil_mode) = _averager(node), _geometry(node)
+
+    def summed(powers: Expr) -> Expr:
+        dtype, rank = working_dtype(node.dtype()), len(sizes)
+        x, rest = padded_first(node.typed(powers), window, number(0, dtype))
+        # More padding stands for `ceil_mode`, so that every window has the same count.
+        ends = zip(rest["padding"][rank:], window["strides"], strict=True)
+        padding = [*rest["padding"][:rank], *(n + (stride - 1) * ceil_mode for n, stride in ends)]
+        mean = pool(x, sizes, count_include_pad=True, **rest | {"padding": padding})
+        return mean * number(math.prod(sizes), dtype)
+
+    result = _lp_norm(node, summed)
+    return _without_late_windows(node, result, sizes, window) if ceil_mode else result
+
+
+@converts("GlobalLpPool")
+def _global_lp_pool(node: Node) -> Expr:
+    return _lp_norm(node, lambda powers: op.sum(powers, (0, 1), keepdims=True, exclude=True))
+
+
+def _lp_norm(node: Node, summed: Callable[[Expr], Expr]) -> Expr:
+    x, p, dtype = op.abs(widened(node[0])), node.attribute("p", 2), working_dtype(node.dtype())
+    total = summed(op.power(x, number(p, dtype)))
+    return narrowed(node, op.sqrt(total) if p == 2 else op.power(total, number(1 / p, dtype)))
+
+
+@converts("MaxPool")
+def _max_pool(node: Node) -> Results:
+    pool = for_rank(node, op.nn.max_pool1d, op.nn.max_pool2d, op.nn.max_pool3d)
+    sizes, window, ceil_mode = _geometry(node)
+    x, rest = padded_first(node[0], window, node.scalar(-math.inf))
+    peaks = pool(x, sizes, ceil_mode=ceil_mode, **rest)
+    peaks = node.typed(_without_late_windows(node, peaks, sizes, window) if ceil_mode else peaks)
+    is_column_major = node.attribute("storage_order", 0)
+    if not node.wants(1):
+        return [peaks]
+    places, (batch, channels, *spatial) = _places(node, peaks, sizes, window), node.shape()
+    if is_column_major:
+        rest_of, places = places, as_scalar(0)
+        for extent in map(as_scalar, reversed(spatial)):
+            places, rest_of = places * extent + rest_of % extent, rest_of / extent
+    planes = along(counted(batch), 1) * as_scalar(channels) + counted(channels)
+    return [peaks, along(planes, len(spatial)) * as_scalar(extents.product(spatial)) + places]
+
+
+def _places(node: Node, peaks: Expr, sizes: Sequence[int], window: dict[str, Any]) -> Expr:
+    """The first row-major position in its plane at which each window has its peak."""
+    rank, spatial, lengths = len(sizes), node.shape()[2:], extents.extents_of(peaks)[2:]
+    seen, place = node[0], as_scalar(0)
+    is_real: Expr = Constant(np.array(True))
+    for axis in range(rank):
+        starts = along(counted(lengths[axis]), 1) * as_scalar(window["strides"][axis])
+        taps = counted(sizes[axis]) * as_scalar(window["dilation"][axis])
+        picks, extent = starts + taps - as_scalar(window["padding"][axis]), as_scalar(spatial[axis])
+        seen = op.take(seen, picks, 2 + 2 * axis)
+        place = along(place, 2) * extent + picks
+        is_inside = op.logical_and(picks >= as_scalar(0), picks < extent)
+        is_real = op.logical_and(along(is_real, 2), is_inside)
+    tap_axes = range(3, 2 + 2 * rank, 2)
+    is_peak = op.equal(seen, functools.reduce(op.expand_dims, tap_axes, peaks))
+    is_peak = op.logical_and(op.logical_or(is_peak, op.not_equal(seen, seen)), is_real)
+    last = as_scalar(extents.minus(extents.product(spatial), 1))
+    return op.min(op.where(is_peak, place, last), tap_axes)
+
+
+@converts("MaxUnpool")
+def _max_unpool(node: Node) -> Expr:
+    old, sizes = node.shape(), node.attribute("kernel_shape")
+    rank = len(sizes)
+    strides, pads = node.attribute("strides", [1] * rank), node.attribute("pads", [0] * 2 * rank)
+    axes = zip(old[2:], strides, sizes, pads[:rank], pads[rank:], strict=True)
+    lengths = [extents.plus(extents.times(n, s), k - s - a - b) for n, s, k, a, b in axes]
+    shape = node.sizes(2, "output_shape") or [*old[:2], *lengths]
+    zeros = extents.broadcast(node.scalar(0), [count := extents.product(shape)])
+    values, places = (reshaped(x, [extents.product(old)]) for x in (node[0], node[1]))
+    # Here a negative position does not count from the end, so it is moved out of range.
+    places = op.where(places < as_scalar(0), as_scalar(count), places)
+    return reshaped(node.call("ScatterElements", zeros, places, values)[0], shape)
+
+
+def _without_late_windows(
+    node: Node, result: Expr, sizes: Sequence[int], window: dict[str, Any]
+) -> Expr:
+    """Unlike Relay, ONNX drops a last window that would start in the padding."""
+    spatial, padding, strides = node.shape()[2:], window["padding"], window["strides"]
+    axes = zip(spatial, padding, strides, strict=False)
+    ends = [extents.ceil_quotient(extents.plus(n, before), stride) for n, before, stride in axes]
+    rank = len(ends)
+    trimmed = extents.sliced(result, range(2, 2 + rank), [0] * rank, ends, [1])
+    if are_numbers(spatial):
+        return trimmed
+    # Which of the two lengths is the shorter does not depend on the extent.
+    moves = zip(sizes, window["dilation"], strides, padding[rank:], strict=True)
+    is_late = [after + stride > (size - 1) * step + 1 for size, step, stride, after in moves]
+    if not any(is_late):
+        return result
+    batch, channels, *lengths = extents.extents_of(node.typed(result))
+    kept = (end if late else n for end, late, n in zip(ends, is_late, lengths, strict=True))
+    shape = batch, channels, *kept
+    return reshaped(trimmed, shape) if are_known(shape) else trimmed
+
+
+@converts("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(node: Node) -> Expr:
+    reduce = op.mean if node.op_type == "GlobalAveragePool" else op.max
+    return reduce(node[0], (0, 1), keepdims=True, exclude=True)

@@ -17,12 +17,12 @@ def for_rank(node: Node, *builders: Callable[..., Expr]) -> Callable[..., Expr]:
     return builders[rank - 1]
 
 
-def window_of(node: Node, sizes: Sequence[int]) -> dict[str, Any]:
+def window_of(node: Node, sizes: Sequence[int], rank: int | None = None) -> dict[str, Any]:
     """The strides, dilation and padding.
 
     Automatic padding may depend on dynamic dimensions, and then needs `padded_first`.
     """
-    rank = node.rank() - 2
+    rank = node.rank() - 2 if rank is None else rank
     strides, dilations = (node.attribute(name, [1] * rank) for name in ("strides", "dilations"))
     padding = node.attribute("pads", [0] * 2 * rank)
     match node.attribute("auto_pad", "NOTSET"):

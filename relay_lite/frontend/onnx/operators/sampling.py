@@ -1,0 +1,158 @@
+"""ONNX's operators that read images at the positions in a grid."""
+
+import functools
+import math
+
+import numpy as np
+
+from relay_lite import op
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.onnx.extents import Extent, as_scalar, reshaped
+from relay_lite.frontend.onnx.grids import (
+    along,
+    counted,
+    cubic_weight,
+    measured,
+    narrowed,
+    number,
+    working_dtype,
+)
+from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.taps import (
+    Taps,
+    channels_first,
+    gathered,
+    interpolated,
+    linear_taps,
+)
+from relay_lite.frontend.onnx.windows import window_of
+from relay_lite.ir.expr import Constant, Expr
+
+
+@converts("GridSample")
+def _grid_sample(node: Node) -> Expr:
+    mode, padding = node.attribute("mode", "linear"), node.attribute("padding_mode", "zeros")
+    if mode.removeprefix("bi") not in ("nearest", "linear", "cubic"):
+        raise UnsupportedError(f"mode={mode!r} is not supported")
+    if padding not in ("zeros", "border", "reflection"):
+        raise UnsupportedError(f"padding_mode={padding!r} is not supported")
+    batch, _, *spatial = node.shape()
+    rank, aligns = len(spatial), node.attribute("align_corners", 0)
+    dtype = max(working_dtype(node.dtype(0)), working_dtype(node.dtype(1)))
+    grid = reshaped(node[1], (batch, *node.shape(1)[1:-1], rank)).astype(dtype)  # It checks them.
+    if node.rank(1) != node.rank():
+        raise TypeCheckError(f"grid {node[1].checked_type} does not fit {node[0].checked_type}")
+    zero, half, one = (number(value, dtype) for value in (0, 0.5, 1))
+
+    def taps_of(axis: int) -> Taps:
+        size = measured(spatial[axis], dtype)
+        unit = op.take(grid, as_scalar(rank - 1 - axis), -1) + one
+        places = unit * half * (size - one) if aligns else (unit * size - one) * half
+        if mode == "nearest":
+            picks, weights = along(node.call("Round", places)[0], 1), along(one, 1)
+        elif mode.endswith("linear"):
+            taps = linear_taps(places, spatial[axis], dtype)
+            picks, weights = taps.picks, taps.weights
+        else:
+            picks = along(op.floor(places), 1) + (counted(4, dtype) - one)
+            weights = cubic_weight(op.abs(picks - along(places, 1)), -0.75, dtype)
+        if padding == "zeros":
+            return Taps(picks, weights, op.logical_and(picks >= zero, picks < size))
+        if padding == "reflection":
+            period = op.maximum((size - one if aligns else size) * number(2, dtype), one)
+            phase = op.floor_mod(picks, period)
+            picks = op.where(phase < size, phase, period - phase - (zero if aligns else one))
+        if mode != "nearest":  # Past the reach of whole numbers the weights do not add up.
+            weights = op.where(op.isinf(along(places, 1)), one, weights)
+            weights = weights / op.sum(weights, -1, keepdims=True)
+        return Taps(picks, weights, Constant(np.array([True])))
+
+    axes, images = list(map(taps_of, range(rank))), along(counted(batch), rank)
+    if mode == "nearest":
+        picks = [op.squeeze(taps.picks, [-1]) for taps in axes]
+        is_real = functools.reduce(op.logical_and, (taps.is_real for taps in axes))
+        result: Expr = op.where(is_real, gathered(node[0], images, picks), node.scalar(0))
+    else:
+        result = interpolated(node.typed(node[0].astype(dtype)), images, axes).astype(node.dtype())
+    return channels_first(result, rank + 2)
+
+
+@converts("AffineGrid")
+def _affine_grid(node: Node) -> Expr:
+    batch, _, *spatial = node.sizes(1, "size")
+    rank, dtype = len(spatial), working_dtype(node.dtype())
+    aligns, one = node.attribute("align_corners", 0), number(1, "float64")
+    theta = reshaped(node[0], (batch, *[1] * rank, rank, rank + 1)).astype(dtype)
+    result: Expr = op.take(theta, as_scalar(rank), -1)
+    for axis, extent in enumerate(spatial):
+        doubled, size = (
+            counted(extent, "float64") * number(2, "float64"),
+            measured(extent, "float64"),
+        )
+        places = (doubled / op.maximum(size - one, one) if aligns else (doubled + one) / size) - one
+        column = op.take(theta, as_scalar(rank - 1 - axis), -1)
+        result = result + column * along(places.astype(dtype), rank - axis)
+    return narrowed(node, result)
+
+
+@converts("DeformConv")
+def _deform_conv(node: Node) -> Expr:
+    """The windows are sampled into columns, which the weight then multiplies."""
+    (batch, channels, *spatial), lengths = node.shape(), node.shape(2)[2:]
+    filters, depth, *sizes = node.static_shape(1, "weight")
+    if list(node.attribute("kernel_shape", sizes)) != sizes:
+        raise TypeCheckError(f"weight {node[1].checked_type} does not match kernel_shape")
+    groups, fields = node.attribute("group", 1), node.attribute("offset_group", 1)
+    rank, count, window = len(sizes), math.prod(sizes), window_of(node, sizes)
+    images, dtype = extents.times(batch, fields), working_dtype(node.dtype())
+    offsets = reshaped(node[2], (images, count, rank, *lengths)).astype(dtype)
+    axes = []
+    for axis, tap in enumerate(np.indices(sizes).reshape(rank, count)):
+        reach = Constant((tap * window["dilation"][axis] - window["padding"][axis]).astype(dtype))
+        starts = counted(lengths[axis], dtype) * number(window["strides"][axis], dtype)
+        places = along(reach, rank) + along(starts, rank - 1 - axis)
+        axes.append(
+            linear_taps(places + op.take(offsets, as_scalar(axis), 2), spatial[axis], dtype)
+        )
+    x = reshaped(node[0], (images, extents.quotient(channels, fields), *spatial)).astype(dtype)
+    columns = interpolated(node.typed(x), along(counted(images), rank + 1), axes)
+    if (mask := node.optional(4)) is not None:
+        columns = columns * reshaped(mask, (images, count, *lengths, 1)).astype(dtype)
+    area = extents.product(lengths)
+    columns = reshaped(columns, (batch, fields, count, area, groups * depth // fields))
+    rows = extents.times(batch, area)
+    columns = reshaped(op.transpose(columns, (0, 3, 1, 4, 2)), (rows, groups, depth * count))
+    weight = reshaped(node[1], (groups, filters // groups, depth * count)).astype(dtype)
+    product = op.transpose(op.nn.batch_matmul(op.transpose(columns, (1, 0, 2)), weight), (1, 0, 2))
+    result = channels_first(reshaped(product, (batch, *lengths, filters)), rank + 2)
+    if (bias := node.optional(3)) is not None:
+        result = op.nn.bias_add(result, bias.astype(dtype))
+    return narrowed(node, result)
+
+
+@converts("Col2Im")
+def _col2im(node: Node) -> Expr:
+    """Each pixel sums over the blocks that can cover it, so nothing is scattered."""
+    spatial, sizes = node.sizes(1, "image_shape"), node.numbers(2, "block_shape")
+    (batch, rows, _), window, rank = node.shape(), window_of(node, sizes, len(sizes)), len(sizes)
+    tap_index = block_index = as_scalar(0)
+    is_real: Expr = Constant(np.array(True))
+    total: Extent = 1
+    for axis, (extent, size) in enumerate(zip(spatial, sizes, strict=True)):
+        stride, step = window["strides"][axis], window["dilation"][axis]
+        (before, after), reach = window["padding"][axis::rank], (size - 1) * step + 1
+        count = extents.quotient(extents.plus(extent, before + after - reach + stride), stride)
+        places = along(counted(extent) + as_scalar(before), 1)
+        blocks = places / as_scalar(stride) - counted(-(-reach // stride))
+        within = places - blocks * as_scalar(stride)
+        is_tap = op.logical_and(op.equal(within % as_scalar(step), 0), within < as_scalar(reach))
+        is_block = op.logical_and(blocks >= as_scalar(0), blocks < as_scalar(count))
+        tap_index = along(tap_index, 2) * as_scalar(size) + within / as_scalar(step)
+        block_index = along(block_index, 2) * as_scalar(count) + blocks
+        is_real = op.logical_and(along(is_real, 2), op.logical_and(is_tap, is_block))
+        total = extents.times(total, count)
+    taps = math.prod(sizes)
+    planes = reshaped(node[0], (batch, extents.quotient(rows, taps), extents.times(total, taps)))
+    parts = op.take(planes, tap_index * as_scalar(total) + block_index, 2)
+    return op.sum(op.where(is_real, parts, node.scalar(0)), range(3, 2 + 2 * rank, 2))

@@ -122,8 +122,7 @@ def _sum_of_products(
         unsure = [x.varies & (x.error >= x.size) for x in (a, b)]
         is_open |= product(np.isinf(a.size), unsure[1]) + product(unsure[0], np.isinf(b.size)) > 0
     if isinstance(op, TransposedConvolution):  # Zeros fill its filters up, and pad its data.
-        is_open |= not all(np.isfinite(x.size).all() and not x.is_open.any() for x in (a, b))
-        is_open |= bool(np.isnan(a.value).any() or np.isnan(b.value).any())
+        is_open |= not all(np.isfinite(x.value + x.error).all() for x in (a, b))
     if isinstance(op, Convolving):
         terms = b.value.size // max(value.shape[op.result_layout.index("C")], 1)
     else:

@@ -34,13 +34,26 @@ def _averager(node: Node) -> Callable[..., Expr]:
     return for_rank(node, op.nn.avg_pool1d, op.nn.avg_pool2d, op.nn.avg_pool3d)
 
 
+def _with_overhang(window: dict[str, Any]) -> dict[str, Any]:
+    """More padding in place of `ceil_mode`, so that every window has the same count."""
+    rank, padding = len(window["strides"]), window["padding"]
+    ends = zip(padding[rank:], window["strides"], strict=True)
+    return window | {"padding": [*padding[:rank], *(n + stride - 1 for n, stride in ends)]}
+
+
 @converts("AveragePool")
 def _average_pool(node: Node) -> Expr:
     pool, (sizes, window, ceil_mode) = _averager(node), _geometry(node)
     with_padding = node.attribute("count_include_pad", 0)
 
+    # What a last window overhangs is padding to ONNX's reference, and nothing to PyTorch and ONNX
+    # Runtime. Exported models need the latter, and PyTorch has no dilated averages.
+    counts_overhang = with_padding and ceil_mode and max(window["dilation"]) > 1
+
     def pooled(x: Expr) -> Expr:
         x, rest = padded_first(x, window, node.scalar(0))
+        if counts_overhang:
+            return pool(x, sizes, count_include_pad=True, **_with_overhang(rest))
         return pool(x, sizes, ceil_mode=ceil_mode, count_include_pad=with_padding, **rest)
 
     result = pooled(node[0])
@@ -55,12 +68,10 @@ def _lp_pool(node: Node) -> Expr:
     pool, (sizes, window, ceil_mode) = _averager(node), _geometry(node)
 
     def summed(powers: Expr) -> Expr:
-        dtype, rank = working_dtype(node.dtype()), len(sizes)
+        dtype = working_dtype(node.dtype())
         x, rest = padded_first(node.typed(powers), window, number(0, dtype))
-        # More padding stands for `ceil_mode`, so that every window has the same count.
-        ends = zip(rest["padding"][rank:], window["strides"], strict=True)
-        padding = [*rest["padding"][:rank], *(n + (stride - 1) * ceil_mode for n, stride in ends)]
-        mean = pool(x, sizes, count_include_pad=True, **rest | {"padding": padding})
+        rest = _with_overhang(rest) if ceil_mode else rest
+        mean = pool(x, sizes, count_include_pad=True, **rest)
         return mean * number(math.prod(sizes), dtype)
 
     result = _lp_norm(node, summed)

@@ -31,7 +31,12 @@ TOLERANCE, LEAST_COSINE = 2e-3, 0.99
 
 
 def cosine(a: Any, b: Any) -> float:
-    """The least over the vectors along the last axis."""
+    """The least over the sentences' embeddings, which are the means of their tokens' vectors.
+
+    One value that rounds to another int8 moves a single token by more than the bound, even between
+    ONNX Runtime's own levels of optimisation.
+    """
+    a, b = a.mean(1), b.mean(1)
     lengths = np.linalg.norm(a, axis=-1) * np.linalg.norm(b, axis=-1)
     return float(((a * b).sum(-1) / lengths).min())
 

@@ -88,7 +88,7 @@ def test_the_quantised_minilm_points_the_same_way():
     from benchmarks.everyday import cosine
     from benchmarks.zoo import quantised_minilm
 
-    for ours, theirs in results_at([quantised_minilm(128), quantised_minilm(11, 3)]):
+    for ours, theirs in results_at([quantised_minilm(*s) for s in [(128,), (11, 3), (40, 2)]]):
         assert cosine(ours, theirs) >= 0.99
 
 

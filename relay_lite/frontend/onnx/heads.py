@@ -65,7 +65,7 @@ def spread(x: Expr, scores: Expr) -> Expr:
 
 
 def mixed(node: Node, weights: Expr, value: Expr) -> Expr:
-    return _grouped_product(node, node.typed(weights), node.typed(value), is_transposed=False)
+    return _grouped_product(node, node.typed(weights), value, is_transposed=False)
 
 
 def _grouped_product(node: Node, a: Expr, b: Expr, is_transposed: bool) -> Expr:

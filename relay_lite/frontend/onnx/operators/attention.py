@@ -70,21 +70,20 @@ def _operands(node: Node) -> list[Expr]:
 
 @converts("Attention")
 def _attention(node: Node) -> Results:
-    query, key, value = _operands(node)
+    query, key, value = operands = _operands(node)
+    dtype = max(node.dtype(), "float32")  # In float16, a score could overflow before its scaling.
+    wide_query, wide_key, wide_value = (node.typed(x.astype(dtype)) for x in operands)
     if (scale := node.attribute("scale")) is None:
         scale = heads.default_scale(query)
-    if node.dtype() == "float16" and scale > 0:  # Lest the product overflow.
-        root = node.scalar(math.sqrt(scale))
-        scores = heads.scores_of(node, node.typed(query * root), node.typed(key * root), 1)
-    else:
-        scores = heads.scores_of(node, query, key, scale)
+    scores = heads.scores_of(node, wide_query, wide_key, scale)
     capped = heads.capped(scores, node.attribute("softcap", 0))
     bias = _bias(node, *extents_of(scores)[2:])
-    biased = capped if bias is None else capped + heads.spread(bias, scores)
+    biased = capped if bias is None else capped + heads.spread(bias.astype(dtype), scores)
     code = node.attribute("softmax_precision")
-    precision = node.dtype() if code is None else dtype_of(code, "its softmax")
-    weights: Expr = op.nn.softmax(biased.astype(precision)).astype(node.dtype())
-    result = heads.mixed(node, weights, value.astype(node.dtype()))
+    precision = dtype if code is None else dtype_of(code, "its softmax")
+    weights: Expr = op.nn.softmax(biased.astype(precision)).astype(dtype)
+    result: Expr = heads.mixed(node, weights, wide_value).astype(node.dtype())
+    weights = weights.astype(node.dtype())
     if bias is not None:  # A query that sees no key gets zeros.
         is_blind = op.all(op.equal(bias, node.scalar(-math.inf)), -1, keepdims=True)
         weights, result = (
@@ -92,4 +91,5 @@ def _attention(node: Node) -> Results:
             for x in map(node.typed, (weights, result))
         )
     shown = (scores, capped, biased, weights)[node.attribute("qk_matmul_output_mode", 0)]
-    return [result if node.rank() == 4 else heads.merge_heads(node, result), key, value, shown]
+    merged = result if node.rank() == 4 else heads.merge_heads(node, result)
+    return [merged, key, value, shown.astype(node.dtype())]

@@ -17,7 +17,7 @@ from relay_lite.graph_exec.kernels.registry import schedule
 from relay_lite.graph_exec.kernels.rows import Element, Row, for_each_row
 from relay_lite.graph_exec.kernels.sweep import in_memory
 from relay_lite.graph_exec.kernels.tensors import Sink, Stored, Tensor
-from relay_lite.graph_exec.loops import mathlib
+from relay_lite.graph_exec.loops import elementary, mathlib
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.sizes import size_value
@@ -121,7 +121,10 @@ def softmax_of_row(op: Softmax | LogSoftmax, out: Sink, x: Tensor, row: Row) -> 
         return mathlib.exp(k, element(position) - peak)
 
     if isinstance(op, LogSoftmax):
-        log_total = mathlib.log(k, row.sum(dtype, power))
+        # Beside the peak's own 1, a small sum of the others would round away.
+        peaks = row.sum(dtype, lambda p: element(p).eq(peak).converted(dtype))
+        others = row.sum(dtype, lambda p: select((element(p) - peak).eq(0), 0, power(p)))
+        log_total = elementary.log1p(k, others + (peaks - 1))
         for p in row.positions():
             out[row.at(p)] = cast(element(p) - peak - log_total, out.dtype)
     else:

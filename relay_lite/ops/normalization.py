@@ -37,7 +37,11 @@ class Softmax(_Softmax):
 class LogSoftmax(_Softmax):
     def reference(self, x: Array) -> Array:
         shifted = self._shifted(x)
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)), x.dtype)
+        # The greatest term is 1, and would round away a small sum of the others.
+        others = np.delete(np.sort(np.exp(shifted), self.axis), np.s_[-1:], self.axis)
+        total = np.log1p(others.sum(self.axis, keepdims=True))
+        has_nan = np.isnan(shifted).any(self.axis, keepdims=True)
+        return np.asarray(np.where(has_nan, np.nan, shifted - total), x.dtype)
 
 
 @family

@@ -13,6 +13,8 @@ from relay_lite.ops.declaration import Fusion, Ints, Operator, defop, family
 from relay_lite.ops.rules import normalize_axes, require_dtype
 from relay_lite.runtime.dtypes import ALL, NUMBERS, Array
 
+_INFINITIES = np.array([-np.inf, np.inf])
+
 
 @family
 class Reduction(Operator):
@@ -22,7 +24,10 @@ class Reduction(Operator):
     keepdims: bool = False
     exclude: bool = False
     dtypes: ClassVar[tuple[str, ...]] = ALL
-    needs_an_element: ClassVar[bool] = False
+
+    @property
+    def needs_an_element(self) -> bool:
+        return False
 
     def reduced_axes(self, rank: int) -> Ints:
         listed = normalize_axes(self.axis, rank) if self.axis else range(rank)
@@ -72,20 +77,31 @@ class Mean(Reduction):
         return numerics.average(wide.sum(-1, wide.dtype), rows.shape[-1], rows.dtype)
 
 
-@defop("max", Fusion.REDUCTION)
-class Max(Reduction):
-    needs_an_element = True
+@family
+class _Extreme(Reduction):
+    """With `allow_empty`, that of no elements is the value that any element would beat."""
 
+    allow_empty: bool = False
+
+    @property
+    def needs_an_element(self) -> bool:
+        return not self.allow_empty
+
+
+def _limits(rows: Array) -> Any:
+    return [False, True] if rows.dtype == bool else numerics.convert(_INFINITIES, rows.dtype)
+
+
+@defop("max", Fusion.REDUCTION)
+class Max(_Extreme):
     def reduce_rows(self, rows: Array) -> Any:
-        return rows.max(-1)
+        return rows.max(-1, initial=_limits(rows)[0])
 
 
 @defop("min", Fusion.REDUCTION)
-class Min(Reduction):
-    needs_an_element = True
-
+class Min(_Extreme):
     def reduce_rows(self, rows: Array) -> Any:
-        return rows.min(-1)
+        return rows.min(-1, initial=_limits(rows)[1])
 
 
 @defop("all", Fusion.REDUCTION)
@@ -109,8 +125,11 @@ class ArgReduction(Reduction):
     """The row-major position, within the reduced axes, of the best element. A NaN beats all."""
 
     select_last_index: bool = False
-    needs_an_element = True
     finds_greatest: ClassVar[bool]
+
+    @property
+    def needs_an_element(self) -> bool:
+        return True
 
     def infer(self, x: TensorType) -> TensorType:
         if any(below(2**31 - dim, 1) for dim in x.shape):

@@ -93,10 +93,15 @@ def test_multinomial_draws_each_class_by_its_probability(shape, interpret):
 
 
 def test_dropout_drops_its_ratio_only_in_training():
-    op, x = Graph(), np.ones(COUNT, "float32")
-    outputs = op("Dropout", "x", np.float32(0.75), "training", outputs=2)
-    model = prepared(op, outputs, x=("float32", ["n"]), training=("bool", []))
-    y, mask = model.run({"x": x, "training": np.array(True)})
+    x = np.ones(COUNT, "float32")
+
+    def dropped(training, **inputs):
+        outputs = (op := Graph())("Dropout", "x", np.float32(0.75), training, outputs=2)
+        return prepared(op, outputs, x=("float32", ["n"]), **inputs).run({"x": x})
+
+    with pytest.raises(NotImplementedError, match="training is not supported"):
+        dropped("mode", mode=("bool", []))
+    y, mask = dropped(np.array(True))
     assert np.array_equal(y, mask * 4) and abs(mask.mean() - 0.25) < NOISE / 2
-    y, mask = model.run({"x": x, "training": np.array(False)})
+    y, mask = dropped(np.array(False))
     assert np.array_equal(y, x) and mask.all()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import attrs
 
 from relay_lite.frontend.onnx.folding import fold_in_carrier, given_sizes
+from relay_lite.frontend.onnx.idioms import recognize_softmax
 from relay_lite.ir.dims import Dim
 from relay_lite.ir.expr import Expr, Let, Var, typed
 from relay_lite.ir.span import Span
@@ -27,7 +28,8 @@ class Typer:
     @staticmethod
     def new() -> "Typer":
         measured: set[Dim] = set()
-        return Typer(Rewriter([*given_sizes(measured), *FOLDING, fold_in_carrier]), measured)
+        rules = *given_sizes(measured), *FOLDING, fold_in_carrier, recognize_softmax
+        return Typer(Rewriter(rules), measured)
 
     def __call__(self, expr: Expr) -> Expr:
         return self._rewriter(expr, self.span)

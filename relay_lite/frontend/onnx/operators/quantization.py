@@ -102,8 +102,8 @@ def _of_first_input(node: Node, result: Expr) -> Expr:
 @converts("DynamicQuantizeLinear")
 def _quantize_dynamically(node: Node) -> list[Expr]:
     x, axes = node[0], range(node.rank())
-    low = op.minimum(0, extreme(node, x, axes, keepdims=False, greatest=False))
-    high = op.maximum(0, extreme(node, x, axes, keepdims=False, greatest=True))
+    low = op.minimum(0, extreme(x, axes, keepdims=False, greatest=False))
+    high = op.maximum(0, extreme(x, axes, keepdims=False, greatest=True))
     scale = op.where(op.equal(high, low), node.scalar(1), (high - low) / 255)
     zero = encoded(-low / scale, None, "uint8")
     return [encoded(x / scale, zero, "uint8"), scale, zero]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_lite import op
+from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx import extents
 from relay_lite.frontend.onnx.extents import Extent
 from relay_lite.frontend.onnx.files import dtype_of
@@ -79,7 +80,7 @@ def _multinomial(node: Node) -> Expr:
     """Bisects the running sum of the probabilities."""
     require_rank(tensor_type(node[0]), 2, "its input")
     (batch, classes), logits = node.shape(), node.typed(node[0].astype("float64"))
-    peak = extreme(node, logits, [1], keepdims=True, greatest=True)
+    peak = extreme(logits, [1], keepdims=True, greatest=True)
     sums = op.cumsum(op.exp(logits - peak), 1)
     last = extents.as_scalar(extents.minus(classes, 1))
     total = op.expand_dims(op.take(sums, last, 1), 1)
@@ -104,9 +105,11 @@ def _dropout(node: Node) -> list[Expr]:
             node.attribute(training_only)
         mask = Constant(np.ones((), "bool" if node.opset >= 10 else node.dtype()))
         return [node[0], extents.broadcast(mask, node.shape())]
+    if not isinstance(is_training, Constant):
+        raise UnsupportedError("training is not supported: its training_mode must be a constant")
     x = node.typed(widened(node[0]))
     dtype = tensor_type(x).dtype
     ratio = (Constant(np.float32(0.5)) if ratio is None else ratio).astype(dtype)
-    ratio = op.reshape(op.where(is_training, ratio, op.zeros_like(ratio)), [])
+    ratio = op.reshape(ratio, [])
     is_kept = op.greater_equal(_uniform(node, node.shape(), dtype), ratio)
     return [narrowed(node, x * is_kept.astype(dtype) * (1 / (1 - ratio))), is_kept]

@@ -10,31 +10,15 @@ from relay_lite.frontend.onnx import extents
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.frontend.onnx.operators.elementwise import narrowed, widened
 from relay_lite.ir import dims
-from relay_lite.ir.expr import Constant, Expr, tensor_type
-from relay_lite.ops.numerics import convert
+from relay_lite.ir.expr import Expr, tensor_type
+from relay_lite.ops.reduction import Max, Min
 from relay_lite.ops.rules import normalize_axis
 from relay_lite.runtime.dtypes import FLOATS
 
 
-def _may_be_empty(x: Expr, axes: Sequence[int]) -> list[int]:
-    shape = extents.extents_of(x)
-    return [a for a in axes if isinstance(n := shape[a], Expr) or dims.bounds(n)[0] < 1]
-
-
-def _with_a_loser(x: Expr, axes: Sequence[int], greatest: bool) -> Expr:
-    """A typed tensor, with one more element along each of `axes` that any other would beat."""
-    t = tensor_type(x)
-    loser = not greatest if t.dtype == "bool" else -math.inf if greatest else math.inf
-    widths = [(0, int(axis in axes)) for axis in range(t.rank)]
-    return op.nn.pad(x, widths, Constant(convert(np.array(loser), t.dtype))) if axes else x
-
-
-def extreme(node: Node, x: Expr, axes: Sequence[int], keepdims: bool, greatest: bool) -> Expr:
-    """`max` or `min` of a typed tensor. That of no elements is the value that any would beat."""
-    reduce, doubtful = op.max if greatest else op.min, _may_be_empty(x, axes)
-    if doubtful and (certain := [axis for axis in axes if axis not in doubtful]):
-        x = node.typed(reduce(x, certain, keepdims=True))  # It leaves less to pad.
-    return reduce(_with_a_loser(x, doubtful, greatest), axes, keepdims) if axes else x
+def extreme(x: Expr, axes: Sequence[int], keepdims: bool, greatest: bool) -> Expr:
+    """As ONNX has it, that of no elements is the value that any would beat."""
+    return (Max if greatest else Min)(tuple(axes), keepdims, allow_empty=True)(x) if axes else x
 
 
 def _axes(node: Node) -> tuple[Sequence[int], bool]:
@@ -56,7 +40,7 @@ def _as_float(node: Node) -> Expr:
 
 @converts("ReduceMax", "ReduceMin")
 def _extreme(node: Node) -> Expr:
-    return extreme(node, node[0], *_axes(node), greatest=node.op_type == "ReduceMax")
+    return extreme(node[0], *_axes(node), greatest=node.op_type == "ReduceMax")
 
 
 @converts("ReduceSum", "ReduceProd")
@@ -100,7 +84,7 @@ def _log_sum_exp(node: Node) -> Expr:
         return node[0]
     # Without the greatest term nothing overflows. An infinite one must not cancel itself.
     largest = float(np.finfo(tensor_type(x).dtype).max)
-    peak = op.clip(extreme(node, x, axes, keepdims=True, greatest=True), -largest, largest)
+    peak = op.clip(extreme(x, axes, keepdims=True, greatest=True), -largest, largest)
     result = op.log(op.sum(op.exp(x - peak), axes, keepdims=True)) + peak
     return narrowed(node, result if keepdims else op.squeeze(result, axes))
 
@@ -120,8 +104,11 @@ def _hardmax(node: Node) -> Expr:
     axis = normalize_axis(node.attribute("axis", 1 if merges else -1), len(shape))
     if merges := merges and axis < len(shape) - 1:
         x = node.typed(extents.reshaped(x, (*shape[:axis], extents.product(shape[axis:]))))
-    best = op.argmax(_with_a_loser(x, _may_be_empty(x, [axis]), True), axis, keepdims=True)
     length, *later = extents.extents_of(x)[axis:]
+    if isinstance(length, Expr) or dims.bounds(length)[0] < 1:  # An empty axis has no argmax.
+        widths = [(0, int(each == axis)) for each in range(tensor_type(x).rank)]
+        x = op.nn.pad(x, widths, node.scalar(-math.inf))
+    best = op.argmax(x, axis, keepdims=True)
     places = op.expand_dims(extents.positions(length), 1, len(later))
     result = op.equal(places, best.astype("int64")).astype(node.dtype())
     return extents.reshaped(result, shape) if merges else result

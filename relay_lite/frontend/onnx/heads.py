@@ -102,7 +102,7 @@ def rotated(node: Node, x: Expr, cos: Expr, sin: Expr, is_interleaved: bool) -> 
         real, imaginary = columns(0, 2 * pairs, 2), columns(1, 2 * pairs, 2)
     else:
         real, imaginary = columns(0, pairs, 1), columns(pairs, 2 * pairs, 1)
-    parts = [real * cos - imaginary * sin, real * sin + imaginary * cos]
+    parts: list[Expr] = [real * cos - imaginary * sin, real * sin + imaginary * cos]
     if is_interleaved:
         side_by_side = op.concatenate([op.expand_dims(part, -1) for part in parts], -1)
         parts = [reshaped(side_by_side, (*outer, 2 * pairs))]

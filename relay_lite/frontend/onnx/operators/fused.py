@@ -1,5 +1,7 @@
 """The products, convolutions and activations that ONNX Runtime's optimiser writes as one node."""
 
+from typing import Any
+
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx.node import Node, converts
@@ -15,7 +17,7 @@ def _plus(x: Expr, addend: Expr | None) -> Expr:
     return x if addend is None else x + addend
 
 
-def _activated(node: Node, x: Expr, name: str, given: dict[str, float]) -> Expr:
+def _activated(node: Node, x: Expr, name: str, given: dict[str, Any]) -> Expr:
     if name == "Clip":
         return node.call(name, x, *map(node.scalar, given.values()))[0]
     if name and name not in _PLAIN_ACTIVATIONS:

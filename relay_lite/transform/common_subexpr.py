@@ -35,9 +35,11 @@ def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
     return pure_pass("EliminateCommonSubexpr", 3, run)
 
 
+def is_compared_by_content(node: Expr) -> bool:
+    return isinstance(node, Constant) and tensor_type(node).size <= _COMPARED_ELEMENTS
+
+
 def _is_mergeable(node: Expr) -> bool:
-    if isinstance(node, Constant):
-        return tensor_type(node).size <= _COMPARED_ELEMENTS
     if isinstance(node, Call):
         return isinstance(node.op, Op) and not node.attrs.is_effect
-    return isinstance(node, Tuple | TupleGetItem)
+    return isinstance(node, Tuple | TupleGetItem) or is_compared_by_content(node)

@@ -10,7 +10,7 @@ from tests.helpers import operator_names, random
 from tests.onnx_models import assert_matches_runtime, parsed
 
 LONG = pytest.mark.long
-YES, NO = np.array(True), np.array(False)
+NO = np.array(False)
 
 
 def feeds(*lengths, **others):
@@ -52,7 +52,7 @@ MODELS = {
     "a while loop": """
         (float[n, 3] x, int64 count) => (left, y) <int64 zero = {0}, int64 one = {1}> {
           first = Greater(count, zero)
-          left, y = Loop("", first, count, x) <body = a (int64 i, bool on, k, s) => (bool go, l, t) {
+          left, y = Loop("", first, count, x) <body = a (i, bool on, k, s) => (bool go, l, t) {
             l = Sub(k, one)
             go = Greater(l, zero)
             t = Sin(s)
@@ -73,6 +73,22 @@ MODELS = {
           last = SequenceAt(all, back)
           length = SequenceLength(all)
           edited = SequenceErase(all, zero)
+        }""",
+    "sizes that depend on values, within a loop and around it": """
+        (float[n, 3] x, int64 count) => (y, total) <float zero = {0}, int64 none = {0}> {
+          is_positive = Greater(x, zero)
+          places = NonZero(is_positive)
+          flipped = Transpose(places)
+          picked = GatherND(x, flipped)
+          y, total = Loop(count, "", picked, none) <body = a (i, bool on, s, k) => (bool go, t, l) {
+            go = Identity(on)
+            mean = ReduceMean<keepdims = 0>(picked)
+            is_low = Less(s, mean)
+            low = Compress(s, is_low)
+            size = Size(low)
+            l = Add(k, size)
+            t = Concat<axis = 0>(low, picked)
+          }>
         }""",
     "splitting and mapping": """
         (float[n, 3] x, int64 count) => (rows, pairs, columns) <int64 two = {2}> {
@@ -97,6 +113,21 @@ def test_control_flow_matches_onnx_runtime(name):
 def test_a_module_with_control_flow_survives_the_text_format(name):
     mod = relay.transform.InferType()(from_onnx(parsed(MODELS[name]))[0])
     relay.assert_structural_equal(relay.parse(mod.astext())["main"], mod["main"])
+
+
+def test_sizes_that_depend_on_values_fold_like_named_ones():
+    model = parsed("""
+        (bool[n] mask) => (y) <int64 zero = {0}, int64 one = {1}> {
+          first = NonZero(mask)
+          again = NonZero(mask)
+          shape = Shape(again)
+          count = Gather(shape, one)
+          ranks = Range(zero, count, one)
+          y = Sub(first, ranks)
+        }""")
+    names = operator_names(from_onnx(model)[0]["main"])
+    assert (names.count("argwhere"), {"shape_of", "arange"} & set(names)) == (1, set())
+    assert_matches_runtime(model, {"mask": np.array([0, 1, 0, 1], bool)}, {"mask": NO[None]})
 
 
 def test_a_loop_that_takes_no_turn_yields_empty_tensors():

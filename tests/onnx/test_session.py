@@ -68,7 +68,7 @@ def test_it_compiles_once_for_each_value_of_an_attribute(compiles):
 
 def test_ranks_and_names_need_not_be_declared_truly():
     model = parsed(
-        "(float[n] x, float[n] z, float[] any) => (y, w) { y = Concat<axis = 0>(x, z) w = Neg(any) }"
+        "(float[n] x, float[n] z, float[] u) => (y, w) { y = Concat<axis = 0>(x, z) w = Neg(u) }"
     )
     run = backend.prepare(model, interpret=True).run
     for shape in (2,), (3, 1):

@@ -240,7 +240,7 @@ class _Lowering:
         writer, forms = self.writer, self.forms
         if not isinstance(callee, Known):
             operands, code = list(map(forms.register, [callee, *args])), None
-        elif callee.function not in self.entered and self.program.inlines(callee):
+        elif callee.function not in self.entered and self.program.inlines(callee, node):
             result: Value | None = yield self.body(callee, args, is_tail)
             return result
         else:

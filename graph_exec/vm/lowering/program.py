@@ -58,6 +58,7 @@ class Program:
         self.unwritten_entries: deque[tuple[Code, Lifted]] = deque()
         size = sum(1 for function in mod.functions.values() for _ in nodes(function))
         self._inlining_room = 4 * size + 3000  # Or nested calls could grow it exponentially.
+        self._called: set[Known] = set()
         self._lifted: dict[Hashable, Lifted] = {}
         self._versions: Counter[Function] = Counter()
         self._names: Counter[str] = Counter()
@@ -86,8 +87,12 @@ class Program:
             self._facts[known.function] = _facts_of(known.function, known.itself)
         return self._facts[known.function]
 
-    def inlines(self, known: Known) -> bool:
-        """Whether to inline a call, which uses up room if so."""
+    def inlines(self, known: Known, call: Call) -> bool:
+        """Whether to inline a call, which uses up room if so. The first call of a function that is
+        written in its place copies nothing."""
+        if call.op is known.function and known.itself is None and known not in self._called:
+            self._called.add(known)
+            return True
         if self._inlining_room <= 0:
             return False
         facts = self.facts(known)

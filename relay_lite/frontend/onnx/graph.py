@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import onnx
 
-from relay_lite._progress import tracked
 from relay_lite._walk import collector_paused
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx import operators, schemas  # noqa: F401  (the operators register)
@@ -23,7 +22,7 @@ from relay_lite.frontend.onnx.containers import (
 from relay_lite.frontend.onnx.files import Model, dtype_of
 from relay_lite.frontend.onnx.inputs import innermost, parameters
 from relay_lite.frontend.onnx.node import CONVERTERS
-from relay_lite.frontend.onnx.scope import FunctionKey, Scope, function_key, in_order
+from relay_lite.frontend.onnx.scope import FunctionKey, Scope, function_key
 from relay_lite.frontend.onnx.typer import Typer
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.analysis import nodes
@@ -38,10 +37,9 @@ _RUN_NUMBER = "run_number"
 @collector_paused()
 def import_model(model: Model, given: Mapping[str, Any]) -> tuple[IRModule, dict[str, Any]]:
     """The module, and a value for the last parameter of one that draws random numbers."""
-    graph, typed = model.proto.graph, Typer.new()
     require_supported(model.proto)
     params = parameters(model.inputs, given)
-    name = _RUN_NUMBER
+    graph, typed, name = model.proto.graph, Typer.new(params), _RUN_NUMBER
     while any(param.name_hint == name for param in params):
         name += "_"
     nonce = typed.var(name, scalar_type("uint64"))
@@ -49,11 +47,8 @@ def import_model(model: Model, given: Mapping[str, Any]) -> tuple[IRModule, dict
     weights: Any = model.weights
     opsets, functions = schemas.opsets_of(model.proto), _functions_of(model.proto)
     scope = Scope(typed, ChainMap(inputs, weights), opsets, functions, nonce)
-    for numbered in tracked(in_order(graph.node), "importing nodes"):
-        scope.convert(*numbered)
-
     names = [output.name for output in graph.output]
-    pairs = zip(scope.results(names), graph.output, strict=True)
+    pairs = zip(scope.results(graph), graph.output, strict=True)
     results = [_as_declared(typed, result, output.type) for result, output in pairs]
     body = results[0] if len(results) == 1 else Tuple(results)
     used = {node for node in nodes(body) if isinstance(node, Var | GlobalVar | Constructor)}

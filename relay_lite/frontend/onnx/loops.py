@@ -1,5 +1,6 @@
 """Loops, as local functions that call themselves last. What they yield gathers in lists."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -52,9 +53,8 @@ def loop(
         with typed.block() as is_outside:
             turn, carried = typed.var("turn", _COUNTER), [typed.var("state", t) for t in types]
             test = typed(goes_on(turn, list(carried)))
-            onward, items = (list(map(typed, part)) for part in step(turn, list(carried)))
-            if len(onward) != len(carried):
-                raise TypeCheckError(f"it carries {len(carried)} values, but gives {len(onward)}")
+            results = typed.enclosed(functools.partial(_stepped, step, turn, carried))
+            onward, items = results[: len(carried)], results[len(carried) :]
             types = [joined(t, x.checked_type) for t, x in zip(types, onward, strict=True)]
             onward = [converted(typed, x, t) for x, t in zip(onward, types, strict=True)]
 
@@ -68,6 +68,13 @@ def loop(
     whole = _defined(again, Function(params, body, result), call, is_outside)
     turns, *rest = fields_of(typed, typed.declared(whole, result))
     return Outcome(typed, turns, rest[: len(start)], rest[len(start) :])
+
+
+def _stepped(step: Step, turn: Expr, state: Sequence[Expr]) -> list[Expr]:
+    onward, items = step(turn, list(state))
+    if len(onward) != len(state):
+        raise TypeCheckError(f"it carries {len(state)} values, but gives {len(onward)}")
+    return [*onward, *items]
 
 
 def _defined(name: Var, function: Function, use: Expr, is_outside: Callable[[Expr], bool]) -> Expr:

@@ -13,7 +13,7 @@ from relay_lite.frontend.onnx.containers import prelude
 from relay_lite.frontend.onnx.extents import Extent, element, extents_of
 from relay_lite.frontend.onnx.folding import whole_numbers
 from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
-from relay_lite.ir.analysis import free_vars, nodes
+from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, Var, tensor_type
 from relay_lite.ops.movement import Concatenate, reshape_to
 from relay_lite.ops.numerics import convert
@@ -45,8 +45,6 @@ class Node:
         self.unread = {a.name: onnx.helper.get_attribute_value(a) for a in proto.attribute}
         """The attributes not yet asked for. One that is left over is refused, never ignored."""
         self.typed, self.subgraph = scope.typed, scope.subgraph
-        self.serial = next(scope.serials)
-        """No other node has this number."""
         self._proto, self._inputs, self._scope = proto, inputs, scope
 
     def __getitem__(self, position: int) -> Expr:
@@ -93,7 +91,7 @@ class Node:
             return None
         if isinstance(operand, Constant):
             return np.asarray(operand.data)
-        if sources := free_vars(operand):
+        if sources := self.typed.sources(operand):
             raise self._needs_values(role, sources)
         calls = (x for x in nodes(operand) if isinstance(x, Call) and isinstance(x.op, Op))
         if any(call.attrs.symbols for call in calls):
@@ -125,9 +123,11 @@ class Node:
         """A number in the dtype of the first input."""
         return Constant(convert(np.array(value), self.dtype()))
 
-    def nonce(self) -> Expr:
-        """A uint64 scalar that differs for each run, and for each turn of a loop."""
-        return self.typed(self._scope.nonce)
+    def draw(self) -> tuple[Expr, int]:
+        """A uint64 scalar that differs for each run and for each turn of a loop, and a number that
+        no other node gets."""
+        self._scope.random_nodes.append(self.op_type)
+        return self.typed(self._scope.nonce), len(self._scope.random_nodes)
 
     def call(
         self, op_type: str, *inputs: Expr | None, outputs: int = 1, **attributes: Any

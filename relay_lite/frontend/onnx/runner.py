@@ -115,8 +115,14 @@ class Runner:
     def _learn(self, waiting: NotKnownYet) -> None:
         if any(not self._declared[name].type.HasField("tensor_type") for name in waiting.inputs):
             raise waiting
-        needs = attrs.evolve(self._needs, values=self._needs.values | waiting.inputs)
-        needs = needs if waiting.inputs else attrs.evolve(needs, shapes=True)
+        needs = self._needs
+        if waiting.inputs:
+            needs = attrs.evolve(needs, values=needs.values | waiting.inputs)
+        elif not needs.shapes and not all(map(_is_static, self.model.inputs)):
+            needs = attrs.evolve(needs, shapes=True)
+        else:  # What is left of the dynamic dimensions may come from sizes that are fed.
+            lists = {value.name for value in self.model.inputs if _could_be_sizes(value)}
+            needs = attrs.evolve(needs, values=needs.values | lists)
         if needs == self._needs:
             raise waiting
         self._needs = needs
@@ -171,6 +177,17 @@ class Runner:
                 declared_shape(value) or (), _shape_of(feed[name], value.type), strict=False
             )
         )
+
+
+def _is_static(value: onnx.ValueInfoProto) -> bool:
+    shape = declared_shape(value)
+    return shape is not None and all(isinstance(size, int) for size in shape)
+
+
+def _could_be_sizes(value: onnx.ValueInfoProto) -> bool:
+    tensor = value.type.tensor_type
+    is_integer = tensor.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+    return is_integer and _is_static(value) and len(tensor.shape.dim) <= 1
 
 
 def _filled_in(output: onnx.ValueInfoProto, t: Type) -> onnx.ValueInfoProto:

@@ -9,19 +9,23 @@ import attrs
 import numpy as np
 import onnx
 
+from relay_lite._progress import tracked
 from relay_lite._walk import post_order
 from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx import schemas
 from relay_lite.frontend.onnx.files import constant_of
 from relay_lite.frontend.onnx.node import CONVERTERS, Node, Results
 from relay_lite.frontend.onnx.typer import Typer
+from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ir.span import SourceName, Span, located
 from relay_lite.ir.types import TensorType
+from relay_lite.transform.common_subexpr import is_compared_by_content
 
 FunctionKey = tuple[str, str, str]
 """A local function's domain, name and overload."""
 _DEEPEST = 64
+_MOST_COMPARED_BYTES = 4096
 _ODD_MIXER = 0x9E3779B97F4A7C15
 
 
@@ -47,7 +51,7 @@ class Scope:
     is_in_schema: bool = False
     """The nodes of a standard operator's body are not the user's, so errors do not name them."""
     depth: int = 0
-    serials: Iterator[int] = attrs.Factory(itertools.count)
+    random_nodes: list[str] = attrs.Factory(list)
 
     def value(self, name: str) -> Expr | None:
         if name and name not in self.values:
@@ -57,20 +61,27 @@ class Scope:
             raise UnsupportedError(f"the model uses {found.what}, which is not supported")
         return found
 
-    def results(self, names: Sequence[str]) -> list[Expr]:
-        found = [value for value in map(self.value, names) if value is not None]
-        if len(found) < len(names):
-            raise FileFormatError("a graph's output is missing")
-        return found
+    def results(self, graph: onnx.GraphProto) -> list[Expr]:
+        def build() -> Iterator[Expr]:
+            for numbered in tracked(in_order(graph.node), "importing nodes"):
+                self.convert(*numbered)
+            for output in graph.output:
+                if (result := self.value(output.name)) is None:
+                    raise FileFormatError("a graph's output is missing")
+                yield result
+
+        return self.typed.enclosed(build)
 
     def convert(self, position: int, written: onnx.NodeProto) -> None:
         span = self.typed.span
         if span is None or not self.is_in_schema:
             span = Span(SourceName(f"{written.op_type} node {written.name or position!r}"))
-        inputs = list(map(self.value, written.input))
         here = attrs.evolve(self, typed=self.typed.at(span))
+        inputs = [
+            None if x is None else here.typed.named(x) for x in map(self.value, written.input)
+        ]
         try:
-            results = here.applied(self._resolved(written, inputs), inputs)
+            results = here._applied_once(self._resolved(written, inputs), inputs)
         except RelayError as problem:
             if not str(problem).startswith(str(span)):
                 problem.args = (located(str(problem), span),)
@@ -99,6 +110,24 @@ class Scope:
                 result.attribute.add().CopyFrom(given)
                 result.attribute[-1].name = written.name
         return result
+
+    def _applied_once(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
+        """Exporters repeat nodes. Merged, their results' dimensions are known to be the same."""
+        if any(schemas.subgraphs(proto)) or proto.ByteSize() > _MOST_COMPARED_BYTES:
+            return self.applied(proto, inputs)
+        key = (
+            function_key(proto),
+            self.opsets.get(schemas.domain_of(proto.domain)),
+            tuple(attribute.SerializeToString() for attribute in proto.attribute),
+            tuple(label(x) if x is not None and is_compared_by_content(x) else x for x in inputs),
+            tuple(map(bool, proto.output)),
+        )
+        results: Results | None = self.typed.remembered.get(key)
+        if results is None:
+            drawn, results = len(self.random_nodes), self.applied(proto, inputs)
+            if drawn == len(self.random_nodes):
+                self.typed.remembered[key] = results
+        return results
 
     def applied(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
         """The typed results of a node. A model's own function overrides only other domains."""
@@ -159,9 +188,7 @@ class Scope:
         if turn is not None:
             nonce = (nonce + 1) * Constant(np.uint64(_ODD_MIXER)) + turn.astype("uint64")
         inner = self._within(given | dict(zip(names, args, strict=False)), nonce=nonce)
-        for numbered in in_order(graph.node):
-            inner.convert(*numbered)
-        return inner.results([output.name for output in graph.output])
+        return inner.results(graph)
 
     def _within(self, given: MutableMapping[str, Any], **changes: Any) -> "Scope":
         if self.depth == _DEEPEST:

@@ -2,18 +2,29 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 import attrs
 
 from relay_lite.frontend.onnx.folding import fold_in_carrier, given_sizes
 from relay_lite.frontend.onnx.idioms import recognize_softmax
-from relay_lite.ir.dims import Dim
-from relay_lite.ir.expr import Expr, Let, Var, typed
+from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.dims import AnyDim, Dim
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Tuple, TupleGetItem, Var, typed
 from relay_lite.ir.span import Span
-from relay_lite.ir.types import Type
+from relay_lite.ir.types import TensorType, Type, dim_names, forgetting
 from relay_lite.transform.fold_constant import FOLDING
 from relay_lite.transform.rewrite import Rewriter
+
+
+@attrs.frozen
+class _Naming:
+    """A tensor whose `?` dimensions have names from here on."""
+
+    var: Var
+    value: Expr
 
 
 @attrs.frozen
@@ -23,13 +34,19 @@ class Typer:
     _rewriter: Rewriter
     measured: set[Dim]
     """The dimensions that some tensor has, which are therefore not negative."""
+    _fresh_names: Iterator[str]
+    remembered: ChainMap[Hashable, Any] = attrs.Factory(ChainMap)
+    """For use again, until the end of the branch or the loop body that is being built."""
+    _namings: list[_Naming] = attrs.Factory(list)
     span: Span | None = None
 
     @staticmethod
-    def new() -> "Typer":
+    def new(params: Sequence[Var]) -> "Typer":
         measured: set[Dim] = set()
         rules = *given_sizes(measured), *FOLDING, fold_in_carrier, recognize_softmax
-        return Typer(Rewriter(rules), measured)
+        taken = {name for p in params if p.type_annotation for name in dim_names(p.type_annotation)}
+        names = (name for n in itertools.count() if (name := f"size{n}") not in taken)
+        return Typer(Rewriter(rules), measured, names)
 
     def __call__(self, expr: Expr) -> Expr:
         return self._rewriter(expr, self.span)
@@ -52,6 +69,47 @@ class Typer:
     def ascribed(self, expr: Expr, t: Type) -> Expr:
         var = self.var("value", t)
         return self.declared(Let(var, expr, var, self.span), t)
+
+    def named(self, value: Expr) -> Expr:
+        """A typed value with a name for each `?`, so that what follows from its shape folds."""
+        if not isinstance(t := value.checked_type, TensorType) or t.is_exact:
+            return value
+        if value not in self.remembered:
+            shape = [next(self._fresh_names) if isinstance(n, AnyDim) else n for n in t.shape]
+            var = self.remembered[value] = self.var("sized", TensorType(shape, t.dtype))
+            self._namings.append(_Naming(var, value))
+        return self(self.remembered[value])
+
+    def enclosed(self, build: Callable[[], Iterable[Expr]]) -> list[Expr]:
+        """The results of a graph, a branch or a loop's step. Only a parameter can name a
+        dimension, so what comes after each naming is a function, which is called at once."""
+        first = len(self._namings)
+        self.remembered.maps.insert(0, {})
+        try:
+            results, namings = list(map(self, build())), self._namings[first:]
+        finally:
+            del self._namings[first:], self.remembered.maps[0]
+        if not namings:
+            return results
+        whole = self(Tuple(results))
+        t = whole.checked_type
+        for naming in reversed(namings):
+            whole = Call(Function([naming.var], whole), [naming.value], span=naming.var.span)
+            t = forgetting(
+                dim_names(naming.var.checked_type) - dim_names(naming.value.checked_type), t
+            )
+        whole = self.declared(whole, t)
+        pairs = enumerate(results)
+        return [x if isinstance(x, Constant) else self(TupleGetItem(whole, n)) for n, x in pairs]
+
+    def sources(self, expr: Expr) -> list[Var]:
+        """Its free variables, but for a named tensor those of its value."""
+        found = dict.fromkeys(free_vars(expr))
+        for naming in reversed(self._namings):
+            if naming.var in found:
+                del found[naming.var]
+                found |= dict.fromkeys(free_vars(naming.value))
+        return list(found)
 
     @contextlib.contextmanager
     def block(self) -> Iterator[Callable[[Expr], bool]]:

@@ -296,7 +296,8 @@ def _device_copy(op: Any, g: Graph) -> None:
 
 @recipe("sum", "mean", "prod", "max", "min", "all", "any", "argmax", "argmin")
 def _reduction(op: Any, g: Graph) -> None:
-    x = g.operand(op.dtypes, least=int(op.needs_an_element))
+    last = [g.flag()] * (op.op.name in ("max", "min"))  # Whether it allows an empty axis.
+    x = g.operand(op.dtypes, least=int(op(None, False, False, *last).needs_an_element))
     axes = [g.axis(x)] if x.rank and g.flag() else g.shuffled(g.some(range(x.rank)))
-    last = [g.flag()] * op.op.name.startswith("arg")
+    last += [g.flag()] * op.op.name.startswith("arg")
     g.add(op(axes or None, g.flag(), g.one_in(4 if axes else 16), *last), x)

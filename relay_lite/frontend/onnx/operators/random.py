@@ -21,12 +21,12 @@ from relay_lite.runtime.dtypes import FLOATS
 
 def _bits(node: Node, shape: Sequence[Extent]) -> Expr:
     """A random uint64 for each element."""
-    seed = node.attribute("seed")
+    seed, (nonce, serial) = node.attribute("seed"), node.draw()
     # As floats the highest keys are NaNs, so no seed gives one of them.
-    key = 2**32 - 1 - node.serial if seed is None else int(np.float32(seed).view(np.uint32))
+    key = 2**32 - 1 - serial if seed is None else int(np.float32(seed).view(np.uint32))
     # Each nonce starts somewhere else among the 2**64 counters.
     counters = extents.positions(extents.product(shape)).astype("uint64")
-    return node.typed(extents.reshaped(philox(counters + philox(node.nonce(), key), key), shape))
+    return node.typed(extents.reshaped(philox(counters + philox(nonce, key), key), shape))
 
 
 def _uniform(node: Node, shape: Sequence[Extent], dtype: str) -> Expr:

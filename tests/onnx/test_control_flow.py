@@ -52,7 +52,8 @@ MODELS = {
     "a while loop": """
         (float[n, 3] x, int64 count) => (left, y) <int64 zero = {0}, int64 one = {1}> {
           first = Greater(count, zero)
-          left, y = Loop("", first, count, x) <body = a (i, bool on, k, s) => (bool go, l, t) {
+          left, y = Loop("", first, count, x) <
+            body = a (int64 i, bool on, k, s) => (bool go, l, t) {
             l = Sub(k, one)
             go = Greater(l, zero)
             t = Sin(s)
@@ -80,7 +81,8 @@ MODELS = {
           places = NonZero(is_positive)
           flipped = Transpose(places)
           picked = GatherND(x, flipped)
-          y, total = Loop(count, "", picked, none) <body = a (i, bool on, s, k) => (bool go, t, l) {
+          y, total = Loop(count, "", picked, none) <
+            body = a (int64 i, bool on, s, k) => (bool go, t, l) {
             go = Identity(on)
             mean = ReduceMean<keepdims = 0>(picked)
             is_low = Less(s, mean)

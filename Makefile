@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-models fuzz plants lint format bench bench-models gpu clean
+.PHONY: demo test test-long test-onnx test-models fuzz plants lint format bench bench-models gpu clean
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
@@ -10,9 +10,13 @@ demo: $(VENV)/has-core
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
-# Million-deep programs.
+# Million-deep programs, and wider sweeps of the ONNX operators.
 test-long: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 -m long
+
+# All of ONNX's node tests, compiled and on the interpreter. It rewrites the tables in docs/onnx.md.
+test-onnx: $(VENV)/has-test
+	$(BIN)/python -m tests.onnx.nodes --write
 
 # New random programs each time.
 fuzz: $(VENV)/has-test

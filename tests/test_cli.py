@@ -8,7 +8,7 @@ from onnx import helper
 
 from relay_lite import cli
 from relay_lite.ops import elementwise
-from tests.onnx_models import model_of, tiny_encoder
+from tests.onnx.models import model_of, tiny_encoder
 
 IDS, MASK = np.array([[5, 6, 7]]), np.array([[1, 1, 0]])
 

@@ -9,7 +9,7 @@ import pytest
 import relay_lite as relay
 from relay_lite import ops
 from relay_lite.cli.session import Session
-from relay_lite.frontend.onnx.node import CONVERTERS
+from tests.onnx.nodes import CONVERTERS
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {
@@ -31,7 +31,7 @@ def test_example_runs(name, tmp_path):
 )
 def test_every_operator_is_listed(page, names):
     text = (ROOT / "docs" / page).read_text("utf-8")
-    assert [name for name in names if f"`{name}`" not in text] == []
+    assert [n for n in names if f"`{n.removeprefix('com.microsoft.')}`" not in text] == []
 
 
 def test_the_demo(capsys):

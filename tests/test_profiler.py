@@ -10,7 +10,7 @@ import relay_lite as relay
 from relay_lite import nn
 from relay_lite.graph_exec.profiling import timing
 from tests.helpers import function_of, parse, random
-from tests.onnx_models import model_of
+from tests.onnx.models import model_of
 
 
 @pytest.fixture(autouse=True)

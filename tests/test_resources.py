@@ -13,7 +13,7 @@ import relay_lite as relay
 from relay_lite.runtime import paging
 from relay_lite.runtime.threads import cgroup_limits
 from tests.helpers import python, random
-from tests.onnx_models import model_of
+from tests.onnx.models import model_of
 
 V1 = "sys/fs/cgroup/cpu/"
 

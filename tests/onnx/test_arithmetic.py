@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from relay_lite.frontend.onnx import backend
 from tests.helpers import random
-from tests.onnx_models import Graph, assert_matches_runtime, model_of
+from tests.onnx.models import Graph, assert_matches_runtime, model_of
 
 SIZES = [0.0, 1e-8, 0.5, 1, 1.5, 2.5, 3, 50, 200, 1e30, np.inf]
 EDGES = np.array([*SIZES, *np.negative(SIZES), np.nan], "float32")

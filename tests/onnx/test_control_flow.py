@@ -7,7 +7,7 @@ import relay_lite as relay
 from relay_lite.frontend import from_onnx
 from relay_lite.frontend.onnx import backend
 from tests.helpers import operator_names, random
-from tests.onnx_models import assert_matches_runtime, parsed
+from tests.onnx.models import assert_matches_runtime, parsed
 
 LONG = pytest.mark.long
 NO = np.array(False)

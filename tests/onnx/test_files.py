@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 import relay_lite as relay
 from relay_lite.errors import FileFormatError, UnsupportedError
 from relay_lite.frontend.onnx.files import load_model
-from tests.onnx_models import model_of
+from tests.onnx.models import model_of
 
 X, W = np.float32([1, 2, 3]), np.float32([10, 0, 30])
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + 64 * b"0" + b"\nsize 12\n"

@@ -8,7 +8,7 @@ from onnx import helper
 
 import relay_lite as relay
 from relay_lite.errors import UnsupportedError
-from tests.onnx_models import assert_matches_runtime, model_of, tiny_encoder
+from tests.onnx.models import assert_matches_runtime, model_of, tiny_encoder
 
 RNG = np.random.default_rng(0)
 SIZES = [{"b": 2, "s": 5, "p": 3}, {"b": 1, "s": 1, "p": 4}, {"b": 3, "s": 2, "p": 0}]

@@ -9,7 +9,7 @@ import relay_lite as relay
 from relay_lite.frontend import from_onnx
 from relay_lite.frontend.onnx import backend
 from tests.helpers import random
-from tests.onnx_models import Graph, assert_matches_runtime, model_of
+from tests.onnx.models import Graph, assert_matches_runtime, model_of
 
 SIZES = 5, 2, 0
 PREPARED = pytest.mark.parametrize("interpret", [True, False])

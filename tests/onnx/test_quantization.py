@@ -10,7 +10,7 @@ from relay_lite.frontend import from_onnx
 from relay_lite.frontend.onnx import backend
 from relay_lite.frontend.onnx.operators.gguf import _FORMATS
 from tests.helpers import random
-from tests.onnx_models import Graph, assert_matches_runtime, model_of
+from tests.onnx.models import Graph, assert_matches_runtime, model_of
 
 MICROSOFT = {"domain": "com.microsoft"}
 A, B = (np.float32(0.021), np.uint8(121)), (np.float32(0.013), np.uint8(130))

@@ -9,7 +9,7 @@ from onnx import TensorProto
 import relay_lite as relay
 from relay_lite.frontend.onnx import backend
 from relay_lite.frontend.onnx.philox import philox
-from tests.onnx_models import Graph, model_of
+from tests.onnx.models import Graph, model_of
 
 COUNT = 40_000
 NOISE = 4 / math.sqrt(COUNT)  # Four standard errors.

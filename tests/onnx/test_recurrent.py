@@ -7,7 +7,7 @@ from onnx import helper
 from relay_lite.frontend import from_onnx
 from relay_lite.frontend.onnx import backend
 from tests.helpers import random
-from tests.onnx_models import assert_matches_runtime, model_of
+from tests.onnx.models import assert_matches_runtime, model_of
 
 WIDTH, HIDDEN = 3, 5
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -11,7 +11,7 @@ import relay_lite as relay
 from relay_lite import build_module
 from relay_lite.frontend.onnx import backend
 from tests.helpers import random
-from tests.onnx_models import parsed
+from tests.onnx.models import parsed
 
 SCALED = """
     (float[batch, ?, 2] x, float[2] scale) => (float[batch, ?, 2] y, seq(float[?, ?, 1]) parts)

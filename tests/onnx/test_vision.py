@@ -9,7 +9,7 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ops.movement import Transpose
 from relay_lite.transform.pipeline import pipeline
 from tests.helpers import random
-from tests.onnx_models import Graph, assert_matches_runtime, model_of
+from tests.onnx.models import Graph, assert_matches_runtime, model_of
 
 IMAGE = ["n", 4, "h", "w"]
 IMAGES = (2, 4, 7, 6), (1, 4, 5, 9)

@@ -9,7 +9,7 @@ from onnx import TensorProto
 import relay_lite as relay
 from relay_lite.frontend import from_onnx
 from tests.helpers import operator_names, plain, random
-from tests.onnx_models import Graph, model_of, tiny_encoder
+from tests.onnx.models import Graph, model_of, tiny_encoder
 
 KINDS = ["debug", "vm"]
 SIZES = [(1, 1), (1, 6), (3, 1), (2, 7), (5, 4)]

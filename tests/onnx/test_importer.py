@@ -1,127 +1,22 @@
-"""The importer, against ONNX's own test cases and against ONNX Runtime."""
-
-import collections
-import itertools
-import warnings
+"""The importer on whole models, on older opsets and on bad input."""
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
-from onnx import TensorProto, helper, numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx import TensorProto, helper
 
 import relay_lite as relay
 from relay_lite.frontend import from_onnx
-from relay_lite.frontend.onnx.graph import CONVERTERS
-from relay_lite.runtime import dtypes
 from relay_lite.testing.compare import relative_error
 from tests.helpers import operator_names, plain, random
-from tests.onnx_models import model_of, tiny_encoder
-
-# The inputs that hold axes and the like, which must be known at import.
-AXES = {"Slice": [3], "Pad": [3], "Dropout": [2], "Squeeze": [1], "Unsqueeze": [1]}
-AXES |= {name: [1] for name in CONVERTERS if name.startswith("Reduce")}
-# With those that hold sizes, which must be known for the result's shape to be static.
-STATIC_INPUTS = AXES | {"Reshape": [1], "Expand": [1], "Split": [1], "Pad": [1, 3]}
-STATIC_INPUTS |= {"ConstantOfShape": [0], "Range": [0, 1, 2], "Slice": [1, 2, 3, 4]}
-# The standard's cases, for operators that the importer has, which it must refuse.
-REFUSED = {
-    "training": "training mode is not supported|only inference",
-    "with_argmax": "output 2 of MaxPool node",
-}
-
-
-@pytest.fixture(scope="module")
-def standard_cases():
-    """(name, model, inputs, expected results, rtol) for each case of one of our operators."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        collected = collect_testcases(None)
-    found = []
-    for case in collected:
-        model = onnx.ModelProto.FromString(case.model.SerializeToString())
-        if len(model.graph.node) == 1 and model.graph.node[0].op_type in CONVERTERS:
-            inputs, outputs = ([as_array(x) for x in side] for side in case.data_sets[0])
-            if all(x is not None and x.dtype.name in dtypes.ALL for x in inputs + outputs):
-                if model.graph.node[0].op_type == "LayerNormalization":
-                    del model.graph.output[1:], outputs[1:]  # The statistics, for training.
-                found.append((case.name, model, inputs, outputs, case.rtol))
-    return found
-
-
-def as_array(value):
-    if isinstance(value, TensorProto):
-        return numpy_helper.to_array(value)
-    return np.asarray(value) if isinstance(value, np.ndarray | np.generic) else None
-
-
-def bound(original, inputs, positions):
-    """A copy of the model with the inputs at these positions as weights, and the other inputs."""
-    model = onnx.ModelProto.FromString(original.SerializeToString())
-    node, args = model.graph.node[0], []
-    static = {name for i, name in enumerate(node.input) if i in positions.get(node.op_type, [])}
-    for declared, value in zip(model.graph.input, inputs, strict=True):
-        if declared.name in static:
-            model.graph.initializer.append(numpy_helper.from_array(value, declared.name))
-        else:
-            args.append(value)
-    return model, args
+from tests.onnx.models import model_of, tiny_encoder
 
 
 def results_of(kind, model, *args):
     result = plain(relay.create_executor(kind, from_onnx(model)[0]).evaluate()(*args))
     return result if isinstance(result, tuple) else (result,)
-
-
-def test_the_standards_cases(kind, standard_cases):
-    """On the VM a static graph is one region, which has the graph executor's kernels."""
-    cases = sampled(standard_cases, 8) if kind == "vm" else standard_cases
-    check_cases(kind, cases, lambda model, inputs: bound(model, inputs, STATIC_INPUTS))
-
-
-@pytest.mark.parametrize("positions", [STATIC_INPUTS, AXES], ids=["known sizes", "computed sizes"])
-@pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.long)])
-def test_the_standards_cases_with_open_dimensions(standard_cases, positions, every):
-    def opened(original, inputs):
-        model, args = bound(original, inputs, positions)
-        # The length of a shape is a rank, and a maximum needs its empty axes to be static.
-        is_empty_extreme = (
-            model.graph.node[0].op_type in ("ReduceMax", "ReduceMin") and not args[0].size
-        )
-        if model.graph.node[0].op_type != "ConstantOfShape" and not is_empty_extreme:
-            for value in model.graph.input[:1]:
-                for dim in value.type.tensor_type.shape.dim:
-                    dim.Clear()
-        return model, args
-
-    check_cases("vm", sampled(standard_cases, every), opened)
-
-
-def sampled(cases, every):
-    """The first of each operator's cases that is not refused, and each so many after it."""
-    counts = collections.defaultdict(itertools.count)
-    runnable = (case for case in cases if not any(word in case[0] for word in REFUSED))
-    return [case for case in runnable if next(counts[case[1].graph.node[0].op_type]) % every == 0]
-
-
-def check_cases(kind, cases, prepare):
-    covered = set()
-    for name, original, inputs, expected, rtol in cases:
-        model, args = prepare(original, inputs)
-        if refusal := next((text for word, text in REFUSED.items() if word in name), None):
-            with pytest.raises(NotImplementedError, match=refusal):
-                from_onnx(model)
-            continue
-        if name.endswith("dilations_large_count_include_pad_is_1_ceil_mode_is_True"):
-            # This one case counts a window's overhang as padding. Runtimes do not.
-            expected = [onnx_runtime(model, x=args[0])]
-        for got, wanted in zip(results_of(kind, model, *args), expected, strict=True):
-            assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
-            assert_allclose(got, wanted, rtol=rtol, atol=1e-6, err_msg=name)
-        covered.add(model.graph.node[0].op_type)
-    assert covered == CONVERTERS.keys()
 
 
 def onnx_runtime(model, **inputs):
@@ -190,11 +85,11 @@ def single(op_type, *inputs, opset=17, **attributes):
 def test_one_error_lists_every_unsupported_operator():
     nodes = [
         helper.make_node(name, ["x"], [f"t{i}"])
-        for i, name in enumerate(["Det", "Relu", "Det", "Acosh"])
+        for i, name in enumerate(["StringSplit", "Relu", "StringSplit", "ImageDecoder"])
     ]
     nodes.append(helper.make_node("Relu", ["x"], ["y"], domain="com.example"))
     with pytest.raises(
-        NotImplementedError, match=r"Acosh \(1\), Det \(2\), com.example.Relu \(1\)$"
+        NotImplementedError, match=r"ImageDecoder \(1\), StringSplit \(2\), com.example.Relu \(1\)$"
     ):
         from_onnx(model_of(nodes, {"x": ("float32", [1])}))
 
@@ -211,8 +106,8 @@ def test_one_error_lists_every_unsupported_operator():
         (single("Relu", "x"), {"x": ("n", 3)}, r"input 'x' is \(2, 3\), not \(n, 3\)"),
         (single("Squeeze", "x", "s"), None, "Squeeze node 'n': its axes must be known at import"),
         (single("MatMul", "x", "x"), None, "MatMul node 'n': nn.matmul: .* 3 is not 2"),
-        (single("Add", "x"), None, "Add node 'n': .* input size 1"),
-        (single("Relu", "x", colour=1), None, "Relu node 'n': Unrecognized attribute: colour"),
+        (single("Add", "x"), None, "Add node 'n': it cannot have 1 input"),
+        (single("Relu", "x", colour=1), None, "Relu node 'n': it has no attribute colour"),
         (single("Relu", "nowhere"), None, "uses 'nowhere' before anything computes it"),
         (single("Cast", "x", to=TensorProto.STRING), None, "unsupported element type STRING"),
         (single("Add", "x", "x", opset=6), None, "its meaning before opset 7"),

@@ -110,7 +110,8 @@ class TransposedConvolution(Convolving):
         total = np.zeros((*shape[:2], *(a.before + n + a.after for a, n in pairs)), x.dtype)
         for place, reached in taps(total, axes, x.shape[2:]):
             reached += (weight[(..., *place)].mT.copy() @ grouped).reshape(reached.shape)
-        result = total[(..., *(slice(a.before, a.before + n) for a, n in pairs))]
+        kept = [slice(None)] * 2 + [slice(a.before, a.before + n) for a, n in pairs]
+        result: Array = total[tuple(kept)]
         return result.astype(result_type.dtype).transpose(
             layout_order(standard, self.result_layout)
         )

@@ -216,3 +216,12 @@ def test_long_fourier_transforms(length, parts):
     signals = x @ np.array([1, 1j])[:parts]
     for result, wanted in zip(got, (np.fft.fft(signals), np.fft.ifft(signals)), strict=True):
         np.testing.assert_allclose(result @ [1, 1j], wanted, atol=1e-6 * abs(wanted).max())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("length", [9, 12, 300])
+def test_real_inverse_crops_or_pads_its_spectrum(length):
+    g, x = Graph(), random(2, 7, 2)
+    y = g("DFT", "x", np.array(length), inverse=1, onesided=1)
+    (got,) = backend.prepare(built(g, y, {"x": ("float32", x.shape)})).run([x])
+    np.testing.assert_allclose(got[..., 0], np.fft.irfft(x @ [1, 1j], length), atol=1e-6)

@@ -150,7 +150,7 @@ def _normalized(node: Node, rows: Expr, length: Extent, epsilon: float) -> Expr:
 def _layer_norm(node: Node) -> Results:
     stash_type = node.attribute("stash_type", 1)  # The work is done in float32 at least.
     epsilon, axis = node.attribute("epsilon", 1e-5), node.attribute("axis", -1)
-    result = _over_rows(node, axis, lambda *rows: _normalized(node, *rows, epsilon)) * node[1]
+    result = _over_rows(node, axis, lambda rows, n: _normalized(node, rows, n, epsilon)) * node[1]
     if (bias := node.optional(2)) is not None:
         result = result + bias
     if not (node.wants(1) or node.wants(2)):

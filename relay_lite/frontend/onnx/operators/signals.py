@@ -129,7 +129,8 @@ def _dft(node: Node) -> Expr:
         raise TypeCheckError("its last axis holds the parts of a number, and is no signal")
     is_inverse, is_onesided = node.attribute("inverse", 0), node.attribute("onesided", 0)
     order = [*(other for other in range(rank - 1) if other != axis), axis, rank - 1]
-    x, shape = op.transpose(node[0], order), [node.shape()[other] for other in order]
+    x: Expr = op.transpose(node[0], order)
+    shape = [node.shape()[other] for other in order]
     given = node.numbers(1, "dft_length")
     if given and not isinstance(shape[-2], int):
         widths: list[tuple[Extent, Extent]] = [(0, 0)] * rank

@@ -120,6 +120,7 @@ _ON_FIRST_USE = {
     "backend": (),
     "build_module": ("build", "build_config", "compile", "create_executor", "evaluate", "optimize"),
     "contrib": (),
+    "dataflow_pattern": (),
     "frontend": (),
     "frontend.session": (
         "ExecutionMode",

@@ -9,6 +9,7 @@ from relay_lite.graph_exec.kernels import (
     movement,
     pooling,
     reduction,
+    resampling,
     scans,
     sorting,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "movement",
     "pooling",
     "reduction",
+    "resampling",
     "scans",
     "sorting",
 ]

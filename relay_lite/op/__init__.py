@@ -2,6 +2,7 @@
 
 from relay_lite.op import annotation as annotation
 from relay_lite.op import effects, ordering, reduce, tensor, transform
+from relay_lite.op import image as image
 from relay_lite.op import nn as nn
 from relay_lite.op.annotation import device_copy as device_copy
 from relay_lite.op.annotation import on_device as on_device
@@ -12,7 +13,7 @@ from relay_lite.op.tensor import *  # noqa: F403
 from relay_lite.op.transform import *  # noqa: F403
 from relay_lite.ops import get as get
 
-__all__ = ["annotation", "device_copy", "nn", "on_device"]
+__all__ = ["annotation", "device_copy", "image", "nn", "on_device"]
 __all__ += effects.__all__
 __all__ += ordering.__all__
 __all__ += reduce.__all__

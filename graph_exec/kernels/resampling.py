@@ -1,0 +1,1 @@
+"""Lowerings of the operators that change an image's resolution."""

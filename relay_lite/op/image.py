@@ -1,0 +1,1 @@
+"""Builders of the operators on images. This module is `relay.image`."""

@@ -1,0 +1,1 @@
+"""Operators that change an image's resolution."""

@@ -18,7 +18,7 @@ from relay_lite.interpreter.patterns import match_pattern
 from relay_lite.ir import adt, expr
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, typed
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.scopes import Block, Scopes
+from relay_lite.ir.scopes import Block, Scopes, only_names
 from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, Type
 from relay_lite.ops.declaration import evaluate_call, sized_call
@@ -195,6 +195,8 @@ def evaluate(node: Expr, frame: Frame) -> Any:
             true_block, false_block = frame.scopes.blocks[node]
             taken = true_block if frame[node.cond].item() else false_block
             return TailCall(run_block(taken, frame))
+        case expr.Let() if only_names(node):
+            return TailCall(run_block(frame.scopes.blocks[node][0], frame))
         case expr.Let():
             return TailCall(run_let(node, frame))
         case adt.Match():

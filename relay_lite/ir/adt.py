@@ -85,12 +85,12 @@ class PatternVar(Pattern):
 @frozen(eq=False, repr=False)
 class PatternConstructor(Pattern):
     constructor: Constructor
-    patterns: tuple[Pattern, ...] = field(default=(), converter=_as_tuple)
+    patterns: tuple[Pattern, ...] = field(default=None, converter=_as_tuple)
 
 
 @frozen(eq=False, repr=False)
 class PatternTuple(Pattern):
-    patterns: tuple[Pattern, ...] = field(default=(), converter=_as_tuple)
+    patterns: tuple[Pattern, ...] = field(default=None, converter=_as_tuple)
 
 
 @frozen(eq=False)

@@ -14,6 +14,7 @@ from typing import Any, SupportsIndex, TypeAlias, overload
 import attrs
 
 from relay_lite.errors import ArgumentError
+from relay_lite.ir.integers import integer
 from relay_lite.ir.names import quoted
 
 MAX_ELEMENTS = 2**47
@@ -307,7 +308,7 @@ def _as_dim(dim: DimLike) -> Dim:
     if isinstance(dim, str):
         return of_factor(dim)
     try:
-        if (size := operator.index(dim)) >= 0:
+        if (size := integer(dim)) >= 0:
             return size
     except TypeError:
         pass

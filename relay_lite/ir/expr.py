@@ -172,12 +172,19 @@ class Var(Expr):
     type_annotation: Type | None = field(default=None, converter=optional(as_type))
     span: Span | None = field(default=None, converter=or_callers_span)
 
+    @property
+    def vid(self) -> "Var":
+        """Its identity, which is itself."""
+        return self
+
 
 @frozen(eq=False, repr=False)
 class GlobalVar(Expr):
     """The name of a module's function. It is identified by that name."""
 
     name_hint: str
+    type_annot: Type | None = None
+    """It has no effect: the type is that of the function."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GlobalVar) and self.name_hint == other.name_hint
@@ -205,10 +212,29 @@ class Op(Expr):
     name: str
     declaration: Any
     num_inputs: int
+    _properties: dict[str, Any] = field(factory=dict, init=False)
 
     @staticmethod
     def get(op_name: str) -> "Op":
         return cast(Op, upward.find_operator(op_name))
+
+    @property
+    def attrs_type_key(self) -> str:
+        """The name of Relay's record of its attributes, or "" if it has none."""
+        return upward.attrs_type_key(self)
+
+    def get_attr(self, attr_name: str) -> Any:
+        """A property of the operator itself, or None. Each has `TOpPattern`, its fusion kind."""
+        return self._properties.get(attr_name)
+
+    def has_attr(self, attr_name: str) -> bool:
+        return attr_name in self._properties
+
+    def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
+        self._properties[attr_name] = value
+
+    def reset_attr(self, attr_name: str) -> None:
+        self._properties.pop(attr_name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Op.get, (self.name,)
@@ -226,7 +252,7 @@ class Call(Expr):
     op: Expr = field(converter=as_expr)
     args: tuple[Expr, ...] = field(converter=_as_exprs)
     attrs: Any = None
-    type_args: tuple[Type, ...] = field(default=(), converter=as_types)
+    type_args: tuple[Type, ...] = field(default=None, converter=as_types)
     span: Span | None = field(default=None, converter=or_callers_span)
 
     def __attrs_post_init__(self) -> None:
@@ -256,7 +282,7 @@ class Function(Expr):
     params: tuple[Var, ...] = field(converter=_as_vars)
     body: Expr = field(converter=as_expr)
     ret_type: Type | None = field(default=None, converter=optional(as_type))
-    type_params: tuple[types.TypeVar, ...] = field(default=(), converter=as_type_vars)
+    type_params: tuple[types.TypeVar, ...] = field(default=None, converter=as_type_vars)
     attrs: DictAttrs = field(default=None, converter=_as_dict_attrs)
     span: Span | None = field(default=None, converter=or_callers_span)
 

@@ -3,11 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
-from relay_lite.errors import ArgumentError, TypeCheckError, UnknownNameError, suggestion
+from relay_lite.errors import (
+    ArgumentError,
+    TypeCheckError,
+    UnknownNameError,
+    UnsupportedError,
+    suggestion,
+)
 from relay_lite.ir import upward
 from relay_lite.ir.adt import Constructor, TypeData
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Expr, Function, GlobalVar, as_expr
+from relay_lite.ir.records import DictAttrs
 from relay_lite.ir.span import located
 from relay_lite.ir.types import GlobalTypeVar
 
@@ -27,12 +34,17 @@ class IRModule:
         self,
         functions: Mapping[Any, Function] | None = None,
         type_definitions: Mapping[Any, TypeData] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        global_infos: Mapping[str, Any] | None = None,
         *,
         pyfuncs: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         if not isinstance(functions, Mapping | None):
             got = type(functions).__name__
             raise ArgumentError(f"expected functions by name, not a {got}; try IRModule.from_expr")
+        if global_infos:
+            raise UnsupportedError("a module cannot have global_infos")
+        self.attrs = DictAttrs(attrs)
         self._functions: dict[str, tuple[GlobalVar, Function]] = {}
         self._types: dict[str, TypeData] = {}
         self._constructors: dict[int, Constructor] = {}
@@ -104,7 +116,23 @@ class IRModule:
         self[var] = func
 
     def clone(self) -> "IRModule":
-        return IRModule(self.functions, self.type_definitions, pyfuncs=self.pyfuncs)
+        return self.with_attrs({})
+
+    def with_attr(self, attr_key: str, attr_value: Any) -> "IRModule":
+        """A copy with one more attribute. Passes keep those, but the text format does not."""
+        return self.with_attrs({attr_key: attr_value})
+
+    def with_attrs(self, attr_map: Mapping[str, Any]) -> "IRModule":
+        attributes = {**self.attrs, **attr_map}
+        return IRModule(self.functions, self.type_definitions, attributes, pyfuncs=self.pyfuncs)
+
+    def get_attr(self, attr_key: str) -> Any:
+        """None if it has no such attribute."""
+        return self.attrs.get(attr_key)
+
+    def functions_items(self) -> list[tuple[GlobalVar, Function]]:
+        """In the order of their names."""
+        return [self._functions[name] for name in sorted(self._functions)]
 
     def get_global_var(self, name: str) -> GlobalVar:
         return self._function(name)[0]

@@ -62,6 +62,12 @@ def operands(node: Expr) -> tuple[Expr, ...]:
     return node.children()
 
 
+def only_names(let: Let) -> bool:
+    """Whether a typed `let` is `let %x = e; %x`. A call there can be a tail call."""
+    is_bare = let.body is let.var and not isinstance(let.value, Function)
+    return is_bare and let.var.checked_type == let.value.checked_type
+
+
 def _open_blocks(node: Expr, home: Block) -> tuple[Block, ...]:
     match node:
         case Function():
@@ -128,7 +134,9 @@ class Scopes:
         found: set[Expr] = set()
         for node, blocks in self.blocks.items():  # Outer ones come first.
             if isinstance(node, Function) or node in found:
-                last_blocks = blocks[1:] if isinstance(node, Let) else blocks
+                last_blocks = blocks
+                if isinstance(node, Let):
+                    last_blocks = blocks[:1] if only_names(node) else blocks[1:]
                 found.update(b.result for b in last_blocks if self.home.get(b.result) is b)
         return found
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 import attrs
 
 from relay_lite._walk import Task, each, post_order, run_task
-from relay_lite.errors import ArgumentError
+from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.ir import dims, upward
 from relay_lite.ir.dims import MAX_ELEMENTS, Shape, Size
 from relay_lite.runtime.container import ADT
@@ -96,7 +96,7 @@ class TensorType(Type):
 
     def __attrs_post_init__(self) -> None:
         # Checked here, so that neither numpy nor LLVM is ever shown a size that overflows.
-        elements = math.prod(dim for dim in self.shape if type(dim) is int and dim)
+        elements = math.prod(dim for dim in self.shape if isinstance(dim, int) and dim)
         if len(self.shape) > MAX_RANK:
             raise ArgumentError(f"a tensor can have {MAX_RANK} axes, but not {len(self.shape)}")
         if elements > MAX_ELEMENTS:
@@ -112,7 +112,7 @@ class TensorType(Type):
 
     @property
     def is_static(self) -> bool:
-        return all(type(dim) is int for dim in self.shape)
+        return all(isinstance(dim, int) for dim in self.shape)
 
     @property
     def is_exact(self) -> bool:
@@ -169,11 +169,18 @@ def as_type_vars(values: Iterable[TypeVar] | None) -> tuple[TypeVar, ...]:
     return tuple(values or ())
 
 
+def _no_constraints(values: Iterable[object] | None) -> tuple[()]:
+    if values:
+        raise UnsupportedError("a function type cannot have type_constraints")
+    return ()
+
+
 @attrs.frozen(eq=False, repr=False)
 class FuncType(Type):
     arg_types: tuple[Type, ...] = attrs.field(converter=as_types)
     ret_type: Type = attrs.field(converter=as_type)
-    type_params: tuple[TypeVar, ...] = attrs.field(default=(), converter=as_type_vars)
+    type_params: tuple[TypeVar, ...] = attrs.field(default=None, converter=as_type_vars)
+    type_constraints: tuple[()] = attrs.field(default=None, converter=_no_constraints)
 
     def label(self) -> object:
         return len(self.type_params)

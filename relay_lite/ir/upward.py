@@ -44,3 +44,9 @@ def import_from_std(mod: Any, file_name: str) -> Any:
     from relay_lite.prelude.library import import_file
 
     return import_file(mod, file_name)
+
+
+def attrs_type_key(op: Any) -> str:
+    from relay_lite.text.records import record_name
+
+    return record_name(op)

@@ -20,6 +20,7 @@ from relay_lite.errors import (
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size, SymbolicDim
 from relay_lite.ir.expr import Call, Constant, Expr, Op
+from relay_lite.ir.integers import integer
 from relay_lite.ir.records import Attrs
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type, as_type, map_type
@@ -47,7 +48,13 @@ class Fusion(enum.IntEnum):
     REDUCTION = 3
     ANCHOR = 4
     """Owns its loops, and lets elementwise operators follow it."""
+    TUPLE = 7
+    """That of a tuple, and of no operator."""
     OPAQUE = 8
+
+
+_RELAY_KINDS = {"arange": Fusion.OPAQUE}
+"""Where Relay's kind, by which the public `FuseOps` goes, is not the one that our kernels need."""
 
 
 class Operator(Attrs):
@@ -124,6 +131,11 @@ class Operator(Attrs):
         refined: Type = result
         return refined
 
+    @property
+    def reads_constants(self) -> bool:
+        """Whether its type may depend on which operands are written as constants."""
+        return type(self).refine is not Operator.refine
+
     def expand(self, *args: Any, **kwargs: Any) -> Expr | None:
         """The same computation by other operators, for an operator with no kernel of its own."""
         return None
@@ -133,7 +145,7 @@ def _ints(value: Any) -> Ints:
     if isinstance(value, Constant):
         value = value.data.numpy().tolist()
     many = isinstance(value, Iterable)
-    return tuple(map(operator.index, value)) if many else (operator.index(value),)
+    return tuple(map(integer, value)) if many else (integer(value),)
 
 
 def _sizes(value: Any) -> Sizes:
@@ -142,7 +154,7 @@ def _sizes(value: Any) -> Sizes:
     if isinstance(value, str):
         raise TypeError
     items = (dims.of_factor(item) if isinstance(item, str) else item for item in value)
-    return tuple(item if isinstance(item, SymbolicDim) else operator.index(item) for item in items)
+    return tuple(item if isinstance(item, SymbolicDim) else integer(item) for item in items)
 
 
 # How to read an attribute, by its annotation. Attributes end up hashable, and equal when alike.
@@ -157,7 +169,7 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
     Ints: _ints,
     Sizes: _sizes,
     Sizes | None: attrs.converters.optional(_sizes),
-    int | None: attrs.converters.optional(operator.index),
+    int | None: attrs.converters.optional(integer),
     Ints | None: attrs.converters.optional(_ints),
     int | Ints: lambda value: _ints(value) if isinstance(value, Iterable) else _ints(value)[0],
     tuple[Ints, ...]: lambda value: tuple(map(_ints, value)),
@@ -204,6 +216,7 @@ def defop(name: str, fusion: Fusion) -> Callable[[_Declaration], _Declaration]:
         cls = family(cls)
         cls.fusion = fusion
         cls.op = REGISTRY[name] = Op(name, cls, cls.infer.__code__.co_argcount - 1)
+        cls.op.set_attr("TOpPattern", _RELAY_KINDS.get(name, fusion))
         return cls
 
     return register

@@ -45,7 +45,7 @@ def convert_exactly(array: Array, dtype: str, source: object) -> Array:
     """
     if array.dtype == dtype:
         return array
-    is_python = type(source) in (bool, int, float, list, tuple)
+    is_python = isinstance(source, int) or type(source) in (float, list, tuple)
     if array.dtype.kind not in "biuf" and not isinstance(source, np.ndarray):
         raise ArgumentError(f"is a {type(source).__name__} that {dtype} cannot hold")
     if not (is_python or np.can_cast(array.dtype, dtype, "same_kind")):

@@ -12,6 +12,7 @@ from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir.builders import TupleWrapper
 from relay_lite.ir.dims import AnyDim, Size
 from relay_lite.ir.expr import Constant, Expr
+from relay_lite.ir.integers import IntImm
 from relay_lite.ops.creation import tensor_of
 from relay_lite.runtime.dtypes import FLOATS, convert_exactly
 from relay_lite.runtime.ndarray import as_numpy
@@ -218,14 +219,14 @@ def binary(name: str, a: Any, b: Any) -> Any:
             return sized(getattr(operator, name)(left, right))
         if name in COMPARISONS and isinstance(gap := left - right, int):
             return getattr(operator, name)(gap, 0)
-    is_inexact = name == "truediv" or (name == "pow" and type(b) is int and b < 0)
+    is_inexact = name == "truediv" or (name == "pow" and type(b) in (int, IntImm) and b < 0)
     least = 2 if is_inexact else 0 if name in COMPARISONS or name in _ON_BOOLS else 1
     dtype = _WIDE[max(least, kind_of(a), kind_of(b))]
     return _as_number(_on_tensors(name, as_dtype(a, dtype), as_dtype(b, dtype), b))
 
 
 def _on_tensors(name: str, a: Tensor, b: Tensor, given_b: Any) -> Any:
-    if name == "pow" and type(given_b) is int:
+    if name == "pow" and type(given_b) in (int, IntImm):
         if given_b == 2 or (given_b >= 0 and a.type.dtype not in FLOATS):
             return _whole_power(a, given_b)
     if name == "pow" and kind_of(a) == kind_of(b) == 1:

@@ -214,7 +214,6 @@ def _in_turn(passes: Iterable[Pass]) -> Iterator[Pass]:
     """With each `Sequential` replaced by those of its passes that the context enables."""
     for step in passes:
         if isinstance(step, Sequential):
-            context = PassContext.current()
-            yield from _in_turn(inner for inner in step.passes if context._enables(inner.info))
+            yield from _in_turn(step._steps(PassContext.current()))
         else:
             yield step

@@ -25,10 +25,10 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
 from relay_lite.ir.types import is_dynamic
 from relay_lite.transform.manager import (
+    FunctionPass,
     Pass,
     PassContext,
     PassInfo,
-    for_each_function,
     is_primitive,
 )
 from relay_lite.transform.rewrite import rebuilt
@@ -74,7 +74,7 @@ def pure_pass(
         result = transform(pinned := pin_effects(function), mod)
         return function if result is pinned else result
 
-    return for_each_function(PassInfo(name, opt_level), run)
+    return FunctionPass(PassInfo(name, opt_level), run)
 
 
 def pin_effects(function: Function) -> Function:

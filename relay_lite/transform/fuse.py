@@ -23,10 +23,10 @@ from relay_lite.ops.movement import BroadcastTo, Reshaping, Transpose
 from relay_lite.ops.normalization import Softmax
 from relay_lite.transform.effects import pin_effects
 from relay_lite.transform.manager import (
+    FunctionPass,
     Pass,
     PassContext,
     PassInfo,
-    for_each_function,
     is_primitive,
 )
 from relay_lite.transform.rewrite import rewrite
@@ -50,7 +50,7 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
         groups = _Grouping(function, MAX_GROUP if level else 1).groups
         return rewrite(function, substitute={g.root: _kernel_call(g) for g in groups})
 
-    return for_each_function(PassInfo("FuseOps", 0), run)
+    return FunctionPass(PassInfo("FuseOps", 0), run)
 
 
 @attrs.define(eq=False)

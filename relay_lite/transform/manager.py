@@ -1,74 +1,20 @@
 """Running passes. Scopes and types are checked after each one, and a failure names the pass."""
 
-import contextvars
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any, Self
-
-import attrs
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from relay_lite._progress import tracked
 from relay_lite._walk import collector_paused
-from relay_lite.errors import ArgumentError, InternalError, TypeCheckError
+from relay_lite.errors import ArgumentError, InternalError, TypeCheckError, UnknownNameError
 from relay_lite.ir.expr import Function
 from relay_lite.ir.module import IRModule
-from relay_lite.runtime import devices
+from relay_lite.transform.context import PassContext as PassContext
+from relay_lite.transform.context import PassInfo as PassInfo
 from relay_lite.typecheck.infer import infer_types
 
-_ENTERED: contextvars.ContextVar[tuple["PassContext", ...]]
-_ENTERED = contextvars.ContextVar("pass contexts", default=())
-_DEFINITIONS = "functions", "type_definitions", "pyfuncs"
-
-
-class PassContext:
-    """Decides, within a `with` block, which passes of a `Sequential` run.
-
-    One runs if its level is at most `opt_level` or it is required by name, unless it is disabled.
-    With a `fallback_device`, building puts every call that is not marked on that one.
-    """
-
-    def __init__(
-        self,
-        opt_level: int = 2,
-        required_pass: Iterable[str] | None = None,
-        disabled_pass: Iterable[str] | None = None,
-        *,
-        fallback_device: object = None,
-    ) -> None:
-        if not isinstance(opt_level, int) or opt_level < 0:
-            raise ArgumentError(f"opt_level must be a whole number from 0, not {opt_level!r}")
-        self.opt_level = opt_level
-        self.required_pass = _names(required_pass)
-        self.disabled_pass = _names(disabled_pass)
-        self.fallback_device = None if fallback_device is None else devices.device(fallback_device)
-
-    @staticmethod
-    def current() -> "PassContext":
-        entered = _ENTERED.get()
-        return entered[-1] if entered else PassContext()
-
-    def _enables(self, info: "PassInfo") -> bool:
-        wanted = info.opt_level <= self.opt_level or info.name in self.required_pass
-        return wanted and info.name not in self.disabled_pass
-
-    def __enter__(self) -> Self:
-        _ENTERED.set((*_ENTERED.get(), self))
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _ENTERED.set(_ENTERED.get()[:-1])
-
-
-def _names(names: Iterable[str] | None) -> tuple[str, ...]:
-    if isinstance(names, str):
-        raise ArgumentError(f"expected a list of pass names, such as [{names!r}]")
-    return tuple(names or ())
-
-
-@attrs.frozen
-class PassInfo:
-    name: str
-    opt_level: int
+_DEFINITIONS = "functions", "type_definitions", "pyfuncs", "attrs"
 
 
 class Pass:
@@ -86,13 +32,28 @@ class Pass:
         return self._run(infer_types(mod), PassContext.current())
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
-        """Runs on a module that is already checked."""
+        """Runs on a module that is already checked, as the context's instruments allow."""
+        watching = context.instruments
+        if self.info.name not in context.required_pass:
+            answers = [instrument.should_run(mod, self.info) for instrument in watching]
+            if not all(answers):
+                return mod
+        for instrument in watching:
+            instrument.run_before_pass(mod, self.info)
+        result = self._applied(mod, context)
+        for instrument in watching:
+            instrument.run_after_pass(result, self.info)
+        return result
+
+    def _applied(self, mod: IRModule, context: PassContext) -> IRModule:
         result = self._transform(mod.clone(), context)
         if not isinstance(result, IRModule):
             raise InternalError(
                 f"pass {self.info.name} gave a {type(result).__name__}, not a module"
             )
-        result.pyfuncs = mod.pyfuncs | result.pyfuncs  # A pass need not know of them.
+        # A pass need not know of these.
+        result = result.with_attrs({**mod.attrs, **result.attrs})
+        result.pyfuncs = mod.pyfuncs | result.pyfuncs
         if all(getattr(result, part) == getattr(mod, part) for part in _DEFINITIONS):
             return mod
         try:
@@ -104,13 +65,44 @@ class Pass:
         return f"<pass {self.info.name}, level {self.info.opt_level}>"
 
 
+class ModulePass(Pass):
+    """What `module_pass` makes."""
+
+
+class FunctionPass(Pass):
+    """Transforms each global function, but for those with the attribute `SkipOptimization`."""
+
+    def __init__(
+        self, info: PassInfo, transform: Callable[[Function, IRModule, PassContext], Function]
+    ) -> None:
+        def run(mod: IRModule, context: PassContext) -> IRModule:
+            changed = {
+                var: transform(old, mod, context)
+                for var, old in mod.functions.items()
+                if not old.attrs.get("SkipOptimization")
+            }
+            for function in changed.values():
+                if not isinstance(function, Function):
+                    got = type(function).__name__
+                    raise InternalError(f"pass {info.name} gave a {got}, not a function")
+            mod.update(changed)
+            return mod
+
+        super().__init__(info, run)
+
+
 class Sequential(Pass):
     """Runs, in order, those of `passes` that the current `PassContext` enables."""
 
     def __init__(
-        self, passes: Iterable[Pass] | None = None, opt_level: int = 0, name: str = "sequential"
+        self,
+        passes: Iterable[Pass] | None = None,
+        opt_level: int = 0,
+        name: str = "sequential",
+        required: Iterable[str] | None = None,
+        traceable: bool = False,
     ) -> None:
-        self.info = PassInfo(name, opt_level)
+        self.info = PassInfo(name, opt_level, required)
         self.passes = tuple(passes) if isinstance(passes, Iterable) else (passes,) if passes else ()
         for step in self.passes:
             if not isinstance(step, Pass):
@@ -118,11 +110,25 @@ class Sequential(Pass):
                     f"{step!r} is not a pass; a pass is made by a call: InferType()"
                 )
 
-    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
-        for step in tracked(self.passes, "running passes"):
+    def _steps(self, context: PassContext) -> Iterator[Pass]:
+        for step in self.passes:
             if context._enables(step.info):
-                mod = step._run(mod, context)
+                yield from map(_built_in, step.info.required)
+                yield step
+
+    def _applied(self, mod: IRModule, context: PassContext) -> IRModule:
+        for step in tracked(list(self._steps(context)), "running passes"):
+            mod = step._run(mod, context)
         return mod
+
+
+def _built_in(name: str) -> Pass:
+    make = getattr(importlib.import_module(__package__), name.rpartition(".")[2], None)
+    if make is None or not isinstance(found := make(), Pass):
+        raise UnknownNameError(
+            f"a pass requires {name}, but there is no built-in pass of that name"
+        )
+    return found
 
 
 def InferType() -> Pass:
@@ -135,44 +141,59 @@ def is_primitive(node: object) -> bool:
     return isinstance(node, Function) and bool(node.attrs.get("Primitive"))
 
 
-def for_each_function(
-    info: PassInfo, transform: Callable[[Function, IRModule, PassContext], Function]
-) -> Pass:
-    def run(mod: IRModule, context: PassContext) -> IRModule:
-        changed = {var: transform(old, mod, context) for var, old in mod.functions.items()}
-        return IRModule(changed, mod.type_definitions)
-
-    return Pass(info, run)
-
-
 def module_pass(
-    pass_func: Any = None, opt_level: int | None = None, name: str | None = None
+    pass_func: Any = None,
+    opt_level: int | None = None,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+    traceable: bool = False,
 ) -> Any:
     """Makes a pass of `f(mod, ctx)`, or of a class with a method `transform_module(mod, ctx)`."""
-    return _decorator(Pass, "transform_module", pass_func, opt_level, name)
+    decorate = functools.partial(_made, ModulePass, "transform_module", opt_level, name, required)
+    return _decorated(decorate, pass_func, opt_level)
 
 
 def function_pass(
-    pass_func: Any = None, opt_level: int | None = None, name: str | None = None
+    pass_func: Any = None,
+    opt_level: int | None = None,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
 ) -> Any:
     """Makes a pass that applies `f(func, mod, ctx)` to each global function. A class with a method
     `transform_function(func, mod, ctx)` serves too."""
-    return _decorator(for_each_function, "transform_function", pass_func, opt_level, name)
+    decorate = functools.partial(
+        _made, FunctionPass, "transform_function", opt_level, name, required
+    )
+    return _decorated(decorate, pass_func, opt_level)
 
 
-def _decorator(
-    make: Callable[..., Pass], method: str, target: Any, opt_level: int | None, name: str | None
-) -> Any:
+def _decorated(decorate: Callable[[Any], Any], target: Any, opt_level: int | None) -> Any:
     if opt_level is None:
         raise ArgumentError("a pass needs an opt_level")
-    if target is None:
-        return lambda target: _decorator(make, method, target, opt_level, name)
-    info = PassInfo(name or target.__name__, opt_level)
+    return decorate if target is None else decorate(target)
+
+
+def _made(
+    kind: Any,
+    method: str,
+    opt_level: Any,
+    name: str | None,
+    required: Iterable[str] | None,
+    target: Any,
+) -> Any:
+    """A pass from a function. From a class, a class of passes that each wrap one of its objects."""
+    info = PassInfo(name or target.__name__, opt_level, required)
     if not isinstance(target, type):
-        return make(info, target)
+        return kind(info, target)
+    if not hasattr(target, method):
+        raise ArgumentError(f"to be a pass, {target.__name__} needs a method {method}")
 
-    @functools.wraps(target, updated=())
-    def instantiate(*args: Any, **kwargs: Any) -> Pass:
-        return make(info, getattr(target(*args, **kwargs), method))
+    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        self._wrapped = target(*args, **kwargs)
+        kind.__init__(self, info, getattr(self._wrapped, method))
 
-    return instantiate
+    def forward(self: Any, attribute: str) -> Any:
+        return getattr(object.__getattribute__(self, "_wrapped"), attribute)
+
+    members = {"__init__": construct, "__getattr__": forward}
+    return functools.wraps(target, updated=())(type(target.__name__, (kind,), members))

@@ -5,7 +5,7 @@ from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Tuple, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import FuncType
 from relay_lite.ops.annotation import OnDevice
-from relay_lite.transform.manager import Pass, PassContext, PassInfo, for_each_function
+from relay_lite.transform.manager import FunctionPass, Pass, PassContext, PassInfo
 from relay_lite.transform.rewrite import rebuilt, rewrite
 
 
@@ -21,7 +21,7 @@ def FixMarks(marks_spread: bool) -> Pass:
         return fixed
 
     # Pinning effects would part a mark from its call. Wrapping a node moves none.
-    return for_each_function(PassInfo("FixMarks", 0), run)
+    return FunctionPass(PassInfo("FixMarks", 0), run)
 
 
 def _fixed(e: Expr) -> Expr:

@@ -79,4 +79,4 @@ def infer_types(mod: IRModule) -> IRModule:
         functions[var] = solution.typed_function(typed_vars)
         _INFERRED[functions[var]] = _Assumptions(global_vars(functions[var]), data_types)
     by_typed_var = {typed_vars[var]: function for var, function in functions.items()}
-    return IRModule(by_typed_var, mod.type_definitions, pyfuncs=mod.pyfuncs)
+    return IRModule(by_typed_var, mod.type_definitions, mod.attrs, pyfuncs=mod.pyfuncs)

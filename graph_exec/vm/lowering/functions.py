@@ -151,6 +151,8 @@ class _Lowering:
                 return writer.let(Opcode.PACK, list(map(forms.register, parts[:-1])), constructor)
             case Call():
                 return (yield from self.call(node, parts[-1], parts[:-1], is_tail))
+            case expr.Let() if scopes.only_names(node):
+                return (yield from self.block(frame.known.scopes.blocks[node][0], frame, is_tail))
             case expr.Let():
                 return (yield from self.let(node, frame, is_tail))
             case expr.If():

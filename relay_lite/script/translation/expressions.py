@@ -9,6 +9,7 @@ from typing import Any
 
 from relay_lite.errors import TypeCheckError, UnsupportedError, suggestion
 from relay_lite.ir.analysis import nodes
+from relay_lite.ir.integers import IntImm
 from relay_lite.ir.types import ObjectType
 from relay_lite.script import methods
 from relay_lite.script.annotations import form_for
@@ -195,7 +196,11 @@ def _identity(a: Any, b: Any) -> Any:
         return a is b
     if isinstance(other, bool) and staged.form == Number("bool"):
         return operator.eq(staged, other)
-    if isinstance(other, Staged) or staged.form == ObjectType() or type(other) in (int, float):
+    if (
+        isinstance(other, Staged)
+        or staged.form == ObjectType()
+        or type(other) in (int, IntImm, float)
+    ):
         raise UnsupportedError("what a run computes has no identity for `is` to compare")
     return False
 

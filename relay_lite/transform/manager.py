@@ -125,9 +125,7 @@ class Sequential(Pass):
 def _built_in(name: str) -> Pass:
     make = getattr(importlib.import_module(__package__), name.rpartition(".")[2], None)
     if make is None or not isinstance(found := make(), Pass):
-        raise UnknownNameError(
-            f"a pass requires {name}, but there is no built-in pass of that name"
-        )
+        raise UnknownNameError(f"a pass requires {name}, which is not the name of a built-in pass")
     return found
 
 

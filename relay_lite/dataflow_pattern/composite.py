@@ -1,0 +1,40 @@
+"""The pass that names the matches of a table of patterns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from relay_lite.dataflow_pattern.graph import with_types
+from relay_lite.dataflow_pattern.partitioning import partition
+from relay_lite.dataflow_pattern.patterns import DFPattern
+from relay_lite.errors import ArgumentError
+from relay_lite.ir.expr import Expr
+from relay_lite.ir.module import IRModule
+
+if TYPE_CHECKING:
+    from relay_lite.transform import Pass
+
+
+def MergeComposite(pattern_table: Iterable[Sequence[Any]]) -> "Pass":
+    """For each `(name, pattern)` or `(name, pattern, check)` in turn, moves the matches into
+    functions with the attribute `Composite=name`. A check sees types."""
+    from relay_lite.transform import function_pass  # Not above: that package imports this module.
+
+    rows = list(map(_row, pattern_table))
+
+    def merge(function: Expr, mod: IRModule, context: object) -> Expr:
+        for name, pattern, check in rows:
+            if (merged := partition(pattern, function, {"Composite": name}, check)) is not function:
+                function = with_types(merged, mod)
+        return function
+
+    result: Pass = function_pass(merge, opt_level=0, name="MergeComposite")
+    return result
+
+
+def _row(row: Sequence[Any]) -> tuple[str, DFPattern, Callable[[Expr], object]]:
+    match row:
+        case [str(name), DFPattern() as pattern]:
+            return name, pattern, lambda root: True
+        case [str(name), DFPattern() as pattern, check] if callable(check):
+            return name, pattern, check
+    raise ArgumentError(f"expected (name, pattern) or (name, pattern, check), got {row!r}")

@@ -16,6 +16,7 @@ from relay_lite.ops.conditions import below, none_is_zero, shortfall, unequal
 from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, Sizes, defop
 from relay_lite.ops.rules import (
     best_known,
+    broadcasts_to,
     normalize_axes,
     normalize_axis,
     require_dtype,
@@ -164,8 +165,7 @@ class BroadcastTo(Operator):
     dtype: DType = ""
 
     def infer(self, x: TensorType) -> TensorType:
-        pairs = zip(reversed(x.shape), reversed(self.shape), strict=False)
-        if x.rank > len(self.shape) or any(unequal(a, b, 1) for a, b in pairs):
+        if not broadcasts_to(x.shape, self.shape):
             raise TypeCheckError(f"cannot broadcast {x.shape} to {self.shape}")
         return TensorType(self.shape, x.dtype)
 

@@ -70,3 +70,9 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape:
             if unequal(x, size, 1) or unequal(y, size, 1):
                 raise TypeCheckError(f"shapes {a} and {b} do not broadcast")
     return tuple(reversed(result))
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """False only if it does not in any run."""
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and not any(unequal(a, b, 1) for a, b in pairs)

@@ -1,0 +1,35 @@
+"""Operators that compile as several simpler ones, which depend on their operands' shapes."""
+
+from typing import Any
+
+from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, typed
+from relay_lite.ir.types import TensorType, TupleType, leaves
+from relay_lite.ops.declaration import Operator, Sizes
+
+
+class Composite(Operator):
+    """It expands once no operand has a `?`. The VM names each of those before it compiles."""
+
+    def decomposed(self, *args: Any, **kwargs: Any) -> Expr:
+        """The expansion, for operands that fit. It has the type that `infer` gives."""
+        raise NotImplementedError
+
+    def expand(self, *args: Expr) -> Expr | None:
+        is_exact = all(t.is_exact for arg in args for t in leaves(arg.checked_type))
+        return self.decomposed(*args) if is_exact else None
+
+    def result_shape(self, *args: Expr) -> Sizes:
+        """That of the first result, if there are several."""
+        return next(iter(leaves(self.infer(*(arg.checked_type for arg in args))))).exact_shape
+
+
+def tensor_types(tensors: TupleType) -> list[TensorType]:
+    return [field for field in tensors.fields if isinstance(field, TensorType)]
+
+
+def fields_of(tensors: Expr) -> list[Expr]:
+    """The typed fields of a typed tuple."""
+    if isinstance(tensors, Tuple):
+        return list(tensors.fields)
+    types = enumerate(tensors.checked_type.children())
+    return [typed(TupleGetItem(tensors, index, tensors.span), t) for index, t in types]

@@ -73,6 +73,14 @@ def remainder(a: Value, b: Value) -> Value:
     return a % _safe_divisor(b)
 
 
+def trunc_divide(a: Value, b: Value) -> Value:
+    return compute(Opcode.TRUNC, a / b) if a.is_float else divide(a, b)
+
+
+def trunc_remainder(a: Value, b: Value) -> Value:
+    return a - trunc_divide(a, b) * b if a.is_float else remainder(a, b)
+
+
 def _truncation_went_up(a: Value, b: Value) -> Value:
     rest = remainder(a, b)
     return rest.ne(0) & ((rest < 0) ^ (b < 0))

@@ -10,7 +10,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index, variable
 from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select
-from relay_lite.ir.dims import Size, larger
+from relay_lite.ir.dims import Size, larger, never_negative, smaller
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import movement as ops
 
@@ -105,32 +105,31 @@ def padded(x: Tensor, widths: Sequence[Sequence[Size]], fill: Tensor | None = No
 
 
 @compose.register
-def _pad(op: ops.Pad, k: KernelBuilder, result: TensorType, x: Tensor, fill: Tensor) -> Tensor:
+def _pad(op: ops.Padding, k: KernelBuilder, result: TensorType, x: Tensor, fill: Tensor) -> Tensor:
     if op.pad_mode == "constant":
-        return padded(x, op.pad_width, fill)
+        return padded(x, op.pairs, fill)
+    added = [[larger(width, 0) for width in pair] for pair in op.pairs]
 
-    def source(i: Index, extent: Size, widths: Sequence[int]) -> Index:
+    def source(i: Index, extent: Size, widths: Sequence[Size]) -> Index:
         before, after = widths
-        if max(widths) <= 0:
+        if never_negative(-before) and never_negative(-after):
             return i - before
-        first, last = max(-before, 0), extent - 1 + min(after, 0)
+        first, last = larger(-before, 0), extent - 1 + smaller(after, 0)
         at, low, high = (i - before).value, size_value(first), size_value(last)
-        below, above = (2 * low - at, 2 * high - at) if op.pad_mode == "reflect" else (low, high)
+        edge = int(op.pad_mode == "symmetric")
+        mirrored = size_value(2 * first - edge) - at, size_value(2 * last + edge) - at
+        below, above = (low, high) if op.pad_mode == "edge" else mirrored
         return variable(select(at < low, below, select(at > high, above, at)), first, last)
 
     turned = x.reindexed(
-        extents_of(result), lambda index: list(map(source, index, x.shape, op.pad_width))
+        extents_of(result), lambda index: list(map(source, index, x.shape, op.pairs))
     )
 
     def element(index: Indices) -> Value:
         """Away from the edges no index needs turning back, so the lanes stay consecutive."""
-        shifted = [i - before for i, (before, _) in zip(index, op.pad_width, strict=True)]
-        axes = zip(index, extents_of(result), op.pad_width, strict=True)
-        inside = all_hold(
-            k.within(i - max(before, 0), n - max(before, 0) - max(after, 0))
-            for i, n, (before, after) in axes
-            if max(before, after) > 0
-        )
+        shifted = [i - before for i, (before, _) in zip(index, op.pairs, strict=True)]
+        axes = zip(index, extents_of(result), added, strict=True)
+        inside = all_hold(k.within(i - pair[0], n - sum(pair)) for i, n, pair in axes if any(pair))
         return k.choose(x.dtype, inside, lambda: x[shifted], lambda: turned[index])
 
     # What is computed would be built twice over, and again for each pad before this one.

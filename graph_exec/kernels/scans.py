@@ -13,15 +13,15 @@ from relay_lite.graph_exec.kernels.arithmetic import (
     widened,
     working_dtype,
 )
+from relay_lite.graph_exec.kernels.indexing import checker
 from relay_lite.graph_exec.kernels.registry import schedule
 from relay_lite.graph_exec.kernels.rows import length_classes
 from relay_lite.graph_exec.kernels.sweep import merge_points, store_all, sweep
 from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
-from relay_lite.graph_exec.loops.index import Index, variable
+from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import Scope
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select
+from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.dims import product
 from relay_lite.ops.ordering import Cumprod, Scan
 from relay_lite.ops.scatter import ScatterElements
@@ -88,19 +88,11 @@ def _scatter(
 ) -> None:
     """Two lines never meet. Lanes that share a broadcast index move as one vector."""
     axis, picks = op.axis % len(x.shape), indices.broadcast(updates.shape)
-    extent = x.shape[axis]
-    report = k.failure("an index is out of range for an axis of size {}", extent)
+    place = checker(k, x.shape[axis], may_count_back=True)
     combine = (_ON_BOOLS if x.dtype == "bool" else _ON_NUMBERS).get(op.reduction)
     # What has gone through an epilogue cannot be read back.
     totals = Stored.new(k, x.dtype, x.shape, Scope.SCRATCH)
     target = out if combine is None else totals.sink()
-
-    def place(pick: Value) -> Index:
-        wide, limit = pick.converted(INDEX), size_value(extent)
-        wide = select(wide < 0, wide + limit, wide) if pick.is_signed else wide
-        is_stray = (wide < 0) | (wide >= limit)
-        report(is_stray)
-        return variable(select(is_stray, 0, wide), 0, extent - 1)
 
     def write(at: _Line) -> None:
         with k.serial(updates.shape[axis]) as (step,):

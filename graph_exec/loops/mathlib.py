@@ -37,6 +37,7 @@ FORMATS = {
     "float32": _Format("int32", 23, 127, (_LN2_32, math.log(2) - _LN2_32)),
     "float64": _Format("int64", 52, 1023, (0xB17217F7 / 2**32, 1.9082149292705877e-10)),
 }
+_LOGS_OF_2 = {2: (1.0, 0.0), 10: (1233 / 2**12, 4.605038981195214e-06)}  # By base, split likewise.
 _SHIFTER_32 = 1.5 * 2**23  # Adding it leaves the nearest integer in a float32's lowest bits.
 _HALF_PI = (0x1921FB544 / 2**32, 6.077100506506192e-11)
 
@@ -124,7 +125,7 @@ def _log_tail(f: float) -> float:
     return sum((-f) ** n / (n + 3) for n in range(60))
 
 
-def _normal_log(x: Value, scaled_by: Value | None = None) -> Value:
+def _normal_log(x: Value, scaled_by: Value | None = None, base: int | None = None) -> Value:
     """log(x / 2**scaled_by), where x is known to be a positive normal number."""
     form = FORMATS[x.dtype]
     bits = x.bits_as(form.integer)
@@ -137,20 +138,26 @@ def _normal_log(x: Value, scaled_by: Value | None = None) -> Value:
     else:  # By log(1 + f) = 2 atanh(s), whose series converges quickly.
         s = f / (f + 2)
         rest = s * (s * s * polynomial(s * s, [2 / n for n in range(3, 23, 2)]) - f)
-    high, low = form.ln2
-    return multiply_add(count, high, multiply_add(count, low, rest) + f)
+    if base is None:
+        high, low = form.ln2
+        return multiply_add(count, high, multiply_add(count, low, rest) + f)
+    # The exponent's share is all but exact, so a power of the base gives a whole number.
+    (high, low), scale = _LOGS_OF_2[base], 1 / math.log(base)
+    small = multiply_add(count, low, rest * scale)
+    return multiply_add(count, high, multiply_add(f, scale, small))
 
 
-def log(k: KernelBuilder, x: Value) -> Value:
+def log(k: KernelBuilder, x: Value, base: int | None = None) -> Value:
     form = FORMATS[x.dtype]
     is_tiny, is_bounded = x < 2.0 ** (1 - form.bias), x < math.inf
 
     def any_log() -> Value:
         scale = select(is_tiny, literal(form.fraction_bits, form.integer), 0)
-        result = select(is_bounded, _normal_log(x * power_of_two(scale, x.dtype), scale), x)
+        result = select(is_bounded, _normal_log(x * power_of_two(scale, x.dtype), scale, base), x)
         return select(x <= 0, select(x < 0, literal(math.nan, x.dtype), -math.inf), result)
 
-    return k.choose(x.dtype, (is_tiny | ~is_bounded).any(), any_log, lambda: _normal_log(x))
+    is_extreme = (is_tiny | ~is_bounded).any()
+    return k.choose(x.dtype, is_extreme, any_log, lambda: _normal_log(x, base=base))
 
 
 def sigmoid(k: KernelBuilder, x: Value) -> Value:

@@ -1,13 +1,15 @@
-"""Helpful errors for a builder that is called wrongly."""
+"""What builders share: helpful errors for a wrong call, and ways to read an argument."""
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from relay_lite.errors import ArgumentError, suggestion
-from relay_lite.ir.expr import Constant, Expr
+from relay_lite.ir.builders import TupleWrapper
+from relay_lite.ir.expr import Constant, Expr, Tuple
 
+Tensors: TypeAlias = Expr | TupleWrapper | Sequence[Expr]
 _Params = ParamSpec("_Params")
 _Result = TypeVar("_Result")
 
@@ -35,3 +37,17 @@ def builder(
 def is_computed(argument: object) -> bool:
     """Whether a list of numbers is known only at run time, which takes a `dyn.` operator."""
     return isinstance(argument, Expr) and not isinstance(argument, Constant)
+
+
+def unwrapped(argument: Any) -> Any:
+    """A `Constant` as Python's lists, or as its number if it has only one."""
+    if not isinstance(argument, Constant):
+        return argument
+    array = argument.data.numpy()
+    return array.item() if array.size == 1 else array.tolist()
+
+
+def as_tuple(tensors: Tensors) -> Expr:
+    if isinstance(tensors, TupleWrapper):
+        return tensors.astuple()
+    return tensors if isinstance(tensors, Expr) else Tuple(tensors)

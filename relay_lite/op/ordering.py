@@ -1,10 +1,13 @@
-"""Builders for running totals, sorting and scattering."""
+"""Builders for running totals and sorting."""
 
+from typing import Any
+
+from relay_lite.ir.builders import TupleWrapper
 from relay_lite.ir.expr import Call, Expr
-from relay_lite.op._checked import builder
-from relay_lite.ops import ordering, scatter
+from relay_lite.op._checked import builder, is_computed, unwrapped
+from relay_lite.ops import ordering, twins
 
-__all__ = ["argsort", "cumprod", "cumsum", "scatter_elements"]
+__all__ = ["argsort", "cumprod", "cumsum", "sort", "topk"]
 
 
 @builder
@@ -30,10 +33,25 @@ def argsort(data: Expr, axis: int = -1, is_ascend: bool = True, dtype: str = "in
 
 
 @builder
-def scatter_elements(
-    data: Expr, indices: Expr, updates: Expr, axis: int = 0, reduction: str = "update"
-) -> Call:
-    """`data`, with each update written where its index says along `axis`. The last one at a place
-    wins, unless `reduction` is `"add"`, `"mul"`, `"min"` or `"max"`. An index may count from the
-    end, and one that is out of range is an `IndexError`."""
-    return scatter.ScatterElements(axis, reduction)(data, indices, updates)
+def sort(data: Expr, axis: int = -1, is_ascend: bool = True) -> Call:
+    """The elements along `axis`, in the order that `argsort` gives."""
+    return ordering.Sort(axis, is_ascend)(data)
+
+
+@builder
+def topk(
+    data: Expr,
+    k: Any = 1,
+    axis: int = -1,
+    ret_type: str = "both",
+    is_ascend: bool = False,
+    dtype: str = "int32",
+) -> Any:
+    """The `k` greatest elements along `axis` in order, or the least, or all if `k` is less than 1.
+    It gives their `"values"`, their `"indices"`, or `"both"` as a `TupleWrapper`."""
+    options = axis, ret_type, is_ascend, dtype
+    if is_computed(k):
+        call = twins.DynamicTopK(*options)(data, k)
+    else:
+        call = ordering.TopK(unwrapped(k), *options)(data)
+    return TupleWrapper(call, 2) if ret_type == "both" else call

@@ -42,6 +42,7 @@ __all__ = [
     "full",
     "greater",
     "greater_equal",
+    "isfinite",
     "isinf",
     "isnan",
     "left_shift",
@@ -49,6 +50,8 @@ __all__ = [
     "less_equal",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -77,6 +80,8 @@ __all__ = [
     "tan",
     "tanh",
     "trunc",
+    "trunc_divide",
+    "trunc_mod",
     "where",
     "zeros",
     "zeros_like",
@@ -117,6 +122,8 @@ sqrt = _unary(elementwise.Sqrt)
 rsqrt = _unary(elementwise.Rsqrt)
 exp = _unary(elementwise.Exp)
 log = _unary(elementwise.Log)
+log2 = _unary(elementwise.Log2)
+log10 = _unary(elementwise.Log10)
 erf = _unary(elementwise.Erf)
 tanh = _unary(elementwise.Tanh)
 sigmoid = _unary(elementwise.Sigmoid)
@@ -135,6 +142,7 @@ log1p = _unary(elementwise.Log1p)
 expm1 = _unary(elementwise.Expm1)
 isnan = _unary(elementwise.Isnan)
 isinf = _unary(elementwise.Isinf)
+isfinite = _unary(elementwise.Isfinite)
 logical_not = _unary(elementwise.LogicalNot)
 bitwise_not = _unary(elementwise.BitwiseNot)
 zeros_like = _unary(creation.ZerosLike)
@@ -147,6 +155,8 @@ divide = _binary(elementwise.Divide)
 mod = _binary(elementwise.Mod)
 floor_divide = _binary(elementwise.FloorDivide)
 floor_mod = _binary(elementwise.FloorMod)
+trunc_divide = _binary(elementwise.TruncDivide)
+trunc_mod = _binary(elementwise.TruncMod)
 power = _binary(elementwise.Power)
 maximum = _binary(elementwise.Maximum)
 minimum = _binary(elementwise.Minimum)

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, typed
+from relay_lite.ir.dims import MAX_ELEMENTS
+from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, tensor_type, typed
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.declaration import Operator, Sizes
+from relay_lite.ops.elementwise import Cast, Clip
 
 
 class Composite(Operator):
@@ -33,3 +35,10 @@ def fields_of(tensors: Expr) -> list[Expr]:
         return list(tensors.fields)
     types = enumerate(tensors.checked_type.children())
     return [typed(TupleGetItem(tensors, index, tensors.span), t) for index, t in types]
+
+
+def as_int64(integers: Expr) -> Expr:
+    """A uint64 that is too large stays larger than any size."""
+    if tensor_type(integers).dtype == "uint64":
+        integers = Clip(0, 2 * MAX_ELEMENTS)(integers)
+    return Cast("int64")(integers)

@@ -157,7 +157,7 @@ class ShapeOf(Measurement):
         return shape, (len(shape),)
 
 
-@defop("ndarray_size", Fusion.OPAQUE)
+@defop("ndarray_size", Fusion.INJECTIVE)
 class NdarraySize(Measurement):
     def measure(self, shape: Sizes) -> tuple[Sizes, Ints]:
         return (product(shape),), ()

@@ -6,7 +6,7 @@ dimensions. So a compiler either knows them, or computes them first and goes on 
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -16,14 +16,16 @@ from relay_lite.ir.dims import MAX_ELEMENTS, AnyDim, Size
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import creation, elementwise, movement
+from relay_lite.ops.composite import as_int64
 from relay_lite.ops.conditions import below
-from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, defop, family
+from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, Sizes, defop, family
 from relay_lite.ops.elementwise import Cast, Where
 from relay_lite.ops.reduction import Sum
 from relay_lite.ops.rules import require_dtype, require_rank
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, NUMBERS, Array
 
 _NEGATIVE = -2
+_Item = TypeVar("_Item")
 
 
 class ValueDependent(Operator):
@@ -119,33 +121,31 @@ class Argwhere(ValueDependent):
         return creation.SizedArgwhere(tuple(values[0]))(condition)
 
 
-def _length(vector: TensorType, role: str) -> int:
+def vector_length(vector: TensorType, role: str) -> int:
     require_dtype(vector, INTEGERS)
     if vector.rank != 1 or not vector.is_static:
         raise TypeCheckError(f"{role} must be a vector of static length, but is {vector}")
     return vector.size
 
 
-def _as_int64(vector: Expr) -> Expr:
-    if tensor_type(vector).dtype == "uint64":
-        vector = elementwise.Clip(0, 2 * MAX_ELEMENTS)(vector)
-    return Cast("int64")(vector)
-
-
 class Twin(ValueDependent):
-    """An operator with lists for attributes, but that takes them as its last operands."""
+    """An operator with numbers for attributes, but that takes them as its last operands."""
 
     lists: ClassVar[int] = 1
     counts = False
+
+    def parted(self, args: Sequence[_Item]) -> tuple[Sequence[_Item], Sequence[_Item]]:
+        """The operands that the static operator has too, and those that stand for attributes."""
+        return args[: -self.lists], args[-self.lists :]
 
     def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> Operator:
         """That operator, given the shapes of the other operands."""
         raise NotImplementedError
 
     def checked(self, operands: Sequence[TensorType], values: Sequence[Sequence[Size]]) -> Operator:
-        """That operator, or an error if it does not fit these static operands."""
-        data = operands[: -self.lists]
-        twin = self.static([t.concrete_shape for t in data], *values)
+        """That operator, or an error if it fits these operands in no run."""
+        data, _ = self.parted(operands)
+        twin = self.static([cast(Sizes, t.shape) for t in data], *values)
         try:
             twin.infer(*data)
         except ArgumentError as problem:  # A size that no type can have.
@@ -153,15 +153,27 @@ class Twin(ValueDependent):
         return twin
 
     def reference(self, *args: Array) -> Any:
+        data, lists = self.parted(args)
         types = [TensorType(x.shape, x.dtype) for x in args]
-        twin = self.checked(types, [x.tolist() for x in args[-self.lists :]])
-        return twin.reference(*args[: -self.lists])
+        return self.checked(types, [x.ravel().tolist() for x in lists]).reference(*data)
+
+    def expand(self, *args: Expr) -> Expr | None:
+        """The static operator, if the lists are constants."""
+        data, lists = self.parted(args)
+        values = [np.ravel(x.data).tolist() for x in lists if isinstance(x, Constant)]
+        if len(values) < len(lists):
+            return None
+        try:
+            return self.checked(list(map(tensor_type, args)), values)(*data)
+        except TypeCheckError:
+            return None  # It is an error only if it runs.
 
     def deciders(self, *args: Expr) -> list[Expr]:
-        return list(map(_as_int64, args[-self.lists :]))
+        lists = ((as_int64(x), tensor_type(x)) for x in self.parted(args)[1])
+        return [x if t.rank == 1 else movement.reshape_to(x, [t.size]) for x, t in lists]
 
     def decided(self, values: Sequence[Sequence[Size]], *args: Expr) -> Expr:
-        data = args[: -self.lists]
+        data, _ = self.parted(args)
         return self.static([tensor_type(x).exact_shape for x in data], *values)(*data)
 
 
@@ -173,7 +185,7 @@ class DynamicReshape(Twin):
     ignored_attributes = ("newshape",)
 
     def infer(self, x: TensorType, newshape: TensorType) -> TensorType:
-        return TensorType([AnyDim()] * _length(newshape, "the new shape"), x.dtype)
+        return TensorType([AnyDim()] * vector_length(newshape, "the new shape"), x.dtype)
 
     def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> Operator:
         (shape,), (codes,) = shapes, values
@@ -208,7 +220,7 @@ class DynamicBroadcastTo(Twin):
     ignored_attributes = ("shape",)
 
     def infer(self, x: TensorType, shape: TensorType) -> TensorType:
-        if (rank := _length(shape, "the shape")) < x.rank:
+        if (rank := vector_length(shape, "the shape")) < x.rank:
             raise TypeCheckError(f"cannot broadcast {x.shape} to rank {rank}")
         return TensorType([AnyDim()] * rank, x.dtype)
 
@@ -226,7 +238,7 @@ class DynamicStridedSlice(Twin):
     def infer(
         self, x: TensorType, begin: TensorType, end: TensorType, strides: TensorType
     ) -> TensorType:
-        lengths = map(_length, (begin, end, strides), ("begin", "end", "strides"))
+        lengths = map(vector_length, (begin, end, strides), ("begin", "end", "strides"))
         parts = self.static([], *([1] * length for length in lengths)).slices(x.rank)
         pairs = zip(x.shape, parts, strict=True)
         return TensorType([n if part == slice(None) else AnyDim() for n, part in pairs], x.dtype)
@@ -245,7 +257,7 @@ class DynamicFull(Twin):
 
     def infer(self, value: TensorType, shape: TensorType) -> TensorType:
         require_rank(value, 0, "the fill value")
-        return TensorType([AnyDim()] * _length(shape, "the shape"), self.dtype or value.dtype)
+        return TensorType([AnyDim()] * vector_length(shape, "the shape"), self.dtype or value.dtype)
 
     def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> Operator:
         return creation.Full(tuple(values[0]), self.dtype)
@@ -258,7 +270,7 @@ class _DynamicFilled(Twin):
     filled: ClassVar[type[creation.Zeros | creation.Ones]]
 
     def infer(self, shape: TensorType) -> TensorType:
-        return TensorType([AnyDim()] * _length(shape, "the shape"), self.dtype)
+        return TensorType([AnyDim()] * vector_length(shape, "the shape"), self.dtype)
 
     def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> Operator:
         return self.filled(tuple(values[0]), self.dtype)

@@ -85,14 +85,18 @@ def _at_least_float32(x: Array) -> Array:
     return x.astype(np.promote_types(x.dtype, np.float32))
 
 
-def _floor_divide(a: Array, b: Array) -> Any:
-    return np.floor(_at_least_float32(a) / b).astype(a.dtype) if a.dtype.kind == "f" else a // b
+def _quotient(rounded: np.ufunc, of_integers: Callable[..., Any]) -> Callable[..., Any]:
+    def of_floats(a: Array, b: Array) -> Any:
+        return rounded(_at_least_float32(a) / b).astype(a.dtype)
+
+    return lambda a, b: (of_floats if a.dtype.kind == "f" else of_integers)(a, b)
 
 
-def _floor_mod(a: Array, b: Array) -> Any:
-    if a.dtype.kind != "f":
-        return a % b
-    return (a - np.floor(_at_least_float32(a) / b) * b).astype(a.dtype)
+def _remainder(rounded: np.ufunc, of_integers: Callable[..., Any]) -> Callable[..., Any]:
+    def of_floats(a: Array, b: Array) -> Any:
+        return (a - rounded(_at_least_float32(a) / b) * b).astype(a.dtype)
+
+    return lambda a, b: (of_floats if a.dtype.kind == "f" else of_integers)(a, b)
 
 
 def _left_shift(a: Array, count: Array) -> Any:
@@ -116,6 +120,8 @@ Sqrt = _row(Unary, "sqrt", FLOATS, np.sqrt)
 Rsqrt = _row(Unary, "rsqrt", FLOATS, _precisely(lambda x: 1 / np.sqrt(x)))
 Exp = _row(Unary, "exp", FLOATS, _precisely(np.exp))
 Log = _row(Unary, "log", FLOATS, _precisely(np.log))
+Log2 = _row(Unary, "log2", FLOATS, _precisely(np.log2))
+Log10 = _row(Unary, "log10", FLOATS, _precisely(np.log10))
 Erf = _row(Unary, "erf", FLOATS, _precisely(np.frompyfunc(math.erf, 1, 1)))
 Tanh = _row(Unary, "tanh", FLOATS, _precisely(np.tanh))
 Sigmoid = _row(Unary, "sigmoid", FLOATS, _precisely(_sigmoid))
@@ -134,6 +140,7 @@ Log1p = _row(Unary, "log1p", FLOATS, _precisely(np.log1p))
 Expm1 = _row(Unary, "expm1", FLOATS, _precisely(np.expm1))
 Isnan = _row(Unary, "isnan", FLOATS, np.isnan, gives_bool=True)
 Isinf = _row(Unary, "isinf", FLOATS, np.isinf, gives_bool=True)
+Isfinite = _row(Unary, "isfinite", FLOATS, np.isfinite, gives_bool=True)
 LogicalNot = _row(Unary, "logical_not", _BOOL, np.logical_not)
 BitwiseNot = _row(Unary, "bitwise_not", _BOOL + INTEGERS, np.invert)
 
@@ -142,8 +149,10 @@ Subtract = _row(Binary, "subtract", NUMBERS, np.subtract)
 Multiply = _row(Binary, "multiply", NUMBERS, np.multiply)
 Divide = _row(Binary, "divide", NUMBERS, numerics.divide)
 Mod = _row(Binary, "mod", NUMBERS, np.fmod)
-FloorDivide = _row(Binary, "floor_divide", NUMBERS, _floor_divide)
-FloorMod = _row(Binary, "floor_mod", NUMBERS, _floor_mod)
+FloorDivide = _row(Binary, "floor_divide", NUMBERS, _quotient(np.floor, np.floor_divide))
+FloorMod = _row(Binary, "floor_mod", NUMBERS, _remainder(np.floor, np.remainder))
+TruncDivide = _row(Binary, "trunc_divide", NUMBERS, _quotient(np.trunc, numerics.divide))
+TruncMod = _row(Binary, "trunc_mod", NUMBERS, _remainder(np.trunc, np.fmod))
 # Unlike np.power, float_power never turns an exponent of 0.5 into a root, which differs at -inf.
 Power = _row(Binary, "power", FLOATS, _precisely(np.float_power))
 Maximum = _row(Binary, "maximum", ALL, lambda a, b: np.where((a > b) | (a != a), a, b))

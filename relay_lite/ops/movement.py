@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self, cast
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from relay_lite.ops.rules import (
 )
 from relay_lite.runtime.dtypes import INTEGERS, Array
 
+PAD_MODES = ("constant", "edge", "reflect", "symmetric")
 _MAX_PARTS = 32  # LLVM takes quadratic time over one kernel with very many inputs.
 
 
@@ -366,37 +367,55 @@ class Take(Operator):
         return result
 
 
-@defop("nn.pad", Fusion.INJECTIVE)
-class Pad(Operator):
+class Padding(Operator):
     """Adds (before, after) elements to each axis. A negative count crops instead."""
 
-    pad_width: tuple[Ints, ...]
-    pad_mode: str = "constant"
+    if TYPE_CHECKING:  # An annotation here would put it first among the attributes.
+
+        @property
+        def pad_mode(self) -> str: ...
+
+    @property
+    def pairs(self) -> Sequence[Sizes]:
+        raise NotImplementedError
 
     def infer(self, x: TensorType, value: TensorType) -> TensorType:
         require_rank(value, 0, "the padding value")
-        if self.pad_mode not in ("constant", "edge", "reflect"):
+        if self.pad_mode not in PAD_MODES:
             raise TypeCheckError(f"unknown pad_mode {self.pad_mode!r}")
-        if len(self.pad_width) != x.rank or any(len(pair) != 2 for pair in self.pad_width):
-            raise TypeCheckError(f"{x} needs {x.rank} (before, after) pairs, not {self.pad_width}")
-        for dim, (before, after) in zip(x.shape, self.pad_width, strict=True):
-            kept, added = dim + min(before, 0) + min(after, 0), max(before, after, 0)
-            needed = {"constant": -added, "edge": 1, "reflect": added + 1}[self.pad_mode]
-            if below(kept, needed if added else 0):
+        if len(self.pairs) != x.rank or any(len(pair) != 2 for pair in self.pairs):
+            raise TypeCheckError(f"{x} needs {x.rank} (before, after) pairs, not {self.pairs}")
+        for dim, (before, after) in zip(x.shape, self.pairs, strict=True):
+            kept = dim + smaller(before, 0) + smaller(after, 0)
+            added = larger(larger(before, after), 0)
+            needed = {"constant": -added, "edge": 1, "reflect": added + 1, "symmetric": added}
+            if below(kept - select(added, needed[self.pad_mode], 0), 0):
                 raise TypeCheckError(f"cannot {self.pad_mode}-pad {dim} by {(before, after)}")
-        shape = [dim + sum(pair) for dim, pair in zip(x.shape, self.pad_width, strict=True)]
+        shape = [dim + sum(pair) for dim, pair in zip(x.shape, self.pairs, strict=True)]
         return TensorType(shape, x.dtype)
 
     def reference(self, x: Array, value: Array) -> Array:
+        pairs = cast(Sequence[Ints], self.pairs)
+
         def cropped(x: Array) -> Array:
-            ends = zip(self.pad_width, x.shape, strict=True)
+            ends = zip(pairs, x.shape, strict=True)
             return x[
                 tuple(slice(max(-before, 0), n + min(after, 0)) for (before, after), n in ends)
             ]
 
-        widths = [(max(before, 0), max(after, 0)) for before, after in self.pad_width]
+        widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
         if not widths:
             return x
         if self.pad_mode == "constant":
             return cropped(np.pad(x, widths, constant_values=numerics.convert(value, x.dtype)))
-        return np.pad(cropped(x), widths, "edge" if self.pad_mode == "edge" else "reflect")
+        return np.pad(cropped(x), widths, cast(Literal["edge"], self.pad_mode))
+
+
+@defop("nn.pad", Fusion.INJECTIVE)
+class Pad(Padding):
+    pad_width: tuple[Ints, ...]
+    pad_mode: str = "constant"
+
+    @property
+    def pairs(self) -> Sequence[Sizes]:
+        return self.pad_width

@@ -1,15 +1,19 @@
 """Operators that follow an axis from end to end: running totals, and sorting."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from relay_lite.errors import TypeCheckError
-from relay_lite.ir.dims import product
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.dims import Size, product, select
+from relay_lite.ir.expr import Expr, Tuple, tensor_type
+from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops import numerics
+from relay_lite.ops.composite import Composite
 from relay_lite.ops.conditions import below
 from relay_lite.ops.declaration import DType, Fusion, Operator, Sizes, defop, family
+from relay_lite.ops.elementwise import Cast
+from relay_lite.ops.indexing import Gather
 from relay_lite.ops.rules import normalize_axis, require_dtype
 from relay_lite.runtime.dtypes import NUMBERS, Array
 
@@ -92,3 +96,60 @@ class SizedArgsort(Argsort):
     def reference(self, x: Array) -> Array:
         count = self.infer(TensorType(x.shape)).concrete_shape[self.axis]
         return np.take(super().reference(x), np.arange(count), self.axis)
+
+
+@defop("sort", Fusion.OPAQUE)
+class Sort(Operator):
+    """The elements along `axis`, in the order that `argsort` gives."""
+
+    axis: int = -1
+    is_ascend: bool = True
+    ignored_attributes = ("dtype",)
+
+    def infer(self, x: TensorType) -> TensorType:
+        Argsort(self.axis).infer(x)
+        return x
+
+    def reference(self, x: Array) -> Array:
+        return np.take_along_axis(x, Argsort(self.axis, self.is_ascend).reference(x), self.axis)
+
+    def expand(self, x: Expr) -> Expr:
+        return Gather(self.axis)(x, Argsort(self.axis, self.is_ascend)(x))
+
+
+@defop("topk", Fusion.OPAQUE)
+class TopK(Composite):
+    """The first `k` of what `sort` and `argsort` give, or all if `k` is less than 1."""
+
+    k: int
+    axis: int = -1
+    ret_type: str = "both"
+    is_ascend: bool = False
+    dtype: DType = "int32"
+
+    def infer(self, x: TensorType) -> Type:
+        if self.ret_type not in ("both", "values", "indices"):
+            raise TypeCheckError(f"ret_type is 'both', 'values' or 'indices': {self.ret_type!r}")
+        order = self.axis, self.is_ascend, self.dtype
+        indices = (SizedArgsort(*order, (self.k,)) if self.k > 0 else Argsort(*order)).infer(x)
+        result: Type = self._asked(TensorType(indices.shape, x.dtype), indices, TupleType)
+        return result
+
+    def _asked(self, values: Any, indices: Any, pair: Any) -> Any:
+        return {"values": values, "indices": indices, "both": pair([values, indices])}[
+            self.ret_type
+        ]
+
+    def reference(self, x: Array) -> Any:
+        order = Argsort(self.axis, self.is_ascend).reference(x)
+        best = np.take(order, np.arange(self.k), self.axis) if self.k > 0 else order
+        return self._asked(np.take_along_axis(x, best, self.axis), best.astype(self.dtype), tuple)
+
+    def decomposed(self, x: Expr) -> Expr:
+        return self.with_count(self.k, x)
+
+    def with_count(self, k: Size, x: Expr) -> Expr:
+        count = select(k, k, tensor_type(x).exact_shape[self.axis])
+        best = SizedArgsort(self.axis, self.is_ascend, count=(count,))(x)
+        result: Expr = self._asked(Gather(self.axis)(x, best), Cast(self.dtype)(best), Tuple)
+        return result

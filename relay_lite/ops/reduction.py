@@ -6,11 +6,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import larger, product
+from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
+from relay_lite.ops.composite import Composite
 from relay_lite.ops.conditions import below
+from relay_lite.ops.creation import tensor_of
 from relay_lite.ops.declaration import Fusion, Ints, Operator, defop, family
-from relay_lite.ops.rules import normalize_axes, require_dtype
+from relay_lite.ops.elementwise import Cast
+from relay_lite.ops.movement import BroadcastTo
+from relay_lite.ops.rules import broadcasts_to, normalize_axes, require_dtype, require_same_dtype
 from relay_lite.runtime.dtypes import ALL, NUMBERS, Array
 
 _INFINITIES = np.array([-np.inf, np.inf])
@@ -75,6 +81,44 @@ class Mean(Reduction):
     def reduce_rows(self, rows: Array) -> Any:
         wide = numerics.widen(rows)
         return numerics.average(wide.sum(-1, wide.dtype), rows.shape[-1], rows.dtype)
+
+
+@defop("variance", Fusion.REDUCTION)
+class Variance(Composite):
+    """The mean square of the distance from the second operand, which is the mean with its axes
+    kept. If `unbiased`, the sum is divided by one less than its length."""
+
+    axis: Ints | None = None
+    keepdims: bool = False
+    exclude: bool = False
+    unbiased: bool = False
+
+    @property
+    def total(self) -> Sum:
+        return Sum(self.axis, self.keepdims, self.exclude)
+
+    def infer(self, x: TensorType, mean: TensorType) -> TensorType:
+        require_dtype(x, NUMBERS)
+        require_same_dtype(x, mean)
+        if not broadcasts_to(mean.shape, x.shape):
+            raise TypeCheckError(f"the mean {mean} does not broadcast to {x}")
+        return self.total.infer(x)
+
+    def reference(self, x: Array, mean: Array) -> Array:
+        squares = np.asarray(np.square(numerics.widen(x) - numerics.widen(mean)))
+        count = math.prod(x.shape[axis] for axis in self.total.reduced_axes(x.ndim))
+        total = self.total.reference(squares)
+        return np.asarray(numerics.average(total, max(count - self.unbiased, 0), x.dtype))
+
+    def decomposed(self, x: Expr, mean: Expr) -> Expr:
+        t = tensor_type(x)
+        shape, widened = t.exact_shape, Cast("float32" if t.dtype == "float16" else t.dtype)
+        deviation = widened(x) - BroadcastTo(shape)(widened(mean))
+        count = product(shape[axis] for axis in self.total.reduced_axes(t.rank))
+        divisor = tensor_of([larger(count - int(self.unbiased), 0)], ())
+        # The count may not fit in an integer dtype.
+        wide = Cast({"i": "int64", "u": "uint64"}.get(t.dtype[0], widened.dtype))
+        return Cast(t.dtype)(wide(self.total(deviation * deviation)) / wide(divisor))
 
 
 @family

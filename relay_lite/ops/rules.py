@@ -29,6 +29,11 @@ def require_rank(x: TensorType, rank: int, role: str) -> None:
         raise TypeCheckError(f"{role} must have rank {rank}, but is {x}")
 
 
+def require_integer(x: TensorType, role: str) -> None:
+    if x.dtype not in dtypes.INTEGERS or x.shape not in ((), (1,)):
+        raise TypeCheckError(f"{role} must be one integer, but is {x}")
+
+
 def require_vectors_along(axis: int, x: TensorType, *vectors: TensorType) -> None:
     """Each of `vectors` has one element for each position along `axis` of `x`."""
     extent = x.shape[normalize_axis(axis, x.rank)]

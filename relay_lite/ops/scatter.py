@@ -2,10 +2,22 @@
 
 import numpy as np
 
-from relay_lite.errors import OutOfRangeError, TypeCheckError
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import product
+from relay_lite.ir.expr import Constant, Expr, Tuple, tensor_type
 from relay_lite.ir.types import TensorType
+from relay_lite.ops.composite import Composite
 from relay_lite.ops.conditions import below, none_is_zero, shortfall, unequal
-from relay_lite.ops.declaration import Fusion, Operator, defop
+from relay_lite.ops.creation import Iota
+from relay_lite.ops.declaration import Fusion, defop
+from relay_lite.ops.indexing import (
+    AdvIndex,
+    Indexing,
+    coordinate_count,
+    positions,
+    require_elements,
+)
+from relay_lite.ops.movement import BroadcastTo, Take, reshape_to
 from relay_lite.ops.rules import normalize_axis, require_dtype, require_rank, require_same_dtype
 from relay_lite.runtime.dtypes import INTEGERS, Array
 
@@ -14,7 +26,7 @@ REDUCTIONS = ("update", *_COMBINERS)
 
 
 @defop("scatter_elements", Fusion.ANCHOR)
-class ScatterElements(Operator):
+class ScatterElements(Indexing):
     """The data, with each update written at its own place, but that its index stands in for `axis`.
 
     Updates apply in order, so of several at one place the last wins, or `reduction` combines each
@@ -23,10 +35,6 @@ class ScatterElements(Operator):
 
     axis: int = 0
     reduction: str = "update"
-
-    @property
-    def can_fail(self) -> bool:
-        return True
 
     def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
         if self.reduction not in REDUCTIONS:
@@ -45,11 +53,9 @@ class ScatterElements(Operator):
         return x
 
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
-        extent, given = x.shape[self.axis], np.broadcast_to(indices, updates.shape)
-        if np.any((given < -extent) | (given >= extent)):
-            raise OutOfRangeError(f"an index is out of range for an axis of size {extent}")
+        given = np.broadcast_to(indices, updates.shape)
         places: list[Array] = list(np.indices(updates.shape, sparse=True))
-        places[self.axis] = given.astype(np.intp)
+        places[self.axis] = positions(given, x.shape[self.axis], may_count_back=True)
         result = x.copy()
         if self.reduction in _COMBINERS:
             _COMBINERS[self.reduction].at(result, tuple(places), updates)
@@ -59,3 +65,45 @@ class ScatterElements(Operator):
         np.maximum.at(latest, tuple(places), np.arange(updates.size).reshape(updates.shape))
         result[latest >= 0] = updates.ravel()[latest[latest >= 0]]
         return result
+
+
+@defop("scatter_nd", Fusion.OPAQUE)
+class ScatterNd(Indexing, Composite):
+    """The data, with the updates written where `gather_nd` would read them. Their order, `mode` and
+    negative indices are as in `scatter_elements`."""
+
+    mode: str = "update"
+
+    def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        if self.mode not in REDUCTIONS:
+            raise TypeCheckError(f"mode is one of {REDUCTIONS}, not {self.mode!r}")
+        require_same_dtype(x, updates)
+        count = coordinate_count(indices, x.rank, x.rank + indices.rank - 1 - updates.rank)
+        shape = indices.shape[1:] + x.shape[count:]
+        if updates.rank != len(shape) or any(map(unequal, updates.shape, shape)):
+            raise TypeCheckError(f"the updates must have shape {shape}, but are {updates}")
+        require_elements(x, x.shape[:count], indices.shape[1:])
+        return x
+
+    def reference(self, x: Array, indices: Array, updates: Array) -> Array:
+        pairs = zip(indices, x.shape, strict=False)
+        places = [positions(picks, extent, may_count_back=True) for picks, extent in pairs]
+        result, combine = x.copy(), _COMBINERS.get(self.mode, lambda old, new: new)
+        for write in np.ndindex(indices.shape[1:]):
+            at = tuple(place[write] for place in places)
+            result[at] = combine(result[at], updates[write])
+        return result
+
+    def decomposed(self, x: Expr, indices: Expr, updates: Expr) -> Expr:
+        """The axes that are indexed become one, and the rest a row that moves whole."""
+        shape, own = tensor_type(x).exact_shape, tensor_type(indices).exact_shape[1:]
+        count = len(shape) + len(own) - tensor_type(updates).rank
+        rows, width, writes = product(shape[:count]), product(shape[count:]), product(own)
+        picks = [Take(axis=0)(indices, Constant(np.int64(axis))) for axis in range(count)]
+        places = BroadcastTo(own)(AdvIndex()(Tuple([Iota(shape[:count])(), *picks])))
+        written = ScatterElements(0, self.mode)(
+            reshape_to(x, [rows, width]),
+            reshape_to(places, [writes, 1]),
+            reshape_to(updates, [writes, width]),
+        )
+        return reshape_to(written, shape)

@@ -1,6 +1,7 @@
 """Lowering operator calls. Each is folded, is an instruction on scalars, or joins a region."""
 
 from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -60,11 +61,9 @@ class Operators:
     def _placed(self, call: Call, folded: Expr) -> Expr | Fields:
         writer, t = self._writer, folded.checked_type
         if folded is not call:
-            if isinstance(folded, Tuple):
-                return Fields(folded.fields)
             if not isinstance(call.attrs, ValueDependent):
                 writer.guard(call)
-            return self._built(folded, call.args, call.span) if not is_literal(folded) else folded
+            return folded if is_literal(folded) else self._results(folded, call.args, call.span)
         if is_literal(call):
             return call
         if self._is_on_scalars(call):
@@ -89,18 +88,25 @@ class Operators:
         )
 
     def _built(self, root: Expr, given: Sequence[Expr], span: Span | None) -> Expr:
-        """The tensor that some new calls compute from the `given` ones."""
+        """The tensor, or the `Tuple` of them, that some new calls compute from those `given`."""
         done = {x: x for arg in given for x in (arg.fields if isinstance(arg, Tuple) else [arg])}
         for node in nodes(root, skip=set(done)):
             if isinstance(node, Call):
                 result = self.apply(node.attrs, [done[arg] for arg in node.args], span)
-                assert isinstance(result, Expr)
-                done[node] = result
+                done[node] = result if isinstance(result, Expr) else Tuple(cast(Any, result.values))
+            elif isinstance(node, Tuple):
+                done[node] = Tuple([done[field] for field in node.fields])
             elif not isinstance(node, Op):
                 done[node] = node
         return done[root]
 
-    def _decided(self, op: ValueDependent, args: Sequence[Expr], span: Span | None) -> Expr:
+    def _results(self, root: Expr, given: Sequence[Expr], span: Span | None) -> Expr | Fields:
+        built = self._built(root, given, span)
+        return Fields(built.fields) if isinstance(built, Tuple) else built
+
+    def _decided(
+        self, op: ValueDependent, args: Sequence[Expr], span: Span | None
+    ) -> Expr | Fields:
         """Ends the region where the integers that decide the shape are known, and names them."""
         vectors = [self._built(decider, args, span) for decider in op.deciders(*args)]
         known = [None if op.refusal else known_sizes(vector) for vector in vectors]
@@ -123,7 +129,7 @@ class Operators:
             raise TypeCheckError(located(f"{op.op}: {problem}", span)) from None
         if isinstance(op, Twin):
             self._writer.guards.origin = Origin(op, list(map(tensor_type, args)), values, span)
-        return self._built(decided, args, span)
+        return self._results(decided, args, span)
 
     def _named(self, op: ValueDependent, number: Expr, span: Span | None) -> Size:
         """A symbol is never negative, so a number that may be is the difference of two."""

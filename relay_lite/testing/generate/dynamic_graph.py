@@ -14,7 +14,7 @@ from relay_lite.ir.dims import AnyDim, Dim, Size
 from relay_lite.ir.expr import Call, Expr, Function, Let, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, Type
-from relay_lite.ops import creation, movement, ordering
+from relay_lite.ops import arrangement, creation, matching, movement, ordering, padding
 from relay_lite.ops.convolution import Convolving
 from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.runtime.dtypes import Array
@@ -31,6 +31,9 @@ _SIZE_ATTRIBUTES: dict[type[Operator], Sequence[str]] = {
     creation.Dimensions: ["values"],
     creation.SizedArgwhere: ["rows"],
     ordering.SizedArgsort: ["count"],
+    arrangement.Tile: ["reps"],
+    matching.CollapseSumTo: ["shape"],
+    padding.SizedPad: ["widths"],
 }
 
 

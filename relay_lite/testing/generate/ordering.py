@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from relay_lite.ops.ordering import TopK
 from relay_lite.ops.scatter import REDUCTIONS
 from relay_lite.runtime.dtypes import INTEGERS, NUMBERS, integer_range
-from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.graph import Graph, Node
 from relay_lite.testing.generate.recipes import SOME_AXES, recipe
 
 NAMES = ("cumsum", "cumprod", "argsort", "argsort_sized", "scatter_elements")
@@ -28,6 +29,24 @@ def _argsort(op: Any, g: Graph) -> None:
         extent = x.shape[axis]
         declared = declared.changed(count=[g.number(0, g.pick([extent, min(extent, 5)]))])
     g.add(declared, x)
+
+
+@recipe("sort")
+def _sort(op: Any, g: Graph) -> None:
+    x = g.operand(ranks=SOME_AXES)
+    g.add(op(g.axis(x), g.flag()), x)
+
+
+def draw_topk(g: Graph) -> tuple[TopK, Node]:
+    x = g.operand(ranks=SOME_AXES)
+    extent = x.shape[axis := g.axis(x)]
+    k, asked = g.number(-1, g.pick([extent, min(extent, 5)])), g.pick(["both", "values", "indices"])
+    return TopK(k, axis, asked, g.flag(), g.pick(["int32", "int64", g.pick(NUMBERS)])), x
+
+
+@recipe("topk")
+def _topk(op: Any, g: Graph) -> None:
+    g.add(*draw_topk(g))
 
 
 @recipe("scatter_elements")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relay_lite import ops
-from relay_lite.ops import elementwise
+from relay_lite.ops import elementwise, movement
 from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, ITEMSIZE, NUMBERS, integer_range
 from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, Graph, Node
 
@@ -92,19 +92,19 @@ def _bias_add(op: Any, g: Graph) -> None:
 def _reshape(op: Any, g: Graph) -> None:
     x = g.operand()
     if x.size and x.rank and g.one_in(3):
-        codes: list[list[int]] = [[0, -1], [-2], [-4, -1, _divisor(g, x.shape[0]), -2]]
+        codes: list[list[int]] = [[0, -1], [-2], [-4, -1, divisor(g, x.shape[0]), -2]]
         codes += [[-3, -2], [0, -3, -2]][: x.rank - 1]
         g.add(op(g.pick(codes[: 2 if x.rank == MAX_RANK else None])), x)
         return
     shape, rest = [], x.size
     for _ in range(g.number(0, MAX_RANK - 1)):
-        shape.append(_divisor(g, rest))
+        shape.append(divisor(g, rest))
         rest //= shape[-1]
     shape = g.shuffled([*shape, -1 if rest and g.flag() else rest])
     g.add(op(shape, allowzero=not rest or g.flag()), x)
 
 
-def _divisor(g: Graph, extent: int) -> int:
+def divisor(g: Graph, extent: int) -> int:
     return g.pick(n for n in range(1, 130 if extent else 4) if extent % n == 0)
 
 
@@ -186,7 +186,7 @@ def _split(op: Any, g: Graph) -> None:
     x = g.operand(ranks=SOME_AXES)
     axis = g.axis(x)
     cuts = sorted(g.number(0, x.shape[axis]) for _ in range(g.number(0, 3)))
-    g.add(op(cuts if g.flag() else _divisor(g, x.shape[axis]), axis), x)
+    g.add(op(cuts if g.flag() else divisor(g, x.shape[axis]), axis), x)
 
 
 @recipe("take")
@@ -215,16 +215,22 @@ def _indices(g: Graph, shape: tuple[int, ...], extent: int, strays: bool) -> Nod
 
 @recipe("nn.pad")
 def _pad(op: Any, g: Graph) -> None:
-    x, mode = g.operand(), g.pick(["constant", "edge", "reflect"])
+    x, mode = g.operand(), g.pick(movement.PAD_MODES)
+    declared = op(pad_widths(g, x, mode), mode)
+    g.add(declared, x, g.operand(g.pick([[x.dtype], ALL]), shape=(), constant_rarity=2))
+
+
+def pad_widths(g: Graph, x: Node, mode: str) -> list[list[int]]:
     widths: list[list[int]] = []
     for extent in x.shape:
         crop = g.number(1, min(extent - 1, 3)) if extent > 1 and g.one_in(4) else 0
-        most = {"constant": 17, "edge": 17 * (extent > 0), "reflect": extent - crop - 1}[mode]
+        most = {"constant": 17, "edge": 17 * (extent > 0)}.get(mode, extent - crop)
+        most -= mode == "reflect"
         most = max(min(most, 17 if x.rank < 3 and x.size * 17 < g.room else 3), 0)
         pair = [-crop or g.number(0, most), g.number(0, most)]
         is_padded = sum(map(any, widths)) < 3 and not g.one_in(3)
         widths.append(g.shuffled(pair) if is_padded else [0, 0])
-    g.add(op(widths, mode), x, g.operand(g.pick([[x.dtype], ALL]), shape=(), constant_rarity=2))
+    return widths
 
 
 # Creation.

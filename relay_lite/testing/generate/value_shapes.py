@@ -9,12 +9,16 @@ import numpy as np
 
 from relay_lite.ir.expr import Call
 from relay_lite.ir.types import TensorType
-from relay_lite.ops import creation, dynamic, elementwise, movement
+from relay_lite.ops import creation, dynamic, elementwise, movement, twins
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, NUMBERS, integer_range
+from relay_lite.testing.generate import composites
 from relay_lite.testing.generate.dynamic_graph import DynamicGraph
 from relay_lite.testing.generate.graph import RECIPES, Node
 from relay_lite.testing.generate.motifs import operands_of
+from relay_lite.testing.generate.ordering import draw_topk
+
+__all__ = ["DYNAMIC", "composites"]  # Importing that registers recipes which those here draw on.
 
 _INVALID_RARITY = 25
 
@@ -118,6 +122,50 @@ def _to_shape(name: str, twin: Callable[[str], Operator], g: DynamicGraph) -> No
     _add_twin(g, twin(op.dtype), data, result, result.shape)
 
 
+def _tile(g: DynamicGraph) -> None:
+    op, data, result = _drawn(g, "tile")
+    _add_twin(g, twins.DynamicTile(), data, result, op.reps)
+
+
+def _squeeze(g: DynamicGraph) -> None:
+    x = g.operand(ranks=range(4))
+    for _ in range(g.number(0, 2)):
+        x = g.add(movement.ExpandDims(g.number(0, x.rank)), x)
+    ones = [axis - x.rank * g.flag() for axis, n in enumerate(x.shape) if n == 1]
+    op = movement.Squeeze(tuple(g.shuffled(ones)[: g.number(1, 3)]))
+    _add_twin(g, twins.DynamicSqueeze(), [x], Node(x.expr, op.infer(x.type)), op.axis or ())
+
+
+def _integers(g: DynamicGraph, values: Any) -> Node:
+    """An operand of any rank that holds these, or seldom one that is a little off."""
+    array = np.array(values, g.pick(["int32", "int64"]))
+    if array.size and g.one_in(_INVALID_RARITY):
+        array.flat[g.number(0, array.size - 1)] += g.pick([-9, -2, 1, 9])
+    return g.constant(array) if g.one_in(4) else g.static_parameter(array)
+
+
+def _expand_dims(g: DynamicGraph) -> None:
+    op, [x], result = _drawn(g, "expand_dims")
+    g.add_as(result.type, twins.DynamicExpandDims(op.num_newaxis), x, _integers(g, op.axis))
+
+
+def _one_hot(g: DynamicGraph) -> None:
+    op, data, result = _drawn(g, "one_hot")
+    g.add_as(result.type, twins.DynamicOneHot(op.axis, op.dtype), *data, _integers(g, op.depth))
+
+
+def _topk(g: DynamicGraph) -> None:
+    op, x = draw_topk(g)
+    twin = twins.DynamicTopK(op.axis, op.ret_type, op.is_ascend, op.dtype)
+    g.add_as(op.infer(x.type), twin, x, _integers(g, g.pick([op.k, [op.k]])))
+
+
+def _pad(g: DynamicGraph) -> None:
+    op, [x, value], result = _drawn(g, "nn.pad")
+    widths = _integers(g, np.reshape(op.pad_width, (x.rank, 2)))
+    g.add_as(result.type, twins.DynamicPad(op.pad_mode), x, widths, value)
+
+
 # Counting and searching.
 
 
@@ -173,5 +221,11 @@ DYNAMIC: dict[str, Callable[[DynamicGraph], None]] = {
     "dyn.full": functools.partial(_to_shape, "full", dynamic.DynamicFull),
     "dyn.zeros": functools.partial(_to_shape, "zeros", dynamic.DynamicZeros),
     "dyn.ones": functools.partial(_to_shape, "ones", dynamic.DynamicOnes),
+    "dyn.tile": _tile,
+    "dyn.squeeze": _squeeze,
+    "dyn.expand_dims": _expand_dims,
+    "dyn.one_hot": _one_hot,
+    "dyn.topk": _topk,
+    "dyn.nn.pad": _pad,
 }
 """The recipes whose shapes depend on values, and which no static graph can hold."""

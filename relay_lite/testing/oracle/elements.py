@@ -7,17 +7,22 @@ from typing import Any
 import numpy as np
 
 from relay_lite.ops import (
+    arrangement,
     creation,
     dynamic,
     elementwise,
+    indexing,
+    matching,
     movement,
     normalization,
+    padding,
     pooling,
     reduction,
 )
 from relay_lite.ops.declaration import Operator
-from relay_lite.ops.scatter import ScatterElements
+from relay_lite.ops.scatter import ScatterElements, ScatterNd
 from relay_lite.runtime.dtypes import Array
+from relay_lite.testing.oracle import composites as composites  # It registers its rules.
 from relay_lite.testing.oracle.bounds import (
     FUNCTION_ULPS,
     Bounds,
@@ -35,13 +40,12 @@ def _named(names: str) -> frozenset[str]:
 
 # Elementwise operators.
 
-_FUNCTIONS = _named("exp log rsqrt erf tanh sigmoid sin cos power")
+_FUNCTIONS = _named("exp log log2 log10 rsqrt erf tanh sigmoid sin cos power")
 _FUNCTIONS |= _named("tan asin acos atan sinh cosh asinh acosh atanh log1p expm1")
-_STEPS = _named("floor ceil trunc round sign floor_divide mod floor_mod")
+_STEPS = _named("floor ceil trunc round sign floor_divide mod floor_mod trunc_divide trunc_mod")
 _WRAPS = _named("add subtract multiply negative abs cast cast_like nn.bias_add")
-_SCRAMBLES_INTEGERS = _named(
-    "divide mod floor_divide floor_mod left_shift right_shift bitwise_and bitwise_or bitwise_xor"
-)
+_SCRAMBLES_INTEGERS = _named("divide mod floor_divide floor_mod trunc_divide trunc_mod")
+_SCRAMBLES_INTEGERS |= _named("left_shift right_shift bitwise_and bitwise_or bitwise_xor")
 
 
 def _between_extremes(op: Operator, value: Array, xs: Sequence[Enclosure]) -> Any:
@@ -51,7 +55,7 @@ def _between_extremes(op: Operator, value: Array, xs: Sequence[Enclosure]) -> An
         return (a.varies | b.varies) & (a.low <= b.high) & (b.low <= a.high)
     if not a.is_float:
         return name in _SCRAMBLES_INTEGERS and a.value.dtype != bool and a.varies | b.varies
-    if name in ("mod", "floor_mod"):
+    if name in ("mod", "floor_mod", "trunc_mod"):
         # The quotient is widened, since `mod` does not round it.
         quotients = [x.astype(np.float64) / y for x in a.extremes() for y in b.extremes()]
         slack = [1 + side * 2 * float(np.finfo(value.dtype).eps) for side in (-1, 1)]
@@ -135,6 +139,13 @@ def _moves(
     | movement.StridedSlice
     | movement.Split
     | movement.Concatenate
+    | arrangement.Stack
+    | arrangement.Repeat
+    | arrangement.Tile
+    | arrangement.Reverse
+    | arrangement.Meshgrid
+    | arrangement.LayoutTransform
+    | padding.MirrorPad
     | normalization.Dropout,
     value: Any,
     x: Any,
@@ -149,13 +160,30 @@ def _moves(
 
 
 @bounds.register
-def _fills(op: movement.Pad | creation.Full, value: Array, *xs: Enclosure) -> Bounds | None:
+def _fills(op: movement.Padding | creation.Full, value: Array, *xs: Enclosure) -> Bounds | None:
     changes_dtype = xs[-1].value.dtype != value.dtype and not xs[-1].is_exact
     xs = tuple(converted(x, value.dtype) for x in xs)
     if all(x.is_exact for x in xs):
         return None
     low, high = op.reference(*(x.low for x in xs)), op.reference(*(x.high for x in xs))
     return Bounds(low, high, jumps=changes_dtype)
+
+
+@bounds.register
+def _full_like(op: matching.FullLike, value: Array, like: Enclosure, fill: Enclosure) -> Any:
+    return _fills(creation.Full(value.shape, value.dtype.name), value, fill)
+
+
+@bounds.register
+def _one_hot(op: indexing.OneHot, value: Array, indices: Enclosure, *fills: Enclosure) -> Any:
+    if converted(indices, np.dtype("int64")).varies.any():
+        return Bounds(*hull([value], True), jumps=True)
+    on, off = (converted(fill, value.dtype) for fill in fills)
+    if on.is_exact and off.is_exact:
+        return None
+    sides = (on.low, off.low), (on.high, off.high)
+    low, high = (op.reference(indices.value, *side) for side in sides)
+    return Bounds(low, high, jumps=fills[0].value.dtype != value.dtype)
 
 
 @bounds.register
@@ -192,14 +220,19 @@ def picked_by(op: movement.Take, data: Array, chosen: Array) -> Array:
 
 @bounds.register
 def _scatter(
-    op: ScatterElements, value: Array, x: Enclosure, indices: Enclosure, updates: Enclosure
+    op: ScatterElements | ScatterNd,
+    value: Array,
+    x: Enclosure,
+    indices: Enclosure,
+    updates: Enclosure,
 ) -> Any:
     if indices.varies.any():
         raise Undecidable
     is_exact = x.is_exact and updates.is_exact
-    if is_exact and x.is_float and op.reduction in ("min", "max"):  # Either zero may be chosen.
+    mode = op.mode if isinstance(op, ScatterNd) else op.reduction
+    if is_exact and x.is_float and mode in ("min", "max"):  # Either zero may be chosen.
         return Bounds(*hull([value, np.where(value == 0, -value, value)]))
-    if is_exact or op.reduction != "update":
+    if is_exact or mode != "update":
         return inexact_is_open(op, value, x, updates)
     sides = (x.low, updates.low), (x.high, updates.high)
     low, high = (op.reference(old, indices.value, new) for old, new in sides)
@@ -214,20 +247,11 @@ def _ignores_values(
 
 
 @bounds.register
-def _as_its_static_twin(
-    op: dynamic.DynamicReshape
-    | dynamic.DynamicBroadcastTo
-    | dynamic.DynamicStridedSlice
-    | dynamic.DynamicFull
-    | dynamic.DynamicZeros
-    | dynamic.DynamicOnes,
-    value: Array,
-    *xs: Enclosure,
-) -> Any:
-    data, lists = xs[: -op.lists], xs[-op.lists :]
+def _as_its_static_twin(op: dynamic.Twin, value: Any, *xs: Enclosure) -> Any:
+    data, lists = op.parted(xs)
     if any(x.varies.any() for x in lists):
         raise Undecidable
-    twin = op.static([x.value.shape for x in data], *(x.value.tolist() for x in lists))
+    twin = op.static([x.value.shape for x in data], *(x.value.ravel().tolist() for x in lists))
     return bounds(twin, value, *data)
 
 

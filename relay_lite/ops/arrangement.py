@@ -1,0 +1,250 @@
+"""Operators that stack, repeat, turn, mask or block tensors, each by way of simpler ones."""
+
+import re
+from typing import ClassVar, TypeAlias, cast
+
+import numpy as np
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.dims import MAX_ELEMENTS, Dim, Shape, Size, product
+from relay_lite.ir.expr import Constant, Expr, Tuple, tensor_type
+from relay_lite.ir.types import TensorType, TupleType
+from relay_lite.ops.composite import Composite, as_int64, fields_of, tensor_types
+from relay_lite.ops.conditions import below, unequal
+from relay_lite.ops.creation import Iota
+from relay_lite.ops.declaration import Fusion, Ints, Sizes, defop
+from relay_lite.ops.elementwise import Where
+from relay_lite.ops.movement import (
+    BroadcastTo,
+    Concatenate,
+    ExpandDims,
+    Reshape,
+    Reshaping,
+    StridedSlice,
+    Transpose,
+    reshape_to,
+)
+from relay_lite.ops.padding import padded
+from relay_lite.ops.rules import best_known, normalize_axis, require_integer, require_same_dtype
+from relay_lite.runtime.dtypes import Array
+
+
+@defop("contrib_reverse_reshape", Fusion.INJECTIVE)
+class ReverseReshape(Reshaping):
+    """`reshape`, with the codes and the input's dimensions both read from the right."""
+
+    newshape: Ints
+    allowzero: bool = False
+
+    def new_shape(self, shape: Shape) -> Shape:
+        try:
+            return Reshape(self.newshape[::-1], self.allowzero).new_shape(shape[::-1])[::-1]
+        except TypeCheckError:
+            raise TypeCheckError(f"cannot reshape {shape} to {list(self.newshape)}") from None
+
+
+@defop("stack", Fusion.INJECTIVE)
+class Stack(Composite):
+    axis: int = 0
+    takes_tuple: ClassVar[bool] = True
+
+    def infer(self, tensors: TupleType) -> TensorType:
+        if not (parts := tensor_types(tensors)):
+            raise TypeCheckError("needs at least one tensor")
+        require_same_dtype(*parts)
+        shape = [best_known(sizes) for sizes in zip(*(part.shape for part in parts), strict=False)]
+        if any(x.rank != len(shape) or any(map(unequal, x.shape, shape)) for x in parts):
+            raise TypeCheckError(f"the shapes of {tensors} differ")
+        shape.insert(normalize_axis(self.axis, len(shape) + 1), len(parts))
+        return TensorType(shape, parts[0].dtype)
+
+    def reference(self, tensors: list[Array]) -> Array:
+        return np.stack(tensors, self.axis)
+
+    def decomposed(self, tensors: Expr) -> Expr:
+        return Concatenate(self.axis)(Tuple(list(map(ExpandDims(self.axis), fields_of(tensors)))))
+
+
+def _repeated(x: Expr, parts: list[tuple[Size, Size]], shape: Sizes) -> Expr:
+    """`x` reshaped to the first of each pair, broadcast to the second, and reshaped to `shape`."""
+    parts = [pair for pair in parts if pair != (1, 1)]
+    spread = BroadcastTo(tuple(after for _, after in parts))
+    return reshape_to(spread(reshape_to(x, [before for before, _ in parts])), shape)
+
+
+@defop("repeat", Fusion.BROADCAST)
+class Repeat(Composite):
+    """Each element, `repeats` times in a row along `axis`."""
+
+    repeats: int
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        if self.repeats < 0:
+            raise TypeCheckError(f"cannot repeat {self.repeats} times")
+        shape = list(x.shape)
+        shape[normalize_axis(self.axis, x.rank)] *= self.repeats
+        return TensorType(shape, x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return np.repeat(x, self.repeats, self.axis)
+
+    def decomposed(self, x: Expr) -> Expr:
+        parts = [(extent, extent) for extent in tensor_type(x).exact_shape]
+        parts.insert(self.axis % len(parts) + 1, (1, self.repeats))
+        return _repeated(x, parts, self.result_shape(x))
+
+
+@defop("tile", Fusion.BROADCAST)
+class Tile(Composite):
+    """Copies of the whole tensor. The shorter of `reps` and the shape gets leading ones."""
+
+    reps: Sizes
+
+    def _axes(self, shape: Shape) -> list[tuple[Size, Dim]]:
+        missing = len(self.reps) - len(shape)
+        return list(zip((1,) * -missing + self.reps, (1,) * missing + shape, strict=True))
+
+    def infer(self, x: TensorType) -> TensorType:
+        if any(below(copies, 0) for copies in self.reps):
+            raise TypeCheckError(f"cannot make {list(self.reps)} copies")
+        return TensorType([copies * extent for copies, extent in self._axes(x.shape)], x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        return np.tile(x, cast(Ints, self.reps))
+
+    def decomposed(self, x: Expr) -> Expr:
+        axes = cast(list[tuple[Size, Size]], self._axes(tensor_type(x).shape))
+        parts = [pair for copies, extent in axes for pair in ((1, copies), (extent, extent))]
+        return _repeated(x, parts, self.result_shape(x))
+
+
+@defop("reverse", Fusion.INJECTIVE)
+class Reverse(Composite):
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        normalize_axis(self.axis, x.rank)
+        return x
+
+    def reference(self, x: Array) -> Array:
+        return np.flip(x, self.axis)
+
+    def decomposed(self, x: Expr) -> Expr:
+        return StridedSlice((MAX_ELEMENTS,), (-MAX_ELEMENTS,), (-1,), axes=(self.axis,))(x)
+
+
+@defop("meshgrid", Fusion.INJECTIVE)
+class Meshgrid(Composite):
+    """Each vector along its own axis of one grid. With `"xy"` the first two axes change places."""
+
+    indexing: str = "ij"
+    takes_tuple: ClassVar[bool] = True
+
+    def _axes(self, count: int) -> list[int]:
+        return [1, 0, *range(2, count)] if self.indexing == "xy" and count > 1 else [*range(count)]
+
+    def infer(self, vectors: TupleType) -> TupleType:
+        if self.indexing not in ("ij", "xy"):
+            raise TypeCheckError(f"indexing is 'ij' or 'xy', not {self.indexing!r}")
+        parts = tensor_types(vectors)
+        if not parts or any(part.rank > 1 for part in parts):
+            raise TypeCheckError(f"needs vectors or scalars, not {vectors}")
+        shape = [product(parts[axis].shape) for axis in self._axes(len(parts))]
+        return TupleType([TensorType(shape, part.dtype) for part in parts])
+
+    def reference(self, vectors: list[Array]) -> tuple[Array, ...]:
+        return tuple(np.meshgrid(*vectors, indexing="xy" if self.indexing == "xy" else "ij"))
+
+    def decomposed(self, vectors: Expr) -> Expr:
+        shape = self.result_shape(vectors)
+        pairs = zip(fields_of(vectors), self._axes(len(shape)), strict=True)
+        lines = (reshape_to(x, [shape[a], *[1] * (len(shape) - 1 - a)]) for x, a in pairs)
+        return Tuple(list(map(BroadcastTo(shape), lines)))
+
+
+@defop("trilu", Fusion.ELEMENTWISE)
+class Trilu(Composite):
+    """Zeros below diagonal `k` of each matrix, or above it unless `upper`."""
+
+    upper: bool = True
+
+    def infer(self, x: TensorType, k: TensorType) -> TensorType:
+        require_integer(k, "k")
+        if x.rank < 2:
+            raise TypeCheckError(f"needs matrices, not {x}")
+        return x
+
+    def reference(self, x: Array, k: Array) -> Array:
+        rows, columns = x.shape[-2:]
+        return (np.triu if self.upper else np.tril)(x, min(max(k.item(), -rows), columns))
+
+    def decomposed(self, x: Expr, k: Expr) -> Expr:
+        t, edge = tensor_type(x), reshape_to(as_int64(k), ())
+        rows, columns = t.exact_shape[-2:]
+        diagonal = Iota((columns,))() - Iota((rows, 1))()
+        is_kept = diagonal >= edge if self.upper else diagonal <= edge
+        return Where()(is_kept, x, Constant(np.zeros((), t.dtype)))
+
+
+_Layout: TypeAlias = dict[str, int]
+"""Each axis's letter, in order. A small letter has the size of its blocks, and a capital 1."""
+
+
+def _layout(text: str) -> _Layout:
+    parts = re.findall(r"[A-Z]|[1-9][0-9]{0,13}[a-z]", text)
+    axes = {part[-1]: int(part[:-1] or 1) for part in parts}
+    if "".join(parts) != text or len(axes) < len(parts) or any(a.upper() not in axes for a in axes):
+        raise TypeCheckError(f"{text!r} is not a layout such as 'NCHW' or 'NCHW4c'")
+    return axes
+
+
+@defop("layout_transform", Fusion.INJECTIVE)
+class LayoutTransform(Composite):
+    """In `NCHW4c`, `C` counts blocks of 4 channels and `c` lies within one. Zeros fill the last."""
+
+    src_layout: str
+    dst_layout: str
+
+    def _whole_extents(self, shape: Shape) -> dict[str, Dim]:
+        source = _layout(self.src_layout)
+        extents = dict(zip(source, shape, strict=False))
+        if len(shape) != len(source) or any(
+            unequal(extents[axis], size) for axis, size in source.items() if axis.islower()
+        ):
+            raise TypeCheckError(f"{shape} does not have the layout {self.src_layout}")
+        return {a: n * source.get(a.lower(), 1) for a, n in extents.items() if a.isupper()}
+
+    def infer(self, x: TensorType) -> TensorType:
+        whole, target = self._whole_extents(x.shape), _layout(self.dst_layout)
+        if whole.keys() != set(filter(str.isupper, target)):
+            raise TypeCheckError(f"{self.src_layout} and {self.dst_layout} have different axes")
+        blocks = {axis: target.get(axis.lower(), 1) for axis in whole}
+        counts = {axis: (whole[axis] + size - 1) // size for axis, size in blocks.items()}
+        return TensorType((target | counts).values(), x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        source, target = _layout(self.src_layout), _layout(self.dst_layout)
+        result = np.zeros(self.infer(TensorType(x.shape)).concrete_shape, x.dtype)
+        given, places = dict(zip(source, np.indices(x.shape), strict=True)), {}
+        for axis in filter(str.isupper, source):
+            inner = axis.lower()
+            position = given[axis] * source.get(inner, 1) + given.get(inner, 0)
+            places[axis], places[inner] = np.divmod(position, target.get(inner, 1))
+        result[tuple(places[axis] for axis in target)] = x
+        return result
+
+    def decomposed(self, x: Expr) -> Expr:
+        source, target = list(_layout(self.src_layout)), list(_layout(self.dst_layout))
+        whole = cast(dict[str, Size], self._whole_extents(tensor_type(x).shape))
+        extents = dict(zip(target, self.result_shape(x), strict=True))
+
+        def paired(layout: list[str]) -> list[str]:
+            return [part for axis in whole for part in (axis, axis.lower()) if part in layout]
+
+        joined = reshape_to(
+            Transpose(tuple(map(source.index, paired(source))))(x), [*whole.values()]
+        )
+        missing = [(0, extents[a] * extents.get(a.lower(), 1) - n) for a, n in whole.items()]
+        split = reshape_to(padded(joined, missing), [extents[axis] for axis in paired(target)])
+        return Transpose(tuple(map(paired(target).index, target)))(split)

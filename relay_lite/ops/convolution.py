@@ -1,7 +1,5 @@
 """Convolutions, which are cross-correlations, over one to three spatial axes."""
 
-from typing import ClassVar
-
 import numpy as np
 
 from relay_lite.errors import TypeCheckError
@@ -10,13 +8,13 @@ from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
 from relay_lite.ops.conditions import unequal
 from relay_lite.ops.contraction import product_dtype
-from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, defop, family
-from relay_lite.ops.rules import require_rank
+from relay_lite.ops.declaration import DType, Fusion, Ints, defop, family
 from relay_lite.ops.windows import (
+    Spatial,
     WindowAxis,
     in_layout,
     layout_order,
-    spatial_letters,
+    shape_in,
     taps,
     window_axes,
 )
@@ -24,7 +22,7 @@ from relay_lite.runtime.dtypes import Array
 
 
 @family
-class Convolving(Operator):
+class Convolving(Spatial):
     """The attributes that convolutions share with transposed ones."""
 
     strides: Ints = (1,)
@@ -37,11 +35,6 @@ class Convolving(Operator):
     kernel_layout: str = ""
     out_layout: str = ""
     out_dtype: DType = ""
-    spatial_rank: ClassVar[int]
-
-    @property
-    def spatial(self) -> str:
-        return spatial_letters(self.spatial_rank)
 
     @property
     def result_layout(self) -> str:
@@ -49,6 +42,10 @@ class Convolving(Operator):
 
     def window(self, sizes: Ints) -> list[WindowAxis]:
         return window_axes(sizes, self.strides, self.dilation, self.padding)
+
+    def _weight_shape(self, weight: TensorType, channels: str) -> Ints:
+        shape = shape_in(channels + self.spatial, weight, self.kernel_layout, "the weight")
+        return TensorType(shape, weight.dtype).concrete_shape
 
     def _given_sizes(self) -> list[int]:
         sizes = list(self.kernel_size or ())
@@ -62,12 +59,8 @@ class Convolution(Convolving):
     """
 
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:
-        require_rank(x, self.spatial_rank + 2, "the data")
-        require_rank(weight, self.spatial_rank + 2, "the weight")
-        batch, channels, *extents = in_layout(x.shape, self.data_layout, "NC" + self.spatial)
-        filters, depth, *sizes = in_layout(
-            weight.concrete_shape, self.kernel_layout, "OI" + self.spatial
-        )
+        batch, channels, *extents = self.channels_first(x, self.data_layout)
+        filters, depth, *sizes = self._weight_shape(weight, "OI")
         if self._is_multiplier(channels, filters, depth):
             filters, depth = filters * depth, 1
         if self.groups < 1 or filters % self.groups or unequal(channels, depth * self.groups):
@@ -93,7 +86,7 @@ class Convolution(Convolving):
         sizes = self._given_sizes()
         if not (self.channels and self.groups > 0 and data.rank == len(sizes) + 2):
             return []
-        depth = in_layout(data.shape, self.data_layout, "NC" + self.spatial)[1] // self.groups
+        depth = self.channels_first(data, self.data_layout)[1] // self.groups
         shape = in_layout((self.channels, depth, *sizes), "OI" + self.spatial, self.kernel_layout)
         return [TensorType(shape, data.dtype)]
 
@@ -121,6 +114,7 @@ class Convolution(Convolving):
 
 @defop("nn.conv1d", Fusion.ANCHOR)
 class Conv1d(Convolution):
+    padding: Ints = (0, 0)
     data_layout: str = "NCW"
     kernel_layout: str = "OIW"
     spatial_rank = 1
@@ -128,6 +122,9 @@ class Conv1d(Convolution):
 
 @defop("nn.conv2d", Fusion.ANCHOR)
 class Conv2d(Convolution):
+    strides: Ints = (1, 1)
+    padding: Ints = (0, 0)
+    dilation: Ints = (1, 1)
     data_layout: str = "NCHW"
     kernel_layout: str = "OIHW"
     spatial_rank = 2
@@ -135,6 +132,9 @@ class Conv2d(Convolution):
 
 @defop("nn.conv3d", Fusion.ANCHOR)
 class Conv3d(Convolution):
+    strides: Ints = (1, 1, 1)
+    padding: Ints = (0, 0, 0)
+    dilation: Ints = (1, 1, 1)
     data_layout: str = "NCDHW"
     kernel_layout: str = "OIDHW"
     spatial_rank = 3

@@ -9,15 +9,16 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
-from relay_lite.ops.declaration import Fusion, Ints, Operator, defop, family
+from relay_lite.ops.conditions import below
+from relay_lite.ops.declaration import Fusion, Ints, defop, family
 from relay_lite.ops.movement import Transpose
 from relay_lite.ops.reduction import Max, Mean, Reduction
-from relay_lite.ops.rules import require_dtype, require_rank
+from relay_lite.ops.rules import require_dtype
 from relay_lite.ops.windows import (
+    Spatial,
     WindowAxis,
     in_layout,
     layout_order,
-    spatial_letters,
     taps,
     window_axes,
 )
@@ -25,7 +26,7 @@ from relay_lite.runtime.dtypes import NUMBERS, Array
 
 
 @family
-class Pool(Operator):
+class Pool(Spatial):
     """With `ceil_mode`, a last window may hang over the end of the padding."""
 
     pool_size: Ints
@@ -35,11 +36,6 @@ class Pool(Operator):
     layout: str = ""
     out_layout: str = ""
     ceil_mode: bool = False
-    spatial_rank: ClassVar[int]
-
-    @property
-    def spatial(self) -> str:
-        return spatial_letters(self.spatial_rank)
 
     @property
     def result_layout(self) -> str:
@@ -53,8 +49,7 @@ class Pool(Operator):
 
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, NUMBERS)
-        require_rank(x, self.spatial_rank + 2, "the data")
-        batch, channels, *extents = in_layout(x.shape, self.layout, "NC" + self.spatial)
+        batch, channels, *extents = self.channels_first(x, self.layout)
         moves = zip(self.window(), extents, strict=True)
         shape = (batch, channels, *(axis.positions(n, self.ceil_mode) for axis, n in moves))
         return TensorType(in_layout(shape, "NC" + self.spatial, self.result_layout), x.dtype)
@@ -113,12 +108,18 @@ class MaxPool1d(MaxPool):
 
 @defop("nn.max_pool2d", Fusion.ANCHOR)
 class MaxPool2d(MaxPool):
+    strides: Ints = (1, 1)
+    dilation: Ints = (1, 1)
+    padding: Ints = (0, 0)
     layout: str = "NCHW"
     spatial_rank = 2
 
 
 @defop("nn.max_pool3d", Fusion.ANCHOR)
 class MaxPool3d(MaxPool):
+    strides: Ints = (1, 1, 1)
+    dilation: Ints = (1, 1, 1)
+    padding: Ints = (0, 0, 0)
     layout: str = "NCDHW"
     spatial_rank = 3
 
@@ -131,30 +132,37 @@ class AvgPool1d(AvgPool):
 
 @defop("nn.avg_pool2d", Fusion.ANCHOR)
 class AvgPool2d(AvgPool):
+    strides: Ints = (1, 1)
+    dilation: Ints = (1, 1)
+    padding: Ints = (0, 0)
     layout: str = "NCHW"
     spatial_rank = 2
 
 
 @defop("nn.avg_pool3d", Fusion.ANCHOR)
 class AvgPool3d(AvgPool):
+    strides: Ints = (1, 1, 1)
+    dilation: Ints = (1, 1, 1)
+    padding: Ints = (0, 0, 0)
     layout: str = "NCDHW"
     spatial_rank = 3
 
 
 @family
-class _GlobalPool(Operator):
+class _GlobalPool(Spatial):
     """Reduces height and width to 1."""
 
     layout: str = "NCHW"
     out_layout: str = ""
     reduction: ClassVar[type[Reduction]]
+    spatial_rank = 2
 
     def _steps(self) -> tuple[Reduction, Transpose]:
         reduce = self.reduction(layout_order(self.layout, "NCHW")[2:], keepdims=True)
         return reduce, Transpose(layout_order(self.layout, self.out_layout or self.layout))
 
     def infer(self, x: TensorType) -> TensorType:
-        require_rank(x, 4, "the data")
+        self.channels_first(x, self.layout)
         reduce, transpose = self._steps()
         return transpose.infer(reduce.infer(x))
 
@@ -175,3 +183,95 @@ class GlobalMaxPool2d(_GlobalPool):
 @defop("nn.global_avg_pool2d", Fusion.ANCHOR)
 class GlobalAvgPool2d(_GlobalPool):
     reduction = Mean
+
+
+@family
+class AdaptivePool(Spatial):
+    """Result i of n covers the elements from `floor(i * extent / n)` to `ceil((i + 1) * extent /
+    n)`. One `output_size` serves for all axes, and none is the input's size."""
+
+    output_size: Ints = ()
+    layout: str = ""
+    out_layout: str = ""
+    reduction: ClassVar[type[Reduction]]
+
+    @property
+    def result_layout(self) -> str:
+        return self.out_layout or self.layout
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_dtype(x, NUMBERS)
+        batch, channels, *extents = self.channels_first(x, self.layout)
+        size, rank = self.output_size, self.spatial_rank
+        if len(size) not in (0, 1, rank) or min(size, default=1) < 1:
+            raise TypeCheckError(f"output_size {list(size)} is not valid for {rank} spatial axes")
+        if any(below(extent, 1) for extent in extents):
+            raise TypeCheckError(f"has no value over an empty axis of {x}")
+        shape = batch, channels, *((size * rank)[:rank] or extents)
+        return TensorType(in_layout(shape, "NC" + self.spatial, self.result_layout), x.dtype)
+
+    def reference(self, x: Array) -> Array:
+        standard, result_type = "NC" + self.spatial, self.infer(TensorType(x.shape, x.dtype))
+        if not self.output_size:
+            return x.transpose(layout_order(self.layout, self.result_layout))
+        x = x.transpose(layout_order(self.layout, standard))
+        result = np.empty(result_type.concrete_shape, x.dtype)
+        places = result.transpose(layout_order(self.result_layout, standard))
+        reduce = self.reduction(tuple(range(2, x.ndim))).reference
+        for place in np.ndindex(places.shape[2:]):
+            axes = zip(place, x.shape[2:], places.shape[2:], strict=True)
+            window = (slice(i * old // new, -(-(i + 1) * old // new)) for i, old, new in axes)
+            places[(..., *place)] = reduce(x[(..., *window)])
+        return result
+
+    def expand(self, x: Expr) -> Expr | None:
+        """A global pool is a reduction, which can also lay its vectors along a window."""
+        if max(self.output_size, default=1) > 1:
+            return None
+        if self.output_size:
+            x = self.reduction(tuple(map(self.layout.index, self.spatial)), keepdims=True)(x)
+        return Transpose(layout_order(self.layout, self.result_layout))(x)
+
+
+class AdaptiveMaxPool(AdaptivePool):
+    reduction = Max
+
+
+class AdaptiveAvgPool(AdaptivePool):
+    reduction = Mean
+
+
+@defop("nn.adaptive_max_pool1d", Fusion.ANCHOR)
+class AdaptiveMaxPool1d(AdaptiveMaxPool):
+    layout: str = "NCW"
+    spatial_rank = 1
+
+
+@defop("nn.adaptive_max_pool2d", Fusion.ANCHOR)
+class AdaptiveMaxPool2d(AdaptiveMaxPool):
+    layout: str = "NCHW"
+    spatial_rank = 2
+
+
+@defop("nn.adaptive_max_pool3d", Fusion.ANCHOR)
+class AdaptiveMaxPool3d(AdaptiveMaxPool):
+    layout: str = "NCDHW"
+    spatial_rank = 3
+
+
+@defop("nn.adaptive_avg_pool1d", Fusion.ANCHOR)
+class AdaptiveAvgPool1d(AdaptiveAvgPool):
+    layout: str = "NCW"
+    spatial_rank = 1
+
+
+@defop("nn.adaptive_avg_pool2d", Fusion.ANCHOR)
+class AdaptiveAvgPool2d(AdaptiveAvgPool):
+    layout: str = "NCHW"
+    spatial_rank = 2
+
+
+@defop("nn.adaptive_avg_pool3d", Fusion.ANCHOR)
+class AdaptiveAvgPool3d(AdaptiveAvgPool):
+    layout: str = "NCDHW"
+    spatial_rank = 3

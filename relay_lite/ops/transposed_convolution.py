@@ -16,8 +16,16 @@ from relay_lite.ops.contraction import product_dtype
 from relay_lite.ops.convolution import Conv1d, Conv2d, Conv3d, Convolving
 from relay_lite.ops.declaration import Fusion, Ints, defop, family
 from relay_lite.ops.movement import Concatenate, Pad, Reshape, StridedSlice, Transpose, reshape_to
-from relay_lite.ops.rules import require_rank
-from relay_lite.ops.windows import WindowAxis, from_channels_last, in_layout, layout_order, taps
+from relay_lite.ops.windows import (
+    KEEP,
+    MERGE,
+    SPLIT,
+    WindowAxis,
+    from_channels_last,
+    in_layout,
+    layout_order,
+    taps,
+)
 from relay_lite.runtime.dtypes import Array
 
 
@@ -70,12 +78,8 @@ class TransposedConvolution(Convolving):
         return extras * (rank // len(extras))
 
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:
-        require_rank(x, self.spatial_rank + 2, "the data")
-        require_rank(weight, self.spatial_rank + 2, "the weight")
-        batch, channels, *extents = in_layout(x.shape, self.data_layout, "NC" + self.spatial)
-        depth, filters, *sizes = in_layout(
-            weight.concrete_shape, self.kernel_layout, "IO" + self.spatial
-        )
+        batch, channels, *extents = self.channels_first(x, self.data_layout)
+        depth, filters, *sizes = self._weight_shape(weight, "IO")
         if self.groups < 1 or depth % self.groups or unequal(channels, depth):
             raise TypeCheckError(f"weight {weight} does not fit {x} in {self.groups} group(s)")
         filters *= self.groups
@@ -89,7 +93,7 @@ class TransposedConvolution(Convolving):
         sizes = self._given_sizes()
         if not (self.channels and self.groups > 0 and data.rank == len(sizes) + 2):
             return []
-        depth = in_layout(data.shape, self.data_layout, "NC" + self.spatial)[1]
+        depth = self.channels_first(data, self.data_layout)[1]
         shape = (depth, self.channels // self.groups, *sizes)
         return [TensorType(in_layout(shape, "IO" + self.spatial, self.kernel_layout), data.dtype)]
 
@@ -136,13 +140,11 @@ class TransposedConvolution(Convolving):
         )
         x = Transpose(layout_order(self.data_layout, last))(x)
         result: Expr = convolve(x, self._phase_filters(weight, axes))
-        # The codes of `reshape` serve for `?` dimensions too.
-        keep, merge, split = 0, -3, -4
         for done, count in enumerate((self.groups, *counts)):
-            result = Reshape((keep,) * (1 + rank + done) + (split, count, -1))(result)
+            result = Reshape((KEEP,) * (1 + rank + done) + (SPLIT, count, -1))(result)
         paired = (axis for i in range(1, 1 + rank) for axis in (i, i + rank + 1))
         result = Transpose((0, *paired, rank + 1, 2 * rank + 2))(result)
-        result = Reshape((keep,) + (merge,) * (rank + 1))(result)
+        result = Reshape((KEEP,) + (MERGE,) * (rank + 1))(result)
         if any(any(axis.surplus) for axis in axes):
             # Unlike a slice, it gives a length whose formula has no `min` or `max`.
             crops = ((0, 0), *((-a.surplus[0], -a.surplus[1]) for a in axes), (0, 0))
@@ -203,6 +205,10 @@ class Conv1dTranspose(TransposedConvolution):
 
 @defop("nn.conv2d_transpose", Fusion.ANCHOR)
 class Conv2dTranspose(TransposedConvolution):
+    strides: Ints = (1, 1)
+    padding: Ints = (0, 0)
+    dilation: Ints = (1, 1)
+    output_padding: Ints = (0, 0)
     data_layout: str = "NCHW"
     kernel_layout: str = "IOHW"
     spatial_rank = 2
@@ -211,6 +217,10 @@ class Conv2dTranspose(TransposedConvolution):
 
 @defop("nn.conv3d_transpose", Fusion.ANCHOR)
 class Conv3dTranspose(TransposedConvolution):
+    strides: Ints = (1, 1, 1)
+    padding: Ints = (0, 0, 0)
+    dilation: Ints = (1, 1, 1)
+    output_padding: Ints = (0, 0, 0)
     data_layout: str = "NCDHW"
     kernel_layout: str = "IODHW"
     spatial_rank = 3

@@ -1,20 +1,25 @@
-"""The geometry of sliding windows, which convolutions and pools have in common."""
+"""Layouts and sliding windows, which the operators on images have in common."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import attrs
 import numpy as np
 
-from relay_lite.errors import TypeCheckError
-from relay_lite.ir.dims import Dim
+from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.ir.dims import Dim, Shape
 from relay_lite.ir.expr import Expr
+from relay_lite.ir.types import TensorType
 from relay_lite.ops.conditions import below
-from relay_lite.ops.declaration import Ints
+from relay_lite.ops.declaration import Ints, Operator
 from relay_lite.ops.movement import Transpose
+from relay_lite.ops.rules import require_rank
 from relay_lite.runtime.dtypes import Array
 
 _Item = TypeVar("_Item")
+
+KEEP, MERGE, SPLIT, REST = 0, -3, -4, -2
+"""The codes of `reshape`, which serve for `?` dimensions too."""
 
 TO_FIRST = {rank: Transpose((0, rank - 1, *range(1, rank - 1))) for rank in (3, 4, 5)}
 """From channels last to channels first, by rank. These very objects mark the transposes that the
@@ -24,6 +29,11 @@ layout pass may sink: in rank 3 one is its own inverse, so going by its axes wou
 def spatial_letters(count: int) -> str:
     """How layouts name this many spatial axes."""
     return "DHW"[-count:]
+
+
+def require_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise TypeCheckError(f"{name} is one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 def layout_order(source: str, target: str) -> Ints:
@@ -36,6 +46,28 @@ def layout_order(source: str, target: str) -> Ints:
 def in_layout(items: Sequence[_Item], source: str, target: str) -> tuple[_Item, ...]:
     """One item for each axis of layout `source`, reordered for layout `target`."""
     return tuple(items[axis] for axis in layout_order(source, target))
+
+
+def shape_in(layout: str, x: TensorType, own_layout: str, role: str) -> Shape:
+    """The dimensions of `x`, reordered for `layout`."""
+    if any(letter.isdigit() for letter in own_layout):
+        problem = f"{role} has the layout {own_layout}, but no layer takes a split axis"
+        raise UnsupportedError(f"{problem}; use layout_transform to get {layout}")
+    require_rank(x, len(layout), role)
+    return in_layout(x.shape, own_layout, layout)
+
+
+class Spatial(Operator):
+    """An operator on a batch of images that have channels, and one to three spatial axes."""
+
+    spatial_rank: ClassVar[int]
+
+    @property
+    def spatial(self) -> str:
+        return spatial_letters(self.spatial_rank)
+
+    def channels_first(self, x: TensorType, layout: str) -> Shape:
+        return shape_in("NC" + self.spatial, x, layout, "the data")
 
 
 def from_channels_last(x: Expr, layout: str) -> Expr:

@@ -10,8 +10,9 @@ from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.declaration import Operator
 from relay_lite.ops.elementwise import Cast, Clip, LeakyRelu, Pointwise, Where
 from relay_lite.ops.movement import Concatenate, ExpandDims, Pad, StridedSlice, Take, Transpose
-from relay_lite.ops.pooling import Pool
+from relay_lite.ops.pooling import AdaptivePool, Pool
 from relay_lite.ops.reduction import ArgReduction, Reduction
+from relay_lite.ops.resampling.resize import Resize
 from relay_lite.ops.windows import TO_FIRST, from_channels_last, layout_order
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.manager import Pass
@@ -63,6 +64,11 @@ def _sink_transpose(e: Expr) -> Expr | None:
             if any(_is_marked(part, rank) for part in parts):
                 moved = Tuple([_channels_last(part, rank) for part in parts])
                 return TO_FIRST[rank](Concatenate(TO_FIRST[rank].order(rank)[axis])(moved))
+        case Call(AdaptivePool() | Resize() as op, [Call(_, [x]) as operand, *rest]):
+            if _is_marked(operand, op.spatial_rank + 2) and op.layout == f"NC{op.spatial}":
+                layouts = {"layout": f"N{op.spatial}C"}
+                layouts |= {"out_layout": ""} if "out_layout" in op else {}
+                return from_channels_last(op.changed(**layouts)(x, *rest), op.result_layout)
         case Call(
             Pad() | StridedSlice() | Take() | Reduction() as op, [Call(_, [x]) as operand, *rest]
         ):

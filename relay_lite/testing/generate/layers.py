@@ -1,12 +1,14 @@
-"""How to draw a call of each of a network's layers: norms, products, convolutions and pools."""
+"""How to draw a call of each of a network's layers: norms, losses, products and windows."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from relay_lite.ops import elementwise
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 from relay_lite.testing.generate.graph import Graph, Node
+from relay_lite.testing.generate.images import layouts
 from relay_lite.testing.generate.recipes import SOME_AXES, recipe
 
 _MULTIPLY_ADDS = 150  # For each element of the graph's room. It keeps the interpreter quick.
@@ -24,17 +26,61 @@ def _softmax(op: Any, g: Graph) -> None:
     g.add(op(g.axis(x) if g.flag() else -1), x)
 
 
-@recipe("nn.layer_norm", "nn.batch_norm")
+@recipe("nn.prelu")
+def _prelu(op: Any, g: Graph) -> None:
+    x = g.operand(NUMBERS, SOME_AXES)
+    axis = g.axis(x)
+    g.add(op(axis), x, g.operand([x.dtype], shape=(x.shape[axis],)))
+
+
+@recipe("nn.layer_norm", "nn.batch_norm", "nn.instance_norm", "nn.group_norm")
 def _norm(op: Any, g: Graph) -> None:
     x = g.operand(FLOATS, SOME_AXES)
     is_batch = op.op.num_inputs == 5
-    axis = g.axis(x) if g.flag() else min(1, x.rank - 1) if is_batch else -1
+    axis = g.axis(x) if g.flag() else min(1, x.rank - 1) if op().axis == 1 else -1
     shape, rarity = (x.shape[axis],), g.pick([1, 4])
     vectors = [g.fresh(shape, x.dtype, rarity) for _ in range(2 + is_batch)]
     if is_batch:
         variance = np.abs(g.data(shape, x.dtype, False)) / g.pick([1, 1000])
         vectors.append(g.constant(variance) if g.one_in(rarity) else g.parameter(variance))
-    g.add(op(axis, g.pick([1e-5, 0.1]), not g.one_in(3), not g.one_in(3)), x, *vectors)
+    norm = op(axis, g.pick([1e-5, 0.1]), not g.one_in(3), not g.one_in(3))
+    if "num_groups" in norm:
+        norm = norm.changed(num_groups=g.pick(n for n in range(1, 33) if shape[0] % n == 0))
+    g.add(norm, x, *vectors)
+
+
+@recipe("nn.l2_normalize")
+def _l2_normalize(op: Any, g: Graph) -> None:
+    x = g.operand(FLOATS)
+    axes = [axis - x.rank * g.flag() for axis in g.some(range(x.rank))]
+    g.add(op(g.pick([1e-12, 1e-3, 4]), axes or None), x)
+
+
+@recipe("nn.lrn")
+def _local_response_norm(op: Any, g: Graph) -> None:
+    x = g.operand(FLOATS, SOME_AXES)
+    numbers = g.pick([2, 1, 0]), g.pick([1e-4, 0.5]), g.pick([0.75, 0.5, 1.3, 2])
+    g.add(op(g.pick([5, 3, 1, 2, 4, 9]), g.axis(x), *numbers), x)
+
+
+@recipe("nn.cross_entropy", "nn.cross_entropy_with_logits")
+def _cross_entropy(op: Any, g: Graph) -> None:
+    x = g.operand(FLOATS, [2])
+    if op.takes_logarithms and not g.one_in(4):
+        x = g.add(elementwise.Abs(), x)
+    g.add(op(), x, g.operand([x.dtype], shape=x.shape))
+
+
+@recipe("nn.nll_loss")
+def _negative_log_likelihood(op: Any, g: Graph) -> None:
+    x = g.operand(FLOATS, SOME_AXES, least=1)
+    shape = list(x.shape)
+    classes, ignored = shape.pop(min(x.rank - 1, 1)), g.pick([-100, 0, 2])
+    dtype, rng = g.pick(["int32", "int64", "int8"]), np.random.default_rng(g.number(0, 255))
+    targets = np.where(rng.random(shape) < 0.2, ignored, rng.integers(0, min(classes, 128), shape))
+    given = (g.constant if g.one_in(4) else g.parameter)(targets.astype(dtype))
+    weights = g.operand([x.dtype], shape=(classes,))
+    g.add(op(g.pick(["mean", "sum", "none"]), ignored), x, given, weights)
 
 
 def _factor(g: Graph, x: Node, shape: tuple[int, ...]) -> tuple[Node, str]:
@@ -71,16 +117,11 @@ def _matrix_product(op: Any, g: Graph) -> None:
     g.add(op(out_dtype=out_dtype, **options), a, b)
 
 
-def _layouts(g: Graph, spatial: str) -> list[str]:
-    usual = [f"NC{spatial}", f"NC{spatial}", f"N{spatial}C"]
-    return usual * 3 + ["".join(g.shuffled(usual[0]))]
-
-
 def _window(op: Any, g: Graph, is_pool: bool) -> tuple[Node, str, list[int], dict[str, Any]]:
     """An operand, its layout, the window's sizes, and the attributes that all windows have."""
     rank = op.spatial_rank
     spatial = "DHW"[-rank:]
-    x, layout = g.operand(NUMBERS, [rank + 2], least=1), g.pick(_layouts(g, spatial))
+    x, layout = g.operand(NUMBERS, [rank + 2], least=1), g.pick(layouts(g, spatial))
     padding = [g.number(0, 2) for _ in range(g.pick([1, rank, 2 * rank]))] if g.flag() else [0]
     pads = padding * (2 * rank // len(padding))
     sizes: list[int] = []
@@ -98,7 +139,7 @@ def _window(op: Any, g: Graph, is_pool: bool) -> tuple[Node, str, list[int], dic
             "strides": [g.pick([1, 1, 2, 3]) for _ in range(g.pick([1, rank]))],
             "dilation": dilation,
             "padding": padding,
-            "out_layout": g.pick(_layouts(g, spatial)) * g.one_in(4),
+            "out_layout": g.pick(layouts(g, spatial)) * g.one_in(4),
         },
     )
 
@@ -125,7 +166,7 @@ def _convolution(op: Any, g: Graph) -> None:
 def _transposed_convolution(op: Any, g: Graph) -> None:
     rank = op.spatial_rank
     spatial = "DHW"[-rank:]
-    x, layout = g.operand(NUMBERS, [rank + 2], least=1), g.pick(_layouts(g, spatial))
+    x, layout = g.operand(NUMBERS, [rank + 2], least=1), g.pick(layouts(g, spatial))
     channels, growth = x.shape[layout.index("C")], 1
     axes = []
     for extent in (x.shape[layout.index(letter)] for letter in spatial):
@@ -148,7 +189,7 @@ def _transposed_convolution(op: Any, g: Graph) -> None:
     options = {
         "data_layout": layout,
         "kernel_layout": kernel_layout,
-        "out_layout": g.pick(_layouts(g, spatial)) * g.one_in(4),
+        "out_layout": g.pick(layouts(g, spatial)) * g.one_in(4),
         "output_padding": extras,
         "out_dtype": out_dtype,
     } | ({"channels": groups * filters, "kernel_size": sizes} if g.flag() else {})
@@ -165,5 +206,15 @@ def _pool(op: Any, g: Graph) -> None:
 
 @recipe("nn.global_max_pool2d", "nn.global_avg_pool2d")
 def _global_pool(op: Any, g: Graph) -> None:
-    layout, out_layout = (g.pick(_layouts(g, "HW")) for _ in range(2))
+    layout, out_layout = (g.pick(layouts(g, "HW")) for _ in range(2))
     g.add(op(layout, out_layout * g.one_in(3)), g.operand(NUMBERS, [4], least=1))
+
+
+@recipe(*(f"nn.adaptive_{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)))
+def _adaptive_pool(op: Any, g: Graph) -> None:
+    rank = op.spatial_rank
+    layout, out_layout = (g.pick(layouts(g, "DHW"[-rank:])) for _ in range(2))
+    x = g.operand(NUMBERS, [rank + 2], least=1)
+    size = [g.number(1, 7 - rank) for _ in range(g.pick([rank, rank, rank, 1, 0]))]
+    size = [1] if g.one_in(6) else size
+    g.add(op(size, layout, out_layout * g.one_in(3)), x)

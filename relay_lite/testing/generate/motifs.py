@@ -76,6 +76,8 @@ def twin(g: Graph) -> None:
             "take",
             "scatter_elements",
             "cast_like",
+            "nn.nll_loss",
+            "image.resize2d_sized",
         ):
             continue  # Not any value suits their operands.
         operands = list(map(copy_of, operands_of(g, call)))
@@ -196,10 +198,10 @@ def after_a_window(g: Graph) -> None:
     windows = f"nn.conv{rank}d nn.conv{rank}d nn.max_pool{rank}d nn.avg_pool{rank}d"
     y = _then(g, g.operand(NUMBERS, [rank + 2], least=1), windows)
     followers = "add where concatenate nn.pad strided_slice sum max argmax nn.batch_norm nn.softmax"
+    movers = "concatenate nn.pad strided_slice mean"
+    layers = f"image.resize{rank}d nn.adaptive_avg_pool{rank}d nn.prelu nn.group_norm nn.lrn"
     for _ in range(g.number(1, 3)):
-        y = _then(
-            g, y, g.pick([followers, followers, "concatenate nn.pad strided_slice mean", windows])
-        )
+        y = _then(g, y, g.pick([followers, followers, movers, windows, layers]))
 
 
 def epilogue(g: Graph) -> None:

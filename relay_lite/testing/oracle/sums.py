@@ -13,6 +13,7 @@ from relay_lite.ops.convolution import Convolving
 from relay_lite.ops.declaration import Operator
 from relay_lite.ops.transposed_convolution import TransposedConvolution
 from relay_lite.runtime.dtypes import Array, integer_range
+from relay_lite.testing.oracle import layers  # noqa: F401  # Importing it registers its rules.
 from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, around, bounds, inexact_is_open
 from relay_lite.testing.oracle.elements import converted
 from relay_lite.testing.oracle.enclosure import Enclosure, hull
@@ -63,7 +64,11 @@ def _adds_up_exactly(terms: Array, mass: Array) -> bool:
 
 @bounds.register
 def _sum(
-    op: reduction.Sum | reduction.Mean | pooling.AvgPool | pooling.GlobalAvgPool2d,
+    op: reduction.Sum
+    | reduction.Mean
+    | pooling.AvgPool
+    | pooling.GlobalAvgPool2d
+    | pooling.AdaptiveAvgPool,
     value: Array,
     x: Enclosure,
 ) -> Any:
@@ -76,6 +81,9 @@ def _sum(
         return Bounds(*hull([value, *ends], wraps & op.reference(x.varies)), jumps=True)
     if isinstance(op, pooling.AvgPool):
         terms = math.prod(axis.size for axis in op.window())
+    elif isinstance(op, pooling.AdaptivePool):
+        pairs = ((x.value.shape[op.layout.index(a)], op.result_layout.index(a)) for a in op.spatial)
+        terms = math.prod(extent // value.shape[axis] + 2 for extent, axis in pairs)
     else:
         terms = x.value.size // max(value.size, 1)
     if not terms:
@@ -237,16 +245,14 @@ def _normalized(
 
 
 @bounds.register
-def _layer_norm(
-    op: normalization.LayerNorm, value: Array, x: Enclosure, *weights: Enclosure
+def _sample_norm(
+    op: normalization.SampleNorm, value: Array, x: Enclosure, *weights: Enclosure
 ) -> Bounds | None:
     if not value.size:
         return None
-
-    def mean(array: Array) -> Any:
-        return array.mean(op.axis, keepdims=True)
-
-    terms, form = value.shape[op.axis], _working(value)
+    mean, form = op.mean, _working(value)
+    first = np.eye(1, value.size).reshape(value.shape)  # Its mean tells how many share one.
+    terms = round(1 / mean(first).flat[0])
     wide, roundoff = np.nan_to_num(x.value.astype(np.float64)), (terms + 8) * _roundoff(value)
     size = np.abs(wide - mean(wide))
     errors = x.error + mean(x.error), roundoff * mean(x.size) + _roundoff(value) * size

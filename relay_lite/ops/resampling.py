@@ -1,1 +1,0 @@
-"""Operators that change an image's resolution."""

@@ -6,13 +6,13 @@ import numpy as np
 
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import MAX_ELEMENTS, AnyDim, Size
-from relay_lite.ir.expr import Constant, Expr, Tuple, tensor_type
+from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.creation import ShapeOf
 from relay_lite.ops.declaration import DType, Fusion, Operator, defop
 from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.ops.elementwise import Cast, Ceil, Clip, LogicalAnd, Where
-from relay_lite.ops.movement import Concatenate, Take, reshape_to
+from relay_lite.ops.movement import Take, reshape_to
 from relay_lite.ops.resampling.resize import (
     LARGEST_SCALE,
     NEAREST,
@@ -104,15 +104,19 @@ class DynamicUpsampling(ValueDependent):
         return static.reference(x)
 
     def deciders(self, x: Expr, *scales: Expr) -> list[Expr]:
-        both = Concatenate()(Tuple([reshape_to(Cast("float64")(s), [1]) for s in scales]))
-        axes = Constant(np.array(self.static().unsized().axes, np.int64))
-        steps = Cast("int64")(Ceil()(both * SCALE_STEPS))
-        size = (Take()(ShapeOf("int64")(x), axes) * steps + SCALE_STEPS // 2) // SCALE_STEPS
-        is_sound = LogicalAnd()(both > 0, both < LARGEST_SCALE)
-        return [Where()(is_sound, size, Constant(np.int64(-1)))]
+        def scaled(axis: int, scale: Expr) -> Expr:
+            wide = reshape_to(Cast("float64")(scale), [1])
+            steps = Cast("int64")(Ceil()(wide * SCALE_STEPS))
+            extent = Take()(ShapeOf("int64")(x), Constant(np.int64(axis)))
+            size = (extent * steps + SCALE_STEPS // 2) // SCALE_STEPS
+            return Where()(
+                LogicalAnd()(wide > 0, wide < LARGEST_SCALE), size, Constant(np.int64(-1))
+            )
+
+        return list(map(scaled, self.static().unsized().axes, scales))
 
     def decided(self, values: Sequence[Sequence[Size]], x: Expr, *scales: Expr) -> Expr:
-        return self.static().unsized().changed(size=values[0])(x)
+        return self.static().unsized().changed(size=[size for [size] in values])(x)
 
     def expand(self, x: Expr, *scales: Expr) -> Expr | None:
         known = [np.asarray(scale.data) for scale in scales if isinstance(scale, Constant)]

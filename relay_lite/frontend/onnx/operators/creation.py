@@ -8,16 +8,15 @@ import onnx
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, as_scalar
+from relay_lite.frontend.onnx.extents import as_scalar
 from relay_lite.frontend.onnx.files import constant_of, dtype_of
 from relay_lite.frontend.onnx.folding import whole_numbers
-from relay_lite.frontend.onnx.indices import from_start, spread
+from relay_lite.frontend.onnx.indices import from_start
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir import dims
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.dynamic import Arange
 from relay_lite.ops.movement import reshape_to
-from relay_lite.ops.rules import normalize_axis
 
 _MAX_RANGE = 2**28
 
@@ -77,15 +76,11 @@ def _dynamic_range(node: Node, working: str) -> Expr:
     return Arange(working)(*(x.astype(working) for x in operands)).astype(node.dtype())
 
 
-def _diagonals(rows: Extent, columns: Extent) -> Expr:
-    """How far each element of a matrix lies to the right of the main diagonal."""
-    return extents.positions(columns) - op.expand_dims(extents.positions(rows), 1)
-
-
 @converts("EyeLike")
 def _eye_like(node: Node) -> Expr:
     code = node.attribute("dtype")
-    ones = op.equal(_diagonals(*node.shape()), as_scalar(node.attribute("k", 0)))
+    rows, columns = map(extents.positions, node.shape())
+    ones = op.equal(columns - op.expand_dims(rows, 1), as_scalar(node.attribute("k", 0)))
     return ones.astype(node.dtype() if code is None else dtype_of(code, "its result"))
 
 
@@ -93,17 +88,13 @@ def _eye_like(node: Node) -> Expr:
 def _trilu(node: Node) -> Expr:
     given = node.optional(1)
     edge = as_scalar(0) if given is None else reshape_to(given, ())
-    keeps = op.greater_equal if node.attribute("upper", 1) else op.less_equal
-    return op.where(keeps(_diagonals(*node.shape()[-2:]), edge), node[0], node.scalar(0))
+    return op.trilu(node[0], edge, node.attribute("upper", 1))
 
 
 @converts("OneHot")
 def _one_hot(node: Node) -> Expr:
-    rank = node.rank() + 1
-    axis = normalize_axis(node.attribute("axis", -1), rank)
     (given,) = node.sizes(1, "depth")
     depth = int(given) if isinstance(given, float) else given
     hot = from_start(node[0], depth) if node.opset >= 11 else node[0].astype("int64")
-    is_hot = op.equal(op.expand_dims(hot, axis), spread(extents.positions(depth), axis, rank))
     off, on = (extents.element(reshape_to(node[2], [2]), position) for position in (0, 1))
-    return op.where(is_hot, on, off)
+    return op.one_hot(hot, on, off, as_scalar(depth), node.attribute("axis", -1), node.dtype(2))

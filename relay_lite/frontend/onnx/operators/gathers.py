@@ -35,22 +35,16 @@ def _has_no_negatives(indices: Expr) -> bool:
 
 @converts("GatherElements")
 def _gather_elements(node: Node) -> Expr:
-    rank = node.rank()
-    require_rank(tensor_type(node[1]), rank, "its indices")
-    axis = normalize_axis(node.attribute("axis", 0), rank)
-    x = indices.leading(node[0], {a: size for a, size in enumerate(node.shape(1)) if a != axis})
-    return indices.take_along(x, from_start(node[1], node.shape()[axis]), axis, rank, "fast")
+    axis = normalize_axis(node.attribute("axis", 0), node.rank())
+    return op.gather(node[0], axis, from_start(node[1], node.shape()[axis]))
 
 
 @converts("GatherND")
 def _gather_nd(node: Node) -> Expr:
-    shape, batch = node.shape(), node.attribute("batch_dims", 0)
-    count = indices.coordinate_count(node, len(shape) - batch)
-    x = node[0] if count else op.expand_dims(node[0], batch)
-    for _ in range(count - 1):
-        x = op.reshape(x, [*[0] * batch, -3, -2])  # Codes keep the names that stand beside a `?`.
-    picks = indices.flat_positions(node, shape[batch : batch + count])
-    return op.take(x, picks, batch, batch_dims=batch, mode="fast")
+    batch = node.attribute("batch_dims", 0)
+    indexed = node.shape()[batch:][: indices.coordinate_count(node, node.rank() - batch)]
+    picks = from_start(node[1], extents.as_vector(indexed))
+    return op.gather_nd(node[0], indices.last_axis_first(picks, node.rank(1)), batch)
 
 
 @converts("NonZero")

@@ -17,7 +17,7 @@ def _scan(node: Node) -> Expr:
     (axis,), is_reversed = node.numbers(1, "axis"), node.attribute("reverse", 0)
 
     def turned(x: Expr) -> Expr:
-        return op.strided_slice(x, [-1], [-MAX_ELEMENTS], [-1], [axis]) if is_reversed else x
+        return op.reverse(x, axis) if is_reversed else x
 
     scan = op.cumsum if node.op_type == "CumSum" else op.cumprod
     return turned(scan(turned(node[0]), axis, exclusive=node.attribute("exclusive", 0)))
@@ -36,7 +36,7 @@ def _top_k(node: Node) -> list[Expr]:
         best = indices.leading(order, {axis: op.where(count < as_scalar(0), as_scalar(-2), count)})
     else:
         best = SizedArgsort(axis, rises, "int64", (count,))(node[0])
-    return [indices.take_along(node[0], best, axis, node.rank()), best]
+    return [op.gather(node[0], axis, best), best]
 
 
 @converts("Unique")

@@ -46,3 +46,8 @@ def _gemm(node: Node) -> Expr:
     if (addend := node.optional(2)) is not None and beta:
         result = result + scaled(addend, beta)
     return result.astype(node.dtype()) if is_fractional else result
+
+
+@converts("Einsum")
+def _einsum(node: Node) -> Expr:
+    return op.einsum(node.inputs, node.attribute("equation"))

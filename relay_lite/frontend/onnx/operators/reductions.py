@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from relay_lite import op
 from relay_lite.frontend.onnx import extents
 from relay_lite.frontend.onnx.node import Node, converts
@@ -80,13 +78,7 @@ def _log_sum(node: Node) -> Expr:
 @converts("ReduceLogSumExp")
 def _log_sum_exp(node: Node) -> Expr:
     x, (axes, keepdims) = _as_float(node), _axes(node)
-    if not axes:
-        return node[0]
-    # Without the greatest term nothing overflows. An infinite one must not cancel itself.
-    largest = float(np.finfo(tensor_type(x).dtype).max)
-    peak = op.clip(extreme(x, axes, keepdims=True, greatest=True), -largest, largest)
-    result = op.log(op.sum(op.exp(x - peak), axes, keepdims=True)) + peak
-    return narrowed(node, result if keepdims else op.squeeze(result, axes))
+    return narrowed(node, op.logsumexp(x, axes, keepdims)) if axes else node[0]
 
 
 @converts("ArgMax", "ArgMin")

@@ -10,21 +10,21 @@ from relay_lite.frontend.onnx import extents, indices
 from relay_lite.frontend.onnx.extents import as_scalar
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Constant, Expr, tensor_type
-from relay_lite.ops.rules import normalize_axis, require_dtype, require_rank
+from relay_lite.ops.rules import normalize_axis, require_dtype
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 
 
-def _scattered(node: Node, x: Expr, places: Expr, updates: Expr, axis: int) -> Expr:
+def _scattered(node: Node, scatter: Callable[[Expr, Expr, str], Expr]) -> Expr:
+    """`scatter` takes the data, the updates and a reduction."""
+    x, updates = node[0], node[2]
     reduction, dtype = node.attribute("reduction", "none"), node.dtype()
     if reduction != "mean":
-        name = "update" if reduction == "none" else reduction
-        return op.scatter_elements(x, places, updates, axis, name)
+        return scatter(x, updates, "update" if reduction == "none" else reduction)
     require_dtype(tensor_type(node[0]), NUMBERS)
     wide = "float64" if dtype in FLOATS else "uint64" if dtype == "uint64" else "int64"
 
     def total(part: Callable[[Expr], Expr]) -> Expr:
-        old, new = part(x.astype(wide)), part(updates.astype(wide))
-        return op.scatter_elements(old, places, new, axis, "add")
+        return scatter(part(x.astype(wide)), part(updates.astype(wide)), "add")
 
     count = total(op.ones_like)
     if dtype in FLOATS:
@@ -37,24 +37,14 @@ def _scattered(node: Node, x: Expr, places: Expr, updates: Expr, axis: int) -> E
 
 @converts("Scatter", "ScatterElements")
 def _scatter_elements(node: Node) -> Expr:
-    return _scattered(node, node[0], node[1], node[2], node.attribute("axis", 0))
+    axis = node.attribute("axis", 0)
+    return _scattered(node, lambda x, new, how: op.scatter_elements(x, node[1], new, axis, how))
 
 
 @converts("ScatterND")
 def _scatter_nd(node: Node) -> Expr:
-    """The axes that are indexed become one, and the rest a row that moves whole."""
-    shape = node.shape()
-    count = indices.coordinate_count(node, len(shape))
-    require_rank(tensor_type(node[2]), node.rank(1) - 1 + len(shape) - count, "its updates")
-    rows, width, writes = map(extents.product, (shape[:count], shape[count:], node.shape(1)[:-1]))
-    written = _scattered(
-        node,
-        extents.reshaped(node[0], [rows, width]),
-        extents.reshaped(indices.flat_positions(node, shape[:count]), [writes, 1]),
-        extents.reshaped(node[2], [writes, width]),
-        axis=0,
-    )
-    return extents.reshaped(written, shape)
+    places = indices.last_axis_first(node[1], node.rank(1))
+    return _scattered(node, lambda x, new, how: op.scatter_nd(x, places, new, how))
 
 
 @converts("TensorScatter")

@@ -116,14 +116,11 @@ def _expand(node: Node) -> Expr:
 
 @converts("Tile")
 def _tile(node: Node) -> Expr:
-    pairs = list(zip(node.sizes(1, "repeats"), node.shape(), strict=True))
-    x, apart = node[0], list[Extent]()
-    for copies, size in pairs:
-        if copies != 1:
-            x = op.expand_dims(x, len(apart))
-            apart.append(copies)
-        apart.append(size)
-    return extents.reshaped(extents.broadcast(x, apart), [extents.times(*pair) for pair in pairs])
+    copies = node.sizes(1, "repeats")
+    shape = [extents.times(*pair) for pair in zip(copies, node.shape(), strict=True)]
+    if extents.are_known(copies):
+        return op.tile(node[0], copies)
+    return extents.with_numbers(op.tile(node[0], extents.as_vector(copies)), shape)
 
 
 @converts("DepthToSpace")

@@ -44,7 +44,14 @@ from relay_lite.ir.expr import (
     TupleGetItem,
     Var,
 )
-from relay_lite.ir.functors import ExprFunctor, ExprMutator, ExprVisitor
+from relay_lite.ir.functors import (
+    ExprFunctor,
+    ExprMutator,
+    ExprVisitor,
+    TypeFunctor,
+    TypeMutator,
+    TypeVisitor,
+)
 from relay_lite.ir.span import SourceName, Span
 from relay_lite.ir.types import (
     FuncType,
@@ -81,7 +88,10 @@ if TYPE_CHECKING:
         backend,
         build_module,
         contrib,
+        dataflow_pattern,
         frontend,
+        instrument,
+        loops,
         op,
         prelude,
         script,
@@ -130,7 +140,9 @@ _ON_FIRST_USE = {
         "get_available_providers",
     ),
     "graph_exec": ("GraphModule",),
+    "instrument": (),
     "interpreter": ("get_recursion_limit", "set_recursion_limit"),
+    "loops": (),
     "op": (),
     "prelude": ("Prelude",),
     "script": (),

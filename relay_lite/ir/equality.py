@@ -10,6 +10,7 @@ from relay_lite.ir.adt import Constructor, Match, PatternConstructor, TypeData
 from relay_lite.ir.analysis import binders, nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
+from relay_lite.ir.type_variables import annotations
 from relay_lite.ir.types import IncompleteType, Type, types_match
 
 _FREELY_DUPLICATED = (Constant, TupleGetItem, GlobalVar, Op, Constructor)
@@ -40,17 +41,6 @@ def label(node: Expr) -> object:
                 for p in clause.lhs.parts()
             )
     return None
-
-
-def _annotations(node: Expr) -> tuple[Type | None, ...]:
-    match node:
-        case Var():
-            return (node.type_annotation,)
-        case Function():
-            return (node.ret_type,)
-        case Call():
-            return node.type_args
-    return ()
 
 
 class _Comparison:
@@ -115,7 +105,7 @@ class _Comparison:
             return False
         if isinstance(a, Function) and isinstance(b, Function):
             self.type_vars.update(zip(map(id, a.type_params), b.type_params, strict=True))
-        left, right = _annotations(a), _annotations(b)
+        left, right = annotations(a), annotations(b)
         return len(left) == len(right) and all(map(self._same_type, left, right))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from relay_lite.errors import ArgumentError, UnsupportedError
-from relay_lite.ir import adt, expr
+from relay_lite.ir import adt, expr, types
 from relay_lite.ir.expr import Expr
 
 _METHODS: dict[type, str] = {
@@ -26,10 +26,22 @@ _METHODS: dict[type, str] = {
     adt.Constructor: "visit_constructor",
     adt.Match: "visit_match",
 }
+_TYPE_METHODS: dict[type, str] = {
+    types.TypeVar: "visit_type_var",
+    types.IncompleteType: "visit_incomplete_type",
+    types.TensorType: "visit_tensor_type",
+    types.FuncType: "visit_func_type",
+    types.TupleType: "visit_tuple_type",
+    types.RefType: "visit_ref_type",
+    types.GlobalTypeVar: "visit_global_type_var",
+    types.TypeCall: "visit_type_call",
+    types.ObjectType: "visit_object_type",
+    adt.TypeData: "visit_type_data",
+}
 _SPARE_FRAMES = 250
 
 
-def _call_with_stack_room(method: Callable[[Expr], Any], node: Expr) -> Any:
+def _call_with_stack_room(method: Callable[[Any], Any], node: object) -> Any:
     """`method(node)`, on a new thread's empty stack if this thread's is nearly full.
 
     A subclass decides whether and when children are visited, so its recursion cannot be turned into
@@ -97,3 +109,49 @@ class ExprMutator(ExprFunctor):
         else:
             children = [self.visit(child) for child in node.children()]
         return node if children == list(node.children()) else node.with_children(children)
+
+
+class TypeFunctor:
+    """`visit` calls the method for a type's kind, such as `visit_tensor_type`."""
+
+    def visit(self, typ: types.Type | adt.TypeData) -> Any:
+        if type(typ) not in _TYPE_METHODS:
+            raise ArgumentError(f"can only visit a type, not a {type(typ).__name__}")
+        return _call_with_stack_room(getattr(self, _TYPE_METHODS[type(typ)]), typ)
+
+    def _visit_default(self, typ: types.Type | adt.TypeData) -> Any:
+        raise UnsupportedError(f"{type(self).__name__} does not define {_TYPE_METHODS[type(typ)]}")
+
+    def _dispatch_default(self, typ: Any) -> Any:
+        return self._visit_default(typ)
+
+    visit_type_var = visit_incomplete_type = visit_tensor_type = visit_func_type = _dispatch_default
+    visit_tuple_type = visit_ref_type = visit_global_type_var = visit_type_call = _dispatch_default
+    visit_object_type = visit_type_data = _dispatch_default
+
+
+def _parts(typ: types.Type | adt.TypeData) -> tuple[types.Type, ...]:
+    if isinstance(typ, adt.TypeData):
+        return (typ.header, *typ.type_vars)
+    return (*(typ.type_params if isinstance(typ, types.FuncType) else ()), *typ.children())
+
+
+class TypeVisitor(TypeFunctor):
+    """Visits every part of a type. Type parameters come first."""
+
+    def _visit_default(self, typ: types.Type | adt.TypeData) -> None:
+        for part in _parts(typ):
+            self.visit(part)
+
+
+class TypeMutator(TypeFunctor):
+    """Rebuilds each type from its visited parts."""
+
+    def _visit_default(self, typ: types.Type | adt.TypeData) -> types.Type | adt.TypeData:
+        parts = [self.visit(part) for part in _parts(typ)]
+        if isinstance(typ, adt.TypeData):
+            return adt.TypeData(parts[0], parts[1:], typ.constructors, typ.span)
+        if isinstance(typ, types.FuncType):
+            count = len(typ.type_params)
+            return types.FuncType(parts[count:-1], parts[-1], parts[:count])
+        return typ.with_children(parts)

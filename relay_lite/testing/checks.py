@@ -23,21 +23,35 @@ from relay_lite.testing.on_vm import CompiledProgram
 from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter
 from relay_lite.text import parse
 from relay_lite.transform import Pass, PassContext, Sequential
+from relay_lite.transform.context import PassInfo
+from relay_lite.transform.fold_scale import FoldScalesIntoConstants
 from relay_lite.transform.pipeline import pipeline
+from relay_lite.transform.simplify import SimplifyExactly
 from relay_lite.typecheck.infer import infer_types
 
 PUBLIC_PASSES = (
+    transform.CanonicalizeOps(),
     transform.DeadCodeElimination(),
     transform.DeadCodeElimination(inline_once=True),
+    transform.DynamicToStatic(),
     transform.EliminateCommonSubexpr(),
+    transform.EtaExpand(expand_constructor=True, expand_global_var=True),
     transform.FoldConstant(),
-    transform.FoldScaleAxis(),
+    transform.FoldExplicitPadding(),
+    FoldScalesIntoConstants(),
     transform.FuseOps(),
+    Pass(PassInfo("DefuseOps", 0), lambda mod, _: transform.DefuseOps()(transform.FuseOps()(mod))),
+    transform.LambdaLift(),
+    transform.PartialEvaluate(),
     transform.PlanDevices(),
     transform.RemoveUnusedFunctions(),
-    transform.SimplifyExpr(),
+    SimplifyExactly(),
     transform.SimplifyInference(),
+    transform.ToANormalForm(),
+    transform.ToBasicBlockNormalForm(),
+    transform.ToGraphNormalForm(),
 )
+"""Those that keep results to the bit. Of the two that may not, these are the compiler's forms."""
 
 
 def usual_targets() -> list[str]:

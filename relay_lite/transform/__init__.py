@@ -1,38 +1,92 @@
 """Passes, each a function from a module to a new module, and the machinery that runs them."""
 
 from relay_lite.transform.annotated import RewriteAnnotatedOps
+from relay_lite.transform.closures import EtaExpand, LambdaLift
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
+from relay_lite.transform.context import PassContext
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
 from relay_lite.transform.devices import PlanDevices
-from relay_lite.transform.expand import SimplifyInference
+from relay_lite.transform.dynamic_to_static import DynamicToStatic
+from relay_lite.transform.expand import CanonicalizeOps, SimplifyInference
 from relay_lite.transform.fold_constant import FoldConstant
-from relay_lite.transform.fold_scale import FoldScaleAxis
-from relay_lite.transform.fuse import FuseOps
+from relay_lite.transform.fold_padding import FoldExplicitPadding
+from relay_lite.transform.fold_scale import (
+    BackwardFoldScaleAxis,
+    FoldScaleAxis,
+    ForwardFoldScaleAxis,
+)
+from relay_lite.transform.fuse_as_relay import FuseOps
+from relay_lite.transform.inline import DefuseOps, Inline
+from relay_lite.transform.inspecting import AnnotateSpans, InferTypeLocal, PrintIR
+from relay_lite.transform.lacking import (
+    AlterOpLayout,
+    CanonicalizeCast,
+    CombineParallelBatchMatmul,
+    CombineParallelConv2D,
+    CombineParallelDense,
+    FastMath,
+    Legalize,
+    ToMixedPrecision,
+)
 from relay_lite.transform.manager import (
+    FunctionPass,
     InferType,
+    ModulePass,
     Pass,
-    PassContext,
     Sequential,
     function_pass,
     module_pass,
 )
-from relay_lite.transform.simplify import SimplifyExpr
+from relay_lite.transform.normal_forms import (
+    ToANormalForm,
+    ToBasicBlockNormalForm,
+    ToGraphNormalForm,
+)
+from relay_lite.transform.partial_eval import PartialEvaluate
+from relay_lite.transform.simplify_loosely import DivToMul, SimplifyExpr
 
 __all__ = [
+    "AlterOpLayout",
+    "AnnotateSpans",
+    "BackwardFoldScaleAxis",
+    "CanonicalizeCast",
+    "CanonicalizeOps",
+    "CombineParallelBatchMatmul",
+    "CombineParallelConv2D",
+    "CombineParallelDense",
     "DeadCodeElimination",
+    "DefuseOps",
+    "DivToMul",
+    "DynamicToStatic",
     "EliminateCommonSubexpr",
+    "EtaExpand",
+    "FastMath",
     "FoldConstant",
+    "FoldExplicitPadding",
     "FoldScaleAxis",
+    "ForwardFoldScaleAxis",
+    "FunctionPass",
     "FuseOps",
     "InferType",
+    "InferTypeLocal",
+    "Inline",
+    "LambdaLift",
+    "Legalize",
+    "ModulePass",
+    "PartialEvaluate",
     "Pass",
     "PassContext",
     "PlanDevices",
+    "PrintIR",
     "RemoveUnusedFunctions",
     "RewriteAnnotatedOps",
     "Sequential",
     "SimplifyExpr",
     "SimplifyInference",
+    "ToANormalForm",
+    "ToBasicBlockNormalForm",
+    "ToGraphNormalForm",
+    "ToMixedPrecision",
     "function_pass",
     "module_pass",
 ]

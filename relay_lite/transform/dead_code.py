@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from relay_lite._walk import post_order
 from relay_lite.ir.analysis import global_vars, nodes, use_counts
-from relay_lite.ir.expr import Expr, Function, Let
+from relay_lite.ir.expr import Expr, Function, Let, RefCreate, RefRead, RefWrite
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import dim_names
 from relay_lite.transform.effects import Purity, pure_pass
@@ -12,11 +12,15 @@ from relay_lite.transform.manager import Pass, PassContext, PassInfo
 from relay_lite.transform.rewrite import rewrite
 
 
-def DeadCodeElimination(inline_once: bool = False) -> Pass:
-    """Drops pure `let`s that nothing uses. `inline_once` also inlines those that are used once."""
+def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False) -> Pass:
+    """Drops pure `let`s that nothing uses, and references that nothing reads.
+
+    `inline_once` also inlines the pure `let`s that are used once. `ignore_impurity` takes every
+    value for pure, which can change what a program does.
+    """
 
     def run(function: Function, mod: IRModule) -> Function:
-        is_pure = Purity()
+        is_pure = Purity(assumed=True) if ignore_impurity else Purity.within(function, mod)
         function = rewrite(function, substitute=_dead_lets(function, is_pure))
         if not inline_once:
             return function
@@ -38,12 +42,29 @@ def DeadCodeElimination(inline_once: bool = False) -> Pass:
 
 def _dead_lets(function: Function, is_pure: Callable[[Expr], bool]) -> dict[Expr, Expr]:
     """Each `let` whose variable is unused, or used only by other dead values, with its body."""
-    removable = {n.var: n for n in nodes(function) if isinstance(n, Let) and is_pure(n.value)}
+    removable: dict[Expr, Let] = {}
+    writes: dict[Expr, list[Expr]] = {}  # The writes to a reference matter only if it does.
+    lets = [node for node in nodes(function) if isinstance(node, Let)]
+    for let in reversed(lets):  # Outer ones come first.
+        match let.value:
+            case value if is_pure(value):
+                pass
+            case RefCreate(content) if is_pure(content):
+                writes[let.var] = []
+            case RefRead(ref) if is_pure(ref):
+                pass
+            case RefWrite(ref, content) if ref in writes and is_pure(content):
+                writes[ref].append(let.var)
+            case _:
+                continue
+        removable[let.var] = let
 
     def needs(node: Expr) -> Sequence[Expr]:
         if isinstance(node, Let) and node.var in removable:
             return [node.body]
-        return [removable[node].value] if node in removable else node.children()
+        if node in removable:
+            return [removable[node].value, *writes.get(node, ())]
+        return node.children()
 
     live = set(nodes(function, needs))
     return {let: let.body for var, let in removable.items() if var not in live}

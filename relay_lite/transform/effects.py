@@ -5,14 +5,17 @@ effect is the value of a `let` or the result of a block, nothing else decides wh
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from weakref import WeakKeyDictionary
 
+from relay_lite._walk import post_order
 from relay_lite.ir.adt import Constructor, Match
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import (
     Call,
     Expr,
     Function,
+    GlobalVar,
     Let,
     Op,
     RefCreate,
@@ -23,7 +26,7 @@ from relay_lite.ir.expr import (
 )
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
-from relay_lite.ir.types import is_dynamic
+from relay_lite.ir.types import FuncType, GlobalTypeVar, TupleType, Type, is_dynamic
 from relay_lite.transform.manager import (
     FunctionPass,
     Pass,
@@ -54,15 +57,54 @@ def can_fail(node: Expr) -> bool:
 class Purity:
     """Tells whether evaluating an expression is free of effects, and remembers the answers."""
 
-    def __init__(self) -> None:
+    def __init__(self, assumed: bool = False) -> None:
+        self._assumed = assumed
         self._known: dict[Expr, bool] = {}
 
+    @staticmethod
+    def within(function: Function, mod: IRModule) -> "Purity":
+        """For the parts of a global function. Its calls are pure if none can reach an effect."""
+        return Purity(not may_have_effects(function, mod))
+
     def __call__(self, expr: Expr) -> bool:
+        if self._assumed:
+            return True
         for node in nodes(expr, skip=self._known):
             self._known[node] = isinstance(node, Function) or (
                 not is_effect(node) and all(self._known[child] for child in node.children())
             )
         return self._known[expr]
+
+
+def may_have_effects(function: Function, mod: IRModule) -> bool:
+    """Whether a global function, or one that it reaches, has an effect other than a call, or its
+    arguments can bring a function. If not, all that it can call is pure."""
+
+    def callees(caller: Function) -> list[Function]:
+        return [mod[var] for var in _summary(caller)[1]]
+
+    def parts(t: Type) -> Iterable[Type]:
+        if isinstance(t, GlobalTypeVar):
+            return [field for constructor in mod[t].constructors for field in constructor.inputs]
+        return t.children()
+
+    given = post_order(TupleType([param.checked_type for param in function.params]), parts)
+    if any(isinstance(t, FuncType) for t in given):
+        return True
+    return any(_summary(reached)[0] for reached in post_order(function, callees))
+
+
+_SUMMARIES: WeakKeyDictionary[Function, tuple[bool, list[GlobalVar]]] = WeakKeyDictionary()
+
+
+def _summary(function: Function) -> tuple[bool, list[GlobalVar]]:
+    """Whether it has an effect other than a call of a function, and the globals that it names."""
+    if function not in _SUMMARIES:
+        order = list(nodes(function))
+        effects = filter(is_effect, order)
+        is_direct = any(not isinstance(e, Call) or isinstance(e.op, Op) for e in effects)
+        _SUMMARIES[function] = is_direct, [node for node in order if isinstance(node, GlobalVar)]
+    return _SUMMARIES[function]
 
 
 def pure_pass(
@@ -71,10 +113,14 @@ def pure_pass(
     """A pass over each function that may treat every node outside a `let` value as pure."""
 
     def run(function: Function, mod: IRModule, context: PassContext) -> Function:
-        result = transform(pinned := pin_effects(function), mod)
+        result = transform(pinned := pinned_if_need_be(function, mod), mod)
         return function if result is pinned else result
 
     return FunctionPass(PassInfo(name, opt_level), run)
+
+
+def pinned_if_need_be(function: Function, mod: IRModule) -> Function:
+    return pin_effects(function) if may_have_effects(function, mod) else function
 
 
 def pin_effects(function: Function) -> Function:

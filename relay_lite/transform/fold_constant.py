@@ -22,8 +22,11 @@ _SMALL = 4096
 broadcast in a kernel beats reading it from memory."""
 
 
-def FoldConstant() -> Pass:
-    """Evaluates operator calls on constants, arithmetic on shapes, and `if`s on constants."""
+def FoldConstant(fold_qnn: bool = False) -> Pass:
+    """Evaluates operator calls on constants, arithmetic on shapes, and `if`s on constants.
+
+    There are no `qnn` operators for `fold_qnn` to matter to.
+    """
     rules = *FOLDING, _fold_branch
     return pure_pass(
         "FoldConstant",

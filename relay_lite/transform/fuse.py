@@ -1,4 +1,4 @@
-"""Grouping operator calls into kernels.
+"""Grouping operator calls into the kernels that the compiler builds.
 
 A kernel has one result and at most one anchor: an operator that owns its loops. First each anchor
 takes the operators that can follow it element by element. Then every other operator joins the
@@ -8,7 +8,7 @@ kernels of an attention become one, which is the only kind with several anchors.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import attrs
 
@@ -36,19 +36,13 @@ MAX_GROUP = 64
 depth of lowering's recursion."""
 
 
-def FuseOps(fuse_opt_level: int = -1) -> Pass:
-    """Turns operator calls into calls of functions marked `Primitive=1`, one for each kernel.
-
-    The level defaults to the context's. At level 0 each call is its own kernel.
-    """
+def FuseKernels() -> Pass:
+    """The compiler's `FuseOps`. At level 0 each call is its own kernel."""
 
     def run(function: Function, mod: IRModule, context: PassContext) -> Function:
-        if is_primitive(function):
-            return function
         function = pin_effects(function)
-        level = context.opt_level if fuse_opt_level == -1 else fuse_opt_level
-        groups = _Grouping(function, MAX_GROUP if level else 1).groups
-        return rewrite(function, substitute={g.root: _kernel_call(g) for g in groups})
+        groups = _Grouping(function, MAX_GROUP if context.opt_level else 1).groups
+        return rewrite(function, substitute={g.root: kernel_call(g.root, g.holds) for g in groups})
 
     return FunctionPass(PassInfo("FuseOps", 0), run)
 
@@ -63,8 +57,12 @@ class _Group:
     """Whether no transpose follows the anchor."""
     is_attention: bool = False
 
+    def holds(self, node: Expr) -> bool:
+        is_scalar = isinstance(node, Constant) and not node.data.shape
+        return node in self.members or is_scalar or isinstance(node, Tuple)
 
-def _is_operator_call(node: Expr) -> bool:
+
+def is_operator_call(node: Expr) -> bool:
     if not (isinstance(node, Call) and isinstance(node.op, Op)):
         return False
     return not (node.attrs.is_annotation or node.attrs.is_effect)
@@ -72,13 +70,13 @@ def _is_operator_call(node: Expr) -> bool:
 
 def _inputs(node: Expr) -> Sequence[Expr]:
     """A node's children. An operator reads the fields of a literal tuple directly."""
-    if isinstance(node, Call) and _is_operator_call(node):
+    if isinstance(node, Call) and is_operator_call(node):
         return [part for a in node.args for part in (a.fields if isinstance(a, Tuple) else [a])]
     return () if is_primitive(node) else node.children()
 
 
 def _kind(node: Expr) -> Fusion:
-    if isinstance(node, Call) and _is_operator_call(node):
+    if isinstance(node, Call) and is_operator_call(node):
         types = (part.checked_type for part in (node, *_inputs(node)))
         if all(isinstance(t, TensorType) and t.is_exact for t in types):
             return Fusion(node.attrs.fusion)
@@ -112,7 +110,7 @@ class _Grouping:
             if self.kind[node] in (Fusion.REDUCTION, Fusion.ANCHOR):
                 self.new_group(self.with_epilogue(node))
         for node in reversed(self.order):
-            if _is_operator_call(node):
+            if is_operator_call(node):
                 self.place(node)
         for node in self.order if limit > 1 else ():
             self.join_attention(node)
@@ -233,22 +231,21 @@ class _Grouping:
         return (user, slot), False  # An anchor stores any operand that it would read again.
 
 
-def _kernel_call(group: _Group) -> Call:
-    """The group as a function of what it reads from outside, and a call of that."""
+def kernel_call(root: Expr, is_inside: Callable[[Expr], bool], **attributes: int) -> Call:
+    """A group of nodes as a function of what it reads from outside, and a call of that."""
+
+    def reads(node: Expr) -> Sequence[Expr]:
+        return (
+            () if not is_inside(node) else node.args if isinstance(node, Call) else node.children()
+        )
+
     inner: dict[Expr, Expr] = {}
-    outside: list[Expr] = []
-    params: list[Var] = []
-    for node in nodes(group.root, lambda n: _inputs(n) if n in group.members else ()):
-        if isinstance(node, Call) and node in group.members:
-            args = [
-                Tuple([inner[f] for f in a.fields]) if isinstance(a, Tuple) else inner[a]
-                for a in node.args
-            ]
-            inner[node] = Call(node.op, args, node.attrs, span=node.span)
-        elif isinstance(node, Constant) and not node.data.shape:
-            inner[node] = node
+    params: dict[Expr, Var] = {}
+    for node in nodes(root, reads):
+        if is_inside(node):
+            inner[node] = node.with_children([inner.get(part, part) for part in node.children()])
         else:
-            outside.append(node)
-            params.append(Var(f"p{len(params)}", node.checked_type))
-            inner[node] = params[-1]
-    return Call(Function(params, inner[group.root], attrs={"Primitive": 1}), outside)
+            inner[node] = params[node] = Var(f"p{len(params)}", node.checked_type)
+    return Call(
+        Function(params.values(), inner[root], attrs={"Primitive": 1, **attributes}), params
+    )

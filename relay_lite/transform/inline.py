@@ -24,8 +24,15 @@ from relay_lite.ir.types import (
     substitute_dims,
 )
 from relay_lite.ops.declaration import infer_call, sized_call
-from relay_lite.transform.effects import Purity, can_fail, is_effect, pin_effects
-from relay_lite.transform.manager import Pass, PassContext, PassInfo
+from relay_lite.transform.effects import (
+    Purity,
+    can_fail,
+    is_effect,
+    pin_effects,
+    pinned_if_need_be,
+    pure_pass,
+)
+from relay_lite.transform.manager import Pass, PassContext, PassInfo, is_primitive
 from relay_lite.transform.rewrite import Rewriter, ascribed, conflicts, rebuilt
 from relay_lite.transform.simplify import project_tuple
 from relay_lite.typecheck.unify import Unifier
@@ -36,42 +43,100 @@ def InlineEverything() -> Pass:
     recursion, and each pure `let` by sharing. Kernels are undone too, to be fused afresh."""
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
-        pinned = {var: pin_effects(mod[var]) for var in _never_recursive(mod)}
-        is_pure, main = Purity(), pin_effects(mod["main"])
+        pinned = {var: pin_effects(mod[var]) for var in _never_recursive(mod.functions)}
 
-        @functools.cache
-        def unconditional() -> list[Expr]:
-            """The tensors of `main` that are in no branch and no function, and their names."""
-            scopes = Scopes(main)
-            top = scopes.blocks[main][0].region
-            found = [node for node, home in scopes.home.items() if home.region is top]
-            found += [node.var for node in found if isinstance(node, Let)]
-            return [node for node in found if isinstance(node.checked_type, TensorType)]
+        def definition(op: Expr) -> Expr | None:
+            return pinned.get(op) if isinstance(op, GlobalVar) else op
 
-        def inline_call(e: Expr) -> Expr | None:
-            if not isinstance(e, Call):
-                return None
-            callee = pinned.get(e.op) if isinstance(e.op, GlobalVar) else e.op
-            if not isinstance(callee, Function) or (sizes := _sizes_in(callee, e)) is None:
-                return None
-            if callee is e.op and any(map(can_fail, nodes(callee))):
-                # It may only have captured that. Copying all that follows it would be exponential.
-                done = rewriter.done
-                return _applied(callee, e, sizes, {done[n] for n in unconditional() if n in done})
-            return _applied(callee, e, sizes, ())
-
-        rewriter = Rewriter([inline_call, project_tuple], inline=lambda var, value: is_pure(value))
-        result = rebuilt(main, [*main.params, rewriter(main.body)])
-        assert isinstance(result, Function)
-        mod["main"] = result
+        mod["main"] = _inlined(pin_effects(mod["main"]), definition, Purity(), every_let=True)
         return mod
 
     return Pass(PassInfo("InlineEverything", 0), run)
 
 
-def _never_recursive(mod: IRModule) -> list[GlobalVar]:
-    """The globals from which no cycle of calls can be reached."""
-    sorter = graphlib.TopologicalSorter({var: global_vars(f) for var, f in mod.functions.items()})
+def Inline() -> Pass:
+    """Inlines the globals that have the attribute `Inline=1`, unless they recurse through such
+    globals alone, and drops those that this leaves unused."""
+
+    def run(mod: IRModule, context: PassContext) -> IRModule:
+        marked = {var: f for var, f in mod.functions.items() if f.attrs.get("Inline")}
+        pinned = {var: pinned_if_need_be(marked[var], mod) for var in _never_recursive(marked)}
+        called = {var for function in mod.functions.values() for var in global_vars(function)}
+        functions = {
+            var: _inlined(pinned_if_need_be(f, mod), pinned.get, Purity.within(f, mod))
+            if any(callee in pinned for callee in global_vars(f))
+            else f
+            for var, f in mod.functions.items()
+        }
+        used = {GlobalVar("main")}.union(*map(global_vars, functions.values()))
+        dropped = (pinned.keys() & called) - used
+        kept = {var: f for var, f in functions.items() if var not in dropped}
+        return IRModule(kept, mod.type_definitions)
+
+    return Pass(PassInfo("InlineGlobals", 1), run)
+
+
+def DefuseOps() -> Pass:
+    """Replaces each call of a kernel by the operator calls within it."""
+
+    def run(function: Function, mod: IRModule) -> Function:
+        def definition(op: Expr) -> Expr | None:
+            return op if is_primitive(op) else None
+
+        return _inlined(function, definition, Purity.within(function, mod))
+
+    return pure_pass("DefuseOps", 3, run)
+
+
+def _inlined(
+    caller: Function,
+    definition: Callable[[Any], Expr | None],
+    is_pure: Purity,
+    every_let: bool = False,
+) -> Function:
+    """Inlines the calls whose callee has a `definition`. Unless `every_let`, the only `let`s that
+    go are those which bind their arguments."""
+    arguments: set[Expr] = set()
+
+    @functools.cache
+    def unconditional() -> list[Expr]:
+        """The caller's tensors that are in no branch and no function, and their names."""
+        scopes = Scopes(caller)
+        top = scopes.blocks[caller][0].region
+        found = [node for node, home in scopes.home.items() if home.region is top]
+        found += [node.var for node in found if isinstance(node, Let)]
+        return [node for node in found if isinstance(node.checked_type, TensorType)]
+
+    def inline_call(e: Expr) -> Expr | None:
+        if not isinstance(e, Call) or not isinstance(callee := definition(e.op), Function):
+            return None
+        if (sizes := _sizes_in(callee, e)) is None:
+            return None
+        run_anyway: Container[Expr] = ()
+        if callee is e.op and not is_primitive(callee) and any(map(can_fail, nodes(callee))):
+            # It may only have captured that. Copying all that follows it would be exponential.
+            run_anyway = {rewriter.done[n] for n in unconditional() if n in rewriter.done}
+        body = inner = _applied(callee, e, sizes, run_anyway)
+        for _ in e.args if body is not None else ():
+            assert isinstance(inner, Let)
+            arguments.add(inner.var)
+            inner = inner.body
+        return body
+
+    def inline_let(var: Var, value: Expr) -> bool:
+        return (every_let or var in arguments) and is_pure(value)
+
+    rewriter = Rewriter([inline_call, *[project_tuple] * every_let], inline=inline_let)
+    result = rebuilt(caller, [*caller.params, rewriter(caller.body)])
+    assert isinstance(result, Function)
+    return result
+
+
+def _never_recursive(functions: Mapping[GlobalVar, Function]) -> list[GlobalVar]:
+    """Those from which no cycle of calls among them can be reached."""
+    sorter = graphlib.TopologicalSorter(
+        {var: filter(functions.__contains__, global_vars(f)) for var, f in functions.items()}
+    )
     with contextlib.suppress(graphlib.CycleError):
         sorter.prepare()  # Even then it yields all that no cycle blocks.
     found: list[GlobalVar] = []

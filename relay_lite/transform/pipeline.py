@@ -9,12 +9,12 @@ from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunc
 from relay_lite.transform.devices import InsertCopies
 from relay_lite.transform.expand import ExpandComposites
 from relay_lite.transform.fold_constant import FoldConstant
-from relay_lite.transform.fold_scale import FoldScaleAxis
-from relay_lite.transform.fuse import FuseOps
+from relay_lite.transform.fold_scale import FoldScalesIntoConstants
+from relay_lite.transform.fuse import FuseKernels
 from relay_lite.transform.inline import InlineEverything
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, Sequential
 from relay_lite.transform.marks import FixMarks
-from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExpr
+from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExactly
 
 
 def _from_level(opt_level: int, step: Pass) -> Pass:
@@ -38,15 +38,15 @@ def pipeline(default: Device) -> Sequential:
             ExpandComposites(),
             FoldConstant(),
             _from_level(2, EliminateCommonSubexpr()),
-            _from_level(1, SimplifyExpr()),
+            _from_level(1, SimplifyExactly()),
             RecognizeLayerNorm(),
-            _from_level(2, FoldScaleAxis()),
+            FoldScalesIntoConstants(),
             ConvertToChannelsLast(),
-            _from_level(2, SimplifyExpr()),
+            _from_level(2, SimplifyExactly()),
             FoldConstant(),
             DeadCodeElimination(),
             InsertCopies(default, False, is_again=True),  # Merging can share a node between two.
-            FuseOps(),  # Last: the passes above do not look inside kernels.
+            FuseKernels(),  # Last: the passes above do not look inside kernels.
         ],
         name="optimize",
     )

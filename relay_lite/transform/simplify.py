@@ -7,15 +7,15 @@ from relay_lite.ops.elementwise import Add, Cast, Copy, Divide, Multiply, Power,
 from relay_lite.ops.movement import BroadcastTo, Concatenate, Reshaping, Transpose, reshape_to
 from relay_lite.ops.normalization import LayerNorm
 from relay_lite.ops.reduction import Mean
+from relay_lite.runtime.dtypes import FLOATS, INTEGERS, ITEMSIZE
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.manager import Pass
 from relay_lite.transform.rewrite import rewrite
 
 
-def SimplifyExpr() -> Pass:
-    """Merges chains of reshapes and of transposes, and drops operators that change nothing."""
-    rules = project_tuple, drop_identity, merge_transposes, merge_reshapes, simplify_arithmetic
-    return pure_pass("SimplifyExpr", 0, lambda function, _: rewrite(function, *rules))
+def SimplifyExactly() -> Pass:
+    """The compiler's `SimplifyExpr`."""
+    return pure_pass("SimplifyExpr", 0, lambda function, _: rewrite(function, *EXACT_RULES))
 
 
 def RecognizeLayerNorm() -> Pass:
@@ -76,6 +76,19 @@ def merge_reshapes(e: Expr) -> Expr | None:
     return None
 
 
+def merge_casts(e: Expr) -> Expr | None:
+    """cast(cast(x)) -> cast(x), where the first loses nothing."""
+    match e:
+        case Call(Cast(last), [Call(Cast(middle), [x])]):
+            first = tensor_type(x).dtype
+            # From an integer the last would wrap, but from a float it saturates.
+            becomes_float = first in INTEGERS and middle in FLOATS
+            is_exact = not becomes_float or (last in FLOATS and ITEMSIZE[first] < ITEMSIZE[middle])
+            if is_exact and np.can_cast(first, middle, "safe"):
+                return Cast(last)(x)
+    return None
+
+
 def simplify_arithmetic(e: Expr) -> Expr | None:
     """x * 1 -> x; x / 1 -> x; squares and cubes -> products. Not x + 0: it turns -0.0 into 0.0."""
     match e:
@@ -88,6 +101,16 @@ def simplify_arithmetic(e: Expr) -> Expr | None:
         case Call(Power(), [x, three]) if _number(three, x) == 3:
             return x * x * x  # Its two roundings are within what `power` is allowed.
     return None
+
+
+EXACT_RULES = (
+    project_tuple,
+    drop_identity,
+    merge_transposes,
+    merge_reshapes,
+    merge_casts,
+    simplify_arithmetic,
+)
 
 
 def recognize_layer_norm(e: Expr) -> Expr | None:

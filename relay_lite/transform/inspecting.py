@@ -1,0 +1,34 @@
+"""Passes and functions that show or annotate a program, and leave its meaning alone."""
+
+from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.expr import Expr, Function, as_expr, type_if_known, typed
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import Type
+from relay_lite.text import parse
+from relay_lite.transform.manager import Pass, PassInfo
+from relay_lite.typecheck.evident import evident_type
+from relay_lite.typecheck.infer import infer_types
+
+
+def InferTypeLocal(expr: Expr) -> Type:
+    """The type of one expression, trusting those that its operands have. It becomes its
+    `checked_type`."""
+    if (known := evident_type(expr := as_expr(expr))) is None:
+        main = Function(free_vars(expr), expr)
+        known = infer_types(IRModule({"main": main}))["main"].body.checked_type
+    return (expr if type_if_known(expr) else typed(expr, known)).checked_type
+
+
+def PrintIR(header: str = "", show_meta_data: bool = False) -> Pass:
+    """Prints the module."""
+
+    def run(mod: IRModule, context: object) -> IRModule:
+        print(f"PrintIR({header}):\n{mod.astext(show_meta_data)}")
+        return mod
+
+    return Pass(PassInfo("PrintIR", 0), run)
+
+
+def AnnotateSpans() -> Pass:
+    """Prints and parses the module, so that each node's span points into that text."""
+    return Pass(PassInfo("AnnotateSpans", 0), lambda mod, _: parse(mod.astext(), "GeneratedSource"))

@@ -4,7 +4,9 @@ from numpy.testing import assert_allclose
 
 import relay_lite as relay
 from relay_lite import nn, transform
-from relay_lite.transform.simplify import RecognizeLayerNorm
+from relay_lite.transform.fold_scale import FoldScalesIntoConstants
+from relay_lite.transform.fuse import FuseKernels
+from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExactly
 from tests.helpers import evaluate, i32, inferred, operator_names, random
 
 X = relay.var("x", shape=(4, 6))
@@ -73,7 +75,7 @@ def test_a_pass_leaves_its_argument_alone_and_keeps_spans():
         relay.Call(relay.op.get("power"), [X, relay.const(2.0)], span=span)
     )
     before = mod["main"]
-    body = transform.SimplifyExpr()(mod)["main"].body
+    body = SimplifyExactly()(mod)["main"].body
     assert (body.op.name, body.span) == ("multiply", span)
     assert mod["main"] is before
 
@@ -152,11 +154,12 @@ def test_merging_lifts_nothing_out_of_a_branch():
         (relay.transpose(relay.transpose(X)), X),
         (relay.reshape(relay.expand_dims(X, 0), (24,)), relay.reshape(X, (24,))),
         (relay.transpose(IMAGE, (1, 0, 2, 3)), relay.reshape(IMAGE, (4, 1, 8, 8))),
+        (X.astype("float64").astype("int8"), X.astype("int8")),
         (relay.copy(X.astype("float32")) * relay.const(1.0), X),
     ],
 )
 def test_simplifications(before, expected):
-    assert_rewrites(transform.SimplifyExpr(), before, expected)
+    assert_rewrites(SimplifyExactly(), before, expected)
 
 
 @pytest.mark.parametrize(
@@ -166,10 +169,12 @@ def test_simplifications(before, expected):
         X + relay.const(1e8) + relay.const(-1e8),
         X * relay.const([[[1.0]]]),
         X.astype("int8").astype("float32"),
+        relay.var("n", "int8").astype("float32").astype("uint8"),
+        relay.var("n", "int64").astype("float64").astype("float32"),
     ],
 )
 def test_near_misses_are_not_simplified(expr):
-    assert_rewrites(transform.SimplifyExpr(), expr, expr)
+    assert_rewrites(SimplifyExactly(), expr, expr)
 
 
 def spelled_out_layer_norm(variance_axis):
@@ -192,7 +197,7 @@ def normalized(x):
 
 
 FOLD_BATCH_NORM = transform.Sequential(
-    [transform.SimplifyInference(), transform.FoldConstant(), transform.FoldScaleAxis()]
+    [transform.SimplifyInference(), transform.FoldConstant(), FoldScalesIntoConstants()]
 )
 
 
@@ -218,13 +223,13 @@ def test_batch_norm_folds_into_the_weight():
 )
 def test_a_scale_that_must_not_fold(build):
     expr = build(nn.conv2d(IMAGE, weight(4, 4, 1, 1)))
-    assert_rewrites(transform.FoldScaleAxis(), expr, expr)
+    assert_rewrites(FoldScalesIntoConstants(), expr, expr)
 
 
 def test_a_scale_does_not_fold_into_a_weight_that_is_used_again():
     tied = weight(6, 6)
     expr = nn.dense(nn.dense(X, tied) * relay.const(0.5), tied)
-    assert_rewrites(transform.FoldScaleAxis(), expr, expr)
+    assert_rewrites(FoldScalesIntoConstants(), expr, expr)
 
 
 def test_a_network_changes_layout_only_at_its_ends():
@@ -265,11 +270,12 @@ def dense():
     ],
 )
 def test_fusion_groups(expr, expected):
-    assert kernels(after(transform.FuseOps(), expr)) == expected
+    assert kernels(after(FuseKernels(), expr)) == expected
 
 
 def test_at_level_0_each_call_is_a_kernel():
-    assert kernels(after(transform.FuseOps(0), diamond(X))) == ["sqrt", "log", "subtract"]
+    with relay.PassContext(0):
+        assert kernels(after(FuseKernels(), diamond(X))) == ["sqrt", "log", "subtract"]
 
 
 def test_the_pipeline_fuses_through_lets_and_calls():

@@ -19,7 +19,7 @@ from relay_lite.typecheck.infer import infer_types
 
 
 def EtaExpand(expand_constructor: bool = False, expand_global_var: bool = False) -> Pass:
-    """Wraps the constructors, or the globals, that are used as values in functions that call them."""
+    """Wraps constructors, or globals, that are used as values in functions that call them."""
     kinds = (Constructor,) * expand_constructor + (GlobalVar,) * expand_global_var
 
     def wrap_operands(e: Expr) -> Expr | None:

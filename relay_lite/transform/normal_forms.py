@@ -33,7 +33,7 @@ def ToBasicBlockNormalForm() -> Pass:
 
 
 def ToGraphNormalForm() -> Pass:
-    """Replaces `let`s by sharing, but for those of effects and of functions that call themselves."""
+    """Replaces `let`s by sharing, but for those of effects and of recursive functions."""
 
     def run(function: Function, mod: IRModule) -> Function:
         is_pure = Purity.within(function, mod)

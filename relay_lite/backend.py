@@ -1,4 +1,4 @@
-"""Relay's view of a memory plan, and its other name for `relay.vm`."""
+"""What Relay kept in `relay.backend`: a memory plan, and names for what lies elsewhere."""
 
 import sys
 
@@ -6,9 +6,11 @@ from relay_lite import vm
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.plan.storage_ids import is_copy, plan_storage
 from relay_lite.ir.expr import Expr, Function
+from relay_lite.runtime import container as interpreter
 from relay_lite.runtime.devices import cpu
+from relay_lite.runtime.options import Executor, Runtime
 
-__all__ = ["GraphPlanMemory", "vm"]
+__all__ = ["Executor", "GraphPlanMemory", "Runtime", "interpreter", "vm"]
 
 _backend = sys.modules[__name__]  # Where Relay had it.
 

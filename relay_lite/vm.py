@@ -1,12 +1,8 @@
 """The VM under Relay's names: `VirtualMachine(relay.vm.compile(mod, "llvm"), relay.cpu())`."""
 
-import attrs
-
-from relay_lite.build_module import Params, Program, as_module, targets_for
-from relay_lite.errors import ArgumentError
+from relay_lite.build_module import Params, Program, as_module
 from relay_lite.graph_exec.vm.machine import Executable, VirtualMachine
-from relay_lite.runtime.devices import CPU
-from relay_lite.runtime.target import Targets, TargetsLike
+from relay_lite.runtime.target import Target, TargetLike, Targets, TargetsLike
 
 __all__ = ["Executable", "VirtualMachine", "compile"]
 
@@ -14,7 +10,7 @@ __all__ = ["Executable", "VirtualMachine", "compile"]
 def compile(
     mod: Program,
     target: TargetsLike | None = None,
-    target_host: TargetsLike | None = None,
+    target_host: "TargetLike | None" = None,
     params: Params = None,
     *,
     exec_mode: str | None = None,
@@ -23,10 +19,6 @@ def compile(
 
     `exec_mode` is `"compiled"`, the default on the CPU, or `"bytecode"`, which drives any device.
     """
-    targets = targets_for(target, ())
-    if target_host is not None:
-        if list(host := Targets.of(target_host).by_type) != [CPU]:
-            raise ArgumentError(f"target_host must be a CPU's target, not {target_host}")
-        targets = attrs.evolve(targets, by_type={**host, **targets.by_type})
+    targets = Targets.of(target or Target.current() or "llvm", target_host)
     module = as_module(mod, params)
     return Executable(module, [var.name_hint for var in module.functions], targets, exec_mode)

@@ -123,7 +123,7 @@ def test_params_are_bound_by_name_and_checked(kind):
         (lambda: relay.create_executor().evaluate(), "no function @main"),
         (lambda: relay.compile("model.onnx"), "expected an IRModule or a function, got str"),
         (lambda: relay.compile(relay.const(1), target="llvm -mcpu=i386"), "unknown processor"),
-        (lambda: relay.compile(relay.const(1), target="llvm -mattr=+x"), "option '-mattr=.x'"),
+        (lambda: relay.compile(relay.const(1), target="llvm -mfpu=+x"), "option '-mfpu=.x'"),
         (lambda: relay.IRModule(relay.const(1)), "try IRModule.from_expr"),
         (lambda: relay.evaluate(relay.const(1), binds=[1]), "binds must map"),
         (lambda: relay.Sequential(3), "3 is not a pass"),

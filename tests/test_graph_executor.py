@@ -194,7 +194,7 @@ def test_graph_module():
     assert_array_equal(first, [[1, 2, 3]] * 2)
     assert module.get_output(1, relay.nd.empty(())).numpy() == 12
     assert (module.get_num_inputs(), module.get_num_outputs(), module.get_input_index("y")) == (
-        1,
+        2,
         2,
         -1,
     )
@@ -206,7 +206,7 @@ def test_graph_module():
         r"input\(s\) \('x'\) have not been set": other.run,
         "no output before run": lambda: other.get_output(0),
         "no output 2": lambda: module.get_output(2),
-        "no input 'y'": lambda: module.set_input(y=ones),
+        "no input 'y'": lambda: module.set_input("y", ones),
         r"has shape \(3, 2\)": lambda: module.set_input(0, ones.T),
     }.items():
         with pytest.raises(relay.RelayError, match=message):

@@ -407,7 +407,7 @@ def test_the_graph_json_of_one_device():
         "storage_id": ["list_int", [0, 1, 2, 3, 3, 2]],
     }
     assert_array_equal(lib.params["p0"], weight)
-    with pytest.raises(ValueError, match="'p0' is compiled in"):
-        relay.GraphModule(lib["default"](HOST)).set_input(p0=-weight)
+    with pytest.raises(ValueError, match=r"'p0' must be Tensor\[\(4, 6\)"):
+        relay.GraphModule(lib["default"](HOST)).set_input(p0=weight.T)
     with pytest.raises(ValueError, match="not the one that was built"):
         relay.contrib.graph_executor.create("{}", lib, HOST)

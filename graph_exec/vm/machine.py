@@ -1,7 +1,9 @@
 """The VM as users see it: an executable, and a machine that runs one on some devices."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from relay_lite._progress import stage, tracked
 from relay_lite.errors import (
@@ -28,6 +30,7 @@ from relay_lite.ir.types import leaves
 from relay_lite.ops.annotation import Annotation
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, Device
+from relay_lite.runtime.module import BenchmarkResult, Module, Timer, no_saved_code
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.target import Targets
 from relay_lite.transform.dead_code import RemoveUnusedFunctions
@@ -92,6 +95,13 @@ class Executable:
     def bytecode(self) -> str:
         """The disassembly: each function, and then each region with its conditions and kernels."""
         return disassemble(self._bytecode)
+
+    def save(self) -> NoReturn:
+        no_saved_code("Executable.save")
+
+    @staticmethod
+    def load_exec(bytecode: object, lib: object) -> NoReturn:
+        no_saved_code("Executable.load_exec")
 
     def _loaded(self, given: list[Device]) -> tuple[Engine, list[Device]]:
         used = {device for library in self._libraries.values() for device in library.code}
@@ -192,9 +202,52 @@ class VirtualMachine:
             raise RelayError("there are no outputs until invoke_stateful has run")
         return list(self._outputs)
 
+    @property
+    def module(self) -> Module:
+        return _MachineModule(self)
+
+    def benchmark(
+        self,
+        device: Device,
+        *args: Any,
+        func_name: str = "main",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        limit_zero_time_iterations: int = 100,
+        end_to_end: bool = False,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
+        **kwargs: Any,
+    ) -> BenchmarkResult:
+        """Times a function on the arguments given, or on those of `set_input`.
+
+        `end_to_end` also counts converting those that are given, and fetching the results.
+        """
+
+        def with_transfers() -> None:
+            for result in leaves([self.invoke(func_name, *args, **kwargs)]):
+                if isinstance(result, NDArray):
+                    np.asarray(result)
+
+        if args or kwargs:
+            self.set_input(func_name, *args, **kwargs)
+        pauses = cooldown_interval_ms, repeats_to_cooldown
+        timer = Timer(device, number, repeat, min_repeat_ms, limit_zero_time_iterations, *pauses)
+        return timer.measure(with_transfers if end_to_end else lambda: self.invoke(func_name))
+
     def __reduce__(self) -> NoReturn:
         self.executable.__reduce__()
 
     def __repr__(self) -> str:
         signatures = (f"@{name}: {f.checked_type}" for name, f in self._functions.items())
         return f"<VirtualMachine, {self.exec_mode}: {', '.join(signatures)}>"
+
+
+class _MachineModule(Module):
+    def __init__(self, machine: VirtualMachine) -> None:
+        self._machine = machine
+
+    def _functions(self) -> dict[str, Callable[..., Any]]:
+        names = "invoke", "invoke_stateful", "set_input"
+        return {name: getattr(self._machine, name) for name in names}

@@ -1,7 +1,7 @@
 """What Relay's scripts took from `tvm.contrib`."""
 
-from relay_lite.contrib import graph_executor
+from relay_lite.contrib import download, graph_executor, utils
 
-__all__ = ["graph_executor", "graph_runtime"]
+__all__ = ["download", "graph_executor", "graph_runtime", "utils"]
 
 graph_runtime = graph_executor  # Its earlier name.

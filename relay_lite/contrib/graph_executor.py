@@ -22,4 +22,4 @@ def create(
         is_its_own = False
     if not is_its_own:
         raise ArgumentError("this graph JSON is not the one that was built with this library")
-    return GraphModule(libmod[libmod._name](device))
+    return GraphModule(libmod[libmod.libmod_name](device))

@@ -3,9 +3,16 @@
 import importlib
 
 from relay_lite.errors import no_attribute
-from relay_lite.runtime.container import ADT, ConstructorValue, RefValue, tuple_object
+from relay_lite.runtime.container import ADT, ConstructorValue, RefValue, convert, tuple_object
 from relay_lite.runtime.devices import Device, cpu, cuda, device, opencl
+from relay_lite.runtime.module import Module, enabled, load_module
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.params import (
+    load_param_dict,
+    load_param_dict_from_file,
+    save_param_dict,
+    save_param_dict_to_file,
+)
 from relay_lite.runtime.target import Target
 from relay_lite.runtime.threads import get_num_threads, set_num_threads
 
@@ -13,14 +20,22 @@ __all__ = [
     "ADT",
     "ConstructorValue",
     "Device",
+    "Module",
     "NDArray",
     "RefValue",
     "Target",
+    "convert",
     "cpu",
     "cuda",
     "device",
+    "enabled",
     "get_num_threads",
+    "load_module",
+    "load_param_dict",
+    "load_param_dict_from_file",
     "opencl",
+    "save_param_dict",
+    "save_param_dict_to_file",
     "set_num_threads",
     "tuple_object",
 ]

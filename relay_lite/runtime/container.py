@@ -1,13 +1,15 @@
 """Values that hold other values."""
 
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, SupportsIndex
 
 import attrs
+import numpy as np
 
-from relay_lite._walk import post_order
-from relay_lite.runtime.ndarray import NDArray
+from relay_lite._walk import Task, each, post_order, run_task
+from relay_lite.errors import ArgumentError
+from relay_lite.runtime.ndarray import NDArray, array
 
 __all__ = ["ADT", "ConstructorValue", "RefValue", "tuple_object"]
 
@@ -152,3 +154,22 @@ class Closure:
 def tuple_object(fields: Iterable[Any] | None = None) -> ADT:
     """A tuple value."""
     return ADT(0, () if fields is None else fields)
+
+
+def convert(value: Any) -> Any:
+    """`value` in the forms that the IR holds: tuples, dicts, Python's numbers and `NDArray`s."""
+    enclosing: set[int] = set()
+
+    def converted(part: Any) -> Task[Any]:
+        if isinstance(part, np.ndarray | np.generic):
+            return array(part) if isinstance(part, np.ndarray) else part.item()
+        if not isinstance(part, list | tuple | Mapping):
+            return part
+        if id(part) in enclosing:
+            raise ArgumentError(f"cannot convert a {type(part).__name__} that contains itself")
+        enclosing.add(id(part))
+        items = yield each(map(converted, part.values() if isinstance(part, Mapping) else part))
+        enclosing.remove(id(part))
+        return dict(zip(part, items, strict=True)) if isinstance(part, Mapping) else tuple(items)
+
+    return run_task(converted(value))

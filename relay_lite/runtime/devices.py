@@ -29,6 +29,11 @@ class Device:
     device_id: int = 0
 
     @property
+    def virtual_device_id(self) -> int:
+        """Relay's name for the id of a device that a program mentions."""
+        return self.device_id
+
+    @property
     def is_host(self) -> bool:
         """Whether it is one of the CPU's contexts, which share its cores but not their buffers."""
         return self.device_type == CPU
@@ -72,8 +77,12 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
 
     It need not exist: a program can be built for a device that this machine lacks.
     """
-    if isinstance(dev_type, Device):
+    if type(dev_type) is Device:
         return dev_type
+    if isinstance(dev_type, Device):
+        if dev_type.device_type < 0:
+            raise UnsupportedError("a VirtualDevice that names no device cannot stand for one")
+        return Device(dev_type.device_type, dev_type.device_id)
     if not isinstance(dev_id, numbers.Integral) or int(dev_id) < 0:
         raise ArgumentError(f"a device's id is a whole number from 0, not {dev_id!r}")
     spelled = _SPELLING.fullmatch(str(dev_type))

@@ -61,9 +61,14 @@ class NDArray:
             raise ArgumentError("this tensor is a program's constant, and cannot be changed")
         self._array[...] = source
 
-    def copyto(self, target: "NDArray | Device") -> "NDArray":
+    def copyto(self, target: "NDArray | Device", mem_scope: str | None = None) -> "NDArray":
         """Copies into another tensor, or into a new one on a device."""
-        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
+        if isinstance(target, NDArray):
+            return target.copyfrom(self)
+        return array(self, target, mem_scope)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
 
     def __setitem__(self, key: slice, value: Any) -> None:
         if key != slice(None):
@@ -152,8 +157,14 @@ def is_on_accelerator(value: object, shape: object, dtype: str, device: Device) 
     return (value.shape, value.dtype, value.device) == (shape, dtype, device)
 
 
-def array(arr: Any, device: Device = _HOST) -> NDArray:
+def _require_global(mem_scope: str | None) -> None:
+    if mem_scope not in (None, "", "global"):
+        raise DeviceError(f"memory scope {mem_scope!r} is not supported; every tensor is 'global'")
+
+
+def array(arr: Any, device: Device = _HOST, mem_scope: str | None = None) -> NDArray:
     """A copy of `arr`, with the dtype that numpy gives it."""
+    _require_global(mem_scope)
     if isinstance(arr, DeviceArray) and arr.device == device:
         return DeviceArray(arr.shape, arr.dtype, device).copyfrom(arr)
     source = as_numpy(arr)
@@ -163,8 +174,14 @@ def array(arr: Any, device: Device = _HOST) -> NDArray:
     return DeviceArray(source.shape, dtype, on).copyfrom(source)
 
 
-def empty(shape: Sequence[int], dtype: str = "float32", device: Device = _HOST) -> NDArray:
+def empty(
+    shape: Sequence[int],
+    dtype: str = "float32",
+    device: Device = _HOST,
+    mem_scope: str | None = None,
+) -> NDArray:
     """A tensor whose contents are not set."""
+    _require_global(mem_scope)
     name, on = dtype_name(dtype), devices.device(device)
     try:
         data = np.empty(shape, name) if on.is_host else np.broadcast_to(False, shape)

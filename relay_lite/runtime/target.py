@@ -1,51 +1,178 @@
-"""What to compile for."""
+"""What to compile for. This module is `relay.target`."""
 
+import contextvars
+import json
+import platform
+import re
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import attrs
 
-from relay_lite.errors import ArgumentError, UnsupportedError
+from relay_lite.errors import ArgumentError, UnsupportedError, suggestion
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device
 
-_KINDS = {"llvm": CPU, "cuda": CUDA, "opencl": OPENCL}
-# Relay's GPU targets spell out a description of the device, which changes nothing here.
-_DESCRIPTION = ("device", "keys", "model", "thread_warp_size", "texture_spatial_limit")
-_OPTIONS = {
-    CPU: ("mcpu", "fast-convolution"),
-    CUDA: ("arch", "max_num_threads"),
-    OPENCL: ("max_num_threads",),
+__all__ = ["Target", "VirtualDevice", "cuda", "intel_graphics", "make_compilation_config"]
+
+TargetLike: TypeAlias = "str | Target | Mapping[str, Any]"
+
+
+@attrs.frozen
+class TargetKind:
+    name: str
+    default_device_type: int = attrs.field(repr=False)
+    default_keys: tuple[str, ...] = attrs.field(repr=False)
+    options: str = attrs.field(repr=False)
+    """Those that a back end reads."""
+    descriptions: str = attrs.field(repr=False)
+    """Those with which Relay described a machine or steered its compiler. They change nothing."""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_ANY_KIND = "device from_device host keys libs model tag"
+_LLVM = """cl-opt fast-math fast-math-arcp fast-math-contract fast-math-ninf fast-math-nnan
+    fast-math-nsz fast-math-reassoc jit link-params mabi mattr mfloat-abi num-cores opt-level
+    system-lib vector-width"""
+_GPU = """l2_cache_size_bytes max_function_args max_shared_memory_per_block max_threads_per_block
+    registers_per_block texture_spatial_limit thread_warp_size"""
+_KINDS = {
+    "llvm": TargetKind("llvm", CPU, ("cpu",), "mcpu mtriple fast-convolution", _LLVM),
+    "cuda": TargetKind("cuda", CUDA, ("cuda", "gpu"), "arch max_num_threads", _GPU),
+    "opencl": TargetKind("opencl", OPENCL, ("opencl", "gpu"), "max_num_threads", _GPU),
 }
+_LISTS = ("cl-opt", "keys", "libs", "mattr")
+# `-name=value`, `-name value` or `-name`.
+_OPTION = re.compile(r" --?(\w[\w-]*)(?:(?:=| (?!-))('[^']*'|\S+))?(?= |$)| (\S+)")
+
+_ENTERED = contextvars.ContextVar[tuple["Target", ...]]("targets", default=())
+
+
+def _as_text(description: Mapping[str, Any]) -> str:
+    if "kind" not in description:
+        raise ArgumentError(f"a target needs a 'kind', which {description} lacks")
+    words = [str(description["kind"])]
+    for name, value in description.items():
+        if name not in ("kind", "host") and value not in ("", [], ()):
+            items = value if isinstance(value, list | tuple) else [value]
+            text = ",".join(str(int(item) if isinstance(item, bool) else item) for item in items)
+            words.append(f"-{name}='{text}'" if " " in text else f"-{name}={text}")
+    return " ".join(words)
+
+
+def _options(kind: TargetKind, text: str) -> dict[str, Any]:
+    own, found = kind.options.split(), dict[str, Any]()
+    known = [*own, *kind.descriptions.split(), *_ANY_KIND.split()]
+    for option in _OPTION.finditer(text):
+        name, value = option[1] or "", (option[2] or "1").strip("'")
+        if name not in known or (name in own and not option[2]):
+            hint = suggestion(name, known, "-") if name not in known else ""
+            usable = hint or "; use " + " or ".join(f"-{each}=..." for each in own)
+            raise ArgumentError(f"target option {option[0][1:]!r} is not supported{usable}")
+        if name in _LISTS:
+            found[name] = value.split(",")
+        else:
+            found[name] = int(value) if value.isdecimal() and name not in own else value
+    return found
 
 
 class Target:
-    """A back end and its options, as in Relay: `"llvm -mcpu=haswell"`, `"opencl"` or `"cuda"`."""
+    """A back end and its options, as in Relay: `"llvm -mcpu=haswell"`, or a dict with a `"kind"`.
 
-    def __init__(self, target: "str | Target") -> None:
+    Within a `with` block, it is the target of whatever is compiled without one.
+    """
+
+    def __init__(self, target: TargetLike, host: "TargetLike | None" = None) -> None:
+        if isinstance(target, str) and target.lstrip().startswith("{"):
+            try:
+                target = json.loads(target)
+            except ValueError as problem:
+                raise ArgumentError(f"target {target!r} is not JSON: {problem}") from None
+        if isinstance(target, Mapping):
+            target, host = _as_text(target), host or target.get("host")
         self._text = " ".join(str(target).split())
-        kind, *flags = self._text.split(" ")
-        if kind not in _KINDS:
+        name = self._text.partition(" ")[0]
+        if name not in _KINDS:
             raise UnsupportedError(f"target {target!r} is not supported; use {', '.join(_KINDS)}")
-        self._device_type = _KINDS[kind]
-        known, options = _OPTIONS[self._device_type], {}
-        for flag in flags:
-            name, _, value = flag.lstrip("-").partition("=")
-            if not value or name not in known + _DESCRIPTION * (kind != "llvm"):
-                usable = " or ".join(f"-{option}=..." for option in known)
-                raise ArgumentError(f"target option {flag!r} is not supported; use {usable}")
-            options[name] = value
-        self.attrs: Mapping[str, str] = types.MappingProxyType(options)
+        self.kind = _KINDS[name]
+        self._device_type = self.kind.default_device_type
+        options = _options(self.kind, self._text.removeprefix(name))
+        inherited = target.host if isinstance(target, Target) else None
+        written_host, keys = options.pop("host", None), options.pop("keys", self.kind.default_keys)
+        host = host or inherited or written_host
+        self.host: Target | None = None if host is None else Target(host)
+        if self.host and self.host._device_type != CPU:
+            raise ArgumentError(f"a host must be a CPU's target, not {self.host}")
+        self.attrs: Mapping[str, Any] = types.MappingProxyType(options)
+        self.keys = list(dict.fromkeys(filter(None, [*keys, self.device_name])))
+
+    device_name = property(lambda self: self.attrs.get("device", ""))
+    model = property(lambda self: self.attrs.get("model", "unknown"))
+    arch = property(lambda self: self.attrs.get("arch", ""))
+    mcpu = property(lambda self: self.attrs.get("mcpu", ""))
+    mattr = property(lambda self: self.attrs.get("mattr", []))
+    libs = property(lambda self: self.attrs.get("libs", []))
+
+    def get_target_device_type(self) -> int:
+        return self._device_type
+
+    def with_host(self, host: "TargetLike | None" = None) -> "Target":
+        return Target(self._text, host)
+
+    @staticmethod
+    def current(allow_none: bool = True) -> "Target | None":
+        """That of the innermost `with` block."""
+        if not (entered := _ENTERED.get()) and not allow_none:
+            raise ArgumentError("there is no current target; enter one, as in `with Target(...):`")
+        return entered[-1] if entered else None
+
+    def __enter__(self) -> Self:
+        _ENTERED.set((*_ENTERED.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _ENTERED.set(_ENTERED.get()[:-1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Target, (self._text,)
+        return Target, (self._text, self.host)
 
     def __str__(self) -> str:
         return self._text
 
     def __repr__(self) -> str:
-        return f"Target({self._text!r})"
+        return f"Target({self._text!r}{f', host={str(self.host)!r}' if self.host else ''})"
+
+
+def _with_options(text: str, options: str | Iterable[str] | None) -> Target:
+    return Target(" ".join([text, *([options] if isinstance(options, str) else options or ())]))
+
+
+def cuda(
+    model: str = "unknown", arch: str | None = None, options: str | Iterable[str] | None = None
+) -> Target:
+    return _with_options(f"cuda -model={model}{f' -arch={arch}' if arch else ''}", options)
+
+
+def intel_graphics(model: str = "unknown", options: str | Iterable[str] | None = None) -> Target:
+    return _with_options(f"opencl -device=intel_graphics -model={model}", options)
+
+
+@attrs.frozen(init=False)
+class VirtualDevice(Device):
+    """A device, with what Relay knew about compiling for it. It serves wherever a device does."""
+
+    target: Target | None = attrs.field(default=None, eq=False)
+    memory_scope: str = ""
+
+    def __init__(
+        self, device: object = None, target: "TargetLike | None" = None, memory_scope: str = ""
+    ) -> None:
+        own = None if target is None else Target(target)
+        on = devices.device(device or own) if device or own else Device(-1, -1)
+        vars(VirtualDevice)["__attrs_init__"](self, on.device_type, on.device_id, own, memory_scope)
 
 
 TargetsLike: TypeAlias = str | Target | Iterable[str | Target] | Mapping[Any, str | Target]
@@ -60,19 +187,22 @@ class Targets:
     """Where what is not marked runs: on the only target that was given, or else on the CPU."""
 
     @staticmethod
-    def of(given: "TargetsLike | Targets") -> "Targets":
+    def of(given: "TargetsLike | Targets", host: "TargetLike | None" = None) -> "Targets":
+        """A host's target, given here or within another, is the CPU's unless that has its own."""
         if isinstance(given, Targets):
             return given
-        many = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
         by_type: dict[int, Target] = {}
-        for key in many:
-            target = Target(given[key] if isinstance(given, Mapping) else key)
-            if devices.device(key).device_type != target._device_type:
+        for key, each in _keyed(given):
+            target = Target(each, host)
+            if key is not None and devices.device(key).device_type != target._device_type:
                 raise ArgumentError(f"target {str(target)!r} is not one for {key!r}")
             if (other := by_type.setdefault(target._device_type, target)) is not target:
                 raise ArgumentError(f"{other} and {target} are both targets for one type of device")
         default = Device(next(iter(by_type)) if len(by_type) == 1 else CPU)
-        return Targets({CPU: Target("llvm")} | by_type, default)
+        hosts = (target.host for target in by_type.values() if target.host)
+        by_type = {CPU: next(hosts, Target("llvm"))} | by_type
+        _require_this_machine(by_type[CPU])
+        return Targets(by_type, default)
 
     def __getitem__(self, on: Device) -> Target:
         if on.device_type not in self.by_type:
@@ -84,3 +214,25 @@ class Targets:
     def __str__(self) -> str:
         named = [t for code, t in self.by_type.items() if self.default.is_host or code != CPU]
         return " and ".join(repr(str(target)) for target in named)
+
+
+def _keyed(given: Any) -> Iterable[tuple[Any, Any]]:
+    """Each target, after the type of device that it was given for, if any."""
+    if isinstance(given, Mapping):
+        return [(None, given)] if "kind" in given else given.items()
+    is_many = isinstance(given, Iterable) and not isinstance(given, str)
+    return [(None, each) for each in (given if is_many else [given])]
+
+
+def _require_this_machine(target: Target) -> None:
+    triple, own = target.attrs.get("mtriple"), platform.machine().replace("arm64", "aarch64")
+    if triple and triple.partition("-")[0].replace("arm64", "aarch64") != own:
+        raise UnsupportedError(f"cannot compile for -mtriple={triple} on this {own} machine")
+
+
+def make_compilation_config(
+    ctxt: Any, target: TargetsLike, target_host: "TargetLike | None" = None
+) -> Targets:
+    """What `PlanDevices` takes. The `PassContext` may name the default device."""
+    targets = Targets.of(target, target_host)
+    return attrs.evolve(targets, default=ctxt.fallback_device or targets.default)

@@ -1,4 +1,4 @@
-"""The files that the commands take: `.rly` programs and ONNX models."""
+"""The files that the commands take: `.rly` programs, saved `.json` modules and ONNX models."""
 
 import argparse
 import os
@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from relay_lite import frontend
 from relay_lite.build_module import as_module, with_main
-from relay_lite.errors import FileFormatError, MissingFileError
-from relay_lite.ir.expr import Call, Function, GlobalVar, Var
+from relay_lite.errors import FileFormatError, MissingFileError, UnsupportedError
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, is_dynamic
 from relay_lite.prelude import library
+from relay_lite.runtime.files import read_file
+from relay_lite.text import load_json
 from relay_lite.text.parser import read_module
 from relay_lite.typecheck.infer import infer_types
 
@@ -20,7 +22,9 @@ if TYPE_CHECKING:
 
 
 def add_program_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a .rly program, or an ONNX model")
+    parser.add_argument(
+        "file", metavar="FILE", help="a .rly program, a saved .json module, or an ONNX model"
+    )
     parser.add_argument(
         "--shape",
         action="append",
@@ -38,9 +42,27 @@ def add_target_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def is_saved_module(path: str) -> bool:
+    return path.lower().endswith(".json")
+
+
+def read_saved_module(path: str) -> IRModule:
+    """A saved expression becomes `main`."""
+    data = read_file(path)
+    try:
+        saved = load_json(data)
+    except (FileFormatError, UnsupportedError) as problem:
+        raise type(problem)(f"{path}: {problem}") from None
+    if not isinstance(saved, IRModule | Expr):
+        raise FileFormatError(f"{path} holds a {type(saved).__name__}, not a program")
+    return as_module(saved, None)
+
+
 def read_document(path: str) -> "Document":
     from relay_lite.text.syntax import read
 
+    if is_saved_module(path):
+        return read(read_saved_module(path).astext(), path)
     if not os.path.isfile(path):
         raise MissingFileError(f"{path}: no such file")
     try:
@@ -56,6 +78,9 @@ class TextProgram:
     def __init__(self, path: str) -> None:
         from relay_lite.text.read_program import defined_names
 
+        if is_saved_module(path):  # It has all that it uses, and names that text would change.
+            self.own = self._mod = infer_types(read_saved_module(path))
+            return
         document = read_document(path)
         whole = library.visible_beside(*defined_names(document))
         self.own = read_module(document, whole)
@@ -98,4 +123,5 @@ class OnnxProgram:
 
 
 def open_program(path: str) -> TextProgram | OnnxProgram:
-    return TextProgram(path) if path.lower().endswith(".rly") else OnnxProgram(path)
+    is_relay = path.lower().endswith(".rly") or is_saved_module(path)
+    return TextProgram(path) if is_relay else OnnxProgram(path)

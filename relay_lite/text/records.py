@@ -1,0 +1,135 @@
+"""Relay's attribute records: which operators have which, and how a saved one holds its fields.
+
+A saved field is a string. It is the number of another node, except that one marked `*` here is
+spelled out. Nothing in a file tells which.
+"""
+
+import attrs
+
+from relay_lite.ir.expr import Op
+
+PREFIX = "relay.attrs."
+
+_CONVOLUTION = "strides padding dilation groups* channels kernel_size out_dtype*"
+_CONVOLUTION_LAYOUTS = "data_layout kernel_layout out_layout"
+_TRANSPOSED = f"{_CONVOLUTION} output_padding data_layout* kernel_layout* out_layout*"
+_POOL = "pool_size strides dilation padding ceil_mode*"
+_REDUCTION = "axis keepdims* exclude*"
+_NORM = "axis* epsilon* center* scale*"
+_PRODUCT = "out_dtype* transpose_a* transpose_b*"
+_RESIZE = """size roi layout* method* coordinate_transformation_mode* rounding_method* cubic_alpha*
+    cubic_exclude* extrapolation_value* out_dtype*"""
+
+# A record's name, its operators, and its fields. A `dyn.` operator has its static twin's record.
+_TABLE = [
+    ("Cast", "cast reinterpret", "dtype*"),
+    ("Clip", "clip", "a_min* a_max*"),
+    ("InitOp", "full zeros ones broadcast_to collapse_sum_to", "shape dtype*"),
+    ("ShapeOf", "shape_of", "dtype*"),
+    ("NdarraySize", "ndarray_size", "dtype*"),
+    ("Arange", "arange", "start stop step dtype*"),
+    ("Reshape", "reshape contrib_reverse_reshape", "newshape allowzero*"),
+    ("ReshapeLike", "reshape_like", "lhs_begin* lhs_end rhs_begin* rhs_end"),
+    ("Transpose", "transpose", "axes"),
+    ("SliceLike", "slice_like", "axes"),
+    ("Squeeze", "squeeze", "axis"),
+    ("Reverse", "reverse", "axis"),
+    ("Gather", "gather", "axis"),
+    ("GatherND", "gather_nd", "batch_dims index_rank"),
+    ("ExpandDims", "expand_dims", "axis* num_newaxis*"),
+    ("DynExpandDims", "dyn.expand_dims", "num_newaxis*"),
+    ("Concatenate", "concatenate", "axis*"),
+    ("Stack", "stack", "axis"),
+    ("Split", "split", "indices_or_sections axis*"),
+    ("StridedSlice", "strided_slice", "begin end strides slice_mode axes"),
+    ("Take", "take", "batch_dims axis mode"),
+    ("Repeat", "repeat", "repeats axis"),
+    ("Tile", "tile", "reps"),
+    ("OneHot", "one_hot", "depth* axis* dtype*"),
+    ("LayoutTransform", "layout_transform", "src_layout* dst_layout*"),
+    ("Meshgrid", "meshgrid", "indexing*"),
+    ("Einsum", "einsum", "equation"),
+    ("Reduce", "sum mean max min prod all any", _REDUCTION),
+    ("ArgReduce", "argmax argmin", f"{_REDUCTION} select_last_index*"),
+    ("Variance", "variance", f"{_REDUCTION} unbiased*"),
+    ("Argsort", "argsort sort", "axis* is_ascend* dtype*"),
+    ("Topk", "topk", "k axis* ret_type* is_ascend* dtype*"),
+    ("Scanop", "cumsum cumprod", "axis dtype* exclusive"),
+    ("ScatterElements", "scatter_elements", "axis reduction"),
+    ("ScatterND", "scatter_nd", "mode"),
+    ("Trilu", "trilu", "upper*"),
+    ("Conv1D", "nn.conv1d", f"{_CONVOLUTION} {_CONVOLUTION_LAYOUTS}"),
+    ("Conv2D", "nn.conv2d", f"{_CONVOLUTION} {_CONVOLUTION_LAYOUTS}"),
+    ("Conv3D", "nn.conv3d", f"{_CONVOLUTION} {_CONVOLUTION_LAYOUTS}"),
+    ("Conv1DTranspose", "nn.conv1d_transpose", _TRANSPOSED),
+    ("Conv2DTranspose", "nn.conv2d_transpose", _TRANSPOSED),
+    ("Conv3DTranspose", "nn.conv3d_transpose", _TRANSPOSED),
+    ("MaxPool1D", "nn.max_pool1d", f"{_POOL} layout* out_layout"),
+    ("MaxPool2D", "nn.max_pool2d", f"{_POOL} layout out_layout"),
+    ("MaxPool3D", "nn.max_pool3d", f"{_POOL} layout* out_layout"),
+    ("AvgPool1D", "nn.avg_pool1d", f"{_POOL} layout* out_layout count_include_pad*"),
+    ("AvgPool2D", "nn.avg_pool2d", f"{_POOL} layout out_layout count_include_pad*"),
+    ("AvgPool3D", "nn.avg_pool3d", f"{_POOL} layout* out_layout count_include_pad*"),
+    ("GlobalPool2D", "nn.global_avg_pool2d nn.global_max_pool2d", "layout out_layout"),
+    *(
+        (
+            f"AdaptivePool{n}D",
+            f"nn.adaptive_avg_pool{n}d nn.adaptive_max_pool{n}d",
+            "output_size layout* out_layout",
+        )
+        for n in (1, 2, 3)
+    ),
+    ("Dense", "nn.dense", "units out_dtype*"),
+    ("Matmul", "nn.matmul", f"units {_PRODUCT}"),
+    ("BatchMatmul", "nn.batch_matmul", _PRODUCT),
+    ("BiasAdd", "nn.bias_add", "axis*"),
+    ("PRelu", "nn.prelu", "axis*"),
+    ("Softmax", "nn.softmax nn.log_softmax nn.fast_softmax", "axis*"),
+    ("LeakyRelu", "nn.leaky_relu", "alpha*"),
+    ("Dropout", "nn.dropout", "rate*"),
+    ("BatchNorm", "nn.batch_norm", _NORM),
+    ("InstanceNorm", "nn.instance_norm", _NORM),
+    ("LayerNorm", "nn.layer_norm", _NORM),
+    ("GroupNorm", "nn.group_norm", f"num_groups* {_NORM}"),
+    ("LRN", "nn.lrn", "size* axis* bias* alpha* beta*"),
+    ("L2Normalize", "nn.l2_normalize", "eps* axis"),
+    ("Pad", "nn.pad", "pad_width pad_mode"),
+    ("MirrorPad", "nn.mirror_pad", "mode* pad_width"),
+    ("UpSampling", "nn.upsampling", "scale_h* scale_w* layout method align_corners*"),
+    ("SubPixel", "nn.depth_to_space nn.space_to_depth", "block_size* layout* mode*"),
+    ("NLLLoss", "nn.nll_loss", "reduction* ignore_index*"),
+    *((f"Resize{n}D", f"image.resize{n}d", _RESIZE) for n in (1, 2, 3)),
+    ("OnDevice", "on_device", "virtual_device constrain_result* constrain_body*"),
+    ("DeviceCopy", "device_copy", "src_virtual_device dst_virtual_device"),
+]
+
+
+@attrs.frozen
+class Record:
+    type_key: str
+    operators: tuple[str, ...]
+    fields: tuple[str, ...]
+    spelled_out: frozenset[str]
+
+
+def _record(name: str, operators: str, fields: str) -> Record:
+    names = tuple(fields.replace("*", "").split())
+    spelled_out = frozenset(field[:-1] for field in fields.split() if field.endswith("*"))
+    return Record(f"{PREFIX}{name}Attrs", tuple(operators.split()), names, spelled_out)
+
+
+RECORDS = {record.type_key: record for record in (_record(*row) for row in _TABLE)}
+_BY_OPERATOR = {name: record for record in RECORDS.values() for name in record.operators}
+
+OWN = Record("relay_lite.Attrs", (), (), frozenset())
+"""That of an operator which Relay did not have. Every field is a node."""
+
+
+def record_of(op: Op) -> Record:
+    return _BY_OPERATOR.get(op.name) or _BY_OPERATOR.get(op.name.removeprefix("dyn."), OWN)
+
+
+def record_name(op: Op) -> str:
+    """Empty for an operator that has no attributes."""
+    record = record_of(op)
+    return record.type_key if record is not OWN or attrs.fields(op.declaration) else ""

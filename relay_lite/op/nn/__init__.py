@@ -12,8 +12,9 @@ from relay_lite.op.nn.convolutions import *  # noqa: F403
 from relay_lite.op.nn.layers import *  # noqa: F403
 from relay_lite.op.nn.pools import *  # noqa: F403
 from relay_lite.op.nn.resolution import *  # noqa: F403
+from relay_lite.op.padding import mirror_pad, pad
 
-__all__: list[str] = []
+__all__ = ["mirror_pad", "pad"]
 __all__ += convolutions.__all__
 __all__ += layers.__all__
 __all__ += pools.__all__

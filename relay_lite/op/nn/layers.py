@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from relay_lite.ir.builders import TupleWrapper, const
+from relay_lite.ir.builders import TupleWrapper
 from relay_lite.ir.expr import Call, Expr, TupleGetItem
 from relay_lite.op._checked import builder
 from relay_lite.ops import contraction, elementwise, losses, movement, normalization
@@ -26,7 +26,6 @@ __all__ = [
     "lrn",
     "matmul",
     "nll_loss",
-    "pad",
     "prelu",
     "relu",
     "softmax",
@@ -191,14 +190,6 @@ def dropout(data: Expr, rate: float = 0.5) -> TupleGetItem:
 def batch_flatten(data: Expr) -> Call:
     """Merges all axes but the first."""
     return movement.BatchFlatten()(data)
-
-
-@builder
-def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constant") -> Call:
-    """Adds (before, after) elements to each axis, in mode `constant`, `edge` or `reflect`."""
-    if not isinstance(pad_value, Expr):
-        pad_value = const(pad_value)
-    return movement.Pad(pad_width, pad_mode)(data, pad_value)
 
 
 @builder

@@ -1,6 +1,5 @@
 """ONNX's normalisations, softmax among them."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 from relay_lite import op
@@ -74,25 +73,22 @@ def _trained(node: Node, dtype: str, momentum: float, epsilon: float) -> Results
 
 @converts("InstanceNormalization")
 def _instance_norm(node: Node) -> Expr:
-    """Without a reshape, so that it keeps the layout of the convolutions around it."""
     if node.rank() < 3:
         raise TypeCheckError(f"it needs a spatial axis, which {node[0].checked_type} lacks")
-    dtype = working_dtype(node.dtype())
-    _, centered, variance = _moments(widened(node[0]), range(2, node.rank()))
-    unit = centered / _deviation(variance, node.attribute("epsilon", 1e-5), dtype)
-    return narrowed(node, _per_channel(node, unit, dtype))
+    gamma, beta = (node[i].astype(node.dtype()) for i in (1, 2))
+    return op.nn.instance_norm(node[0], gamma, beta, epsilon=node.attribute("epsilon", 1e-5))
 
 
 @converts("GroupNormalization")
 def _group_norm(node: Node) -> Expr:
     node.attribute("stash_type")
-    shape, groups = node.shape(), node.attribute("num_groups")
-    length = extents.product([extents.quotient(shape[1], groups), *shape[2:]])
-    rows = reshaped(node[0], (shape[0], groups, length))
-    rows = _normalized(node, rows, length, node.attribute("epsilon", 1e-5))
+    groups, (x, gamma, beta) = node.attribute("num_groups"), node.inputs
     if node.opset < 21:  # The scale and the shift are for each group.
-        return reshaped(rows * along(node[1], 1) + along(node[2], 1), shape)
-    return _per_channel(node, reshaped(rows, shape), node.dtype())
+        shape = groups, extents.quotient(node.shape()[1], groups)
+        gamma, beta = (
+            op.reshape(extents.broadcast(along(v, 1), shape), [-1]) for v in (gamma, beta)
+        )
+    return op.nn.group_norm(x, gamma, beta, groups, epsilon=node.attribute("epsilon", 1e-5))
 
 
 @converts("MeanVarianceNormalization")
@@ -117,18 +113,8 @@ def _lp_normalization(node: Node) -> Expr:
 
 @converts("LRN")
 def _local_response_norm(node: Node) -> Expr:
-    x, dtype, size = widened(node[0]), working_dtype(node.dtype()), node.attribute("size")
-    alpha, beta = node.attribute("alpha", 1e-4) / size, node.attribute("beta", 0.75)
-    squares, spatial = x * x, [(0, 0)] * (node.rank() - 2)
-    shifts = range(-((size - 1) // 2), size // 2 + 1)
-    total = functools.reduce(
-        op.add, (op.nn.pad(squares, [(0, 0), (-n, n), *spatial]) for n in shifts)
-    )
-    base = total * number(alpha, dtype) + number(node.attribute("bias", 1), dtype)
-    if beta == 0.75:  # The usual one, for which two roots are quicker than a power.
-        root = op.sqrt(base)
-        return narrowed(node, x / (root * op.sqrt(root)))
-    return narrowed(node, x / op.power(base, number(beta, dtype)))
+    bias, alpha = node.attribute("bias", 1), node.attribute("alpha", 1e-4)
+    return op.nn.lrn(node[0], node.attribute("size"), 1, bias, alpha, node.attribute("beta", 0.75))
 
 
 def _over_rows(node: Node, axis: int, compute: Callable[[Expr, Extent], Expr]) -> Expr:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_lite import op
-from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.onnx import extents
 from relay_lite.frontend.onnx.extents import Extent, are_known, are_numbers, as_scalar
 from relay_lite.frontend.onnx.node import Node, converts, needs_fixed_shapes
@@ -16,6 +16,7 @@ from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ops.creation import ShapeOf
 from relay_lite.ops.movement import reshape_to
+from relay_lite.ops.resampling.blocks import DepthToSpace, SpaceToDepth
 from relay_lite.ops.rules import normalize_axes, normalize_axis
 
 
@@ -123,34 +124,10 @@ def _tile(node: Node) -> Expr:
     return extents.with_numbers(op.tile(node[0], extents.as_vector(copies)), shape)
 
 
-@converts("DepthToSpace")
-def _depth_to_space(node: Node) -> Expr:
-    (batch, depth, height, width), side = node.shape(), node.attribute("blocksize")
-    channels = extents.quotient(depth, side * side)
-    if _has_blocks_first(node):
-        parts, order = [side, side, channels], [0, 3, 4, 1, 5, 2]
-    else:
-        parts, order = [channels, side, side], [0, 1, 4, 2, 5, 3]
-    moved = op.transpose(extents.reshaped(node[0], [batch, *parts, height, width]), order)
-    space = extents.times(height, side), extents.times(width, side)
-    return extents.reshaped(moved, [batch, channels, *space])
-
-
-@converts("SpaceToDepth")
-def _space_to_depth(node: Node) -> Expr:
-    (batch, channels, *space), side = node.shape(), node.attribute("blocksize")
-    height, width = (extents.quotient(size, side) for size in space)
-    blocks = extents.reshaped(node[0], [batch, channels, height, side, width, side])
-    order = [0, 3, 5, 1, 2, 4] if _has_blocks_first(node) else [0, 1, 3, 5, 2, 4]
-    depth = extents.times(channels, side * side)
-    return extents.reshaped(op.transpose(blocks, order), [batch, depth, height, width])
-
-
-def _has_blocks_first(node: Node) -> bool:
-    """Whether, along the depth, the place in a block changes more slowly than the channel."""
-    if (mode := node.attribute("mode", "DCR")) not in ("DCR", "CRD"):
-        raise UnsupportedError(f"mode {mode!r} is not supported")
-    return bool(mode == "DCR")
+@converts("DepthToSpace", "SpaceToDepth")
+def _blockwise(node: Node) -> Expr:
+    declaration = DepthToSpace if node.op_type == "DepthToSpace" else SpaceToDepth
+    return declaration(node.attribute("blocksize"), mode=node.attribute("mode", "DCR"))(node[0])
 
 
 @converts("Concat")

@@ -1,4 +1,7 @@
-"""Resizing. Each axis is a function of the one resized before it, so they fuse into one pass."""
+"""Resizing. A small table for each axis says which pixels its results read, and with what weights.
+
+Each axis is a function of the one resized before it, so with channels last they fuse into one pass.
+"""
 
 import functools
 import operator
@@ -9,15 +12,17 @@ import attrs
 from relay_lite.graph_exec.kernels.arithmetic import cast, round_half_away
 from relay_lite.graph_exec.kernels.registry import compose
 from relay_lite.graph_exec.kernels.sweep import in_memory
-from relay_lite.graph_exec.kernels.tensors import Indices, Tensor, extents_of
+from relay_lite.graph_exec.kernels.tensors import Indices, Stored, Tensor, extents_of
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, variable
+from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import INDEX, Opcode, Value, compute, literal, select
 from relay_lite.ir.dims import Size
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.resampling.resize import NEAREST, NUDGE, Resize
 
+_TAPS = {NEAREST: 1, "linear": 2, "cubic": 4}
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round": round_half_away,
     "floor": lambda place: compute(Opcode.FLOOR, place + NUDGE),
@@ -62,45 +67,50 @@ class _Axis:
         place = self.place(index[self.position])
         return (place < 0) | (place > self._real(self.old) - 1)
 
-    def _pixel(self, whole: Value) -> Index:
-        at, last = whole.converted(INDEX), size_value(self.old - 1)
-        return variable(select(at < 0, 0, select(at > last, last, at)), 0, self.old - 1)
-
-    def _taps(self, index: Index) -> list[tuple[Index, Value]]:
-        place = self.place(index)
+    def _taps(self, place: Value) -> list[tuple[Value, Value]]:
+        """Pixels, which may lie outside, with their weights."""
+        if self.op.method == NEAREST:
+            return [(_ROUNDINGS[self.op.rounding](place), literal(1, self.dtype))]
         left = compute(Opcode.FLOOR, place)
         t, a = place - left, self.op.cubic_alpha
         s = 1 - t
         if self.op.method == "linear":
-            return [(self._pixel(left), s), (self._pixel(left + 1), t)]
+            return [(left, s), (left + 1, t)]
         near_left, near_right = (((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, s))
-        weights = {-1: a * t * s * s, 0: near_left, 1: near_right, 2: a * s * t * t}
+        pixels = [left + step for step in (-1, 0, 1, 2)]
+        weights = [a * t * s * s, near_left, near_right, a * s * t * t]
         if self.op.cubic_exclude:
-            for step, weight in weights.items():
-                is_outside = (left + step < 0) | (left + step >= self._real(self.old))
-                weights[step] = select(is_outside, 0, weight)
-            total = functools.reduce(operator.add, weights.values())
-            weights = {step: weight / total for step, weight in weights.items()}
-        return [(self._pixel(left + step), weight) for step, weight in weights.items()]
+            misses = ((pixel < 0) | (pixel >= self._real(self.old)) for pixel in pixels)
+            weights = [select(miss, 0, w) for miss, w in zip(misses, weights, strict=True)]
+            weights = [weight / functools.reduce(operator.add, weights) for weight in weights]
+        return list(zip(pixels, weights, strict=True))
+
+    def _tables(self, k: KernelBuilder, count: int) -> tuple[Stored, Stored]:
+        shape, last = (count, self.new), size_value(self.old - 1)
+        pixels, weights = (Stored.new(k, t, shape, Scope.SCRATCH) for t in (INDEX, self.dtype))
+        with k.parallel(self.new) as (at,):
+            for tap, (pixel, weight) in enumerate(self._taps(self.place(at))):
+                whole = pixel.converted(INDEX)
+                pixels.sink()[tap, at] = select(whole < 0, 0, select(whole > last, last, whole))
+                weights.sink()[tap, at] = weight
+        return pixels, weights
 
     def resized(self, x: Tensor) -> Tensor:
-        axis, rounded = self.position, _ROUNDINGS[self.op.rounding]
+        axis, count = self.position, _TAPS[self.op.method]
         shape = (*x.shape[:axis], self.new, *x.shape[axis + 1 :])
+        pixels, weights = self._tables(x.k, count)
 
-        def read(index: Indices, pixel: Index) -> Value:
+        def read(index: Indices, tap: int = 0) -> Value:
+            pixel = variable(pixels[tap, index[axis]], 0, self.old - 1)
             return x[(*index[:axis], pixel, *index[axis + 1 :])]
 
-        def nearest(index: Indices) -> Value:
-            return read(index, self._pixel(rounded(self.place(index[axis]))))
-
         def mixed(index: Indices) -> Value:
-            taps = self._taps(index[axis])
-            terms = (cast(read(index, pixel), self.dtype) * weight for pixel, weight in taps)
+            terms = (
+                cast(read(index, n), self.dtype) * weights[n, index[axis]] for n in range(count)
+            )
             return functools.reduce(operator.add, terms)
 
-        if self.op.method == NEAREST:
-            return Tensor(x.k, shape, x.dtype, nearest)
-        return Tensor(x.k, shape, self.dtype, mixed)
+        return Tensor(x.k, shape, *((x.dtype, read) if count == 1 else (self.dtype, mixed)))
 
 
 @compose.register
@@ -120,10 +130,11 @@ def _resize(
         _Axis(op, axis, x.shape[axis], shape[axis], dtype, functools.partial(region, number))
         for number, axis in enumerate(op.axes)
     ]
+    is_dear = True  # Whether reading `x` several times costs more than storing it.
     for axis in reversed(axes):
-        # A result reads several pixels. With four to an axis, a pass for each axis reads fewer.
-        is_kept = op.method == "cubic" or (op.method == "linear" and axis is axes[-1])
-        x = axis.resized(in_memory(k, x) if is_kept else x)
+        x = axis.resized(in_memory(k, x) if is_dear and op.method != NEAREST else x)
+        gathers = axis.position == result.rank - 1 and not k.machine.is_gpu
+        is_dear = gathers or op.method == "cubic"
 
     def element(index: Indices) -> Value:
         value = cast(x[index], result.dtype)

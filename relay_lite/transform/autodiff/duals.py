@@ -1,0 +1,142 @@
+"""How values look while a gradient is recorded.
+
+Each float tensor is a *dual*: itself, and a cell for its adjoint. The cell also says whether
+anything has been added to it, since a zero that stood for nothing would turn an infinite derivative
+into NaN. Each function also takes the *tape*, which holds a closure that runs all the backward
+steps so far. Neither needs a data type, so a gradient needs no module unless its function does.
+"""
+
+import itertools
+from collections.abc import Container, Iterable
+
+import numpy as np
+
+from relay_lite._walk import post_order
+from relay_lite.ir.adt import Constructor, TypeData
+from relay_lite.ir.builders import ScopeBuilder
+from relay_lite.ir.expr import (
+    Constant,
+    Expr,
+    Function,
+    If,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import (
+    FuncType,
+    GlobalTypeVar,
+    RefType,
+    TupleType,
+    Type,
+    map_type,
+    scalar_type,
+    subtypes,
+)
+from relay_lite.ops.creation import ZerosLike
+from relay_lite.transform.autodiff.tuples import is_float
+
+_NOTHING = TupleType([])
+TAPE = RefType(FuncType([], _NOTHING))
+
+
+def fresh_name(wanted: str, taken: Container[str]) -> str:
+    numbered = (f"{wanted}{n}" for n in itertools.count(2))
+    return next(name for name in itertools.chain([wanted], numbered) if name not in taken)
+
+
+def new_cell(value: Expr) -> Expr:
+    """The value only stands in for an adjoint, and costs nothing."""
+    return RefCreate(Tuple([Constant(np.False_), value]))
+
+
+def is_reached(content: Expr) -> Expr:
+    return TupleGetItem(content, 0)
+
+
+def adjoint(content: Expr) -> Expr:
+    return TupleGetItem(content, 1)
+
+
+def adjoint_or_zeros(content: Expr) -> Expr:
+    return If(is_reached(content), adjoint(content), ZerosLike()(adjoint(content)))
+
+
+def add_to(cell: Expr, term: Expr) -> Expr:
+    content = RefRead(cell)
+    total = If(is_reached(content), adjoint(content) + term, term)
+    return RefWrite(cell, Tuple([Constant(np.True_), total]))
+
+
+def new_tape() -> Expr:
+    return RefCreate(Function([], Tuple([]), _NOTHING))
+
+
+def record(step: Expr, tape: Var, scope: ScopeBuilder) -> None:
+    """The earlier steps follow by a tail call, so a long tape takes no stack."""
+    earlier, body = scope.let("earlier", RefRead(tape)), ScopeBuilder()
+    body.let("_", step)
+    body.ret(earlier())
+    scope.let("_", RefWrite(tape, Function([], body.get(), _NOTHING)))
+
+
+class DualTypes:
+    """Translates types. A data type whose own fields change gets a twin in the module."""
+
+    def __init__(self, mod: IRModule) -> None:
+        self._mod, self._known = mod, dict[Type, Type]()
+        self._twins: dict[Type, GlobalTypeVar] = {}
+        self._undefined: list[GlobalTypeVar] = []
+        definitions = mod.type_definitions.values()
+        self._names = {each.header.name_hint for each in definitions}
+        self._names |= {made.name_hint for each in definitions for made in each.constructors}
+
+    def __call__(self, t: Type) -> Type:
+        if t not in self._known:
+            self._known[t] = map_type(t, self._changed)
+            while self._undefined:
+                self._define_twin(self._mod[self._undefined.pop()])
+        return self._known[t]
+
+    def constructor(self, made: Constructor) -> Constructor:
+        twin = self(made.belong_to)
+        assert isinstance(twin, GlobalTypeVar)
+        position = self._mod[made.belong_to].constructors.index(self._mod.get_constructor(made.tag))
+        return self._mod[twin].constructors[position]
+
+    def _changed(self, t: Type) -> Type:
+        if isinstance(t, FuncType):
+            return FuncType([*t.arg_types, TAPE], t.ret_type, t.type_params)
+        if isinstance(t, GlobalTypeVar):
+            if t not in self._twins:
+                held = post_order(t, self._field_parts)
+                if not any(is_float(part) or isinstance(part, FuncType) for part in held):
+                    return self._twins.setdefault(t, t)
+                self._twins[t] = GlobalTypeVar(self._twin_name(t.name_hint))
+                self._undefined.append(t)
+            return self._twins[t]
+        return TupleType([t, RefType(TupleType([scalar_type("bool"), t]))]) if is_float(t) else t
+
+    def _field_parts(self, t: Type) -> Iterable[Type]:
+        made = self._mod[t].constructors if isinstance(t, GlobalTypeVar) else ()
+        return (part for each in made for field in each.inputs for part in subtypes(field))
+
+    def _define_twin(self, definition: TypeData) -> None:
+        twin = self._twins[definition.header]
+        constructors = [
+            Constructor(
+                self._twin_name(made.name_hint),
+                [map_type(field, self._changed) for field in made.inputs],
+                twin,
+            )
+            for made in definition.constructors
+        ]
+        self._mod[twin] = TypeData(twin, definition.type_vars, constructors, definition.span)
+
+    def _twin_name(self, name: str) -> str:
+        self._names.add(fresh := fresh_name(f"{name}_dual", self._names))
+        return fresh

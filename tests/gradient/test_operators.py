@@ -1,0 +1,241 @@
+"""Each operator's gradient on generated calls: against finite differences, and compiled."""
+
+import random
+
+import numpy as np
+import pytest
+
+import relay_lite as relay
+from relay_lite import ops
+from relay_lite.ir.types import leaves
+from relay_lite.ops.declaration import Operator
+from relay_lite.runtime.dtypes import FLOATS
+from relay_lite.testing.compare import relative_error
+from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES, outputs, tensor_program
+from relay_lite.testing.generate.dynamic_graph import DynamicGraph
+from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.gradients import check_grad
+from relay_lite.transform.autodiff import gradient
+from relay_lite.transform.autodiff.rules import has_rule
+from tests.helpers import function_of
+
+WITHOUT_DERIVATIVE = {
+    # They give no float.
+    *"equal not_equal less less_equal greater greater_equal isnan isinf all any".split(),
+    *"logical_and logical_or logical_xor logical_not left_shift right_shift".split(),
+    *"bitwise_and bitwise_or bitwise_xor bitwise_not argmax argmin argwhere".split(),
+    *"argwhere_sized dimensions assert".split(),
+    # They take none.
+    *"iota dyn.zeros dyn.ones".split(),
+    # Nothing is known of it.
+    "call_py_func",
+}
+DIFFERENTIABLE = [name for name in RECIPES | DYNAMIC if name not in WITHOUT_DERIVATIVE]
+
+
+def test_every_operator_has_a_rule_or_an_expansion_or_no_derivative():
+    declared = {name: op.declaration for name, op in ops.REGISTRY.items()}
+    lacking = {n for n, d in declared.items() if not has_rule(d) and d.expand is Operator.expand}
+    assert lacking == WITHOUT_DERIVATIVE
+
+
+class Smooth:
+    """Draws float64 wherever it can, and data that is almost never at a kink."""
+
+    def __init__(self, seed, room):
+        super().__init__(random.Random(seed).randrange, room)
+        self.rng, self.is_rough = np.random.default_rng(seed), False
+        self.low = self.pick([-0.95, -2, 0.1, 1.05])
+
+    def dtype(self, allowed=FLOATS):
+        return "float64" if "float64" in allowed else super().dtype(allowed)
+
+    def pick(self, choices):
+        chosen = super().pick(choices)
+        return "float64" if isinstance(chosen, str) and chosen in FLOATS else chosen
+
+    def data(self, shape, dtype, is_rough):
+        if dtype not in FLOATS:
+            return super().data(shape, dtype, False)
+        return self.rng.uniform(self.low, max(-self.low, self.low + 1.5), shape).astype(dtype)
+
+
+class SmoothGraph(Smooth, Graph):
+    pass
+
+
+class SmoothDynamicGraph(Smooth, DynamicGraph):
+    pass
+
+
+def weighted_call(name, seed, is_dynamic):
+    """A function with a call of the operator, and its arguments. Each result is multiplied by
+    weights, or a wrong order of the adjoint's elements would not show."""
+    g = (SmoothDynamicGraph if is_dynamic or name in DYNAMIC else SmoothGraph)(seed, 60)
+    (DYNAMIC | RECIPES)[name](g)
+    floats = [node for node in outputs(g) if node.dtype in FLOATS]
+    results = [x.expr * relay.const(g.rng.normal(size=x.shape), x.dtype) for x in floats]
+    return relay.Function(list(g.inputs), relay.Tuple(results)), list(g.inputs.values())
+
+
+def arrays(value):
+    return [tensor.numpy() for tensor in leaves(value)]
+
+
+def compare_with_differences(function, args, rng):
+    """Along one random direction for each parameter. Gives how many had a slope to compare."""
+    forward = relay.evaluate(function)
+    try:
+        value = arrays(forward(*args))
+    except IndexError:
+        return 0
+    if not all(np.isfinite(x).all() for x in value):
+        return 0
+    again, gradients = relay.evaluate(gradient(function, mode="first_order"))(*args)
+    assert all(map(np.array_equal, arrays(again), value))
+    compared = 0
+    for n, (arg, got) in enumerate(zip(args, arrays(gradients), strict=True)):
+        assert (got.shape, got.dtype) == (arg.shape, arg.dtype)
+        if arg.dtype.kind != "f":
+            assert not got.any()
+        elif arg.dtype == "float64":
+            direction = rng.normal(size=arg.shape)
+            above, below = (
+                arrays(forward(*args[:n], arg + step * direction, *args[n + 1 :]))
+                for step in (1e-7, -1e-7)
+            )
+            slope = sum((a - b).sum() for a, b in zip(above, below, strict=True)) / 2e-7
+            noise = 1e-7 * (1 + sum(np.abs(x).sum() for x in value))
+            assert (got * direction).sum() == pytest.approx(slope, rel=1e-5, abs=noise), function
+            compared += 1
+    return compared
+
+
+def check_calls(name, count, is_dynamic):
+    compared = 0
+    for seed in range(50 * count):
+        function, args = weighted_call(name, seed, is_dynamic)
+        compared += bool(compare_with_differences(function, args, np.random.default_rng(seed)))
+        if compared == count:
+            return
+    assert compared or name in ("zeros", "ones", "arange")  # Their recipes draw no parameter.
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_against_finite_differences(name):
+    check_calls(name, 2, is_dynamic=False)
+    check_calls(name, 1, is_dynamic=True)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_many_calls_against_finite_differences(name, is_dynamic):
+    check_calls(name, 40, is_dynamic)
+
+
+def assert_compiles(function, args):
+    backward = gradient(function)
+    try:
+        expected = arrays(relay.evaluate(backward)(*args))
+    except IndexError:
+        return
+    for got, wanted in zip(arrays(relay.compile(backward)(*args)), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-7, atol=1e-9, err_msg=str(function))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_compiled_against_interpreted(name, is_dynamic):
+    for seed in range(2):
+        assert_compiles(*weighted_call(name, seed, is_dynamic))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_second_derivatives(name):
+    for seed in range(6):
+        function, args = weighted_call(name, seed, is_dynamic=False)
+        squares = relay.Tuple([x * x for x in function.body.fields])
+        inner = gradient(relay.Function(function.params, squares))
+        compare_with_differences(inner, args, np.random.default_rng(seed))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(100))
+def test_any_static_program_has_a_static_gradient(seed):
+    case = tensor_program(random.Random(seed).randrange, size=3)
+    backward = gradient(case.mod["main"], case.mod, "first_order")
+    relay.testing.assert_agree(backward, *case.args, opt_levels=2, targets=["llvm"])
+
+
+def gradients_of(build, *values):
+    args = [np.array(value, "float64") for value in values]
+    return [
+        x.tolist() for x in arrays(relay.evaluate(gradient(function_of(build, *args)))(*args)[1])
+    ]
+
+
+def test_ties_share_the_adjoint():
+    assert gradients_of(relay.max, [1, 3, 3, 2]) == [[0, 0.5, 0.5, 0]]
+    assert gradients_of(relay.min, [1, 1]) == [[0.5, 0.5]]
+    assert gradients_of(relay.maximum, [1, 2], [1, 3]) == [[1, 0], [0, 1]]
+    assert gradients_of(lambda x: relay.minimum(x, x), [1]) == [[1]]
+
+    def pool(x):
+        return relay.nn.max_pool1d(x, pool_size=2, padding=1)
+
+    assert gradients_of(pool, [[[5, 5, 1]]]) == [[[[1.5, 1.5, 1]]]]
+    assert gradients_of(pool, [[[-np.inf]]]) == [[[[2]]]]
+
+
+def test_zeros_in_products():
+    rows = [[2, 3, 4], [2, 0, 4], [0, 3, 0]]
+    assert gradients_of(lambda x: relay.prod(x, 1), rows) == [[[12, 8, 6], [0, 8, 0], [0, 0, 0]]]
+    assert gradients_of(lambda x: relay.cumprod(x, 1), rows) == [
+        [[16, 10, 6], [1, 10, 0], [4, 0, 0]]
+    ]
+
+    def scatter(x, updates):
+        return relay.scatter_elements(x, relay.const([0, 0, 1, 1]), updates, reduction="mul")
+
+    assert gradients_of(scatter, [2, 3], [0, 5, 0, 0]) == [[0, 0], [10, 0, 0, 0]]
+
+
+def test_power_at_zero():
+    assert gradients_of(relay.power, [0, 0, 0], [0, 1, 2]) == [[0, 1, 0], [0, 0, 0]]
+    assert gradients_of(lambda x: x**2, [-3, 0]) == [[-6, 0]]
+
+
+@pytest.mark.parametrize("dims", [(relay.Any(), relay.Any()), ("m", "n")])
+def test_a_dynamic_dimension_may_turn_out_to_broadcast(dims):
+    a, b = (relay.var(name, shape=(dim, 2)) for name, dim in zip("ab", dims, strict=True))
+    backward = gradient(relay.Function([a, b], a * b), mode="first_order")
+    for run in relay.evaluate(backward), relay.compile(backward):
+        for m, n in (3, 3), (1, 3), (3, 1), (1, 0):
+            of_a, of_b = run(np.full((m, 2), 2.0), np.full((n, 2), 5.0))[1]
+            assert of_a.numpy().tolist() == [[5 * (n if m == 1 else 1)] * 2] * m
+            assert of_b.numpy().tolist() == [[2 * (m if n == 1 else 1)] * 2] * n
+
+
+def test_narrow_floats_keep_their_dtype_and_their_range():
+    x = relay.var("x", shape=(70_000,), dtype="float16")
+    y = relay.var("y", shape=(), dtype="float64")
+    function = relay.Function([x, y], relay.mean(x).astype("float64") * y)
+    of_x, of_y = arrays(relay.evaluate(gradient(function))(np.ones(70_000), 1000)[1])
+    assert (of_x.dtype, of_y.dtype) == ("float16", "float64")
+    assert relative_error(of_x, np.full(70_000, 1 / 70)) < 1e-3 and of_y == 1
+
+
+def test_a_network_compiles_to_a_static_graph():
+    rng = np.random.default_rng(0)
+    args = [rng.normal(size=s) for s in [(2, 2, 5, 5), (4, 1, 3, 3), (4,), (3, 16)]]
+
+    def network(x, filters, bias, weight):
+        x = relay.nn.conv2d(x, filters, strides=2, padding=1, groups=2)
+        x = relay.nn.max_pool2d(relay.tanh(relay.nn.bias_add(x, bias)), (2, 2))
+        return relay.nn.log_softmax(relay.nn.dense(relay.nn.batch_flatten(x), weight))
+
+    function = function_of(network, *args)
+    check_grad(function, args, args[1:3], mode="first_order", executor_kind="graph")

@@ -21,16 +21,17 @@ from tests.helpers import function_of
 
 WITHOUT_DERIVATIVE = {
     # They give no float.
-    *"equal not_equal less less_equal greater greater_equal isnan isinf all any".split(),
-    *"logical_and logical_or logical_xor logical_not left_shift right_shift".split(),
-    *"bitwise_and bitwise_or bitwise_xor bitwise_not argmax argmin argwhere".split(),
-    *"argwhere_sized dimensions assert".split(),
+    *["equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf", "all", "any"],
+    *["logical_and", "logical_or", "logical_xor", "logical_not", "left_shift", "right_shift"],
+    *["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "argmax", "argmin", "argwhere"],
+    *["argwhere_sized", "dimensions", "assert"],
     # They take none.
-    *"iota dyn.zeros dyn.ones".split(),
+    *["iota", "dyn.zeros", "dyn.ones"],
     # Nothing is known of it.
     "call_py_func",
 }
 DIFFERENTIABLE = [name for name in RECIPES | DYNAMIC if name not in WITHOUT_DERIVATIVE]
+DIFFERENTIABLE.remove("run-time arange")  # Its recipe draws bounds at which the length jumps.
 
 
 def test_every_operator_has_a_rule_or_an_expansion_or_no_derivative():
@@ -87,7 +88,7 @@ def compare_with_differences(function, args, rng):
     forward = relay.evaluate(function)
     try:
         value = arrays(forward(*args))
-    except IndexError:
+    except relay.RelayError:  # Some recipes draw a stray index or a wrong size.
         return 0
     if not all(np.isfinite(x).all() for x in value):
         return 0
@@ -104,8 +105,9 @@ def compare_with_differences(function, args, rng):
                 arrays(forward(*args[:n], arg + step * direction, *args[n + 1 :]))
                 for step in (1e-7, -1e-7)
             )
-            slope = sum((a - b).sum() for a, b in zip(above, below, strict=True)) / 2e-7
-            noise = 1e-7 * (1 + sum(np.abs(x).sum() for x in value))
+            pairs = list(zip(above, below, strict=True))
+            slope = sum((a - b).sum() for a, b in pairs) / 2e-7
+            noise = 1e-7 * (1 + sum(np.abs(a[a != b]).sum() for a, b in pairs))
             assert (got * direction).sum() == pytest.approx(slope, rel=1e-5, abs=noise), function
             compared += 1
     return compared
@@ -137,9 +139,10 @@ def test_many_calls_against_finite_differences(name, is_dynamic):
 def assert_compiles(function, args):
     backward = gradient(function)
     try:
-        expected = arrays(relay.evaluate(backward)(*args))
-    except IndexError:
+        relay.evaluate(function)(*args)
+    except relay.RelayError:
         return
+    expected = arrays(relay.evaluate(backward)(*args))
     for got, wanted in zip(arrays(relay.compile(backward)(*args)), expected, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-7, atol=1e-9, err_msg=str(function))
 
@@ -201,6 +204,13 @@ def test_zeros_in_products():
         return relay.scatter_elements(x, relay.const([0, 0, 1, 1]), updates, reduction="mul")
 
     assert gradients_of(scatter, [2, 3], [0, 5, 0, 0]) == [[0, 0], [10, 0, 0, 0]]
+
+
+def test_arange():
+    def count(start, stop, step):
+        return relay.arange(start, stop, step, "float64")
+
+    assert gradients_of(count, 1, 2.75, 0.5) == [4, 0, 6]
 
 
 def test_power_at_zero():

@@ -27,7 +27,7 @@ PROGRAMS = {
     "closures": (
         """let %scale = fn (%by: Vector) { fn (%v: Vector) { tanh(%v * %by) } };
         let %f = if (sum(%x) > 0f64) { %scale(%x) } else { %scale(%y) };
-        (%f(%f(%y)), 7, @compose(%f, @id)(%x))""",
+        (%f(%f(%y)), 7, @compose(%f, %scale(%y))(@hd(@map(@id, Cons(%x, Nil)))))""",
     ),
     "local recursion": (
         """let %w = cos(%y);

@@ -200,6 +200,6 @@ def _can_fit(given: Type, t: Type) -> bool:
 def _fitted(adjoint: Expr, operand: Expr) -> Expr:
     """Undoes the broadcasting and the cast that the operand has been through."""
     given, t = tensor_type(adjoint), tensor_type(operand)
-    if given.shape != t.shape:
+    if given.shape != t.shape and t.is_exact:
         adjoint = CollapseSumLike()(adjoint, operand)
     return with_types(adjoint if given.dtype == t.dtype else Cast(t.dtype)(adjoint))

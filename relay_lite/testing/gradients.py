@@ -31,8 +31,8 @@ def check_grad(
     target_devices: Iterable[tuple[TargetsLike, Device]] | None = None,
     executor_kind: str = "debug",
 ) -> None:
-    """Raises an `AssertionError` unless the gradient of a function, or of a module's `main`, is what
-    steps of `eps` give on the interpreter.
+    """Raises an `AssertionError` unless the gradient of a function, or of a module's `main`, is
+    what steps of `eps` give on the interpreter.
 
     `test_inputs` are those of `inputs` to check, by default all. With no `inputs`, they are drawn
     around `mean` with the deviation `scale`, by default ten steps.

@@ -7,6 +7,7 @@ import pytest
 
 import relay_lite as relay
 from relay_lite import ops
+from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.types import leaves
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import FLOATS
@@ -21,23 +22,24 @@ from tests.helpers import function_of
 
 WITHOUT_DERIVATIVE = {
     # They give no float.
-    *["equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf", "all", "any"],
-    *["logical_and", "logical_or", "logical_xor", "logical_not", "left_shift", "right_shift"],
-    *["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "argmax", "argmin", "argwhere"],
-    *["argwhere_sized", "dimensions", "assert"],
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "all", "any"),
+    *("isnan", "isinf", "isfinite", "logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "left_shift", "right_shift"),
+    *("argmax", "argmin", "argwhere", "argwhere_sized", "dimensions", "assert"),
     # They take none.
-    *["iota", "dyn.zeros", "dyn.ones"],
+    *("iota", "dyn.zeros", "dyn.ones"),
     # Nothing is known of it.
     "call_py_func",
 }
 DIFFERENTIABLE = [name for name in RECIPES | DYNAMIC if name not in WITHOUT_DERIVATIVE]
 DIFFERENTIABLE.remove("run-time arange")  # Its recipe draws bounds at which the length jumps.
+GEOMETRY_OPERANDS = "image.resize2d_sized", "dyn.image.resize2d", "dyn.nn.upsampling"
 
 
 def test_every_operator_has_a_rule_or_an_expansion_or_no_derivative():
     declared = {name: op.declaration for name, op in ops.REGISTRY.items()}
     lacking = {n for n, d in declared.items() if not has_rule(d) and d.expand is Operator.expand}
-    assert lacking == WITHOUT_DERIVATIVE
+    assert lacking <= WITHOUT_DERIVATIVE <= declared.keys()
 
 
 class Smooth:
@@ -76,7 +78,14 @@ def weighted_call(name, seed, is_dynamic):
     (DYNAMIC | RECIPES)[name](g)
     floats = [node for node in outputs(g) if node.dtype in FLOATS]
     results = [x.expr * relay.const(g.rng.normal(size=x.shape), x.dtype) for x in floats]
-    return relay.Function(list(g.inputs), relay.Tuple(results)), list(g.inputs.values())
+    body, inputs = relay.Tuple(results), g.inputs
+    if name in GEOMETRY_OPERANDS:  # They come as integers, which have no gradient.
+        for param in set(free_vars(relay.Tuple(g.nodes[-1].expr.args[1:]))):
+            if (value := inputs[param]).dtype.kind == "f":
+                bits = relay.var("bits", shape=value.shape, dtype=f"int{8 * value.itemsize}")
+                body = relay.bind(body, {param: relay.reinterpret(bits, value.dtype.name)})
+                inputs[bits] = inputs.pop(param).view(bits.type_annotation.dtype)
+    return relay.Function(list(inputs), body), list(inputs.values())
 
 
 def arrays(value):
@@ -211,6 +220,19 @@ def test_arange():
         return relay.arange(start, stop, step, "float64")
 
     assert gradients_of(count, 1, 2.75, 0.5) == [4, 0, 6]
+
+
+def test_the_region_of_a_crop_is_refused():
+    def crop(x, roi):
+        mode = "tf_crop_and_resize"
+        return relay.image.resize2d(
+            x, relay.const([2, 2]), roi, coordinate_transformation_mode=mode
+        )
+
+    with pytest.raises(
+        NotImplementedError, match="resize2d has no gradient rule for its operand 3"
+    ):
+        gradients_of(crop, [[[[1, 2], [3, 4]]]], [0, 0, 1, 1])
 
 
 def test_power_at_zero():

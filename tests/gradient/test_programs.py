@@ -235,6 +235,8 @@ def test_constants_get_no_adjoints():
     function = function_of(lambda x: relay.nn.dense(x, relay.sin(table)), X)
     names = operator_names(gradient(function))
     assert names.count("nn.matmul") == 1 and "cos" not in names
+    function = function_of(lambda x, n: x * relay.sin(n.astype("float64")), X, np.array(1))
+    assert "cos" not in operator_names(gradient(function))
 
 
 LOOP = """def @main(%x: float64, %n: int32) -> float64 {

@@ -84,7 +84,8 @@ class Sweep:
 
         varying: dict[Expr, None] = {}
         for node in nodes(root, inputs):
-            if node in sources or any(part in varying for part in inputs(node)):
+            is_float_source = node in sources and has_floats(node)
+            if is_float_source or any(part in varying for part in inputs(node)):
                 varying[node] = None
 
         found: dict[Expr, Adjoints] = {}
@@ -181,8 +182,11 @@ def _by_rule(call: Call, adjoints: Adjoints, varying: Container[Expr]) -> Iterat
     results = differentiate(call.attrs, call, with_types(or_zeros(call, adjoints)), *call.args)
     if not isinstance(results, Sequence) or len(results) != len(call.args):
         raise wrong(f"must give a list of {len(call.args)}: an adjoint or None for each operand")
-    for arg, result in zip(call.args, results, strict=True):
+    for number, (arg, result) in enumerate(zip(call.args, results, strict=True), 1):
         if result is not None and arg in varying:
+            if result is NotImplemented:
+                problem = f"operator {name} has no gradient rule for its operand {number}"
+                raise UnsupportedError(located(problem, call.span))
             if not _can_fit(with_types(result).checked_type, arg.checked_type):
                 raise wrong(f"gave {result.checked_type} for an operand of {arg.checked_type}")
             yield from ((arg, path, leaf(result, path)) for path in float_paths(arg.checked_type))

@@ -46,7 +46,7 @@ def leaf(whole: Expr, path: Path) -> Expr:
 
 
 def assembled(t: Type, make: Callable[[Path, Type], Expr]) -> Expr:
-    """Tuples nested as in `t`, around what `make` gives for each leaf. They are typed if that is."""
+    """Tuples nested as in `t`, around what `make` gives for each leaf. They are typed if it is."""
 
     def build(path: Path, part: Type) -> Task[Expr]:
         if not isinstance(part, TupleType):

@@ -44,6 +44,8 @@ _FORMULAS: dict[type[Operator], Callable[..., Shares]] = {
     ops.Exp: lambda y, g, x: [g * y],
     ops.Expm1: lambda y, g, x: [g * ops.Exp()(x)],
     ops.Log: lambda y, g, x: [g / x],
+    ops.Log2: lambda y, g, x: [g / (x * math.log(2))],
+    ops.Log10: lambda y, g, x: [g / (x * math.log(10))],
     ops.Log1p: lambda y, g, x: [g / (x + 1)],
     ops.Erf: lambda y, g, x: [g * (ops.Exp()(-x * x) * (2 / math.sqrt(math.pi)))],
     ops.Tanh: lambda y, g, x: [g * ((1 - y) * (1 + y))],
@@ -65,6 +67,7 @@ _FORMULAS: dict[type[Operator], Callable[..., Shares]] = {
     ops.Divide: lambda y, g, a, b: [g / b, -g * (y / b)],
     ops.Mod: lambda y, g, a, b: [g, g * ops.Round()((y - a) / b)],
     ops.FloorMod: lambda y, g, a, b: [g, -g * (a // b)],
+    ops.TruncMod: lambda y, g, a, b: [g, -g * ops.TruncDivide()(a, b)],
     ops.Power: _power,
     ops.Maximum: lambda y, g, a, b: _either(a >= b, g),
     ops.Minimum: lambda y, g, a, b: _either(a <= b, g),
@@ -73,7 +76,7 @@ _FORMULAS: dict[type[Operator], Callable[..., Shares]] = {
     Annotation: lambda y, g, x: [g],
 }
 _STEPWISE_CONSTANT = (
-    *(ops.Sign, ops.Floor, ops.Ceil, ops.Trunc, ops.Round, ops.FloorDivide),
+    *(ops.Sign, ops.Floor, ops.Ceil, ops.Trunc, ops.Round, ops.FloorDivide, ops.TruncDivide),
     *(creation.ZerosLike, creation.OnesLike, creation.Measurement, Argsort),
 )
 

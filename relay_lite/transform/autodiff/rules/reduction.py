@@ -40,9 +40,8 @@ def _mean(op: ops.Mean, y: Expr, g: Expr, x: Expr) -> Shares:
     return [BroadcastTo(shape)(divided(_kept(op, g, x), size(count)))]
 
 
-@differentiate.register(ops.Max)
-@differentiate.register(ops.Min)
-def _extreme(op: ops.Reduction, y: Expr, g: Expr, x: Expr) -> Shares:
+@differentiate.register
+def _extreme(op: ops.Max | ops.Min, y: Expr, g: Expr, x: Expr) -> Shares:
     axes = op.reduced_axes(type_of(x).rank)
     return [shared_out(_kept(op, g, x), Equal()(x, _kept(op, y, x)), axes)]
 

@@ -15,7 +15,8 @@ def differentiate(op: Operator, result: Expr, adjoint: Expr, *operands: Any) -> 
     """The adjoint of each operand of the call `result`, or None where it is zero.
 
     The arguments are typed, and no operand has a `?` dimension. An adjoint may have the shape and
-    the dtype that its operand was broadcast and cast to. One that is not needed is dropped.
+    the dtype that its operand was broadcast and cast to. One that is not needed is dropped, and
+    one that is `NotImplemented` is refused if it is needed.
     """
     raise NotImplementedError
 

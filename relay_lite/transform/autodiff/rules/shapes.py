@@ -7,12 +7,13 @@ import numpy as np
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ir.types import TensorType
-from relay_lite.ops.creation import Zeros, tensor_of
+from relay_lite.ops.creation import Iota, Zeros, tensor_of
 from relay_lite.ops.declaration import Ints, Sizes
 from relay_lite.ops.elementwise import Cast, Equal, Maximum, Where
-from relay_lite.ops.movement import StridedSlice, reshape_to
+from relay_lite.ops.movement import StridedSlice, Take, Transpose, reshape_to
 from relay_lite.ops.reduction import Sum
 from relay_lite.ops.scatter import ScatterElements
+from relay_lite.ops.windows import WindowAxis, layout_order
 from relay_lite.typecheck.evident import evident_type
 
 
@@ -85,3 +86,24 @@ def added_at(x: Expr, positions: Expr, axis: int, extent: Size) -> Expr:
     indices = reshape_to(positions, resized((1,) * len(shape), axis, shape[axis]))
     zeros = Zeros(resized(shape, axis, extent), type_of(x).dtype)()
     return ScatterElements(axis, "add")(zeros, indices, x)
+
+
+def laid_out(x: Expr, source: str, target: str) -> Expr:
+    return x if source == target else Transpose(layout_order(source, target))(x)
+
+
+def trailed(x: Expr, count: int) -> Expr:
+    """With this many more axes of 1 at the end."""
+    return reshape_to(x, shape_of(x) + (1,) * count)
+
+
+def window_taps(axis: WindowAxis, count: Size) -> Expr:
+    """For each window and each place in it, the position in the padded data."""
+    return Iota((count, 1))() * axis.stride + Iota((axis.size,))() * axis.dilation
+
+
+def overlaid(windows: Expr, taps: Expr, axis: int, extent: Size) -> Expr:
+    """Undoes a `take` of the matrix `taps`, which clips them, from an axis that had this extent."""
+    shape = shape_of(windows)
+    flat = reshape_to(windows, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
+    return added_at(flat, Take()(Iota((extent,))(), taps), axis, extent)

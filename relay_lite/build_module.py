@@ -26,7 +26,7 @@ from relay_lite.ir.types import TensorType, Type
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device
 from relay_lite.runtime.target import Targets, TargetsLike
-from relay_lite.transform.manager import PassContext
+from relay_lite.transform.manager import Pass, PassContext, Sequential
 from relay_lite.transform.pipeline import default_device, pipeline
 from relay_lite.transform.placement import outside_kernels
 from relay_lite.typecheck.arguments import as_tensor
@@ -117,15 +117,19 @@ def compile(
     device: DevicesLike = None,
     *,
     exec_mode: str | None = None,
+    passes: Iterable[Pass] = (),
 ) -> "Executable | VirtualMachine":
     """Compiles `main`, under the current `PassContext`, and loads it.
 
     A static graph gets the graph executor, and any other program the VM. An `exec_mode`, which is
     `"compiled"` or `"bytecode"`, asks for the VM in any case. There is a target for each type of
-    device; the default is `"llvm"`, or what `device` implies.
+    device; the default is `"llvm"`, or what `device` implies. Each of `passes` runs first, whatever
+    its level, once `params` are constants.
     """
     on = devices.listed(device)
     module, targets = infer_types(as_module(mod, params)), targets_for(target, on)
+    for step in Sequential(passes).passes:
+        module = step(module)
     if exec_mode is None and (main := static_graph(module, targets)) is not None:
         return _on_graph_executor(library_of_fused(main, module, targets), on)
     return _on_vm(module, targets, on, exec_mode)

@@ -53,7 +53,9 @@ class Fusion(enum.IntEnum):
     OPAQUE = 8
 
 
-_RELAY_KINDS = dict.fromkeys(["arange", "cumsum", "cumprod"], Fusion.OPAQUE)
+_RELAY_KINDS = dict.fromkeys(
+    ["arange", "argsort", "cumsum", "cumprod", "scatter_elements"], Fusion.OPAQUE
+)
 """Where Relay's kind, by which the public `FuseOps` goes, is not the one that our kernels need."""
 
 

@@ -65,32 +65,33 @@ class Reshape(Reshaping):
         problem = TypeCheckError(f"cannot reshape {shape} to {list(self.newshape)}")
         result: list[Dim] = []
         codes, cursor = iter(self.newshape), 0
+        # What a code passes on has no bearing on a -1, which may so be known beside a `?`.
+        unused, given = dict(enumerate(shape)), list[Size]()
         if self.symbols and not self.allowzero:
             raise TypeCheckError("a new shape with named dimensions needs allowzero=True")
         for code in codes:
-            if not isinstance(code, int):
+            if not isinstance(code, int) or code > 0 or code == -1 or (self.allowzero and not code):
                 result.append(code)
+                given.append(code)
                 cursor += 1
                 continue
             taken = {-2: max(len(shape) - cursor, 0), -3: 2}.get(code, 1)
             source = shape[cursor : cursor + taken]
-            if code > 0 or code == -1 or (code == 0 and self.allowzero):
-                result.append(code)
-            elif code < -4 or len(source) < taken:
+            if code < -4 or len(source) < taken:
                 raise problem
-            elif code == -4:
+            if code == -4:
                 parts = [part for part in itertools.islice(codes, 2) if isinstance(part, int)]
                 if len(parts) < 2 or 0 in parts or min(parts) < -1 or max(parts) < 0:
                     raise problem
                 result += [source[0] // max(parts) if part == -1 else part for part in parts]
             else:
                 result += source if code == -2 else [product(source)]
+            unused.update(dict.fromkeys(range(cursor, cursor + taken), 1))
             cursor += taken
         if result.count(-1) == 1:
-            known = product(dim for dim in result if dim != -1)
-            if below(known, 1):
+            if below(product(dim for dim in result if dim != -1), 1) or 0 in given:
                 raise problem
-            result[result.index(-1)] = product(shape) // known
+            result[result.index(-1)] = product(unused.values()) // -product(given)
         if -1 in result or unequal(product(shape), product(result)):
             raise problem
         return tuple(result)

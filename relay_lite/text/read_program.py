@@ -18,7 +18,7 @@ from relay_lite.ir.span import Span
 from relay_lite.ir.types import MAX_RANK, GlobalTypeVar
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
-from relay_lite.text import literals
+from relay_lite.text import literals, records
 from relay_lite.text.metadata import Metadata
 from relay_lite.text.read_types import TypeReader
 from relay_lite.text.syntax import Document, Token, Tree, plain_text
@@ -55,6 +55,11 @@ def under_bindings(bindings: Sequence[Binding], body: Expr) -> Expr:
     for var, value, span in reversed(bindings):
         body = Let(var, value, body, span)
     return body
+
+
+def _is_record(argument: Tree) -> bool:
+    """Whether it is a `meta[...]` that stands for all of a call's attributes."""
+    return argument.data == "meta" and argument.children[0].startswith(f"meta[{records.PREFIX}")
 
 
 class ProgramReader:
@@ -288,6 +293,9 @@ class ProgramReader:
     ) -> Task[Call]:
         is_named = callee.data in ("name", "qualified")
         function = self.named(callee.children) if is_named else (yield self.expr(callee))
+        record = None
+        if isinstance(function, Op) and arguments and _is_record(arguments[-1]):
+            *arguments, record = arguments
         args = yield each(self.expr(tree) for tree in arguments if tree.data != "attribute")
         written = [tree for tree in arguments if tree.data == "attribute"]
         if not isinstance(function, Op):
@@ -298,6 +306,11 @@ class ProgramReader:
             )
         if type_args:
             raise self.error(type_args, "an operator takes no type arguments")
+        if record is not None:
+            if written:
+                raise self.error(written[0], "the record that follows gives all the attributes")
+            attributes = self.metadata.attributes(record.children[0], function)
+            return Call(function, args, attributes, span=span)
         skipped = ("attrs_type_key", *function.declaration.ignored_attributes)
         written = [tree for tree in written if tree.children[0] not in skipped]
         try:

@@ -1,0 +1,62 @@
+"""Small things that passes and front ends took from TVM's object system and its utilities."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from relay_lite import build_module, ops
+from relay_lite.errors import UnknownNameError, suggestion
+from relay_lite.ir import DictAttrs, IRModule
+from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.expr import Expr, Function
+from relay_lite.ir.types import TensorType
+from relay_lite.transform import InferType, InferTypeLocal
+from relay_lite.transform.context import PassInfo
+
+VERSION = "0.19.0"
+"""The last that had Relay, and the one whose behaviour we follow."""
+
+Array, Map = tuple, Mapping
+
+
+def pass_info(opt_level: int, name: str, required: Iterable[str] | None = None) -> PassInfo:
+    return PassInfo(name, opt_level, required)
+
+
+def make_node(type_key: str, **kwargs: Any) -> Any:
+    """A function's attributes, or those of the operators that have this `attrs_type_key`."""
+    if type_key == "DictAttrs":
+        return DictAttrs(kwargs)
+    declared = {op.attrs_type_key: op.declaration for op in reversed(ops.REGISTRY.values())}
+    if not type_key or type_key not in declared:
+        hint = suggestion(type_key, declared)
+        raise UnknownNameError(f"there is no record of attributes called {type_key!r}{hint}")
+    return declared[type_key].from_names(kwargs)
+
+
+def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
+    """Without a value it is a decorator."""
+
+    def register(given: Callable[..., Any]) -> Any:
+        ops.get(op_name).set_attr(attr_key, given)
+        return given
+
+    return register if value is None else register(value)
+
+
+def infer_type(node: Expr, mod: IRModule | None = None) -> Expr:
+    """A typed copy of `node`, which may use the globals of `mod`."""
+    definitions = (mod.functions, mod.type_definitions) if mod else ()
+    main = InferType()(IRModule.from_expr(node, *definitions))["main"]
+    return main if isinstance(node, Function) else main.body
+
+
+def infer_shape(inputs: Expr, mod: IRModule | None = None) -> Any:
+    """A tensor's shape. Of anything else, the type."""
+    t = infer_type(inputs, mod).checked_type if mod else InferTypeLocal(inputs)
+    return t.shape if isinstance(t, TensorType) else t
+
+
+def infer_value(input_val: Expr, params: Mapping[str, Any], mod: IRModule | None = None) -> Any:
+    """The value of an expression whose free variables are all among `params`."""
+    given = {var: params[var.name_hint] for var in free_vars(input_val) if var.name_hint in params}
+    return build_module.evaluate(input_val, mod, given)

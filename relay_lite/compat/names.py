@@ -1,0 +1,150 @@
+"""Where each of TVM's modules gets its names. The first source that has a name gives it."""
+
+_DEVICES = "runtime: Device device cpu cuda opencl", "compat.version_0_6: context gpu"
+_PARAMS = "runtime: save_param_dict load_param_dict"
+_TYPES = """: Type TensorType TupleType FuncType TypeVar GlobalTypeVar IncompleteType RefType TypeCall
+    TypeKind Kind=TypeKind RelayRefType=RefType Any scalar_type"""
+_DATA_TYPES = """: Constructor TypeData Match Clause PatternWildcard PatternVar PatternConstructor
+    PatternTuple"""
+_EXPRESSIONS = """: Expr RelayExpr=Expr ExprWithOp=Expr Var GlobalVar Constant Call Function Tuple
+    TupleGetItem Let If RefCreate RefRead RefWrite TupleWrapper var const bind"""
+_PARSER = "text: parse parse_expr fromtext"
+_OP = "ir: Op", "ops: get", "ops.declaration: OpPattern=Fusion", "compat.helpers: register_op_attr"
+_COMPARING = "ir: structural_equal assert_structural_equal structural_hash"
+_BASE = _COMPARING, ": Span SourceName save_json load_json"
+_PASSES = (
+    "transform: Pass ModulePass PassContext Sequential module_pass PrintIR",
+    "compat.helpers: PassInfo=pass_info",
+)
+_ARRAYS = "compat.version_0_6: array empty", "runtime.ndarray", *_DEVICES
+_BUILDING = "compat.version_0_6: build build_config create_executor"
+_OLD_OPERATORS = "compat.version_0_6: device_copy scatter scatter_add"
+_MARKS = "compat.version_0_6: on_device", "op.annotation"
+_INTEGERS = "ir.integers: IntImm", ": Any"
+
+MODULES: dict[str, tuple[str, ...]] = {
+    "tvm": (
+        ": IRModule",
+        "errors: TVMError=RelayError",
+        "compat.helpers: __version__=VERSION",
+        *_DEVICES,
+    ),
+    "tvm.auto_scheduler": ("compat.tuning: ApplyHistoryBest ApplyHistoryBestOrSample",),
+    "tvm.autotvm": ("compat.tuning: apply_history_best apply_graph_best ApplyHistoryBest",),
+    "tvm.autotvm.tophub": ("compat.tuning: context=tophub_context",),
+    "tvm.contrib": ("contrib",),
+    "tvm.contrib.graph_runtime": (
+        "compat.version_0_6: create=create_graph_runtime",
+        "contrib.graph_executor",
+    ),
+    "tvm.contrib.util": ("contrib.utils",),
+    "tvm.error": (
+        "errors: TVMError=RelayError InternalError=RelayError DiagnosticError",
+        "errors: OpError=RelayError OpNotImplemented=UnsupportedError",
+    ),
+    "tvm.expr": _INTEGERS,
+    "tvm.instrument": ("instrument",),
+    "tvm.ir": (
+        "ir: IRModule Op Attrs DictAttrs",
+        ": RelayExpr=Expr BaseExpr=Expr BaseFunc=Function GlobalVar Constructor TypeData",
+        "compat.helpers: make_node register_op_attr Array Map",
+        _TYPES,
+        *_BASE,
+    ),
+    "tvm.ir.adt": (_DATA_TYPES,),
+    "tvm.ir.attrs": ("ir: Attrs DictAttrs", "compat.helpers: make_node"),
+    "tvm.ir.base": _BASE,
+    "tvm.ir.container": ("compat.helpers: Array Map",),
+    "tvm.ir.expr": (": RelayExpr=Expr BaseExpr=Expr GlobalVar",),
+    "tvm.ir.instrument": ("instrument",),
+    "tvm.ir.module": (": IRModule",),
+    "tvm.ir.op": _OP,
+    "tvm.ir.tensor_type": (": TensorType",),
+    "tvm.ir.transform": _PASSES,
+    "tvm.ir.type": (_TYPES,),
+    "tvm.meta_schedule": ("compat.tuning: ApplyHistoryBest",),
+    "tvm.module": ("runtime: enabled load=load_module",),
+    "tvm.nd": _ARRAYS,
+    "tvm.ndarray": _ARRAYS,
+    "tvm.parser": (_PARSER,),
+    "tvm.relax": (
+        "compat.relax: build Var StringImm TensorStructInfo call_py_func",
+        "vm: VirtualMachine Executable",
+        "script: BasePyModule",
+    ),
+    "tvm.relax.base_py_module": ("script: BasePyModule",),
+    "tvm.relax.expr": ("compat.relax: Var StringImm",),
+    "tvm.relax.op": ("compat.relax: call_py_func",),
+    "tvm.relay": (_BUILDING, _OLD_OPERATORS, "compat.version_0_6: Module", _TYPES, ""),
+    "tvm.relay.adt": (_DATA_TYPES, "ir.adt: Pattern"),
+    "tvm.relay.analysis": ("compat.version_0_6: alpha_equal graph_equal", _COMPARING, "analysis"),
+    "tvm.relay.analysis.analysis": ("analysis",),
+    "tvm.relay.analysis.feature": ("analysis: Feature",),
+    "tvm.relay.annotation": _MARKS,
+    "tvm.relay.backend._backend": ("backend: GraphPlanMemory",),
+    "tvm.relay.backend.interpreter": ("runtime: ConstructorValue RefValue",),
+    "tvm.relay.base": (*_BASE, "text: astext pretty_print"),
+    "tvm.relay.build_module": (_BUILDING, "build_module"),
+    "tvm.relay.expr": (_EXPRESSIONS,),
+    "tvm.relay.expr_functor": (": ExprFunctor ExprVisitor ExprMutator Call Function Var Constant",),
+    "tvm.relay.frontend.common": ("compat.helpers: infer_type infer_shape infer_value",),
+    "tvm.relay.function": (": Function",),
+    "tvm.relay.module": ("compat.version_0_6: Module",),
+    "tvm.relay.op": (_OLD_OPERATORS, *_OP, "op"),
+    "tvm.relay.op.annotation": _MARKS,
+    "tvm.relay.op.op": _OP,
+    # We divide the builders among other files than Relay did.
+    **dict.fromkeys(
+        (f"tvm.relay.op.{family}" for family in ("algorithm", "reduce", "tensor", "transform")),
+        (_OLD_OPERATORS, "op"),
+    ),
+    "tvm.relay.param_dict": (_PARAMS,),
+    "tvm.relay.parser": (_PARSER,),
+    "tvm.relay.scope_builder": (": ScopeBuilder",),
+    "tvm.relay.transform": ("compat.version_0_6: PassContext Sequential build_config", "transform"),
+    "tvm.relay.transform.transform": ("transform",),
+    "tvm.relay.ty": (_TYPES, "ir.types: is_dynamic"),
+    "tvm.relay.type_functor": (": TypeFunctor TypeVisitor TypeMutator",),
+    "tvm.runtime": ("runtime", *_DEVICES),
+    "tvm.runtime.container": ("runtime: ADT tuple_object",),
+    "tvm.runtime.ndarray": _ARRAYS,
+    "tvm.script": ("compat.relax: ir_module",),
+    "tvm.script.ir": ("compat.relax: ir_module pyfunc",),
+    "tvm.script.relax": ("script",),
+    "tvm.target": ("compat.version_0_6: create=create_target", "runtime.target"),
+    "tvm.testing": ("compat.testing",),
+    "tvm.testing.utils": ("compat.testing",),
+    "tvm.tir": _INTEGERS,
+    "tvm.tir.expr": _INTEGERS,
+    "tvm.transform": _PASSES,
+}
+
+_KERNELS = "it writes its own kernels; add an operator through relay_lite.extend"
+_TUNING = "its kernels need no tuning"
+_OFFLOADING = "it hands no part of a program to another compiler"
+
+LEFT_OUT = {
+    "tvm.auto_scheduler": _TUNING,
+    "tvm.autotvm": _TUNING,
+    "tvm.build": _KERNELS,
+    "tvm.lower": _KERNELS,
+    "tvm.meta_schedule": _TUNING,
+    "tvm.micro": "it does not target microcontrollers",
+    "tvm.relax": "of Relax it has only functions, modules and calls of Python",
+    "tvm.relay.TypeRelation": "type rules are the operators' own methods",
+    "tvm.relay.op.contrib": _OFFLOADING,
+    "tvm.relay.op.strategy": _KERNELS,
+    "tvm.relay.qnn": "it has no quantised operators; import a quantised ONNX model instead",
+    "tvm.relay.quantize": "it does not quantise; import a quantised ONNX model instead",
+    "tvm.relay.random": "it has no random operators; pass the numbers as an argument",
+    "tvm.relay.transform.AnnotateTarget": _OFFLOADING,
+    "tvm.relay.transform.MergeCompilerRegions": _OFFLOADING,
+    "tvm.relay.transform.PartitionGraph": _OFFLOADING,
+    "tvm.relay.vision": "it has none of these operators",
+    "tvm.rpc": "it runs programs only on this machine",
+    "tvm.script.tir": _KERNELS,
+    "tvm.te": _KERNELS,
+    "tvm.tir": _KERNELS,
+    "tvm.topi": _KERNELS,
+}
+"""Why relay_lite lacks these. Whatever else it lacks can be imported too, with no reason given."""

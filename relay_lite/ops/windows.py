@@ -1,5 +1,6 @@
 """Layouts and sliding windows, which the operators on images have in common."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -21,9 +22,6 @@ _Item = TypeVar("_Item")
 KEEP, MERGE, SPLIT, REST = 0, -3, -4, -2
 """The codes of `reshape`, which serve for `?` dimensions too."""
 
-TO_FIRST = {rank: Transpose((0, rank - 1, *range(1, rank - 1))) for rank in (3, 4, 5)}
-"""From channels last to channels first, by rank. These very objects mark the transposes that the
-layout pass may sink: in rank 3 one is its own inverse, so going by its axes would never end."""
 
 
 def spatial_letters(count: int) -> str:
@@ -70,11 +68,38 @@ class Spatial(Operator):
         return shape_in("NC" + self.spatial, x, layout, "the data")
 
 
+@attrs.frozen
+class Relayout:
+    """Builds a transpose that remembers its layouts, by the identity of its attributes. Its axes
+    could not tell whether it may sink: in rank 3 that one is the same as its inverse."""
+
+    source: str
+    target: str
+    may_sink: bool = False
+
+    @staticmethod
+    def of(attributes: object) -> "Relayout | None":
+        return _RELAYOUTS.get(id(attributes))
+
+    @property
+    def order(self) -> Ints:
+        return layout_order(self.source, self.target)
+
+    def __call__(self, x: Expr) -> Expr:
+        return _transpose_for(self)(x)
+
+
+_RELAYOUTS: dict[int, Relayout] = {}
+
+
+@functools.cache
+def _transpose_for(change: Relayout) -> Transpose:
+    _RELAYOUTS[id(transpose := Transpose(change.order))] = change
+    return transpose
+
+
 def from_channels_last(x: Expr, layout: str) -> Expr:
-    spatial = spatial_letters(len(layout) - 2)
-    if layout == f"NC{spatial}":
-        return TO_FIRST[len(layout)](x)
-    return Transpose(layout_order(f"N{spatial}C", layout))(x)
+    return Relayout(f"N{spatial_letters(len(layout) - 2)}C", layout, may_sink=True)(x)
 
 
 @attrs.frozen

@@ -31,6 +31,7 @@ from relay_lite.typecheck.infer import infer_types
 
 PUBLIC_PASSES = (
     transform.CanonicalizeOps(),
+    transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"], "nn.max_pool2d": ["HNCW"]}),
     transform.DeadCodeElimination(),
     transform.DeadCodeElimination(inline_once=True),
     transform.DynamicToStatic(),

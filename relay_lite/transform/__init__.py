@@ -28,6 +28,9 @@ from relay_lite.transform.lacking import (
     Legalize,
     ToMixedPrecision,
 )
+from relay_lite.transform.layouts import ConvertLayout
+from relay_lite.transform.composite import MergeComposite
+from relay_lite.transform.autodiff import gradient
 from relay_lite.transform.manager import (
     FunctionPass,
     InferType,
@@ -54,6 +57,9 @@ __all__ = [
     "CombineParallelBatchMatmul",
     "CombineParallelConv2D",
     "CombineParallelDense",
+    "ConvertLayout",
+    "MergeComposite",
+    "gradient",
     "DeadCodeElimination",
     "DefuseOps",
     "DivToMul",

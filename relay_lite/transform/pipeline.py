@@ -3,7 +3,7 @@
 import copy
 
 from relay_lite.runtime.devices import Device
-from relay_lite.transform.channels_last import ConvertToChannelsLast
+from relay_lite.transform.layouts import ConvertToChannelsLast
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
 from relay_lite.transform.devices import InsertCopies

@@ -77,8 +77,11 @@ from relay_lite.runtime import (
     cuda,
     device,
     get_num_threads,
+    load_param_dict,
     opencl,
+    save_param_dict,
     set_num_threads,
+    target,
 )
 from relay_lite.runtime import ndarray as nd
 
@@ -89,6 +92,7 @@ if TYPE_CHECKING:
         build_module,
         contrib,
         dataflow_pattern,
+        extend,
         frontend,
         instrument,
         loops,
@@ -118,7 +122,15 @@ if TYPE_CHECKING:
     from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
     from relay_lite.op import *  # noqa: F403
     from relay_lite.prelude import Prelude
-    from relay_lite.text import astext, fromtext, parse, parse_expr, pretty_print
+    from relay_lite.text import (
+        astext,
+        fromtext,
+        load_json,
+        parse,
+        parse_expr,
+        pretty_print,
+        save_json,
+    )
     from relay_lite.transform import PassContext, Sequential
     from relay_lite.vm import VirtualMachine
 
@@ -131,6 +143,7 @@ _ON_FIRST_USE = {
     "build_module": ("build", "build_config", "compile", "create_executor", "evaluate", "optimize"),
     "contrib": (),
     "dataflow_pattern": (),
+    "extend": (),
     "frontend": (),
     "frontend.session": (
         "ExecutionMode",
@@ -147,7 +160,7 @@ _ON_FIRST_USE = {
     "prelude": ("Prelude",),
     "script": (),
     "testing": (),
-    "text": ("astext", "fromtext", "parse", "parse_expr", "pretty_print"),
+    "text": ("astext", "fromtext", "load_json", "parse", "parse_expr", "pretty_print", "save_json"),
     "transform": ("PassContext", "Sequential"),
     "vm": ("VirtualMachine",),
 }

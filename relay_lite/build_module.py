@@ -23,9 +23,9 @@ from relay_lite.ir.expr import (
 )
 from relay_lite.ir.module import IRModule, Translatable
 from relay_lite.ir.types import TensorType, Type
-from relay_lite.runtime import devices
+from relay_lite.runtime import devices, options
 from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device
-from relay_lite.runtime.target import Targets, TargetsLike
+from relay_lite.runtime.target import Target, TargetLike, Targets, TargetsLike
 from relay_lite.transform.manager import Pass, PassContext, Sequential
 from relay_lite.transform.pipeline import default_device, pipeline
 from relay_lite.transform.placement import outside_kernels
@@ -96,11 +96,16 @@ def library_of_fused(main: Function, mod: IRModule, targets: Targets) -> "Librar
     return Library(main, targets, default_device(targets.default), pyfuncs=mod.pyfuncs)
 
 
-def targets_for(target: TargetsLike | None, on: Sequence[Device]) -> Targets:
-    """With no target, the devices imply theirs. They also choose the default device."""
+def targets_for(
+    target: TargetsLike | None, on: Sequence[Device], host: "TargetLike | None" = None
+) -> Targets:
+    """With no target, given or current, the devices imply theirs. They also choose the default
+    device, unless the `PassContext` does."""
     names = TYPE_NAMES | {CPU: "llvm"}
     implied = dict.fromkeys(names.get(device.device_type, str(device)) for device in on)
-    targets = Targets.of(target or implied.keys() or "llvm")
+    targets = Targets.of(target or Target.current() or implied.keys() or "llvm", host)
+    if code := PassContext.current().config.get("relay.fallback_device_type"):
+        targets = attrs.evolve(targets, default=devices.device(code))
     for device in on:
         if device.device_type not in targets.by_type:
             raise ArgumentError(f"device {device} was given, but the target is {targets}")
@@ -173,25 +178,37 @@ def _on_vm(
 def build(
     ir_mod: Program,
     target: TargetsLike | None = None,
-    *,
+    target_host: "TargetLike | None" = None,
+    executor: options.Executor = options.Executor("graph"),  # noqa: B008
+    runtime: options.Runtime = options.Runtime("cpp"),  # noqa: B008
+    workspace_memory_pools: None = None,
+    constant_memory_pools: None = None,
     params: Params = None,
     mod_name: str = "default",
 ) -> "GraphExecutorFactory":
     """Compiles, for use with `GraphModule(lib[mod_name](*devices))`. It needs no device."""
     from relay_lite.graph_exec import GraphExecutorFactory
 
-    library = library_of(as_module(ir_mod, params), targets_for(target, ()))
-    return GraphExecutorFactory(library, mod_name, set(params or ()))
+    if (str(executor), str(runtime)) != ("graph", "cpp"):
+        problem = f"the executor {executor} and the runtime {runtime}"
+        raise UnsupportedError(f"cannot build for {problem}; there are only graph and cpp")
+    if workspace_memory_pools or constant_memory_pools:
+        raise UnsupportedError("memory pools are not supported; each device has one arena")
+    library = library_of(as_module(ir_mod, params), targets_for(target, (), target_host))
+    return GraphExecutorFactory(library, mod_name, set(params or ()), as_module(ir_mod, None))
 
 
 def build_config(
     opt_level: int = 2,
     required_pass: Iterable[str] | None = None,
     disabled_pass: Iterable[str] | None = None,
+    trace: None = None,
     *,
     fallback_device: object = None,
 ) -> PassContext:
     """Relay's older way to make a `PassContext`."""
+    if trace is not None:
+        raise UnsupportedError("there is no trace; give a PassContext instruments instead")
     return PassContext(opt_level, required_pass, disabled_pass, fallback_device=fallback_device)
 
 
@@ -240,7 +257,7 @@ def with_main(mod: IRModule, function: Function) -> IRModule:
         former = GlobalVar("main'")
         functions[former], functions[main] = functions[main], function
         functions = {var: replaced(f, {main: former}) for var, f in functions.items()}
-    result = IRModule(functions, mod.type_definitions, pyfuncs=mod.pyfuncs)
+    result = IRModule(functions, mod.type_definitions, mod.attrs, pyfuncs=mod.pyfuncs)
     result[main] = functions.get(main, function)
     return result
 

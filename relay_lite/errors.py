@@ -17,11 +17,15 @@ class RelayError(RuntimeError):
     """The base of all relay_lite errors."""
 
 
-class TypeCheckError(RelayError, TypeError):
+class DiagnosticError(RelayError):
+    """Something is wrong with a program itself. The message points to the place."""
+
+
+class TypeCheckError(DiagnosticError, TypeError):
     """A program is ill-typed, or uses a variable outside its scope."""
 
 
-class ParseError(RelayError, ValueError):
+class ParseError(DiagnosticError, ValueError):
     """Text is not a program, or uses a name that nothing defines."""
 
 

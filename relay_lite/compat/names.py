@@ -2,8 +2,8 @@
 
 _DEVICES = "runtime: Device device cpu cuda opencl", "compat.version_0_6: context gpu"
 _PARAMS = "runtime: save_param_dict load_param_dict"
-_TYPES = """: Type TensorType TupleType FuncType TypeVar GlobalTypeVar IncompleteType RefType TypeCall
-    TypeKind Kind=TypeKind RelayRefType=RefType Any scalar_type"""
+_TYPES = """: Type TensorType TupleType FuncType TypeVar GlobalTypeVar IncompleteType RefType
+    TypeCall TypeKind Kind=TypeKind RelayRefType=RefType Any scalar_type"""
 _DATA_TYPES = """: Constructor TypeData Match Clause PatternWildcard PatternVar PatternConstructor
     PatternTuple"""
 _EXPRESSIONS = """: Expr RelayExpr=Expr ExprWithOp=Expr Var GlobalVar Constant Call Function Tuple

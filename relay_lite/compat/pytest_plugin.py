@@ -42,7 +42,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def _parametrized(metafunc: pytest.Metafunc) -> list[str]:
     marks = metafunc.definition.iter_markers("parametrize")
     given = (mark.args[0] if mark.args else mark.kwargs["argnames"] for mark in marks)
-    return [n.strip() for each in given for n in (each.split(",") if isinstance(each, str) else each)]
+    return [
+        n.strip() for each in given for n in (each.split(",") if isinstance(each, str) else each)
+    ]
 
 
 def _targets(test: pytest.Function) -> list[Any]:

@@ -59,7 +59,7 @@ class PassContext(transform.PassContext):
     def __init__(
         self,
         opt_level: int = 2,
-        fallback_device: object = runtime.cpu(),  # noqa: B008
+        fallback_device: object = runtime.cpu(),
         required_pass: Iterable[str] | None = None,
         disabled_pass: Iterable[str] | None = None,
         **later: Any,

@@ -23,7 +23,6 @@ KEEP, MERGE, SPLIT, REST = 0, -3, -4, -2
 """The codes of `reshape`, which serve for `?` dimensions too."""
 
 
-
 def spatial_letters(count: int) -> str:
     """How layouts name this many spatial axes."""
     return "DHW"[-count:]

@@ -1,6 +1,8 @@
 """Passes, each a function from a module to a new module, and the machinery that runs them."""
 
+from relay_lite.dataflow_pattern.composite import MergeComposite
 from relay_lite.transform.annotated import RewriteAnnotatedOps
+from relay_lite.transform.autodiff import gradient
 from relay_lite.transform.closures import EtaExpand, LambdaLift
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.context import PassContext
@@ -29,8 +31,6 @@ from relay_lite.transform.lacking import (
     ToMixedPrecision,
 )
 from relay_lite.transform.layouts import ConvertLayout
-from relay_lite.transform.composite import MergeComposite
-from relay_lite.transform.autodiff import gradient
 from relay_lite.transform.manager import (
     FunctionPass,
     InferType,
@@ -58,8 +58,6 @@ __all__ = [
     "CombineParallelConv2D",
     "CombineParallelDense",
     "ConvertLayout",
-    "MergeComposite",
-    "gradient",
     "DeadCodeElimination",
     "DefuseOps",
     "DivToMul",
@@ -78,6 +76,7 @@ __all__ = [
     "Inline",
     "LambdaLift",
     "Legalize",
+    "MergeComposite",
     "ModulePass",
     "PartialEvaluate",
     "Pass",
@@ -94,5 +93,6 @@ __all__ = [
     "ToGraphNormalForm",
     "ToMixedPrecision",
     "function_pass",
+    "gradient",
     "module_pass",
 ]

@@ -3,7 +3,6 @@
 import copy
 
 from relay_lite.runtime.devices import Device
-from relay_lite.transform.layouts import ConvertToChannelsLast
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
 from relay_lite.transform.devices import InsertCopies
@@ -12,6 +11,7 @@ from relay_lite.transform.fold_constant import FoldConstant
 from relay_lite.transform.fold_scale import FoldScalesIntoConstants
 from relay_lite.transform.fuse import FuseKernels
 from relay_lite.transform.inline import InlineEverything
+from relay_lite.transform.layouts import ConvertToChannelsLast
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, Sequential
 from relay_lite.transform.marks import FixMarks
 from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExactly

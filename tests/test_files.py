@@ -277,6 +277,8 @@ def test_what_earlier_versions_wrote():
     assert load_json(saved_call("nn.batch_matmul", None, operands=2)).attrs.transpose_b
     padding = node("relay.attrs.PadAttrs", pad_width=7, pad_value=1.5)
     assert load_json(saved_call("nn.pad", padding, array())).args[1].data.item() == 1.5
+    reduction = node("relay.attrs.ReduceAttrs", axis=0, keepdims=1, exclude=0)
+    assert load_json(saved_call("argmax", reduction)).attrs.keepdims
     copy = node("relay.attrs.DeviceCopyAttrs", src_dev_type=1, dst_dev_type=2)
     assert load_json(saved_call("device_copy", copy)).attrs.dst_virtual_device == relay.cuda()
 
@@ -316,7 +318,7 @@ HUGE = struct.pack("<QQiiiBBH2q", 0xDD5E40F096B4A13F, 0, 1, 0, 1, 0, 8, 1, 2**45
         (saved(node("relay.TupleGetItem")), "lacks the field tuple_value"),
         (saved(node("tir.PrimFunc")), "'tir.PrimFunc' is not supported"),
         (saved_call("qnn.conv2d", None), "there is no operator qnn.conv2d"),
-        (saved_call("sum", node("relay.attrs.SqueezeAttrs")), "sum has a relay.attrs.SqueezeAttrs"),
+        (saved_call("sum", array()), "sum cannot take its attributes from a node of type Array"),
         (
             saved({"type_key": "runtime.NDArray", "repr_str": base64.b64encode(HUGE).decode()}),
             "0 b",
@@ -357,8 +359,9 @@ def test_a_mutated_module_is_refused_or_is_a_program(every_kind, count):
             refused += 1
             continue
         if isinstance(loaded, relay.IRModule):
-            with contextlib.suppress(relay.RelayError):
-                assert "@" in str(relay.transform.InferType()(loaded))
+            relay.assert_structural_equal(load_json(save_json(loaded)), loaded, map_free_vars=True)
+            with contextlib.suppress(relay.errors.TypeCheckError):
+                relay.transform.InferType()(loaded)
     assert count // 2 < refused < count
 
 

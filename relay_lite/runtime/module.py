@@ -37,12 +37,9 @@ class BenchmarkResult:
         return f"BenchmarkResult({fields}, results={self.results})"
 
 
-def _at_least(least: int) -> Any:
-    def check(timer: object, setting: Any, value: object) -> None:
-        if not isinstance(value, int) or value < least:
-            raise ArgumentError(f"{setting.name} is a whole number from {least}, not {value!r}")
-
-    return attrs.field(validator=check)
+def _is_a_count(timer: object, setting: Any, value: object) -> None:
+    if not isinstance(value, int) or value < 1:
+        raise ArgumentError(f"{setting.name} is a whole number from 1, not {value!r}")
 
 
 @attrs.frozen
@@ -53,13 +50,13 @@ class Timer:
     """
 
     device: Device = attrs.field(converter=devices.device)
-    number: int = _at_least(1)
-    repeat: int = _at_least(1)
+    number: int = attrs.field(validator=_is_a_count)
+    repeat: int = attrs.field(validator=_is_a_count)
     min_repeat_ms: float | None
     limit_zero_time_iterations: int
     """How often to try again when the clock has seen no time pass."""
     cooldown_interval_ms: float
-    repeats_to_cooldown: int = _at_least(1)
+    repeats_to_cooldown: int = attrs.field(validator=_is_a_count)
 
     def measure(self, call: Callable[[], object]) -> BenchmarkResult:
         self._seconds(call, 1)

@@ -92,7 +92,7 @@ class Target:
             except ValueError as problem:
                 raise ArgumentError(f"target {target!r} is not JSON: {problem}") from None
         if isinstance(target, Mapping):
-            target, host = _as_text(target), host or target.get("host")
+            host, target = host or target.get("host"), _as_text(target)
         self._text = " ".join(str(target).split())
         name = self._text.partition(" ")[0]
         if name not in _KINDS:
@@ -172,7 +172,7 @@ class VirtualDevice(Device):
     ) -> None:
         own = None if target is None else Target(target)
         on = devices.device(device or own) if device or own else Device(-1, -1)
-        vars(VirtualDevice)["__attrs_init__"](self, on.device_type, on.device_id, own, memory_scope)
+        self.__attrs_init__(on.device_type, on.device_id, own, memory_scope)
 
 
 TargetsLike: TypeAlias = str | Target | Iterable[str | Target] | Mapping[Any, str | Target]

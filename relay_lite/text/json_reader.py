@@ -144,9 +144,9 @@ class JsonReader:
 
     def _field(self, node: Mapping[str, Any], name: str, kind: Any) -> Task[Any]:
         """`layouts` explains the kinds. A field that may be null may also be missing."""
-        is_list, text = isinstance(kind, list), node.get("attrs", {}).get(name)
-        if text is None and not isinstance(kind, Spelled) and (is_list or isinstance(None, kind)):
-            return () if is_list else None
+        text = node.get("attrs", {}).get(name)
+        if text is None and not isinstance(kind, Spelled | list) and isinstance(None, kind):
+            return None
         if not isinstance(text, str):
             raise FileFormatError(f"it lacks the field {name}")
         if isinstance(kind, Spelled):
@@ -154,7 +154,7 @@ class JsonReader:
         if kind is str and (self._spells_names or not text.isdecimal()):
             return text
         value = yield self._value(int(text))
-        if is_list:
+        if isinstance(kind, list):
             value = _checked(value, tuple | None, f"its {name}") or ()
             return tuple(_checked(item, kind[0], f"one of its {name}") for item in value)
         return _checked(value, kind, f"its {name}")
@@ -237,7 +237,7 @@ class JsonReader:
     def _definitions(
         self, node: Mapping[str, Any], name: str, names: type, values: type
     ) -> Task[dict[Any, Any]]:
-        found = (yield self._field(node, name, dict | None)) or {}
+        found = yield self._field(node, name, dict)
         what = f"one of its {name}"
         return {_checked(k, names, what): _checked(v, values, what) for k, v in found.items()}
 
@@ -254,13 +254,16 @@ class JsonReader:
         return Call(op, args, (yield self._attributes(record, op)), span=span)
 
     def _attributes(self, number: int, op: Op) -> Task[Any]:
-        node, record = self.node(number), records.record_of(op)
+        node = self.node(number)
         key, written = node["type_key"], node.get("attrs", {})
+        # It may be a sibling's, as that of `argmax` once was.
+        record = records.RECORDS.get(key) or records.record_of(op)
         # Until it had attributes, it always transposed its second operand.
         given: dict[str, Any] = {"transpose_b": True} if op.name == "nn.batch_matmul" else {}
         declared = attrs.fields_dict(op.declaration)
-        if key and declared and key.lower() != record.type_key.lower():
-            raise FileFormatError(f"{op.name} has a {key} for its attributes")
+        is_relays = key.startswith(records.PREFIX) and record is not records.OWN
+        if key and declared and not is_relays and key != record.type_key:
+            raise FileFormatError(f"{op.name} cannot take its attributes from a node of type {key}")
         for name, field in declared.items():
             if name in written:
                 if field.type is str:

@@ -4,7 +4,7 @@ import base64
 import functools
 import json
 import struct
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -68,7 +68,7 @@ class _Writer:
     def __init__(self) -> None:
         self.values: list[Any] = [None]
         self.tensors: list[str] = []
-        self._numbers: dict[Hashable, int] = {id(None): 0}
+        self._numbers: dict[object, int] = {id(None): 0}
 
     def number(self, value: Any) -> int:
         key = (type(value), value) if isinstance(value, _ONE_NODE_EACH) else id(value)
@@ -123,8 +123,8 @@ class _Writer:
             case SymbolicDim():
                 return _formula(value)
             case Device():
-                code, number = _spelled(value.device_type), _spelled(value.device_id)
-                where = {"device_type_int": code, "virtual_device_id": number}
+                code, device_id = _spelled(value.device_type), _spelled(value.device_id)
+                where = {"device_type_int": code, "virtual_device_id": device_id}
                 return _Node("VirtualDevice", **where, target=None, memory_scope="")
             case DictAttrs():
                 return _Node("DictAttrs", __dict__=dict(value))
@@ -192,7 +192,7 @@ def _record(given: Any, args: tuple[Expr, ...]) -> _Node:
             fields |= zip(("start", "stop", "step"), args, strict=False)
         case "split", int(count):
             fields["indices_or_sections"] = _Boxed(count)
-        case "split", indices:
+        case "split", tuple(indices):
             fields["indices_or_sections"] = list(map(_Boxed, indices))
     return _Node(record.type_key, **fields)
 

@@ -1,0 +1,26 @@
+"""What it takes to add an operator from outside this package: its declaration, its lowering, its
+gradient rule and its test strategy."""
+
+from relay_lite.graph_exec.kernels.registry import compose, schedule
+from relay_lite.graph_exec.kernels.tensors import Tensor
+from relay_lite.graph_exec.loops.values import select
+from relay_lite.ops.conditions import unequal
+from relay_lite.ops.declaration import Fusion, Operator, defop
+from relay_lite.testing.generate.recipes import recipe
+from relay_lite.testing.lone_operators import allow_rounding, generated_calls
+from relay_lite.transform.autodiff.rules import differentiate
+
+__all__ = [
+    "Fusion",
+    "Operator",
+    "Tensor",
+    "allow_rounding",
+    "compose",
+    "defop",
+    "differentiate",
+    "generated_calls",
+    "recipe",
+    "schedule",
+    "select",
+    "unequal",
+]

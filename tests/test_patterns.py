@@ -110,6 +110,7 @@ MATCHES = {
         convolved,
         nn.conv2d(x, w, groups=2),
     ),
+    "operator's attribute": (dfp.has_attr({"TOpPattern": 0})(None), relay.exp(x), x + y),
     "missing attribute": (dfp.has_attr({"alpha": 0.01}), nn.leaky_relu(x), nn.relu(x)),
     "type": (has_type(relay.TensorType((1, 4, 6, 6))), convolved, image),
     "dtype": (has_dtype("int32"), image.astype("int32"), image),

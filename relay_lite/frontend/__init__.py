@@ -2,8 +2,8 @@
 
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.ir.dims import AnyDim
@@ -12,17 +12,39 @@ from relay_lite.ir.module import IRModule
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = ["from_onnx"]
+__all__ = [
+    "from_caffe",
+    "from_caffe2",
+    "from_coreml",
+    "from_darknet",
+    "from_keras",
+    "from_mxnet",
+    "from_oneflow",
+    "from_onnx",
+    "from_paddle",
+    "from_pytorch",
+    "from_tensorflow",
+    "from_tflite",
+]
+
+
+def _require(task: str, extra: str, *packages: str) -> None:
+    if missing := " ".join(name for name in packages if importlib.util.find_spec(name) is None):
+        raise UnsupportedError(f"{task} needs relay_lite's `{extra}` extra: pip install {missing}")
 
 
 def _require_onnx() -> None:
-    if importlib.util.find_spec("onnx") is None:
-        raise UnsupportedError("reading ONNX needs relay_lite's `onnx` extra: pip install onnx")
+    _require("reading ONNX", "onnx", "onnx")
 
 
 def from_onnx(
     model: "ModelProto | str | os.PathLike[str]",
     shape: Mapping[str, Sequence[int | str | AnyDim]] | None = None,
+    dtype: str | Mapping[str, str] = "float32",
+    opset: int | None = None,
+    freeze_params: bool = True,
+    convert_config: Mapping[str, Any] | None = None,
+    export_node_renamed_model_path: str | None = None,
 ) -> tuple[IRModule, dict[str, Any]]:
     """A model, or the path of one, as a module and its parameters.
 
@@ -30,11 +52,81 @@ def from_onnx(
     replaces an input's with sizes, other names, or `Any()` for one that is tied to no other. A
     named dimension that one input fixes is fixed for all.
 
-    The weights become constants. The only parameter that can be left is the run's number, from
-    which a model with random operators draws.
+    With `freeze_params` the weights become constants. The only parameter that can then be left is
+    the run's number, from which a model with random operators draws.
+
+    A model declares its inputs' dtypes, so those that `dtype` gives by name are only checked.
+    `opset` overrides the model's. `convert_config` chose among Relay's kernels, and has no effect.
     """
+    if export_node_renamed_model_path is not None:
+        raise UnsupportedError(
+            "export_node_renamed_model_path is not supported: no node is renamed"
+        )
     _require_onnx()
+    from relay_lite.frontend import onnx_options
     from relay_lite.frontend.onnx.files import load_model
     from relay_lite.frontend.onnx.graph import import_model
 
-    return import_model(load_model(model), {} if shape is None else shape)
+    loaded = load_model(model)
+    if opset is not None:
+        loaded = onnx_options.with_opset(loaded, opset)
+    mod, params = import_model(loaded, {} if shape is None else shape)
+    if isinstance(dtype, Mapping):
+        onnx_options.check_dtypes(mod["main"], dtype)
+    if not freeze_params:
+        mod["main"], weights = onnx_options.unfrozen(mod["main"], loaded.weights)
+        params |= weights
+    return mod, params
+
+
+def from_pytorch(
+    script_module: Any,
+    input_infos: Sequence[tuple[str, Any]],
+    custom_convert_map: Mapping[str, Any] | None = None,
+    default_dtype: str = "float32",
+    use_parser_friendly_name: bool = False,
+    keep_quantized_weight: bool = False,
+    export_renamed_c_graph_path: str | None = None,
+    preserve_pytorch_scopes: bool = False,
+) -> tuple[IRModule, dict[str, Any]]:
+    """A `torch.nn.Module`, or a traced or scripted one, as `from_onnx` reads its export.
+
+    `input_infos` has `(name, shape)` or `(name, (shape, dtype))` for each argument of `forward`.
+    A dtype that is left out is the one that the trace recorded, or else `default_dtype`.
+
+    The weights become constants, so the three flags about their names and forms have no effect.
+    """
+    if custom_convert_map:
+        raise UnsupportedError(
+            "custom_convert_map is not supported, since the model comes by way of ONNX; "
+            "use torch.onnx.register_custom_op_symbolic"
+        )
+    if export_renamed_c_graph_path is not None:
+        raise UnsupportedError("export_renamed_c_graph_path is not supported: no node is renamed")
+    _require("from_pytorch", "torch", "torch", "onnx", "onnxscript")
+    from relay_lite.frontend.pytorch import import_module
+
+    return import_module(script_module, input_infos, default_dtype)
+
+
+def _left_out(name: str, converter: str = "") -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        way = f", such as with {converter}," if converter else ""
+        raise UnsupportedError(
+            f"{name} is not supported; convert the model to ONNX{way} and use from_onnx"
+        )
+
+    refuse.__name__ = refuse.__qualname__ = name
+    return refuse
+
+
+from_caffe = _left_out("from_caffe")
+from_caffe2 = _left_out("from_caffe2")
+from_coreml = _left_out("from_coreml")
+from_darknet = _left_out("from_darknet")
+from_keras = _left_out("from_keras", "tf2onnx")
+from_mxnet = _left_out("from_mxnet")
+from_oneflow = _left_out("from_oneflow")
+from_paddle = _left_out("from_paddle", "paddle2onnx")
+from_tensorflow = _left_out("from_tensorflow", "tf2onnx")
+from_tflite = _left_out("from_tflite", "tf2onnx")

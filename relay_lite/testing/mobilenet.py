@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.op import nn
+from relay_lite.runtime.dtypes import Array
 from relay_lite.testing import layers
-from relay_lite.testing.init import Workload, create_workload
+from relay_lite.testing.init import Workload, Xavier, create_workload
 
 __all__ = ["get_net", "get_workload"]
 
@@ -44,4 +45,9 @@ def get_workload(
     dtype: str = "float32",
     layout: str = "NCHW",
 ) -> Workload:
-    return create_workload(get_net(batch_size, num_classes, image_shape, dtype, layout))
+    def initialize(name: str, values: Array) -> None:
+        # Xavier reads a weight as OIHW. With the wrong fans, activations would all but underflow.
+        is_transposed = layout == "NHWC" and values.ndim == 4
+        Xavier()(name, values.transpose(3, 2, 0, 1) if is_transposed else values)
+
+    return create_workload(get_net(batch_size, num_classes, image_shape, dtype, layout), initialize)

@@ -5,8 +5,8 @@ import numpy as np
 import relay_lite as relay
 from relay_lite import extend
 from relay_lite.errors import TypeCheckError
-from relay_lite.testing.gradients import check_grad
-from relay_lite.transform.autodiff import gradient
+from relay_lite.testing import check_grad
+from relay_lite.transform import gradient
 
 DTYPES = "float32", "float64"
 

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 import relay_lite as relay
-from relay_lite.transform.autodiff import gradient
+from relay_lite.transform import gradient
 
 CLASSES, POINTS, WIDTHS = 3, 300, (2, 32, 32, 3)
 STEPS, RATE, MOMENTUM = 500, 0.2, 0.9

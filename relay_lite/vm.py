@@ -1,8 +1,8 @@
 """The VM under Relay's names: `VirtualMachine(relay.vm.compile(mod, "llvm"), relay.cpu())`."""
 
-from relay_lite.build_module import Params, Program, as_module
+from relay_lite.build_module import Params, Program, as_module, targets_for
 from relay_lite.graph_exec.vm.machine import Executable, VirtualMachine
-from relay_lite.runtime.target import Target, TargetLike, Targets, TargetsLike
+from relay_lite.runtime.target import TargetLike, TargetsLike
 
 __all__ = ["Executable", "VirtualMachine", "compile"]
 
@@ -19,6 +19,6 @@ def compile(
 
     `exec_mode` is `"compiled"`, the default on the CPU, or `"bytecode"`, which drives any device.
     """
-    targets = Targets.of(target or Target.current() or "llvm", target_host)
+    targets = targets_for(target, (), target_host)
     module = as_module(mod, params)
     return Executable(module, [var.name_hint for var in module.functions], targets, exec_mode)

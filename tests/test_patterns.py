@@ -24,8 +24,8 @@ from relay_lite.dataflow_pattern import (
     rewrite,
     wildcard,
 )
-from relay_lite.dataflow_pattern.composite import MergeComposite
 from relay_lite.op import nn
+from relay_lite.transform import MergeComposite
 from tests.helpers import inferred, operator_names, plain, random
 
 x, y, z, w, b = map(relay.var, "xyzwb")

@@ -111,7 +111,7 @@ def test_convolutions_marked_by_a_visitor():
 
 def test_ten_tensors_share_eight_storage_ids():
     twice = transform.RewriteAnnotatedOps(3), transform.RewriteAnnotatedOps(3)
-    plan = relay.backend._backend.GraphPlanMemory(through(MARKED, *twice, transform.FuseOps(2)))
+    plan = relay.backend.GraphPlanMemory(through(MARKED, *twice, transform.FuseOps(2)))
     ids, types = ([n.value for entry in plan.values() for n in entry[side]] for side in (0, 1))
     assert ids == [0, 1, 2, 3, 4, 3, 5, 6, 3, 7]
     assert types == [2, 2, 2, 2, 1, 2, 1, 1, 2, 2]
@@ -183,7 +183,7 @@ def check_build(function, target, opt_level, fallback, expected_devices, values)
     assert devices_of(lib) == expected_devices
     assert json.loads(graph) == json.loads(lib.get_graph_json())
     if device != CUDA:
-        module = relay.contrib.graph_runtime.create(graph, lib, [HOST, device])
+        module = relay.contrib.graph_executor.create(graph, lib, [HOST, device])
         module.set_input(**params)
         module.run()
         assert_allclose(

@@ -191,7 +191,8 @@ def test_lifting_leaves_no_local_function_but_the_closures():
         def @main(%x: Tensor[(n), int32], %k: int32) {
           let %twice = fn (%a: int32) { %a * 2 };
           let %count = fn (%i: int32) -> Tensor[(n), int32] {
-            if (%i == 0) { ones(shape=["n"], dtype="int32") } else { %count(%i - 1) + %twice(%k) } };
+            if (%i == 0) { ones(shape=["n"], dtype="int32") } else { %count(%i - 1) + %twice(%k) }
+          };
           %count(3) }""")
     lifted = transform.LambdaLift()(mod)
     assert [var.name_hint for var in lifted.get_global_vars()] == ["lifted_0", "lifted_1", "main"]

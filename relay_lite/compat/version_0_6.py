@@ -49,7 +49,7 @@ def create_graph_runtime(graph_json_str: str, libmod: Any, ctx: Any) -> Any:
 @functools.wraps(build_module.build)
 def build(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 4 and isinstance(args[3], Mapping | None):
-        args, kwargs = args[:3], {"params": args[3], **kwargs}
+        kwargs, args = {"params": args[3], **kwargs}, args[:3]
     return _with_old_keywords(build_module.build, mod="ir_mod")(*args, **kwargs)
 
 

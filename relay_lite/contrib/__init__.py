@@ -2,6 +2,4 @@
 
 from relay_lite.contrib import download, graph_executor, utils
 
-__all__ = ["download", "graph_executor", "graph_runtime", "utils"]
-
-graph_runtime = graph_executor  # Its earlier name.
+__all__ = ["download", "graph_executor", "utils"]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from attrs import field, frozen
-from attrs.converters import default_if_none, optional
+from attrs.converters import optional
 
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.dims import DimLike, Shape, as_shape
@@ -164,7 +164,7 @@ class TuplePattern(DFPattern):
 @frozen(eq=False)
 class TupleGetItemPattern(DFPattern):
     tuple: DFPattern = field(converter=as_pattern, alias="tuple_value")
-    index: int | None = field(default=None, converter=default_if_none(ANY_INDEX))
+    index: int | None = field(default=None, converter=lambda n: ANY_INDEX if n is None else n)
 
     def children(self) -> Sequence[DFPattern]:
         return (self.tuple,)

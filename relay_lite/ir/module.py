@@ -101,7 +101,7 @@ class IRModule:
     def __delitem__(self, key: str | GlobalVar) -> None:
         del self._functions[self.get_global_var(_name(key)).name_hint]
 
-    def __contains__(self, key: str | GlobalVar | GlobalTypeVar) -> bool:
+    def __contains__(self, key: Any) -> bool:
         return _name(key) in (self._types if isinstance(key, GlobalTypeVar) else self._functions)
 
     def update(self, other: "IRModule | Mapping[Any, Function]") -> None:

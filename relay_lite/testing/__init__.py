@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     )
     from relay_lite.testing.agreement import Agreement, Disagreement, assert_agree
     from relay_lite.testing.case import Case
+    from relay_lite.testing.gradients import check_grad
     from relay_lite.testing.init import create_workload
     from relay_lite.testing.nat import count, make_nat_expr, make_nat_value
     from relay_lite.testing.shortcuts import rand, run_infer_type, run_opt_pass
@@ -35,6 +36,7 @@ __all__ = [
     "Case",
     "Disagreement",
     "assert_agree",
+    "check_grad",
     "count",
     "create_workload",
     "dcgan",
@@ -64,6 +66,7 @@ __all__ = [
 _LENT = {
     "agreement": ("Agreement", "Disagreement", "assert_agree"),
     "case": ("Case",),
+    "gradients": ("check_grad",),
     "init": ("create_workload",),
     "nat": ("count", "make_nat_expr", "make_nat_value"),
     "shortcuts": ("rand", "run_infer_type", "run_opt_pass"),

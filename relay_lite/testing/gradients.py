@@ -28,7 +28,7 @@ def check_grad(
     scale: float | None = None,
     mean: float = 0,
     mode: str = "higher_order",
-    target_devices: Iterable[tuple[TargetsLike, Device]] | None = None,
+    target_devices: Iterable[tuple[TargetsLike, Device | None]] | None = None,
     executor_kind: str = "debug",
 ) -> None:
     """Raises an `AssertionError` unless the gradient of a function, or of a module's `main`, is

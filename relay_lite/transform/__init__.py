@@ -1,6 +1,5 @@
 """Passes, each a function from a module to a new module, and the machinery that runs them."""
 
-from relay_lite.dataflow_pattern.composite import MergeComposite
 from relay_lite.transform.annotated import RewriteAnnotatedOps
 from relay_lite.transform.autodiff import gradient
 from relay_lite.transform.closures import EtaExpand, LambdaLift
@@ -40,6 +39,7 @@ from relay_lite.transform.manager import (
     function_pass,
     module_pass,
 )
+from relay_lite.transform.merge_composite import MergeComposite
 from relay_lite.transform.normal_forms import (
     ToANormalForm,
     ToBasicBlockNormalForm,

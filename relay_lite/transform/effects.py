@@ -88,8 +88,8 @@ def may_have_effects(function: Function, mod: IRModule) -> bool:
             return [field for constructor in mod[t].constructors for field in constructor.inputs]
         return t.children()
 
-    given = post_order(TupleType([param.checked_type for param in function.params]), parts)
-    if any(isinstance(t, FuncType) for t in given):
+    given: Type = TupleType([param.checked_type for param in function.params])
+    if any(isinstance(t, FuncType) for t in post_order(given, parts)):
         return True
     return any(_summary(reached)[0] for reached in post_order(function, callees))
 

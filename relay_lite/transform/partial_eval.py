@@ -87,12 +87,12 @@ class _Evaluator:
     def global_frame(self, function: Function) -> _Frame:
         return _Frame({}, self.scopes[function], {}, {}, None)
 
-    def global_function(self, function: Function) -> Task[Expr]:
+    def global_function(self, function: Function) -> Task[Function]:
         return self.written_out(function, self.global_frame(function), function.type_params)
 
     def written_out(
         self, function: Function, made_in: _Frame, own: Sequence[TypeVar] | None = None
-    ) -> Task[Expr]:
+    ) -> Task[Function]:
         """The function, for arguments and references of which nothing is known."""
         if is_primitive(function):
             return function
@@ -159,21 +159,17 @@ class _Evaluator:
     def step(self, node: Expr, frame: _Frame) -> Task[Value]:
         parts = [self.value(x, frame) for x in operands(node) if not isinstance(x, Op)]
         t, contents = frame.type_of(node), self.region.contents
-        result: Value
         match node:
             case Call(op=Op()):
                 return self.operator(node, parts, t)
             case Call():
-                result = yield self.call(node, parts[-1], parts[:-1], frame)
-                return result
+                return (yield from self.call(node, parts[-1], parts[:-1], frame))
             case expr.Let():
                 value, body = frame.scopes.blocks[node]
                 self.bind(node.var, (yield self.block(value, frame)), frame)
-                result = yield self.block(body, frame)
-                return result
+                return (yield from self.block(body, frame))
             case expr.If() | adt.Match():
-                result = yield self.choice(node, parts[0], frame)
-                return result
+                return (yield from self.choice(node, parts[0], frame))
             case Function():
                 return self.closure(node, frame)
             case expr.TupleGetItem(_, index) if isinstance(parts[0], Data):
@@ -219,19 +215,17 @@ class _Evaluator:
         return Value(self.leave(call.with_children([*atoms, call.op]), t, is_effect(call)), t)
 
     def choice(self, node: expr.If | adt.Match, subject: Value, frame: _Frame) -> Task[Value]:
-        blocks, result = frame.scopes.blocks.get(node, ()), None
+        blocks = frame.scopes.blocks.get(node, ())
         if isinstance(node, expr.If) and isinstance(subject.atom, Constant):
-            result = yield self.block(blocks[not subject.atom.data.item()], frame)
+            return (yield from self.block(blocks[not subject.atom.data.item()], frame))
         for clause, block in zip(getattr(node, "clauses", ()), blocks, strict=False):
             if (bindings := matched(clause.lhs, subject)) is False:
                 continue
             if bindings is not True:
                 for var, value in bindings.items():
                     self.bind(var, value, frame)
-                result = yield self.block(block, frame)
+                return (yield from self.block(block, frame))
             break
-        if result is not None:
-            return result
         regions = [Region(dict(self.region.contents)) for _ in blocks]
         children = [subject.atom]
         for position, (block, region) in enumerate(zip(blocks, regions, strict=True)):
@@ -271,10 +265,12 @@ class _Evaluator:
             return None
         region, earlier = self.region, caller.trials.get(function)
         if earlier and earlier.region is not region:
-            return self.fail(earlier)
+            self.fail(earlier)
+            return None
         if caller.outermost and caller.outermost.steps > _MOST_STEPS:
             self.never_unfolded.add(function)
-            return self.fail(caller.outermost)
+            self.fail(caller.outermost)
+            return None
         before = len(region.bindings), dict(region.contents)
         frame = self.entered(function, made_in, type_args, caller, trial := _Trial(region))
         for param, arg in zip(function.params, args, strict=True):

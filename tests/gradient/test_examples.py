@@ -43,7 +43,7 @@ def test_operators_that_round_or_own_their_loops_or_have_wrong_rules():
     python("""
 import numpy as np, pytest, relay_lite as relay
 from relay_lite import extend
-from relay_lite.transform.autodiff import gradient
+from relay_lite.transform import gradient
 
 @extend.defop("my_exp", extend.Fusion.ELEMENTWISE)
 class MyExp(extend.Operator):

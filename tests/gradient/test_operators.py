@@ -11,12 +11,12 @@ from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.types import leaves
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import FLOATS
+from relay_lite.testing import check_grad
 from relay_lite.testing.compare import relative_error
 from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES, outputs, tensor_program
 from relay_lite.testing.generate.dynamic_graph import DynamicGraph
 from relay_lite.testing.generate.graph import Graph
-from relay_lite.testing.gradients import check_grad
-from relay_lite.transform.autodiff import gradient
+from relay_lite.transform import gradient
 from relay_lite.transform.autodiff.rules import has_rule
 from tests.helpers import function_of
 

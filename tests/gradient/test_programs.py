@@ -8,9 +8,9 @@ import pytest
 import relay_lite as relay
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.runtime.container import describe
+from relay_lite.testing import check_grad
 from relay_lite.testing.generate.language import program
-from relay_lite.testing.gradients import check_grad
-from relay_lite.transform.autodiff import gradient
+from relay_lite.transform import gradient
 from tests.helpers import function_of, operator_names, parse, plain
 
 MAIN = relay.GlobalVar("main")

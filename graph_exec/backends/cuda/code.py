@@ -19,7 +19,8 @@ MOST_GROUPS = 2**31 - 1
 
 
 def _architecture(target: Target) -> str:
-    if (name := target.attrs.get("arch", _ARCHITECTURES[0])) not in _ARCHITECTURES:
+    name: str = target.arch or _ARCHITECTURES[0]
+    if name not in _ARCHITECTURES:
         raise UnsupportedError(f"unknown GPU -arch={name}; try one of {', '.join(_ARCHITECTURES)}")
     return name
 

@@ -7,16 +7,17 @@ be all the amounts before and then all those after, such as (top, left, bottom, 
 from typing import TYPE_CHECKING
 
 from relay_lite.errors import no_attribute
-from relay_lite.op.nn import convolutions, layers, pools, resolution
+from relay_lite.op.nn import convolutions, layers, padding, pools, resolution
 from relay_lite.op.nn.convolutions import *  # noqa: F403
 from relay_lite.op.nn.layers import *  # noqa: F403
+from relay_lite.op.nn.padding import *  # noqa: F403
 from relay_lite.op.nn.pools import *  # noqa: F403
 from relay_lite.op.nn.resolution import *  # noqa: F403
-from relay_lite.op.padding import mirror_pad, pad
 
-__all__ = ["mirror_pad", "pad"]
+__all__ = []
 __all__ += convolutions.__all__
 __all__ += layers.__all__
+__all__ += padding.__all__
 __all__ += pools.__all__
 __all__ += resolution.__all__
 

@@ -39,8 +39,8 @@ def _pool(
     *rest: Any,
 ) -> pooling.Pool:
     rank = declaration.spatial_rank
-    window = (per_axis(each, rank) for each in (size, strides, dilation))
-    return declaration(*window, per_side(padding, rank), *rest)
+    size, strides, dilation = (per_axis(each, rank) for each in (size, strides, dilation))
+    return declaration(size, strides, dilation, per_side(padding, rank), *rest)
 
 
 def _max_pooler(declaration: type[pooling.MaxPool]) -> Callable[..., Call]:

@@ -51,7 +51,7 @@ class _Inexact(NDArray):
         """The interpreter asks this of an `if`'s condition."""
         return self.decide(super().item())
 
-    def copyto(self, target: Any) -> Any:
+    def copyto(self, target: Any, mem_scope: str | None = None) -> Any:
         """The interpreter does this to a callback's arguments, and a callback may do anything."""
         if self.enclosure.varies.any():
             raise Undecidable

@@ -113,7 +113,7 @@ class DualTypes:
             return FuncType([*t.arg_types, TAPE], t.ret_type, t.type_params)
         if isinstance(t, GlobalTypeVar):
             if t not in self._twins:
-                held = post_order(t, self._field_parts)
+                held: Iterable[Type] = post_order(t, self._field_parts)
                 if not any(is_float(part) or isinstance(part, FuncType) for part in held):
                     return self._twins.setdefault(t, t)
                 self._twins[t] = GlobalTypeVar(self._twin_name(t.name_hint))

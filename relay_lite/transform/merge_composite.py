@@ -1,7 +1,7 @@
 """The pass that names the matches of a table of patterns."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relay_lite.dataflow_pattern.graph import with_types
 from relay_lite.dataflow_pattern.partitioning import partition
@@ -9,16 +9,12 @@ from relay_lite.dataflow_pattern.patterns import DFPattern
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
-
-if TYPE_CHECKING:
-    from relay_lite.transform import Pass
+from relay_lite.transform.manager import Pass, function_pass
 
 
-def MergeComposite(pattern_table: Iterable[Sequence[Any]]) -> "Pass":
+def MergeComposite(pattern_table: Iterable[Sequence[Any]]) -> Pass:
     """For each `(name, pattern)` or `(name, pattern, check)` in turn, moves the matches into
     functions with the attribute `Composite=name`. A check sees types."""
-    from relay_lite.transform import function_pass  # Not above: that package imports this module.
-
     rows = list(map(_row, pattern_table))
 
     def merge(function: Expr, mod: IRModule, context: object) -> Expr:

@@ -1,4 +1,4 @@
-"""Builders for padding. They are at `relay.nn`."""
+"""Builders for padding."""
 
 from typing import Any
 

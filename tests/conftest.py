@@ -1,7 +1,11 @@
+import importlib
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import relay_lite as relay
+from relay_lite import compat
 
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)
@@ -12,6 +16,17 @@ settings.load_profile("seeded")
 def kind(request):
     """Runs a test on each executor."""
     return request.param
+
+
+@pytest.fixture
+def tvm():
+    """The alias, for this test alone."""
+    finders = list(sys.meta_path)
+    compat.install()
+    yield importlib.import_module("tvm")
+    sys.meta_path[:] = finders
+    for name in [name for name in sys.modules if name.partition(".")[0] == "tvm"]:
+        del sys.modules[name]
 
 
 @pytest.fixture(autouse=True, scope="session")

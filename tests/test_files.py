@@ -21,8 +21,9 @@ from relay_lite.ir.types import leaves
 from relay_lite.runtime import dtypes
 from relay_lite.testing import programs, tensor_programs
 from relay_lite.text import load_json, records, save_json
+from tests.helpers import SHARED
 
-RECORDED = Path(__file__).parent.parent.parent / "shared" / "relay"
+RECORDED = SHARED / "relay"
 recorded = pytest.mark.skipif(not RECORDED.is_dir(), reason="Relay's own files are not here")
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 

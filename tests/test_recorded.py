@@ -1,7 +1,5 @@
 """Programs whose results were recorded from Apache TVM. The folder is not part of the project."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -11,9 +9,9 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Op
 from relay_lite.ir.types import is_dynamic
 from relay_lite.runtime.container import ADT
+from tests.helpers import SHARED
 
-ROOT = Path(__file__).parents[1]
-CASES = ROOT.parent / "shared" / "relay" / "cases"
+CASES = SHARED / "relay" / "cases"
 DATAFLOW = relay.Var, relay.Constant, relay.Call, relay.Tuple, relay.TupleGetItem, relay.Let
 
 pytestmark = pytest.mark.skipif(not CASES.is_dir(), reason="there are no recorded cases")

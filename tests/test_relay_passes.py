@@ -332,3 +332,38 @@ def test_counting():
     assert analysis.list_op_freqs(mod) == {"nn.conv2d": 1, "greater": 1, "nn.dense": 1, "exp": 2}
     assert len(analysis.extract_fused_functions(mod)) == 3
     assert analysis.all_dtypes(inferred(y)) == {"float32", "bool"}
+
+
+def test_a_network_changes_layout_only_at_its_borders():
+    x = nn.bias_add(nn.conv2d(IMAGE, weight(4, 4, 3, 3), padding=1), weight(4))
+    x = nn.batch_norm(x, *[relay.abs(weight(4))] * 4)[0]
+    x = nn.max_pool2d(nn.relu(x) + IMAGE * weight(4, 1, 1), (2, 2))
+    x = nn.conv2d(relay.concatenate([x, -x], 1), weight(8, 1, 1, 1), groups=8)
+    step = transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"]})
+    names = assert_same_result(step, x)
+    assert "transpose" not in names and names[-1] == "layout_transform"
+    text = after(step, x).astext()
+    assert text.count('src_layout="NHWC"') == 1 and 'layout="NHWC")' in text
+    assert 'kernel_layout="HWIO"' in text and 'kernel_layout="HWOI"' in text
+
+
+def test_a_layout_is_converted_back():
+    there = transform.ConvertLayout({"nn.conv2d": ["NHWC", "OHWI"]})
+    back = transform.ConvertLayout({"nn.conv2d": ["NCHW", "default"]})
+    assert assert_same_result(back, conv(IMAGE)) == ["nn.conv2d"]
+    converted = after(there, nn.relu(conv(IMAGE))).body
+    assert_same_result(back, converted)
+    assert "data_layout" not in after(back, converted).astext()
+
+
+@pytest.mark.parametrize(
+    ("layouts", "message"),
+    [
+        ({"nn.dense": ["NC"]}, "nn.dense has no layout"),
+        ({"nn.conv2d": "NHWC"}, "expected a list"),
+        ({"nn.conv2d": ["NCHW4c", "default"]}, "cannot have the data_layout 'NCHW4c'"),
+    ],
+)
+def test_a_layout_that_cannot_be_had_is_refused(layouts, message):
+    with pytest.raises(relay.RelayError, match=message):
+        after(transform.ConvertLayout(layouts), conv(IMAGE))

@@ -161,10 +161,14 @@ class TuplePattern(DFPattern):
         return True
 
 
+def _index_or_any(index: int | None) -> int:
+    return ANY_INDEX if index is None else index
+
+
 @frozen(eq=False)
 class TupleGetItemPattern(DFPattern):
     tuple: DFPattern = field(converter=as_pattern, alias="tuple_value")
-    index: int | None = field(default=None, converter=lambda n: ANY_INDEX if n is None else n)
+    index: int = field(default=None, converter=_index_or_any)
 
     def children(self) -> Sequence[DFPattern]:
         return (self.tuple,)

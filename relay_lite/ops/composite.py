@@ -22,7 +22,8 @@ class Composite(Operator):
 
     def result_shape(self, *args: Expr) -> Sizes:
         """That of the first result, if there are several."""
-        return next(iter(leaves(self.infer(*(arg.checked_type for arg in args))))).exact_shape
+        first: TensorType = next(iter(leaves(self.infer(*(arg.checked_type for arg in args)))))
+        return first.exact_shape
 
 
 def tensor_types(tensors: TupleType) -> list[TensorType]:

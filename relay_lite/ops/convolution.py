@@ -36,10 +36,6 @@ class Convolving(Spatial):
     out_layout: str = ""
     out_dtype: DType = ""
 
-    @property
-    def result_layout(self) -> str:
-        return self.out_layout or self.data_layout
-
     def window(self, sizes: Ints) -> list[WindowAxis]:
         return window_axes(sizes, self.strides, self.dilation, self.padding)
 

@@ -37,10 +37,6 @@ class Pool(Spatial):
     out_layout: str = ""
     ceil_mode: bool = False
 
-    @property
-    def result_layout(self) -> str:
-        return self.out_layout or self.layout
-
     def window(self) -> list[WindowAxis]:
         sizes = self.pool_size * self.spatial_rank if len(self.pool_size) == 1 else self.pool_size
         if len(sizes) != self.spatial_rank:
@@ -195,10 +191,6 @@ class AdaptivePool(Spatial):
     out_layout: str = ""
     reduction: ClassVar[type[Reduction]]
 
-    @property
-    def result_layout(self) -> str:
-        return self.out_layout or self.layout
-
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, NUMBERS)
         batch, channels, *extents = self.channels_first(x, self.layout)
@@ -221,7 +213,7 @@ class AdaptivePool(Spatial):
         for place in np.ndindex(places.shape[2:]):
             axes = zip(place, x.shape[2:], places.shape[2:], strict=True)
             window = (slice(i * old // new, -(-(i + 1) * old // new)) for i, old, new in axes)
-            places[(..., *place)] = reduce(x[(..., *window)])
+            places[(..., *place)] = reduce(x[(slice(None), slice(None), *window)])
         return result
 
     def expand(self, x: Expr) -> Expr | None:

@@ -63,6 +63,11 @@ class Spatial(Operator):
     def spatial(self) -> str:
         return spatial_letters(self.spatial_rank)
 
+    @property
+    def result_layout(self) -> str:
+        given: list[str] = [self[f] for f in ("out_layout", "data_layout", "layout") if f in self]
+        return next(filter(None, given), "")
+
     def channels_first(self, x: TensorType, layout: str) -> Shape:
         return shape_in("NC" + self.spatial, x, layout, "the data")
 

@@ -37,7 +37,7 @@ class BenchmarkResult:
         return f"BenchmarkResult({fields}, results={self.results})"
 
 
-def _is_a_count(timer: object, setting: Any, value: object) -> None:
+def _is_a_count(timer: object, setting: Any, value: int) -> None:
     if not isinstance(value, int) or value < 1:
         raise ArgumentError(f"{setting.name} is a whole number from 1, not {value!r}")
 

@@ -72,10 +72,6 @@ class Resize(Spatial):
     out_dtype: DType = ""
 
     @property
-    def result_layout(self) -> str:
-        return self.layout
-
-    @property
     def crops(self) -> bool:
         return self.coordinate_transformation_mode == CROP
 

@@ -19,11 +19,15 @@ def kind(request):
 
 
 @pytest.fixture
-def tvm():
-    """The alias, for this test alone."""
-    finders = list(sys.meta_path)
+def tvm(without_alias_afterwards):
     compat.install()
-    yield importlib.import_module("tvm")
+    return importlib.import_module("tvm")
+
+
+@pytest.fixture
+def without_alias_afterwards():
+    finders = list(sys.meta_path)
+    yield
     sys.meta_path[:] = finders
     for name in [name for name in sys.modules if name.partition(".")[0] == "tvm"]:
         del sys.modules[name]

@@ -244,3 +244,17 @@ def test_the_plugin(tmp_path):
 def test_tvms_test_of_callbacks_passes_unchanged(tmp_path):
     _, source = (SHARED / "seeds" / "callbacks.txt").read_text("utf-8").split("\n", 1)
     assert "6 passed" in under_the_plugin(tmp_path, source)
+
+
+def test_what_passes_take_from_tvms_utilities(tvm):
+    from tvm.relay.expr import CallWithFields
+    from tvm.relay.op import OpPattern, op_attrs
+    from tvm.topi.utils import get_const_tuple
+
+    x, y = tvm.relay.var("x", shape=(2, 3)), tvm.relay.var("y")
+    call = tvm.relay.nn.softmax(x, 0)
+    assert tvm.ir.structural_equal(CallWithFields(call, None, [y]), tvm.relay.nn.softmax(y, 0))
+    assert isinstance(call.attrs, op_attrs.SoftmaxAttrs)
+    assert not isinstance(call.attrs, op_attrs.Conv2DAttrs)
+    assert tvm.ir.Op.get("exp").get_attr("TOpPattern") == OpPattern.ELEMWISE
+    assert get_const_tuple(x.type_annotation.shape) == (2, 3)

@@ -20,7 +20,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_example_runs(name, tmp_path):
+def test_example_runs(name, tmp_path, without_alias_afterwards):
     assert "assert " in EXAMPLES[name]
     (path := tmp_path / "example.py").write_text(EXAMPLES[name], "utf-8")
     runpy.run_path(str(path))

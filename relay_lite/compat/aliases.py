@@ -21,8 +21,7 @@ class Missing(ModuleType):
         return importlib.import_module(f"{self.__name__}.{name}")
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        parts = self.__name__.split(".")
-        homes = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+        homes = _homes(self.__name__)
         reason = next((f": {LEFT_OUT[home]}" for home in homes if home in LEFT_OUT), "")
         raise UnsupportedError(f"relay_lite does not have {self.__name__}{reason}")
 
@@ -49,7 +48,7 @@ class Alias(ModuleType):
             return importlib.import_module(inner)
         if (value := self._lent(name)) is not _NOTHING:
             return importlib.import_module(inner) if isinstance(value, ModuleType) else value
-        if self.__name__ in LEFT_OUT and not name.startswith("_"):
+        if not LEFT_OUT.keys().isdisjoint(_homes(self.__name__)) and not name.startswith("_"):
             return importlib.import_module(inner)
         raise no_attribute(self.__name__, name, () if name.startswith("_") else dir(self))
 
@@ -71,6 +70,12 @@ class Alias(ModuleType):
 
 
 _NOTHING = object()
+
+
+def _homes(name: str) -> list[str]:
+    """The name, and then each package around it."""
+    parts = name.split(".")
+    return [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
 
 
 def _read(source: str) -> tuple[str, dict[str, str]]:

@@ -1,7 +1,11 @@
 """Small things that passes and front ends took from TVM's object system and its utilities."""
 
+import enum
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import attrs
 
 from relay_lite import build_module, ops
 from relay_lite.errors import UnknownNameError, suggestion
@@ -15,7 +19,35 @@ from relay_lite.transform.context import PassInfo
 VERSION = "0.19.0"
 """The last that had Relay, and the one whose behaviour we follow."""
 
-Array, Map = tuple, Mapping
+Array, Map, String = tuple, Mapping, str
+
+
+class OpPattern(enum.IntEnum):
+    """Relay's names for the members of `Fusion`."""
+
+    ELEMWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    COMM_REDUCE = 3
+    OUT_ELEMWISE_FUSABLE = 4
+    TUPLE = 7
+    OPAQUE = 8
+
+
+def with_fields(node: Expr, *args: Any, **kwargs: Any) -> Expr:
+    """A copy with those fields changed that are not None. Fields go in the constructor's order."""
+    fields = [field for field in attrs.fields(type(node)) if field.init]
+    given = dict(zip((field.alias for field in fields), args, strict=False)) | kwargs
+    return attrs.evolve(node, **{name: new for name, new in given.items() if new is not None})
+
+
+def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(operator.index(size) if isinstance(size, int) else size for size in in_tuple)
+
+
+def kernel_cache() -> dict[Any, Any]:
+    """Scripts cleared TVM's, which could give stale code. Ours cannot, so this one is empty."""
+    return {}
 
 
 def pass_info(opt_level: int, name: str, required: Iterable[str] | None = None) -> PassInfo:

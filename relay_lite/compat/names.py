@@ -9,7 +9,7 @@ _DATA_TYPES = """: Constructor TypeData Match Clause PatternWildcard PatternVar 
 _EXPRESSIONS = """: Expr RelayExpr=Expr ExprWithOp=Expr Var GlobalVar Constant Call Function Tuple
     TupleGetItem Let If RefCreate RefRead RefWrite TupleWrapper var const bind"""
 _PARSER = "text: parse parse_expr fromtext"
-_OP = "ir: Op", "ops: get", "ops.declaration: OpPattern=Fusion", "compat.helpers: register_op_attr"
+_OP = "ir: Op", "ops: get", "compat.helpers: OpPattern register_op_attr"
 _COMPARING = "ir: structural_equal assert_structural_equal structural_hash"
 _BASE = _COMPARING, ": Span SourceName save_json load_json"
 _PASSES = (
@@ -20,6 +20,10 @@ _ARRAYS = "compat.version_0_6: array empty", "runtime.ndarray", *_DEVICES
 _BUILDING = "compat.version_0_6: build build_config create_executor"
 _OLD_OPERATORS = "compat.version_0_6: device_copy scatter scatter_add"
 _MARKS = "compat.version_0_6: on_device", "op.annotation"
+_WITH_FIELDS = "compat.helpers: " + " ".join(
+    f"{node}WithFields=with_fields"
+    for node in ["Call", "Function", "If", "Let", "RefCreate", "RefRead", "RefWrite", "Tuple", "TupleGetItem"]
+)
 _INTEGERS = "ir.integers: IntImm", ": Any"
 
 MODULES: dict[str, tuple[str, ...]] = {
@@ -29,6 +33,8 @@ MODULES: dict[str, tuple[str, ...]] = {
         "compat.helpers: __version__=VERSION",
         *_DEVICES,
     ),
+    "tvm._ffi": ("errors: TVMError=RelayError",),
+    "tvm._ffi.base": ("errors: TVMError=RelayError",),
     "tvm.auto_scheduler": ("compat.tuning: ApplyHistoryBest ApplyHistoryBestOrSample",),
     "tvm.autotvm": ("compat.tuning: apply_history_best apply_graph_best ApplyHistoryBest",),
     "tvm.autotvm.tophub": ("compat.tuning: context=tophub_context",),
@@ -83,16 +89,19 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relay.annotation": _MARKS,
     "tvm.relay.backend._backend": ("backend: GraphPlanMemory",),
     "tvm.relay.backend.interpreter": ("runtime: ConstructorValue RefValue",),
+    "tvm.relay.backend.te_compiler": ("compat.helpers: get=kernel_cache",),
     "tvm.relay.base": (*_BASE, "text: astext pretty_print"),
     "tvm.relay.build_module": (_BUILDING, "build_module"),
-    "tvm.relay.expr": (_EXPRESSIONS,),
+    "tvm.relay.expr": (_EXPRESSIONS, _WITH_FIELDS),
     "tvm.relay.expr_functor": (": ExprFunctor ExprVisitor ExprMutator Call Function Var Constant",),
     "tvm.relay.frontend.common": ("compat.helpers: infer_type infer_shape infer_value",),
-    "tvm.relay.function": (": Function",),
+    "tvm.relay.function": (": Function", _WITH_FIELDS),
     "tvm.relay.module": ("compat.version_0_6: Module",),
     "tvm.relay.op": (_OLD_OPERATORS, *_OP, "op"),
     "tvm.relay.op.annotation": _MARKS,
+    "tvm.relay.op.nn.nn": ("op.nn",),
     "tvm.relay.op.op": _OP,
+    "tvm.relay.op.op_attrs": ("compat.op_attrs",),
     # We divide the builders among other files than Relay did.
     **dict.fromkeys(
         (f"tvm.relay.op.{family}" for family in ("algorithm", "reduce", "tensor", "transform")),
@@ -101,11 +110,13 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relay.param_dict": (_PARAMS,),
     "tvm.relay.parser": (_PARSER,),
     "tvm.relay.scope_builder": (": ScopeBuilder",),
+    "tvm.relay.testing": ("compat.testing: enabled_targets", "testing"),
+    "tvm.relay.testing.config": ("compat.testing: ctx_list=enabled_targets",),
     "tvm.relay.transform": ("compat.version_0_6: PassContext Sequential build_config", "transform"),
     "tvm.relay.transform.transform": ("transform",),
     "tvm.relay.ty": (_TYPES, "ir.types: is_dynamic"),
     "tvm.relay.type_functor": (": TypeFunctor TypeVisitor TypeMutator",),
-    "tvm.runtime": ("runtime", *_DEVICES),
+    "tvm.runtime": ("runtime", "compat.helpers: String", *_DEVICES),
     "tvm.runtime.container": ("runtime: ADT tuple_object",),
     "tvm.runtime.ndarray": _ARRAYS,
     "tvm.script": ("compat.relax: ir_module",),
@@ -116,6 +127,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.testing.utils": ("compat.testing",),
     "tvm.tir": _INTEGERS,
     "tvm.tir.expr": _INTEGERS,
+    "tvm.topi.utils": ("compat.helpers: get_const_tuple",),
     "tvm.transform": _PASSES,
 }
 

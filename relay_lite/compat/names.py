@@ -20,10 +20,8 @@ _ARRAYS = "compat.version_0_6: array empty", "runtime.ndarray", *_DEVICES
 _BUILDING = "compat.version_0_6: build build_config create_executor"
 _OLD_OPERATORS = "compat.version_0_6: device_copy scatter scatter_add"
 _MARKS = "compat.version_0_6: on_device", "op.annotation"
-_WITH_FIELDS = "compat.helpers: " + " ".join(
-    f"{node}WithFields=with_fields"
-    for node in ["Call", "Function", "If", "Let", "RefCreate", "RefRead", "RefWrite", "Tuple", "TupleGetItem"]
-)
+_NODES = "Call Function If Let RefCreate RefRead RefWrite Tuple TupleGetItem"
+_WITH_FIELDS = "compat.helpers: " + " ".join(f"{n}WithFields=with_fields" for n in _NODES.split())
 _INTEGERS = "ir.integers: IntImm", ": Any"
 
 MODULES: dict[str, tuple[str, ...]] = {

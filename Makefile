@@ -12,7 +12,7 @@ test: $(VENV)/has-test
 
 # Million-deep programs, and wider sweeps of the ONNX operators.
 test-long: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 2 -m long
+	$(BIN)/python -m pytest -n 2 -m "long and not gpu"
 
 # All of ONNX's node tests, compiled and on the interpreter. It rewrites the tables in docs/onnx.md.
 test-onnx: $(VENV)/has-test

@@ -1,8 +1,10 @@
+import itertools
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import relay_lite as relay
 from relay_lite.runtime.container import describe
@@ -84,3 +86,9 @@ def parse(text):
 def shown(text):
     """The value of a program's `main`, as the REPL would write it."""
     return describe(relay.create_executor(mod=parse(text)).evaluate()())
+
+
+def first_of(values, count):
+    """Parameters of which `make test` runs the first few, and `make test-long` the rest."""
+    marks = ([pytest.mark.long] * (n >= count) for n in itertools.count())
+    return [pytest.param(value, marks=own) for value, own in zip(values, marks, strict=False)]

@@ -39,6 +39,7 @@ def test_the_demo(capsys):
     assert "The executors agree" in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_the_split_example(capsys):
     runpy.run_path(str(ROOT / "examples" / "split.py"))["main"]()
     assert capsys.readouterr().out.count("agrees with the interpreter") == 2

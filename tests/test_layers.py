@@ -14,8 +14,8 @@ from relay_lite.testing import assert_agree
 from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES
 from relay_lite.testing.generate.dynamic_graph import DynamicGraph
 from relay_lite.testing.generate.graph import Graph
-from relay_lite.transform.channels_last import ConvertToChannelsLast
 from relay_lite.transform.expand import ExpandComposites
+from relay_lite.transform.layouts import ConvertToChannelsLast
 from tests.helpers import inferred, operator_names, plain, random, run, type_of
 
 BOTH = pytest.mark.parametrize("kind", ["debug", "graph"])

@@ -240,7 +240,7 @@ def test_a_record_in_the_metadata_gives_all_of_a_calls_attributes():
         return relay.parse_expr(f"free_var %x; {call} meta[relay.attrs.TriluAttrs][0])\n{section}")
 
     assert parsed("trilu(%x, 1,").attrs.upper is False
-    with pytest.raises(relay.errors.ParseError, match=r"cumsum has a relay\.attrs\.TriluAttrs"):
-        parsed("cumsum(%x,")
+    with pytest.raises(relay.errors.ParseError, match="gather needs the attribute axis"):
+        parsed("gather(%x, %x,")
     with pytest.raises(relay.errors.ParseError, match="gives all the attributes"):
         parsed("trilu(%x, 1, upper=True,")

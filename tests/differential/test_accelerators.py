@@ -10,12 +10,13 @@ from relay_lite.testing import assert_agree
 from relay_lite.testing.agreement import check_case
 from relay_lite.testing.fuzz import Campaign
 from tests.differential.test_profile import on_arbitrary_bits
+from tests.helpers import first_of
 
 TARGETS = pytest.mark.parametrize("target", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
 @TARGETS
-@pytest.mark.parametrize("first", range(0, 30, 5))
+@pytest.mark.parametrize("first", first_of(range(0, 30, 5), 3))
 def test_generated_programs_agree(first, target):
     """`relay-lite fuzz --quick --device opencl --seed 0` starts with these."""
     for number in range(first, first + 5):

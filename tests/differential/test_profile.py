@@ -17,7 +17,7 @@ from relay_lite.testing.generate.dataflow import outputs
 from relay_lite.testing.generate.graph import RECIPES, Graph
 from relay_lite.testing.generate.motifs import MOTIFS, long_chain
 from relay_lite.testing.generate.recipes import POINTWISE
-from tests.helpers import type_of
+from tests.helpers import first_of, type_of
 
 PROGRAMS, BATCH = 900, 25
 
@@ -92,7 +92,7 @@ def test_index_errors_agree_whatever_runs_before_them():
         assert "graph" in check(g, opt_levels=[g.pick([3, 0])], targets=["llvm"]).executors
 
 
-@pytest.mark.parametrize("first", range(0, PROGRAMS, BATCH))
+@pytest.mark.parametrize("first", first_of(range(0, PROGRAMS, BATCH), 12))
 def test_generated_programs_agree(first):
     """`relay-lite fuzz --quick --seed 0 --start FIRST --programs 25` shrinks a failure."""
     undecided = 0

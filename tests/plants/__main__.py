@@ -15,7 +15,7 @@ from pathlib import Path
 from tests.plants import ROOT, SETS
 
 PARTS = ["relay_lite", "interpreter", "graph_exec", "prelude", "tests"]
-PROFILE = [sys.executable, "-m", "pytest", "-xq", "tests/differential/test_profile.py"]
+PROFILE = [sys.executable, "-m", "pytest", "-xqm", "", "tests/differential/test_profile.py"]
 SECONDS = 900
 FAILED = 1  # pytest's other codes mean that the tests did not run.
 

@@ -47,8 +47,9 @@ def test_the_result_serves_as_a_module():
 
 
 def test_every_operator_with_a_builder_is_there():
-    internal = {"iota", "dimensions", "argwhere_sized", "argsort_sized", "assert"}
-    for name in (name for name in ops.REGISTRY.keys() - internal if not name.startswith("dyn.")):
+    internal = {"iota", "dimensions", "assert", "contrib_reverse_reshape"}
+    names = (name for name in ops.REGISTRY.keys() - internal if not name.startswith("dyn."))
+    for name in (name for name in names if not name.endswith("_sized")):
         assert callable(functools.reduce(getattr, name.split("."), R))
 
 

@@ -101,7 +101,7 @@ def dynamic_program(below: Callable[[int], int], size: int = FULL_SIZE) -> Case:
     results = [node.expr for node in outputs(g)]
     body = results[0] if len(results) == 1 and g.flag() else Tuple(results)
     graph = Function(list(g.inputs), _with_lets(g, body) if g.one_in(4) else body)
-    if g.one_in(10):
+    if g.one_in(5):
         g.misfit()
     args = [_in_any_layout(g, value) for value in g.inputs.values()]
     if not g.one_in(4):

@@ -1,11 +1,12 @@
 """The rules for operators that compute, copy or choose single elements."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from relay_lite.errors import OutOfRangeError
 from relay_lite.ops import (
     arrangement,
     creation,
@@ -209,6 +210,22 @@ def _take(op: movement.Take, value: Array, x: Enclosure, indices: Enclosure) -> 
 def strays(op: movement.Take, data: Array, indices: Array) -> Array:
     extent = data.size if op.axis is None else data.shape[op.axis]
     return np.asarray((indices < 0) | (indices >= extent))
+
+
+def index_errors(op: Operator, args: Sequence[Any]) -> Iterator[OutOfRangeError]:
+    """One for each axis that a call indexes out of range. It may report any of them."""
+    if isinstance(op, indexing.AdvIndex):
+        data, *picks = map(np.asarray, args[0])
+    elif isinstance(op, indexing.GatherNd | ScatterNd):
+        data, picks = np.asarray(args[0]), list(np.asarray(args[1]))
+    else:
+        return
+    is_gather = isinstance(op, indexing.GatherNd)
+    for pick, extent in zip(picks, data.shape[getattr(op, "batch_dims", 0) :], strict=False):
+        try:
+            indexing.positions(pick, extent, may_count_back=not is_gather)
+        except OutOfRangeError as problem:
+            yield problem
 
 
 def picked_by(op: movement.Take, data: Array, chosen: Array) -> Array:

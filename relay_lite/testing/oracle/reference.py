@@ -33,7 +33,7 @@ from relay_lite.runtime.container import ADT, Closure, describe
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.testing.compare import corresponding_parts
 from relay_lite.testing.oracle.callbacks import Logged, observed
-from relay_lite.testing.oracle.elements import picked_by, strays
+from relay_lite.testing.oracle.elements import index_errors, picked_by, strays
 from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
 from relay_lite.testing.oracle.propagate import enclose
 from relay_lite.typecheck.infer import infer_types
@@ -124,6 +124,7 @@ class _Run(WatchedInterpreter):
             if isinstance(call.attrs, ScatterElements):
                 raise Undecidable from None  # No recipe draws such an index, but shrinking can.
             if not isinstance(call.attrs, Take):
+                self.strays |= {_gist(each): each for each in index_errors(call.attrs, args)}
                 raise
             self.strays[_gist(problem)] = problem
             return self.take_anyway(call, *args)

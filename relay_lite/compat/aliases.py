@@ -111,5 +111,5 @@ def _own_module(name: str) -> list[str]:
     """One of ours that the parent lends, as `tvm.relay.testing` does `resnet`."""
     outer, _, last = name.rpartition(".")
     value = parent._lent(last) if isinstance(parent := sys.modules[outer], Alias) else None
-    is_ours = isinstance(value, ModuleType) and value.__name__.startswith("relay_lite.")
-    return [value.__name__.removeprefix("relay_lite.")] if is_ours else []
+    home = value.__name__ if isinstance(value, ModuleType) else ""
+    return [home.removeprefix("relay_lite.")] if home.startswith("relay_lite.") else []

@@ -1,6 +1,5 @@
-"""The compiler's lower half, and the graph executor that runs what it makes."""
+"""The compiler's lower half, and the executors that run what it makes.
 
-from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.graph_module import GraphExecutorFactory, GraphModule
-
-__all__ = ["Executable", "GraphExecutorFactory", "GraphModule"]
+Compiling gives an *image*: plain data, with the code and the packed weights. What runs an image
+imports no pass and no kernel, so that a saved one starts quickly.
+"""

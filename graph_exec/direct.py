@@ -14,7 +14,7 @@ from numpy import ndarray
 from relay_lite.graph_exec.backends.cpu.memory import DATA_WORD, MEMORY
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
-from relay_lite.graph_exec.plan.placement import FIRST_INPUT
+from relay_lite.graph_exec.plan.layout import FIRST_INPUT
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.ndarray import NDArray
 

@@ -2,20 +2,22 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
 from relay_lite._walk import run_task
-from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.actions import Action, Copy, Launches, actions_of
-from relay_lite.graph_exec.backends.cpu.memory import HostQueue, allocate
+from relay_lite.graph_exec.actions import Action, Copy, Launches
+from relay_lite.graph_exec.backends.cpu.memory import ALIGNED_FROM, HostQueue, allocate
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.direct import DirectCall, direct_call
-from relay_lite.graph_exec.host_calls import Objects, nested
-from relay_lite.graph_exec.library import Library
-from relay_lite.graph_exec.plan.placement import Sizes
+from relay_lite.graph_exec.image import GraphImage
+from relay_lite.graph_exec.plan.layout import Sizes
+from relay_lite.graph_exec.results import Objects, destinations, nested, split_out
+from relay_lite.graph_exec.saved.archive import Contents
+from relay_lite.graph_exec.shipping import Shippable
+from relay_lite.graph_exec.source import Source
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.devices import CPU, Device, Queue
@@ -25,57 +27,59 @@ from relay_lite.typecheck.arguments import as_fields, as_tensor, in_order
 if TYPE_CHECKING:
     from relay_lite.graph_exec.profiling.report import Profile
 
-_ALIGNED_FROM = 4096  # Smaller results gain less from alignment than it costs to arrange.
 _HOST = devices.cpu()
 
 _Output: TypeAlias = tuple[tuple[int, ...], str, int, Device]
 
 
-class Executable:
+class Executable(Shippable):
     """A module's `main` as native code. Call it with arguments by position or by name.
 
-    Each call gives results that the caller owns, on the devices that computed them. Any number of
-    threads may call it at once.
+    Each call gives results that the caller owns, on the devices that computed them, or writes them
+    into the buffers given as `out`. Any number of threads may call it at once.
     """
 
-    def __init__(self, library: Library, assignment: Mapping[Device, Device]) -> None:
-        main, schedule = library.main, library.schedule
-        plans = [code.plan for code in library.code.values()]
-        self._programs = [code.load(self._queue(assignment[d])) for d, code in library.code.items()]
-        self._actions = list(actions_of(library))
+    def __init__(
+        self, image: GraphImage, assignment: Mapping[Device, Device], source: Source | None = None
+    ) -> None:
+        """One that is a part of a larger program has no `source`."""
+        self._image, self._source = image, source
+        self._programs = [code.load(self._queue(assignment[d])) for d, code in image.code.items()]
+        self._actions = [action.bound(source.pyfuncs if source else {}) for action in image.actions]
         self._idle: list[list[Workspace]] = []
-        self._names = [param.name_hint for param in main.params]
+        self._names, self._param_types = image.names, image.param_types
         self._roles = [f"argument {name!r}" for name in self._names]
-        self._param_types = [param.checked_type for param in main.params]
-        self._result_type = main.body.checked_type
-        self._input_devices = [assignment[storage.device] for storage in schedule.inputs]
-        self._output_devices = [assignment[storage.device] for storage in schedule.outputs]
-        self._object_slots = schedule.object_inputs, schedule.object_outputs
+        self._result_type = image.result_type
+        self._input_devices = [assignment[device] for device in image.input_devices]
+        self._output_devices = [assignment[device] for device in image.output_devices]
         self._result_types = list(leaves(self._result_type))
         tensors = (t for t in self._result_types if isinstance(t, TensorType))
-        self._outputs = [] if schedule.symbols else self._described(tensors)
-        position = {storage: n for n, storage in enumerate(schedule.inputs + schedule.outputs)}
-        self._shares = [[position[storage] for storage in plan.given] for plan in plans]
-        self._direct = None if schedule.symbols else self._direct_call()
+        self._outputs = self._described(tensors) if image.is_static else []
+        self._direct = self._direct_call() if image.is_static else None
 
-        self.devices = [assignment[device] for device in library.code]
-        self.kernel_count = sum(len(plan.launches) for plan in plans)
+        layouts = [code.layout for code in image.code.values()]
+        self.devices = [assignment[device] for device in image.code]
+        self.kernel_count = sum(len(layout.addresses) for layout in layouts)
         """How many kernels one run launches."""
         self.copy_count = sum(isinstance(action, Copy) for action in self._actions)
         """How many tensors one run copies between devices, apart from its arguments."""
-        self.arena_bytes = sum(plan.arena.nbytes for plan in plans)
+        self.arena_bytes = sum(layout.arena_bytes for layout in layouts)
         """The memory for intermediate tensors and kernel scratch, for each concurrent run."""
-        self.peak_live_bytes = sum(plan.arena.peak_live_bytes for plan in plans)
+        self.peak_live_bytes = sum(layout.peak_live_bytes for layout in layouts)
         """The most of those that is live at once: the least that the arenas could be."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         objects: Objects = {}
         if not self._direct or (outputs := self._direct(args, kwargs)) is None:
-            inputs = self._inputs(in_order(self._names, args, kwargs), objects)
-            outputs = self._run(inputs, self._outputs, {}, objects)
+            out, named = split_out(self._names, args, kwargs)
+            inputs = self._inputs(in_order(self._names, args, named), objects)
+            if out is not None:
+                self._run_into(inputs, destinations(out, self._result_types), objects)
+                return out
+            outputs = self._run(inputs, self._new_outputs(self._outputs), {}, objects)
         if type(self._result_type) is TensorType:
             return outputs[0]
-        tensors, others = iter(outputs), map(objects.get, self._object_slots[1])
+        tensors, others = iter(outputs), map(objects.get, self._image.object_outputs)
         parts = (next(tensors if type(t) is TensorType else others) for t in self._result_types)
         return run_task(nested(self._result_type, parts))
 
@@ -86,7 +90,22 @@ class Executable:
         objects: Objects = {}
         inputs = self._inputs(in_order(self._names, args, kwargs), objects)
         steps = timed_steps(self._actions, self.devices)
-        return profile(lambda: self._run(inputs, self._outputs, {}, objects, steps), steps)
+        outputs = self._new_outputs(self._outputs)
+        return profile(lambda: self._run(inputs, outputs, {}, objects, steps), steps)
+
+    def _run_into(self, inputs: list[NDArray], buffers: list[NDArray], objects: Objects) -> None:
+        """A buffer that a kernel cannot write where it lies gets a copy."""
+        outputs: list[NDArray] = []
+        for buffer, wanted in zip(buffers, self._outputs, strict=True):
+            others = [*inputs, *outputs]
+            fits = _is_usable(buffer, wanted[-1]) and not any(_overlap(buffer, x) for x in others)
+            outputs.append(buffer if fits else self._new_output(*wanted))
+        for buffer, output in zip(buffers, self._run(inputs, outputs, {}, objects), strict=True):
+            if output is not buffer:
+                buffer.copyfrom(output)
+
+    def _new_outputs(self, wanted: Sequence[_Output]) -> list[NDArray]:
+        return [self._new_output(*output) for output in wanted]
 
     def _direct_call(self) -> DirectCall | None:
         params = zip(self._names, self._param_types, strict=True)
@@ -104,19 +123,18 @@ class Executable:
     def _run(
         self,
         inputs: list[NDArray],
-        wanted: Sequence[_Output],
+        outputs: list[NDArray],
         sizes: Sizes,
         objects: Objects,
         actions: Sequence[Action] = (),
     ) -> list[NDArray]:
-        """The inputs are checked, and where the kernels can read them."""
-        outputs = [self._new_output(*output) for output in wanted]
+        """The tensors are checked, and where the kernels can reach them."""
         memories = [x._memory if isinstance(x, DeviceArray) else x._array for x in inputs + outputs]
         try:
             workspaces = self._idle.pop()
         except IndexError:
             workspaces = [program.workspace() for program in self._programs]
-        for workspace, share in zip(workspaces, self._shares, strict=True):
+        for workspace, share in zip(workspaces, self._image.shares, strict=True):
             workspace.start([memories[n] for n in share], sizes)
         for action in actions or self._actions:
             action.perform(workspaces, objects)
@@ -126,8 +144,12 @@ class Executable:
         self._idle.append(workspaces)
         return outputs
 
-    def __reduce__(self) -> NoReturn:
-        raise UnsupportedError("an executable holds native code; copy or pickle its module instead")
+    def _contents(self) -> Contents:
+        assert self._source is not None
+        return Contents(self._source, self._image)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._pickled(self.devices)
 
     def __repr__(self) -> str:
         params = ", ".join(f"{n}: {t}" for n, t in zip(self._names, self._param_types, strict=True))
@@ -151,14 +173,14 @@ class Executable:
             elif isinstance(wanted, TensorType):
                 tensors.append(_argument(value, wanted, name, self._input_devices[len(tensors)]))
             else:
-                objects[self._object_slots[0][len(objects)]] = value
+                objects[self._image.object_inputs[len(objects)]] = value
         return tensors
 
     @staticmethod
     def _new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
         if device.device_type != CPU:
             return DeviceArray(shape, dtype, device, "a result")
-        if nbytes < _ALIGNED_FROM:
+        if nbytes < ALIGNED_FROM:
             return NDArray(np.empty(shape, dtype), device)
         block = allocate(nbytes, "a result")
         return NDArray(block.view(dtype).reshape(shape), device)
@@ -173,7 +195,16 @@ def _argument(value: Any, wanted: TensorType, name: str, device: Device) -> NDAr
 
 def on_device(tensor: NDArray, device: Device) -> NDArray:
     """It is copied only if a kernel could not read it where it lies."""
-    if tensor.device == device:
-        if not device.is_host or ((flags := tensor._array.flags).c_contiguous and flags.aligned):
-            return tensor
-    return ndarray.array(tensor, device)
+    return tensor if _is_usable(tensor, device) else ndarray.array(tensor, device)
+
+
+def _is_usable(tensor: NDArray, device: Device) -> bool:
+    if tensor.device != device:
+        return False
+    return not device.is_host or ((flags := tensor._array.flags).c_contiguous and flags.aligned)
+
+
+def _overlap(a: NDArray, b: NDArray) -> bool:
+    if a.device.is_host and b.device.is_host:
+        return np.may_share_memory(a._array, b._array)
+    return a is b

@@ -2,45 +2,61 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
+import attrs
 import numpy as np
 
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
+from relay_lite.graph_exec.compiler import graph_image
 from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.host_calls import flattened
-from relay_lite.graph_exec.library import Library
+from relay_lite.graph_exec.image import GraphImage, assign
 from relay_lite.graph_exec.plan.graph_json import describe_graph
-from relay_lite.ir.analysis import free_vars, nodes
+from relay_lite.graph_exec.results import flattened
+from relay_lite.graph_exec.saved.archive import Contents
+from relay_lite.graph_exec.shipping import Shippable
+from relay_lite.graph_exec.source import Source
+from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
-from relay_lite.ir.expr import Constant, tensor_type
+from relay_lite.ir.expr import Constant, Function
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.devices import Device
-from relay_lite.runtime.module import BenchmarkResult, Module, Timer, no_saved_code
+from relay_lite.runtime.module import BenchmarkResult, Module, Timer
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.params import load_param_dict
 from relay_lite.typecheck.arguments import as_tensor, listed
 from relay_lite.typecheck.infer import infer_types
 
 
-class GraphExecutorFactory:
+class GraphExecutorFactory(Shippable):
     """What `relay.build` gives. `GraphModule(lib["default"](*devices))` makes an executor of it.
 
     It also unpacks as `(graph_json, lib, params)`.
     """
 
+    ir_mod: IRModule | None = None
+    """What it was built from. A file does not keep that."""
+
     def __init__(
-        self, library: Library, name: str, built_in: Collection[str], ir_mod: IRModule | None = None
+        self,
+        image: GraphImage,
+        source: Source,
+        name: str,
+        built_in: Collection[str],
+        graph_json: str | None = None,
     ) -> None:
-        """`built_in` names the parameters that `build` made constants."""
-        for param in library.main.params:
-            if not isinstance(t := param.checked_type, TensorType):
+        """The `source` is the fused module, so that the graph's constants keep their names in any
+        release. `built_in` names the parameters that `build` made constants."""
+        self._param_types: list[TensorType] = []
+        for param, t in zip(image.names, image.param_types, strict=True):
+            if not isinstance(t, TensorType):
                 what = f"the tuple {t}" if t.children() else t
-                raise ArgumentError(f"parameter {param.name_hint!r} is {what}; use relay.compile")
-        self._library, self._built_in = library, frozenset(built_in)
-        self.libmod_name, self.ir_mod = name, ir_mod
+                raise ArgumentError(f"parameter {param!r} is {what}; use relay.compile")
+            self._param_types.append(t)
+        self._image, self._source, self._built_in = image, source, frozenset(built_in)
+        self.libmod_name, self._saved_json = name, graph_json
         self._loaded: dict[tuple[Device, ...], Executable] = {}
 
     def __getitem__(self, name: str) -> Callable[..., "_Instance"]:
@@ -48,9 +64,10 @@ class GraphExecutorFactory:
             raise UnknownNameError(f"the library has no module {name!r}, only {self.libmod_name!r}")
 
         def instantiate(*on: Device | Iterable[Device]) -> _Instance:
-            assignment = self._library.assign([d for each in on for d in devices.listed(each)])
+            given = [device for each in on for device in devices.listed(each)]
+            assignment = assign(self._image.code, self._source.targets, given)
             if (key := tuple(assignment.values())) not in self._loaded:
-                self._loaded[key] = Executable(self._library, assignment)
+                self._loaded[key] = Executable(self._image, assignment, self._source)
             return _Instance(self, assignment, self._loaded[key])
 
         return instantiate
@@ -59,19 +76,27 @@ class GraphExecutorFactory:
         return iter((self.graph_json, self, self.params))
 
     @functools.cached_property
-    def _description(self) -> tuple[str, dict[str, NDArray]]:
-        return describe_graph(self._library.main, self._library.default, self.libmod_name)
+    def _main(self) -> Function:
+        return infer_types(self._source.read())["main"]
 
-    def _with_constants(self, values: Mapping[str, NDArray]) -> Library:
-        """The same kernels, with other values for some of the graph's constants."""
-        old, by_data = self._library, {self._description[1][n]: v for n, v in values.items()}
-        constants = (node for node in nodes(old.main) if isinstance(node, Constant))
+    @functools.cached_property
+    def _description(self) -> tuple[str, dict[str, NDArray]]:
+        return describe_graph(self._main, self._source.default_device, self.libmod_name)
+
+    def _with_constants(self, values: Mapping[str, NDArray]) -> Source:
+        """With other values for some of the graph's constants."""
+        by_data = {self._description[1][name]: value for name, value in values.items()}
+        constants = (node for node in nodes(self._main) if isinstance(node, Constant))
         changes = {node: Constant(by_data[node.data]) for node in constants if node.data in by_data}
-        mod = IRModule({"main": replaced(old.main, changes)}, pyfuncs=old.pyfuncs)
-        return Library(infer_types(mod)["main"], old.targets, old.default, pyfuncs=old.pyfuncs)
+        mod = IRModule({"main": replaced(self._main, changes)})
+        return attrs.evolve(self._source, read=mod.clone)
+
+    def _contents(self) -> Contents:
+        own = {"name": self.libmod_name, "built_in": sorted(self._built_in)}
+        return Contents(self._source, self._image, own | {"graph_json": self.graph_json})
 
     def get_graph_json(self) -> str:
-        return self._description[0]
+        return self._saved_json or self._description[0]
 
     def get_lib(self) -> Self:
         return self
@@ -79,11 +104,6 @@ class GraphExecutorFactory:
     def get_params(self) -> dict[str, NDArray]:
         """The graph's constants, by their names in its JSON. They are loaded already."""
         return dict(self._description[1])
-
-    def export_library(
-        self, file_name: object, fcompile: object = None, addons: object = None, **kwargs: Any
-    ) -> NoReturn:
-        no_saved_code("export_library")
 
     get_executor_config = get_graph_json
     graph_json, lib, params = property(get_graph_json), property(get_lib), property(get_params)
@@ -99,9 +119,7 @@ class _Instance(Module):
         executable: Executable,
     ) -> None:
         self.factory, self.assignment, self.executable = factory, assignment, executable
-        self.params = factory._library.main.params
-        used = set(free_vars(factory._library.main.body))
-        self.needed = {position for position, param in enumerate(self.params) if param in used}
+        self.types, self.needed = factory._param_types, factory._image.used_params
         self.inputs: dict[int, NDArray] = {}
         self.loaded_names: set[str] = set()
         self.changed_constants: dict[str, NDArray] = {}
@@ -126,16 +144,17 @@ class _Instance(Module):
     def input(self, position: int) -> NDArray:
         """Zeros, if it has not been set."""
         if position not in self.inputs:
-            t = tensor_type(self.params[position])
+            t = self.types[position]
             zeros = np.zeros(t.concrete_shape, t.dtype)
             self.inputs[position] = ndarray.array(zeros, self.executable._input_devices[position])
         return self.inputs[position]
 
     def run(self) -> None:
         if self.is_stale:
-            library = self.factory._with_constants(self.changed_constants)
-            self.executable, self.is_stale = Executable(library, self.assignment), False
-        result = self.executable(*map(self.input, range(len(self.params))))
+            source = self.factory._with_constants(self.changed_constants)
+            self.executable = Executable(graph_image(source), self.assignment, source)
+            self.is_stale = False
+        result = self.executable(*map(self.input, range(len(self.types))))
         self.outputs = flattened(result, self.executable._result_type)
         for index, destination in self.destinations.items():
             self.outputs[index] = destination.copyfrom(self.outputs[index])
@@ -160,7 +179,7 @@ class GraphModule:
             raise ArgumentError(f"GraphModule takes lib['default'](device), not a {got}")
         self.module = module
         self._names, self._devices = module.executable._names, module.executable._input_devices
-        self._types = list(map(tensor_type, module.params))
+        self._types = module.types
 
     def __getitem__(self, key: str) -> Callable[..., Any]:
         return self.module[key]

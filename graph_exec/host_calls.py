@@ -1,35 +1,43 @@
 """The steps of a graph that run between its kernels: calls of Python, and assertions."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+import attrs
 import numpy as np
 
-from relay_lite._walk import Task, each, run_task
+from relay_lite._walk import run_task
+from relay_lite.graph_exec.actions import Action
 from relay_lite.graph_exec.backends.interface import Workspace
-from relay_lite.graph_exec.plan.placement import Address
+from relay_lite.graph_exec.plan.layout import Address
 from relay_lite.graph_exec.plan.schedule import HostCall, Slot, Storage
-from relay_lite.ir.types import TensorType, TupleType, Type, leaves
+from relay_lite.graph_exec.results import Objects, flattened, nested
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import Type, leaves
 from relay_lite.ops.effects import Assert
-from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.typecheck.crossing import Boundary
+from relay_lite.typecheck.crossing import Boundary, Callback
 from relay_lite.typecheck.pyfuncs import python_callback
 
-Objects: TypeAlias = dict[Slot, Any]
-"""The Python objects of one run."""
 
+@attrs.frozen(eq=False)
+class HostAction(Action):
+    step: HostCall
+    _places: Mapping[Storage, tuple[int, Address]]
+    """The position of each tensor's device, and its address there."""
+    _callback: Callback | None = None
 
-class HostAction:
-    def __init__(
-        self, step: HostCall, boundary: Boundary, places: Mapping[Storage, tuple[int, Address]]
-    ) -> None:
-        """`places` has the position of each tensor's device, and its address there."""
-        self.step, self._places = step, places
-        is_assertion = isinstance(step.call.attrs, Assert)
-        self._callback = None if is_assertion else python_callback(boundary, step.call)
-        self._types = list(leaves(step.call.args[0].checked_type))
+    def bound(self, pyfuncs: Mapping[str, Callable[..., Any]]) -> Action:
+        if isinstance(self.step.call.attrs, Assert):
+            return self
+        boundary = Boundary(IRModule(pyfuncs=pyfuncs), owns=lambda closure: False)
+        return attrs.evolve(self, callback=python_callback(boundary, self.step.call))
+
+    @functools.cached_property
+    def _types(self) -> list[Type]:
+        return list(leaves(self.step.call.args[0].checked_type))
 
     def perform(self, workspaces: Sequence[Workspace], objects: Objects) -> None:
         for workspace in workspaces:
@@ -55,7 +63,7 @@ class HostAction:
         args = run_task(nested(call.args[0].checked_type, iter(given)))
         return flattened(self._callback.invoke(args.fields, copies=False), call.checked_type)
 
-    def _read(self, storage: Storage, t: TensorType, workspaces: Sequence[Workspace]) -> Array:
+    def _read(self, storage: Storage, t: Any, workspaces: Sequence[Workspace]) -> Array:
         """A copy, which Python may keep."""
         copy = np.empty(t.concrete_shape, t.dtype)
         if storage.constant is not None:
@@ -64,21 +72,3 @@ class HostAction:
             where, (slot, offset) = self._places[storage]
             workspaces[where].queue.read(workspaces[where].table[slot], offset, copy)
         return copy
-
-
-def nested(t: Type, parts: Iterator[Any]) -> Task[Any]:
-    if not isinstance(t, TupleType):
-        return next(parts)
-    return ADT(0, (yield each(nested(field, parts) for field in t.fields)))
-
-
-def flattened(value: Any, t: Type) -> list[Any]:
-    """By the type, since an object may itself be a tuple."""
-    parts, pending = [], [(value, t)]
-    while pending:
-        part, t = pending.pop()
-        if isinstance(t, TupleType):
-            pending += reversed(list(zip(part, t.fields, strict=True)))
-        else:
-            parts.append(part)
-    return parts

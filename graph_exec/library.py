@@ -1,79 +1,98 @@
-"""A graph of kernels, compiled for its devices but not yet on them."""
+"""Compiling a graph of kernels for its devices."""
 
-import functools
 import importlib
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterator
+
+import attrs
 
 from relay_lite._walk import collector_paused
-from relay_lite.errors import ArgumentError
-from relay_lite.graph_exec.backends.interface import Code
+from relay_lite.graph_exec.actions import Action, Copy, Launches
+from relay_lite.graph_exec.backends.generation import Generator
+from relay_lite.graph_exec.costs import summary_of
+from relay_lite.graph_exec.host_calls import HostAction
+from relay_lite.graph_exec.image import GraphImage
 from relay_lite.graph_exec.plan.placement import plan_schedule
-from relay_lite.graph_exec.plan.schedule import schedule_steps
+from relay_lite.graph_exec.plan.schedule import Step, Transfer, schedule_steps
+from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Function
-from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device, queue_of
+from relay_lite.ops.declaration import detached
+from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device
 from relay_lite.runtime.target import Target, Targets
 
-_BACK_ENDS = {
-    CPU: "cpu.program.CpuCode",
-    CUDA: "cuda.code.CudaCode",
-    OPENCL: "opencl.code.OpenCLCode",
+_GENERATORS = {
+    CPU: "cpu.code.CpuGenerator",
+    CUDA: "cuda.code.CudaGenerator",
+    OPENCL: "opencl.code.OpenCLGenerator",
 }
 
 
-def back_end(target: Target) -> type[Code]:
+def generator_for(target: Target) -> Generator:
     """Raises if the target's options are wrong."""
-    module, _, name = _BACK_ENDS[target._device_type].rpartition(".")
-    found: type[Code] = getattr(importlib.import_module(f"{__package__}.backends.{module}"), name)
-    found.machine(target)
+    module, _, name = _GENERATORS[target._device_type].rpartition(".")
+    found: Generator = getattr(importlib.import_module(f"{__package__}.backends.{module}"), name)(
+        target
+    )
     return found
 
 
 class Library:
+    """All that the compiler knows of a graph. Only its `image` is needed to run it."""
+
     @collector_paused()
     def __init__(
-        self,
-        main: Function,
-        targets: Targets,
-        default: Device,
-        symbols: tuple[str, ...] = (),
-        pyfuncs: Mapping[str, Callable[..., Any]] | None = None,
+        self, main: Function, targets: Targets, default: Device, symbols: tuple[str, ...] = ()
     ) -> None:
         """`main` has been through the pipeline. What it does not place runs on `default`. Its
         shapes may mention `symbols`, whose sizes a run is then given."""
-        self.main, self.targets, self.default = main, targets, default
-        self.pyfuncs = pyfuncs
-        self.schedule = schedule_steps(main, default, symbols)
-        self.code: dict[Device, Code] = {}
-        for device in self.schedule.devices:
-            generate = back_end(target := targets[device])
-            prepare = functools.partial(generate.prepare, target=target)
-            plan = plan_schedule(self.schedule, device, generate.machine(target), prepare)
-            self.code[device] = generate(plan, target)
+        self.main, self.schedule = main, schedule_steps(main, default, symbols)
+        self.generators = {d: generator_for(targets[d]) for d in self.schedule.devices}
+        self.plans = {
+            device: plan_schedule(self.schedule, device, generator.machine, generator.prepare)
+            for device, generator in self.generators.items()
+        }
 
-    def assign(self, given: Sequence[Device]) -> dict[Device, Device]:
-        return assign(self.code, self.targets, given)
+    def listing(self, device: Device, is_assembly: bool) -> str:
+        return self.generators[device].listing(self.plans[device], is_assembly)
 
+    @collector_paused()
+    def image(self) -> GraphImage:
+        params, schedule, used = self.main.params, self.schedule, set(free_vars(self.main.body))
+        position = {storage: n for n, storage in enumerate(schedule.inputs + schedule.outputs)}
+        return GraphImage(
+            [param.name_hint for param in params],
+            [param.checked_type for param in params],
+            frozenset(n for n, param in enumerate(params) if param in used),
+            self.main.body.checked_type,
+            not schedule.symbols,
+            [storage.device for storage in schedule.inputs],
+            [storage.device for storage in schedule.outputs],
+            schedule.object_inputs,
+            schedule.object_outputs,
+            {device: self.generators[device].code(plan) for device, plan in self.plans.items()},
+            [[position[storage] for storage in plan.given] for plan in self.plans.values()],
+            list(self._actions()),
+        )
 
-def assign(
-    used: Collection[Device], targets: Targets, given: Sequence[Device]
-) -> dict[Device, Device]:
-    """The real device for each of the program's. It is that very one, but for a program that
-    has only device 0 of a type, which runs on the first of that type that is given."""
-    for device in given:
-        if device.device_type not in targets.by_type:
-            raise ArgumentError(f"{device} was given, but the target is {targets}")
-        if not device.is_host:
-            queue_of(device)
-    chosen = {device: device for device in used}
-    for kind in {device.device_type for device in given}:
-        own = [device for device in used if device.device_type == kind]
-        if own == [Device(kind)] and Device(kind) not in given:
-            chosen[own[0]] = next(device for device in given if device.device_type == kind)
-    # The CPU need not be listed, so long as something that is listed has work.
-    is_used = any(device.is_host or device in chosen.values() for device in given)
-    for device in chosen.values():
-        if given and device not in given and not (device.is_host and is_used):
-            problem = f"a part of the program is on {device}"
-            raise ArgumentError(f"{problem}, which is not among {list(given)}")
-    return chosen
+    def _actions(self) -> Iterator[Action]:
+        position = {device: number for number, device in enumerate(self.plans)}
+        launched = dict.fromkeys(self.plans, 0)
+        for device, steps in itertools.groupby(
+            self.schedule.steps, lambda step: step.result.device if isinstance(step, Step) else None
+        ):
+            if device is not None:
+                first = launched[device]
+                launched[device] += len(list(steps))
+                summaries = map(summary_of, self.plans[device].launches[first : launched[device]])
+                yield Launches(position[device], range(first, launched[device]), list(summaries))
+                continue
+            for step in steps:
+                assert not isinstance(step, Step)
+                places = {
+                    each: (position[each.device], self.plans[each.device].addresses[each])
+                    for each in step.storages
+                }
+                if isinstance(step, Transfer):
+                    yield Copy(places[step.source], places[step.result], step.result.nbytes)
+                else:
+                    yield HostAction(attrs.evolve(step, call=detached(step.call)), places)

@@ -118,8 +118,9 @@ if TYPE_CHECKING:
         SessionOptions,
         get_available_providers,
     )
-    from relay_lite.graph_exec import GraphModule
+    from relay_lite.graph_exec.graph_module import GraphModule
     from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
+    from relay_lite.loading import load
     from relay_lite.op import *  # noqa: F403
     from relay_lite.prelude import Prelude
     from relay_lite.text import (
@@ -152,7 +153,8 @@ _ON_FIRST_USE = {
         "SessionOptions",
         "get_available_providers",
     ),
-    "graph_exec": ("GraphModule",),
+    "graph_exec.graph_module": ("GraphModule",),
+    "loading": ("load",),
     "instrument": (),
     "interpreter": ("get_recursion_limit", "set_recursion_limit"),
     "loops": (),

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from relay_lite._progress import stage
-from relay_lite.errors import ArgumentError, InternalError, TypeCheckError, UnsupportedError
+from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.interpreter import Interpreter
-from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import bind, const, replaced
 from relay_lite.ir.expr import (
     Constant,
@@ -19,22 +18,20 @@ from relay_lite.ir.expr import (
     Var,
     as_expr,
     as_var,
-    type_if_known,
 )
 from relay_lite.ir.module import IRModule, Translatable
-from relay_lite.ir.types import TensorType, Type
+from relay_lite.ir.types import TensorType
 from relay_lite.runtime import devices, options
 from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device
 from relay_lite.runtime.target import Target, TargetLike, Targets, TargetsLike
 from relay_lite.transform.manager import Pass, PassContext, Sequential
-from relay_lite.transform.pipeline import default_device, pipeline
-from relay_lite.transform.placement import outside_kernels
+from relay_lite.transform.pipeline import pipeline
 from relay_lite.typecheck.arguments import as_tensor
 from relay_lite.typecheck.infer import infer_types
 
 if TYPE_CHECKING:
-    from relay_lite.graph_exec import Executable, GraphExecutorFactory
-    from relay_lite.graph_exec.library import Library
+    from relay_lite.graph_exec.executable import Executable
+    from relay_lite.graph_exec.graph_module import GraphExecutorFactory
     from relay_lite.graph_exec.vm.machine import VirtualMachine
 
 __all__ = [
@@ -83,19 +80,6 @@ def as_module(program: Program, params: Params) -> IRModule:
     return mod
 
 
-@stage("compiling")
-def library_of(mod: IRModule, targets: Targets) -> "Library":
-    return library_of_fused(pipeline(targets.default)(mod)["main"], mod, targets)
-
-
-def library_of_fused(main: Function, mod: IRModule, targets: Targets) -> "Library":
-    from relay_lite.graph_exec.library import Library, back_end
-
-    for target in targets.by_type.values():
-        back_end(target)
-    return Library(main, targets, default_device(targets.default), pyfuncs=mod.pyfuncs)
-
-
 def targets_for(
     target: TargetsLike | None, on: Sequence[Device], host: "TargetLike | None" = None
 ) -> Targets:
@@ -131,50 +115,40 @@ def compile(
     device; the default is `"llvm"`, or what `device` implies. Each of `passes` runs first, whatever
     its level, once `params` are constants.
     """
+    from relay_lite.graph_exec.compiler import static_graph
+
     on = devices.listed(device)
     module, targets = infer_types(as_module(mod, params)), targets_for(target, on)
     for step in Sequential(passes).passes:
         module = step(module)
     if exec_mode is None and (main := static_graph(module, targets)) is not None:
-        return _on_graph_executor(library_of_fused(main, module, targets), on)
+        return _on_graph_executor(module, targets, on, main)
     return _on_vm(module, targets, on, exec_mode)
 
 
-def static_graph(mod: IRModule, targets: Targets) -> Function | None:
-    """The fused `main` of a typed module, if the graph executor can run it."""
-    from relay_lite.graph_exec.plan.schedule import obstacle
+@stage("compiling")
+def _on_graph_executor(
+    mod: IRModule, targets: Targets, on: Sequence[Device], fused: Function | None = None
+) -> "Executable":
+    from relay_lite.graph_exec.compiler import library_of, source_of
+    from relay_lite.graph_exec.executable import Executable
+    from relay_lite.graph_exec.image import assign
 
-    if obstacle(mod["main"].params):
-        return None
-    try:
-        main = pipeline(targets.default)(mod)["main"]
-    except (TypeCheckError, InternalError):
-        # Inlining can reveal shapes that do not fit. That is an error only if it runs.
-        if not any(t.has_dynamic_dims for t in _types_in(mod)):
-            raise
-        return None
-    return None if obstacle(outside_kernels(main)) else main
-
-
-def _types_in(mod: IRModule) -> Iterable[Type]:
-    found = (type_if_known(node) for function in mod.functions.values() for node in nodes(function))
-    return filter(None, found)
-
-
-def _on_graph_executor(library: "Library", on: Sequence[Device]) -> "Executable":
-    from relay_lite.graph_exec import Executable
-
-    return Executable(library, library.assign(on))
+    image = library_of(fused or pipeline(targets.default)(mod)["main"], targets).image()
+    return Executable(image, assign(image.code, targets, on), source_of(mod, targets, "graph"))
 
 
 def _on_vm(
     mod: IRModule, targets: Targets, on: Sequence[Device], exec_mode: str | None = None
 ) -> "VirtualMachine":
     from relay_lite.graph_exec.vm import machine
+    from relay_lite.graph_exec.vm.compiler import Compilation
 
-    return machine.VirtualMachine(machine.Executable(mod, ["main"], targets, exec_mode), on)
+    compiled = Compilation(mod, ["main"], targets, exec_mode)
+    return machine.VirtualMachine(machine.Executable(compiled.image(), compiled.source()), on)
 
 
+@stage("compiling")
 def build(
     ir_mod: Program,
     target: TargetsLike | None = None,
@@ -187,15 +161,21 @@ def build(
     mod_name: str = "default",
 ) -> "GraphExecutorFactory":
     """Compiles, for use with `GraphModule(lib[mod_name](*devices))`. It needs no device."""
-    from relay_lite.graph_exec import GraphExecutorFactory
+    from relay_lite.graph_exec.compiler import library_of, source_of
+    from relay_lite.graph_exec.graph_module import GraphExecutorFactory
 
     if (str(executor), str(runtime)) != ("graph", "cpp"):
         problem = f"the executor {executor} and the runtime {runtime}"
         raise UnsupportedError(f"cannot build for {problem}; there are only graph and cpp")
     if workspace_memory_pools or constant_memory_pools:
         raise UnsupportedError("memory pools are not supported; each device has one arena")
-    library = library_of(as_module(ir_mod, params), targets_for(target, (), target_host))
-    return GraphExecutorFactory(library, mod_name, set(params or ()), as_module(ir_mod, None))
+    mod, targets = as_module(ir_mod, params), targets_for(target, (), target_host)
+    main = pipeline(targets.default)(mod)["main"]
+    image = library_of(main, targets).image()
+    source = source_of(IRModule({"main": main}, pyfuncs=mod.pyfuncs), targets, "graph")
+    factory = GraphExecutorFactory(image, source, mod_name, set(params or ()))
+    factory.ir_mod = as_module(ir_mod, None)
+    return factory
 
 
 def build_config(
@@ -300,7 +280,7 @@ def create_executor(
     targets = targets_for(target, on)
     module = as_module(IRModule() if mod is None else mod, params)
     if kind == "graph":
-        return Executor(module, lambda mod: _on_graph_executor(library_of(mod, targets), on))
+        return Executor(module, lambda mod: _on_graph_executor(mod, targets, on))
     if kind == "vm":
         return Executor(module, lambda mod: _on_vm(mod, targets, on, exec_mode)["main"])
     return Executor(module, lambda mod: Interpreter(mod).function())

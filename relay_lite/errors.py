@@ -53,6 +53,10 @@ class MissingFileError(RelayError, FileNotFoundError):
     """There is no file at the path given."""
 
 
+class FileWriteError(RelayError, OSError):
+    """A file cannot be written. One that was there is as it was."""
+
+
 class UnsupportedError(RelayError, NotImplementedError):
     """The request is valid, but this executor, target or importer cannot meet it."""
 

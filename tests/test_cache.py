@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
-from relay_lite import nn
+from relay_lite import _start, nn
 from relay_lite.graph_exec.backends import cache
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.kernels import KernelSource
@@ -52,7 +52,7 @@ def test_the_program_the_target_and_the_compiler_are_all_in_the_key(folder, monk
     assert is_right(layer())
     assert is_right(layer(slope=0.25))
     assert is_right(layer(), target="llvm -fast-convolution=off")
-    monkeypatch.setattr(cache, "_compiler_version", lambda: b"another")
+    monkeypatch.setattr(cache, "release_digest", lambda: "another")
     assert is_right(layer())
     assert len(entries(folder)) == 4
 
@@ -149,6 +149,6 @@ def test_it_is_left_alone_with_no_home_or_by_source_that_changed_since_it_loaded
         patch.delenv("RELAY_LITE_CACHE_DIR")
         patch.setattr(cache.platformdirs, "user_cache_dir", homeless)
         assert is_right(layer())
-    monkeypatch.setattr(cache, "IMPORTED_AT", 0)
-    monkeypatch.setattr(cache, "_compiler_version", cache._compiler_version.__wrapped__)
+    monkeypatch.setattr(_start, "IMPORTED_AT", 0)
+    monkeypatch.setattr(cache, "release_digest", cache.release_digest.__wrapped__)
     assert is_right(layer()) and not entries(folder)

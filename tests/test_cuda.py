@@ -13,11 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import relay_lite as relay
 from relay_lite import nn
-from relay_lite.build_module import as_module, library_of
 from relay_lite.cli.stages import stage_text
 from relay_lite.errors import DeviceError
 from relay_lite.graph_exec.backends.cuda import driver, program
-from relay_lite.graph_exec.backends.cuda.code import CudaCode
+from relay_lite.graph_exec.backends.cuda.code import CudaGenerator
+from relay_lite.graph_exec.compiler import library_of
 from relay_lite.runtime import devices, dtypes
 from relay_lite.runtime.target import Targets
 from relay_lite.testing import assert_agree
@@ -32,8 +32,9 @@ X = relay.var("x", shape=(3,))
 
 
 def ptx_of(program, target="cuda"):
-    library = library_of(as_module(program, None), Targets.of(target))
-    return [code.ptx for device, code in library.code.items() if not device.is_host]
+    targets = Targets.of(target)
+    library = library_of(relay.optimize(program, target)[0]["main"], targets)
+    return [code.ptx for device, code in library.image().code.items() if not device.is_host]
 
 
 @pytest.fixture(scope="module")
@@ -100,13 +101,14 @@ def simulated(monkeypatch):
     pytest.importorskip("cuda.bindings")
     from tests.simulated_cuda import SimulatedDriver
 
-    fake, load = SimulatedDriver(), CudaCode.load
+    fake, generate = SimulatedDriver(), CudaGenerator.code
 
-    def load_with_source(code, queue):
-        fake.sources[code.ptx] = code.source
-        return load(code, queue)
+    def noting_the_source(generator, plan):
+        code = generate(generator, plan)
+        fake.sources[code.ptx] = generator.source(plan)
+        return code
 
-    monkeypatch.setattr(CudaCode, "load", load_with_source)
+    monkeypatch.setattr(CudaGenerator, "code", noting_the_source)
     for module in (driver, program):
         monkeypatch.setattr(module, "api", lambda: fake)
     monkeypatch.setattr(driver, "_devices", driver._devices.__wrapped__)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import relay_lite as relay
 from relay_lite import nn
-from relay_lite.graph_exec.backends.cpu import jit, kernel, pool, processor
+from relay_lite.graph_exec.backends.cpu import code, jit, pool, processor
 from relay_lite.graph_exec.loops.index import Variable, as_index, flatten, unflatten, variable
 from relay_lite.graph_exec.loops.program import Machine
 from relay_lite.graph_exec.loops.values import INDEX, Counter
@@ -102,7 +102,7 @@ def test_each_architecture_gets_its_vectors_and_calls_no_library(
     target = processor.Processor(triple, name, frozenset(features))
     schedule = schedule_steps(relay.optimize(network())[0]["main"], relay.cpu())
     plan = plan_schedule(schedule, relay.cpu(), target.machine)
-    sources = (kernel.kernel_source(launch.kernel, "k") for launch in plan.launches)
+    sources = (code.kernel_source(launch.kernel, "k") for launch in plan.launches)
     modules = [jit.optimized_module(source, target) for source in sources]
     external = {f.name for module in modules for f in module.functions if f.is_declaration}
     assert re.search(multiply_add, "".join(map(jit.target_machine(target).emit_assembly, modules)))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
-from relay_lite.build_module import static_graph, targets_for
+from relay_lite.build_module import targets_for
+from relay_lite.graph_exec.compiler import static_graph
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Op
 from relay_lite.ir.types import is_dynamic

@@ -289,3 +289,11 @@ def test_an_imported_gather_counts_from_the_end_and_checks_its_range(kind):
     for index in (3, -4):
         with pytest.raises(IndexError):
             run_onnx(kind, "Gather", rows, np.array([index]))
+
+
+@pytest.mark.parametrize("shape", [("n",), ("n", 16)])
+def test_a_float16_that_takes_its_sign_from_a_float64_needs_no_helper(shape):
+    x = relay.var("x", shape=shape, dtype="float16")
+    given = np.full((3, *shape[1:]), -0.25, "float16")
+    result = relay.compile(relay.atan(relay.sum(x, 0, keepdims=True)))(given)
+    assert_allclose(result, np.arctan(-0.75), 1e-3)

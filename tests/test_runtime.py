@@ -122,8 +122,6 @@ def test_the_graph_its_library_and_its_parameters(lib):
     assert first.module.executable is second.module.executable
     assert second.get_input_info()[0] == {"x": (2, 3), "u": (4,)}
     assert (second.get_num_inputs(), second.get_input_index("p0")) == (4, 3)
-    with pytest.raises(UnsupportedError, match="export_library"):
-        lib.export_library("lib.so")
 
 
 def test_other_weights_are_loaded_into_one_executor_and_can_be_shared(lib):

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import pickle
 import sys
 import threading
 import time
@@ -14,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import relay_lite as relay
 from relay_lite.errors import MatchError, UnsupportedError
-from relay_lite.graph_exec import Executable
+from relay_lite.graph_exec.executable import Executable
 from relay_lite.graph_exec.vm.native.layout import State
 from relay_lite.runtime import dtypes
 from relay_lite.testing import assert_agree
@@ -91,7 +90,6 @@ def test_relays_own_spelling(mode):
         (lambda: relay.vm.VirtualMachine(parse(DEPTH)), "not a IRModule"),
         (lambda: relay.create_executor("graph", exec_mode="compiled"), "only the executor 'vm'"),
         (lambda: relay.vm.compile(parse(DEPTH), "cuda", exec_mode="compiled"), "CPU alone"),
-        (lambda: pickle.dumps(on_vm(DEPTH)), "holds native code"),
         (lambda: copy.deepcopy(on_vm(DEPTH)["main"]), "holds native code"),
     ],
 )

@@ -6,14 +6,12 @@ Each folder holds an equal share of the limit, and drops what has gone unused fo
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import pickle
 import sys
 import tempfile
 from collections.abc import Callable
-from importlib import resources
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -21,22 +19,22 @@ import llvmlite
 import numpy as np
 import platformdirs
 
-from relay_lite._start import IMPORTED_AT
 from relay_lite.errors import ArgumentError
+from relay_lite.graph_exec.backends.release import release_digest
 
 _Product = TypeVar("_Product")
 
 _FOLDERS = 256
 _DEFAULT_MEGABYTES = "512"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_COMPILER_PACKAGES = "graph_exec", "ir", "ops", "runtime"
 
 
 def cached(key: str, build: Callable[[], _Product]) -> _Product:
     """`build()`, or what it gave for this key before. A folder that cannot be used costs time."""
-    if not ((limit := _limit()) and (root := _root()) and (version := _compiler_version())):
+    if not ((limit := _limit()) and (root := _root()) and (release := release_digest())):
         return build()
-    name = hashlib.sha256(version + key.encode(errors="surrogatepass")).hexdigest()
+    key = f"{release} {sys.version} {llvmlite.__version__} {np.__version__} {key}"
+    name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
     path = root / name[:2] / name[2:]
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
@@ -65,22 +63,6 @@ def _limit() -> int:
     if not setting.isdecimal():
         raise ArgumentError(f"RELAY_LITE_CACHE_MB must be a whole number from 0, not {setting!r}")
     return int(setting) * 10**6
-
-
-@functools.cache
-def _compiler_version() -> bytes | None:
-    """A release's number would not tell one edit of a checkout from the next. There is none if the
-    source is not there, or may not be what this process has loaded."""
-    digest = hashlib.sha256(f"{sys.version} {llvmlite.__version__} {np.__version__}".encode())
-    for package in _COMPILER_PACKAGES:
-        folder = Path(str(resources.files("relay_lite"))) / package
-        if not (modules := [*folder.rglob("*.py")]):
-            return None
-        for path in sorted([*modules, *folder.rglob("*.ll")]):
-            digest.update(path.read_bytes())
-            if path.stat().st_ctime > IMPORTED_AT:
-                return None
-    return digest.digest()
 
 
 def _checksum(name: str, payload: bytes) -> bytes:

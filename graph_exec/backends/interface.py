@@ -1,41 +1,27 @@
-"""What a back end provides: code for a plan, that code on a device, and the state of one run."""
+"""The half of a back end that runs: code, that code on a device, and the state of one run."""
 
 import abc
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
-from relay_lite.errors import ArgumentError, OutOfRangeError
-from relay_lite.graph_exec.backends.weights import load_weights
-from relay_lite.graph_exec.kernels import KernelSource
-from relay_lite.graph_exec.loops.program import Kernel, Machine
-from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Address, Plan, Sizes
+from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Address, Layout, Sizes
 from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
-from relay_lite.runtime.target import Target
+from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.paging import page_out
 
 STATUS_BYTES = 8
 
 
+@attrs.frozen(eq=False)
 class Code(abc.ABC):
-    """One device's kernels. Making it needs no device."""
+    """One device's kernels, and their weights packed into one block."""
 
-    def __init__(self, plan: Plan, target: Target) -> None:
-        self.plan = plan
-
-    @staticmethod
-    @abc.abstractmethod
-    def machine(target: Target) -> Machine:
-        """What to schedule for. Raises if the target's options are wrong."""
-
-    @staticmethod
-    def prepare(source: KernelSource, target: Target) -> Kernel:
-        """One kernel, as far compiled as it can be by itself."""
-        return source.lowered()
-
-    @abc.abstractmethod
-    def listing(self, is_assembly: bool) -> str: ...
+    layout: Layout
+    weights: Array
 
     @abc.abstractmethod
     def load(self, queue: Queue) -> "Program": ...
@@ -44,11 +30,11 @@ class Code(abc.ABC):
 class Program(abc.ABC):
     """Code and weights on a device. All runs share it."""
 
-    def __init__(self, plan: Plan, queue: Queue) -> None:
-        self.queue, self.arena_bytes = queue, plan.arena.nbytes
-        self.slots, self.symbols, self.bins = plan.slots, plan.symbols, plan.bins
-        self.failures = [launch.failures for launch in plan.launches]
-        self.weights = load_weights(plan, queue)
+    def __init__(self, code: Code, queue: Queue) -> None:
+        self.queue, self.layout = queue, code.layout
+        self.weights = queue.adopt(code.weights, "the weights")
+        if self.weights is not code.weights:
+            page_out(code.weights)
 
     @abc.abstractmethod
     def workspace(self) -> "Workspace": ...
@@ -59,10 +45,10 @@ class Workspace(abc.ABC):
 
     def __init__(self, program: Program) -> None:
         self.queue = program.queue
-        self.table = [self.queue.allocate(program.arena_bytes, "the arena"), program.weights]
+        self.table = [self.queue.allocate(program.layout.arena_bytes, "the arena"), program.weights]
         """The memory that each address's slot stands for."""
         self.sizes: Sizes = {}
-        self._symbols, self._bins = program.symbols, program.bins
+        self._symbols, self._bins = program.layout.symbols, program.layout.bins
         self._room = [-1] * (len(self._bins) + 1) if self._symbols else []
         self._sized: list[Any] = [None] * len(self._room)
 
@@ -98,12 +84,11 @@ class QueuedProgram(Program):
     """On an accelerator, the host is not there to see a kernel fail. So each launch that can fail
     has a word to report in, and one more address, which names that word."""
 
-    def __init__(self, plan: Plan, queue: Queue) -> None:
-        super().__init__(plan, queue)
-        status = plan.slots
+    def __init__(self, code: Code, queue: Queue) -> None:
+        super().__init__(code, queue)
         self.addresses: list[list[Address]] = [
-            [*launch.addresses, (status, number * STATUS_BYTES)]
-            for number, launch in enumerate(plan.launches)
+            [*own, (code.layout.slots, number * STATUS_BYTES)]
+            for number, own in enumerate(code.layout.addresses)
         ]
 
     @abc.abstractmethod
@@ -120,14 +105,15 @@ class QueuedProgram(Program):
         self.launch(number, memories, list(enumerate(offsets)), {})
         self.queue.read(status, 0, reported)
         if reported[0]:
-            raise OutOfRangeError(self.failures[number][reported[0] - 1]({}))
+            raise self.layout.complaints[number][reported[0] - 1].error({})
 
 
 class QueuedWorkspace(Workspace):
     def __init__(self, program: QueuedProgram) -> None:
         super().__init__(program)
-        self._failures = program.failures if any(program.failures) else []
-        self._status = self.queue.allocate(len(program.failures) * STATUS_BYTES, "a run's status")
+        complaints = program.layout.complaints
+        self._failures = complaints if any(complaints) else []
+        self._status = self.queue.allocate(len(complaints) * STATUS_BYTES, "a run's status")
 
     def start(self, tensors: Sequence[Any], sizes: Sizes) -> None:
         super().start(tensors, sizes)
@@ -139,11 +125,4 @@ class QueuedWorkspace(Workspace):
         if self._failures:
             self.queue.read(self._status, 0, reported := np.empty(len(self._failures), np.int64))
             for launch in np.flatnonzero(reported)[:1]:
-                raise OutOfRangeError(self._failures[launch][reported[launch] - 1](self.sizes))
-
-
-def gpu_machine(target: Target) -> Machine:
-    most = target.attrs.get("max_num_threads", "256")
-    if not most.isdecimal() or not int(most):
-        raise ArgumentError(f"-max_num_threads is a whole number from 1, not {most!r}")
-    return Machine.gpu(min(1 << int(most).bit_length() - 1, 256))
+                raise self._failures[launch][reported[launch] - 1].error(self.sizes)

@@ -1,14 +1,11 @@
-"""Packing a plan's weights into one block of a device's memory."""
+"""Packing a plan's weights into one block."""
 
 import concurrent.futures
 import contextlib
-from typing import Any
 
-import numpy as np
-
-from relay_lite.graph_exec.backends.cpu.memory import bytes_of
+from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.plan.placement import Plan, Weight
-from relay_lite.runtime.devices import Queue
+from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.paging import page_out
 from relay_lite.runtime.threads import get_num_threads
 
@@ -16,27 +13,25 @@ _BYTES_FOR_A_THREAD = 2**24
 _MOST_THREADS = 4  # Each may hold a copy of a weight on its way.
 
 
-def load_weights(plan: Plan, queue: Queue) -> Any:
-    memory = queue.allocate(plan.weight_bytes, "the weights")
+def pack_weights(plan: Plan) -> Array:
+    block = allocate(plan.weight_bytes, "the weights")
+    ends = [*(weight.offset for weight in plan.weights), plan.weight_bytes][1:]
 
-    def place(weight: Weight) -> None:
-        packed = weight.pack(weight.constant)
-        if queue.device.is_host:
-            room = bytes_of(memory, weight.offset, packed.nbytes)
-            room.view(packed.dtype).reshape(packed.shape)[...] = packed
-        else:
-            queue.write(memory, weight.offset, np.ascontiguousarray(packed))
+    def place(weight: Weight, end: int) -> None:
+        packed, room = weight.pack(weight.constant), block[weight.offset : end]
+        room[: packed.nbytes].view(packed.dtype).reshape(packed.shape)[...] = packed
+        room[packed.nbytes :] = 0  # Or a saved file would hold whatever was in memory.
         page_out(weight.constant)
 
     threads = min(get_num_threads(), plan.weight_bytes // _BYTES_FOR_A_THREAD, _MOST_THREADS)
-    if threads > 1 and queue.device.is_host:
+    if threads > 1:
         # Once the main thread has ended, Python makes no more executors.
         with (
             contextlib.suppress(RuntimeError),
             concurrent.futures.ThreadPoolExecutor(threads) as pool,
         ):
-            list(pool.map(place, plan.weights))
-            return memory
-    for weight in plan.weights:
-        place(weight)
-    return memory
+            list(pool.map(place, plan.weights, ends))
+            return block
+    for weight, end in zip(plan.weights, ends, strict=True):
+        place(weight, end)
+    return block

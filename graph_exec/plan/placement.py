@@ -1,8 +1,6 @@
 """Lowering each step of a schedule, and giving each of its buffers an address."""
 
-import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Sequence
 
 import attrs
 
@@ -10,22 +8,21 @@ from relay_lite._progress import tracked
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.kernels.lower import operator_calls
 from relay_lite.graph_exec.loops.packing import Packing
-from relay_lite.graph_exec.loops.program import Buffer, Failure, Kernel, Machine, Scope
+from relay_lite.graph_exec.loops.program import Buffer, Kernel, Machine, Scope
 from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena, plan_bins
+from relay_lite.graph_exec.plan.layout import (
+    ARENA,
+    FIRST_INPUT,
+    WEIGHTS,
+    Address,
+    Complaint,
+    Layout,
+)
 from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.expr import tensor_type
-from relay_lite.ir.span import Span, located
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
-
-# Each device has a table of addresses for a run: these two, then its inputs and its outputs.
-# If it has named dimensions, their sizes follow, and then the bins.
-ARENA, WEIGHTS, FIRST_INPUT = range(3)
-
-Address: TypeAlias = tuple[int, int]
-"""A position in that table, and an offset in bytes."""
-Sizes: TypeAlias = Mapping[str, int]
 
 
 @attrs.frozen(eq=False)
@@ -37,13 +34,18 @@ class Launch:
     storages: list[Storage]
     addresses: list[Address]
     """Like `storages`, one for each of the kernel's buffers."""
-    failures: list[Callable[[Sizes], str]]
-    """The message for each of the kernel's failures, naming this step's own operators."""
 
     @property
     def name(self) -> str:
         names = dict.fromkeys(str(call.op) for call in operator_calls(self.step.function))
         return f"the kernel of {', '.join(names)}"
+
+    @property
+    def complaints(self) -> list[Complaint]:
+        """Equal kernels are shared, but these name this step's own operators."""
+        calls = operator_calls(self.step.function) if self.kernel.failures else []
+        origins = ((calls[failure.origin], failure) for failure in self.kernel.failures)
+        return [Complaint(f"{call.op}: {f.template}", f.size, call.span) for call, f in origins]
 
 
 @attrs.frozen(eq=False)
@@ -71,6 +73,18 @@ class Plan:
     @property
     def slots(self) -> int:
         return FIRST_INPUT + len(self.given) + bool(self.symbols) + len(self.bins)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(
+            self.arena.nbytes,
+            self.arena.peak_live_bytes,
+            self.slots,
+            self.symbols,
+            self.bins,
+            [launch.addresses for launch in self.launches],
+            [launch.complaints for launch in self.launches],
+        )
 
 
 class _Planner:
@@ -147,14 +161,7 @@ def plan_schedule(
     for storage, number in zip(varying, numbers, strict=True):
         planner.addresses[storage] = planner.sizes_slot + 1 + number, 0
     launches = [
-        Launch(
-            step,
-            source,
-            kernel,
-            used,
-            [planner.addresses[s] for s in used],
-            _failures(step, kernel),
-        )
+        Launch(step, source, kernel, used, [planner.addresses[s] for s in used])
         for step, source, kernel, used in lowered
     ]
     return Plan(
@@ -167,15 +174,3 @@ def plan_schedule(
         schedule.symbols,
         bins,
     )
-
-
-def _failures(step: Step, kernel: Kernel) -> list[Callable[[Sizes], str]]:
-    calls = operator_calls(step.function) if kernel.failures else []
-    return [
-        functools.partial(_message, calls[failure.origin].op, calls[failure.origin].span, failure)
-        for failure in kernel.failures
-    ]
-
-
-def _message(op: object, span: Span | None, failure: Failure, sizes: Sizes) -> str:
-    return located(f"{op}: {failure.template.format(evaluate(failure.size, sizes))}", span)

@@ -56,6 +56,7 @@ class Transfer:
         return [self.source, self.result]
 
 
+@attrs.frozen(eq=False)
 class Slot:
     """Where a run keeps a Python object."""
 

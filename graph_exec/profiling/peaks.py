@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from relay_lite.graph_exec.backends.cpu.kernel import NativeKernel
+from relay_lite.graph_exec.backends.cpu.code import NativeKernel, entry_points
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.phases import PhaseTable
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
@@ -62,7 +62,7 @@ def measure_peaks(threads: int) -> Peaks:
         keep(totals, part * lanes + lane)
 
     kernel = NativeKernel.of(k.finish(), "peaks", host())
-    table = PhaseTable([(kernel, [(0, 0), (1, 0)])])
+    table = PhaseTable([kernel.code], [entry_points(kernel, kernel.name)], [[(0, 0), (1, 0)]])
     memory = [allocate(n, "measuring the machine") for n in (_STREAMED_BYTES, 4 * parts * lanes)]
     memory[0].view("float32").fill(1)
     words = (ctypes.c_int64 * 3)(0, *(block.ctypes.data for block in memory))

@@ -5,25 +5,22 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from relay_lite.graph_exec.actions import Action, Copy, Launches
+from relay_lite.graph_exec.actions import Action, Copy, Launches, Summary
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import Workspace
-from relay_lite.graph_exec.host_calls import HostAction, Objects
-from relay_lite.graph_exec.kernels.lower import operator_calls
-from relay_lite.graph_exec.plan.placement import Sizes
-from relay_lite.graph_exec.profiling import costs
+from relay_lite.graph_exec.host_calls import HostAction
+from relay_lite.graph_exec.plan.schedule import HostCall
 from relay_lite.graph_exec.profiling.peaks import measure_peaks
 from relay_lite.graph_exec.profiling.report import KernelProfile, Profile
-from relay_lite.ir.dims import evaluate
-from relay_lite.ir.expr import Call, Function
-from relay_lite.ops.declaration import Fusion
+from relay_lite.graph_exec.results import Objects
+from relay_lite.ir.dims import Size, evaluate
 from relay_lite.runtime.devices import Device, cpu
 
 _FEWEST_RUNS, _MOST_RUNS, _ENOUGH_SECONDS = 5, 200, 1.0
 _SHORTEST = 1e-9  # A coarse clock may see no time pass.
 
 
-class TimedStep:
+class TimedStep(Action):
     """An action of one kernel, copy or call of Python, which notes how long it takes."""
 
     def __init__(self, action: Action, devices: Sequence[Device]) -> None:
@@ -46,27 +43,24 @@ class TimedStep:
     def summary(self) -> KernelProfile:
         """The first run is left out: it touches the memory and wakes the threads."""
 
-        def total(amount: Callable[[Sizes], int]) -> int:
-            return sum(amount(dict(sizes)) * times for sizes, times in self._sizes.items())
+        def total(amount: Size) -> int:
+            return sum(evaluate(amount, dict(s)) * times for s, times in self._sizes.items())
 
-        flops, nbytes, calls = 0, 0, list[Call]()
         match self._action:
-            case Launches(where, _, [kernel]):
-                calls, device = _most_telling_first(kernel.function), self._devices[where]
-                flops = total(lambda sizes: costs.operations(kernel, sizes))
-                nbytes = total(lambda sizes: costs.traffic(kernel, sizes))
-            case Copy(_, (where, _), size):
-                device, nbytes = self._devices[where], total(lambda sizes: evaluate(size, sizes))
-            case HostAction(step=step):
-                calls, device = [step.call], cpu()
+            case Launches(where, _, [told]):
+                device = self._devices[where]
+            case Copy(_, (where, _), nbytes):
+                told, device = Summary("device_copy", (), nbytes=nbytes), self._devices[where]
+            case HostAction(HostCall(call)):
+                told, device = Summary(str(call.op), (str(call.span),) * bool(call.span)), cpu()
         return KernelProfile(
-            " ".join(dict.fromkeys(str(call.op) for call in calls)) or "device_copy",
-            tuple(dict.fromkeys(str(call.span) for call in calls if call.span)),
+            told.name,
+            told.layers,
             device,
             self._sizes.total(),
             max(statistics.median(self._seconds[1:]), _SHORTEST),
-            flops,
-            nbytes,
+            total(told.flops),
+            total(told.nbytes),
         )
 
 
@@ -93,9 +87,3 @@ def _one_by_one(action: Action) -> Iterator[Action]:
         return
     for number, summary in zip(action.numbers, action.summaries, strict=True):
         yield Launches(action.where, range(number, number + 1), [summary])
-
-
-def _most_telling_first(function: Function) -> list[Call]:
-    """The anchors, then arithmetic, and then what only moves elements."""
-    kinds = {call: call.attrs.fusion for call in operator_calls(function)}
-    return sorted(kinds, key=lambda c: (kinds[c] < Fusion.REDUCTION, kinds[c] == Fusion.INJECTIVE))

@@ -6,7 +6,7 @@ Blocks only jump forwards, so every loop is a tail call.
 """
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -15,7 +15,7 @@ from relay_lite.errors import RelayError
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Expr
-from relay_lite.ir.span import Span
+from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import FuncType, TensorType
 from relay_lite.typecheck.shapes import wrong_shape
 
@@ -166,12 +166,15 @@ class Expectation:
 
 @attrs.frozen
 class Failure:
-    summary: str
-    error: Callable[..., RelayError]
-    """It takes the operands' values."""
+    kind: type[RelayError]
+    message: str
+    span: Span | None = None
+
+    def error(self, *operands: object) -> RelayError:
+        return self.kind(located(" ".join([self.message, *map(repr, operands)]), self.span))
 
     def __str__(self) -> str:
-        return self.summary
+        return self.message.partition("\n")[0]
 
 
 def symbols_in(sizes: Sequence[dims.Dim]) -> tuple[str, ...]:

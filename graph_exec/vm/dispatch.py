@@ -3,18 +3,21 @@
 A register holds the very objects that Python sees, so Python counts the references.
 """
 
+import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from relay_lite.errors import CallDepthError
-from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.executable import Executable, on_device
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Demand, Opcode
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.region import Region
-from relay_lite.graph_exec.vm.scalars import scalar_function
 from relay_lite.ir import dims
+from relay_lite.ir.expr import Call, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.ir.types import Type, substitute_dims
@@ -36,7 +39,7 @@ class RegionRunner:
         if executable is None:
             return []
         inputs = list(map(on_device, operands[count:], executable._input_devices))
-        return executable._run(inputs, outputs, sizes, {})
+        return executable._run(inputs, executable._new_outputs(outputs), sizes, {})
 
 
 def _sized(region: Region, executable: Executable | None, *values: int) -> tuple[Any, Any]:
@@ -47,6 +50,20 @@ def _sized(region: Region, executable: Executable | None, *values: int) -> tuple
     return sizes, executable._described(types) if executable else []
 
 
+@functools.lru_cache(1024)
+def _scalar_function(code: bytes, count: int, dtype: str) -> Callable[..., NDArray]:
+    library = jit.Library([code], ["scalar"])
+    native = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * (1 + count))(library.address("scalar"))
+    room: Any = ctypes.c_char * 8
+    element = np.dtype(dtype)
+
+    def run(*operands: NDArray, keeps_loaded: object = library) -> NDArray:
+        native(result := room(), *[operand._array.tobytes() for operand in operands])
+        return NDArray(np.ndarray((), element, result))
+
+    return run
+
+
 class Dispatcher(Engine):
     shares_tensors = True
 
@@ -55,11 +72,12 @@ class Dispatcher(Engine):
         bytecode: Bytecode,
         mod: IRModule,
         executables: Mapping[Region, Executable],
-        processor: Processor,
+        scalars: Mapping[Call, bytes],
     ) -> None:
         super().__init__(bytecode, mod)
         self._kernels: dict[Any, Any] = {
-            call: scalar_function(call, processor) for call in bytecode.details(Opcode.SCALAR)
+            call: _scalar_function(code, len(call.args), tensor_type(call).dtype)
+            for call, code in scalars.items()
         }
         for region in bytecode.details(Opcode.RUN):
             self._kernels[region] = RegionRunner(region, executables.get(region))

@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 import attrs
 
 from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.results import copy_into, split_out
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Opcode
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
@@ -27,8 +29,10 @@ class Engine:
     """Whether the values that `call` takes and gives are the program's own, and not copies."""
 
     def __init__(self, bytecode: Bytecode, mod: IRModule) -> None:
+        """Of `mod` it needs the data types and the Python functions."""
         self.bytecode = bytecode
         self.boundary = Boundary(mod, self._owns, self.shares_tensors, not self.shares_tensors)
+        self.boundary.checks_shapes = bytecode.has_dynamic_shapes
         calls = bytecode.details(Opcode.PYFUNC)
         self.pyfuncs = {call: python_callback(self.boundary, call) for call in calls}
 
@@ -42,6 +46,19 @@ class Engine:
     ) -> tuple[Any, Type]:
         """The result for Python's arguments, and its type."""
         raise NotImplementedError
+
+
+class ForeignEngine(Engine):
+    """For a program that is there to be saved or exported."""
+
+    shares_tensors = False
+
+    def __init__(self, bytecode: Bytecode, mod: IRModule, processor: Processor) -> None:
+        super().__init__(bytecode, mod)
+        self._processor = processor
+
+    def call(self, closure: "CompiledClosure", args: Sequence[Any], crossing: Crossing) -> NoReturn:
+        raise self._processor.absence()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -72,13 +89,15 @@ class CompiledClosure(Closure):
         return crossing.arguments(self.checked_type, names, in_order(names, args, kwargs))[0]
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        out, kwargs = split_out(self.entry.param_names, args, kwargs)
         engine, copies = self.engine, self.engine.shares_tensors
         unifier = self.instance[1] if self.instance and self.checked_type.has_holes else None
         crossing = Crossing(engine.boundary, unifier)
         result, t = engine.call(self, in_order(self.entry.param_names, args, kwargs), crossing)
         if engine.bytecode.has_dynamic_shapes:
             check_value(_SOME_FUNCTION, result, crossing.unifier.resolve(t), crossing.sizes)
-        return crossing.give(result, t, copies)
+        result = crossing.give(result, t, copies)
+        return result if out is None else copy_into(out, result)
 
     def __reduce__(self) -> NoReturn:
-        raise UnsupportedError("a compiled function holds native code, and cannot be pickled")
+        raise UnsupportedError("a compiled function holds native code; pickle its VirtualMachine")

@@ -1,129 +1,97 @@
 """The VM as users see it: an executable, and a machine that runs one on some devices."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, Self
 
+import attrs
 import numpy as np
 
-from relay_lite._progress import stage, tracked
-from relay_lite.errors import (
-    ArgumentError,
-    RelayError,
-    UnknownNameError,
-    UnsupportedError,
-    suggestion,
-)
+from relay_lite.errors import ArgumentError, RelayError, UnknownNameError, suggestion
 from relay_lite.graph_exec import executable as graph
-from relay_lite.graph_exec.backends.cpu.processor import host, processor_for
-from relay_lite.graph_exec.library import Library, assign, back_end
+from relay_lite.graph_exec.image import assign
+from relay_lite.graph_exec.saved import archive
+from relay_lite.graph_exec.saved.archive import Contents
+from relay_lite.graph_exec.shipping import Shippable
+from relay_lite.graph_exec.source import Source
 from relay_lite.graph_exec.vm.bytecode import Opcode
 from relay_lite.graph_exec.vm.disassembly import disassemble
 from relay_lite.graph_exec.vm.dispatch import Dispatcher
-from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
-from relay_lite.graph_exec.vm.lowering.functions import lower_module
-from relay_lite.graph_exec.vm.native.runner import NativeCode, NativeRunner
-from relay_lite.graph_exec.vm.region import Region
-from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import Call, GlobalVar
+from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine, ForeignEngine
+from relay_lite.graph_exec.vm.image import MachineImage
+from relay_lite.graph_exec.vm.native.runner import NativeRunner
+from relay_lite.ir import upward
+from relay_lite.ir.expr import GlobalVar
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import leaves
-from relay_lite.ops.annotation import Annotation
 from relay_lite.runtime import devices
-from relay_lite.runtime.devices import CPU, Device
-from relay_lite.runtime.module import BenchmarkResult, Module, Timer, no_saved_code
+from relay_lite.runtime.devices import Device
+from relay_lite.runtime.module import BenchmarkResult, Module, Timer
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.target import Targets
-from relay_lite.transform.dead_code import RemoveUnusedFunctions
-from relay_lite.transform.manager import PassContext
-from relay_lite.transform.pipeline import default_device, pipeline
 
 if TYPE_CHECKING:
     from relay_lite.graph_exec.profiling.report import Profile
 
-MODES = ("compiled", "bytecode")
 
-
-def accelerators(mod: IRModule, default: Device) -> list[Device]:
-    """The devices other than the CPU that a program may run on."""
-    calls = (node for f in mod.functions.values() for node in nodes(f) if isinstance(node, Call))
-    marks = (call.attrs for call in calls if isinstance(call.attrs, Annotation))
-    named = {value for mark in marks for value in map(mark.__getitem__, mark.keys())}
-    return sorted(
-        each for each in {default, *named} if isinstance(each, Device) and not each.is_host
-    )
-
-
-class Executable:
+class Executable(Shippable):
     """A module compiled for the VM, but not yet on any device."""
 
     _region_executable: type[graph.Executable] = graph.Executable
 
-    @stage("compiling")
-    def __init__(
-        self, mod: IRModule, names: Iterable[str], targets: Targets, exec_mode: str | None
-    ) -> None:
-        """Python can call the globals that are named."""
-        if exec_mode not in (None, *MODES):
-            raise ArgumentError(f"exec_mode is 'compiled' or 'bytecode', not {exec_mode!r}")
-        for target in targets.by_type.values():
-            back_end(target)
-        names, self._context = list(names), PassContext.current()
-        self._targets, self._default = targets, default_device(targets.default)
-        self._mod = RemoveUnusedFunctions(names)(mod) if names else mod
-        others = accelerators(self._mod, self._default)
-        self.exec_mode = exec_mode or MODES[bool(others)]
-        is_native = self.exec_mode == "compiled"
-        if is_native and others:
-            problem = f"exec_mode='compiled' runs on the CPU alone, and {others[0]} has work"
-            raise UnsupportedError(f"{problem}; use exec_mode='bytecode'")
-        self._processor = processor_for(targets.by_type[CPU]) if CPU in targets.by_type else host()
-        self._bytecode = lower_module(self._mod, names, pipeline(targets.default), not is_native)
-        self._regions: list[Region] = self._bytecode.details(Opcode.RUN)
-        self._libraries = {
-            region: Library(region.fused, targets, self._default, region.symbols)
-            for region in tracked(self._regions, "compiling regions")
-            if region.fused is not None
-        }
-        self._native: NativeCode | None = None
-        if is_native:
-            kernels: Any = {
-                r: library.code[self._default] for r, library in self._libraries.items()
-            }
-            self._native = NativeCode(self._bytecode, kernels, self._processor)
+    def __init__(self, image: MachineImage, source: Source) -> None:
+        self._image, self._source, self.exec_mode = image, source, source.executor
 
     @property
     def bytecode(self) -> str:
         """The disassembly: each function, and then each region with its conditions and kernels."""
-        return disassemble(self._bytecode)
+        return disassemble(self._image.bytecode)
 
-    def save(self) -> NoReturn:
-        no_saved_code("Executable.save")
+    @property
+    def lib(self) -> Self:
+        """Relay kept the kernels in a module of their own."""
+        return self
+
+    mod = lib
+
+    def save(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """With no path it gives Relay's pair for `load_exec`, whose first part holds everything."""
+        if path is None:
+            return bytearray(archive.as_bytes(self._contents())), self
+        return super().save(path)
 
     @staticmethod
-    def load_exec(bytecode: object, lib: object) -> NoReturn:
-        no_saved_code("Executable.load_exec")
+    def load_exec(bytecode: bytes | bytearray, lib: object) -> "Executable":
+        if not isinstance(bytecode, bytes | bytearray):
+            raise ArgumentError(f"expected what save() gave, not a {type(bytecode).__name__}")
+        pyfuncs = lib._source.pyfuncs if isinstance(lib, Executable) else {}
+        if not isinstance(loaded := upward.unpickle(bytecode, pyfuncs, []), Executable):
+            raise ArgumentError("these bytes are of a static graph; use relay.load")
+        return loaded
+
+    def _contents(self) -> Contents:
+        return Contents(self._source, self._image)
 
     def _loaded(self, given: list[Device]) -> tuple[Engine, list[Device]]:
-        used = {device for library in self._libraries.values() for device in library.code}
-        assignment = assign(sorted(used or {self._default}), self._targets, given)
-        if self._native:
-            engine: Engine = NativeRunner(self._native, self._mod, assignment[self._default])
+        image, default = self._image, self._source.default_device
+        used = {device for region in image.regions.values() for device in region.code}
+        assignment = assign(sorted(used or {default}), self._source.targets, given)
+        types = {definition.header: definition for definition in image.data_types}
+        mod = IRModule(None, types, pyfuncs=self._source.pyfuncs)
+        if not image.processor.is_here:
+            engine: Engine = ForeignEngine(image.bytecode, mod, image.processor)
+        elif image.native:
+            engine = NativeRunner(image, mod, assignment[default])
         else:
-            executables = {
-                r: self._region_executable(each, assignment) for r, each in self._libraries.items()
-            }
-            engine = Dispatcher(self._bytecode, self._mod, executables, self._processor)
+            regions = {r: self._region_executable(g, assignment) for r, g in image.regions.items()}
+            engine = Dispatcher(image.bytecode, mod, regions, image.scalars)
         return engine, list(assignment.values())
 
-    def __reduce__(self) -> NoReturn:
-        raise UnsupportedError("an executable holds native code; copy or pickle its module instead")
-
     def __repr__(self) -> str:
-        names = ", ".join(f"@{name}" for name in self._bytecode.entries)
+        names = ", ".join(f"@{name}" for name in self._source.entries)
         return f"<vm.Executable, {self.exec_mode}: {names}>"
 
 
-class VirtualMachine:
+class VirtualMachine(Shippable):
     """An executable on its devices. Calling it calls `main`, and `vm["name"]` is any function.
 
     Any number of threads may call it at once, and a callback may call it again.
@@ -141,11 +109,12 @@ class VirtualMachine:
         self.executable, self.exec_mode = exe, exe.exec_mode
         self._given = devices.listed(device)
         self._engine, self.devices = exe._loaded(self._given)
-        entries = exe._bytecode.entries.items()
+        entries = exe._image.bytecode.entries.items()
         self._functions = {name: CompiledClosure(self._engine, entry) for name, entry in entries}
         self._inputs: dict[str, tuple[tuple[Any, ...], Mapping[str, Any]]] = {}
         self._outputs: list[Any] | None = None
-        self.kernel_count = sum(len(region.kernels) for region in exe._regions)
+        self.was_recompiled = exe.was_recompiled
+        self.kernel_count = sum(len(r.kernels) for r in exe._image.bytecode.details(Opcode.RUN))
         """How many kernels the program's text has. A run may launch each any number of times."""
 
     def __iter__(self) -> Iterator[str]:
@@ -165,8 +134,9 @@ class VirtualMachine:
         """Calls `main` for about a second, and times each kernel. It runs in bytecode mode, which
         has the same kernels; the time between them is left out."""
         from relay_lite.graph_exec.profiling.timing import profile, timed_steps
+        from relay_lite.graph_exec.vm.compiler import Compilation
 
-        exe, steps = self.executable, []
+        source, steps = attrs.evolve(self.executable._source, executor="bytecode"), []
 
         class Timed(graph.Executable):
             def __init__(self, *given: Any) -> None:
@@ -174,8 +144,7 @@ class VirtualMachine:
                 steps.extend(own := timed_steps(self._actions, self.devices))
                 self._actions = [*own]
 
-        with exe._context:
-            twin = Executable(exe._mod, list(self), exe._targets, "bytecode")
+        twin = Executable(Compilation.of(source).image(), source)
         twin._region_executable = Timed
         machine = VirtualMachine(twin, self._given)
         return profile(lambda: machine(*args, **kwargs), steps)
@@ -236,8 +205,11 @@ class VirtualMachine:
         timer = Timer(device, number, repeat, min_repeat_ms, limit_zero_time_iterations, *pauses)
         return timer.measure(with_transfers if end_to_end else lambda: self.invoke(func_name))
 
-    def __reduce__(self) -> NoReturn:
-        self.executable.__reduce__()
+    def _contents(self) -> Contents:
+        return self.executable._contents()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VirtualMachine, (self.executable, self._given)
 
     def __repr__(self) -> str:
         signatures = (f"@{name}: {f.checked_type}" for name, f in self._functions.items())

@@ -6,21 +6,16 @@ from typing import Any
 import attrs
 
 from relay_lite.errors import RelayError, TypeCheckError
-from relay_lite.graph_exec.kernels.lower import operator_calls
 from relay_lite.graph_exec.vm.bytecode import symbols_in
 from relay_lite.ir import dims
-from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
-from relay_lite.ir.expr import Call, Expr, Function, Op, Tuple, Var, tensor_type
-from relay_lite.ir.module import IRModule
+from relay_lite.ir.expr import Call, Expr, Op, Var
 from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, dim_names, leaves, substitute_dims
 from relay_lite.ops import conditions
 from relay_lite.ops.conditions import Condition
-from relay_lite.ops.declaration import infer_call, sized_call
+from relay_lite.ops.declaration import detached, infer_call, sized_call
 from relay_lite.ops.dynamic import Twin
-from relay_lite.transform.manager import Pass, is_primitive
-from relay_lite.transform.placement import outside_kernels
 
 
 @attrs.frozen
@@ -61,6 +56,7 @@ class Guards:
         """`call` is typed, as are its operands."""
         if not (call.attrs.symbols or any(x.checked_type.has_dynamic_dims for x in call.args)):
             return
+        call = detached(call)
         results = [t for t in leaves(call.checked_type) if t.is_exact and not t.is_static]
         given = [_unordered(t) for arg in call.args for t in leaves(arg.checked_type)]
         with conditions.collected() as left:
@@ -105,14 +101,14 @@ class Guards:
 
     @property
     def symbols(self) -> frozenset[str]:
-        return frozenset().union(*map(_symbols_of, self.calls))
+        return frozenset().union(*map(symbols_of, self.calls))
 
 
 def _unordered(t: TensorType) -> tuple[Size, ...]:
     return tuple(sorted((size for size in t.exact_shape if size != 1), key=str))
 
 
-def _symbols_of(node: Expr) -> set[str]:
+def symbols_of(node: Expr) -> set[str]:
     if not isinstance(node, Call):
         return set() if isinstance(node, Op) else dim_names(node.checked_type)
     types = (part.checked_type for part in (node, *node.args))
@@ -125,45 +121,18 @@ class Region:
     guards: Guards
     inputs: Sequence[Var]
     outputs: Sequence[TensorType]
-    fused: Function | None
-    """From the inputs to a tuple of the outputs. There is none if there are no outputs, or if the
-    guards cannot hold."""
-
-    @staticmethod
-    def of(outputs: Sequence[Expr], guards: Guards, pipeline: Pass) -> "Region":
-        types = [tensor_type(output) for output in outputs]
-        order = list(nodes(body := Tuple(outputs)))[:-1]
-        inputs = [node for node in order if isinstance(node, Var)]
-        symbols = symbols_in(dims.as_shape(guards.symbols.union(*map(_symbols_of, order))))
-        if not outputs:
-            return Region(symbols, guards, inputs, types, None)
-        # Empty parameters bind the symbols, which makes it a program that passes can be run on.
-        witnesses = [Var(name, TensorType([name, 0], "bool")) for name in symbols]
-        try:
-            fused = pipeline(IRModule({"main": Function([*witnesses, *inputs], body)}))["main"]
-        except TypeCheckError:
-            if not guards.conditions:
-                raise
-            # A pass took one condition for granted, and found that another then fails.
-            return Region(symbols, guards, inputs, types, None)
-        stripped = Function(fused.params[len(symbols) :], fused.body)
-        return Region(symbols, guards, inputs, types, stripped)
+    kernels: Sequence[str]
+    """The operators of each."""
+    always_fails: bool
 
     @property
-    def always_fails(self) -> bool:
-        return bool(self.outputs) and self.fused is None
-
-    @property
-    def kernels(self) -> list[Function]:
-        calls = outside_kernels(self.fused) if self.fused else ()
-        found = (call.op for call in calls if isinstance(call, Call))
-        return [op for op in found if isinstance(op, Function) and is_primitive(op)]
+    def status_word(self) -> int:
+        """Which of a native run's words has what `run_phases` gave. It is 0 if a guard failed."""
+        return len(self.symbols) + len(self.inputs) + len(self.outputs)
 
     def __str__(self) -> str:
         params = ", ".join([*self.symbols, *(str(var.checked_type) for var in self.inputs)])
         lines = [f"({params}) -> ({', '.join(map(str, self.outputs))})"]
         for condition, call in self.guards.conditions.items():
             lines.append(f"require {' or '.join(f'{gap} = 0' for gap in condition)}, for {call.op}")
-        for kernel in self.kernels:
-            lines.append(f"kernel {' '.join(str(call.op) for call in operator_calls(kernel))}")
-        return "\n  ".join(lines)
+        return "\n  ".join([*lines, *(f"kernel {kernel}" for kernel in self.kernels)])

@@ -1,11 +1,7 @@
 """Operators on scalars. They have the same lowerings as any other, and run on the host."""
 
-import ctypes
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
 
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import Processor
@@ -15,7 +11,6 @@ from relay_lite.graph_exec.loops.program import Kernel, Machine, Scope
 from relay_lite.ir.expr import Call, Function, Var, tensor_type, typed
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.declaration import Operator, infer_call
-from relay_lite.runtime.ndarray import NDArray
 
 _MOST_KEPT = 1024
 
@@ -46,31 +41,16 @@ def emit_inline(emitter: PhaseEmitter, kernel: Kernel, args: Sequence[str], resu
         emitter.block(phase.body)
 
 
-def scalar_function(call: Call, processor: Processor) -> Callable[..., NDArray]:
-    """For the dispatch loop."""
-    return _function(
-        scalar_kernel(call, processor.machine), len(call.args), tensor_type(call).dtype, processor
-    )
+def scalar_code(call: Call, processor: Processor) -> bytes:
+    """For the dispatch loop: `void scalar(result, operands...)`, all by address."""
+    return _code(scalar_kernel(call, processor.machine), len(call.args), processor)
 
 
 @functools.lru_cache(_MOST_KEPT)
-def _function(
-    kernel: Kernel, count: int, dtype: str, processor: Processor
-) -> Callable[..., NDArray]:
+def _code(kernel: Kernel, count: int, processor: Processor) -> bytes:
     declarations: dict[str, None] = {}
     emitter, args = PhaseEmitter(declarations), [f"%arg{n}" for n in range(count)]
     emit_inline(emitter, kernel, args, "%result")
     heading = f"define void @scalar({', '.join(f'ptr {p}' for p in ['%result', *args])}) #0 {{"
     lines = [heading, "entry:", *emitter.private_buffers(), *emitter.code.lines, "  ret void", "}"]
-    library = jit.Library(
-        [jit.object_code("\n".join([*lines, *declarations]), processor)], ["scalar"]
-    )
-    native = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * (1 + count))(library.address("scalar"))
-    room: Any = ctypes.c_char * 8
-    element = np.dtype(dtype)
-
-    def run(*operands: NDArray, keeps_loaded: object = library) -> NDArray:
-        native(result := room(), *[operand._array.tobytes() for operand in operands])
-        return NDArray(np.ndarray((), element, result))
-
-    return run
+    return jit.object_code("\n".join([*lines, *declarations]), processor)

@@ -4,7 +4,6 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from relay_lite.build_module import library_of_fused, static_graph
 from relay_lite.errors import UnknownNameError, suggestion
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import cpu
@@ -37,28 +36,33 @@ def stage_text(mod: IRModule, stage: str, target: TargetsLike = "llvm") -> str:
 
 def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
     """A program that is no static graph is shown as the VM compiles it."""
+    from relay_lite.graph_exec.backends.cpu import jit
+    from relay_lite.graph_exec.compiler import library_of, static_graph
     from relay_lite.graph_exec.loops.printer import kernel_text
-    from relay_lite.graph_exec.vm.machine import Executable
+    from relay_lite.graph_exec.vm.bytecode import Opcode
+    from relay_lite.graph_exec.vm.compiler import Compilation
+    from relay_lite.graph_exec.vm.disassembly import disassemble
 
-    parts, libraries = [], []
+    parts, libraries, is_assembly = [], [], stage == "asm"
     if stage != "bytecode" and (main := static_graph(mod := InferType()(mod), targets)):
-        libraries.append(("", library_of_fused(main, mod, targets)))
+        libraries.append(("", library_of(main, targets)))
     else:
-        program = Executable(mod, ["main"], targets, None)
+        program = Compilation(mod, ["main"], targets, None)
         if stage == "bytecode":
-            return program.bytecode
-        if program._native and stage != "loops":
-            parts.append(program._native.listing(is_assembly=stage == "asm").strip())
-        numbered = enumerate(map(program._libraries.get, program._regions))
+            return disassemble(program.bytecode)
+        if program.translation and stage != "loops":
+            source = program.translation.source
+            parts.append(jit.listing(source, program.processor, is_assembly).strip())
+        numbered = enumerate(map(program.libraries.get, program.bytecode.details(Opcode.RUN)))
         libraries += ((f"region{number} on ", library) for number, library in numbered if library)
     for name, library in libraries:
-        for device, each in library.code.items():
-            parts += [f"=== {name}{device}"] * bool(name or len(library.code) > 1)
+        for device, plan in library.plans.items():
+            parts += [f"=== {name}{device}"] * bool(name or len(library.plans) > 1)
             if stage == "loops":
-                sources = dict.fromkeys(launch.source for launch in each.plan.launches)
+                sources = dict.fromkeys(launch.source for launch in plan.launches)
                 parts += [kernel_text(s.lowered(), f"k{n}") for n, s in enumerate(sources)]
             else:
-                parts.append(each.listing(is_assembly=stage == "asm").strip())
+                parts.append(library.listing(device, is_assembly).strip())
     return "\n\n".join(parts)
 
 

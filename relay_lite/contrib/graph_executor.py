@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from relay_lite.errors import ArgumentError
-from relay_lite.graph_exec import GraphExecutorFactory, GraphModule
+from relay_lite.graph_exec.graph_module import GraphExecutorFactory, GraphModule
 from relay_lite.runtime.devices import Device
 
 __all__ = ["GraphModule", "create"]

@@ -1,4 +1,4 @@
-"""The conveniences of IR nodes that need higher layers. No other module imports upward."""
+"""The conveniences of nodes and executables that need higher layers. No other module imports up."""
 
 from typing import Any
 
@@ -50,3 +50,16 @@ def attrs_type_key(op: Any) -> str:
     from relay_lite.text.records import record_name
 
     return record_name(op)
+
+
+def export_c(source: Any, path: Any, name: str | None, function: str) -> Any:
+    from relay_lite.c_export import export
+
+    return export(source, path, name, function)
+
+
+def unpickle(data: bytes | bytearray, pyfuncs: Any, devices: Any) -> Any:
+    """Users' pickles name this function."""
+    from relay_lite.loading import from_bytes
+
+    return from_bytes(data, pyfuncs, devices)

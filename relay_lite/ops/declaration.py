@@ -19,7 +19,7 @@ from relay_lite.errors import (
 )
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size, SymbolicDim
-from relay_lite.ir.expr import Call, Constant, Expr, Op
+from relay_lite.ir.expr import Call, Constant, Expr, Op, Var, typed
 from relay_lite.ir.integers import integer
 from relay_lite.ir.records import Attrs
 from relay_lite.ir.span import located
@@ -266,6 +266,18 @@ def sized_call(call: Call, sizes: Mapping[str, Size]) -> Call:
         return Call(call.op, call.args, call.attrs.with_sizes(sizes), span=call.span)
     except TypeCheckError as problem:
         raise TypeCheckError(located(f"{call.op}: {problem}", call.span)) from None
+
+
+def detached(call: Call) -> Call:
+    """A typed operator call that no longer holds what computes its operands, weights included."""
+
+    def stand_in(arg: Expr) -> Expr:
+        if isinstance(arg, Constant) and call.attrs.reads_constants:
+            return arg
+        return typed(Var("operand", arg.checked_type), arg.checked_type)
+
+    args = map(stand_in, call.args)
+    return typed(Call(call.op, args, call.attrs, span=call.span), call.checked_type)
 
 
 def evaluate_call(call: Call, args: Iterable[NDArray | ADT]) -> NDArray | ADT:

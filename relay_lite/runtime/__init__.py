@@ -1,11 +1,13 @@
 """The values that programs take and return, and the devices that hold them."""
 
 import importlib
+import os
+from typing import Any
 
 from relay_lite.errors import no_attribute
 from relay_lite.runtime.container import ADT, ConstructorValue, RefValue, convert, tuple_object
 from relay_lite.runtime.devices import Device, cpu, cuda, device, opencl
-from relay_lite.runtime.module import Module, enabled, load_module
+from relay_lite.runtime.module import Module, enabled
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.params import (
     load_param_dict,
@@ -39,6 +41,11 @@ __all__ = [
     "set_num_threads",
     "tuple_object",
 ]
+
+
+def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
+    """What `export_library` saved, whatever the file is called: a library, or a `vm.Executable`."""
+    return importlib.import_module("relay_lite.loading").load_module(path)
 
 
 def __getattr__(name: str) -> object:

@@ -109,6 +109,11 @@ class Queue(abc.ABC):
     def allocate(self, nbytes: int, purpose: str) -> Any:
         """Memory that lasts for as long as the result is held, or queued work needs it."""
 
+    def adopt(self, contents: Array, purpose: str) -> Any:
+        """Memory with these bytes, which nothing will change."""
+        self.write(memory := self.allocate(contents.nbytes, purpose), 0, contents)
+        return memory
+
     @abc.abstractmethod
     def write(self, memory: Any, offset: int, source: Array) -> None:
         """Queues a copy of a contiguous array, which the caller is then free to change."""

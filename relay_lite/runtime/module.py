@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import Any
 
 import attrs
 
@@ -12,7 +12,7 @@ from relay_lite.errors import ArgumentError, NoAttributeError, UnsupportedError,
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import Device
 
-__all__ = ["BenchmarkResult", "Module", "enabled", "load_module"]
+__all__ = ["BenchmarkResult", "Module", "enabled"]
 
 
 class BenchmarkResult:
@@ -124,12 +124,3 @@ def enabled(target: object) -> bool:
         return devices.device(target).exist
     except UnsupportedError:
         return False
-
-
-def no_saved_code(name: str) -> NoReturn:
-    advice = "save the program with astext() or save_json, and compile it where it is to run"
-    raise UnsupportedError(f"{name} is not supported, as compiled code has no file; {advice}")
-
-
-def load_module(path: object, fmt: str = "") -> NoReturn:
-    no_saved_code("load_module")

@@ -12,7 +12,7 @@ from relay_lite.runtime import devices
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import ITEMSIZE, Array, dtype_name
 
-__all__ = ["NDArray", "array", "empty"]
+__all__ = ["NDArray", "array", "empty", "from_dlpack"]
 
 _HOST = devices.cpu()
 _SHOWN_ELEMENTS = 100
@@ -192,13 +192,24 @@ def empty(
     return NDArray(data, on) if on.is_host else DeviceArray(data.shape, name, on)
 
 
+def from_dlpack(dltensor: Any) -> NDArray:
+    """A tensor in the same memory as a PyTorch tensor, a JAX array or the like, on the host."""
+    if isinstance(dltensor, NDArray):
+        return dltensor
+    if not hasattr(dltensor, "__dlpack__"):
+        raise ArgumentError(f"a {type(dltensor).__name__} cannot be shared: it has no __dlpack__")
+    dtype_name((shared := as_numpy(dltensor)).dtype)
+    return NDArray(shared)
+
+
 def as_numpy(value: Any) -> Array:
-    """`np.asarray`, failing with an error of ours."""
+    """It shares the memory of an array of any library, and fails with an error of ours."""
     try:
-        return np.asarray(value)
+        has_only_dlpack = not hasattr(value, "__array__") and hasattr(value, "__dlpack__")
+        return np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
     except RelayError:
         raise
-    except (TypeError, ValueError, RuntimeError) as problem:
+    except (TypeError, ValueError, RuntimeError, BufferError) as problem:
         raise ArgumentError(f"this {type(value).__name__} is not a tensor: {problem}") from None
 
 

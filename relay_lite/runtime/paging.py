@@ -46,11 +46,18 @@ def pageable(arrays: Iterable[Array]) -> list[Array]:
     return found
 
 
+def _whole(array: Array) -> Array:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def is_mapped(array: Array) -> bool:
+    return isinstance(_whole(array).base, mmap.mmap)
+
+
 def page_out(array: Array) -> None:
     """Gives up the memory of a view of what `pageable` gave, until it is next read."""
-    whole = array
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if isinstance(pages := whole.base, _Pages):
+    if isinstance(pages := (whole := _whole(array)).base, _Pages):
         start = whole.ctypes.data - np.frombuffer(pages, np.uint8).ctypes.data
         pages.madvise(mmap.MADV_DONTNEED, start, whole.nbytes)

@@ -12,7 +12,7 @@ from relay_lite.errors import ArgumentError, FileFormatError
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.devices import CPU
 from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.files import as_path, lookalike, read_file
+from relay_lite.runtime.files import lookalike, read_file, replacing
 from relay_lite.runtime.ndarray import NDArray, as_numpy
 
 _Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -133,9 +133,8 @@ def load_param_dict(param_bytes: _Bytes) -> dict[str, NDArray]:
 
 
 def save_param_dict_to_file(params: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    parts = _file_parts(params)  # First, so that a bad tensor leaves an old file as it was.
-    with as_path(path).open("wb") as file:
-        file.writelines(parts)
+    with replacing(path) as file:
+        file.writelines(_file_parts(params))
 
 
 def load_param_dict_from_file(path: str | os.PathLike[str]) -> dict[str, NDArray]:

@@ -2,7 +2,6 @@
 
 import contextvars
 import json
-import platform
 import re
 import types
 from collections.abc import Iterable, Mapping
@@ -201,7 +200,6 @@ class Targets:
         default = Device(next(iter(by_type)) if len(by_type) == 1 else CPU)
         hosts = (target.host for target in by_type.values() if target.host)
         by_type = {CPU: next(hosts, Target("llvm"))} | by_type
-        _require_this_machine(by_type[CPU])
         return Targets(by_type, default)
 
     def __getitem__(self, on: Device) -> Target:
@@ -222,12 +220,6 @@ def _keyed(given: Any) -> Iterable[tuple[Any, Any]]:
         return [(None, given)] if "kind" in given else given.items()
     is_many = isinstance(given, Iterable) and not isinstance(given, str)
     return [(None, each) for each in (given if is_many else [given])]
-
-
-def _require_this_machine(target: Target) -> None:
-    triple, own = target.attrs.get("mtriple"), platform.machine().replace("arm64", "aarch64")
-    if triple and triple.partition("-")[0].replace("arm64", "aarch64") != own:
-        raise UnsupportedError(f"cannot compile for -mtriple={triple} on this {own} machine")
 
 
 def make_compilation_config(

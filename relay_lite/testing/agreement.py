@@ -9,7 +9,7 @@ import numpy as np
 
 from relay_lite.build_module import as_module
 from relay_lite.errors import ArgumentError, RelayError
-from relay_lite.graph_exec.library import back_end
+from relay_lite.graph_exec.library import generator_for
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
@@ -64,7 +64,7 @@ def assert_agree(
     targets = list(usual_targets() if targets is None else targets)
     for each in targets:
         for target in Targets.of(each).by_type.values():
-            back_end(target)
+            generator_for(target)
     settings = Settings(
         Sequential([passes] if isinstance(passes, Pass) else passes).passes,
         [

@@ -10,8 +10,9 @@ import attrs
 from relay_lite import transform
 from relay_lite.errors import DeviceError, InternalError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
+from relay_lite.graph_exec.compiler import source_of
 from relay_lite.graph_exec.library import Library
-from relay_lite.graph_exec.vm.machine import MODES, accelerators
+from relay_lite.graph_exec.vm.compiler import MODES, accelerators
 from relay_lite.ir.equality import assert_structural_equal, structural_equal
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic
@@ -146,8 +147,8 @@ class Trial:
         default = default or targets.default
         main = self.optimized(level, targets.default)["main"]
         try:
-            library = Library(main, _for_every_mark(targets), default, (), self.source.pyfuncs)
-            graph = CompiledGraph(library)
+            library = Library(main, _for_every_mark(targets), default)
+            graph = CompiledGraph(library, source_of(self.source, targets, "graph"))
         except DeviceError:
             raise
         except Exception as problem:

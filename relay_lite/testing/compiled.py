@@ -11,11 +11,14 @@ from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import Program
 from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.host_calls import HostAction, Objects
+from relay_lite.graph_exec.host_calls import HostAction
 from relay_lite.graph_exec.library import Library
 from relay_lite.graph_exec.loops.program import Scope
-from relay_lite.graph_exec.plan.placement import ARENA, WEIGHTS, Launch
+from relay_lite.graph_exec.plan.layout import ARENA, WEIGHTS
+from relay_lite.graph_exec.plan.placement import Launch
 from relay_lite.graph_exec.plan.schedule import HostCall, Slot, Step, Storage, Transfer
+from relay_lite.graph_exec.results import Objects
+from relay_lite.graph_exec.source import Source
 from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, leaves
@@ -52,6 +55,8 @@ class _GuardedQueue(HostQueue):
     def allocate(self, nbytes: int, purpose: str) -> Array:
         return guarded(nbytes, POISONS[0])
 
+    adopt = Queue.adopt
+
 
 class PoisonedExecutable(Executable):
     def _queue(self, device: Device) -> Queue:
@@ -68,14 +73,14 @@ class PoisonedExecutable(Executable):
         if not self._idle:
             self._idle.append([program.workspace() for program in self._programs])
         for program, workspace in zip(self._programs, self._idle[-1], strict=True):
-            filling = np.full(program.arena_bytes, poison, np.uint8)
+            filling = np.full(program.layout.arena_bytes, poison, np.uint8)
             program.queue.write(workspace.table[ARENA], 0, filling)
 
 
 class CompiledGraph:
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: Library, source: Source) -> None:
         self.library = library
-        self.executable = PoisonedExecutable(library, library.assign(()))
+        self.executable = PoisonedExecutable(library.image(), {d: d for d in library.plans}, source)
         current_pool()  # So that each child need not compile the pool.
 
     def fault(self, args: Sequence[Any], reference: Reference, patience: float) -> Finding | None:
@@ -85,7 +90,7 @@ class CompiledGraph:
 
         if problem := overlap(self.library):
             return "the memory plan", problem
-        return isolated(run, self.library.code, patience)
+        return isolated(run, self.library.plans, patience)
 
     def _kernel_faults(self, args: Sequence[Any], announce: Announce) -> Iterator[Finding]:
         """Each kernel is held to the interpreter on the very inputs that it got, so no error
@@ -93,13 +98,13 @@ class CompiledGraph:
         schedule, objects = self.library.schedule, Objects()
         inputs = map(np.asarray, self.executable._inputs(args, objects))
         values = dict(zip(schedule.inputs, inputs, strict=True))
-        effects = {a.step: a for a in self.executable._actions if isinstance(a, HostAction)}
+        effects = (action for action in self.executable._actions if isinstance(action, HostAction))
         launches = {
             launch.step: (program, number, launch)
-            for code, program in zip(
-                self.library.code.values(), self.executable._programs, strict=True
+            for plan, program in zip(
+                self.library.plans.values(), self.executable._programs, strict=True
             )
-            for number, launch in enumerate(code.plan.launches)
+            for number, launch in enumerate(plan.launches)
         }
         for step in schedule.steps:
             if isinstance(step, Transfer):
@@ -107,7 +112,7 @@ class CompiledGraph:
                 continue
             if isinstance(step, HostCall):
                 try:
-                    _carry_out(effects[step], values, objects)
+                    _carry_out(next(effects), values, objects)
                 except FailedAssertionError:
                     return
                 continue
@@ -207,23 +212,23 @@ def bytes_in(outcome: Any) -> object:
 
 def overlap(library: Library) -> str | None:
     """Works out again, from the steps alone, that no two live buffers share a byte."""
-    launches = {each.step: each for code in library.code.values() for each in code.plan.launches}
+    launches = {each.step: each for plan in library.plans.values() for each in plan.launches}
     touched = [
         launches[step].storages if isinstance(step, Step) else step.storages
         for step in library.schedule.steps
     ]
     last_use = {storage: time for time, storages in enumerate(touched) for storage in storages}
-    for device, code in library.code.items():
+    for device, plan in library.plans.items():
         live: dict[Storage, int] = {}
         for time, storages in enumerate(touched):
             for storage in storages:
-                slot, offset = code.plan.addresses.get(storage, (None, 0))
+                slot, offset = plan.addresses.get(storage, (None, 0))
                 if slot == ARENA and storage.static_bytes:
                     live[storage] = offset
             spans = sorted(
                 (offset, offset + storage.static_bytes) for storage, offset in live.items()
             )
-            for (_, end), (start, _) in itertools.pairwise([*spans, (code.plan.arena.nbytes, 0)]):
+            for (_, end), (start, _) in itertools.pairwise([*spans, (plan.arena.nbytes, 0)]):
                 if end > start:
                     return f"in step {time}, a buffer runs into another or out of {device}'s arena"
             live = {storage: offset for storage, offset in live.items() if last_use[storage] > time}

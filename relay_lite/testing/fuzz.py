@@ -4,7 +4,7 @@ import random
 
 import attrs
 
-from relay_lite.graph_exec.vm.machine import MODES
+from relay_lite.graph_exec.vm.compiler import MODES
 from relay_lite.runtime.devices import TYPE_NAMES, Device
 from relay_lite.testing.agreement import Agreement, Disagreement, check_case
 from relay_lite.testing.case import Case

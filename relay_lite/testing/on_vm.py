@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
+from relay_lite.graph_exec.vm.compiler import Compilation
 from relay_lite.graph_exec.vm.machine import Executable, VirtualMachine
 from relay_lite.graph_exec.vm.native.runner import NativeRunner
 from relay_lite.ir.analysis import nodes
@@ -40,7 +41,8 @@ class _WatchedExecutable(Executable):
 
 class CompiledProgram:
     def __init__(self, mod: IRModule, targets: Targets, exec_mode: str) -> None:
-        self.machine = VirtualMachine(_WatchedExecutable(mod, ["main"], targets, exec_mode))
+        compiled = Compilation(mod, ["main"], targets, exec_mode)
+        self.machine = VirtualMachine(_WatchedExecutable(compiled.image(), compiled.source()))
         self.name = f"the VM's {exec_mode} mode"
         writes = (n for f in mod.functions.values() for n in nodes(f) if isinstance(n, RefWrite))
         # A cycle needs a write of something that can lead back to a reference.

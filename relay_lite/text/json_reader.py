@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -22,6 +22,7 @@ from relay_lite.ir.records import DictAttrs
 from relay_lite.ir.span import SourceName, Span
 from relay_lite.ir.types import GlobalTypeVar, Type
 from relay_lite.runtime.devices import Device
+from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import lookalike
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.params import read_tensor
@@ -80,11 +81,18 @@ def _parsed(text: str | bytes) -> Mapping[str, Any]:
     raise FileFormatError(f"this is not a saved program: {reason}")
 
 
+def _from_base64(record: str) -> Array:
+    data = read_tensor(base64.b64decode(record))
+    data.flags.writeable = False  # Or the constant would copy it.
+    return data
+
+
 class JsonReader:
     """Decodes each node once, and only if something that is asked for leads to it."""
 
-    def __init__(self, text: str | bytes) -> None:
-        self._table = _parsed(text)
+    def __init__(self, text: str | bytes, fetch: Callable[[Any], Array] = _from_base64) -> None:
+        """`fetch` gives a constant's tensor, from what stands for it."""
+        self._table, self._fetch = _parsed(text), fetch
         self.root: int = self._table["root"]
         self._decoded: dict[int, Any] = {}
         self._open: dict[int, str] = {}
@@ -203,9 +211,7 @@ class JsonReader:
                 return (yield field("name_hint", str))
             case "relay.Constant":
                 record = self._table["b64ndarrays"][(yield field("data", Spelled(_index)))]
-                data = read_tensor(base64.b64decode(record))
-                data.flags.writeable = False  # Or the constant would copy it.
-                return Constant(data, (yield field("span", Span | None)))
+                return Constant(self._fetch(record), (yield field("span", Span | None)))
             case "relay.Call":
                 return (yield self._call(node))
             case "IntImm":

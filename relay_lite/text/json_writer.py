@@ -4,7 +4,7 @@ import base64
 import functools
 import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -55,7 +55,12 @@ def _spelled(value: Any) -> _Text:
 @collector_paused()
 def save_json(node: Any) -> str:
     """A module, an expression, a type or a container of those, as text for `load_json`."""
-    writer = _Writer()
+    return write_json(node, _base64)
+
+
+def write_json(node: Any, store: Callable[[NDArray], object]) -> str:
+    """`store` gives what stands for a constant's tensor."""
+    writer = _Writer(store)
     root = writer.number(node)
     # A node may refer to later ones, so the list is its own queue.
     nodes = [writer.encoded(value) for value in writer.values]
@@ -65,9 +70,10 @@ def save_json(node: Any) -> str:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, store: Callable[[NDArray], object]) -> None:
+        self._store = store
         self.values: list[Any] = [None]
-        self.tensors: list[str] = []
+        self.tensors: list[object] = []
         self._numbers: dict[object, int] = {id(None): 0}
 
     def number(self, value: Any) -> int:
@@ -136,7 +142,7 @@ class _Writer:
                 name_node = _Node("relay.Id", name_hint=name)
                 return _Node("relay.Var", vid=name_node, type_annotation=annotation, span=span)
             case Constant(data, span):
-                self.tensors.append(_base64(data))
+                self.tensors.append(self._store(data))
                 return _Node("relay.Constant", data=_Text(len(self.tensors) - 1), span=span)
             case Call(given, args):
                 has_record = isinstance(value.op, Op) and records.record_name(value.op)

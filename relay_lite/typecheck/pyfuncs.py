@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import UnknownNameError, suggestion
 from relay_lite.ir.expr import Call
 from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, dim_names, forgetting
 from relay_lite.runtime.container import ADT
+from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.typecheck.crossing import Boundary, Callback, Crossing
 
 
@@ -41,5 +40,5 @@ def _with_arrays(value: Any, t: Type) -> Task[Any]:
         if len(value) == len(t.fields):
             return tuple((yield each(map(_with_arrays, value, t.fields))))
     if isinstance(t, TensorType) and hasattr(value, "__dlpack__"):
-        return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
+        return as_numpy(value)
     return value

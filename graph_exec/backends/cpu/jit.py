@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import resources
 from typing import Any
 
@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cache import cached
-from relay_lite.graph_exec.backends.cpu.processor import Processor, host
+from relay_lite.graph_exec.backends.cpu.processor import Processor, baseline, host
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
 
 _LIBRARY_NUMBERS = itertools.count()
@@ -26,19 +26,29 @@ def target_machine(processor: Processor) -> Any:
     return code_generator(processor.triple, processor.name, processor.feature_string)
 
 
-def optimized_module(source: str, processor: Processor) -> Any:
+def optimized_module(source: str, processor: Processor, context: Any = None) -> Any:
+    if not processor.converts_float16 and re.search(r"^[^;\n]*\bhalf\b", source, re.MULTILINE):
+        raise UnsupportedError("float16 needs a processor with F16C; the interpreter can run it")
     # Without the widths, LLVM would split 512-bit vectors on processors that prefer 256.
     widths = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
-    return optimized(source, target_machine(processor), widths)
+    return optimized(source, target_machine(processor), widths, context=context)
 
 
 def object_code(source: str, processor: Processor) -> bytes:
     return cached(f"{processor.identity} {source}", lambda: compile_object(source, processor))
 
 
+SUPPORT: dict[tuple[str, str], bytes] = {}
+"""The code that every program needs, by name and triple. Loading a saved one adds to it."""
+
+
+def support_code(name: str, source: Callable[[], str], triple: str) -> bytes:
+    if (name, triple) not in SUPPORT:
+        SUPPORT[name, triple] = object_code(source(), baseline(triple))
+    return SUPPORT[name, triple]
+
+
 def compile_object(source: str, processor: Processor) -> bytes:
-    if not processor.converts_float16 and re.search(r"^[^;\n]*\bhalf\b", source, re.MULTILINE):
-        raise UnsupportedError("float16 needs a processor with F16C; the interpreter can run it")
     return bytes(target_machine(processor).emit_object(optimized_module(source, processor)))
 
 

@@ -9,6 +9,8 @@ from relay_lite.graph_exec.plan.arena import ALIGNMENT
 from relay_lite.runtime.devices import Device, Queue
 from relay_lite.runtime.dtypes import Array
 
+ALIGNED_FROM = 4096
+"""Smaller results gain less from alignment than it costs to arrange."""
 MEMORY = ctypes.cast(8, ctypes.POINTER(ctypes.c_int64))
 """Any word of the process: that at an address is `MEMORY[(address >> 3) - 1]`."""
 DATA_WORD = object().__sizeof__() // 8 - 1
@@ -43,6 +45,9 @@ class HostQueue(Queue):
 
     def allocate(self, nbytes: int, purpose: str) -> Array:
         return allocate(nbytes, purpose)
+
+    def adopt(self, contents: Array, purpose: str) -> Array:
+        return contents
 
     def write(self, memory: Array, offset: int, source: Array) -> None:
         bytes_of(memory, offset, source.nbytes)[:] = bytes_of(source, 0, source.nbytes)

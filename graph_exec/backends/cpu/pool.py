@@ -8,7 +8,7 @@ import weakref
 from relay_lite.errors import RelayError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.memory import allocate
-from relay_lite.graph_exec.backends.cpu.processor import Processor, host
+from relay_lite.graph_exec.backends.cpu.processor import Processor, baseline, host
 from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES
 from relay_lite.runtime.threads import get_num_threads, usable_cores
 
@@ -29,9 +29,13 @@ def pool_source(processor: Processor) -> str:
     )
 
 
+def pool_code(triple: str) -> bytes:
+    return jit.support_code("pool", lambda: pool_source(baseline(triple)), triple)
+
+
 @functools.cache
 def _library() -> jit.Library:
-    code = jit.object_code(pool_source(host()), host())
+    code = pool_code(host().triple)
     return jit.Library([code], ["pool_bytes", "pool_start", "pool_stop", "run_phases"])
 
 

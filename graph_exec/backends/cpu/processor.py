@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import re
 from pathlib import Path
 
 import attrs
 import llvmlite.binding as llvm
 
-from relay_lite.errors import UnsupportedError
+from relay_lite.errors import DeviceError, UnsupportedError
 from relay_lite.graph_exec.loops.program import Machine
 from relay_lite.runtime.target import Target
 
@@ -25,6 +26,10 @@ _X86_LEVELS = {
         "skylake-avx512 cascadelake icelake-client icelake-server sapphirerapids znver4 znver5",
     ),
 }
+# All of these run the code of the first, which is Armv8-A with NEON.
+_ARM_PROCESSORS = """generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78
+    neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"""
+_LINUX = re.compile(r"(x86_64|aarch64)(-\w+)?-linux(-gnu|-musl)?")
 _KIB = 1024
 
 
@@ -41,6 +46,16 @@ class Processor:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def is_here(self) -> bool:
+        """Whether this machine can run its code."""
+        return self.triple == host().triple and self.features <= host().features
+
+    def absence(self) -> DeviceError:
+        missing = min(self.features - host().features, default="")
+        lack = f"needs {missing}" if self.triple == host().triple else f"is for {self.triple}"
+        return DeviceError(f"this machine cannot run code that {lack}; save it, or use export_c")
 
     @property
     def converts_float16(self) -> bool:
@@ -84,19 +99,47 @@ def _second_level_cache() -> int:
     return 0
 
 
+def baseline(triple: str) -> Processor:
+    """The least of an architecture."""
+    if triple.startswith("x86_64"):
+        return Processor(triple, "x86-64", frozenset())
+    return Processor(triple, "generic", frozenset({"fp-armv8", "neon"}))
+
+
 def processor_for(target: Target) -> Processor:
-    """The processor that `target` names, if this machine can run its code."""
-    name = target.attrs.get("mcpu", "native")
-    if name in ("native", host().name):
+    """It must be one whose code this machine can run, unless the target has an `-mtriple`."""
+    triple = _triple(target.attrs.get("mtriple", host().triple))
+    is_local = triple == host().triple
+    name = target.attrs.get("mcpu", "native" if is_local else "generic")
+    if is_local and name in ("native", host().name):
         return host()
-    features: set[str] = set()
-    for level, (added, members) in _X86_LEVELS.items() if host().is_x86 else ():
+    found = attrs.evolve(_named(triple, name), cache_bytes=host().cache_bytes * is_local)
+    if not found.is_here and "mtriple" not in target.attrs:
+        problem = f"-mcpu={name} needs {min(found.features - host().features)}"
+        advice = f"to compile for another, add -mtriple={triple}"
+        raise UnsupportedError(f"{problem}, which this machine lacks; {advice}")
+    return found
+
+
+def _triple(given: str) -> str:
+    architecture, own = (
+        t.replace("arm64", "aarch64").split("-")[0] for t in (given, host().triple)
+    )
+    if architecture == own and (_LINUX.fullmatch(given) or "linux" not in host().triple):
+        return host().triple
+    if given != host().triple and not _LINUX.fullmatch(given):
+        known = "x86_64-linux-gnu and aarch64-linux-gnu"
+        raise UnsupportedError(f"cannot compile for -mtriple={given}; there are {known}")
+    return given if architecture == own else f"{architecture}-unknown-linux-gnu"
+
+
+def _named(triple: str, name: str) -> Processor:
+    least, features = baseline(triple), set[str]()
+    if not least.is_x86 and name in _ARM_PROCESSORS.split():
+        return least
+    for level, (added, members) in _X86_LEVELS.items() if least.is_x86 else ():
         features.update(added.split())
         if name in (level, *members.split()):
-            if missing := sorted(features - host().features):
-                raise UnsupportedError(f"-mcpu={name} needs {missing[0]}, which this machine lacks")
-            return Processor(
-                host().triple, level, frozenset(features), cache_bytes=host().cache_bytes
-            )
-    known = ", ".join(["native", *(_X86_LEVELS if host().is_x86 else ())])
-    raise UnsupportedError(f"unknown processor -mcpu={name}; try one of {known}")
+            return Processor(triple, level, frozenset(features))
+    known = ", ".join(_X86_LEVELS if least.is_x86 else _ARM_PROCESSORS.split())
+    raise UnsupportedError(f"unknown processor -mcpu={name}; try one of native, {known}")

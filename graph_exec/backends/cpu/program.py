@@ -1,70 +1,60 @@
-"""A plan as native code, and the one call that runs a stretch of it."""
+"""Native code in this process, and the one call that runs a stretch of it."""
 
 import bisect
 import ctypes
 import itertools
 from collections.abc import Sequence
-from typing import cast
+from typing import NoReturn
 
 import attrs
 
-from relay_lite.errors import ArgumentError, OutOfRangeError
-from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.backends.cpu.kernel import NativeKernel, compile_kernel, kernel_source
+from relay_lite.errors import OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.memory import address_of
-from relay_lite.graph_exec.backends.cpu.phases import PhaseTable
+from relay_lite.graph_exec.backends.cpu.phases import Entry, PhaseTable
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.backends.cpu.processor import processor_for
+from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.interface import Code, Program, Workspace
-from relay_lite.graph_exec.kernels import KernelSource
-from relay_lite.graph_exec.loops.program import Machine
-from relay_lite.graph_exec.plan.placement import FIRST_INPUT, Plan, Sizes
+from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Sizes
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.target import Target
 
 _TASK = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 
 
+@attrs.frozen(eq=False)
 class CpuCode(Code):
-    @staticmethod
-    def machine(target: Target) -> Machine:
-        if (setting := target.attrs.get("fast-convolution", "on")) not in ("on", "off"):
-            raise ArgumentError(f"-fast-convolution is on or off, not {setting!r}")
-        return attrs.evolve(processor_for(target).machine, fast_convolution=setting == "on")
-
-    @staticmethod
-    def prepare(source: KernelSource, target: Target) -> NativeKernel:
-        return compile_kernel(source, processor_for(target))
-
-    def __init__(self, plan: Plan, target: Target) -> None:
-        super().__init__(plan, target)
-        self._processor = processor_for(target)
-
-    def listing(self, is_assembly: bool) -> str:
-        sources = enumerate(dict.fromkeys(launch.source for launch in self.plan.launches))
-        texts = (kernel_source(source.lowered(), f"k{number}") for number, source in sources)
-        return "\n".join(jit.listing(text, self._processor, is_assembly) for text in texts)
+    processor: Processor
+    objects: Sequence[bytes]
+    entries: Sequence[Sequence[Entry]]
+    """For each launch, those of its phases."""
 
     def load(self, queue: Queue) -> Program:
-        return NativeProgram(self, queue)
+        return (NativeProgram if self.processor.is_here else _ForeignProgram)(self, queue)
+
+
+class _ForeignProgram(Program):
+    """It is there to be saved or exported."""
+
+    def __init__(self, code: CpuCode, queue: Queue) -> None:
+        super().__init__(code, queue)
+        self._processor = code.processor
+
+    def workspace(self) -> NoReturn:
+        raise self._processor.absence()
 
 
 class NativeProgram(Program):
     def __init__(self, code: CpuCode, queue: Queue) -> None:
-        super().__init__(code.plan, queue)
-        counts = [len(launch.kernel.phases) for launch in code.plan.launches]
-        self.first_phases = [0, *itertools.accumulate(counts)]
-        launches = code.plan.launches
-        self.phases = PhaseTable([(cast(NativeKernel, x.kernel), x.addresses) for x in launches])
+        super().__init__(code, queue)
+        self.first_phases = [0, *itertools.accumulate(map(len, code.entries))]
+        self.phases = PhaseTable(code.objects, code.entries, code.layout.addresses)
 
     def workspace(self) -> Workspace:
         return _Workspace(self)
 
     def error(self, phase: int, status: int, sizes: Sizes) -> OutOfRangeError:
-        return OutOfRangeError(
-            self.failures[bisect.bisect(self.first_phases, phase) - 1][status - 1](sizes)
-        )
+        launch = bisect.bisect(self.first_phases, phase) - 1
+        return self.layout.complaints[launch][status - 1].error(sizes)
 
     def run_part(self, phase: int, buffers: Sequence[Array], begin: int, end: int) -> None:
         """For checking: some iterations of one phase, on this thread and on any memory."""
@@ -81,8 +71,8 @@ class _Workspace(Workspace):
     def __init__(self, program: NativeProgram) -> None:
         super().__init__(program)
         self._program = program
-        self._words = (ctypes.c_void_p * (1 + program.slots))()  # The status comes first.
-        self.addresses = (ctypes.c_void_p * program.slots).from_buffer(self._words, 8)
+        self._words = (ctypes.c_void_p * (1 + program.layout.slots))()  # The status comes first.
+        self.addresses = (ctypes.c_void_p * program.layout.slots).from_buffer(self._words, 8)
         self.addresses[:FIRST_INPUT] = list(map(address_of, self.table))
 
     def start(self, tensors: Sequence[Array], sizes: Sizes) -> None:

@@ -1,64 +1,65 @@
 """A plan as PTX, which the driver compiles for whatever GPU it has."""
 
 from collections.abc import Sequence
-from typing import Any
+
+import attrs
 
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.backends.interface import Code, Program, gpu_machine
+from relay_lite.graph_exec.backends.generation import GpuGenerator
+from relay_lite.graph_exec.backends.interface import Code, Program
 from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter, stored_type
 from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
-from relay_lite.graph_exec.loops.program import Buffer, Machine, Phase, Scope
+from relay_lite.graph_exec.backends.weights import pack_weights
+from relay_lite.graph_exec.loops.program import Buffer, Phase, Scope
 from relay_lite.graph_exec.plan.placement import Plan
-from relay_lite.ir.dims import bounds
+from relay_lite.ir.dims import Size, bounds
 from relay_lite.runtime.devices import Queue
+from relay_lite.runtime.paging import pageable
 from relay_lite.runtime.target import Target
 
 _ARCHITECTURES = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)]
 MOST_GROUPS = 2**31 - 1
 
 
-def _architecture(target: Target) -> str:
-    name: str = target.arch or _ARCHITECTURES[0]
-    if name not in _ARCHITECTURES:
-        raise UnsupportedError(f"unknown GPU -arch={name}; try one of {', '.join(_ARCHITECTURES)}")
-    return name
-
-
+@attrs.frozen(eq=False)
 class CudaCode(Code):
-    @staticmethod
-    def machine(target: Target) -> Machine:
-        _architecture(target)
-        return gpu_machine(target)
-
-    def __init__(self, plan: Plan, target: Target) -> None:
-        super().__init__(plan, target)
-        self.names: dict[Phase, str] = {}
-        declarations: dict[str, None] = {}
-        definitions = []
-        for launch in plan.launches:
-            for phase in launch.kernel.phases:
-                if bounds(phase.extent)[0] > MOST_GROUPS:
-                    raise UnsupportedError(f"{launch.name} is too large for a CUDA grid")
-                if phase not in self.names:
-                    self.names[phase] = name = f"phase{len(self.names)}"
-                    definitions.append(
-                        _emit_phase(name, phase, launch.kernel.buffers, declarations)
-                    )
-        self.source = "\n".join([*definitions, *declarations])
-        self._generator = code_generator("nvptx64-nvidia-cuda", _architecture(target))
-        self.ptx = str(self._generator.emit_assembly(self._optimized()))
-
-    def _optimized(self) -> Any:
-        return optimized(self.source, self._generator, "convergent", unrolls=True)
-
-    def listing(self, is_assembly: bool) -> str:
-        return self.ptx if is_assembly else str(self._optimized())
+    ptx: str
+    grids: Sequence[Sequence[tuple[str, Size, int]]]
 
     def load(self, queue: Queue) -> Program:
         from relay_lite.graph_exec.backends.cuda.program import CudaProgram
 
-        return CudaProgram(self.plan, queue, self.ptx, self.names)
+        return CudaProgram(self, queue)
+
+
+class CudaGenerator(GpuGenerator):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        if (name := target.arch or _ARCHITECTURES[0]) not in _ARCHITECTURES:
+            known = ", ".join(_ARCHITECTURES)
+            raise UnsupportedError(f"unknown GPU -arch={name}; try one of {known}")
+        self._architecture = name
+
+    def code(self, plan: Plan) -> CudaCode:
+        for launch in plan.launches:
+            if any(bounds(phase.extent)[0] > MOST_GROUPS for phase in launch.kernel.phases):
+                raise UnsupportedError(f"{launch.name} is too large for a CUDA grid")
+        ptx, (weights,) = self.listing(plan, is_assembly=True), pageable([pack_weights(plan)])
+        return CudaCode(plan.layout, weights, ptx, self.grids(plan))
+
+    def source(self, plan: Plan) -> str:
+        declarations: dict[str, None] = {}
+        definitions = [
+            _emit_phase(name, phase, kernel.buffers, declarations)
+            for phase, (name, kernel) in self.functions(plan).items()
+        ]
+        return "\n".join([*definitions, *declarations])
+
+    def listing(self, plan: Plan, is_assembly: bool) -> str:
+        generator = code_generator("nvptx64-nvidia-cuda", self._architecture)
+        module = optimized(self.source(plan), generator, "convergent", unrolls=True)
+        return str(generator.emit_assembly(module) if is_assembly else module)
 
 
 def _emit_phase(

@@ -3,17 +3,16 @@
 import contextlib
 import ctypes
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from relay_lite.errors import DeviceError, RelayError
-from relay_lite.graph_exec.backends.cuda.code import MOST_GROUPS
+from relay_lite.graph_exec.backends.cuda.code import MOST_GROUPS, CudaCode
 from relay_lite.graph_exec.backends.cuda.driver import CudaQueue, Memory, api, call
 from relay_lite.graph_exec.backends.interface import QueuedProgram, QueuedWorkspace
-from relay_lite.graph_exec.loops.program import Phase
-from relay_lite.graph_exec.plan.placement import Address, Plan, Sizes
+from relay_lite.graph_exec.plan.layout import Address, Sizes
 from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
 
@@ -23,26 +22,22 @@ _POINTER_BYTES = 8
 class CudaProgram(QueuedProgram):
     queue: CudaQueue
 
-    def __init__(self, plan: Plan, queue: Queue, ptx: str, names: Mapping[Phase, str]) -> None:
+    def __init__(self, code: CudaCode, queue: Queue) -> None:
         assert isinstance(queue, CudaQueue)
-        if (wanted := int(re.findall(r"\.target sm_(\d+)", ptx)[0])) > queue.capability:
+        if (wanted := int(re.findall(r"\.target sm_(\d+)", code.ptx)[0])) > queue.capability:
             raise DeviceError(
                 f"{queue.device} is an sm_{queue.capability}, too old for -arch=sm_{wanted}"
             )
-        super().__init__(plan, queue)
-        text = np.frombuffer(ptx.encode() + b"\0", np.uint8)
+        super().__init__(code, queue)
+        text = np.frombuffer(code.ptx.encode() + b"\0", np.uint8)
         with self.queue.current():
             module = call("cuModuleLoadData", text.ctypes.data, action="load the kernels")
             self.queue.free_with(
                 self, ("cuStreamSynchronize", self.queue.stream), ("cuModuleUnload", module)
             )
-            functions = {
-                p: call("cuModuleGetFunction", module, n.encode()) for p, n in names.items()
-            }
-        self.phases = [
-            [(functions[phase], phase.extent, phase.workers) for phase in launch.kernel.phases]
-            for launch in plan.launches
-        ]
+            names = dict.fromkeys(name for grids in code.grids for name, _, _ in grids)
+            functions = {name: call("cuModuleGetFunction", module, name.encode()) for name in names}
+        self.phases = [[(functions[f], n, size) for f, n, size in own] for own in code.grids]
 
     def workspace(self) -> QueuedWorkspace:
         return _Workspace(self)
@@ -75,7 +70,7 @@ class _Workspace(QueuedWorkspace):
         super().__init__(program)
         self._program = program
         self._on_device = self.queue.allocate(
-            (program.slots + 1) * _POINTER_BYTES, "a run's addresses"
+            (program.layout.slots + 1) * _POINTER_BYTES, "a run's addresses"
         )
         self._uploaded: list[int] = []
         self._graphs: dict[range, Any] = {}

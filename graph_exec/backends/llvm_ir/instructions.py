@@ -113,8 +113,12 @@ class Instructions:
                 is_hidden = kind and opcode in (Opcode.DIV, Opcode.REM) and names[1].startswith("%")
                 return self.let(f"freeze {result} {value}") if is_hidden else value
             case opcode if opcode in _INTRINSICS:
-                name = f"llvm.{_INTRINSICS[opcode]}.{mangled(node.dtype, node.lanes)}"
-                return self.call(result, name, args)
+                suffix = mangled(node.dtype, node.lanes)
+                if opcode is Opcode.COPYSIGN and node.dtype == "float32":
+                    # LLVM would trace the sign back to a float64, and then call a helper that a
+                    # process may lack to make that a float16.
+                    args[1] = result, self.call(result, f"llvm.arithmetic.fence.{suffix}", args[1:])
+                return self.call(result, f"llvm.{_INTRINSICS[opcode]}.{suffix}", args)
             case Opcode.NEG:
                 return self.let(f"fneg {first}")
             case Opcode.SELECT:

@@ -21,12 +21,14 @@ def code_generator(triple: str, processor: str, features: str = "") -> Any:
     )
 
 
-def optimized(source: str, generator: Any, attributes: str, unrolls: bool = False) -> Any:
+def optimized(
+    source: str, generator: Any, attributes: str, unrolls: bool = False, context: Any = None
+) -> Any:
     """Every function in `source` has the attribute group #0, which gets `attributes`."""
     header = f'target triple = "{generator.triple}"\ntarget datalayout = "{generator.target_data}"'
     try:
         text = f"{header}\n{source}\nattributes #0 = {{ nounwind {attributes} }}"
-        module = llvm.parse_assembly(text, llvm.create_context())
+        module = llvm.parse_assembly(text, context or llvm.create_context())
         module.verify()
     except RuntimeError as problem:
         raise InternalError(f"generated invalid LLVM: {problem}") from None

@@ -1,19 +1,18 @@
 """OpenCL kernels on a device."""
 
-import re
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from relay_lite.errors import DeviceError
 from relay_lite.graph_exec.backends.interface import QueuedProgram, QueuedWorkspace
+from relay_lite.graph_exec.backends.opencl.code import OpenCLCode
 from relay_lite.graph_exec.backends.opencl.driver import OpenCLQueue, api
 from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT
-from relay_lite.graph_exec.loops.program import Phase
-from relay_lite.graph_exec.plan.placement import Address, Plan, Sizes
+from relay_lite.graph_exec.plan.layout import Address, Sizes
 from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
 
@@ -21,40 +20,30 @@ from relay_lite.runtime.devices import Queue
 class OpenCLProgram(QueuedProgram):
     queue: OpenCLQueue
 
-    def __init__(
-        self,
-        plan: Plan,
-        queue: Queue,
-        source: str,
-        names: Mapping[Phase, str],
-        sources: Mapping[Phase, str],
-    ) -> None:
+    def __init__(self, code: OpenCLCode, queue: Queue) -> None:
         assert isinstance(queue, OpenCLQueue)
         cl, hardware = api(), queue.hardware
-        for launch in () if hardware.double_fp_config else plan.launches:
-            if any(re.search(r"double\b", sources[phase]) for phase in launch.kernel.phases):
-                raise DeviceError(f"{queue.device} has no float64, in which {launch.name} computes")
-        super().__init__(plan, queue)
+        if (user := code.user_of_float64) and not hardware.double_fp_config:
+            raise DeviceError(f"{queue.device} has no float64, in which {user} computes")
+        super().__init__(code, queue)
+        sizes = {name: workers for grids in code.grids for name, _, workers in grids}
         # Without the option, OpenCL allows a quotient or a root to be off by 3 ULP.
         can_round = hardware.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(can_round)
         with queue.checked("compile the kernels"), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            built = cl.Program(queue.context, source).build(options) if names else None
-            kernels = {phase: cl.Kernel(built, name) for phase, name in names.items()}
-            for phase, kernel in kernels.items():
+            built = cl.Program(queue.context, code.source).build(options) if sizes else None
+            kernels = {name: cl.Kernel(built, name) for name in sizes}
+            for name, kernel in kernels.items():
                 most = kernel.get_work_group_info(
                     cl.kernel_work_group_info.WORK_GROUP_SIZE, hardware
                 )
-                if most < phase.workers:
+                if most < sizes[name]:
                     advice = f"use the target 'opencl -max_num_threads={most}'"
                     raise DeviceError(
-                        f"{queue.device} cannot run groups of {phase.workers}; {advice}"
+                        f"{queue.device} cannot run groups of {sizes[name]}; {advice}"
                     )
-        self.phases = [
-            [(kernels[p], p.extent, p.workers) for p in launch.kernel.phases]
-            for launch in plan.launches
-        ]
+        self.phases = [[(kernels[f], n, size) for f, n, size in own] for own in code.grids]
         self._queueing = threading.Lock()
         """A kernel holds its arguments between their being set and its being queued."""
 

@@ -1,7 +1,6 @@
 """Lowering function bodies. It walks them as the interpreter does, which keeps effects in order,
 but on what is known of each value; what is not known becomes an instruction."""
 
-import functools
 from collections.abc import Iterable, Sequence
 
 import attrs
@@ -23,11 +22,11 @@ from relay_lite.graph_exec.vm.lowering.program import Lifted, Program
 from relay_lite.graph_exec.vm.lowering.representation import Representation
 from relay_lite.graph_exec.vm.lowering.values import Fields, Known, Value
 from relay_lite.graph_exec.vm.lowering.writer import Writer, scalar_dtype
+from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir import adt, expr, scopes
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops.annotation import StopFusion
 from relay_lite.ops.declaration import sized_call
@@ -41,9 +40,10 @@ _PASSING_ON = Call, expr.If, expr.Let, adt.Match
 
 def lower_module(
     mod: IRModule, names: Iterable[str], pipeline: Pass, keeps_marks: bool
-) -> Bytecode:
-    """`mod` is typed. `pipeline` optimises each region. Python can call the globals named."""
-    program = Program(mod)
+) -> tuple[Bytecode, dict[Region, Function]]:
+    """`mod` is typed. Python can call the globals named. Each region that computes anything gets
+    a function, which `pipeline` has fused."""
+    program, graphs = Program(mod), dict[Region, Function]()
     entries = {n: program.entry(program.lift(program.global_value(GlobalVar(n)))) for n in names}
     while program.unwritten or program.unwritten_entries:
         if program.unwritten:
@@ -54,8 +54,8 @@ def lower_module(
             code, lifted = program.unwritten_entries.popleft()
             lowering = _Lowering(program, code, keeps_marks)
             lowering.entry(lifted)
-        lowering.writer.finish(pipeline)
-    return Bytecode(program.codes, entries, program.has_dynamic_shapes)
+        graphs |= lowering.writer.finish(pipeline)
+    return Bytecode(program.codes, entries, program.has_dynamic_shapes), graphs
 
 
 @attrs.define
@@ -300,7 +300,7 @@ class _Lowering:
         if not node.clauses:
             writer.end(Opcode.JUMP, successors=[otherwise])
         with writer.branch(otherwise):
-            failure = Failure("no clause matches", functools.partial(_no_match, node.span))
+            failure = Failure(MatchError, "no clause matches", node.span)
             writer.end(Opcode.FAIL, [self.forms.register(subject)], failure)
         return join.result()
 
@@ -334,10 +334,6 @@ def _tests(root: adt.Pattern, subject: Value) -> tuple[list[Register], list[Dema
                 demands.append((place, pattern.constructor))
             pending += ((part, (*place, n)) for n, part in enumerate(pattern.patterns))
     return words, demands
-
-
-def _no_match(span: Span | None, subject: object) -> MatchError:
-    return MatchError(located(f"no clause matches {subject!r}", span))
 
 
 class _Join:

@@ -154,5 +154,4 @@ class Operators:
 
 def fail(writer: Writer, problem: RelayError) -> None:
     """Each run that gets here raises an error like this one."""
-    kind, message = type(problem), str(problem)
-    writer.end(Opcode.FAIL, (), Failure(message.partition("\n")[0], lambda: kind(message)))
+    writer.end(Opcode.FAIL, (), Failure(type(problem), str(problem)))

@@ -17,10 +17,11 @@ from relay_lite.graph_exec.vm.bytecode import (
     symbols_in,
 )
 from relay_lite.graph_exec.vm.lowering.ownership import settle_ownership
+from relay_lite.graph_exec.vm.lowering.regions import closed_region
 from relay_lite.graph_exec.vm.region import Guards, Region
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
-from relay_lite.ir.expr import Call, Constant, Expr, Var, tensor_type, typed
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Var, tensor_type, typed
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import TensorType, Type
 from relay_lite.ops.creation import Dimensions
@@ -182,10 +183,15 @@ class Writer:
             self._regions.append(_OpenRegion())
             self._is_region_used = False
 
-    def finish(self, pipeline: Pass) -> None:
+    def finish(self, pipeline: Pass) -> dict[Region, Function]:
+        """Gives the fused function of each region that has one."""
+        graphs = {}
         for each in self._regions[:-1]:
             if each.outputs or each.guards.calls:
-                region = each.run.detail = Region.of(list(each.outputs), each.guards, pipeline)
+                region, fused = closed_region(list(each.outputs), each.guards, pipeline)
+                if fused:
+                    graphs[region] = fused
+                each.run.detail = region
                 each.run.operands = [
                     *self.sizes(region.symbols),
                     *map(self.register, region.inputs),
@@ -194,3 +200,4 @@ class Writer:
             kept = (i for i in block.instructions if i.opcode is not Opcode.RUN or i.detail)
             block.instructions = list(kept)
         settle_ownership(self.code)
+        return graphs

@@ -32,10 +32,17 @@ FOR_PROGRAMS = {
 }
 
 
+def heap_source() -> str:
+    return layout.source("objects.ll") + layout.source("heap.ll")
+
+
+def heap_code(triple: str) -> bytes:
+    return jit.support_code("heap", heap_source, triple)
+
+
 @functools.cache
 def library() -> jit.Library:
-    source = layout.source("objects.ll") + layout.source("heap.ll")
-    return jit.Library([jit.object_code(source, host())], [*_FUNCTIONS, *FOR_PROGRAMS])
+    return jit.Library([heap_code(host().triple)], [*_FUNCTIONS, *FOR_PROGRAMS])
 
 
 @functools.cache

@@ -101,8 +101,12 @@ class State(enum.IntEnum):
     """Arguments past the first few, a region's operands and results, and what a failure reports."""
 
 
-def source(name: str, more: Mapping[str, int] | None = None) -> str:
+def source(name: str, more: Mapping[str, object] | None = None) -> str:
     text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+    return with_numbers(text, more or {})
+
+
+def with_numbers(text: str, more: Mapping[str, object]) -> str:
     numbers = {member.name: int(member) for group in (Kind, Status, State) for member in group}
-    numbers |= {"LARGE_BYTES": LARGE_BYTES, "KEPT_BYTES": KEPT_BYTES, **(more or {})}
-    return string.Template(text).substitute(numbers)
+    numbers |= {"LARGE_BYTES": LARGE_BYTES, "KEPT_BYTES": KEPT_BYTES}
+    return string.Template(text).substitute({**numbers, **more})

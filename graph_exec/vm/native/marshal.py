@@ -14,7 +14,7 @@ import attrs
 import numpy as np
 
 from relay_lite.errors import OutOfMemoryError
-from relay_lite.graph_exec.backends.cpu.memory import MEMORY
+from relay_lite.graph_exec.backends.cpu.memory import ALIGNED_FROM, MEMORY, address_of, allocate
 from relay_lite.graph_exec.vm.bytecode import Code
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native.heap import Heap
@@ -195,11 +195,10 @@ class Marshal:
         if is_last and is_own and nbytes >= _GIVEN_FROM:
             memory: Any = self._heap.disowned(word, elements, nbytes)
             self._lent.append(memory)
+        elif nbytes < ALIGNED_FROM:
+            memory = bytearray(memoryview(_BYTES.from_address(elements))[:nbytes])
         else:
-            try:
-                memory = bytearray(memoryview(_BYTES.from_address(elements))[:nbytes])
-            except MemoryError:
-                raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes for a result") from None
+            ctypes.memmove(address_of(memory := allocate(nbytes, "a result")), elements, nbytes)
         return NDArray(np.ndarray(shape, dtype, memory), self._device)
 
     # Letting go.

@@ -43,13 +43,21 @@ _LINE_WORDS, _MOST_LINES = 8, 4096
 _MOST_TYPES = 128  # A data type can have infinitely many instances within it.
 
 
+def _source() -> str:
+    numbers = {name: number for number, name in enumerate(_KNOWN)}
+    return layout.source("objects.ll") + layout.source("reader.ll", numbers)
+
+
+def reader_code(triple: str) -> bytes:
+    return jit.support_code("reader", _source, triple)
+
+
 @functools.cache
 def _native() -> tuple[Callable[..., int], jit.Library]:
-    source = layout.source("reader.ll", {name: number for number, name in enumerate(_KNOWN)})
     imports = {name: heap.library().address(name) for name in ("vm_carve", "vm_destroy")}
-    for name in re.findall(r"declare \w+ @(Py\w+)", source):
+    for name in re.findall(r"declare \w+ @(Py\w+)", _source()):
         imports[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    code = jit.object_code(layout.source("objects.ll") + source, host())
+    code = reader_code(host().triple)
     library, word, any_object = (
         jit.Library([code], ["vm_read"], imports),
         ctypes.c_int64,

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Sequence
 
 from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import Value, literal, select
@@ -26,7 +27,7 @@ def emit_region(
     writer = FunctionWriter(declarations)
     writer.start_block("start")
     writer.symbols = {s: writer.get(writer.word_at(n)) for n, s in enumerate(region.symbols)}
-    writer.put(writer.word_at(status_word(region)), 0)
+    writer.put(writer.word_at(region.status_word), 0)
     is_wrong = literal(True, "bool") if region.always_fails else _is_broken(region.guards)
     writer.leave_if(writer.name(is_wrong), "%site")
     if plan is not None:
@@ -36,20 +37,19 @@ def emit_region(
     return writer.definition(f"define internal i64 {name}(ptr %vm, i64 %site)", entry)
 
 
-def status_word(region: Region) -> int:
-    """Which word has what `run_phases` gave. It is 0 if a guard failed."""
-    return len(region.symbols) + len(region.inputs) + len(region.outputs)
-
-
 def _is_broken(guards: Guards) -> Value:
     faults = [
         functools.reduce(operator.and_, (size_value(gap).ne(0) for gap in condition))
         for condition in guards.conditions
     ]
-    for shape in guards.shapes:  # In floats, which cannot wrap round to something small.
-        sizes = (select(n.eq(0), 1, n).converted("float64") for n in map(size_value, shape))
-        faults.append(functools.reduce(operator.mul, sizes) > MAX_ELEMENTS)
+    faults += map(is_too_large, guards.shapes)
     return functools.reduce(operator.or_, faults, literal(False, "bool"))
+
+
+def is_too_large(shape: Sequence[Size]) -> Value:
+    """In floats, which cannot wrap round to something small."""
+    sizes = (select(n.eq(0), 1, n).converted("float64") for n in map(size_value, shape))
+    return functools.reduce(operator.mul, sizes, literal(1, "float64")) > MAX_ELEMENTS
 
 
 def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, first_constant: int) -> None:
@@ -85,7 +85,7 @@ def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, first_constant
     args = f"ptr {pool}, ptr {writer.offset('%status', 1)}"
     phases = [phase for launch in plan.launches for phase in launch.kernel.phases]
     status = writer.let(f"call i64 {run}(ptr {rows}, i64 {len(phases)}, {args})")
-    writer.put(writer.word_at(status_word(region)), status)
+    writer.put(writer.word_at(region.status_word), status)
     writer.leave_if(writer.let(f"icmp ne i64 {status}, 0"), "%site")
     for word in temporaries:
         writer.release(word)

@@ -3,8 +3,8 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,18 +12,15 @@ from relay_lite.errors import CallDepthError, RelayError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.memory import MEMORY, HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.cpu.program import CpuCode, NativeProgram
-from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction, Opcode
+from relay_lite.graph_exec.vm.bytecode import Code, Instruction, Opcode
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
+from relay_lite.graph_exec.vm.image import MachineImage
 from relay_lite.graph_exec.vm.native import heap
-from relay_lite.graph_exec.vm.native.emit import Translation
 from relay_lite.graph_exec.vm.native.heap import Heap
 from relay_lite.graph_exec.vm.native.layout import State, Status
 from relay_lite.graph_exec.vm.native.marshal import Marshal, out_of_memory
 from relay_lite.graph_exec.vm.native.reader import Reader
-from relay_lite.graph_exec.vm.native.regions import status_word
-from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.ir.types import Type, TypeCall
@@ -39,34 +36,23 @@ _RAISE = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(("PyErr_Restore", ctypes
 _WORDS = int(State.WORDS)
 
 
-class NativeCode:
-    """A program as object code. It holds no addresses and no mutable globals."""
-
-    def __init__(
-        self, bytecode: Bytecode, kernels: Mapping[Region, CpuCode], processor: Processor
-    ) -> None:
-        self.bytecode, self.kernels, self.processor = bytecode, kernels, processor
-        plans = {region: code.plan for region, code in kernels.items()}
-        self.translation = Translation(bytecode, plans, processor.machine)
-        self.object_code = jit.object_code(self.translation.source, processor)
-
-    def listing(self, is_assembly: bool) -> str:
-        return jit.listing(self.translation.source, self.processor, is_assembly)
-
-
 class NativeRunner(Engine):
     shares_tensors = False
 
-    def __init__(self, code: NativeCode, mod: IRModule, device: Device) -> None:
-        super().__init__(code.bytecode, mod)
-        self._translation, self._device = code.translation, device
+    def __init__(self, image: MachineImage, mod: IRModule, device: Device) -> None:
+        super().__init__(image.bytecode, mod)
+        assert image.native is not None
+        self._code, self._device = image.native, device
+        self._numbers = {entry: n for n, entry in enumerate(self._code.entries) if entry}
         imports = {name: heap.library().address(name) for name in heap.FOR_PROGRAMS}
-        self._library = jit.Library([code.object_code], ["entries"], imports)
+        self._library = jit.Library([self._code.object_code], ["entries"], imports)
         self._entries = self._library.address("entries") >> 3
-        self._constants = [
-            np.require(x, requirements=["C", "A"]) for x in code.translation.constants
-        ]
-        self._programs = {r: NativeProgram(c, HostQueue(device)) for r, c in code.kernels.items()}
+        self._constants = [np.require(x, requirements=["C", "A"]) for x in self._code.constants]
+        self._programs = {
+            region: NativeProgram(cast(CpuCode, code), HostQueue(device))
+            for region, graph in image.regions.items()
+            for code in graph.code.values()
+        }
         addresses = [data.ctypes.data for data in self._constants]
         for program in self._programs.values():
             addresses += program.phases.address(), program.weights.ctypes.data
@@ -83,14 +69,13 @@ class NativeRunner(Engine):
         try:
             memory = self._idle.pop()
         except IndexError:
-            memory = Heap(self._translation.words)
+            memory = Heap(self._code.words)
         is_clean = False
         try:
             signature = closure.checked_type
             read = self._read_natively(memory, args, signature.arg_types)
             values, t = crossing.arguments(signature, closure.entry.param_names, args, False, read)
-            program = self._translation
-            marshal = Marshal(self, memory, program.entries, program.numbers, self._device)
+            marshal = Marshal(self, memory, self._code.entries, self._numbers, self._device)
             # A callback could change an argument while the program is reading it.
             lends = not (crossing.has_functions or closure.captures or self.pyfuncs)
             words = marshal.to_words([closure, *values], lends)
@@ -117,14 +102,14 @@ class NativeRunner(Engine):
         return words
 
     def _run(self, entry: Code, args: Sequence[int], memory: Heap, marshal: Marshal) -> Any:
-        program, state, pool = self._translation, memory.state, current_pool()
+        program, state, pool = self._code, memory.state, current_pool()
         is_main = threading.current_thread() is threading.main_thread()
         state[State.PYTHON_API] = ctypes.addressof(_PYTHON_API) * is_main
         state[State.RUN_PHASES], state[State.POOL] = pool.run_address, pool.address
         state[State.CONSTANTS] = self._table_address
         state[State.CALLS_LEFT] = min(get_recursion_limit(), 2**62)
         state[_WORDS : _WORDS + len(args)] = args
-        function = MEMORY[self._entries - 1 + program.numbers[entry]]
+        function = MEMORY[self._entries - 1 + self._numbers[entry]]
         status = memory.start(function, program.frame_bytes)
         while status == Status.CALLBACK:
             word = state[_WORDS]
@@ -155,10 +140,10 @@ class NativeRunner(Engine):
         problem: RelayError
         match site.opcode:
             case Opcode.RUN:
-                region, status = site.detail, words[status_word(site.detail)]
+                region, status = site.detail, words[site.detail.status_word]
                 sizes = dict(zip(region.symbols, words, strict=False))
                 if status:
-                    return self._programs[region].error(*divmod(status, 2**32), sizes)
+                    return self._programs[region].error(status >> 32, status % 2**32, sizes)
                 problem = region.guards.error(sizes)
             case Opcode.CHECK:
                 problem = site.detail.error(words[: len(site.operands)])

@@ -1,7 +1,7 @@
 """The rules for operators that compute, copy or choose single elements."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,9 @@ from relay_lite.ops import (
 )
 from relay_lite.ops.declaration import Operator
 from relay_lite.ops.scatter import ScatterElements, ScatterNd
+from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.ndarray import NDArray
 from relay_lite.testing.oracle import composites as composites  # It registers its rules.
 from relay_lite.testing.oracle.bounds import (
     FUNCTION_ULPS,
@@ -212,20 +214,28 @@ def strays(op: movement.Take, data: Array, indices: Array) -> Array:
     return np.asarray((indices < 0) | (indices >= extent))
 
 
-def index_errors(op: Operator, args: Sequence[Any]) -> Iterator[OutOfRangeError]:
-    """One for each axis that a call indexes out of range. It may report any of them."""
-    if isinstance(op, indexing.AdvIndex):
-        data, *picks = map(np.asarray, args[0])
-    elif isinstance(op, indexing.GatherNd | ScatterNd):
-        data, picks = np.asarray(args[0]), list(np.asarray(args[1]))
+def mended(op: Operator, args: Sequence[Any]) -> tuple[list[Any], Array, list[OutOfRangeError]]:
+    """For `gather`, `gather_nd` or `adv_index`: operands whose stray indices are 0, the elements of
+    the result that those pick, and an error for each axis with one. A run may report any."""
+    is_numpys = isinstance(op, indexing.AdvIndex)
+    data, *picks = map(np.asarray, args[0] if is_numpys else args)
+    if isinstance(op, indexing.Gather):
+        extents, after = [data.shape[op.axis]], 0
     else:
-        return
-    is_gather = isinstance(op, indexing.GatherNd)
-    for pick, extent in zip(picks, data.shape[getattr(op, "batch_dims", 0) :], strict=False):
+        picks = picks if is_numpys else list(picks[0])
+        indexed = data.shape[getattr(op, "batch_dims", 0) :]
+        extents, after = list(indexed[: len(picks)]), len(indexed) - len(picks)
+    is_stray, errors = np.array(False), []
+    for axis, (pick, extent) in enumerate(zip(picks, extents, strict=True)):
         try:
-            indexing.positions(pick, extent, may_count_back=not is_gather)
+            indexing.positions(pick, extent, is_numpys)
         except OutOfRangeError as problem:
-            yield problem
+            errors.append(problem)
+        own = (pick < -extent * is_numpys) | (pick >= extent)
+        picks[axis], is_stray = np.asarray(pick * ~own), is_stray | own
+    tensors = map(NDArray, [np.stack(picks)] if isinstance(op, indexing.GatherNd) else picks)
+    operands = [ADT(0, [args[0][0], *tensors])] if is_numpys else [args[0], *tensors]
+    return operands, np.reshape(is_stray, is_stray.shape + (1,) * after), errors
 
 
 def picked_by(op: movement.Take, data: Array, chosen: Array) -> Array:

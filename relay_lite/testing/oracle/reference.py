@@ -27,13 +27,14 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic, leaves
 from relay_lite.ops.dynamic import Arange
 from relay_lite.ops.effects import Assert
+from relay_lite.ops.indexing import AdvIndex, Gather, GatherNd
 from relay_lite.ops.movement import Take
-from relay_lite.ops.scatter import ScatterElements
 from relay_lite.runtime.container import ADT, Closure, describe
+from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.testing.compare import corresponding_parts
 from relay_lite.testing.oracle.callbacks import Logged, observed
-from relay_lite.testing.oracle.elements import index_errors, picked_by, strays
+from relay_lite.testing.oracle.elements import mended, picked_by, strays
 from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
 from relay_lite.testing.oracle.propagate import enclose
 from relay_lite.typecheck.infer import infer_types
@@ -121,13 +122,12 @@ class _Run(WatchedInterpreter):
         try:
             result = super().run_operator(call, args)
         except OutOfRangeError as problem:
-            if isinstance(call.attrs, ScatterElements):
-                raise Undecidable from None  # No recipe draws such an index, but shrinking can.
-            if not isinstance(call.attrs, Take):
-                self.strays |= {_gist(each): each for each in index_errors(call.attrs, args)}
-                raise
-            self.strays[_gist(problem)] = problem
-            return self.take_anyway(call, *args)
+            if isinstance(call.attrs, Take):
+                self.strays[_gist(problem)] = problem
+                return self.take_anyway(call, *args)
+            if isinstance(call.attrs, Gather | GatherNd | AdvIndex):
+                return self.gather_anyway(call, args)
+            raise Undecidable from None  # A scatter's result has no elements of its own to spoil.
         arrays = [tensor._array for tensor in leaves(result)]
         values = tuple(arrays) if isinstance(result, ADT) else arrays
         enclosed = map(self.tensor, enclose(call.attrs, operands, values, self.rng))
@@ -145,9 +145,19 @@ class _Run(WatchedInterpreter):
             attrs.evolve(call, attrs=call.attrs.changed(mode="clip")), call.checked_type
         )
         result = self.run_operator(lenient, [data, indices])
+        stray = picked_by(call.attrs, data._array, strays(call.attrs, data._array, indices._array))
+        return self.spoiled(result, stray)
+
+    def gather_anyway(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
+        if not all(_enclosure(indices).is_exact for indices in list(leaves(list(args)))[1:]):
+            raise Undecidable
+        operands, stray, errors = mended(call.attrs, args)
+        self.strays |= {_gist(problem): problem for problem in errors}
+        return self.spoiled(self.run_operator(call, operands), stray)
+
+    def spoiled(self, result: NDArray | ADT, stray: Array) -> NDArray | ADT:
         if not self.spoils:
             return result
-        stray = picked_by(call.attrs, data._array, strays(call.attrs, data._array, indices._array))
         values = np.asarray(result)
         return NDArray(np.where(stray, (values == 0).astype(values.dtype), values))
 
@@ -225,7 +235,7 @@ def _failures_of(mod: IRModule) -> Iterator[type[RelayError]]:
         match node:
             case Match(complete=False):
                 yield MatchError
-            case Call(Take(mode="fast")):
+            case Call(Take(mode="fast") | Gather() | GatherNd() | AdvIndex()):
                 yield OutOfRangeError
             case Call(Assert()):
                 yield FailedAssertionError

@@ -1,0 +1,44 @@
+"""What is left of a plan once its kernels are compiled: where a run finds each buffer."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from relay_lite.errors import OutOfRangeError
+from relay_lite.ir.dims import Size, evaluate
+from relay_lite.ir.span import Span, located
+
+# Each device has a table of addresses for a run: these two, then its inputs and its outputs.
+# If it has named dimensions, their sizes follow, and then the bins.
+ARENA, WEIGHTS, FIRST_INPUT = range(3)
+
+Address: TypeAlias = tuple[int, int]
+"""A position in that table, and an offset in bytes."""
+Sizes: TypeAlias = Mapping[str, int]
+
+
+@attrs.frozen
+class Complaint:
+    """One way in which a launch can fail."""
+
+    template: str
+    size: Size
+    """What stands for the `{}` in the message."""
+    span: Span | None
+
+    def error(self, sizes: Sizes) -> OutOfRangeError:
+        return OutOfRangeError(located(self.template.format(evaluate(self.size, sizes)), self.span))
+
+
+@attrs.frozen(eq=False)
+class Layout:
+    arena_bytes: int
+    peak_live_bytes: int
+    slots: int
+    symbols: tuple[str, ...]
+    bins: Sequence[Size]
+    addresses: Sequence[Sequence[Address]]
+    """For each launch, those of its buffers."""
+    complaints: Sequence[Sequence[Complaint]]
+    """For each launch, by the status that it leaves, less 1."""

@@ -1,0 +1,71 @@
+"""Tuples as an executor sees them, which is flattened, and the buffers that a caller gives."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from relay_lite._walk import Task, each
+from relay_lite.errors import ArgumentError
+from relay_lite.ir.types import TensorType, TupleType, Type, leaves
+from relay_lite.runtime.container import ADT
+from relay_lite.runtime.ndarray import NDArray, from_dlpack
+
+Objects: TypeAlias = dict[object, Any]
+"""The Python objects of one run, by their slots."""
+
+
+def nested(t: Type, parts: Iterator[Any]) -> Task[Any]:
+    if not isinstance(t, TupleType):
+        return next(parts)
+    return ADT(0, (yield each(nested(field, parts) for field in t.fields)))
+
+
+def flattened(value: Any, t: Type) -> list[Any]:
+    """By the type, since an object may itself be a tuple."""
+    parts, pending = [], [(value, t)]
+    while pending:
+        part, t = pending.pop()
+        if isinstance(t, TupleType):
+            pending += reversed(list(zip(part, t.fields, strict=True)))
+        else:
+            parts.append(part)
+    return parts
+
+
+def split_out(
+    names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Any, Mapping[str, Any]]:
+    """The keyword `out`, unless it is for a parameter of that name, and the other keywords."""
+    if "out" not in kwargs or "out" in names[len(args) :]:
+        return None, kwargs
+    return kwargs["out"], {name: value for name, value in kwargs.items() if name != "out"}
+
+
+def destinations(out: Any, types: Sequence[Type]) -> list[NDArray]:
+    """The buffers in `out` as tensors in the same memory, checked against the results' types."""
+    if len(buffers := list(leaves(out))) != len(types):
+        raise ArgumentError(f"out has {len(buffers)} buffer(s), for {len(types)} result(s)")
+    tensors = [_shared(buffer) for buffer in buffers]
+    for number, (tensor, wanted) in enumerate(zip(tensors, types, strict=True)):
+        what = f"out[{number}]" if len(types) > 1 else "out"
+        if (given := TensorType(tensor.shape, tensor.dtype)) != wanted:
+            raise ArgumentError(f"{what} is {given}, but the result is {wanted}")
+        if tensor.device.is_host and not tensor._array.flags.writeable:
+            raise ArgumentError(f"{what} is read-only")
+    return tensors
+
+
+def copy_into(out: Any, result: Any) -> Any:
+    """For a result whose shapes were not known until it was there."""
+    tensors = list(leaves(result))
+    if not all(isinstance(tensor, NDArray) for tensor in tensors):
+        raise ArgumentError("out can be given only for a result that is all tensors")
+    types = [TensorType(tensor.shape, tensor.dtype) for tensor in tensors]
+    for buffer, tensor in zip(destinations(out, types), tensors, strict=True):
+        buffer.copyfrom(tensor)
+    return out
+
+
+def _shared(buffer: Any) -> NDArray:
+    return NDArray(buffer) if isinstance(buffer, np.ndarray) else from_dlpack(buffer)

@@ -1,0 +1,1 @@
+"""The file that holds an executable. docs/deploying.md describes its format."""

@@ -1,0 +1,110 @@
+"""What a saved executable holds: a program for any machine, and an image for those like this."""
+
+import io
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO, Protocol
+
+import attrs
+
+from relay_lite._walk import collector_paused
+from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.backends.release import release_digest
+from relay_lite.graph_exec.saved.container import Reader, Writer
+from relay_lite.graph_exec.saved.objects import decoded, encoded
+from relay_lite.graph_exec.source import Source
+from relay_lite.ir.module import IRModule
+from relay_lite.runtime.devices import Device
+from relay_lite.runtime.target import Target, Targets
+
+
+class Image(Protocol):
+    @property
+    def processor(self) -> Processor | None: ...
+
+    def support(self, triple: str) -> dict[str, bytes]: ...
+
+
+@attrs.frozen
+class Contents:
+    source: Source
+    image: Image | None
+    """None if it is for another processor, or from another release."""
+    library: Mapping[str, Any] | None = None
+    """What `relay.build` adds."""
+
+
+def as_bytes(contents: Contents) -> bytes:
+    write(file := io.BytesIO(), contents)
+    return file.getvalue()
+
+
+@collector_paused()
+def write(file: BinaryIO, contents: Contents) -> None:
+    from relay_lite.text.json_writer import write_json
+
+    writer, source, image = Writer(file), contents.source, contents.image
+    assert image is not None
+    processor = image.processor
+    native = {
+        "release": release_digest(),
+        "triple": processor and processor.triple,
+        "features": sorted(processor.features if processor else ()),
+        "image": encoded((image, image.support(processor.triple) if processor else {}), writer),
+    }
+    program = write_json(source.read(), lambda tensor: writer.tensor(tensor._array))
+    manifest = {
+        "program": writer.stretch(program.encode()),
+        "executor": source.executor,
+        "entries": source.entries,
+        "targets": list(map(str, source.targets.by_type.values())),
+        "default_device": _numbers(source.targets.default),
+        "opt_level": source.opt_level,
+        "required_pass": source.required_pass,
+        "disabled_pass": source.disabled_pass,
+        "fallback_device": source.fallback_device and _numbers(source.fallback_device),
+        "library": contents.library,
+        "native": native,
+    }
+    writer.finish(manifest)
+
+
+def _numbers(device: Device) -> list[int]:
+    return [device.device_type, device.device_id]
+
+
+@collector_paused()
+def read(reader: Reader, pyfuncs: Mapping[str, Callable[..., Any]]) -> Contents:
+    manifest, image, support = reader.manifest, None, {}
+    with reader.checking():
+        native = manifest["native"]
+        is_this_release = native["release"] and native["release"] == release_digest()
+        if is_this_release and _is_here(native["triple"], native["features"]):
+            image, support = decoded(native["image"], reader)
+    for name, code in support.items():
+        jit.SUPPORT.setdefault((name, native["triple"]), code)
+
+    def program() -> IRModule:
+        from relay_lite.text.json_reader import JsonReader
+
+        nodes = JsonReader(reader.stretch(manifest["program"]).tobytes(), reader.tensor)
+        mod: IRModule = nodes.read(nodes.root)
+        return mod
+
+    targets = {target._device_type: target for target in map(Target, manifest["targets"])}
+    source = Source(
+        program,
+        dict(pyfuncs),
+        manifest["executor"],
+        tuple(manifest["entries"]),
+        Targets(targets, Device(*manifest["default_device"])),
+        manifest["opt_level"],
+        tuple(manifest["required_pass"]),
+        tuple(manifest["disabled_pass"]),
+        manifest["fallback_device"] and Device(*manifest["fallback_device"]),
+    )
+    return Contents(source, image, manifest["library"])
+
+
+def _is_here(triple: str | None, features: list[str]) -> bool:
+    return triple is None or Processor(triple, "", frozenset(features)).is_here

@@ -1,0 +1,44 @@
+"""Closing a region: its operators become one function, which goes through the pipeline."""
+
+from collections.abc import Sequence
+
+from relay_lite.errors import TypeCheckError
+from relay_lite.graph_exec.kernels.lower import operator_calls
+from relay_lite.graph_exec.vm.bytecode import symbols_in
+from relay_lite.graph_exec.vm.region import Guards, Region, symbols_of
+from relay_lite.ir import dims
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.expr import Call, Expr, Function, Tuple, Var, tensor_type
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import TensorType
+from relay_lite.transform.manager import Pass, is_primitive
+from relay_lite.transform.placement import outside_kernels
+
+
+def closed_region(
+    outputs: Sequence[Expr], guards: Guards, pipeline: Pass
+) -> tuple[Region, Function | None]:
+    """With the fused function from its inputs to a tuple of its outputs. There is none if there
+    are no outputs, or if the guards cannot hold."""
+    order = list(nodes(body := Tuple(outputs)))[:-1]
+    inputs = [node for node in order if isinstance(node, Var)]
+    symbols = symbols_in(dims.as_shape(guards.symbols.union(*map(symbols_of, order))))
+    # Empty parameters bind the symbols, which makes it a program that passes can be run on.
+    witnesses = [Var(name, TensorType([name, 0], "bool")) for name in symbols]
+    fused = None
+    try:
+        if outputs:
+            whole = pipeline(IRModule({"main": Function([*witnesses, *inputs], body)}))["main"]
+            fused = Function(whole.params[len(symbols) :], whole.body)
+    except TypeCheckError:
+        # A pass took one condition for granted, and found that another then fails.
+        if not guards.conditions:
+            raise
+    types, kernels = list(map(tensor_type, outputs)), _kernels(fused) if fused else []
+    return Region(symbols, guards, inputs, types, kernels, bool(outputs) and not fused), fused
+
+
+def _kernels(fused: Function) -> list[str]:
+    found = (call.op for call in outside_kernels(fused) if isinstance(call, Call))
+    kernels = (op for op in found if isinstance(op, Function) and is_primitive(op))
+    return [" ".join(str(call.op) for call in operator_calls(kernel)) for kernel in kernels]

@@ -1,0 +1,70 @@
+"""Exporting a program as an object file or a shared library, with a C header.
+
+Every program goes by way of the VM's native mode, in which a static graph is one region.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from relay_lite._progress import stage
+from relay_lite.c_export.entry import Entry
+from relay_lite.c_export.header import header_text
+from relay_lite.c_export.interface import Interface, identifier
+from relay_lite.c_export.object_file import link, write_object
+from relay_lite.errors import ArgumentError, UnsupportedError
+from relay_lite.graph_exec.backends.cpu.processor import host
+from relay_lite.graph_exec.compiler import context_of
+from relay_lite.graph_exec.source import Source
+from relay_lite.graph_exec.vm.compiler import Compilation, accelerators
+from relay_lite.runtime.files import as_path, replacing
+from relay_lite.typecheck.infer import infer_types
+
+SUFFIXES = ".o", ".so"
+
+
+@stage("exporting")
+def export(source: Source, path: str | os.PathLike[str], name: str | None, function: str) -> Path:
+    file = as_path(path)
+    if file.suffix not in SUFFIXES:
+        raise ArgumentError(f"{path} must end in .o for an object file, or .so for a library")
+    if name is not None and name != identifier(str(name)):
+        raise ArgumentError(f"the name {name!r} is no identifier of C that starts with a letter")
+    stem = file.stem.removeprefix("lib") if file.suffix == ".so" else file.stem
+    interface = Interface.of(name or identifier(stem), infer_types(source.read()), function)
+    if others := accelerators(interface.mod, source.default_device):
+        raise UnsupportedError(f"export_c is for programs on the CPU, and {others[0]} has work")
+    with context_of(source):
+        compiled = Compilation(interface.mod, ["main"], source.targets, "compiled")
+    entry = Entry(interface, compiled)
+    code = link(entry.modules(), entry.exports, compiled.processor)
+    header = file.with_name(f"{stem or interface.name}.h")
+    with replacing(header) as text, replacing(file) as binary:
+        text.write(header_text(interface, compiled.processor).encode())
+        if file.suffix == ".o":
+            write_object(binary, code, entry.weights_symbol, entry.weights)
+            return header
+        with tempfile.TemporaryDirectory() as folder:
+            with open(part := Path(folder, "model.o"), "wb") as unlinked:
+                write_object(unlinked, code, entry.weights_symbol, entry.weights)
+            _make_shared(part, Path(binary.name), compiled.processor.triple)
+    return header
+
+
+def _make_shared(part: Path, library: Path, triple: str) -> None:
+    usual = "cc" if triple == host().triple else f"{triple.replace('-unknown', '')}-gcc"
+    driver = shlex.split(os.environ.get("CC") or usual)
+    linked = part.with_suffix(".so")
+    command = [*driver, "-shared", "-o", str(linked), str(part), "-lm", "-lpthread"]
+    advice = "set CC to one for this target, or export a .o file, which needs none"
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    except OSError as problem:
+        raise UnsupportedError(f"cannot run {driver[0]}: {problem.strerror}; {advice}") from None
+    if done.returncode:
+        raise UnsupportedError(f"{driver[0]} could not link the library; {advice}\n{done.stderr}")
+    shutil.copyfile(linked, library)
+    shutil.copymode(linked, library)

@@ -1,0 +1,152 @@
+; The functions that C calls, but for the one whose parameters depend on the program. `Entry` defines
+; @call and the tables, and the numbers are those of the VM's layout.
+
+; Its thread pool, the workers' workbenches, and a run's state that no call is using, or null.
+%Model = type { ptr, ptr, ptr }
+
+declare ptr @calloc(i64, i64)
+declare ptr @aligned_alloc(i64, i64)
+declare void @free(ptr)
+declare i32 @get_nprocs()
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+declare i64 @llvm.smin.i64(i64, i64)
+
+declare i64 @pool_bytes(i64)
+declare i64 @pool_start(ptr, i64, ptr, i64)
+declare void @pool_stop(ptr)
+declare i64 @run_phases(ptr, i64, ptr, ptr)
+declare void @vm_clear(ptr)
+declare i64 @call(ptr, ptr)
+
+@constants = external constant ptr
+@messages = external constant [$STATUSES x ptr]
+; For each of the VM's statuses, the word of the state that is not 0 if it was a kernel that failed.
+@details = external constant [0 x i64]
+@unknown = internal constant [15 x i8] c"unknown status\00", section ".rodata"
+
+define ptr @${NAME}_new(i32 %asked) #0 {
+entry:
+  %processors = call i32 @get_nprocs()
+  %is_given = icmp sgt i32 %asked, 0
+  %wanted = select i1 %is_given, i32 %asked, i32 %processors
+  %wide = sext i32 %wanted to i64
+  %threads = call i64 @llvm.smin.i64(i64 %wide, i64 $MAX_THREADS)
+  %pool_bytes = call i64 @pool_bytes(i64 %threads)
+  ; One more than the workers need, so that it is never empty. Memory that is not touched is free.
+  %workbench_bytes = mul i64 %threads, $WORKBENCH_BYTES
+  %model = call ptr @calloc(i64 3, i64 8)
+  %pool = call ptr @aligned_alloc(i64 64, i64 %pool_bytes)
+  %workbenches = call ptr @aligned_alloc(i64 64, i64 %workbench_bytes)
+  %no_model = icmp eq ptr %model, null
+  %no_pool = icmp eq ptr %pool, null
+  %no_workbenches = icmp eq ptr %workbenches, null
+  %either = or i1 %no_model, %no_pool
+  %is_refused = or i1 %either, %no_workbenches
+  br i1 %is_refused, label %refused, label %start
+refused:
+  call void @free(ptr %model)
+  call void @free(ptr %pool)
+  call void @free(ptr %workbenches)
+  ret ptr null
+start:
+  call void @llvm.memset.p0.i64(ptr %pool, i8 0, i64 %pool_bytes, i1 false)
+  call i64 @pool_start(ptr %pool, i64 %threads, ptr %workbenches, i64 $WORKBENCH_BYTES)
+  %workbenches.at = getelementptr %Model, ptr %model, i64 0, i32 1
+  store ptr %pool, ptr %model
+  store ptr %workbenches, ptr %workbenches.at
+  ret ptr %model
+}
+
+define void @${NAME}_free(ptr %model) #0 {
+entry:
+  %is_null = icmp eq ptr %model, null
+  br i1 %is_null, label %done, label %stop
+stop:
+  %parts = load %Model, ptr %model
+  %pool = extractvalue %Model %parts, 0
+  %workbenches = extractvalue %Model %parts, 1
+  %spare = extractvalue %Model %parts, 2
+  call void @pool_stop(ptr %pool)
+  call void @discard(ptr %spare)
+  call void @free(ptr %pool)
+  call void @free(ptr %workbenches)
+  call void @free(ptr %model)
+  br label %done
+done:
+  ret void
+}
+
+define internal void @discard(ptr %vm) #0 {
+entry:
+  %is_null = icmp eq ptr %vm, null
+  br i1 %is_null, label %done, label %clear
+clear:
+  call void @vm_clear(ptr %vm)
+  call void @free(ptr %vm)
+  br label %done
+done:
+  ret void
+}
+
+; %arguments has a word for each parameter after the model. It gives twice the VM's status, plus 1 if
+; a kernel failed.
+define i32 @run(ptr %model, ptr %arguments) #0 {
+entry:
+  %spare.at = getelementptr %Model, ptr %model, i64 0, i32 2
+  %spare = atomicrmw xchg ptr %spare.at, ptr null acq_rel
+  %is_taken = icmp eq ptr %spare, null
+  br i1 %is_taken, label %make, label %start
+make:
+  %made = call ptr @calloc(i64 $STATE_WORDS, i64 8)
+  %is_refused = icmp eq ptr %made, null
+  br i1 %is_refused, label %refused, label %start
+refused:
+  %no_memory = shl i32 $NO_MEMORY, 1
+  ret i32 %no_memory
+start:
+  %vm = phi ptr [%spare, %entry], [%made, %make]
+  %pool = load ptr, ptr %model
+  %pool.at = getelementptr i64, ptr %vm, i64 $POOL
+  %run_phases.at = getelementptr i64, ptr %vm, i64 $RUN_PHASES
+  %constants.at = getelementptr i64, ptr %vm, i64 $CONSTANTS
+  %calls_left.at = getelementptr i64, ptr %vm, i64 $CALLS_LEFT
+  store ptr %pool, ptr %pool.at
+  store ptr @run_phases, ptr %run_phases.at
+  store ptr @constants, ptr %constants.at
+  store i64 $MOST_CALLS, ptr %calls_left.at
+  %status = call i64 @call(ptr %vm, ptr %arguments)
+  %word.at = getelementptr i64, ptr @details, i64 %status
+  %word = load i64, ptr %word.at
+  %detail.at = getelementptr i64, ptr %vm, i64 %word
+  %detail = load i64, ptr %detail.at
+  %is_a_kernels = icmp ne i64 %detail, 0
+  %low = zext i1 %is_a_kernels to i32
+  %narrow = trunc i64 %status to i32
+  %high = shl i32 %narrow, 1
+  %result = or i32 %high, %low
+  ; What is still alive belongs to a failed run, or to a cycle of references.
+  %live.at = getelementptr i64, ptr %vm, i64 $LIVE
+  %live = load i64, ptr %live.at
+  %trouble = or i64 %live, %status
+  %is_clean = icmp eq i64 %trouble, 0
+  br i1 %is_clean, label %keep, label %clear
+clear:
+  call void @vm_clear(ptr %vm)
+  br label %keep
+keep:
+  %other = atomicrmw xchg ptr %spare.at, ptr %vm acq_rel
+  call void @discard(ptr %other)
+  ret i32 %result
+}
+
+define ptr @${NAME}_message(i32 %status) #0 {
+entry:
+  %is_known = icmp ult i32 %status, $STATUSES
+  br i1 %is_known, label %known, label %other
+known:
+  %message.at = getelementptr ptr, ptr @messages, i32 %status
+  %message = load ptr, ptr %message.at
+  ret ptr %message
+other:
+  ret ptr @unknown
+}

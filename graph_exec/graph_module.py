@@ -29,6 +29,8 @@ from relay_lite.runtime.params import load_param_dict
 from relay_lite.typecheck.arguments import as_tensor, listed
 from relay_lite.typecheck.infer import infer_types
 
+__all__ = ["GraphExecutorFactory", "GraphModule"]
+
 
 class GraphExecutorFactory(Shippable):
     """What `relay.build` gives. `GraphModule(lib["default"](*devices))` makes an executor of it.

@@ -14,6 +14,7 @@ from relay_lite import nn
 from relay_lite.cli import main
 from relay_lite.errors import DeviceError
 from relay_lite.graph_exec.backends.opencl import driver
+from relay_lite.graph_exec.plan.schedule import schedule_steps
 from relay_lite.runtime.devices import queue_of
 from relay_lite.testing import assert_agree
 from tests.helpers import function_of, python, random
@@ -110,8 +111,9 @@ def test_a_caller_that_never_reads_cannot_queue_without_bound():
 
 
 def test_the_host_does_its_own_work_before_it_waits_for_a_device():
-    lib = relay.build(on(-X, OPENCL) + on(relay.sum(relay.var("y", shape=(9,))), HOST), BOTH)
-    steps = [(type(step).__name__, step.result.device) for step in lib._library.schedule.steps]
+    program = on(-X, OPENCL) + on(relay.sum(relay.var("y", shape=(9,))), HOST)
+    schedule = schedule_steps(relay.optimize(program, BOTH)[0]["main"], HOST)
+    steps = [(type(step).__name__, step.result.device) for step in schedule.steps]
     assert steps == [("Step", OPENCL), ("Step", HOST), ("Transfer", HOST), ("Step", HOST)]
 
 

@@ -109,15 +109,15 @@ def test_threads_take_turns_at_the_line(open_terminal):
 
 
 def test_a_compile_names_its_stages(open_terminal, monkeypatch):
-    from relay_lite.graph_exec.backends.cpu import program
+    from relay_lite.graph_exec.backends.cpu.code import CpuGenerator
 
-    terminal, compile_kernel = open_terminal(), program.compile_kernel
+    terminal, prepare = open_terminal(), CpuGenerator.prepare
 
     def slow(*args):
         terminal.wait_for("compiling kernels 0/2")
-        return compile_kernel(*args)
+        return prepare(*args)
 
-    monkeypatch.setattr(program, "compile_kernel", slow)
+    monkeypatch.setattr(CpuGenerator, "prepare", slow)
     x = relay.var("x", shape=(2, 3))
     relay.compile(relay.Function([x], relay.nn.softmax(relay.nn.softmax(x), 0)))
     assert terminal.read(0.1).endswith(ERASE)

@@ -78,8 +78,8 @@ def test_a_virtual_device_serves_as_a_device():
         (lambda: relay.device(target.VirtualDevice()), "names no device"),
         (lambda: relay.nd.empty((1,), mem_scope="global.texture"), "memory scope"),
         (lambda: relay.backend.Executor("grph"), "did you mean graph"),
-        (lambda: runtime.load_module("lib.so"), "load_module is not supported"),
-        (lambda: relay.vm.Executable.load_exec(b"", None), "load_exec is not supported"),
+        (lambda: runtime.load_module("lib.so"), "lib.so: no such file"),
+        (lambda: relay.vm.Executable.load_exec(b"", None), "not a saved executable"),
     ],
 )
 def test_refusals(call, message):
@@ -196,8 +196,6 @@ def test_timing_the_vm():
     assert len(vm.benchmark(CPU, n=6).results) == 5
     assert len(vm.module.time_evaluator("invoke_stateful", CPU)("main").results) == 1
     assert vm.get_outputs()[0].item() == 7
-    with pytest.raises(UnsupportedError, match=r"Executable\.save"):
-        exe.save()
 
 
 def test_a_temporary_folder(tmp_path):

@@ -44,7 +44,7 @@ def split_out(
 
 def destinations(out: Any, types: Sequence[Type]) -> list[NDArray]:
     """The buffers in `out` as tensors in the same memory, checked against the results' types."""
-    if len(buffers := list(leaves(out))) != len(types):
+    if len(buffers := _buffers(out)) != len(types):
         raise ArgumentError(f"out has {len(buffers)} buffer(s), for {len(types)} result(s)")
     tensors = [_shared(buffer) for buffer in buffers]
     for number, (tensor, wanted) in enumerate(zip(tensors, types, strict=True)):
@@ -65,6 +65,16 @@ def copy_into(out: Any, result: Any) -> Any:
     for buffer, tensor in zip(destinations(out, types), tensors, strict=True):
         buffer.copyfrom(tensor)
     return out
+
+
+def _buffers(out: Any) -> list[Any]:
+    found, pending = [], [out]
+    while pending:
+        if isinstance(part := pending.pop(), tuple | list | ADT):
+            pending += reversed(list(part))
+        else:
+            found.append(part)
+    return found
 
 
 def _shared(buffer: Any) -> NDArray:

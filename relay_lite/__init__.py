@@ -123,6 +123,7 @@ if TYPE_CHECKING:
     from relay_lite.loading import load
     from relay_lite.op import *  # noqa: F403
     from relay_lite.prelude import Prelude
+    from relay_lite.runtime.weights import load_weights
     from relay_lite.text import (
         astext,
         fromtext,
@@ -160,6 +161,7 @@ _ON_FIRST_USE = {
     "loops": (),
     "op": (),
     "prelude": ("Prelude",),
+    "runtime.weights": ("load_weights",),
     "script": (),
     "testing": (),
     "text": ("astext", "fromtext", "load_json", "parse", "parse_expr", "pretty_print", "save_json"),

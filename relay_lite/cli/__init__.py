@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import relay_lite
-from relay_lite.cli import devices, fuzz, profile, repl, run, show
+from relay_lite.cli import compile, devices, fuzz, profile, repl, run, show
 from relay_lite.errors import RelayError
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=relay_lite.__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     run.add_command(commands)
+    compile.add_command(commands)
     profile.add_command(commands)
     show.add_commands(commands)
     repl.add_command(commands)

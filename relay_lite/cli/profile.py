@@ -3,9 +3,13 @@
 import argparse
 from typing import Any
 
-import relay_lite as relay
 from relay_lite.cli.programs import open_program
-from relay_lite.cli.run import add_run_options, apply_run_options, module_and_arguments
+from relay_lite.cli.run import (
+    add_run_options,
+    apply_run_options,
+    executable_of,
+    module_and_arguments,
+)
 from relay_lite.errors import ArgumentError
 
 
@@ -27,8 +31,9 @@ def _profile(options: argparse.Namespace) -> int:
     if options.top is not None and options.top < 1:
         raise ArgumentError("--top must be at least 1")
     apply_run_options(options, "--trace", options.trace)
-    mod, args = module_and_arguments(open_program(options.file), options)
-    profile = relay.compile(mod, target=options.target).profile(*args)
+    program = open_program(options.file, options.params)
+    mod, args = module_and_arguments(program, options)
+    profile = executable_of(program, mod, options.target).profile(*args)
     print(profile.table(options.top))
     if options.trace:
         profile.save_trace(options.trace)

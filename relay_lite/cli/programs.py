@@ -1,4 +1,4 @@
-"""The files that the commands take: `.rly` programs, saved `.json` modules and ONNX models."""
+"""The files that the commands take: programs as text or JSON, ONNX models and executables."""
 
 import argparse
 import os
@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 from relay_lite import frontend
 from relay_lite.build_module import as_module, with_main
-from relay_lite.errors import FileFormatError, MissingFileError, UnsupportedError
+from relay_lite.errors import ArgumentError, FileFormatError, MissingFileError, UnsupportedError
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, is_dynamic
 from relay_lite.prelude import library
-from relay_lite.runtime.files import read_file
+from relay_lite.runtime.files import EXECUTABLE_MAGIC, read_file, reading
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.weights import load_weights
 from relay_lite.text import load_json
 from relay_lite.text.parser import read_module
 from relay_lite.typecheck.infer import infer_types
@@ -23,7 +25,14 @@ if TYPE_CHECKING:
 
 def add_program_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="a .rly program, a saved .json module, or an ONNX model"
+        "file",
+        metavar="FILE",
+        help="a .rly program, a .json module, an ONNX model or an executable",
+    )
+    parser.add_argument(
+        "--params",
+        metavar="FILE",
+        help="a .npz, safetensors or Relay parameter file, with values for inputs",
     )
     parser.add_argument(
         "--shape",
@@ -72,20 +81,24 @@ def read_document(path: str) -> "Document":
         raise FileFormatError(f"{path} is not UTF-8 text, at byte {problem.start}") from None
 
 
+def read_program(path: str) -> tuple[IRModule, IRModule]:
+    """Its own definitions, and those with what they use of the prelude.
+
+    Text can use the prelude without asking, and can define the prelude's names for itself.
+    """
+    from relay_lite.text.read_program import defined_names
+
+    if is_saved_module(path):  # It has all that it uses, and names that text would change.
+        return (mod := infer_types(read_saved_module(path))), mod
+    document = read_document(path)
+    whole = library.visible_beside(*defined_names(document))
+    whole.update(own := read_module(document, whole))
+    return own, library.reachable(infer_types(whole), library.names_in(own))
+
+
 class TextProgram:
-    """It can use the prelude without asking, and can define the prelude's names for itself."""
-
-    def __init__(self, path: str) -> None:
-        from relay_lite.text.read_program import defined_names
-
-        if is_saved_module(path):  # It has all that it uses, and names that text would change.
-            self.own = self._mod = infer_types(read_saved_module(path))
-            return
-        document = read_document(path)
-        whole = library.visible_beside(*defined_names(document))
-        self.own = read_module(document, whole)
-        whole.update(self.own)
-        self._mod = library.reachable(infer_types(whole), library.names_in(self.own))
+    def __init__(self, own: IRModule, whole: IRModule, params: Mapping[str, NDArray]) -> None:
+        self.own, self._mod = own, infer_types(as_module(whole, params)) if params else whole
 
     @property
     def input_names(self) -> list[str]:
@@ -108,20 +121,39 @@ class TextProgram:
         return infer_types(with_main(self._mod, Function(params, call, attrs=main.attrs)))
 
 
+class SavedProgram(TextProgram):
+    def __init__(self, path: str, params: Mapping[str, NDArray]) -> None:
+        from relay_lite.loading import load
+
+        if params:
+            raise ArgumentError(f"{path} is compiled already, so give its inputs with --input")
+        self.executable = load(path)
+        mod = infer_types(self.executable._contents().source.read())
+        super().__init__(mod, mod, {})
+
+
 class OnnxProgram:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, params: Mapping[str, NDArray]) -> None:
         frontend._require_onnx()
         from relay_lite.frontend.onnx.files import load_model
 
-        self._model = load_model(path)
-        self.input_names = [value.name for value in self._model.inputs]
+        self._model, self._params = load_model(path), params
+        self.input_names = [value.name for value in self._model.inputs if value.name not in params]
 
     def module(self, shapes: Mapping[str, Sequence[int]]) -> IRModule:
         from relay_lite.frontend.onnx.graph import import_model
 
-        return infer_types(as_module(*import_model(self._model, shapes)))
+        names = (value.name for value in self._model.inputs)
+        fixed = {name: self._params[name].shape for name in names if name in self._params}
+        mod, params = import_model(self._model, {**fixed, **shapes})
+        return infer_types(as_module(mod, {**params, **self._params}))
 
 
-def open_program(path: str) -> TextProgram | OnnxProgram:
-    is_relay = path.lower().endswith(".rly") or is_saved_module(path)
-    return TextProgram(path) if is_relay else OnnxProgram(path)
+def open_program(path: str, weights: str | None = None) -> TextProgram | OnnxProgram:
+    params = load_weights(weights) if weights else {}
+    if path.lower().endswith(".rly") or is_saved_module(path):
+        return TextProgram(*read_program(path), params)
+    with reading(path) as file:
+        is_executable = file.read(len(EXECUTABLE_MAGIC)) == EXECUTABLE_MAGIC
+    is_executable |= path.lower().endswith(".rlx")
+    return (SavedProgram if is_executable else OnnxProgram)(path, params)

@@ -13,6 +13,7 @@ import relay_lite as relay
 from relay_lite.cli import tensors
 from relay_lite.cli.programs import (
     OnnxProgram,
+    SavedProgram,
     TextProgram,
     add_program_options,
     add_target_option,
@@ -73,12 +74,12 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 def _run(options: argparse.Namespace) -> int:
     _check_options(options)
-    program = open_program(options.file)
+    program = open_program(options.file, options.params)
     mod, args = module_and_arguments(program, options)
 
     def outputs_of(kind: str | None, exec_mode: str | None = None) -> dict[str, Any]:
         if kind is None:
-            run = relay.compile(mod, target=options.target, exec_mode=exec_mode)
+            run = executable_of(program, mod, options.target, exec_mode)
         else:
             run = relay.create_executor(
                 kind, mod, target=options.target, exec_mode=exec_mode
@@ -90,7 +91,7 @@ def _run(options: argparse.Namespace) -> int:
         return dict(zip(names, parts, strict=True))
 
     is_for_a_gpu = any(not target.startswith("llvm") for target in options.target or ())
-    compiles = options.check or is_for_a_gpu or isinstance(program, OnnxProgram)
+    compiles = options.check or is_for_a_gpu or isinstance(program, OnnxProgram | SavedProgram)
     default = None if compiles or options.exec_mode else "interpreter"
     outputs = outputs_of(options.executor or default, options.exec_mode)
     types = dict(zip(outputs, leaves(mod["main"].body.checked_type), strict=True))
@@ -102,6 +103,20 @@ def _run(options: argparse.Namespace) -> int:
         if not options.output:
             print(describe(value))
     return _compare(outputs, outputs_of("interpreter")) if options.check else 0
+
+
+def executable_of(
+    program: TextProgram | OnnxProgram,
+    mod: relay.IRModule,
+    target: list[str] | None,
+    exec_mode: str | None = None,
+) -> Any:
+    """A saved one runs as it is, unless the options ask for another."""
+    if not isinstance(program, SavedProgram) or target or exec_mode:
+        return relay.compile(mod, target=target, exec_mode=exec_mode)
+    if program.executable.was_recompiled:
+        print("relay-lite: compiled it again, for this processor and release", file=sys.stderr)
+    return program.executable
 
 
 def _check_options(options: argparse.Namespace) -> None:
@@ -119,6 +134,7 @@ def apply_run_options(options: argparse.Namespace, flag: str, written: str | Non
     if written and os.path.exists(written):
         sources = [
             options.file,
+            options.params or options.file,
             *options.input,
             *(text.partition("=")[2] for text in options.input),
         ]

@@ -40,14 +40,14 @@ def _module(program: TextProgram | OnnxProgram, options: argparse.Namespace) -> 
 
 
 def _check(options: argparse.Namespace) -> int:
-    mod = _module(program := open_program(options.file), options)
+    mod = _module(program := open_program(options.file, options.params), options)
     for var in program.own.functions if isinstance(program, TextProgram) else mod.functions:
         print(f"{var}: {mod[var].checked_type}")
     return 0
 
 
 def _show(options: argparse.Namespace) -> int:
-    mod = _module(open_program(options.file), options)
+    mod = _module(open_program(options.file, options.params), options)
     with PassContext(options.opt_level):
         if options.diff:
             print(*stages.differences(mod, options.target or "llvm"), sep="\n")

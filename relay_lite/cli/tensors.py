@@ -4,31 +4,19 @@ import ast
 import contextlib
 import os
 import re
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from relay_lite.errors import ArgumentError, FileFormatError, MissingFileError
+from relay_lite.errors import ArgumentError, MissingFileError
 from relay_lite.ir.expr import Var
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.dtypes import FLOATS, Array
+from relay_lite.runtime.files import reading
 from relay_lite.runtime.ndarray import NDArray, write_npz
+from relay_lite.runtime.weights import read_numpy
 from relay_lite.typecheck.arguments import listed
-
-# RuntimeError is zipfile's for a header that claims encryption, or a version from the future.
-_DAMAGE = (
-    RuntimeError,
-    ValueError,
-    EOFError,
-    SyntaxError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def _named(text: str, names: Sequence[str], option: str) -> tuple[str, str]:
@@ -66,14 +54,8 @@ def _load(path: str) -> Any:
             if isinstance(literal := ast.literal_eval(path), int | float | list | tuple):
                 return literal
         raise MissingFileError(f"{path}: no such file")
-    try:
-        with open(path, "rb") as file:
-            loaded = np.load(file)
-            if isinstance(loaded, np.ndarray):
-                return loaded
-            return {name: np.asarray(loaded[name]) for name in loaded.files}
-    except _DAMAGE:
-        raise FileFormatError(f"{path} is not a whole .npy or .npz file of numbers") from None
+    with reading(path) as file:
+        return read_numpy(file, path)
 
 
 def read_inputs(texts: Iterable[str], names: Sequence[str]) -> dict[str, Any]:

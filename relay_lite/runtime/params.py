@@ -17,7 +17,7 @@ from relay_lite.runtime.ndarray import NDArray, as_numpy
 
 _Bytes: TypeAlias = bytes | bytearray | memoryview
 
-_FILE_MAGIC, _TENSOR_MAGIC = 0xF7E58D4F05049CB7, 0xDD5E40F096B4A13F
+FILE_MAGIC, _TENSOR_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7), 0xDD5E40F096B4A13F
 _TENSOR_HEADER = "<QQiiiBBH"
 """Magic, reserved, device type and id, rank, type code, bits, lanes. Shape and size follow."""
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
@@ -85,7 +85,7 @@ def tensor_record(tensor: Any) -> tuple[bytes, memoryview]:
 def _file_parts(params: Mapping[str, Any]) -> list[_Bytes]:
     if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
         raise ArgumentError("params must map names, which are strings, to tensors")
-    parts: list[_Bytes] = [struct.pack("<3Q", _FILE_MAGIC, 0, len(params))]
+    parts: list[_Bytes] = [FILE_MAGIC, struct.pack("<2Q", 0, len(params))]
     for encoded in map(str.encode, params):
         parts += struct.pack("<Q", len(encoded)), encoded
     parts.append(struct.pack("<Q", len(params)))
@@ -99,7 +99,7 @@ def _file_parts(params: Mapping[str, Any]) -> list[_Bytes]:
 
 def _read_params(data: _Bytes, source: str) -> dict[str, NDArray]:
     reader, place = _Reader(data), "its list of names"
-    if reader.rest[:8] != struct.pack("<Q", _FILE_MAGIC):
+    if reader.rest[:8] != FILE_MAGIC:
         what = lookalike(bytes(reader.rest[:100]))
         reason = f"it is {what}" if what else "it does not start as one does"
         raise FileFormatError(f"{source} is not a parameter file: {reason}")

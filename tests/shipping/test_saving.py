@@ -1,0 +1,294 @@
+"""Saved executables."""
+
+import os
+import pickle
+import random as python_random
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from numpy.testing import assert_allclose
+
+import relay_lite as relay
+from relay_lite import cli
+from relay_lite.errors import FileFormatError, FileWriteError
+from relay_lite.graph_exec.backends.cpu import processor
+from relay_lite.graph_exec.saved import archive, container
+from relay_lite.testing import programs, tensor_programs
+from relay_lite.testing.oracle.reference import Reference
+from tests.helpers import parse, python, random
+from tests.shipping.programs import LANGUAGE_ARGS, LANGUAGE_RESULT, language, lists, network
+
+IMAGE = random(1, 16, 9, 9)
+FIXTURES = Path(__file__).parent / "version_1"
+MODES = pytest.mark.parametrize("mode", ["compiled", "bytecode"])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.rlx"
+
+
+@pytest.fixture(params=["the same", "a later release", "another processor"])
+def reloaded(request, path):
+    """Saves and loads, and checks that it is compiled again only if it has to be."""
+
+    def reload(exe, load=relay.load, **options):
+        exe.save(path)
+        with pytest.MonkeyPatch.context() as patch:
+            if request.param == "a later release":
+                patch.setattr(archive, "release_digest", lambda: "later")
+            if request.param == "another processor":
+                patch.setattr(archive, "_is_here", lambda triple, features: False)
+            loaded = load(path, **options)
+        assert loaded.was_recompiled == (request.param != "the same")
+        return loaded
+
+    return reload
+
+
+def test_a_graph(reloaded):
+    with relay.PassContext(opt_level=0):
+        exe = relay.compile(network())
+    loaded = reloaded(exe)
+    assert lists(loaded(x=IMAGE)) == lists(exe(IMAGE)) == lists(reloaded(loaded)(IMAGE))
+    assert (repr(loaded), loaded.arena_bytes) == (repr(exe), exe.arena_bytes)
+
+
+@MODES
+def test_the_whole_language_with_its_errors(reloaded, mode):
+    vm = reloaded(relay.compile(language(), exec_mode=mode))
+    assert (lists(vm(*LANGUAGE_ARGS)), vm.exec_mode) == (LANGUAGE_RESULT, mode)
+    x = LANGUAGE_ARGS[0]
+    for args, error, message in [
+        ((x, 50), AssertionError, r"test.rly:6:3: .*too many"),
+        ((x, 0), ValueError, "no clause matches Dot"),
+        ((x, 4), IndexError, r"test.rly:12:4: take: .* axis of size 3"),
+        ((x[:1], 1), TypeError, "test.rly:12:.* reshape"),
+        ((x[0], 1), TypeError, "argument 'x' must be"),
+    ]:
+        with pytest.raises(error, match=message):
+            vm(*args)
+
+
+@MODES
+def test_data_values_and_closures_cross(reloaded, mode):
+    text = "def @main(%xs: List[int32], %f: fn (int32) -> int32) { (@map(%f, %xs), @length) }"
+    vm, p = reloaded(relay.vm.compile(parse(text), exec_mode=mode)), relay.Prelude()
+    mapped, length = vm(p.to_list_value([1, 2]), lambda n: -n.item())
+    assert [n.item() for n in p.from_list_value(mapped)] == [-1, -2]
+    assert length(mapped).item() == vm["length"](mapped).item() == 2
+
+
+@pytest.mark.parametrize("mode", [None, "compiled"])
+def test_python_functions_are_given_again(reloaded, mode):
+    mod = parse("""def @main(%x: Tensor[(3), int32], %tag: Object) {
+      (call_py_func((-%x,), func_name="sort", out_type=Tensor[(3), int32]) * 10, %tag) }""")
+    mod.pyfuncs["sort"] = np.sort
+    exe = relay.compile(mod, exec_mode=mode)
+    for loaded in reloaded(exe, pyfuncs=mod.pyfuncs), pickle.loads(pickle.dumps(exe)):
+        assert lists(loaded([1, 3, 2], "tag")) == [[-30, -20, -10], "tag"]
+    with pytest.raises(ValueError, match="'sort' not found"):
+        reloaded(exe)([1, 3, 2], None)
+
+
+@pytest.mark.parametrize("shape", [(4, 8), ("n", 8)])
+def test_a_program_across_devices(reloaded, shape):
+    x = relay.var("x", shape=shape)
+    there = relay.annotation.on_device(relay.nn.dense(x, relay.const(random(3, 8))), relay.opencl())
+    exe = relay.compile(relay.sum(there), target=["llvm", "opencl"])
+    assert (loaded := reloaded(exe)).devices == [relay.cpu(), relay.opencl()]
+    assert loaded(random(4, 8)).item() == exe(random(4, 8)).item()
+
+
+def test_a_library_for_a_gpu_is_saved_and_loaded_with_none(path):
+    (lib := relay.build(network(), "cuda")).export_library(path)
+    loaded, gpu = relay.runtime.load_module(path), relay.cuda()
+    assert loaded._image.code[gpu].ptx == lib._image.code[gpu].ptx and not loaded.was_recompiled
+
+
+def test_relays_library_round_trips_with_its_graph_and_parameters(reloaded, path):
+    x, w = relay.var("x", shape=(1, 3)), relay.var("w", shape=(2, 3))
+    lib = relay.build(relay.nn.dense(x, w), params={"w": np.ones((2, 3))}, mod_name="net")
+    loaded = reloaded(lib, relay.runtime.load_module)
+    module = relay.GraphModule(loaded["net"](relay.cpu()))
+    module.run(x=[[1, 2, 3]], w="built in")
+    assert module.get_output(0).numpy().tolist() == [[6, 6]] == lists(relay.load(path)([[1, 2, 3]]))
+    module = relay.contrib.graph_executor.create(lib.graph_json, loaded, relay.cpu())
+    module.load_params(relay.save_param_dict({"p0": 2 * lib.params["p0"].numpy()}))
+    module.run(x=[[1, 2, 3]])
+    assert module.get_output(0).numpy().tolist() == [[12, 12]]
+
+
+def test_relays_ways_to_save_the_vm(tmp_path):
+    code, lib = relay.vm.compile(language()).save()
+    lib.export_library(tmp_path / "kernels.so", cc="none")
+    loaded = relay.runtime.load_module(str(tmp_path / "kernels.so"))
+    for exe in loaded, relay.vm.Executable.load_exec(code, loaded):
+        assert lists(relay.VirtualMachine(exe, relay.cpu()).run(*LANGUAGE_ARGS)) == LANGUAGE_RESULT
+
+
+def test_code_for_another_architecture_is_refused_here_and_loads_anyway(path):
+    other = "aarch64" if processor.host().is_x86 else "x86_64"
+    for mode in (None, "compiled", "bytecode"):
+        exe = relay.compile(network(), target=f"llvm -mtriple={other}-linux-gnu", exec_mode=mode)
+        with pytest.raises(relay.errors.DeviceError, match=f"is for {other}"):
+            exe(IMAGE)
+        exe.save(path)
+        assert (loaded := relay.load(path)).was_recompiled
+        assert lists(loaded(IMAGE)) == lists(relay.compile(network())(IMAGE))
+
+
+def test_code_that_needs_a_feature_that_this_processor_lacks_is_compiled_again(path, monkeypatch):
+    (exe := relay.compile(network())).save(path)
+    lesser = processor.baseline(processor.host().triple)
+    monkeypatch.setattr(processor, "host", lambda: lesser)
+    loaded = relay.load(path)
+    assert loaded.was_recompiled and loaded._image.processor == lesser
+    assert_allclose(loaded(IMAGE)[0], exe(IMAGE)[0], 1e-4)
+
+
+def test_a_new_process_compiles_nothing_and_maps_the_weights(tmp_path):
+    x = relay.var("x", shape=(1, 2048))
+    relay.compile(relay.nn.dense(x, relay.const(np.ones((4096, 2048), "float32")))).save(
+        tmp_path / "graph"
+    )
+    for mode in ("compiled", "bytecode"):
+        relay.compile(language(), exec_mode=mode).save(tmp_path / mode)
+    script = f"""
+import os, pickle, sys, tracemalloc, llvmlite.binding, numpy as np, relay_lite as relay
+os.chdir({str(tmp_path)!r})
+os.environ["RELAY_LITE_CACHE_DIR"] = "empty"
+relay.set_num_threads(1)
+load, pickle.loads, llvmlite.binding.parse_assembly = relay.load, None, None
+tracemalloc.start()
+print(load("graph")(np.ones((1, 2048))).numpy().mean(), tracemalloc.get_traced_memory()[1] < 2**22)
+tracemalloc.stop()
+print([m for m in ("ops", "transform", "graph_exec.kernels") if "relay_lite." + m in sys.modules])
+print([load(mode)(np.ones((2, 2)), 3)[2].item() for mode in ("compiled", "bytecode")])"""
+    assert python(script).splitlines() == ["2048.0 True", "[]", "[3, 3]"]
+
+
+def test_a_loaded_graph_is_profiled(path):
+    relay.compile(network()).save(path)
+    first = relay.load(path).profile(IMAGE).kernels[0]
+    assert "nn.conv2d" in first.name and first.flops > 2 * 16 * 16 * 9 * 81
+
+
+@pytest.mark.parametrize("examples", [15, pytest.param(400, marks=pytest.mark.long)])
+def test_generated_programs_survive(path, examples):
+    @settings(max_examples=examples)
+    @given(programs() | tensor_programs())
+    def check(case):
+        modes = ["compiled", "bytecode", None]
+        relay.compile(case.mod, exec_mode=modes[len(str(case.mod)) % 3]).save(path)
+        assert Reference(case.mod, case.args).objection_to(relay.load(path)) is None
+
+    check()
+
+
+def test_the_files_of_format_1_open():
+    """They are never to be written again."""
+    for name in ("compiled", "bytecode"):
+        assert lists(relay.load(FIXTURES / f"{name}.rlx")(*LANGUAGE_ARGS)) == LANGUAGE_RESULT
+    graph = relay.load(FIXTURES / "graph.rlx")
+    assert lists(graph([[1, -2]])) == [[0, 5]] and graph.was_recompiled
+    lib = relay.runtime.load_module(FIXTURES / "library.rlx")
+    (module := relay.GraphModule(lib["default"](relay.cpu()))).run(x=[[1, -2]])
+    assert lists(module.get_output(0)) == [[0, 5]] and list(lib.params) == ["p0"]
+
+
+def mutated(data, rng):
+    at, count = rng.randrange(len(data)), rng.choice([1, 1, 2, 8, 100])
+    at = rng.choice([at, at, at % 64, len(data) - 1 - at % 2000])
+    match rng.randrange(5):
+        case 0:
+            return data[:at]
+        case 1:
+            return data[:at] + data[at + count :]
+        case 2:
+            return data[:at] + rng.randbytes(count) + data[at:]
+        case 3:
+            return data[:at] + rng.randbytes(count) + data[at + count :]
+    return data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :]
+
+
+def test_a_damaged_file_is_always_refused(path, monkeypatch):
+    monkeypatch.setattr(container, "_CHUNK_BYTES", 2**15)
+    relay.compile(network()).save(path)
+    whole, rng = path.read_bytes(), python_random.Random(0)
+    damaged = [other for _ in range(1050) if (other := mutated(whole, rng)) != whole]
+    assert len(damaged) >= 1000
+    for data in damaged:
+        path.unlink()
+        path.write_bytes(data)
+        with pytest.raises(FileFormatError, match=r"damaged|cut short|not a saved executable"):
+            relay.load(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: b"", "it is empty"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        (lambda data: b"\x7fELF" + bytes(99), "native code, as from export_c or from TVM"),
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:8] + b"\2" + data[9:], "format version 2, .* a later one"),
+    ],
+)
+def test_a_refusal_names_its_cause(path, change, message):
+    relay.compile(-relay.var("x", "int32")).save(path)
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(FileFormatError, match=message):
+        relay.load(path)
+
+
+def test_a_kill_during_a_save_leaves_the_old_file(path):
+    relay.compile(-relay.var("x", "int32")).save(path)
+    script = f"""
+import os, signal, relay_lite as relay
+from relay_lite.graph_exec.saved.container import Writer
+def finish(writer, manifest):
+    writer._file.flush()
+    os.kill(os.getpid(), signal.SIGKILL)
+Writer.finish = finish
+relay.compile(relay.var("x", "int32") + 1).save({str(path)!r})"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL
+    assert relay.load(path)(5).item() == -5
+
+
+def test_saving_over_a_file_disturbs_nothing_that_has_it_loaded(path):
+    (exe := relay.compile(network())).save(path)
+    loaded = relay.load(path)
+    path.chmod(0o640)
+    (link := path.with_name("link")).symlink_to(path)
+    relay.compile(-relay.var("x", "int32")).save(link)
+    assert lists(loaded(IMAGE)) == lists(exe(IMAGE)) and relay.load(path)(5).item() == -5
+    assert (path.stat().st_mode & 0o777, len(os.listdir(path.parent))) == (0o640, 2)
+    for place in path.parent, path.parent / "absent" / "model":
+        with pytest.raises(FileWriteError, match="cannot write"):
+            exe.save(place)
+
+
+def test_the_commands(tmp_path, capsys):
+    def run(line):
+        status = cli.main(line.split())
+        return status, "".join(capsys.readouterr())
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path)
+        Path("a.rly").write_text("def @main(%x: Tensor[(n), int32], %w: int32) { %x * %w }")
+        np.savez("w.npz", w=3)
+        assert run("compile a.rly --params w.npz")[1].startswith("a.rlx: ")
+        assert "[3, 6]" in run("run a.rlx -i [1,2] --check")[1]
+        assert "multiply" in run("show a.rlx")[1] + run("profile a.rlx --shape 4")[1]
+        assert "a.h: " in run("compile a.rlx --shape 5 -o a.o")[1]
+        assert "int32[5]" in Path("a.h").read_text()
+        assert run("compile a.rlx") == (
+            2,
+            "relay-lite: error: the output would overwrite a.rlx; choose another with -o\n",
+        )

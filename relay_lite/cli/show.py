@@ -1,17 +1,22 @@
-"""`relay-lite check` and `relay-lite show`: looking at a program without running it."""
+"""`relay-lite check` and `relay-lite show`: a program's types, its stages and its picture."""
 
 import argparse
+import os
+import sys
 from typing import Any
 
+from relay_lite.build_module import targets_for
 from relay_lite.cli import stages, tensors
 from relay_lite.cli.programs import (
     OnnxProgram,
     TextProgram,
     add_program_options,
-    add_target_option,
     open_program,
 )
+from relay_lite.cli.run import add_run_options, apply_run_options, module_and_arguments
+from relay_lite.errors import ArgumentError, FileWriteError, RelayError
 from relay_lite.ir.module import IRModule
+from relay_lite.runtime.files import replacing
 from relay_lite.transform import PassContext
 
 
@@ -22,16 +27,20 @@ def add_commands(commands: Any) -> None:
     check.set_defaults(command=_check)
     add_program_options(check)
 
-    show = commands.add_parser("show", help="print a program at any stage of compilation")
+    show = commands.add_parser("show", help="print a program at any stage, or draw it")
     show.set_defaults(command=_show)
-    add_program_options(show)
+    add_run_options(show)
     what = show.add_mutually_exclusive_group()
     what.add_argument(
         "--stage", default="typed", help=f"{', '.join(stages.STAGES)} (default: typed)"
     )
     what.add_argument("--diff", action="store_true", help="print what each pass changed")
+    what.add_argument(
+        "--html",
+        metavar="OUT.html",
+        help="write a page with the graph, the memory and a profile; inputs are as for run",
+    )
     show.add_argument("--opt-level", type=int, default=2, help="0, 1 or 2 (default: 2)")
-    add_target_option(show)
 
 
 def _module(program: TextProgram | OnnxProgram, options: argparse.Namespace) -> IRModule:
@@ -47,6 +56,12 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _show(options: argparse.Namespace) -> int:
+    if options.html is not None:
+        with PassContext(options.opt_level):
+            _write_page(options)
+        return 0
+    if options.input or options.seed or options.threads is not None:
+        raise ArgumentError("--input, --seed and --threads are for the profile that --html takes")
     mod = _module(open_program(options.file, options.params), options)
     with PassContext(options.opt_level):
         if options.diff:
@@ -54,3 +69,32 @@ def _show(options: argparse.Namespace) -> int:
         else:
             print(stages.stage_text(mod, options.stage, options.target or "llvm"))
     return 0
+
+
+def _write_page(options: argparse.Namespace) -> None:
+    from relay_lite.pictures.compiled import Compiled, Timings
+    from relay_lite.pictures.page import page
+
+    apply_run_options(options, "--html", options.html)
+    folder = os.path.dirname(options.html) or "."
+    if not options.html or os.path.isdir(options.html) or not os.path.isdir(folder):
+        raise FileWriteError(f"--html needs a file in a folder that exists, not {options.html!r}")
+    program = open_program(options.file, options.params)
+    timings: Timings | str = ""
+    try:
+        mod, args = module_and_arguments(program, options)
+    except (ArgumentError, MemoryError) as problem:
+        if options.input:
+            raise
+        mod, timings = _module(program, options), str(problem)
+    compiled = Compiled(mod, targets_for(options.target, []))
+    try:
+        timings = timings or compiled.timed(args)
+    except (RelayError, MemoryError) as problem:
+        timings = str(problem) or "the run ran out of memory"
+    except KeyboardInterrupt:
+        timings = "the run was interrupted"
+    with replacing(options.html) as file:
+        file.write(page(os.path.basename(options.file), compiled, timings).encode())
+    if isinstance(timings, str):
+        print("relay-lite: the page has no profile:", timings, file=sys.stderr)

@@ -63,7 +63,7 @@ def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
                 parts += [kernel_text(s.lowered(), f"k{n}") for n, s in enumerate(sources)]
             else:
                 parts.append(library.listing(device, is_assembly).strip())
-    return "\n\n".join(parts)
+    return "\n\n".join(parts) or "The program has no kernels."
 
 
 def differences(mod: IRModule, target: TargetsLike = "llvm") -> Iterator[str]:

@@ -75,6 +75,9 @@ class Expr:
     def __repr__(self) -> str:
         return upward.to_brief_text(self)
 
+    def _repr_html_(self) -> str | None:
+        return upward.to_html(self)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """Pickles and copies a graph as a flat list, since pickle itself would recurse."""
         if not any(child.children() for child in self.children()):

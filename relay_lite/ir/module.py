@@ -173,6 +173,9 @@ class IRModule:
     def __repr__(self) -> str:
         return upward.to_brief_text(self)
 
+    def _repr_html_(self) -> str | None:
+        return upward.to_html(self)
+
     def _function(self, name: str) -> tuple[GlobalVar, Function]:
         if name not in self._functions:
             hint = suggestion(name, self._functions, "@")

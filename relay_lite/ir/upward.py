@@ -40,6 +40,12 @@ def to_brief_text(node: Any) -> str:
     return brief_text(node)
 
 
+def to_html(node: Any) -> str | None:
+    from relay_lite.pictures.notebook import html
+
+    return html(node)
+
+
 def import_from_std(mod: Any, file_name: str) -> Any:
     from relay_lite.prelude.library import import_file
 

@@ -1,0 +1,1 @@
+"""Programs as pictures: the page of `relay-lite show --html`, and drawings in notebooks."""

@@ -1,0 +1,59 @@
+"""HTML and SVG, built so that every string is text unless this module made it."""
+
+import html
+import unicodedata
+from collections.abc import Iterable
+from typing import TypeAlias
+
+
+class Markup(str):
+    """It is already escaped."""
+
+
+Content: TypeAlias = str | Iterable["Content"]
+
+
+def visible(text: str) -> str:
+    """With escapes for line ends, controls, marks of direction and lone surrogates."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def columns(text: str) -> int:
+    """Its width in a monospaced font."""
+    if (text := visible(text)).isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def shortened(text: str, most: int) -> str:
+    text = visible(text[: most + 1])
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def joined(*parts: Content) -> Markup:
+    def escaped(part: Content) -> str:
+        if isinstance(part, Markup):
+            return part
+        return html.escape(visible(part)) if isinstance(part, str) else joined(*part)
+
+    return Markup("".join(map(escaped, parts)))
+
+
+def lines(parts: Iterable[Content]) -> Markup:
+    return Markup("\n".join(map(joined, parts)))
+
+
+def tag(name: str, /, *content: Content, **attributes: str | float | None) -> Markup:
+    """`class_` is `class`, and `data_step` is `data-step`. What is None is left out."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_attribute(value)}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Markup(f"<{name}{written}>{joined(*content)}" + f"</{name}>" * (name != "meta"))
+
+
+def _attribute(value: str | float) -> str:
+    return joined(value) if isinstance(value, str) else f"{value:.1f}".removesuffix(".0")

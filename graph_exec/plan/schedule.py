@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -133,11 +133,6 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
             put_off[result] = Transfer(ready(storage), result)
         return ready(result) if storage.device.is_host else result
 
-    def all_moved(value: Any, device: Device) -> Task[Any]:
-        if isinstance(value, list):
-            return (yield each(all_moved(field, device) for field in value))
-        return moved(value, device)
-
     values = _Values(order)
     for node in order:
         match node:
@@ -159,7 +154,7 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
             case expr.TupleGetItem():
                 values[node] = values[node.tuple_value][node.index]
             case Call(op=Op()):
-                values[node] = run_task(all_moved(values[node.args[0]], placement[node]))
+                values[node] = run_task(_all_moved(values[node.args[0]], placement[node], moved))
             case Call(op=Function() as kernel):
                 arguments = [moved(values[arg], placement[node]) for arg in node.args]
                 # A weight is laid out for its kernel, which needs a static shape.
@@ -181,6 +176,13 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
     steps = [step for step in steps if isinstance(step, HostCall) or step.result.nbytes]
     objects = _only(Slot, given), _only(Slot, results)
     return Schedule(steps, _only(Storage, given), outputs, symbols, *objects)
+
+
+def _all_moved(value: Any, device: Device, moved: Callable[[Any, Device], Any]) -> Task[Any]:
+    """As a local function it would be in a cycle, which would keep the weights."""
+    if isinstance(value, list):
+        return (yield each(_all_moved(field, device, moved) for field in value))
+    return moved(value, device)
 
 
 class _Values(dict[Expr, Any]):

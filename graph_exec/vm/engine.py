@@ -1,5 +1,7 @@
 """What the two modes have in common: the values that Python holds, and a call from Python."""
 
+import functools
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -31,21 +33,24 @@ class Engine:
     def __init__(self, bytecode: Bytecode, mod: IRModule) -> None:
         """Of `mod` it needs the data types and the Python functions."""
         self.bytecode = bytecode
-        self.boundary = Boundary(mod, self._owns, self.shares_tensors, not self.shares_tensors)
+        # A cycle would keep the weights of an executable that has been dropped.
+        owns = functools.partial(_owns, weakref.ref(self))
+        self.boundary = Boundary(mod, owns, self.shares_tensors, not self.shares_tensors)
         self.boundary.checks_shapes = bytecode.has_dynamic_shapes
         calls = bytecode.details(Opcode.PYFUNC)
         self.pyfuncs = {call: python_callback(self.boundary, call) for call in calls}
-
-    def _owns(self, closure: Closure) -> bool:
-        """One whose type is still open must go on being checked at each call."""
-        is_own = isinstance(closure, CompiledClosure) and closure.engine is self
-        return is_own and not closure.checked_type.has_holes
 
     def call(
         self, closure: "CompiledClosure", args: Sequence[Any], crossing: Crossing
     ) -> tuple[Any, Type]:
         """The result for Python's arguments, and its type."""
         raise NotImplementedError
+
+
+def _owns(engine: weakref.ref[Engine], closure: Closure) -> bool:
+    """One whose type is still open must go on being checked at each call."""
+    is_own = isinstance(closure, CompiledClosure) and closure.engine is engine()
+    return is_own and not closure.checked_type.has_holes
 
 
 class ForeignEngine(Engine):

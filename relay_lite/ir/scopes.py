@@ -21,18 +21,23 @@ class Block:
     def __init__(self, result: Expr, parent: "Block | None", is_let: bool = False) -> None:
         self.result = result
         self.steps: list[Expr] = []
-        self.parent: Block = parent or self
         self.depth: int = parent.depth + 1 if parent else 0
-        self.region: Block = parent.region if parent and is_let else self
-        """The outermost block that runs exactly when this one does."""
-
-        # Skew-binary jump pointers reach any ancestor in logarithmic time, which keeps a long
-        # chain of lets from costing quadratic time.
-        self._jump: Block = self.parent
+        # No block leads to itself, since a cycle would keep the program's weights.
+        self._region = parent.region if parent and is_let else None
         if parent:
-            near, far = parent._jump, parent._jump._jump
-            if parent.depth - near.depth == near.depth - far.depth:
-                self._jump = far
+            self.parent: Block = parent
+            """The top block has none."""
+            # Skew-binary jump pointers reach any ancestor in logarithmic time, which keeps a long
+            # chain of lets from costing quadratic time.
+            self._jump: Block = parent
+            if parent.depth and (near := parent._jump).depth:
+                if parent.depth - near.depth == near.depth - near._jump.depth:
+                    self._jump = near._jump
+
+    @property
+    def region(self) -> "Block":
+        """The outermost block that runs exactly when this one does."""
+        return self._region or self
 
     def _ancestor_at(self, depth: int) -> "Block":
         block = self

@@ -126,8 +126,10 @@ def _inlined(
     def inline_let(var: Var, value: Expr) -> bool:
         return (every_let or var in arguments) and is_pure(value)
 
-    rewriter = Rewriter([inline_call, *[project_tuple] * every_let], inline=inline_let)
+    rules = [inline_call, *[project_tuple] * every_let]
+    rewriter = Rewriter(rules, inline=inline_let)
     result = rebuilt(caller, [*caller.params, rewriter(caller.body)])
+    rules.clear()  # They are in a cycle, which would keep the function's weights.
     assert isinstance(result, Function)
     return result
 

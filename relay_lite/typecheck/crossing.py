@@ -134,33 +134,32 @@ class Crossing:
         """
         if not copies and self.boundary.holds_only_data(root_type, False):
             return root
-        given: dict[int, Any] = {}
-
-        def visit(value: Any, t: Type) -> Task[Any]:
-            if type(value) is _Sealed:
-                return value.content
-            if isinstance(t := self.unifier.find(t), ObjectType):
-                return value
-            # An interpreter's closure forgets its type arguments.
-            if isinstance(t, IncompleteType):
-                self.unifier.unify(t, t := self.outline(value))
-            if isinstance(value, NDArray):
-                return value.copyto(value.device) if copies else value
-            if isinstance(value, Closure):
-                return value.seen_as(substitute_dims(t, self.sizes), self.unifier)
-            if isinstance(value, RefValue):
-                value._guard = _Guard(self, t.children()[0])
-                return value
-            if id(value) not in given:
-                types = t.children() if isinstance(value, ADT) else self.layout(t, value.tag)[1]
-                fields = yield each(map(visit, value.fields, types))
-                given[id(value)] = attrs.evolve(value, fields=fields)
-            return given[id(value)]
-
         try:
-            return run_task(visit(root, root_type))
+            return run_task(self._given(root, root_type, copies, {}))
         except MemoryError as problem:
             raise OutOfMemoryError(f"there is no room for a result: {problem}") from None
+
+    def _given(self, value: Any, t: Type, copies: bool, given: dict[int, Any]) -> Task[Any]:
+        if type(value) is _Sealed:
+            return value.content
+        if isinstance(t := self.unifier.find(t), ObjectType):
+            return value
+        # An interpreter's closure forgets its type arguments.
+        if isinstance(t, IncompleteType):
+            self.unifier.unify(t, t := self.outline(value))
+        if isinstance(value, NDArray):
+            return value.copyto(value.device) if copies else value
+        if isinstance(value, Closure):
+            return value.seen_as(substitute_dims(t, self.sizes), self.unifier)
+        if isinstance(value, RefValue):
+            value._guard = _Guard(self, t.children()[0])
+            return value
+        if id(value) not in given:
+            types = t.children() if isinstance(value, ADT) else self.layout(t, value.tag)[1]
+            pairs = zip(value.fields, types, strict=False)
+            fields = yield each(self._given(*pair, copies, given) for pair in pairs)
+            given[id(value)] = attrs.evolve(value, fields=fields)
+        return given[id(value)]
 
     def opened(self, function: FuncType) -> FuncType:
         """A function's type, with a fresh hole for each type parameter."""

@@ -78,5 +78,6 @@ def infer_types(mod: IRModule) -> IRModule:
     for var, solution in solutions.items():
         functions[var] = solution.typed_function(typed_vars)
         _INFERRED[functions[var]] = _Assumptions(global_vars(functions[var]), data_types)
+    checkers.clear()  # They are in a cycle, which would keep the module's weights.
     by_typed_var = {typed_vars[var]: function for var, function in functions.items()}
     return IRModule(by_typed_var, mod.type_definitions, mod.attrs, pyfuncs=mod.pyfuncs)

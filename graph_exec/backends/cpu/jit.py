@@ -15,6 +15,7 @@ from relay_lite.graph_exec.backends.cpu.processor import Processor, baseline, ho
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
 
 _LIBRARY_NUMBERS = itertools.count()
+_LIBRARIES_FOR_A_LINKER = 16
 
 
 def source_file(name: str) -> str:
@@ -57,8 +58,9 @@ def listing(source: str, processor: Processor, is_assembly: bool) -> str:
     return str(target_machine(processor).emit_assembly(module) if is_assembly else module)
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 kB for each library that it has had, until the last of them goes."""
     return llvm.create_lljit_compiler(target_machine(host()))
 
 
@@ -78,8 +80,9 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        self._linker = _linker()
-        self._tracker = builder.link(self._linker, f"library{next(_LIBRARY_NUMBERS)}")
+        number = next(_LIBRARY_NUMBERS)
+        self._linker = _linker(number // _LIBRARIES_FOR_A_LINKER)
+        self._tracker = builder.link(self._linker, f"library{number}")
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])

@@ -64,19 +64,21 @@ class Program:
         self._names: Counter[str] = Counter()
         self._entries: dict[Lifted, Code] = {}
         self._facts: dict[Function, _Facts] = {}
-        self.global_value = functools.cache(self._global_value)
+        self._globals: dict[Expr, Known] = {}
         self._positions = functools.cache(
             lambda s: {n: i for i, n in enumerate(nodes(s.top.result))}
         )
         self.mentioned_dims = functools.cache(_mentioned_dims)
 
-    def _global_value(self, atom: GlobalVar | adt.Constructor) -> Known:
-        if isinstance(atom, GlobalVar):
-            function = self.mod[atom]
-            self._facts[function] = _facts_of(function, atom)
-        else:
-            function = constructor_function(self.mod, atom)
-        return Known(function, Scopes(function), atom.name_hint)
+    def global_value(self, atom: GlobalVar | adt.Constructor) -> Known:
+        if atom not in self._globals:
+            if isinstance(atom, GlobalVar):
+                function = self.mod[atom]
+                self._facts[function] = _facts_of(function, atom)
+            else:
+                function = constructor_function(self.mod, atom)
+            self._globals[atom] = Known(function, Scopes(function), atom.name_hint)
+        return self._globals[atom]
 
     def captures(self, function: Function, scopes: Scopes) -> list[Expr]:
         """In an order that is the same from one compile to the next."""

@@ -20,9 +20,7 @@ def api() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise DeviceError(
-            "cuda-bindings is not installed: pip install 'relay_lite[cuda]'"
-        ) from None
+        raise DeviceError("cuda-bindings is not installed: pip install cuda-bindings") from None
     return driver
 
 

@@ -20,7 +20,7 @@ def api() -> Any:
     try:
         import pyopencl
     except ImportError:
-        raise DeviceError("pyopencl is not installed: pip install 'relay_lite[opencl]'") from None
+        raise DeviceError("pyopencl is not installed: pip install pyopencl") from None
     return pyopencl
 
 

@@ -57,8 +57,8 @@ class Interpreter:
 
     def run_operator(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
         if self.has_dynamic_shapes and not call.attrs.is_annotation:
-            check_operands(call, args)
-        return evaluate_call(call, args)
+            return evaluate_call(call, args, check_operands(call, args))
+        return evaluate_call(call, args, call.checked_type)
 
     def _closed(self, function: Function) -> "FunctionValue":
         return FunctionValue(function, {}, Scopes(function), self)
@@ -102,6 +102,8 @@ class FunctionValue(Closure):
                 result = run_task(self.apply(args))
         except _FromCallback as carrier:
             raised = carrier.args[0]
+        except OutOfMemoryError:
+            raise
         except MemoryError as problem:
             raise OutOfMemoryError(f"the interpreter ran out of memory: {problem}") from None
         else:

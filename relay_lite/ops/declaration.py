@@ -3,15 +3,17 @@
 import enum
 import functools
 import inspect
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, cast, dataclass_transform
 
 import attrs
 import numpy as np
 
 from relay_lite.errors import (
     ArgumentError,
+    OutOfMemoryError,
     RelayError,
     TypeCheckError,
     UnknownNameError,
@@ -26,8 +28,9 @@ from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type, as_type, map_type
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device, device
-from relay_lite.runtime.dtypes import dtype_name
+from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.room import COUNTED_FROM, require_room
 
 Ints: TypeAlias = tuple[int, ...]
 Sizes: TypeAlias = tuple[Size, ...]
@@ -280,15 +283,32 @@ def detached(call: Call) -> Call:
     return typed(Call(call.op, args, call.attrs, span=call.span), call.checked_type)
 
 
-def evaluate_call(call: Call, args: Iterable[NDArray | ADT]) -> NDArray | ADT:
-    """Runs an operator call's reference. The caller silences numpy's floating-point warnings."""
+def require_room_for(result: Type | None) -> None:
+    """Before a reference runs. A result whose shape is still open is the operator's to ask for."""
+    if type(result) is TensorType and result.shape and not result.has_dynamic_dims:
+        nbytes = math.prod(cast(Ints, result.shape)) * ITEMSIZE[result.dtype]
+        if nbytes >= COUNTED_FROM:
+            require_room(nbytes, "its result")
+    elif type(result) is TupleType:
+        for field in result.fields:
+            require_room_for(field)
+
+
+def evaluate_call(
+    call: Call, args: Iterable[NDArray | ADT], result_type: Type | None = None
+) -> NDArray | ADT:
+    """Runs an operator call's reference. The caller silences numpy's floating-point warnings,
+    and gives `result_type` if the result may be much larger than the operands."""
     if call.attrs.is_annotation:
         return next(iter(args))
     operands = [[t._array for t in arg] if isinstance(arg, ADT) else arg._array for arg in args]
     try:
+        require_room_for(result_type)
         result = call.attrs.reference(*operands)
     except RelayError as problem:
         raise type(problem)(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
+    except MemoryError as problem:
+        raise OutOfMemoryError(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
     if isinstance(result, tuple):
         return ADT(0, [NDArray(np.asarray(field)) for field in result])
     return NDArray(np.asarray(result))

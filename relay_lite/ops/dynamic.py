@@ -18,7 +18,16 @@ from relay_lite.ir.types import TensorType
 from relay_lite.ops import creation, elementwise, movement
 from relay_lite.ops.composite import as_int64
 from relay_lite.ops.conditions import below
-from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, Sizes, defop, family
+from relay_lite.ops.declaration import (
+    DType,
+    Fusion,
+    Ints,
+    Operator,
+    Sizes,
+    defop,
+    family,
+    require_room_for,
+)
 from relay_lite.ops.elementwise import Cast, Where
 from relay_lite.ops.reduction import Sum
 from relay_lite.ops.rules import require_dtype, require_rank
@@ -67,8 +76,8 @@ class Arange(ValueDependent):
         return TensorType([_count(*values)], self.dtype) if len(values) == len(args) else result
 
     def reference(self, start: Array, stop: Array, step: Array) -> Array:
-        (count,) = TensorType([_count(start, stop, step)]).concrete_shape
-        return np.asarray(start + np.arange(count).astype(self.dtype) * step)
+        require_room_for(positions := TensorType([_count(start, stop, step)], "int64"))
+        return np.asarray(start + np.arange(positions.size).astype(self.dtype) * step)
 
     def deciders(self, start: Expr, stop: Expr, step: Expr) -> list[Expr]:
         if self.dtype in FLOATS:
@@ -155,7 +164,9 @@ class Twin(ValueDependent):
     def reference(self, *args: Array) -> Any:
         data, lists = self.parted(args)
         types = [TensorType(x.shape, x.dtype) for x in args]
-        return self.checked(types, [x.ravel().tolist() for x in lists]).reference(*data)
+        twin = self.checked(types, [x.ravel().tolist() for x in lists])
+        require_room_for(twin.infer(*self.parted(types)[0]))
+        return twin.reference(*data)
 
     def expand(self, *args: Expr) -> Expr | None:
         """The static operator, if the lists are constants."""

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.errors import ArgumentError, DeviceError, OutOfMemoryError, RelayError
+from relay_lite.errors import ArgumentError, DeviceError, RelayError
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import ITEMSIZE, Array, dtype_name
+from relay_lite.runtime.room import new_bytes, require_room
 
 __all__ = ["NDArray", "array", "empty", "from_dlpack"]
 
@@ -37,6 +38,7 @@ class NDArray:
         return dtype_name(self._array.dtype)
 
     def numpy(self) -> Array:
+        require_room(self._array.nbytes, "a copy of a tensor")
         return self._array.copy()
 
     asnumpy = numpy
@@ -118,6 +120,7 @@ class DeviceArray(NDArray):
         return self._dtype
 
     def numpy(self) -> Array:
+        require_room(math.prod(self._shape) * ITEMSIZE[self._dtype], "a copy of a tensor")
         copy = np.empty(self._shape, self._dtype)
         devices.queue_of(self.device).read(self._memory, 0, copy)
         return copy
@@ -170,6 +173,7 @@ def array(arr: Any, device: Device = _HOST, mem_scope: str | None = None) -> NDA
     source = as_numpy(arr)
     dtype, on = dtype_name(source.dtype), devices.device(device)
     if on.is_host:
+        require_room(source.nbytes, "a copy of a tensor")
         return NDArray(source.astype(dtype, order="C"), on)
     return DeviceArray(source.shape, dtype, on).copyfrom(source)
 
@@ -184,12 +188,13 @@ def empty(
     _require_global(mem_scope)
     name, on = dtype_name(dtype), devices.device(device)
     try:
-        data = np.empty(shape, name) if on.is_host else np.broadcast_to(False, shape)
-    except MemoryError as problem:
-        raise OutOfMemoryError(str(problem)) from None
+        outline = np.broadcast_to(False, shape)
     except (TypeError, ValueError) as problem:
         raise ArgumentError(f"{shape!r} is not a shape: {problem}") from None
-    return NDArray(data, on) if on.is_host else DeviceArray(data.shape, name, on)
+    if not on.is_host:
+        return DeviceArray(outline.shape, name, on)
+    block = new_bytes(outline.size * ITEMSIZE[name], "a tensor")
+    return NDArray(np.ndarray(outline.shape, name, block), on)
 
 
 def from_dlpack(dltensor: Any) -> NDArray:

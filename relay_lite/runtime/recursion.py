@@ -3,7 +3,9 @@
 import numbers
 
 from relay_lite.errors import ArgumentError
+from relay_lite.runtime.room import require_room
 
+_COUNTED_CALLS, _CALL_BYTES = 2**13, 2**11
 _limit = 1_500_000
 
 
@@ -17,6 +19,12 @@ def set_recursion_limit(limit: int) -> None:
 
 def get_recursion_limit() -> int:
     return _limit
+
+
+def require_room_for_calls(depth: int) -> None:
+    """For an executor that keeps calls as Python's objects, each time that it goes one deeper."""
+    if depth % _COUNTED_CALLS == _COUNTED_CALLS - 1:
+        require_room(_COUNTED_CALLS * _CALL_BYTES, f"calls nested more than {depth:,} deep")
 
 
 def too_deep() -> str:

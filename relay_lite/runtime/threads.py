@@ -6,9 +6,10 @@ import functools
 import numbers
 import os
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from relay_lite.errors import ArgumentError
+from relay_lite.runtime import cgroups
 
 MAX_THREADS = 1024
 _VARIABLE = "RELAY_LITE_NUM_THREADS"
@@ -54,23 +55,11 @@ def cgroup_limits(root: Path) -> Iterator[int]:
 
     Threads beyond that would use up a period's quota early, and then all would stand still.
     """
-    for _, controllers, group in (line.split(":", 2) for line in _lines(root / "proc/self/cgroup")):
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        # A container may see its own group as the mount's root, so each level is tried.
-        for level in (own := PurePosixPath(group.lstrip("/")), *own.parents):
-            folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match " ".join(line for name in files for line in _lines(folder / name)).split():
-                case [quota, period] if quota.isdecimal():
-                    yield -(-int(quota) // int(period))
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return os.fsdecode(path.read_bytes()).splitlines()
-    except OSError:
-        return []
+    for folder, is_v1 in cgroups.folders(root, "cpu"):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_v1 else ("cpu.max",)
+        match " ".join(line for name in files for line in cgroups.lines(folder / name)).split():
+            case [quota, period] if quota.isdecimal():
+                yield -(-int(quota) // int(period))
 
 
 def _checked(count: object, what: str) -> int:

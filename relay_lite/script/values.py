@@ -170,11 +170,13 @@ class Stage:
                 case TupleGetItem(whole, index):
                     values[node] = values[whole][index]
                 case Call(op, args):
-                    check_operands(node, operands := [values[arg] for arg in args])
+                    t = check_operands(node, operands := [values[arg] for arg in args])
                     if isinstance(op, Assert) and not operands[0].item():
                         raise op.error(None)
                     with np.errstate(all="ignore"):
-                        values[node] = ADT(0, ()) if op.is_effect else evaluate_call(node, operands)
+                        values[node] = (
+                            ADT(0, ()) if op.is_effect else evaluate_call(node, operands, t)
+                        )
         if isinstance(value := values[expr], ADT):
             return tuple(EagerTensor(field._array) for field in value)
         return EagerTensor(value._array)

@@ -8,8 +8,9 @@ from relay_lite.ir.dims import differ
 from relay_lite.ir.expr import Constant
 from relay_lite.ir.types import TensorType, TupleType
 from relay_lite.runtime.container import ADT
-from relay_lite.runtime.dtypes import Array, convert_exactly
+from relay_lite.runtime.dtypes import ITEMSIZE, Array, convert_exactly
 from relay_lite.runtime.ndarray import as_numpy
+from relay_lite.runtime.room import require_room
 
 
 def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -44,6 +45,8 @@ def as_tensor(value: Any, wanted: TensorType, what: str) -> Array:
         if array.shape != wanted.shape and array.dtype.kind in "biuf":
             if array.ndim != wanted.rank or any(map(differ, array.shape, wanted.shape)):
                 raise ArgumentError(f"has shape {array.shape}")
+        if array.dtype != wanted.dtype:
+            require_room(array.size * ITEMSIZE[wanted.dtype], f"converting {what}")
         return convert_exactly(array, wanted.dtype, source)
     except ArgumentError as problem:
         raise ArgumentError(f"{what} must be {wanted}, but {problem}") from None

@@ -25,15 +25,15 @@ def has_dynamic_shapes(mod: IRModule) -> bool:
     return any(t is not None and t.has_dynamic_dims for t in types)
 
 
-def check_operands(call: Call, args: Sequence[NDArray | ADT]) -> None:
-    """Applies the type rule to the actual shapes."""
+def check_operands(call: Call, args: Sequence[NDArray | ADT]) -> Type:
+    """Applies the type rule to the actual shapes, and gives the result's type."""
 
     def type_of(value: NDArray | ADT) -> Type:
         if isinstance(value, ADT):
             return TupleType([type_of(field) for field in value])
         return TensorType(value.shape, value.dtype)
 
-    infer_call(call, [type_of(arg) for arg in args])
+    return infer_call(call, [type_of(arg) for arg in args])
 
 
 def _tensors(value: Any, expected: Type) -> Iterator[tuple[NDArray, TensorType]]:

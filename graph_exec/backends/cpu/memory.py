@@ -4,10 +4,10 @@ import ctypes
 
 import numpy as np
 
-from relay_lite.errors import OutOfMemoryError
 from relay_lite.graph_exec.plan.arena import ALIGNMENT
 from relay_lite.runtime.devices import Device, Queue
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.room import new_bytes
 
 ALIGNED_FROM = 4096
 """Smaller results gain less from alignment than it costs to arrange."""
@@ -24,10 +24,7 @@ def address_of(array: Array) -> int:
 
 def allocate(nbytes: int, purpose: str) -> Array:
     """Uninitialised bytes that start on a cache line. numpy asks for huge pages for large ones."""
-    try:
-        block = np.empty(nbytes + ALIGNMENT, np.uint8)
-    except (MemoryError, ValueError):
-        raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes for {purpose}") from None
+    block = new_bytes(nbytes, purpose, spare=ALIGNMENT)
     start = -address_of(block) % ALIGNMENT
     return block[start : start + nbytes]
 

@@ -26,6 +26,49 @@ define internal void @refuse(ptr %vm, i64 %bytes) #0 {
   ret void
 }
 
+; Whether it may take %bytes more. If not, Python's exception is left in EXCEPTION. Arguments are
+; read with the GIL held, and then no Python may run. ASKING leads to the words of `_ASKING` in heap.py.
+define internal i1 @has_room(ptr %vm, i64 %bytes) #0 {
+entry:
+  %unasked.at = getelementptr i64, ptr %vm, i64 $UNASKED_BYTES
+  %asking.at = getelementptr i64, ptr %vm, i64 $ASKING
+  %before = load i64, ptr %unasked.at
+  %asking = load ptr, ptr %asking.at
+  %unasked = add i64 %before, %bytes
+  store i64 %unasked, ptr %unasked.at
+  %is_early = icmp ult i64 %unasked, $ASKED_BYTES
+  %is_alone = icmp eq ptr %asking, null
+  %is_spared = or i1 %is_early, %is_alone
+  br i1 %is_spared, label %granted, label %look
+look:
+  %words = load [8 x ptr], ptr %asking
+  %is_locked = extractvalue [8 x ptr] %words, 0
+  %has_lock = call i32 %is_locked()
+  %is_reading = icmp ne i32 %has_lock, 0
+  br i1 %is_reading, label %granted, label %ask
+ask:
+  store i64 0, ptr %unasked.at
+  %lock = extractvalue [8 x ptr] %words, 1
+  %call = extractvalue [8 x ptr] %words, 2
+  %drop = extractvalue [8 x ptr] %words, 3
+  %fetch = extractvalue [8 x ptr] %words, 4
+  %unlock = extractvalue [8 x ptr] %words, 5
+  %function = extractvalue [8 x ptr] %words, 6
+  %format = extractvalue [8 x ptr] %words, 7
+  %locked = call i32 %lock()
+  %answer = call ptr (ptr, ptr, ...) %call(ptr %function, ptr %format, ptr %vm, i64 %bytes)
+  call void %drop(ptr %answer)
+  %kind = getelementptr i64, ptr %vm, i64 $EXCEPTION
+  %value = getelementptr i64, ptr %kind, i64 1
+  %traceback = getelementptr i64, ptr %kind, i64 2
+  call void %fetch(ptr %kind, ptr %value, ptr %traceback)
+  call void %unlock(i32 %locked)
+  %has_returned = icmp ne ptr %answer, null
+  ret i1 %has_returned
+granted:
+  ret i1 true
+}
+
 ; Makes %link lead to %block, which may be null.
 define internal void @attach(ptr %link, ptr %block) #0 {
 entry:
@@ -42,6 +85,9 @@ done:
 
 define internal ptr @new_block(ptr %vm, i64 %bytes) #0 {
 entry:
+  %has_room = call i1 @has_room(ptr %vm, i64 %bytes)
+  br i1 %has_room, label %allocate, label %refused
+allocate:
   %whole = add i64 %bytes, 64
   %block = call ptr @aligned_alloc(i64 64, i64 %whole)
   %is_refused = icmp eq ptr %block, null
@@ -251,6 +297,9 @@ entry:
   %added.room = add i64 %bytes, %room
   %added = add i64 %added.room, 4096
   %larger = add i64 %bytes, %added
+  %has_room = call i1 @has_room(ptr %vm, i64 %added)
+  br i1 %has_room, label %allocate, label %refused
+allocate:
   %moved = call ptr @realloc(ptr %stack, i64 %larger)
   %is_refused = icmp eq ptr %moved, null
   br i1 %is_refused, label %refused, label %grown

@@ -3,15 +3,17 @@
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.memory import MEMORY
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.vm.native import layout
-from relay_lite.graph_exec.vm.native.layout import KEPT_BYTES, State
+from relay_lite.graph_exec.vm.native.layout import ASKED_BYTES, KEPT_BYTES, State
+from relay_lite.runtime.room import COUNTED_FROM, Span, require_room
 
 _WORD = ctypes.c_int64
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -22,6 +24,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "vm_resume": (_WORD, _WORD),
     "vm_start": (_WORD, _WORD, _WORD),
 }
+_LATEST_BLOCKS = 1024
 _RUNS_PROGRAM = ("vm_resume", "vm_start")
 FOR_PROGRAMS = {
     "vm_carve": "declare ptr @vm_carve(ptr, i64)",
@@ -53,6 +56,35 @@ def _function(name: str) -> Callable[..., int]:
     return prototype(result, _WORD, *args)(library().address(name))
 
 
+def _require_room(state: int, nbytes: int) -> None:
+    """Native code calls it, for one block and for the small ones before the next call."""
+
+    def latest_blocks() -> Iterator[Span]:
+        """A region takes all its memory before it writes to any."""
+        block = MEMORY[(state >> 3) - 1 + State.BLOCKS]
+        for _ in range(_LATEST_BLOCKS):
+            if block:
+                following, _, size = MEMORY[(block >> 3) - 1 : (block >> 3) + 2]
+                if size >= COUNTED_FROM:
+                    yield block, size
+                block = following
+
+    require_room(max(nbytes, ASKED_BYTES), "a value", latest_blocks)
+
+
+# A ctypes callback would swallow exceptions, and Ctrl-C with them.
+_FOR_ASKING = (
+    *("PyGILState_Check", "PyGILState_Ensure", "PyObject_CallFunction"),
+    *("Py_DecRef", "PyErr_Fetch", "PyGILState_Release"),
+)
+_TWO_WORDS = ctypes.create_string_buffer(b"KK")
+_ASKING = (ctypes.c_void_p * (len(_FOR_ASKING) + 2))(
+    *(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in _FOR_ASKING),
+    id(_require_room),
+    ctypes.addressof(_TWO_WORDS),
+)
+
+
 class Heap:
     """One run at a time uses it. Nothing in it outlives the run, but its free memory does."""
 
@@ -62,6 +94,7 @@ class Heap:
         self.release, self._disown, self._clear, self.load, self.resume, self.start = (
             functools.partial(_function(name), address) for name in _FUNCTIONS
         )
+        self.state[State.ASKING] = ctypes.addressof(_ASKING)
         # Not at exit, when a daemon thread may still be running a program.
         weakref.finalize(self, _clear, self.state).atexit = False
 
@@ -69,6 +102,7 @@ class Heap:
         """Objects that are still alive belong to a failed run, or to a cycle of references."""
         if not is_clean or self.state[State.LIVE] or self.state[State.HELD_BYTES] > KEPT_BYTES:
             self._clear()
+            self.state[State.ASKING] = ctypes.addressof(_ASKING)
 
     def disowned(self, tensor: int, elements: int, nbytes: int) -> np.ndarray[Any, Any]:
         """The bytes of a large tensor, which numpy now owns."""

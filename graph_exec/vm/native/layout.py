@@ -42,6 +42,8 @@ LARGE_BYTES = 64 * 1024
 """From this size, an object has a block of the system's memory to itself."""
 KEPT_BYTES = 128 * 2**20
 """A heap that has grown past this gives all its memory back when its run ends."""
+ASKED_BYTES = 32 * 2**20
+"""A heap asks whether the system has room each time that it has taken this much more."""
 
 
 def immediate(kind: int, payload: int = 0) -> int:
@@ -96,8 +98,11 @@ class State(enum.IntEnum):
     """0 unless the run is on the thread that handles signals."""
     EXCEPTION = 17
     TRIMMED_BYTES = 20
-    FREE_LISTS = 21
-    WORDS = 21 + 256
+    ASKING = 21
+    """What it takes to ask Python whether the system has room, or 0 where there is no Python."""
+    UNASKED_BYTES = 22
+    FREE_LISTS = 23
+    WORDS = 23 + 256
     """Arguments past the first few, a region's operands and results, and what a failure reports."""
 
 
@@ -108,5 +113,5 @@ def source(name: str, more: Mapping[str, object] | None = None) -> str:
 
 def with_numbers(text: str, more: Mapping[str, object]) -> str:
     numbers = {member.name: int(member) for group in (Kind, Status, State) for member in group}
-    numbers |= {"LARGE_BYTES": LARGE_BYTES, "KEPT_BYTES": KEPT_BYTES}
+    numbers |= {"LARGE_BYTES": LARGE_BYTES, "KEPT_BYTES": KEPT_BYTES, "ASKED_BYTES": ASKED_BYTES}
     return string.Template(text).substitute({**numbers, **more})

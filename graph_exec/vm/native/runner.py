@@ -123,10 +123,9 @@ class NativeRunner(Engine):
             marshal.sweep()
             status = memory.resume(*marshal.to_words([callback.invoke(values, copies=False)]))
         if status != Status.DONE:
-            if status == Status.INTERRUPTED:
-                raised = state[State.EXCEPTION : State.EXCEPTION + 3]
+            raised = state[State.EXCEPTION : State.EXCEPTION + 3]
             marshal.to_values([])  # What it wrote to references stays written.
-            if status == Status.INTERRUPTED:
+            if any(raised):  # By a signal's handler, or for want of room.
                 _RAISE(*raised)
             if status == Status.NO_MEMORY:
                 raise out_of_memory(memory)

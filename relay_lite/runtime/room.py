@@ -1,0 +1,102 @@
+"""Whether the host has room for an allocation.
+
+Linux grants more memory than it has, and kills the process that then writes to it. So whatever may
+be large asks here first.
+"""
+
+import ctypes
+import mmap
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from relay_lite.errors import OutOfMemoryError
+from relay_lite.runtime import cgroups
+from relay_lite.runtime.dtypes import Array
+
+Span: TypeAlias = tuple[int, int]
+"""An address, and a count of bytes."""
+
+COUNTED_FROM = 2**20
+_MOST_UNASKED = 2**30
+_ROOT = Path("/")
+
+_unasked = 2**24
+"""What may still be taken before the system is asked again, which takes 0.2 ms."""
+_granted: dict[Span, object] = {}
+
+
+def require_room(nbytes: int, purpose: str, held: Callable[[], Iterable[Span]] = tuple) -> None:
+    """`held` gives any other memory that the caller has, and may not have written to yet."""
+    global _unasked
+    if nbytes < COUNTED_FROM:
+        return
+    if nbytes <= _unasked:
+        _unasked -= nbytes
+        return
+    if (room := available_bytes(_ROOT)) is None:
+        return
+    # The system counts a page only once it is written to. Finding those that are not takes longer.
+    spans = [*_granted, *held()]
+    promised = sum(size for _, size in spans)
+    if nbytes + promised > room:
+        promised = sum(map(_unwritten, spans))
+    if nbytes > (room := max(room - promised, 0)):
+        _unasked = 0
+        raise OutOfMemoryError(f"{_refusal(nbytes, purpose)}: only {room:,} are available")
+    _unasked = min((room - nbytes) // 8, _MOST_UNASKED)
+
+
+def new_bytes(nbytes: int, purpose: str, spare: int = 0) -> Array:
+    """Uninitialised, and with `spare` bytes more. They count as taken for as long as they live."""
+    require_room(nbytes, purpose)
+    try:
+        block = np.empty(nbytes + spare, np.uint8)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(_refusal(nbytes, purpose)) from None
+    if nbytes >= COUNTED_FROM:
+        span, granted = (block.ctypes.data, nbytes), _granted
+        granted[span] = weakref.ref(block, lambda _: granted.pop(span, None))
+    return block
+
+
+def _refusal(nbytes: int, purpose: str) -> str:
+    return f"cannot allocate {nbytes:,} bytes for {purpose}"
+
+
+def available_bytes(root: Path) -> int | None:
+    """What can be written to before the process is killed, if the system tells."""
+    machine = _table(root / "proc/meminfo")
+    if "MemAvailable:" not in machine:
+        return None
+    free = 1024 * (machine["MemAvailable:"] + machine["SwapFree:"])
+    return min([free, *_left_in_groups(root, 1024 * machine["MemTotal:"])])
+
+
+def _left_in_groups(root: Path, total: int) -> Iterator[int]:
+    for folder, is_v1 in cgroups.folders(root, "memory"):
+        most, used = ("limit_in_bytes", "usage_in_bytes") if is_v1 else ("max", "current")
+        limit = "".join(cgroups.lines(folder / f"memory.{most}"))
+        if limit.isdecimal() and int(limit) < total:
+            usage = sum(map(int, cgroups.lines(folder / f"memory.{used}")))
+            # A group is charged for cached files too, but gives those up when it needs the room.
+            counts, prefix = _table(folder / "memory.stat"), "total_" * is_v1
+            cached = sum(counts.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+            yield int(limit) - usage + cached
+
+
+def _table(path: Path) -> dict[str, int]:
+    return {name: int(count) for name, count, *_ in map(str.split, cgroups.lines(path))}
+
+
+def _unwritten(span: Span) -> int:
+    """One that another thread has just freed has nothing left to write."""
+    address, nbytes = span
+    offset = address % mmap.PAGESIZE
+    pages = np.ones(-(-(offset + nbytes) // mmap.PAGESIZE), np.uint8)
+    words = address - offset, offset + nbytes, pages.ctypes.data
+    ctypes.CDLL(None).mincore(*map(ctypes.c_void_p, words))
+    return (len(pages) - int(np.count_nonzero(pages & 1))) * mmap.PAGESIZE

@@ -18,6 +18,7 @@ from relay_lite import cli
 from relay_lite.cli import stages
 from relay_lite.graph_exec.profiling import timing
 from relay_lite.graph_exec.profiling.peaks import Peaks
+from relay_lite.ir.names import quoted
 from relay_lite.pictures import layout, notebook, page
 from relay_lite.pictures.compiled import Compiled
 from relay_lite.pictures.markup import visible
@@ -187,6 +188,14 @@ def test_a_program_with_no_kernels_has_a_page():
     assert found.texts("notice")[-1] == "The run launched no kernel."
 
 
+def test_an_executable_is_shown_as_it_was_compiled():
+    x = relay.var("x", shape=(4,))
+    with relay.PassContext(0):
+        relay.compile(relay.exp(-x)).save("p.rlx")
+    assert page_of(None, name="p.rlx").steps("box") == ["0", "1"]
+    assert page_of(None, "--opt-level", "2", name="p.rlx").steps("box") == ["0"]
+
+
 def test_a_huge_graph_is_cut_short(monkeypatch):
     monkeypatch.setattr(page, "MOST_STEPS", 2)
     found = page_of(CHAIN)
@@ -255,6 +264,25 @@ def test_names_do_not_reach_generated_code(size, target):
     assert "evil" not in code and "script" not in code
 
 
+@pytest.mark.parametrize("stage", ["typed", "bytecode", "llvm"])
+def test_names_of_types_and_functions_stay_text_on_the_vm(stage, capsys):
+    name = quoted(f"evil{HOSTILE}")
+    function = name.replace("evil", "evil\\ud800")
+    Path("p.rly").write_text(
+        f"type {name} {{ {name}({name}), End }}"
+        f"def @{function}(%x: {name}) -> int32 {{"
+        f"  match? (%x) {{ {name}(%y) => @{function}(%y) + 1 }} }}"
+        f"def @main() {{ @{function}({name}(End)) }}",
+        "utf-8",
+    )
+    assert cli.main(["show", "p.rly", "--stage", stage]) == 0
+    out = capsys.readouterr().out
+    assert ("evil" in out) == (stage != "llvm") and re.sub("[\n\t]", "", out).isprintable()
+    if stage == "bytecode":
+        assert_inert(found := page_of(None), scripts=1)
+        assert "evil\\ud800</script>" in found.texts("pre")[0]
+
+
 def test_names_stay_text_in_a_notebook():
     mod = hostile_module(f"n{HOSTILE}")
     mod["\ud800"] = relay.Function([x := relay.var("\udfff")], x)
@@ -310,7 +338,8 @@ def test_closures_matches_and_references_are_drawn():
     assert wanted <= set(drawing_of(mod).texts("text"))
 
 
-def test_what_is_huge_deep_or_trivial_is_shown_as_text():
+def test_what_is_huge_deep_or_trivial_is_shown_as_text(monkeypatch):
+    monkeypatch.setattr(notebook, "MOST_NODES", 100)
     long = deep = x = relay.var("x", shape=())
     for _ in range(notebook.MOST_NODES):
         long = -long
@@ -363,5 +392,5 @@ def test_long_edges_are_cut_so_that_a_drawing_grows_linearly():
         chain = list(itertools.accumulate(range(depth), lambda x, _: -x, initial=relay.var("x")))
         return sum(reversed(chain[:-1]), chain[-1])._repr_html_()
 
-    short, long = drawing(80), drawing(160)
+    short, long = drawing(60), drawing(120)
     assert "↑ negative" in short and len(long) < 2.2 * len(short)

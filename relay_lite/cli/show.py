@@ -3,12 +3,15 @@
 import argparse
 import os
 import sys
+from collections.abc import Iterable
 from typing import Any
 
-from relay_lite.build_module import targets_for
+import attrs
+
 from relay_lite.cli import stages, tensors
 from relay_lite.cli.programs import (
     OnnxProgram,
+    SavedProgram,
     TextProgram,
     add_program_options,
     open_program,
@@ -16,7 +19,9 @@ from relay_lite.cli.programs import (
 from relay_lite.cli.run import add_run_options, apply_run_options, module_and_arguments
 from relay_lite.errors import ArgumentError, FileWriteError, RelayError
 from relay_lite.ir.module import IRModule
+from relay_lite.pictures.markup import visible
 from relay_lite.runtime.files import replacing
+from relay_lite.runtime.target import Targets
 from relay_lite.transform import PassContext
 
 
@@ -40,7 +45,7 @@ def add_commands(commands: Any) -> None:
         metavar="OUT.html",
         help="write a page with the graph, the memory and a profile; inputs are as for run",
     )
-    show.add_argument("--opt-level", type=int, default=2, help="0, 1 or 2 (default: 2)")
+    show.add_argument("--opt-level", type=int, help="0, 1 or 2 (default: 2)")
 
 
 def _module(program: TextProgram | OnnxProgram, options: argparse.Namespace) -> IRModule:
@@ -57,29 +62,51 @@ def _check(options: argparse.Namespace) -> int:
 
 def _show(options: argparse.Namespace) -> int:
     if options.html is not None:
-        with PassContext(options.opt_level):
-            _write_page(options)
-        return 0
-    if options.input or options.seed or options.threads is not None:
+        apply_run_options(options, "--html", path := options.html)
+        if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+            raise FileWriteError(f"--html needs a file in a folder that exists, not {path!r}")
+    elif options.input or options.seed or options.threads is not None:
         raise ArgumentError("--input, --seed and --threads are for the profile that --html takes")
-    mod = _module(open_program(options.file, options.params), options)
-    with PassContext(options.opt_level):
-        if options.diff:
-            print(*stages.differences(mod, options.target or "llvm"), sep="\n")
+    program = open_program(options.file, options.params)
+    context, targets = _settings(program, options)
+    with context:
+        if options.html:
+            _write_page(program, targets, options)
+        elif options.diff:
+            _print(stages.differences(_module(program, options), targets))
         else:
-            print(stages.stage_text(mod, options.stage, options.target or "llvm"))
+            _print(stages.stage_text(_module(program, options), options.stage, targets).split("\n"))
     return 0
 
 
-def _write_page(options: argparse.Namespace) -> None:
+def _settings(
+    program: TextProgram | OnnxProgram, options: argparse.Namespace
+) -> tuple[PassContext, Targets]:
+    """An executable is shown as it was compiled, where the options do not say otherwise."""
+    targets, level = Targets.of(options.target or "llvm"), options.opt_level
+    if not isinstance(program, SavedProgram):
+        return PassContext(2 if level is None else level), targets
+    from relay_lite.graph_exec.compiler import context_of
+
+    source = program.executable._contents().source
+    if options.target:
+        source = attrs.evolve(source, targets=targets, fallback_device=None)
+    if level is not None:
+        source = attrs.evolve(source, opt_level=level)
+    return context_of(source), source.targets
+
+
+def _print(lines: Iterable[str]) -> None:
+    # A model's names could hold escapes for the terminal, or what has no encoding.
+    print(*("\t".join(map(visible, line.split("\t"))) for line in lines), sep="\n")
+
+
+def _write_page(
+    program: TextProgram | OnnxProgram, targets: Targets, options: argparse.Namespace
+) -> None:
     from relay_lite.pictures.compiled import Compiled, Timings
     from relay_lite.pictures.page import page
 
-    apply_run_options(options, "--html", options.html)
-    folder = os.path.dirname(options.html) or "."
-    if not options.html or os.path.isdir(options.html) or not os.path.isdir(folder):
-        raise FileWriteError(f"--html needs a file in a folder that exists, not {options.html!r}")
-    program = open_program(options.file, options.params)
     timings: Timings | str = ""
     try:
         mod, args = module_and_arguments(program, options)
@@ -87,7 +114,7 @@ def _write_page(options: argparse.Namespace) -> None:
         if options.input:
             raise
         mod, timings = _module(program, options), str(problem)
-    compiled = Compiled(mod, targets_for(options.target, []))
+    compiled = Compiled(mod, targets)
     try:
         timings = timings or compiled.timed(args)
     except (RelayError, MemoryError) as problem:

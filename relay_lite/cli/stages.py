@@ -21,7 +21,7 @@ def _after_each_pass(mod: IRModule, targets: Targets) -> Iterator[tuple[Pass, IR
         yield step, (mod := Sequential([step])(mod))
 
 
-def stage_text(mod: IRModule, stage: str, target: TargetsLike = "llvm") -> str:
+def stage_text(mod: IRModule, stage: str, target: TargetsLike | Targets = "llvm") -> str:
     """A pass that runs twice is shown after its first run."""
     if stage not in STAGES:
         hint = suggestion(stage, STAGES) or f"; there are {', '.join(STAGES)}"
@@ -66,7 +66,7 @@ def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
     return "\n\n".join(parts) or "The program has no kernels."
 
 
-def differences(mod: IRModule, target: TargetsLike = "llvm") -> Iterator[str]:
+def differences(mod: IRModule, target: TargetsLike | Targets = "llvm") -> Iterator[str]:
     """What each pass of the pipeline changed, in the lines of a diff."""
     before = str(InferType()(mod)).split("\n")
     for step, result in _after_each_pass(mod, Targets.of(target)):

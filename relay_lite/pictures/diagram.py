@@ -6,7 +6,7 @@ import attrs
 
 # Each shows on white and on black, so a drawing need not know the colour of its page.
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#3b82f6", "#e8790c", "#16a36a", "#a663f0", "#858d99"
-DEVICE_COLORS = BLUE, ORANGE, GREEN, PURPLE, "#e5509b", "#0ea5b7", "#b59a08"
+DEVICE_COLORS = BLUE, GREEN, PURPLE, "#e5509b", "#0ea5b7", ORANGE
 
 
 @attrs.frozen

@@ -1,6 +1,7 @@
 """HTML and SVG, built so that every string is text unless this module made it."""
 
 import html
+import json
 import unicodedata
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -14,10 +15,10 @@ Content: TypeAlias = str | Iterable["Content"]
 
 
 def visible(text: str) -> str:
-    """With escapes for line ends, controls, marks of direction and lone surrogates."""
+    """With the text format's escapes for line ends, controls and lone surrogates."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
 def columns(text: str) -> int:

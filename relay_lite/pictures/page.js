@@ -33,3 +33,7 @@ document.addEventListener("mouseover", (event) => light(stepAt(event.target) ?? 
 document.addEventListener("click", (event) => choose(event.target));
 document.addEventListener("focusin", (event) => stepAt(event.target) && choose(event.target));
 document.addEventListener("keydown", (event) => event.key === "Escape" && choose(document.body));
+
+// The top of a wide graph can lie far to one side.
+const firstBox = document.querySelector("#graph .scrolls > figure:not([id]) .box");
+firstBox?.scrollIntoView({ block: "nearest", inline: "center" });

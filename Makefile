@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-onnx test-models fuzz plants lint format bench bench-models gpu clean
+.PHONY: demo test test-long test-onnx test-models fuzz plants lint format api bench bench-models gpu clean
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
@@ -10,7 +10,7 @@ demo: $(VENV)/has-core
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
-# Million-deep programs, and wider sweeps of the ONNX operators.
+# Million-deep programs, wider sweeps, and installing the wheel.
 test-long: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 -m "long and not gpu"
 
@@ -56,6 +56,10 @@ lint: $(VENV)/has-lint
 format: $(VENV)/has-lint
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+# Rewrites docs/api.md.
+api: $(VENV)/has-test
+	$(BIN)/python -m tests.api_reference
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

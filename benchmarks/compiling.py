@@ -1,4 +1,4 @@
-"""The time and the memory that compiling takes: `python -m benchmarks.compiling`.
+"""The time and the memory that compiling and starting take: `python -m benchmarks.compiling`.
 
 Each measure has a process of its own, so this module imports no runtime at its top.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers import onnx_runtime
-from benchmarks.timing import in_new_process, processor_name, summary, table
+from benchmarks.timing import in_new_process, processor_name, ratio, summary, table
 from benchmarks.zoo import MODELS, Model
 
 TIMED = "MiniLM-L6, 128 tokens", "ResNet-50"
@@ -47,6 +47,38 @@ def cold_and_warm(name: str) -> list[str]:
             ours = [in_new_process(seconds_to_compile, model, cache) for _ in ("cold", "warm")]
         times.append([*ours, in_new_process(seconds_for_peer, model)])
     return [name, *(summary(each, 2) for each in zip(*times, strict=True))]
+
+
+def save(model: Model, path: Path) -> None:
+    import relay_lite as relay
+
+    relay.compile(*relay.frontend.from_onnx(model.path, model.shapes)).save(path)
+
+
+def seconds_to_first_result(model: Model, saved: Path | None) -> float:
+    """From before the runtime's import. Ours has no cache of code."""
+    os.environ["RELAY_LITE_CACHE_MB"] = "0"
+    start = time.perf_counter()
+    if saved is None:
+        onnx_runtime(model, len(os.sched_getaffinity(0)))()
+    else:
+        import relay_lite as relay
+
+        (exe := relay.load(saved))(**model.inputs)
+        assert not exe.was_recompiled
+    return time.perf_counter() - start
+
+
+def first_results(name: str) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        in_new_process(save, model := MODELS[name](), saved := Path(folder, "model.rlx"))
+        rounds = [
+            [in_new_process(seconds_to_first_result, model, path) for path in (saved, None)]
+            for _ in range(REPEATS)
+        ]
+        ours, theirs = zip(*rounds, strict=True)
+        sizes = (f"{os.path.getsize(path) / 1e6:.0f}" for path in (saved, model.path))
+        return [name, summary(ours, 2), summary(theirs, 2), f"{ratio(ours, theirs):.2f}", *sizes]
 
 
 def seconds_for_layers(count: int) -> float:
@@ -99,6 +131,8 @@ def growth() -> Iterator[list[str]]:
 def main() -> None:
     print(f"{processor_name()}, float32")
     table(["Model", "Cold, s", "Warm cache, s", "ONNX Runtime, s"], map(cold_and_warm, TIMED))
+    headings = "Saved, s", "ONNX Runtime, s", "Ratio", "Saved file, MB", "ONNX file, MB"
+    table(["First result", *headings], map(first_results, TIMED))
     table([*(f"{count} different layers, s" for count in LAYERS), "Ratio"], growth())
     vit = in_new_process(MODELS["ViT-B/16"])
     peaks = [in_new_process(peak_megabytes, vit, is_ours) for is_ours in (True, False)]

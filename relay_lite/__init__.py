@@ -169,15 +169,19 @@ _ON_FIRST_USE = {
     "vm": ("VirtualMachine",),
 }
 _HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
+_AT_ONCE = {name for name in globals() if name[0] != "_"} - {"importlib", "TYPE_CHECKING"}
+_UNLISTED = {"interpreter", "loading", "text"}  # Only the names that they lend are public.
 
 
 def __dir__() -> list[str]:
     operators = importlib.import_module(f"{__name__}.op").__all__
-    names = {*globals(), *_ON_FIRST_USE, *_HOMES, *operators} - {"importlib", "TYPE_CHECKING"}
+    names = {*_AT_ONCE, *_ON_FIRST_USE, *_HOMES, *operators} - _UNLISTED
     return sorted(filter(str.isidentifier, names))
 
 
 def __getattr__(name: str) -> object:
+    if name == "__all__":  # It has the operators, which load on first use.
+        return __dir__()
     if name in _ON_FIRST_USE:
         return importlib.import_module(f"{__name__}.{name}")
     if name.startswith("_"):

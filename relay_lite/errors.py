@@ -2,6 +2,27 @@
 
 from collections.abc import Iterable
 
+__all__ = [
+    "ArgumentError",
+    "CallDepthError",
+    "DeviceError",
+    "DiagnosticError",
+    "FailedAssertionError",
+    "FileFormatError",
+    "FileWriteError",
+    "InternalError",
+    "MatchError",
+    "MissingFileError",
+    "NoAttributeError",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "ParseError",
+    "RelayError",
+    "TypeCheckError",
+    "UnknownNameError",
+    "UnsupportedError",
+]
+
 
 def suggestion(name: str, known: Iterable[str], prefix: str = "") -> str:
     """The end of a message about a name that is not known: the nearest that is, if one is near."""

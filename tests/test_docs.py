@@ -9,12 +9,14 @@ import pytest
 import relay_lite as relay
 from relay_lite import ops
 from relay_lite.cli.session import Session
+from tests import api_reference
 from tests.onnx.nodes import CONVERTERS
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     f"{page.name}-{number}": code
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 }
 
@@ -32,6 +34,27 @@ def test_example_runs(name, tmp_path, without_alias_afterwards):
 def test_every_operator_is_listed(page, names):
     text = (ROOT / "docs" / page).read_text("utf-8")
     assert [n for n in names if f"`{n.removeprefix('com.microsoft.')}`" not in text] == []
+
+
+def test_the_api_reference_is_that_of_the_package():
+    """`make api` writes it again. No release may drop or change what an earlier one listed."""
+    assert api_reference.PAGE.read_text("utf-8") == api_reference.text()
+
+
+def test_each_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (
+                page,
+                path,
+                anchor,
+            )
 
 
 def test_the_demo(capsys):

@@ -29,7 +29,7 @@ class Constructor(Expr):
     def __attrs_post_init__(self) -> None:
         # From the names alone, so that a value made for one module is understood by another.
         name = f"{self.belong_to.name_hint}.{self.name_hint}"
-        object.__setattr__(self, "tag", zlib.crc32(name.encode()) >> 1)
+        object.__setattr__(self, "tag", zlib.crc32(name.encode(errors="surrogatepass")) >> 1)
 
 
 @frozen(eq=False, repr=False)
@@ -84,17 +84,23 @@ class PatternVar(Pattern):
 
 @frozen(eq=False, repr=False)
 class PatternConstructor(Pattern):
+    """Fits a value of that constructor, whose fields fit `patterns`."""
+
     constructor: Constructor
     patterns: tuple[Pattern, ...] = field(default=None, converter=_as_tuple)
 
 
 @frozen(eq=False, repr=False)
 class PatternTuple(Pattern):
+    """Fits a tuple whose fields fit `patterns`."""
+
     patterns: tuple[Pattern, ...] = field(default=None, converter=_as_tuple)
 
 
 @frozen(eq=False)
 class Clause:
+    """A pattern, and the expression that runs if it fits."""
+
     lhs: Pattern
     rhs: Expr = field(converter=as_expr)
 

@@ -198,6 +198,8 @@ class GlobalVar(Expr):
 
 @frozen(eq=False, repr=False)
 class Constant(Expr):
+    """A tensor, which nothing can change."""
+
     data: NDArray = field(converter=_as_constant_data)
     span: Span | None = field(default=None, converter=or_callers_span)
 
@@ -282,6 +284,8 @@ def _as_dict_attrs(items: Mapping[str, Any] | None) -> DictAttrs:
 
 @frozen(eq=False, repr=False)
 class Function(Expr):
+    """A function literal. It captures the variables that it uses."""
+
     params: tuple[Var, ...] = field(converter=_as_vars)
     body: Expr = field(converter=as_expr)
     ret_type: Type | None = field(default=None, converter=optional(as_type))
@@ -307,6 +311,8 @@ class Function(Expr):
 
 @frozen(eq=False, repr=False)
 class Tuple(Expr):
+    """A tuple of values of any types."""
+
     fields: tuple[Expr, ...] = field(converter=_as_exprs)
     span: Span | None = field(default=None, converter=or_callers_span)
 
@@ -328,6 +334,8 @@ class Tuple(Expr):
 
 @frozen(eq=False, repr=False)
 class TupleGetItem(Expr):
+    """One field of a tuple."""
+
     tuple_value: Expr = field(converter=as_expr)
     index: int = field(converter=int)
     span: Span | None = field(default=None, converter=or_callers_span)
@@ -357,6 +365,8 @@ class Let(Expr):
 
 @frozen(eq=False, repr=False)
 class If(Expr):
+    """Runs one branch, by a condition that is a bool scalar."""
+
     cond: Expr = field(converter=as_expr)
     true_branch: Expr = field(converter=as_expr)
     false_branch: Expr = field(converter=as_expr)
@@ -371,6 +381,8 @@ class If(Expr):
 
 @frozen(eq=False, repr=False)
 class RefCreate(Expr):
+    """A new mutable cell that holds `value`."""
+
     value: Expr = field(converter=as_expr)
     span: Span | None = field(default=None, converter=or_callers_span)
 
@@ -383,6 +395,8 @@ class RefCreate(Expr):
 
 @frozen(eq=False, repr=False)
 class RefRead(Expr):
+    """What `ref` holds now."""
+
     ref: Expr = field(converter=as_expr)
     span: Span | None = field(default=None, converter=or_callers_span)
 

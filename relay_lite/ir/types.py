@@ -145,6 +145,8 @@ class TensorType(Type):
 
 @attrs.frozen(eq=False, repr=False)
 class TupleType(Type):
+    """The type of a tuple."""
+
     fields: tuple[Type, ...] = attrs.field(converter=as_types)
 
     def children(self) -> tuple[Type, ...]:
@@ -177,6 +179,8 @@ def _no_constraints(values: Iterable[object] | None) -> tuple[()]:
 
 @attrs.frozen(eq=False, repr=False)
 class FuncType(Type):
+    """The type of a function, which is generic if it has `type_params`."""
+
     arg_types: tuple[Type, ...] = attrs.field(converter=as_types)
     ret_type: Type = attrs.field(converter=as_type)
     type_params: tuple[TypeVar, ...] = attrs.field(default=None, converter=as_type_vars)
@@ -194,6 +198,8 @@ class FuncType(Type):
 
 @attrs.frozen(eq=False, repr=False)
 class RefType(Type):
+    """The type of a mutable cell."""
+
     value: Type = attrs.field(converter=as_type)
 
     def children(self) -> tuple[Type, ...]:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from relay_lite import runtime
-from relay_lite.errors import ArgumentError
+from relay_lite.errors import ArgumentError, UnsupportedError
 
 __all__ = [
     "assert_allclose",
@@ -35,6 +35,8 @@ __all__ = [
 
 
 def _pytest() -> Any:
+    if importlib.util.find_spec("pytest") is None:
+        raise UnsupportedError("this part of tvm.testing needs pytest: pip install pytest")
     return importlib.import_module("pytest")
 
 

@@ -26,8 +26,9 @@ def api() -> Any:
 
 def call(name: str, *args: Any, action: str = "") -> Any:
     """What a function of the driver gives besides its return code, if that is success."""
+    bindings = api()  # Outside the handler, since its DeviceError is a RuntimeError too.
     try:
-        code, *results = getattr(api(), name)(*args)
+        code, *results = getattr(bindings, name)(*args)
     except RuntimeError as problem:  # The bindings found no driver, or one without this function.
         raise DeviceError(
             "NVIDIA's driver is missing or too old; no toolkit is needed"

@@ -201,3 +201,12 @@ def test_ctrl_c_is_not_lost_while_native_code_asks(monkeypatch):
     monkeypatch.setattr(room, "_unasked", 0)
     with pytest.raises(KeyboardInterrupt):
         run(1)
+
+
+def test_what_cannot_be_folded_for_want_of_memory_is_left_to_a_kernel(leave):
+    ones = relay.const(np.ones((1, 1, 2, 2), "float32"))
+    pooled = relay.nn.max_pool2d(ones, (2, 2), strides=(5000, 5000), padding=(5000, 5000))
+    leave(200 * MIB)
+    with refused("its padded operand"):
+        relay.evaluate(pooled)
+    assert relay.compile(pooled)().numpy()[0, 0, 1, 1] == 1

@@ -15,6 +15,7 @@ from relay_lite.ir.span import Span
 from relay_lite.ir.types import IncompleteType, TensorType, Type, scalar_type
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.ndarray import NDArray, as_numpy
+from relay_lite.runtime.room import require_room
 
 
 def var(
@@ -41,6 +42,7 @@ def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Con
     array = as_numpy(value)
     own = dtypes.dtype_name(array.dtype)
     wanted = dtypes.dtype_name(dtype or {"int64": "int32", "float64": "float32"}.get(own, own))
+    require_room(array.size * dtypes.ITEMSIZE[wanted], "a constant")
     with np.errstate(all="ignore"):
         converted = array.astype(wanted, copy=False)
     if not dtype and own == "int64" and not np.array_equal(converted, array):

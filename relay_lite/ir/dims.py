@@ -7,6 +7,7 @@ again, so static shapes never meet the classes here. A symbol is never negative.
 import functools
 import math
 import operator
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, SupportsIndex, TypeAlias, overload
@@ -18,6 +19,8 @@ from relay_lite.ir.integers import integer
 from relay_lite.ir.names import quoted
 
 MAX_ELEMENTS = 2**47
+MAX_APPLICATIONS, MAX_NESTING = 200, 48
+"""Of functions, in the formula of one dimension. Python recurses to hash and to pickle those."""
 
 
 @attrs.frozen(repr=False)
@@ -114,6 +117,11 @@ class SymbolicDim:
         applied = (f for monomial, _ in self.terms for f in monomial if isinstance(f, Applied))
         return sum(1 + sum(getattr(arg, "applications", 0) for arg in f.args) for f in applied)
 
+    @functools.cached_property
+    def nesting(self) -> int:
+        applied = (f for monomial, _ in self.terms for f in monomial if isinstance(f, Applied))
+        return max((1 + getattr(x, "nesting", 0) for f in applied for x in f.args), default=0)
+
     def __add__(self, other: "Size") -> "Size":
         if not isinstance(other, int | SymbolicDim):
             return NotImplemented
@@ -187,6 +195,12 @@ def _sum(a: SymbolicDim, b: Size) -> Size:
 @functools.lru_cache(4096)
 def _product(a: SymbolicDim, b: Size) -> Size:
     return _polynomial((m + n, x * y) for m, x in a.terms for n, y in terms(b))
+
+
+def is_too_long(dim: Dim) -> bool:
+    if not isinstance(dim, SymbolicDim):
+        return False
+    return dim.applications > MAX_APPLICATIONS or dim.nesting > MAX_NESTING
 
 
 def of_factor(factor: Factor) -> SymbolicDim:
@@ -312,7 +326,8 @@ def _as_dim(dim: DimLike) -> Dim:
             return size
     except TypeError:
         pass
-    raise ArgumentError(f"a dimension is a size of 0 or more, a name or Any(), not {dim!r}")
+    shown = reprlib.repr(dim)
+    raise ArgumentError(f"a dimension is a size of 0 or more, a name or Any(), not {shown}")
 
 
 @overload

@@ -6,7 +6,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.errors import UnknownNameError, suggestion
+from relay_lite.errors import ArgumentError, UnknownNameError, suggestion
+
+_DEEPEST = 32
 
 
 class Attrs:
@@ -34,9 +36,16 @@ class Attrs:
         return str(self[key])
 
 
-def _frozen(value: Any) -> Any:
+def require_shallow(depth: int) -> None:
+    """Of a list within an attribute. Python itself recurses to hash, compare and print those."""
+    if depth >= _DEEPEST:
+        raise ArgumentError(f"an attribute's lists are nested more than {_DEEPEST} deep")
+
+
+def _frozen(value: Any, depth: int = 0) -> Any:
     if isinstance(value, list | tuple):
-        return tuple(map(_frozen, value))
+        require_shallow(depth)
+        return tuple(_frozen(item, depth + 1) for item in value)
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -16,6 +16,7 @@ from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
 
 MAX_RANK = 32
+MAX_FIELDS = 2**20 - 1
 
 
 class TypeKind(enum.IntEnum):
@@ -84,7 +85,10 @@ def as_type(value: Type) -> Type:
 
 
 def as_types(values: Iterable[Type] | None) -> tuple[Type, ...]:
-    return tuple(map(as_type, values)) if values else ()
+    types = tuple(map(as_type, values)) if values else ()
+    if len(types) > MAX_FIELDS:
+        raise ArgumentError(f"a type can have {MAX_FIELDS:,} parts, but not {len(types):,}")
+    return types
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -96,11 +100,14 @@ class TensorType(Type):
 
     def __attrs_post_init__(self) -> None:
         # Checked here, so that neither numpy nor LLVM is ever shown a size that overflows.
-        elements = math.prod(dim for dim in self.shape if isinstance(dim, int) and dim)
         if len(self.shape) > MAX_RANK:
             raise ArgumentError(f"a tensor can have {MAX_RANK} axes, but not {len(self.shape)}")
+        elements = math.prod(dim for dim in self.shape if isinstance(dim, int) and dim)
         if elements > MAX_ELEMENTS:
-            raise ArgumentError(f"a tensor of shape {self.shape} is larger than any memory")
+            shape = f"shape {self.shape}" if elements < 2**4096 else "that shape"
+            raise ArgumentError(
+                f"a tensor of {shape} is larger than any memory; the limit is 2^47 elements"
+            )
         super().__attrs_post_init__()
 
     def label(self) -> object:

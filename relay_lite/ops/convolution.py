@@ -14,6 +14,7 @@ from relay_lite.ops.windows import (
     WindowAxis,
     in_layout,
     layout_order,
+    pad_around,
     shape_in,
     taps,
     window_axes,
@@ -100,7 +101,7 @@ class Convolution(Convolving):
         batch, groups, depth = shape[0], self.groups, x.shape[1] // self.groups
         filters, positions = shape[1] // groups, int(np.prod(shape[2:]))
         weight = weight.reshape(groups, filters, depth, *weight.shape[2:])
-        padded = np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)])
+        padded = pad_around(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)])
         total = np.zeros((batch, groups, filters, positions), x.dtype)
         for place, seen in taps(padded, axes, shape[2:]):
             total += weight[(..., *place)].copy() @ seen.reshape(batch, groups, depth, positions)

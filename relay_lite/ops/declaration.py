@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 import operator
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, cast, dataclass_transform
 
@@ -38,7 +39,6 @@ Sizes: TypeAlias = tuple[Size, ...]
 DType: TypeAlias = Annotated[str, "a dtype, or '' for the operand's"]
 
 REGISTRY: dict[str, Op] = {}
-_MAX_APPLICATIONS = 200
 
 
 class Fusion(enum.IntEnum):
@@ -191,7 +191,7 @@ def _with_readers(cls: type, fields: list[Any]) -> list[Any]:
             except ArgumentError:
                 raise
             except (TypeError, ValueError):
-                shown = "an expression" if isinstance(value, Expr) else repr(value)
+                shown = "an expression" if isinstance(value, Expr) else reprlib.repr(value)
                 raise ArgumentError(f"attribute {field.name} cannot be {shown}") from None
 
         return convert
@@ -256,7 +256,7 @@ def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:
 def _manageable(t: Type) -> Type:
     """A chain of slices could double the length of a dimension's formula with each."""
     if isinstance(t, TensorType):
-        is_long = [getattr(dim, "applications", 0) > _MAX_APPLICATIONS for dim in t.shape]
+        is_long = list(map(dims.is_too_long, t.shape))
         if any(is_long):
             pairs = zip(t.shape, is_long, strict=True)
             return TensorType([dims.AnyDim() if long else dim for dim, long in pairs], t.dtype)

@@ -10,7 +10,7 @@ from relay_lite.errors import OutOfRangeError, TypeCheckError
 from relay_lite.ir import dims
 from relay_lite.ir.dims import AnyDim, Dim, Shape, Size, larger, product, select, smaller
 from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, tensor_type
-from relay_lite.ir.types import MAX_RANK, TensorType, TupleType
+from relay_lite.ir.types import MAX_FIELDS, MAX_RANK, TensorType, TupleType
 from relay_lite.ops import numerics
 from relay_lite.ops.conditions import below, none_is_zero, shortfall, unequal
 from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, Sizes, defop
@@ -296,6 +296,8 @@ class Split(Operator):
         if isinstance(cuts, int):
             if cuts < 1 or unequal(extent % cuts, 0):
                 raise TypeCheckError(f"cannot split {extent} into {cuts} equal parts")
+            if cuts > MAX_FIELDS:
+                raise TypeCheckError(f"a tuple can have {MAX_FIELDS:,} parts, but not {cuts:,}")
             return [extent // cuts * part for part in range(cuts + 1)]
         if [0, *cuts] != sorted([0, *cuts]) or below(extent, max(cuts, default=0)):
             raise TypeCheckError(f"positions {list(cuts)} do not rise within 0 to {extent}")

@@ -19,6 +19,7 @@ from relay_lite.ops.windows import (
     WindowAxis,
     in_layout,
     layout_order,
+    pad_around,
     taps,
     window_axes,
 )
@@ -63,8 +64,8 @@ class Pool(Spatial):
 
     def _views(self, x: Array, shape: Ints, padding: float, overhang: float) -> list[Array]:
         axes, leading = self.window(), [(0, 0)] * (x.ndim - self.spatial_rank)
-        x = np.pad(x, leading + [(a.before, a.after) for a in axes], constant_values=padding)
-        x = np.pad(x, leading + [(0, a.stride) for a in axes], constant_values=overhang)
+        x = pad_around(x, leading + [(a.before, a.after) for a in axes], padding)
+        x = pad_around(x, leading + [(0, a.stride) for a in axes], overhang)
         return [seen for _, seen in taps(x, axes, shape)]
 
     def _count(self, x: Array, shape: Ints, with_padding: bool) -> Array:

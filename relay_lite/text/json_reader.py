@@ -14,7 +14,7 @@ from relay_lite._walk import Task, collector_paused, each, run_task
 from relay_lite.errors import ArgumentError, FileFormatError, UnknownNameError, UnsupportedError
 from relay_lite.ir import dims
 from relay_lite.ir.adt import Constructor, Pattern, TypeData
-from relay_lite.ir.dims import AnyDim, Dim
+from relay_lite.ir.dims import MAX_APPLICATIONS, MAX_NESTING, AnyDim, Dim
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, Var, typed
 from relay_lite.ir.integers import integer
 from relay_lite.ir.module import IRModule
@@ -48,7 +48,7 @@ _FORMER_DEVICES = {
     "dst_virtual_device": "dst_dev_type",
 }
 # Sharing lets a few nodes stand for a huge pattern, list or formula, which walks would unfold.
-_MAX_UNFOLDED, _MAX_FORMULA_COST, _MAX_APPLICATIONS = 2**20, 2**16, 200
+_MAX_UNFOLDED, _MAX_FORMULA_COST = 2**20, 2**16
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -320,7 +320,8 @@ def _formula(function: Any, args: list[Dim]) -> Dim:
     multiplies = function in (ARITHMETIC["tir.Mul"], ARITHMETIC["tir.FloorMod"])
     cost = lengths[0] * lengths[1] if multiplies else sum(lengths)
     applications = sum(getattr(arg, "applications", 0) for arg in args)
-    if cost > _MAX_FORMULA_COST or applications > _MAX_APPLICATIONS:
+    is_deep = any(getattr(arg, "nesting", 0) > MAX_NESTING for arg in args)
+    if cost > _MAX_FORMULA_COST or applications > MAX_APPLICATIONS or is_deep:
         raise FileFormatError("its formula is too long for a dimension")
     result: Dim = function(*args)
     return result

@@ -14,6 +14,7 @@ from relay_lite.ir import adt, expr
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Let, Op, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.names import unquoted
+from relay_lite.ir.records import require_shallow
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import MAX_RANK, GlobalTypeVar
 from relay_lite.runtime.devices import Device
@@ -367,8 +368,10 @@ class ProgramReader:
                 return self.scalar(operand, "-")
             case "tensor", [_, *_] as items:
                 rows = yield each(map(self.data, items))
-                if len({(row.shape, row.dtype) for row in rows}) > 1 or rows[0].ndim >= MAX_RANK:
+                if len({(row.shape, row.dtype) for row in rows}) > 1:
                     raise self.error(tree, "a tensor's items must all have one shape and one dtype")
+                if rows[0].ndim >= MAX_RANK:
+                    raise self.error(tree, f"a tensor can have {MAX_RANK} axes, but no more")
                 return np.stack(rows)
         raise self.error(tree, "a tensor is written as one or more numbers, or lists of them")
 
@@ -381,9 +384,13 @@ class ProgramReader:
             found[name] = run_task(read(value))
         return found
 
-    def attribute_value(self, tree: Tree) -> Task[Any]:
+    def attribute_value(self, tree: Tree, depth: int = 0) -> Task[Any]:
         if tree.data in ("list_value", "grouped_value"):
-            items = yield each(map(self.attribute_value, tree.children))
+            try:
+                require_shallow(depth)
+            except ArgumentError as problem:
+                raise self.error(tree, str(problem)) from None
+            items = yield each(self.attribute_value(item, depth + 1) for item in tree.children)
             return items[0] if tree.data == "grouped_value" and len(items) == 1 else tuple(items)
         if tree.data == "dim_value":
             return (yield self.types.dim(tree.children[0]))

@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError, suggestion
 from relay_lite.ir import types
-from relay_lite.ir.dims import FUNCTIONS, AnyDim, Dim, as_shape
+from relay_lite.ir.dims import (
+    FUNCTIONS,
+    MAX_APPLICATIONS,
+    MAX_NESTING,
+    AnyDim,
+    Dim,
+    as_shape,
+    is_too_long,
+    of_factor,
+)
 from relay_lite.ir.names import unquoted
 from relay_lite.ir.types import GlobalTypeVar, Type, TypeVar
 from relay_lite.runtime import dtypes
@@ -16,6 +25,7 @@ from relay_lite.text.metadata import Metadata
 from relay_lite.text.syntax import Document, Token, Tree
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
+_MOST_TERMS = 256
 _FEWEST_ARGUMENTS = {"min": 2, "max": 2, "select": 3, "broadcast": 2}
 
 
@@ -85,14 +95,23 @@ class TypeReader:
             raise self.document.error(token, f"there is no type {name}{hint}")
         return self.data_types[name]
 
+    def manageable(self, tree: Tree, dim: Dim) -> Dim:
+        factors = (f for monomial, _ in getattr(dim, "terms", ()) for f in monomial)
+        if any(is_too_long(of_factor(factor)) for factor in factors):
+            limits = f"{MAX_APPLICATIONS} functions and divisions, nested {MAX_NESTING} deep"
+            raise self.document.error(tree, f"a dimension can have {limits}")
+        return dim
+
     def dim(self, tree: Tree) -> Task[Dim]:
         if tree.data == "dim_binary":
             lhs, sign, rhs = tree.children
             a, b = yield each(map(self.dim, (lhs, rhs)))
             if sign == "/" and b == 0:
                 raise self.document.error(rhs, "a dimension is divided by 0")
-            result: Dim = _ARITHMETIC[sign](a, b)
-            return result
+            counts = [len(getattr(dim, "terms", [dim])) for dim in (a, b)]
+            if (counts[0] * counts[1] if sign == "*" else sum(counts)) > _MOST_TERMS:
+                raise self.document.error(tree, f"a dimension can have {_MOST_TERMS:,} terms")
+            return self.manageable(tree, _ARITHMETIC[sign](a, b))
         if tree.data == "dim_call":
             name, *operands = tree.children
             if name not in _FEWEST_ARGUMENTS:
@@ -101,7 +120,7 @@ class TypeReader:
             args, count = (yield each(map(self.dim, operands))), _FEWEST_ARGUMENTS[name]
             if len(args) < count or (len(args) > count and name != "broadcast"):
                 raise self.document.error(tree, f"{name} takes {count} arguments")
-            return AnyDim() if AnyDim() in args else FUNCTIONS[name](*args)
+            return AnyDim() if AnyDim() in args else self.manageable(tree, FUNCTIONS[name](*args))
         if tree.data == "dim_negated":
             negated: Dim = (yield self.dim(tree.children[1])) * -1
             return negated

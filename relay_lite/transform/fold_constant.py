@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_lite.errors import OutOfRangeError
+from relay_lite.errors import OutOfMemoryError, OutOfRangeError
 from relay_lite.ir.expr import Call, Constant, Expr, If, Op, Tuple
 from relay_lite.ir.types import TensorType, Type, is_dynamic
 from relay_lite.ops.annotation import OnDevice
@@ -62,7 +62,7 @@ def fold_call(e: Expr) -> Expr | None:
     try:
         with np.errstate(all="ignore"):
             result = evaluate_call(e, values)
-    except OutOfRangeError:
+    except (OutOfRangeError, OutOfMemoryError):
         return None  # It is an error only if it runs.
     if isinstance(result, ADT):
         return Tuple([Constant(field, e.span) for field in result])

@@ -14,6 +14,7 @@ import string
 from collections.abc import Mapping
 from importlib import resources
 
+from relay_lite.ir.types import MAX_FIELDS
 from relay_lite.runtime.dtypes import ALL
 
 
@@ -35,7 +36,8 @@ class Kind(enum.IntEnum):
 DTYPES = {dtype: number for number, dtype in enumerate(ALL)}
 """The kinds of the words that are scalars."""
 
-MOST_FIELDS = 2**20 - 1
+MOST_FIELDS = MAX_FIELDS
+"""A header has 20 bits for them, and this is their mask too."""
 FIRST_FIELD = 2
 ALIGNMENT = 64
 LARGE_BYTES = 64 * 1024

@@ -11,7 +11,13 @@ import onnx
 
 from relay_lite._progress import tracked
 from relay_lite._walk import post_order
-from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
+from relay_lite.errors import (
+    FileFormatError,
+    OutOfMemoryError,
+    RelayError,
+    TypeCheckError,
+    UnsupportedError,
+)
 from relay_lite.frontend.onnx import schemas
 from relay_lite.frontend.onnx.files import constant_of
 from relay_lite.frontend.onnx.node import CONVERTERS, Node, Results
@@ -86,6 +92,8 @@ class Scope:
             if not str(problem).startswith(str(span)):
                 problem.args = (located(str(problem), span),)
             raise problem from None
+        except MemoryError as problem:
+            raise OutOfMemoryError(located(str(problem), span)) from None
         except (ArithmeticError, LookupError, TypeError, ValueError) as problem:
             # A schema passes attributes and operand shapes that make no sense together.
             operands = ", ".join(str(x.checked_type) for x in inputs if x is not None)
@@ -191,10 +199,14 @@ class Scope:
         return inner.results(graph)
 
     def _within(self, given: MutableMapping[str, Any], **changes: Any) -> "Scope":
-        if self.depth == _DEEPEST:
-            raise UnsupportedError(f"functions and graphs are nested more than {_DEEPEST} deep")
+        _require_shallow(self.depth)
         values = self.values.new_child(given)
         return attrs.evolve(self, values=values, depth=self.depth + 1, **changes)
+
+
+def _require_shallow(depth: int) -> None:
+    if depth == _DEEPEST:
+        raise UnsupportedError(f"functions and graphs are nested more than {_DEEPEST} deep")
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[tuple[int, onnx.NodeProto]]:
@@ -210,10 +222,11 @@ def in_order(nodes: Sequence[onnx.NodeProto]) -> list[tuple[int, onnx.NodeProto]
     return [(position, listed[position]) for position in post_order(-1, needs) if position >= 0]
 
 
-def _names_used(node: onnx.NodeProto) -> Iterator[str]:
+def _names_used(node: onnx.NodeProto, depth: int = 0) -> Iterator[str]:
     yield from node.input
     for graph in schemas.subgraphs(node):
+        _require_shallow(depth)
         own = {value.name for values in (graph.input, graph.initializer) for value in values}
         own.update(name for inner in graph.node for name in inner.output)
-        used = [name for inner in graph.node for name in _names_used(inner)]
+        used = [name for inner in graph.node for name in _names_used(inner, depth + 1)]
         yield from (name for name in (*used, *(x.name for x in graph.output)) if name not in own)

@@ -17,6 +17,7 @@ from relay_lite.ir import dims
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.dynamic import Arange
 from relay_lite.ops.movement import reshape_to
+from relay_lite.runtime.room import require_room
 
 _MAX_RANGE = 2**28
 
@@ -37,6 +38,7 @@ def _constant(node: Node) -> Expr:
 def _filled_in(sparse: onnx.SparseTensorProto) -> Constant:
     """Its indices are either row-major positions, or rows of coordinates."""
     values, places = (np.asarray(constant_of(t).data) for t in (sparse.values, sparse.indices))
+    require_room(math.prod(sparse.dims) * values.itemsize, "a sparse constant")
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     (dense.reshape(-1) if places.ndim == 1 else dense)[tuple(np.atleast_2d(places.T))] = values
     return Constant(dense)
@@ -59,6 +61,7 @@ def _range(node: Node) -> Expr:
     count = max(math.ceil((limit - start) / delta), 0)
     if count > _MAX_RANGE:
         raise UnsupportedError(f"a range of more than {_MAX_RANGE:,} numbers is not supported")
+    require_room(16 * count, "a range")
     return Constant((start + np.arange(count) * delta).astype(node.dtype()))
 
 

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 import relay_lite as relay
 from relay_lite.errors import ArgumentError, DiagnosticError, UnsupportedError
 from relay_lite.text import load_json, save_json
-from tests.helpers import run
+from tests.helpers import run, type_of
 
 SCALAR = relay.TensorType((), "int32")
 
@@ -42,12 +42,14 @@ def test_the_deepest_formula_is_compiled_and_saved():
     relay.assert_structural_equal(load_json(save_json(mod)), mod)
 
 
+@pytest.mark.long
 def test_a_formula_that_inference_would_make_too_deep_becomes_any_size():
     def shrunk(x):
         return relay.strided_slice(relay.concatenate([x, x], 0), [0], [2**40], [3])
 
-    run = relay.compile(nested(shrunk, relay.var("x", shape=("n",)), 30))
-    assert run([5, 6]).numpy().tolist() == [5, 6]
+    chain = nested(shrunk, relay.var("x", shape=("n",)), 60)
+    assert type_of(chain).shape == (relay.Any(),)
+    assert relay.compile(chain)([5, 6]).numpy().tolist() == [5, 6]
 
 
 @pytest.mark.parametrize(

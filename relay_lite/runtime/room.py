@@ -25,7 +25,7 @@ _MOST_UNASKED = 2**30
 _ROOT = Path("/")
 
 _unasked = 2**24
-"""What may still be taken before the system is asked again, which takes 0.2 ms."""
+"""What may still be taken before the system is asked again, which takes some 0.5 ms."""
 _granted: dict[Span, object] = {}
 
 

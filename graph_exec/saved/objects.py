@@ -95,47 +95,51 @@ class _Encoder:
 
 
 def decoded(table: Mapping[str, Any], reader: Reader) -> Any:
-    classes = list(map(_class_named, table["classes"]))
-    instances = {row[0]: object.__new__(classes[row[1]]) for row in table["rows"]}
+    decoder = _Decoder(table, reader)
+    for number, _, fields, known in table["rows"]:
+        decoder.instances[number].__init__(*map(decoder.value, fields))
+        if known:
+            typed(decoder.instances[number], decoder.value(known))
+    return decoder.value(table["root"])
 
-    def value(given: Any) -> Any:
+
+class _Decoder:
+    def __init__(self, table: Mapping[str, Any], reader: Reader) -> None:
+        self._reader, self._classes = reader, list(map(_class_named, table["classes"]))
+        self.instances = {row[0]: object.__new__(self._classes[row[1]]) for row in table["rows"]}
+
+    def value(self, given: Any) -> Any:
         if type(given) is not list:
             return given
         kind, *parts = given
         match kind:
             case "instance":
-                return instances[parts[0]]
+                return self.instances[parts[0]]
             case "list" | "tuple" | "frozenset":
-                return _CONTAINERS[kind](map(value, parts))
+                return _CONTAINERS[kind](map(self.value, parts))
             case "dict":
-                return dict(map(value, parts))
+                return dict(map(self.value, parts))
             case "attributes":
-                return DictAttrs(dict(map(value, parts)))
+                return DictAttrs(dict(map(self.value, parts)))
             case "member":
-                return classes[parts[0]][parts[1]]
+                return self._classes[parts[0]][parts[1]]
             case "range":
                 return range(*parts)
             case "bytes":
-                return reader.stretch(parts[0]).tobytes()
+                return self._reader.stretch(parts[0]).tobytes()
             case "array":
-                return reader.tensor(parts[0])
+                return self._reader.tensor(parts[0])
             case "tensor":
-                return NDArray(value(parts[0]))
+                return NDArray(self.value(parts[0]))
             case "class":
-                return classes[parts[0]]
+                return self._classes[parts[0]]
             case "device":
                 return Device(*parts)
             case "source":
                 return SourceName(parts[0], lines=())
             case "op":
                 return Op.get(parts[0])
-        return Op.get(parts[0]).declaration(**value(parts[1]))
-
-    for number, _, fields, known in table["rows"]:
-        instances[number].__init__(*map(value, fields))
-        if known:
-            typed(instances[number], value(known))
-    return value(table["root"])
+        return Op.get(parts[0]).declaration(**self.value(parts[1]))
 
 
 def _class_named(name: str) -> Any:

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import relay_lite as relay
 from relay_lite import cli
+from relay_lite._walk import collector_paused
 from relay_lite.errors import FileFormatError, FileWriteError
 from relay_lite.graph_exec.backends.cpu import processor
 from relay_lite.graph_exec.saved import archive, container
@@ -292,3 +293,14 @@ def test_the_commands(tmp_path, capsys):
             2,
             "relay-lite: error: the output would overwrite a.rlx; choose another with -o\n",
         )
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="reads mappings through /proc")
+@pytest.mark.parametrize("mode", [None, "compiled", "bytecode"])
+def test_dropping_a_loaded_executable_lets_go_of_its_file(path, mode):
+    relay.compile(network(), exec_mode=mode).save(path)
+    with collector_paused():
+        (loaded := relay.load(path))(IMAGE)
+        assert str(path) in Path("/proc/self/maps").read_text()
+        del loaded
+        assert str(path) not in Path("/proc/self/maps").read_text()

@@ -57,6 +57,14 @@ class _Job(threading.Thread):
             self.terminal.flush()
 
 
+def _free_the_line() -> None:
+    """A forked child has none of the threads that draw."""
+    _Job.drawing, _Job.lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_free_the_line)
+
+
 class _Current(threading.local):
     job: _Job | None = None
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import os
+import threading
 from collections.abc import Callable, Container, Generator, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -76,10 +78,24 @@ def each(tasks: Iterable[Task[Result]]) -> Task[list[Result]]:
 def collector_paused() -> Iterator[None]:
     """For work that makes many objects and keeps them all. The cycle collector would scan them
     again and again, at a cost that grows faster than the program."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # Whoever paused it may resume it at any moment.
+        yield
+        return
+    _PAUSING.add(thread := threading.get_ident())
     try:
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
+        _PAUSING.discard(thread)
+
+
+def _resume_collector() -> None:
+    """A forked child lacks the other threads, which would have."""
+    if others := _PAUSING - {threading.get_ident()}:
+        _PAUSING.difference_update(others)
+        gc.enable()
+
+
+_PAUSING: set[int] = set()
+os.register_at_fork(after_in_child=_resume_collector)

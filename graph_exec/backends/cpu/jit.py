@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from importlib import resources
@@ -16,6 +17,12 @@ from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, opti
 
 _LIBRARY_NUMBERS = itertools.count()
 _LIBRARIES_FOR_A_LINKER = 16
+
+# A fork waits for any other thread to leave LLVM, or the child could never get in.
+_IN_LLVM = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=_IN_LLVM.acquire, after_in_parent=_IN_LLVM.release, after_in_child=_IN_LLVM.release
+)
 
 
 def source_file(name: str) -> str:

@@ -14,7 +14,7 @@ from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.direct import DirectCall, direct_call
 from relay_lite.graph_exec.image import GraphImage
 from relay_lite.graph_exec.plan.layout import Sizes
-from relay_lite.graph_exec.results import Objects, destinations, nested, split_out
+from relay_lite.graph_exec.results import Objects, destinations, nested, overlap, split_out
 from relay_lite.graph_exec.saved.archive import Contents
 from relay_lite.graph_exec.shipping import Shippable
 from relay_lite.graph_exec.source import Source
@@ -98,7 +98,7 @@ class Executable(Shippable):
         outputs: list[NDArray] = []
         for buffer, wanted in zip(buffers, self._outputs, strict=True):
             others = [*inputs, *outputs]
-            fits = _is_usable(buffer, wanted[-1]) and not any(_overlap(buffer, x) for x in others)
+            fits = _is_usable(buffer, wanted[-1]) and not any(overlap(buffer, x) for x in others)
             outputs.append(buffer if fits else self._new_output(*wanted))
         for buffer, output in zip(buffers, self._run(inputs, outputs, {}, objects), strict=True):
             if output is not buffer:
@@ -201,10 +201,10 @@ def on_device(tensor: NDArray, device: Device) -> NDArray:
 def _is_usable(tensor: NDArray, device: Device) -> bool:
     if tensor.device != device:
         return False
-    return not device.is_host or ((flags := tensor._array.flags).c_contiguous and flags.aligned)
-
-
-def _overlap(a: NDArray, b: NDArray) -> bool:
-    if a.device.is_host and b.device.is_host:
-        return np.may_share_memory(a._array, b._array)
-    return a is b
+    if not device.is_host:
+        return True
+    return (
+        (flags := tensor._array.flags).c_contiguous
+        and flags.aligned
+        and tensor._array.dtype.isnative
+    )

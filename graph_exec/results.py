@@ -1,6 +1,6 @@
 """Tuples as an executor sees them, which is flattened, and the buffers that a caller gives."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ from relay_lite._walk import Task, each
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.types import TensorType, TupleType, Type, leaves
 from relay_lite.runtime.container import ADT
+from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import NDArray, from_dlpack
 
 Objects: TypeAlias = dict[object, Any]
@@ -51,9 +52,25 @@ def destinations(out: Any, types: Sequence[Type]) -> list[NDArray]:
         what = f"out[{number}]" if len(types) > 1 else "out"
         if (given := TensorType(tensor.shape, tensor.dtype)) != wanted:
             raise ArgumentError(f"{what} is {given}, but the result is {wanted}")
-        if tensor.device.is_host and not tensor._array.flags.writeable:
-            raise ArgumentError(f"{what} is read-only")
+        if tensor.device.is_host and (flaw := _flaw(tensor._array)):
+            raise ArgumentError(f"{what} {flaw}")
+        for earlier in range(number):
+            if overlap(tensor, tensors[earlier], np.shares_memory):
+                raise ArgumentError(f"{what} shares memory with out[{earlier}]")
     return tensors
+
+
+def _flaw(buffer: Array) -> str | None:
+    if not buffer.flags.writeable:
+        return "is read-only"
+    steps = (step for step, size in zip(buffer.strides, buffer.shape, strict=True) if size > 1)
+    return "is broadcast, so its elements share memory" if buffer.size and 0 in steps else None
+
+
+def overlap(a: NDArray, b: NDArray, test: Callable[..., bool] = np.may_share_memory) -> bool:
+    if a.device.is_host and b.device.is_host:
+        return test(a._array, b._array)
+    return a is b
 
 
 def copy_into(out: Any, result: Any) -> Any:

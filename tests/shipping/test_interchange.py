@@ -189,3 +189,18 @@ def test_a_refusal_of_weights_names_its_cause(data, message, tmp_path):
     (path := tmp_path / "w").write_bytes(data)
     with pytest.raises(FileFormatError, match=message):
         relay.load_weights(path)
+
+
+@pytest.mark.parametrize("mode", [None, "compiled"])
+def test_out_of_any_byte_order_or_stride_but_not_one_that_overlaps_itself(mode):
+    x = relay.var("x", shape=(3,))
+    exe = relay.compile(relay.Tuple([-x, x + x]), exec_mode=mode)
+    swapped, columns = np.zeros((2, 3), np.dtype("f4").newbyteorder()), np.zeros((3, 2), "f4").T
+    for both in swapped, columns:
+        exe([1, 2, 3], out=list(both))
+        assert both.tolist() == [[-1, -2, -3], [2, 4, 6]]
+    row = np.zeros(5, "f4")
+    with pytest.raises(ValueError, match=r"out\[1\] shares memory with out\[0\]"):
+        exe([1, 2, 3], out=(row[:3], row[2:]))
+    with pytest.raises(ValueError, match=r"out\[1\] is broadcast"):
+        exe([1, 2, 3], out=(row[:3], np.lib.stride_tricks.as_strided(row[4:], (3,), (0,))))

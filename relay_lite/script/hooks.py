@@ -1,5 +1,6 @@
 """Running a module's hooks around its `forward`, and the checks that scripting makes of them."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -95,13 +96,15 @@ def _run_in_python(hook: Hook, function: PyFunc, args: Sequence[Any]) -> Any:
     if is_complete(gives := function.result_form(args, {})):
         return stage().call_python(function, args, {}, gives)
 
-    def replacement(*given: Any) -> Any:
-        if (result := function.on_arrays(*copied(given))) is None:
-            return given[-1]
-        return result if isinstance(result, tuple) or not hook.is_pre else (result,)
-
-    replacement.__name__ = hook.name
+    replacement = functools.partial(_replacement, function, hook.is_pre)  # A closure cannot pickle.
+    vars(replacement)["__name__"] = hook.name
     return stage().call_python(PyFunc(replacement), args, {}, general(form_of(args[-1])))
+
+
+def _replacement(function: PyFunc, is_pre: bool, *given: Any) -> Any:
+    if (result := function.on_arrays(*copied(given))) is None:
+        return given[-1]
+    return result if isinstance(result, tuple) or not is_pre else (result,)
 
 
 # What scripting refuses.

@@ -35,6 +35,15 @@ class BasePyModule(Scriptable, Translatable):
         function: Any = find_pyfunc(self.pyfuncs, name)
         return function.direct(*args)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Its own functions are scripted again when they are next used."""
+        members = vars(self).items()
+        return {
+            name: x
+            for name, x in members
+            if not (isinstance(x, ScriptedFunction) and x._instance is self)
+        }
+
     def _compile(self, mod: IRModule) -> Any:
         return build_module.compile(mod, None, *self._placement)
 
@@ -79,6 +88,9 @@ class ModuleClass(IRModule):
         described = {"__module__": cls.__module__, "__doc__": cls.__doc__}
         self._class = type(cls.__name__, bases, described)
         self._itself: Any = object.__new__(type(cls.__name__, (self._class, _Unmade), described))
+        # Pickle finds a class by this name, and the decorated one's is now the module's.
+        self._class.__qualname__ = f"{cls.__qualname__}._class"
+        type(self._itself).__qualname__ = f"{cls.__qualname__}._itself.__class__"
         self.update(self._itself._as_module())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

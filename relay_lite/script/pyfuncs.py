@@ -58,6 +58,20 @@ class PyFunc:
             return self.direct(*args, **kwargs)
         return self.eagerly(args, kwargs, self.result_form(args, kwargs))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        function: Any = self.function
+        if inspect.ismethod(function) and getattr(function.__self__, self.name, None) == self:
+            return getattr, (function.__self__, self.name)
+        # Pickle finds a function by its name, which as a decorator this has taken.
+        inner = function.func if isinstance(function, functools.partial) else function
+        if inspect.isfunction(inner):
+            holder: Any = sys.modules.get(inner.__module__)
+            for name in inner.__qualname__.split("."):
+                holder = getattr(holder, name, None)
+            if isinstance(holder, PyFunc) and holder.function is inner:
+                inner.__qualname__ += ".function"
+        return PyFunc, (function, self.tensors)
+
     def result_form(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Type:
         """As it is annotated, with the sizes that its names have in this call."""
         sizes: Sizes = {}

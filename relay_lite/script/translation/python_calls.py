@@ -1,6 +1,7 @@
 """Calls of functions that stay in Python."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -55,8 +56,12 @@ def call_python(
 
 def object_constant(t: Emitter, value: Any) -> Expr:
     """The IR has no constant of that type, so a Python function gives it."""
-    name = registered(t, "constant", lambda: value)
+    name = registered(t, "constant", functools.partial(_itself, value))
     return _emit(t, name, t.pack((), form_of(()), "nothing"), ObjectType())
+
+
+def _itself(value: Any) -> Any:
+    return value
 
 
 def registered(t: Emitter, hint: str, function: Callable[..., Any]) -> str:

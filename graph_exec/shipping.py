@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.saved import archive
@@ -51,3 +51,10 @@ class Shippable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._pickled([])
+
+    def __copy__(self) -> Self:
+        """Like a function, it never changes."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()

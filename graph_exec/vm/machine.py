@@ -9,7 +9,7 @@ import numpy as np
 
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError, suggestion
 from relay_lite.graph_exec import executable as graph
-from relay_lite.graph_exec.image import assign
+from relay_lite.graph_exec.image import GraphImage, assign
 from relay_lite.graph_exec.saved import archive
 from relay_lite.graph_exec.saved.archive import Contents
 from relay_lite.graph_exec.shipping import Shippable
@@ -31,6 +31,7 @@ from relay_lite.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:
     from relay_lite.graph_exec.profiling.report import Profile
+    from relay_lite.graph_exec.profiling.timing import TimedStep
 
 
 class Executable(Shippable):
@@ -133,21 +134,12 @@ class VirtualMachine(Shippable):
     def profile(self, /, *args: Any, **kwargs: Any) -> "Profile":
         """Calls `main` for about a second, and times each kernel. It runs in bytecode mode, which
         has the same kernels; the time between them is left out."""
-        from relay_lite.graph_exec.profiling.timing import profile, timed_steps
+        from relay_lite.graph_exec.profiling.timing import profile
         from relay_lite.graph_exec.vm.compiler import Compilation
 
-        source, steps = attrs.evolve(self.executable._source, executor="bytecode"), []
-
-        class Timed(graph.Executable):
-            def __init__(self, *given: Any) -> None:
-                super().__init__(*given)
-                steps.extend(own := timed_steps(self._actions, self.devices))
-                self._actions = [*own]
-
-        twin = Executable(Compilation.of(source).image(), source)
-        twin._region_executable = Timed
-        machine = VirtualMachine(twin, self._given)
-        return profile(lambda: machine(*args, **kwargs), steps)
+        source = attrs.evolve(self.executable._source, executor="bytecode")
+        machine, steps = timed_machine(Compilation.of(source).image(), source, self._given)
+        return profile(lambda: machine(*args, **kwargs), [x for own in steps.values() for x in own])
 
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.invoke("main", *args, **kwargs)
@@ -211,9 +203,34 @@ class VirtualMachine(Shippable):
     def __reduce__(self) -> tuple[Any, ...]:
         return VirtualMachine, (self.executable, self._given)
 
+    def __copy__(self) -> Self:
+        """It shares the code, and has inputs of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _inputs=dict(self._inputs))
+        return twin
+
     def __repr__(self) -> str:
         signatures = (f"@{name}: {f.checked_type}" for name, f in self._functions.items())
         return f"<VirtualMachine, {self.exec_mode}: {', '.join(signatures)}>"
+
+
+def timed_machine(
+    image: MachineImage, source: Source, given: list[Device]
+) -> tuple[VirtualMachine, dict[GraphImage, list["TimedStep"]]]:
+    """One in bytecode mode whose runs are timed, and the steps of each of its regions."""
+    from relay_lite.graph_exec.profiling.timing import timed_steps
+
+    steps = {}
+
+    class Timed(graph.Executable):
+        def __init__(self, *args: Any) -> None:
+            super().__init__(*args)
+            steps[self._image] = timed_steps(self._actions, self.devices)
+            self._actions = [*steps[self._image]]
+
+    executable = Executable(image, source)
+    executable._region_executable = Timed
+    return VirtualMachine(executable, given), steps
 
 
 class _MachineModule(Module):

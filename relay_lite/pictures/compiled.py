@@ -10,11 +10,11 @@ from relay_lite.graph_exec.executable import Executable
 from relay_lite.graph_exec.image import assign
 from relay_lite.graph_exec.library import Library
 from relay_lite.graph_exec.profiling.report import KernelProfile, Profile
-from relay_lite.graph_exec.profiling.timing import TimedStep, profile, timed_steps
-from relay_lite.graph_exec.vm import machine
+from relay_lite.graph_exec.profiling.timing import profile
 from relay_lite.graph_exec.vm.bytecode import Opcode
 from relay_lite.graph_exec.vm.compiler import Compilation
 from relay_lite.graph_exec.vm.disassembly import disassemble
+from relay_lite.graph_exec.vm.machine import timed_machine
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.target import Targets
 
@@ -66,21 +66,13 @@ class Compiled:
         return Timings(found, {self.parts[0].key(n): k for n, k in enumerate(found.kernels)})
 
     def _timed_regions(self, program: Compilation, args: Sequence[Any]) -> Timings:
-        """As `VirtualMachine.profile` does, which does not tell whose each kernel is."""
-        image, steps = program.image(), dict[str, TimedStep]()
+        loaded, by_graph = timed_machine(image := program.image(), program.source(), [])
         parts = {part.library: part for part in self.parts}
-        owners = {graph: parts[program.libraries[r]] for r, graph in image.regions.items()}
-
-        class Timed(Executable):
-            def __init__(self, *given: Any) -> None:
-                super().__init__(*given)
-                own = timed_steps(self._actions, self.devices)
-                steps.update((owners[self._image].key(n), step) for n, step in enumerate(own))
-                self._actions = [*own]
-
-        executable = machine.Executable(image, program.source())
-        executable._region_executable = Timed
-        loaded = machine.VirtualMachine(executable)
+        steps = {
+            parts[program.libraries[region]].key(n): step
+            for region, graph in image.regions.items()
+            for n, step in enumerate(by_graph.get(graph, ()))
+        }
         found = profile(lambda: loaded(*args), list(steps.values()))
         summaries = {key: step.summary() for key, step in steps.items()}
         return Timings(found, {key: each for key, each in summaries.items() if each.launches})

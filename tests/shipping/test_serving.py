@@ -1,5 +1,7 @@
 """One executable, for many threads and processes."""
 
+import copy
+import gc
 import multiprocessing
 import pickle
 import runpy
@@ -8,11 +10,13 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import llvmlite.binding
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import relay_lite as relay
+from relay_lite._walk import collector_paused
 from tests.helpers import parse, random
 from tests.shipping.programs import LANGUAGE_ARGS, LANGUAGE_RESULT, language, lists, network
 
@@ -59,6 +63,42 @@ def test_a_child_forked_after_a_run_runs_it_too(mode):
         child.start()
     child.join(60)
     assert child.exitcode == 0 and answers.get() and lists(exe(images)) == expected
+
+
+def test_a_child_forked_while_a_thread_compiles_can_load_and_collects_garbage(tmp_path):
+    relay.compile(-relay.var("x", "int32")).save(tmp_path / "model")
+    is_inside, has_forked = threading.Event(), threading.Event()
+
+    def compile_slowly():
+        with collector_paused():
+            with llvmlite.binding.ffi.lib._lock:
+                is_inside.set()
+                has_forked.wait(0.2)
+            has_forked.wait()
+
+    def load():
+        assert relay.load(tmp_path / "model")(5).item() == -5 and gc.isenabled()
+
+    threading.Thread(target=compile_slowly, daemon=True).start()
+    is_inside.wait()
+    child = multiprocessing.get_context("fork").Process(target=load, daemon=True)
+    with warnings.catch_warnings(action="ignore"):
+        child.start()
+    has_forked.set()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_a_copy_shares_the_code_and_has_its_own_inputs():
+    mod = parse("def @main(%x: int32) { -%x }")
+    mod.pyfuncs["uncopyable"] = threading.Lock().locked
+    graph, vm = relay.compile(mod), relay.compile(mod, exec_mode="compiled")
+    vm.set_input("main", 1)
+    first, second = copy.deepcopy(vm), copy.copy(vm)
+    first.set_input("main", 2)
+    vm.set_input("main", 3)
+    assert [each.run().item() for each in (first, second, vm)] == [-2, -1, -3]
+    assert first.executable is vm.executable and copy.deepcopy(graph) is graph
 
 
 def test_a_spawned_worker_takes_executables_by_pickle():

@@ -4,6 +4,7 @@ Every program goes by way of the VM's native mode, in which a static graph is on
 """
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -31,7 +32,7 @@ def export(source: Source, path: str | os.PathLike[str], name: str | None, funct
     file = as_path(path)
     if file.suffix not in SUFFIXES:
         raise ArgumentError(f"{path} must end in .o for an object file, or .so for a library")
-    if name is not None and name != identifier(str(name)):
+    if name is not None and not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", str(name)):
         raise ArgumentError(f"the name {name!r} is no identifier of C that starts with a letter")
     stem = file.stem.removeprefix("lib") if file.suffix == ".so" else file.stem
     interface = Interface.of(name or identifier(stem), infer_types(source.read()), function)

@@ -13,8 +13,8 @@ _C_TYPES = {"bool": "bool", "float16": "uint16_t", "float32": "float", "float64"
 _TEMPLATE = string.Template("""\
 /* Exported by relay_lite, for $processor on $triple. Link with -lm -lpthread. */
 
-#ifndef ${guard}_MODEL_H
-#define ${guard}_MODEL_H
+#ifndef RELAY_LITE_${name}_H
+#define RELAY_LITE_${name}_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -56,7 +56,6 @@ def header_text(interface: Interface, processor: Processor) -> str:
     )
     return _TEMPLATE.substitute(
         name=interface.name,
-        guard=interface.name.upper(),
         processor=processor.name,
         triple=processor.triple,
         params="\n".join(lines),

@@ -168,6 +168,24 @@ def test_a_refusal_names_its_cause_and_writes_nothing(
     assert not os.listdir()
 
 
+def test_two_models_link_into_one_program(tmp_path):
+    x = relay.var("x", shape=(1,))
+    for file, name, factor in ("a.o", "net_", 2.0), ("b.o", "NET_", 3.0):
+        relay.compile(x * relay.const([factor])).export_c(tmp_path / file, name)
+    (tmp_path / "main.c").write_text("""
+    #include <stdio.h>
+    #include "a.h"
+    #include "b.h"
+    int main(void) {
+      float x = 1;
+      if (net__run(net__new(2), &x, &x) || NET__run(NET__new(2), &x, &x)) return 1;
+      printf("%g", x);
+    }""")
+    parts = (tmp_path / name for name in ("main.c", "a.o", "b.o"))
+    output_of("cc", *STRICT, *parts, "-lm", "-lpthread", "-o", tmp_path / "run")
+    assert output_of(tmp_path / "run") == b"6"
+
+
 def example_scores(folder, target, compiler, *emulator):
     runpy.run_path(str(EXAMPLE / "export.py"))["main"](folder, target)
     sources = EXAMPLE / "classify.c", folder / "convnet.o"

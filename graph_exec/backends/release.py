@@ -11,15 +11,16 @@ _COMPILER_PACKAGES = "graph_exec", "ir", "ops", "runtime"
 
 @functools.cache
 def release_digest() -> str | None:
-    """A release's number would not tell one edit of a checkout from the next. There is none if the
-    source is not there, or may not be what this process has loaded."""
-    digest = hashlib.sha256()
+    """A release's number alone would not tell one edit of a checkout from the next. There is none
+    if the source is not there, or may not be what this process has loaded."""
+    root, digest = Path(_start.__file__).parent, hashlib.sha256()
+    paths = [root / "__init__.py", root / "errors.py"]  # The first has the release's number.
     for package in _COMPILER_PACKAGES:
-        folder = Path(_start.__file__).parent / package
-        if not (modules := [*folder.rglob("*.py")]):
+        if not (modules := [*(root / package).rglob("*.py")]):
             return None
-        for path in sorted([*modules, *folder.rglob("*.ll")]):
-            digest.update(path.read_bytes())
-            if path.stat().st_ctime > _start.IMPORTED_AT:
-                return None
+        paths += sorted([*modules, *(root / package).rglob("*.ll")])
+    for path in paths:
+        digest.update(path.read_bytes())
+        if path.stat().st_ctime > _start.IMPORTED_AT:
+            return None
     return digest.hexdigest()

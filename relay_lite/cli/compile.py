@@ -7,8 +7,15 @@ from typing import Any
 
 from relay_lite import build_module
 from relay_lite.cli import tensors
-from relay_lite.cli.programs import add_program_options, add_target_option, open_program
+from relay_lite.cli.programs import (
+    SavedProgram,
+    add_program_options,
+    add_target_option,
+    open_program,
+)
 from relay_lite.errors import ArgumentError
+from relay_lite.graph_exec.source import Source
+from relay_lite.ir.module import IRModule
 
 
 def add_command(commands: Any) -> None:
@@ -38,7 +45,10 @@ def _compile(options: argparse.Namespace) -> int:
             raise ArgumentError(f"the output would overwrite {read}; choose another with -o")
     program = open_program(options.file, options.params)
     mod = program.module(tensors.parse_shapes(options.shape, program.input_names))
-    exe = build_module.compile(mod, target=options.target, exec_mode=options.exec_mode)
+    if isinstance(program, SavedProgram):
+        exe = _as_before(mod, program.source, options)
+    else:
+        exe = build_module.compile(mod, target=options.target, exec_mode=options.exec_mode)
     if output.suffix in (".o", ".so"):
         written = [output, exe.export_c(output)]
     else:
@@ -47,3 +57,14 @@ def _compile(options: argparse.Namespace) -> int:
     for path in written:
         print(f"{path}: {path.stat().st_size:,} bytes")
     return 0
+
+
+def _as_before(mod: IRModule, source: Source, options: argparse.Namespace) -> Any:
+    """With the settings that a file was compiled with, but for those that the options change."""
+    from relay_lite.graph_exec.compiler import context_of
+
+    targets: Any = options.target or source.targets
+    keeps_mode = source.executor != "graph" and not (options.target or options.shape)
+    mode = options.exec_mode or (source.executor if keeps_mode else None)
+    with context_of(source):
+        return build_module.compile(mod, target=targets, exec_mode=mode)

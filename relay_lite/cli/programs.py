@@ -1,6 +1,7 @@
 """The files that the commands take: programs as text or JSON, ONNX models and executables."""
 
 import argparse
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -20,6 +21,8 @@ from relay_lite.text.parser import read_module
 from relay_lite.typecheck.infer import infer_types
 
 if TYPE_CHECKING:
+    from relay_lite.graph_exec.executable import Executable
+    from relay_lite.graph_exec.vm.machine import VirtualMachine
     from relay_lite.text.syntax import Document
 
 
@@ -123,13 +126,20 @@ class TextProgram:
 
 class SavedProgram(TextProgram):
     def __init__(self, path: str, params: Mapping[str, NDArray]) -> None:
-        from relay_lite.loading import load
+        from relay_lite.graph_exec.saved import archive, container
 
         if params:
             raise ArgumentError(f"{path} is compiled already, so give its inputs with --input")
-        self.executable = load(path)
-        mod = infer_types(self.executable._contents().source.read())
+        self._path, self.source = path, archive.read(container.Reader.of_file(path), {}).source
+        mod = infer_types(self.source.read())
         super().__init__(mod, mod, {})
+
+    @functools.cached_property
+    def executable(self) -> "Executable | VirtualMachine":
+        """Only running it needs its devices."""
+        from relay_lite.loading import load
+
+        return load(self._path)
 
 
 class OnnxProgram:

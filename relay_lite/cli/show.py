@@ -88,7 +88,7 @@ def _settings(
         return PassContext(2 if level is None else level), targets
     from relay_lite.graph_exec.compiler import context_of
 
-    source = program.executable._contents().source
+    source = program.source
     if options.target:
         source = attrs.evolve(source, targets=targets, fallback_device=None)
     if level is not None:

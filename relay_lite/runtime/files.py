@@ -3,11 +3,18 @@
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from relay_lite.errors import ArgumentError, FileFormatError, FileWriteError, MissingFileError
+from relay_lite.errors import (
+    ArgumentError,
+    FileFormatError,
+    FileWriteError,
+    MissingFileError,
+    RelayError,
+)
 
 EXECUTABLE_MAGIC = b"\x89RLX\r\n\x1a\n"
 _LOOKALIKES = {
@@ -32,6 +39,12 @@ def lookalike(start: bytes) -> str | None:
 def as_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a path, not a {type(path).__name__}")
+    try:
+        is_possible = b"\0" not in os.fsencode(path)
+    except UnicodeError:
+        is_possible = False
+    if not is_possible:
+        raise ArgumentError(f"no file can be called {str(path)!r}")
     return Path(path)
 
 
@@ -54,18 +67,22 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` only once it is whole and on the disk."""
-    final = as_path(path).resolve()
-    if final.exists() and not final.is_file():
-        raise FileWriteError(f"cannot write {path}: it is not a plain file")
-    unfinished = final.with_name(f".{final.name[:40]}.{os.urandom(6).hex()}.tmp")
+    final, mode = Path(os.path.realpath(as_path(path))), None
+    unfinished = final.parent / f".{final.name[:40]}.{os.urandom(6).hex()}.tmp"
     try:
+        with contextlib.suppress(FileNotFoundError):
+            mode = final.stat().st_mode
+        if os.fspath(path).endswith(os.sep) or (mode and not stat.S_ISREG(mode)):
+            raise FileWriteError(f"cannot write {path}: it is not a plain file")
         with unfinished.open("xb") as file:
-            if final.exists():
-                unfinished.chmod(final.stat().st_mode)
+            if mode:
+                unfinished.chmod(mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(final)
+    except RelayError:
+        raise
     except OSError as problem:
         raise FileWriteError(f"cannot write {path}: {problem.strerror or problem}") from None
     finally:

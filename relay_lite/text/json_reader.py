@@ -338,7 +338,8 @@ def _from_text(key: str, node: Mapping[str, Any]) -> Any:
     """The nodes that are saved as one piece of text."""
     text = _checked(node.get("repr_str", node.get("global_key", "")), str, "its text")
     if "repr_b64" in node:
-        text = base64.b64decode(node["repr_b64"])[8:].decode()  # After its length.
+        # It comes after its length.
+        text = base64.b64decode(node["repr_b64"])[8:].decode(errors="surrogatepass")
     match key:
         case "runtime.String" | "TargetKind":
             return text

@@ -227,7 +227,7 @@ def _formula(size: SymbolicDim) -> _Node:
 def _text_node(type_key: str, text: str) -> dict[str, Any]:
     if text.isascii() and text.isprintable():
         return {"type_key": type_key, "repr_str": text}
-    counted = struct.pack("<Q", len(encoded := text.encode(errors="replace"))) + encoded
+    counted = struct.pack("<Q", len(encoded := text.encode(errors="surrogatepass"))) + encoded
     return {"type_key": type_key, "repr_b64": base64.b64encode(counted).decode()}
 
 

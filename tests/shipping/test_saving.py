@@ -203,6 +203,15 @@ def test_the_files_of_format_1_open():
     assert lists(module.get_output(0)) == [[0, 5]] and list(lib.params) == ["p0"]
 
 
+def test_the_constants_of_a_format_1_library_keep_their_names():
+    """Its graph's JSON is saved, and parameter files go by that."""
+    lib = relay.runtime.load_module(FIXTURES / "constants.rlx")
+    found = {name: value.numpy().tolist() for name, value in lib.params.items()}
+    assert found == {"p0": [[1, 2], [3, 4]], "p1": [5, 6], "p2": [[0, 1], [1, 0]], "p3": [7, 8]}
+    (module := relay.GraphModule(lib["default"](relay.cpu()))).run(x=[[1, 0]], p1=[0, 0])
+    assert lists(module.get_output(0)) == [[10, 9]]
+
+
 def mutated(data, rng):
     at, count = rng.randrange(len(data)), rng.choice([1, 1, 2, 8, 100])
     at = rng.choice([at, at, at % 64, len(data) - 1 - at % 2000])
@@ -273,6 +282,37 @@ def test_saving_over_a_file_disturbs_nothing_that_has_it_loaded(path):
     for place in path.parent, path.parent / "absent" / "model":
         with pytest.raises(FileWriteError, match="cannot write"):
             exe.save(place)
+
+
+def test_a_path_that_cannot_be_written_is_named(tmp_path):
+    exe = relay.compile(-relay.var("x", "int32"))
+    (tmp_path / "loop").symlink_to("loop")
+    for name, cause in [
+        ("loop", "symbolic links"),
+        ("x" * 300, "too long"),
+        ("folder/", "not a plain file"),
+        ("a\0b", "no file can be called"),
+        ("\ud800", "no file can be called"),
+    ]:
+        with pytest.raises(relay.RelayError, match=cause):
+            exe.save(f"{tmp_path}/{name}")
+    assert os.listdir(tmp_path) == ["loop"]
+
+
+def test_names_that_are_no_unicode_stay_apart(reloaded):
+    x = relay.var("caf\udce9", shape=("\udc80", "\udc81"))
+    assert lists(reloaded(relay.compile(-x))(**{"caf\udce9": [[1, 2]]})) == [[-1, -2]]
+
+
+@pytest.mark.parametrize("target", ["cuda -arch=sm_80", "llvm -mtriple=aarch64-linux-gnu"])
+def test_the_command_compiles_a_file_again_as_it_was(path, target):
+    with relay.PassContext(opt_level=1, disabled_pass=["FoldConstant"]):
+        relay.vm.compile(-relay.var("x", "int32"), target, exec_mode="bytecode").save(path)
+    new = path.with_name("new")
+    assert cli.main(["compile", str(path), "-o", str(new)]) == 0
+    before, after = (container.Reader.of_file(each).manifest for each in (path, new))
+    for key in "targets", "default_device", "executor", "opt_level", "disabled_pass":
+        assert before[key] == after[key]
 
 
 def test_the_commands(tmp_path, capsys):

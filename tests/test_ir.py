@@ -247,3 +247,34 @@ def test_function_attributes_are_added_and_removed_on_copies():
     marked = plain.with_attr("Inline", 1).with_attr({"sizes": [1, 2]})
     assert (marked.attrs.Inline, marked.attrs["sizes"], len(plain.attrs)) == (1, (1, 2), 0)
     assert relay.structural_equal(marked.without_attr("Inline").without_attr("sizes"), plain)
+
+
+def test_values_that_programs_hold_compare_by_content():
+    x, long = relay.var("x", shape=(2, 3)), np.arange(2000)
+    other = np.where(long == 1000, 0, long)
+
+    def marked(array):
+        return relay.Function([x], x).with_attr("table", [relay.const(array)])
+
+    for a, same, different in [
+        (x.type_annotation.shape, [2, 3], [2, 4]),
+        (relay.nd.array(long), relay.nd.array(long), relay.nd.array(other)),
+        ({"k": relay.const(1)}, {"k": relay.const(1)}, {"k": relay.const(2)}),
+        (relay.PatternWildcard(), relay.PatternWildcard(), relay.PatternTuple()),
+        (marked(long), marked(long), marked(other)),
+    ]:
+        assert relay.structural_equal(a, same) and not relay.structural_equal(a, different)
+        assert relay.structural_hash(a) == relay.structural_hash(same)
+
+
+def test_a_module_makes_a_function_of_an_expression():
+    mod = relay.IRModule()
+    mod["three"] = relay.const(1) + 2
+    mod["main"] = mod.get_global_var("three")
+    assert relay.create_executor(mod=mod).evaluate()().numpy() == 3
+    with pytest.raises(relay.RelayError, match="nothing binds: %x"):
+        mod["main"] = -relay.var("x")
+
+
+def test_one_size_serves_each_axis_of_a_resize():
+    assert relay.image.resize2d(relay.var("x"), 5).attrs.size == (5, 5)

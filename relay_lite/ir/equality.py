@@ -1,17 +1,20 @@
 """Comparing programs by structure: names and spans do not count, but sharing does."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.adt import Constructor, Match, PatternConstructor, TypeData
+from relay_lite.ir.adt import Constructor, Match, Pattern, PatternConstructor, TypeData
 from relay_lite.ir.analysis import binders, nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, TupleGetItem, Var
+from relay_lite.ir.integers import IntImm
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.type_variables import annotations
 from relay_lite.ir.types import IncompleteType, Type, types_match
+from relay_lite.runtime.ndarray import NDArray
 
 _FREELY_DUPLICATED = (Constant, TupleGetItem, GlobalVar, Op, Constructor)
 
@@ -23,7 +26,7 @@ def label(node: Expr) -> object:
             # As text, so that NaN equals itself and -0.0 differs from 0.0.
             return repr(node.attrs)
         case Constant():
-            return node.data.dtype, node.data.shape, np.asarray(node.data).tobytes()
+            return _contents(node.data)
         case Op():
             return node.name
         case GlobalVar():
@@ -33,14 +36,47 @@ def label(node: Expr) -> object:
         case TupleGetItem():
             return node.index
         case Function():
-            return len(node.type_params), repr(sorted(node.attrs.items()))
+            return len(node.type_params), _attribute(node.attrs)
         case Match():
-            return node.complete, tuple(
-                (type(p), len(p.patterns), isinstance(p, PatternConstructor) and p.constructor.tag)
-                for clause in node.clauses
-                for p in clause.lhs.parts()
-            )
+            return node.complete, tuple(_outline(clause.lhs) for clause in node.clauses)
     return None
+
+
+def _contents(tensor: Any) -> object:
+    return str(tensor.dtype), tensor.shape, np.asarray(tensor).tobytes()
+
+
+def _outline(pattern: Pattern) -> object:
+    return tuple(
+        (type(p), len(p.patterns), isinstance(p, PatternConstructor) and p.constructor.tag)
+        for p in pattern.parts()
+    )
+
+
+def _attribute(value: object) -> object:
+    """A function's attribute as text, but for tensors, whose text leaves elements out."""
+    match value:
+        case Mapping():
+            return frozenset((key, _attribute(item)) for key, item in value.items())
+        case list() | tuple():
+            return tuple(map(_attribute, value))
+        case NDArray() | np.ndarray():
+            return _contents(value)
+        case Expr():
+            return tuple((type(node), label(node)) for node in nodes(value)), repr(value)
+    return repr(value)
+
+
+def _plain(value: Any) -> Any:
+    """What to compare in place of a value whose own `==` goes by identity or by class."""
+    match value:
+        case IntImm():
+            return int(value)
+        case NDArray():
+            return _contents(value)
+        case Pattern():
+            return _outline(value), [var.type_annotation for var in value.variables()]
+    return value
 
 
 class _Comparison:
@@ -60,11 +96,14 @@ class _Comparison:
                 return self.difference(_definitions(lhs), _definitions(rhs))
             case TypeData(), TypeData() if len(lhs.type_vars) == len(rhs.type_vars):
                 self.type_vars.update(zip(map(id, lhs.type_vars), rhs.type_vars, strict=True))
-                a, b = ([(c, c.inputs) for c in side.constructors] for side in (lhs, rhs))
-                return self.difference(a, b)
+                sides = ([(c, c.inputs) for c in side.constructors] for side in (lhs, rhs))
+                return self.difference(*sides)
             case ((list() | tuple()), (list() | tuple())) if len(lhs) == len(rhs):
                 return next(filter(None, map(self.difference, lhs, rhs)), None)
-        return None if type(lhs) is type(rhs) and lhs == rhs else (lhs, rhs)
+            case Mapping(), Mapping() if lhs.keys() == rhs.keys():
+                return self.difference(list(lhs.values()), [rhs[key] for key in lhs])
+        a, b = _plain(lhs), _plain(rhs)
+        return None if type(a) is type(b) and a == b else (lhs, rhs)
 
     def _same_type(self, a: Type | None, b: Type | None) -> bool:
         if a is None or b is None:
@@ -143,4 +182,8 @@ def structural_hash(node: Any, map_free_vars: bool = False) -> int:
             return structural_hash(node.constructors)
         case list() | tuple():
             return hash(tuple(map(structural_hash, node)))
-    return hash(node)
+        case Mapping():
+            return hash(frozenset((key, structural_hash(item)) for key, item in node.items()))
+        case Pattern():
+            return hash(_outline(node))
+    return hash(_plain(node))

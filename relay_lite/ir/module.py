@@ -88,10 +88,14 @@ class IRModule:
             return self._type(key.name_hint)
         return self._function(_name(key))[1]
 
-    def __setitem__(self, key: str | GlobalVar | GlobalTypeVar, value: Function | TypeData) -> None:
+    def __setitem__(self, key: str | GlobalVar | GlobalTypeVar, value: Expr | TypeData) -> None:
         if isinstance(value, TypeData):
             self._add_type(_name(key), value)
             return
+        if isinstance(value, GlobalVar):
+            value = self[value]
+        elif isinstance(value, Expr) and not isinstance(value, Function):
+            value = Function([], value)
         if isinstance(value, Function) and (free := free_vars(value)):
             names = ", ".join(f"%{var.name_hint}" for var in free)
             problem = f"@{_name(key)} uses variables that nothing binds: {names}"

@@ -34,6 +34,7 @@ def _resizer(declaration: type[resize.Resize]) -> Callable[..., Call]:
         """Gives the spatial axes the extents `size`, by `nearest_neighbor`, `linear` or `cubic`
         interpolation. In two dimensions, `size` and `roi` may be expressions."""
         roi = [0.0] * (2 * declaration.spatial_rank) if roi is None else roi
+        size = [size] * declaration.spatial_rank if isinstance(size, int | np.integer) else size
         how = layout, method, coordinate_transformation_mode, rounding_method
         details = cubic_alpha, cubic_exclude, extrapolation_value, out_dtype
         if declaration is resize.Resize2d and (is_computed(size) or is_computed(roi)):

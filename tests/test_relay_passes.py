@@ -264,6 +264,16 @@ def test_padding_folds_where_it_is_the_same(expr, folds):
         (relay.clip(relay.clip(X, 0, 6), -1, 4), relay.clip(X, 0, 4)),
         (relay.clip(relay.clip(X, 0, 1), 2, 4), relay.clip(relay.clip(X, 0, 1), 2, 4)),
         (relay.cast_like(X, i32(0)), X.astype("int32")),
+        (relay.full(relay.const(2.0), (4, 6)) - X, 2 - X),
+        (relay.maximum(X, relay.zeros_like(X)), relay.maximum(X, relay.const(0.0))),
+        (ROW + relay.ones((4, 6), "float32"), ROW + relay.ones((4, 6), "float32")),
+        (1 / relay.sqrt(X), relay.rsqrt(X)),
+        (2 / relay.sqrt(X), 2 / relay.sqrt(X)),
+        (relay.layout_transform(relay.transpose(IMAGE, (0, 2, 3, 1)), "NHWC", "NCHW"), IMAGE),
+        (
+            relay.transpose(relay.layout_transform(IMAGE, "NCHW", "NHWC"), (0, 2, 1, 3)),
+            relay.transpose(IMAGE, (0, 3, 2, 1)),
+        ),
     ],
 )
 def test_relays_algebra(before, expected):
@@ -289,6 +299,7 @@ def test_sizes_that_fold_make_operators_static():
     body = after(transform.DynamicToStatic(), relay.Let(size, i32(1), again)).body.body
     assert operator_names(body) == ["reshape", "broadcast_to", "add", "add"]
     assert body.checked_type.shape == (6, 4)
+    assert after(transform.DynamicToStatic(), flipped).ret_type.shape == (6, 4)
     unknown = relay.reshape(X, relay.var("shape", shape=(2,), dtype="int64"))
     assert_rewrites(transform.DynamicToStatic(), unknown, unknown)
 
@@ -367,3 +378,9 @@ def test_a_layout_is_converted_back():
 def test_a_layout_that_cannot_be_had_is_refused(layouts, message):
     with pytest.raises(relay.RelayError, match=message):
         after(transform.ConvertLayout(layouts), conv(IMAGE))
+
+
+def test_a_normal_form_binds_constants_from_left_to_right():
+    bound = "let %a = 5; let %b = 6; let %c = negative(%b); let %d = %a - %c; %d"
+    before = "def @main() { 5 - negative(6) }"
+    assert_becomes(transform.ToANormalForm(), before, f"def @main() {{ {bound} }}")

@@ -1,8 +1,11 @@
 """Replacing operators that take their sizes as operands by those that have them as attributes."""
 
-from relay_lite.ir.analysis import nodes
+import attrs
+
+from relay_lite.ir.analysis import global_vars, nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function
 from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import is_dynamic
 from relay_lite.ops.dynamic import Twin
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.fold_constant import FOLDING
@@ -26,6 +29,13 @@ def DynamicToStatic() -> Pass:
             sizes = tuple(fold.done.get(operand, operand) for operand in given)
             if sizes != given and all(isinstance(size, Constant) for size in sizes):
                 with_constants[call] = rebuilt(call, [*data, *sizes, call.op])
-        return rewrite(function, deciding(*FOLDING), substitute=with_constants)
+        result = rewrite(function, deciding(*FOLDING), substitute=with_constants)
+        if result is function or is_dynamic(result.body.checked_type):
+            return result
+        # The return type becomes static too, unless other code was checked against the old one.
+        used = {var for other in mod.functions.values() for var in global_vars(other)}
+        if any(mod[var].params == function.params for var in used):
+            return result
+        return attrs.evolve(result, ret_type=None)
 
     return pure_pass("DynamicToStatic", 2, run)

@@ -41,7 +41,11 @@ def _expansion(name: str, level: int, *rules: Rule) -> Pass:
 
 def SimplifyInference() -> Pass:
     """Turns the norms into arithmetic, and drops dropout."""
-    rules = expanding(_FOR_TRAINING.__contains__), _spell_out_layer_norm
+    return simplifying_inference()
+
+
+def simplifying_inference(*first: Rule) -> Pass:
+    rules = *first, expanding(_FOR_TRAINING.__contains__), _spell_out_layer_norm
     return _expansion("SimplifyInference", 0, *rules)
 
 

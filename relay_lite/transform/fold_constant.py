@@ -14,7 +14,7 @@ from relay_lite.runtime.ndarray import NDArray
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.fold_sizes import deciding, fold_sizes
 from relay_lite.transform.manager import Pass
-from relay_lite.transform.rewrite import rewrite
+from relay_lite.transform.rewrite import Rule, rewrite
 from relay_lite.transform.simplify import project_tuple
 
 _SMALL = 4096
@@ -27,7 +27,11 @@ def FoldConstant(fold_qnn: bool = False) -> Pass:
 
     There are no `qnn` operators for `fold_qnn` to matter to.
     """
-    rules = *FOLDING, _fold_branch
+    return folding_by(*FOLDING)
+
+
+def folding_by(*dataflow: Rule) -> Pass:
+    rules = *dataflow, _fold_branch
     return pure_pass(
         "FoldConstant",
         2,
@@ -46,7 +50,7 @@ def _elements(t: Type) -> int:
     return sum(part.size for part in (t, *t.children()) if isinstance(part, TensorType))
 
 
-def fold_call(e: Expr) -> Expr | None:
+def fold_call(e: Expr, small: float = _SMALL) -> Expr | None:
     """op(constants) -> a constant, or a tuple of them."""
     if not (isinstance(e, Call) and isinstance(e.op, Op) and e.args) or isinstance(
         e.attrs, OnDevice | Effect
@@ -57,11 +61,11 @@ def fold_call(e: Expr) -> Expr | None:
     values = [value for arg in e.args if (value := _value(arg)) is not None]
     if len(values) < len(e.args) or is_dynamic(e.checked_type) or e.attrs.symbols:
         return None
-    if _elements(e.checked_type) > max(_SMALL, sum(_elements(a.checked_type) for a in e.args)):
+    if _elements(e.checked_type) > max(small, sum(_elements(a.checked_type) for a in e.args)):
         return None
     try:
         with np.errstate(all="ignore"):
-            result = evaluate_call(e, values)
+            result = evaluate_call(e, values, e.checked_type)
     except (OutOfRangeError, OutOfMemoryError):
         return None  # It is an error only if it runs.
     if isinstance(result, ADT):

@@ -7,7 +7,7 @@ import attrs
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.adt import Match
-from relay_lite.ir.analysis import ATOMS
+from relay_lite.ir.analysis import ATOMS, nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Op, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
@@ -68,6 +68,14 @@ def _shared_between_scopes(root: Expr) -> dict[Expr, None]:
     )
 
 
+def _needs_literals(node: Expr) -> bool:
+    return isinstance(node, Call) and isinstance(node.op, Op) and node.attrs.reads_constants
+
+
+def _bindable_constants(node: Expr) -> list[Expr]:
+    return [] if _needs_literals(node) else [x for x in operands(node) if isinstance(x, Constant)]
+
+
 @attrs.define
 class _Region:
     """A body or a branch, whose nested `let`s become one chain."""
@@ -82,6 +90,7 @@ class _Binding:
     def __init__(self, root: Function, wants: Callable[[Expr], bool]) -> None:
         self.root, self.wants, self.scopes = root, wants, Scopes(root)
         self.built: dict[Expr, Expr] = {}
+        self.position = {node: at for at, node in enumerate(nodes(root))}
 
     def function(self) -> Function:
         result = run_task(self.rebuilt(self.root, _Region()))
@@ -96,7 +105,11 @@ class _Binding:
 
     def block(self, block: Block, region: _Region, name: Var | None = None) -> Task[Expr]:
         """What stands for the block's result. It is bound to `name`, if there is one."""
-        for node in block.steps:
+        constants = [x for node in block.steps for x in _bindable_constants(node)]
+        for node in sorted([*block.steps, *constants], key=self.position.__getitem__):
+            if isinstance(node, Constant):
+                self.operand(node, region)
+                continue
             if isinstance(node, Let):
                 value, body = self.scopes.blocks[node]
                 yield self.block(value, region, node.var)
@@ -119,11 +132,8 @@ class _Binding:
     def rebuilt(self, node: Expr, region: _Region) -> Task[Expr]:
         if is_primitive(node):
             return node
-        is_literal = (
-            isinstance(node, Call) and isinstance(node.op, Op) and node.attrs.reads_constants
-        )
         parts = [
-            x if is_literal and isinstance(x, Constant) else self.operand(x, region)
+            x if _needs_literals(node) and isinstance(x, Constant) else self.operand(x, region)
             for x in operands(node)
         ]
         bodies = yield each(map(self.region, self.scopes.blocks.get(node, ())))

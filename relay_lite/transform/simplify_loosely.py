@@ -3,9 +3,10 @@
 import numpy as np
 
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
+from relay_lite.ops.arrangement import LayoutTransform
 from relay_lite.ops.creation import Full, Ones, Zeros
-from relay_lite.ops.elementwise import Add, Clip, Divide, Multiply, Subtract
-from relay_lite.ops.movement import BroadcastTo
+from relay_lite.ops.elementwise import Add, Binary, Clip, Divide, Multiply, Rsqrt, Sqrt, Subtract
+from relay_lite.ops.movement import BroadcastTo, Transpose
 from relay_lite.runtime.dtypes import FLOATS
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.expand import expanding
@@ -18,7 +19,8 @@ def SimplifyExpr() -> Pass:
     """Merges chains of reshapes, transposes, casts and clips, drops `+ 0` and `* 1`, makes the
     `_like` operators concrete, and gathers the constants of a sum or a product."""
     make_concrete = expanding(lambda name: name.endswith("_like"))
-    rules = *EXACT_RULES, make_concrete, _drop_neutral, _merge_clips, _gather_constants
+    algebra = _drop_neutral, _unfill, _merge_clips, _gather_constants, _reciprocal_root
+    rules = *EXACT_RULES, make_concrete, _merge_layouts, *algebra
     return pure_pass("SimplifyExpr", 0, lambda function, _: rewrite(function, *rules))
 
 
@@ -48,6 +50,56 @@ def _drop_neutral(e: Expr) -> Expr | None:
                 return x
             if tensor_type(x).is_static:
                 return BroadcastTo(t.concrete_shape)(x)
+    return None
+
+
+def _filling(e: Expr) -> Expr | None:
+    """The scalar that `e` repeats."""
+    match e:
+        case Call(Full() | BroadcastTo(), [value]) if tensor_type(value).rank == 0:
+            return value if tensor_type(value).dtype == tensor_type(e).dtype else None
+        case Call(Zeros() | Ones() as filled):
+            return Constant(np.array(filled.value, filled.dtype))
+    return None
+
+
+def _unfill(e: Expr) -> Expr | None:
+    """x + full(c) -> x + c, for any binary operator, where x has the whole shape already."""
+    match e:
+        case Call(Binary() as op, [a, b]) if tensor_type(e).is_static:
+            shape = tensor_type(e).shape
+            if tensor_type(a).shape == shape and (scalar := _filling(b)) is not None:
+                return op(a, scalar)
+            if tensor_type(b).shape == shape and (scalar := _filling(a)) is not None:
+                return op(scalar, b)
+    return None
+
+
+def _reciprocal_root(e: Expr) -> Expr | None:
+    """1 / sqrt(x) -> rsqrt(x)."""
+    match e:
+        case Call(Divide(), [Constant() as one, Call(root, [x])]) if root == Sqrt():
+            return Rsqrt()(x) if _is_all(one, 1) and tensor_type(one).rank == 0 else None
+    return None
+
+
+def _axis_order(e: Expr) -> tuple[int, ...] | None:
+    """Which of its operand's axes each of those of `e` is, if it only permutes them."""
+    match e:
+        case Call(Transpose() as transpose):
+            return transpose.order(tensor_type(e).rank)
+        case Call(LayoutTransform(source, target)) if all(map(str.isupper, source + target)):
+            return tuple(map(source.index, target))
+    return None
+
+
+def _merge_layouts(e: Expr) -> Expr | None:
+    """A layout_transform beside another, or beside a transpose -> one transpose."""
+    if isinstance(e, Call) and (outer := _axis_order(e)):
+        if outer == tuple(sorted(outer)):
+            return e.args[0]
+        if isinstance(x := e.args[0], Call) and (inner := _axis_order(x)):
+            return Transpose(tuple(inner[axis] for axis in outer))(*x.args)
     return None
 
 

@@ -104,7 +104,7 @@ class AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return module
 
     def exec_module(self, module: ModuleType) -> None:
-        pass
+        importlib.import_module("relay_lite.compat.members")
 
 
 def _own_module(name: str) -> list[str]:

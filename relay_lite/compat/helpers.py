@@ -1,6 +1,7 @@
 """Small things that passes and front ends took from TVM's object system and its utilities."""
 
 import enum
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 import attrs
 
 from relay_lite import build_module, ops
-from relay_lite.errors import UnknownNameError, suggestion
-from relay_lite.ir import DictAttrs, IRModule
+from relay_lite.errors import UnknownNameError, UnsupportedError, suggestion
+from relay_lite.ir import DictAttrs, IRModule, builders
 from relay_lite.ir.analysis import free_vars
-from relay_lite.ir.expr import Expr, Function
+from relay_lite.ir.expr import Expr, Function, Var
 from relay_lite.ir.types import TensorType
+from relay_lite.op.nn._forms import per_side
 from relay_lite.transform import InferType, InferTypeLocal
 from relay_lite.transform.context import PassInfo
 
@@ -39,6 +41,31 @@ def with_fields(node: Expr, *args: Any, **kwargs: Any) -> Expr:
     fields = [field for field in attrs.fields(type(node)) if field.init]
     given = dict(zip((field.alias for field in fields), args, strict=False)) | kwargs
     return attrs.evolve(node, **{name: new for name, new in given.items() if new is not None})
+
+
+@functools.wraps(builders.bind)
+def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
+    result = builders.bind(expr, binds)
+    if not isinstance(result, Function):
+        return result
+    # Relay made parameters of the variables that the new values brought in.
+    earlier = set(free_vars(expr))
+    brought = [var for var in free_vars(result) if var not in earlier]
+    return attrs.evolve(result, params=[*result.params, *brought]) if brought else result
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> None:
+    """Scripts use it to ask what TVM was built with."""
+    if not allow_missing:
+        raise UnsupportedError(f"relay_lite has no registry of functions, and so no {name!r}")
+
+
+def get_pad_tuple2d(padding: Any) -> tuple[int, ...]:
+    return per_side(padding, 2)
+
+
+def get_const_int(expr: Any) -> int:
+    return operator.index(expr)
 
 
 def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:

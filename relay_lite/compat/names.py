@@ -1,17 +1,29 @@
 """Where each of TVM's modules gets its names. The first source that has a name gives it."""
 
-_DEVICES = "runtime: Device device cpu cuda opencl", "compat.version_0_6: context gpu"
+_DEVICES = (
+    "runtime: Device cpu cuda opencl",
+    "compat.running: device vulkan metal rocm ext_dev hexagon",
+    "compat.version_0_6: context gpu",
+)
 _PARAMS = "runtime: save_param_dict load_param_dict"
 _TYPES = """: Type TensorType TupleType FuncType TypeVar GlobalTypeVar IncompleteType RefType
     TypeCall TypeKind Kind=TypeKind RelayRefType=RefType Any scalar_type"""
 _DATA_TYPES = """: Constructor TypeData Match Clause PatternWildcard PatternVar PatternConstructor
     PatternTuple"""
 _EXPRESSIONS = """: Expr RelayExpr=Expr ExprWithOp=Expr Var GlobalVar Constant Call Function Tuple
-    TupleGetItem Let If RefCreate RefRead RefWrite TupleWrapper var const bind"""
+    TupleGetItem Let If RefCreate RefRead RefWrite TupleWrapper Any var const"""
+_BIND = "compat.helpers: bind"
+_OBJECT = "compat.classes: Object Node=Object RelayNode=Object"
+_CONTAINERS = "compat.classes: ADT", "compat.helpers: String ShapeTuple=Array"
 _PARSER = "text: parse parse_expr fromtext"
-_OP = "ir: Op", "ops: get", "compat.helpers: OpPattern register_op_attr"
+_OP = (
+    "ir: Op",
+    "ops: get",
+    "compat.helpers: OpPattern register_op_attr",
+    "compat.passes: register_gradient",
+)
 _COMPARING = "ir: structural_equal assert_structural_equal structural_hash"
-_BASE = _COMPARING, ": Span SourceName save_json load_json"
+_BASE = _COMPARING, _OBJECT, ": Span SourceName save_json load_json"
 _PASSES = (
     "transform: Pass ModulePass PassContext Sequential module_pass PrintIR",
     "compat.helpers: PassInfo=pass_info",
@@ -20,15 +32,29 @@ _ARRAYS = "compat.version_0_6: array empty", "runtime.ndarray", *_DEVICES
 _BUILDING = "compat.version_0_6: build build_config create_executor"
 _OLD_OPERATORS = "compat.version_0_6: device_copy scatter scatter_add"
 _MARKS = "compat.version_0_6: on_device", "op.annotation"
-_NODES = "Call Function If Let RefCreate RefRead RefWrite Tuple TupleGetItem"
+_NODES = "Call Constant Function If Let RefCreate RefRead RefWrite Tuple TupleGetItem"
 _WITH_FIELDS = "compat.helpers: " + " ".join(f"{n}WithFields=with_fields" for n in _NODES.split())
-_INTEGERS = "ir.integers: IntImm", ": Any"
+_DIVISION = "compat.sizes: floordiv floormod indexdiv=floordiv indexmod=floormod"
+_INTEGERS = (
+    "ir.integers: IntImm",
+    ": Any",
+    "compat.sizes: Var SizeVar=Var",
+    "compat.classes: PrimExpr",
+    _DIVISION,
+)
+_RELAYS_FORMS = "compat.passes: FoldConstant FoldConstantExpr SimplifyInference FirstOrderGradient"
+_TRANSFORMS = _RELAYS_FORMS, "compat.helpers: PassInfo=pass_info", "transform"
+_NATURALS = "compat.version_0_6: add_nat_definitions"
+_TARGETS = "compat.version_0_6: create=create_target", "runtime.target"
+_PADDING = "compat.helpers: get_pad_tuple2d"
+_CONSTANT_SIZES = "compat.helpers: get_const_int get_const_tuple"
 
 MODULES: dict[str, tuple[str, ...]] = {
     "tvm": (
         ": IRModule",
         "errors: TVMError=RelayError",
-        "compat.helpers: __version__=VERSION",
+        "compat.helpers: __version__=VERSION get_global_func",
+        _OBJECT,
         *_DEVICES,
     ),
     "tvm._ffi": ("errors: TVMError=RelayError",),
@@ -45,6 +71,8 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.error": (
         "errors: TVMError=RelayError InternalError=RelayError DiagnosticError",
         "errors: OpError=RelayError OpNotImplemented=UnsupportedError",
+        "errors: OpAttributeInvalid=ArgumentError OpAttributeRequired=ArgumentError",
+        "errors: OpAttributeUnImplemented=UnsupportedError",
     ),
     "tvm.expr": _INTEGERS,
     "tvm.instrument": ("instrument",),
@@ -52,6 +80,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         "ir: IRModule Op Attrs DictAttrs",
         ": RelayExpr=Expr BaseExpr=Expr BaseFunc=Function GlobalVar Constructor TypeData",
         "compat.helpers: make_node register_op_attr Array Map",
+        "compat.classes: PrimExpr",
         _TYPES,
         *_BASE,
     ),
@@ -59,7 +88,8 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.ir.attrs": ("ir: Attrs DictAttrs", "compat.helpers: make_node"),
     "tvm.ir.base": _BASE,
     "tvm.ir.container": ("compat.helpers: Array Map",),
-    "tvm.ir.expr": (": RelayExpr=Expr BaseExpr=Expr GlobalVar",),
+    "tvm.ir.expr": (": RelayExpr=Expr BaseExpr=Expr GlobalVar", "compat.classes: PrimExpr"),
+    "tvm.ir.function": (": BaseFunc=Function",),
     "tvm.ir.instrument": ("instrument",),
     "tvm.ir.module": (": IRModule",),
     "tvm.ir.op": _OP,
@@ -79,7 +109,17 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relax.base_py_module": ("script: BasePyModule",),
     "tvm.relax.expr": ("compat.relax: Var StringImm",),
     "tvm.relax.op": ("compat.relax: call_py_func",),
-    "tvm.relay": (_BUILDING, _OLD_OPERATORS, "compat.version_0_6: Module", _TYPES, ""),
+    "tvm.relay": (
+        _BUILDING,
+        _OLD_OPERATORS,
+        "compat.version_0_6: Module",
+        _TYPES,
+        _BIND,
+        "ir.adt: Pattern",
+        "transform: function_pass module_pass",
+        ": RelayExpr=Expr",
+        "",
+    ),
     "tvm.relay.adt": (_DATA_TYPES, "ir.adt: Pattern"),
     "tvm.relay.analysis": ("compat.version_0_6: alpha_equal graph_equal", _COMPARING, "analysis"),
     "tvm.relay.analysis.analysis": ("analysis",),
@@ -90,14 +130,28 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relay.backend.te_compiler": ("compat.helpers: get=kernel_cache",),
     "tvm.relay.base": (*_BASE, "text: astext pretty_print"),
     "tvm.relay.build_module": (_BUILDING, "build_module"),
-    "tvm.relay.expr": (_EXPRESSIONS, _WITH_FIELDS),
-    "tvm.relay.expr_functor": (": ExprFunctor ExprVisitor ExprMutator Call Function Var Constant",),
-    "tvm.relay.frontend.common": ("compat.helpers: infer_type infer_shape infer_value",),
+    "tvm.relay.expr": (_EXPRESSIONS, _BIND, _WITH_FIELDS),
+    "tvm.relay.expr_functor": (
+        ": ExprFunctor ExprVisitor ExprMutator",
+        _EXPRESSIONS,
+        _DATA_TYPES,
+        "ir: Op",
+    ),
+    "tvm.relay.frontend.common": (
+        "compat.helpers: infer_type infer_shape infer_value",
+        "compat.passes: fold_constant=FoldConstantExpr",
+        ": new_var=var",
+    ),
+    "tvm.relay.frontend.onnx": ("frontend: from_onnx",),
+    "tvm.relay.frontend.pytorch": ("frontend: from_pytorch",),
     "tvm.relay.function": (": Function", _WITH_FIELDS),
     "tvm.relay.module": ("compat.version_0_6: Module",),
-    "tvm.relay.op": (_OLD_OPERATORS, *_OP, "op"),
+    "tvm.relay.nn.nn": ("op.nn",),
+    "tvm.relay.nn.utils": (_PADDING,),
+    "tvm.relay.op": (_OLD_OPERATORS, *_OP, ": Tuple", "op"),
     "tvm.relay.op.annotation": _MARKS,
     "tvm.relay.op.nn.nn": ("op.nn",),
+    "tvm.relay.op.nn.utils": (_PADDING,),
     "tvm.relay.op.op": _OP,
     "tvm.relay.op.op_attrs": ("compat.op_attrs",),
     # We divide the builders among other files than Relay did.
@@ -108,40 +162,72 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relay.param_dict": (_PARAMS,),
     "tvm.relay.parser": (_PARSER,),
     "tvm.relay.scope_builder": (": ScopeBuilder",),
-    "tvm.relay.testing": ("compat.testing: enabled_targets", "testing"),
+    "tvm.relay.testing": (
+        "compat.testing: enabled_targets ctx_list=enabled_targets count_ops",
+        "compat.testing: _np_randn_from_type=normal_of_type",
+        "transform: gradient",
+        ": Prelude",
+        _NATURALS,
+        "testing",
+    ),
     "tvm.relay.testing.config": ("compat.testing: ctx_list=enabled_targets",),
-    "tvm.relay.transform": ("compat.version_0_6: PassContext Sequential build_config", "transform"),
-    "tvm.relay.transform.transform": ("transform",),
+    "tvm.relay.testing.nat": (_NATURALS, "testing.nat"),
+    "tvm.relay.transform": (
+        "compat.version_0_6: PassContext Sequential build_config",
+        *_TRANSFORMS,
+    ),
+    "tvm.relay.transform.transform": _TRANSFORMS,
     "tvm.relay.ty": (_TYPES, "ir.types: is_dynamic"),
     "tvm.relay.type_functor": (": TypeFunctor TypeVisitor TypeMutator",),
-    "tvm.runtime": ("runtime", "compat.helpers: String", *_DEVICES),
-    "tvm.runtime.container": ("runtime: ADT tuple_object",),
+    "tvm.runtime": (*_CONTAINERS, *_DEVICES, _OBJECT, "runtime"),
+    "tvm.runtime.container": (*_CONTAINERS, "runtime: tuple_object"),
     "tvm.runtime.ndarray": _ARRAYS,
+    "tvm.runtime.object": (_OBJECT,),
     "tvm.script": ("compat.relax: ir_module",),
     "tvm.script.ir": ("compat.relax: ir_module pyfunc",),
     "tvm.script.relax": ("script",),
-    "tvm.target": ("compat.version_0_6: create=create_target", "runtime.target"),
+    "tvm.target": _TARGETS,
+    "tvm.target.target": _TARGETS,
+    "tvm.te": ("compat.sizes: var=Var size_var=Var", _DIVISION),
     "tvm.testing": ("compat.testing",),
     "tvm.testing.utils": ("compat.testing",),
     "tvm.tir": _INTEGERS,
     "tvm.tir.expr": _INTEGERS,
-    "tvm.topi.utils": ("compat.helpers: get_const_tuple",),
+    "tvm.topi.util": (_CONSTANT_SIZES,),
+    "tvm.topi.utils": (_CONSTANT_SIZES,),
     "tvm.transform": _PASSES,
 }
 
 _KERNELS = "it writes its own kernels; add an operator through relay_lite.extend"
 _TUNING = "its kernels need no tuning"
 _OFFLOADING = "it hands no part of a program to another compiler"
+_OPERATORS = """dft fixed_point_multiply invert_permutation matrix_set_diag reverse_sequence
+    searchsorted segment_sum sequence_mask sliding_window sparse_to_dense stft strided_set unique
+    unravel_index image.affine_grid image.crop_and_resize image.dilation2d image.grid_sample
+    nn.batch_to_space_nd nn.correlation nn.deformable_conv2d nn.dilate nn.fast_softmax
+    nn.fifo_buffer nn.space_to_batch_nd nn.sparse_dense"""
+_OTHER_PASSES = """ChangeBatch Defunctionalization FakeQuantizationToInteger FlattenAtrousConv
+    LazyGradientInit SplitArgs ToCPS to_cps un_cps"""
 
 LEFT_OUT = {
+    **{
+        f"tvm.{home}.{name}": "it lacks this operator; add one through relay_lite.extend"
+        for home in ("relay", "relay.op")
+        for name in _OPERATORS.split()
+    },
+    **{f"tvm.relay.transform.{name}": "it lacks this pass" for name in _OTHER_PASSES.split()},
     "tvm.auto_scheduler": _TUNING,
     "tvm.autotvm": _TUNING,
     "tvm.build": _KERNELS,
+    "tvm.contrib.debugger": "profile a compiled program with its method `profile`",
     "tvm.lower": _KERNELS,
     "tvm.meta_schedule": _TUNING,
     "tvm.micro": "it does not target microcontrollers",
+    "tvm.register_func": "it has no registry of functions; call Python with call_py_func",
     "tvm.relax": "of Relax it has only functions, modules and calls of Python",
     "tvm.relay.TypeRelation": "type rules are the operators' own methods",
+    "tvm.relay.annotation.compiler_begin": _OFFLOADING,
+    "tvm.relay.annotation.compiler_end": _OFFLOADING,
     "tvm.relay.op.contrib": _OFFLOADING,
     "tvm.relay.op.strategy": _KERNELS,
     "tvm.relay.qnn": "it has no quantised operators; import a quantised ONNX model instead",

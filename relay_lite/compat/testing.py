@@ -5,7 +5,9 @@ pytest is imported only by the functions that need it, since scripts use the oth
 
 import importlib.util
 import os
+import platform
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -13,6 +15,9 @@ import numpy as np
 
 from relay_lite import runtime
 from relay_lite.errors import ArgumentError, UnsupportedError
+from relay_lite.ir.analysis import nodes
+from relay_lite.ir.expr import Call, Expr, Op
+from relay_lite.ir.types import TensorType
 
 __all__ = [
     "assert_allclose",
@@ -25,11 +30,21 @@ __all__ = [
     "parameter",
     "parameters",
     "parametrize_targets",
+    "requires_cublas",
     "requires_cuda",
+    "requires_cudnn",
     "requires_gpu",
     "requires_llvm",
+    "requires_metal",
+    "requires_nvptx",
     "requires_opencl",
     "requires_package",
+    "requires_rocm",
+    "requires_tensorcore",
+    "requires_vulkan",
+    "requires_x86",
+    "skip_if_32bit",
+    "slow",
     "uses_gpu",
 ]
 
@@ -125,6 +140,26 @@ requires_llvm, requires_gpu = _requiring("llvm"), _requiring("cuda", "opencl")
 requires_cuda, requires_opencl = _requiring("cuda"), _requiring("opencl")
 
 
+# No target has these names, so their tests are skipped.
+requires_cublas, requires_cudnn, requires_metal = map(_requiring, ("cublas", "cudnn", "metal"))
+requires_nvptx, requires_rocm, requires_vulkan = map(_requiring, ("nvptx", "rocm", "vulkan"))
+requires_tensorcore = _requiring("tensorcore")
+
+
+def requires_x86(test: Any) -> Any:
+    is_other = platform.machine().lower() not in ("x86_64", "amd64")
+    return _pytest().mark.skipif(is_other, reason="needs x86-64")(test)
+
+
+def skip_if_32bit(reason: str) -> Any:
+    return _pytest().mark.skipif(sys.maxsize < 2**32, reason=reason)
+
+
+def slow(test: Any) -> Any:
+    is_skipped = os.environ.get("SKIP_SLOW_TESTS", "").lower() in ("1", "true", "yes")
+    return _pytest().mark.skipif(is_skipped, reason="SKIP_SLOW_TESTS is set")(test)
+
+
 def requires_package(*packages: str) -> Any:
     absent = [name for name in packages if importlib.util.find_spec(name) is None]
     return _pytest().mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")
@@ -133,6 +168,15 @@ def requires_package(*packages: str) -> Any:
 def uses_gpu(test: Any) -> Any:
     """It only described a test that chooses its own targets."""
     return test
+
+
+def count_ops(expr: Expr) -> Counter[str]:
+    calls = (node for node in nodes(expr) if isinstance(node, Call))
+    return Counter(call.op.name for call in calls if isinstance(call.op, Op))
+
+
+def normal_of_type(t: TensorType, scale: float = 1, mean: float = 0) -> Any:
+    return np.asarray(np.random.normal(mean, scale, t.concrete_shape)).astype(t.dtype)
 
 
 def main() -> NoReturn:

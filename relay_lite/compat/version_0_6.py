@@ -7,10 +7,10 @@ from typing import Any
 import attrs
 
 from relay_lite import build_module, op, runtime, transform
+from relay_lite.compat import running
 from relay_lite.ir import IRModule, structural_equal
 from relay_lite.ir.analysis import free_vars, global_vars
 from relay_lite.ir.expr import Expr, Function
-from relay_lite.ops.annotation import DeviceCopy
 from relay_lite.runtime import ndarray
 from relay_lite.typecheck.infer import infer_types
 
@@ -23,21 +23,12 @@ def _with_old_keywords(function: Callable[..., Any], **newer: str) -> Callable[.
     return call
 
 
-context, gpu, create_target = runtime.device, runtime.cuda, runtime.Target
+context, gpu, create_target = running.device, runtime.cuda, runtime.Target
 array = _with_old_keywords(ndarray.array, ctx="device")
 empty = _with_old_keywords(ndarray.empty, ctx="device")
-create_executor = _with_old_keywords(build_module.create_executor, ctx="device")
+create_executor = _with_old_keywords(running.create_executor, ctx="device")
 on_device = _with_old_keywords(op.annotation.on_device, data="body")
 device_copy = _with_old_keywords(op.device_copy, src_dev="src_device", dst_dev="dst_device")
-
-# What `ctx` and the attributes of a copy were called. Only importing this module adds them.
-for _class, _old, _read in (
-    (runtime.NDArray, "ctx", lambda self: self.device),
-    (runtime.NDArray, "context", lambda self: self.device),
-    (DeviceCopy, "src_dev_type", lambda self: self.src_virtual_device.device_type),
-    (DeviceCopy, "dst_dev_type", lambda self: self.dst_virtual_device.device_type),
-):
-    setattr(_class, _old, property(_read))
 
 
 def create_graph_runtime(graph_json_str: str, libmod: Any, ctx: Any) -> Any:
@@ -139,3 +130,7 @@ def scatter(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
 
 def scatter_add(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
     return op.scatter_elements(data, indices, updates, axis, "add")
+
+
+def add_nat_definitions(prelude: Any) -> None:
+    prelude.mod.import_from_std("nat.rly")

@@ -1,0 +1,56 @@
+"""Members that Relay's objects had. Importing this module adds them to ours."""
+
+import operator
+from typing import Any
+
+from relay_lite import ops, runtime
+from relay_lite.ir import Attrs, IRModule
+from relay_lite.ir.expr import Expr, Op, type_if_known
+from relay_lite.ir.integers import IntImm
+from relay_lite.ir.types import Type
+from relay_lite.ops.annotation import DeviceCopy
+from relay_lite.prelude import Prelude
+
+
+def _field(path: str) -> property:
+    return property(operator.attrgetter(path))
+
+
+def _astext(t: Type, show_meta_data: bool = True, annotate: object = None) -> str:
+    from relay_lite import text  # It loads the parser.
+
+    return text.astext(t)
+
+
+_IN_THE_PRELUDE = {"l": "List", "optional": "Option", "tree": "Tree", "z": "zero", "s": "succ"}
+_IN_THE_PRELUDE |= {name.lower(): name for name in ("Cons", "Nil", "Some", "Rose")}
+_IN_THE_PRELUDE |= {"double": "nat_double", "add": "nat_add"}
+
+_MEMBERS: dict[type, dict[str, Any]] = {
+    Attrs: {"same_as": lambda self, other: self is other},
+    # The VM gave these as `ADT`s, which are sequences.
+    runtime.ConstructorValue: {
+        "__bool__": lambda self: True,
+        "__getitem__": lambda self, index: self.fields[index],
+        "__len__": lambda self: len(self.fields),
+    },
+    DeviceCopy: {
+        "src_dev_type": _field("src_virtual_device.device_type"),
+        "dst_dev_type": _field("dst_virtual_device.device_type"),
+    },
+    Expr: {"_checked_type_": property(type_if_known)},
+    IntImm: {"same_as": lambda self, other: self is other},
+    IRModule: {"same_as": lambda self, other: self is other},
+    runtime.NDArray: {
+        "context": _field("device"),
+        "ctx": _field("device"),
+        "to_dlpack": lambda self: self.__dlpack__(),
+    },
+    Op: {"list_op_names": staticmethod(lambda: list(ops.REGISTRY))},
+    Prelude: {old: _field(ours) for old, ours in _IN_THE_PRELUDE.items()},
+    Type: {"astext": _astext, "same_as": lambda self, other: self is other},
+}
+
+for _class, _members in _MEMBERS.items():
+    for _name, _member in _members.items():
+        setattr(_class, _name, _member)

@@ -1,0 +1,109 @@
+"""Through the alias, values and the results of passes have the forms that old scripts expect."""
+
+import numpy as np
+import pytest
+
+from relay_lite.errors import UnsupportedError
+from relay_lite.transform.autodiff.rules.registry import differentiate
+from tests.helpers import operator_names, random
+
+
+def test_size_variables_stand_in_shapes(tvm):
+    from tvm import relay, te
+
+    rows, columns = te.size_var("rows"), tvm.tir.Var("columns", "int32")
+    flat = relay.nn.batch_flatten(relay.var("x", shape=(rows, columns, 3)))
+    shape = relay.testing.run_infer_type(flat).checked_type.shape
+    assert shape == (rows, 3 * columns) and tvm.tir.indexdiv(shape[1], 3) == columns
+    assert isinstance(rows, tvm.tir.Var) and isinstance(rows, tvm.ir.PrimExpr)
+    assert te.var() != te.var()
+
+
+def test_a_class_is_the_same_from_each_module_that_had_it(tvm):
+    from tvm.ir.function import BaseFunc
+    from tvm.relay.expr import Any
+    from tvm.relay.expr_functor import Let, Op
+    from tvm.runtime.object import Object
+    from tvm.target.target import Target
+
+    relay = tvm.relay
+    assert (BaseFunc, Any, Let) == (relay.Function, relay.Any, relay.Let)
+    assert (Op, Target) == (tvm.ir.Op, tvm.target.Target)
+    assert isinstance(relay.const(1), Object) and not isinstance(1, Object)
+
+
+def test_the_vm_gives_data_values_that_can_be_indexed(tvm):
+    relay, prelude = tvm.relay, tvm.relay.Prelude()
+    prelude.mod["main"] = prelude.cons(relay.const(7), prelude.nil())
+    value = relay.create_executor("vm", prelude.mod).evaluate()()
+    head, rest = value
+    assert isinstance(value, tvm.runtime.container.ADT) and value.tag == prelude.cons.tag
+    assert (head.numpy(), len(rest), bool(rest)) == (7, 0, True)
+
+
+def test_the_graph_executor_gives_lists(tvm):
+    x = tvm.relay.var("x", "int32")
+    nested = tvm.relay.Function([x], tvm.relay.Tuple([x, tvm.relay.Tuple([-x])]))
+    result = tvm.relay.create_executor("graph").evaluate(nested)(3)
+    assert type(result) is type(result[1]) is list and result[1][0].numpy() == -3
+
+
+def test_asking_for_what_is_not_there(tvm):
+    assert tvm.device("vulkan -from_device=0", 1) == tvm.vulkan(1) == tvm.device("vulkan:1")
+    assert (tvm.metal().device_type, tvm.rocm().exist) == (8, False)
+    assert tvm.get_global_func("tvm.contrib.cblas.matmul", True) is None
+    with pytest.raises(UnsupportedError, match="no registry of functions"):
+        tvm.get_global_func("tvm.contrib.cblas.matmul")
+
+
+def test_binding_a_parameter_to_a_variable_makes_that_a_parameter(tvm):
+    x, y, z, outer = map(tvm.relay.var, "xyzo")
+    bound = tvm.relay.bind(tvm.relay.Function([x, y], x - y * outer), {x: -z})
+    assert bound.params == (y, z)
+
+
+def test_folding_gives_a_constant_of_any_size(tvm):
+    relay = tvm.relay
+    x, sevens = relay.var("x", shape=(99,)), relay.full(relay.const(7.0), (99, 99))
+    first, second = relay.frontend.common.fold_constant(x + sevens).args
+    assert first is x and (second.data.numpy() == np.full((99, 99), 7)).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"axis": -1}, {"center": False, "scale": False}])
+def test_a_batch_norm_becomes_a_product_and_a_sum(tvm, options):
+    relay, data = tvm.relay, random(2, 3, 3)
+    x = relay.var("x", shape=data.shape)
+    statistics = [relay.const(np.float32([1, 2, 4]) + shift) for shift in range(4)]
+    norm = relay.Function([x], relay.nn.batch_norm(x, *statistics, **options)[0])
+    steps = [relay.transform.SimplifyInference(), relay.transform.FoldConstant()]
+    simple = relay.testing.run_opt_pass(norm, tvm.transform.Sequential(steps))
+    assert operator_names(simple) == ["multiply", "add"]
+    got, wanted = (relay.create_executor().evaluate(f)(data) for f in (simple, norm))
+    tvm.testing.assert_allclose(got, wanted, 1e-5, 1e-5)
+
+
+def test_a_registered_gradient_replaces_ours(tvm):
+    relay = tvm.relay
+    declaration = relay.op.get("round").declaration
+    ours, x = differentiate.dispatch(declaration), relay.var("x", "float32")
+    relay.op.register_gradient("round", lambda call, adjoint: [adjoint * call.args[0]], level=11)
+    try:
+        mod = relay.transform.FirstOrderGradient()(tvm.IRModule.from_expr(relay.round(x)))
+    finally:
+        differentiate.register(declaration, ours)
+    value, (slope,) = relay.create_executor(mod=mod).evaluate()(2.25)
+    assert (value.numpy(), slope.numpy()) == (2, 2.25)
+
+
+def test_the_lesser_helpers_and_members(tvm):
+    from tvm.relay.op.nn.utils import get_pad_tuple2d
+    from tvm.relay.testing import _np_randn_from_type, add_nat_definitions, count, count_ops
+
+    relay, prelude = tvm.relay, tvm.relay.Prelude()
+    add_nat_definitions(prelude)
+    two = relay.create_executor(mod=prelude.mod).evaluate(prelude.double(prelude.s(prelude.z())))
+    assert count(prelude, two) == 2
+    x = relay.var("x", t := relay.TensorType((2,), "float16"))
+    assert count_ops(-(x + x) + x) == {"add": 2, "negative": 1} and (-x)._checked_type_ is None
+    assert _np_randn_from_type(t).dtype == "float16" and "Tensor[(2), float16]" in t.astext()
+    assert get_pad_tuple2d((1, 2)) == (1, 2, 1, 2) and t.same_as(x.type_annotation)

@@ -36,6 +36,8 @@ def built(op_type, *operands, outputs=1, sizes=SIZES, opset=17, **attributes):
     feeds = [{name: make(each) for name, (_, make) in inputs.items()} for each in sizes]
     results = [f"y{n}" for n in range(outputs)] if isinstance(outputs, int) else outputs
     domain = attributes.pop("domain", "com.microsoft")
+    if "opset_of_node" in attributes:
+        attributes["opset"] = attributes.pop("opset_of_node")
     node = helper.make_node(op_type, names, results, domain=domain, **attributes)
     types = {name: (feeds[0][name].dtype, shape) for name, (shape, _) in inputs.items()}
     model = model_of([node], types, weights, filter(None, results), opset)
@@ -282,3 +284,82 @@ def test_an_encoder_matches_after_the_optimiser(tmp_path):
     )
     assert_matches_runtime(model, *feeds)
     assert is_one_attention(model)
+
+
+def codes(*shape):
+    return whole(0, 256, "uint8")(*shape)
+
+
+STEP, MIDDLE = np.float32(0.0173), np.uint8(121)
+CODED, RECODED = given("b", 3, "s", 4, make=codes), (np.float32(0.0119), np.uint8(99))
+CHANCES = np.float32(1 / 256), np.uint8(0)
+
+
+def quantized_lstm(each_scale, **attributes):
+    scales = abs(normal(*each_scale)) / 200
+    parameters = scales, np.full(each_scale, 128, "uint8")
+    weights = codes(2, 8, 12), codes(2, 3, 12), normal(2, 24)
+    operands = X, *weights, None, None, None, None, *parameters, *parameters
+    shape = {"direction": "bidirectional", "hidden_size": 3}
+    return case("DynamicQuantizeLSTM", *operands, outputs=3, **shape, **attributes)
+
+
+def in_blocks(bits, zeros, *bias, **attributes):
+    operands = given("b", "s", 40), codes(5, 3, 2 * bits), normal(5, 3) / 2**bits, zeros
+    shape = {"K": 40, "N": 5, "block_size": 16, "bits": bits}
+    return case("MatMulNBits", *operands, *bias, **shape, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("model", "feeds"),
+    [
+        case("QLinearSoftmax", CODED, STEP, MIDDLE, *CHANCES, axis=1, opset_of_node=13),
+        case("QLinearSoftmax", CODED, STEP, MIDDLE, *CHANCES, axis=1, opset_of_node=11),
+        case(
+            "QLinearWhere",
+            *(given("s", 1, make=whole(0, 2, "bool")), CODED, STEP, MIDDLE),
+            *(codes(4), *RECODED, *RECODED),
+            is_quick=True,
+        ),
+        *(
+            case(
+                "QLinearAveragePool",
+                *(CODED, STEP, MIDDLE, *RECODED),
+                kernel_shape=[3, 3],
+                pads=[1] * 4,
+                channels_last=last,
+                count_include_pad=last,
+            )
+            for last in (0, 1)
+        ),
+        case(
+            "QAttention",
+            *(given("b", "s", 8, make=codes), codes(8, 24), BIAS, STEP, abs(BIAS) / 300),
+            *(given("b", "t", make=whole(1, 2)), MIDDLE, codes(24), given(2, "b", 2, "p", 4)),
+            outputs=2,
+            num_heads=2,
+            unidirectional=1,
+        ),
+        case(
+            "QAttention",
+            *(given("b", "s", 8, make=codes), codes(8, 24), BIAS, STEP, STEP / 4),
+            *(given("b", make=whole(1, 2)), MIDDLE, MIDDLE),
+            num_heads=2,
+        ),
+        case(
+            "QEmbedLayerNormalization",
+            *(IDS, IDS, codes(5, 8), codes(6, 8), codes(5, 8), codes(8), codes(8), MASK),
+            *abs(normal(5)) / 50,
+            *codes(5),
+            outputs=2,
+        ),
+        quantized_lstm((2,), is_quick=True),
+        quantized_lstm((2, 12)),
+        in_blocks(4, codes(5, 2), None, normal(5), is_quick=True),
+        in_blocks(4, normal(5, 3)),
+        in_blocks(2, None),
+        in_blocks(8, codes(5, 3)),
+    ],
+)
+def test_what_the_quantisers_write(model, feeds):
+    assert_matches_runtime(model, *feeds)

@@ -132,11 +132,12 @@ class Node:
     def call(
         self, op_type: str, *inputs: Expr | None, outputs: int = 1, **attributes: Any
     ) -> list[Expr]:
-        """Applies a standard operator, in its newest meaning."""
+        """Applies another operator, in its newest meaning. Its name may start with a domain."""
+        domain, _, op_type = op_type.rpartition(".")
         names = ["" if x is None else f"input{n}" for n, x in enumerate(inputs)]
         results = [f"output{n}" for n in range(outputs)]
         given = {name: value for name, value in attributes.items() if value != []}
-        proto = onnx.helper.make_node(op_type, names, results, **given)
+        proto = onnx.helper.make_node(op_type, names, results, domain=domain, **given)
         scope = attrs.evolve(self._scope, opsets={"": NEWEST_OPSET})
         built = scope.applied(proto, [None if x is None else self.typed(x) for x in inputs])
         return [result for result in built[:outputs] if result is not None]

@@ -58,19 +58,6 @@ def _fused_conv(node: Node) -> Expr:
     return _activated(node, _plus(result, node.optional(3)), activation, given)
 
 
-@converts("com.microsoft.MatMulIntegerToFloat")
-def _integer_matmul_to_float(node: Node) -> Expr:
-    (total,) = node.call("MatMulInteger", node[0], node[1], node.optional(4), node.optional(5))
-    return _plus(total.astype(node.dtype(2)) * (node[2] * node[3]), node.optional(6))
-
-
-@converts("com.microsoft.DynamicQuantizeMatMul")
-def _dynamic_quantize_matmul(node: Node) -> Expr:
-    codes, scale, zero = node.call("DynamicQuantizeLinear", node[0], outputs=3)
-    (total,) = node.call("MatMulInteger", codes, node[1], zero, node.optional(3))
-    return _plus(total.astype(node.dtype()) * (scale * node[2]), node.optional(4))
-
-
 @converts("com.microsoft.Gelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu")
 def _gelu(node: Node) -> list[Expr]:
     approximate = "tanh" if node.op_type == "FastGelu" else "none"

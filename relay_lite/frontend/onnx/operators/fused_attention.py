@@ -15,7 +15,7 @@ from relay_lite.ir.expr import Expr, tensor_type
 _NOWHERE = 2**62
 
 
-def _refuse(node: Node, inputs: Mapping[int, str], **neutral: object) -> None:
+def refuse(node: Node, inputs: Mapping[int, str], **neutral: object) -> None:
     """Those inputs, and any other value for these attributes."""
     for position, name in inputs.items():
         if node.optional(position) is not None:
@@ -25,7 +25,7 @@ def _refuse(node: Node, inputs: Mapping[int, str], **neutral: object) -> None:
             raise UnsupportedError(f"{name}={value!r} is not supported")
 
 
-def _cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
+def cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
     """Along its last axis."""
     if (whole := extents_of(x)[-1]) != sum(widths) and isinstance(whole, int):
         raise TypeCheckError(f"{tensor_type(x)} cannot be cut into widths of {list(widths)}")
@@ -34,7 +34,7 @@ def _cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
 
 
 def _biased(parts: Sequence[Expr], bias: Expr | None, widths: Sequence[int]) -> list[Expr]:
-    return list(parts if bias is None else map(op.add, parts, _cut(bias, widths)))
+    return list(parts if bias is None else map(op.add, parts, cut(bias, widths)))
 
 
 def _is_seen(mask: Expr, batch: Extent, queries: Extent, keys: Extent) -> Expr:
@@ -84,10 +84,10 @@ def _attend(
 
 @converts("com.microsoft.Attention")
 def _attention(node: Node) -> Results:
-    _refuse(node, {}, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
+    refuse(node, {}, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
     widths = node.attribute("qkv_hidden_sizes") or [node.static_shape(1, "weights")[-1] // 3] * 3
     # As three products, each writes its heads where attention reads them.
-    products = [op.nn.matmul(node[0], weight) for weight in _cut(node[1], widths)]
+    products = [op.nn.matmul(node[0], weight) for weight in cut(node[1], widths)]
     count = node.attribute("num_heads", 0)
     projected = _biased(products, node.optional(2), widths)
     query, *cache = (heads.split_heads(node, x, count) for x in projected)
@@ -109,7 +109,7 @@ def _unpacked(node: Node, position: int, count: int) -> list[Expr]:
 
 @converts("com.microsoft.MultiHeadAttention")
 def _multi_head_attention(node: Node) -> Results:
-    _refuse(node, {8: "past_sequence_length", 9: "cache_indirection"})
+    refuse(node, {8: "past_sequence_length", 9: "cache_indirection"})
     if node.optional(1) is None:
         given = _unpacked(node, 0, 3)
     else:
@@ -118,7 +118,7 @@ def _multi_head_attention(node: Node) -> Results:
     sizes = (heads.number(extents_of(x)[-1], "hidden size") for x in given)
     widths = [size * (count if rank == 4 else 1) for size, rank in zip(sizes, ranks, strict=True)]
     bias = node.optional(3)
-    shifts: Sequence[Expr | None] = [None] * 3 if bias is None else _cut(bias, widths)
+    shifts: Sequence[Expr | None] = [None] * 3 if bias is None else cut(bias, widths)
     # Keys and values that come in heads are from a cache, and have had their bias.
     query, *cache = (
         x if rank == 4 else heads.split_heads(node, x if shift is None else x + shift, count)
@@ -136,7 +136,7 @@ def _angles(tables: Sequence[Expr], places: Expr, axis: int) -> list[Expr]:
 
 @converts("com.microsoft.RotaryEmbedding")
 def _rotary_embedding(node: Node) -> Expr:
-    _refuse(node, {}, is_packed_batching=0, scale=1)
+    refuse(node, {}, is_packed_batching=0, scale=1)
     shape, tables = node.shape(), [node[2], node[3]]
     count, turned = node.attribute("num_heads", 0), node.attribute("rotary_embedding_dim", 0)
     length, places = shape[-2], node[1].astype("int64")
@@ -177,7 +177,7 @@ def _written(node: Node, past: Expr | None, new: Expr, starts: Expr, total: Exte
 def _group_query_attention(node: Node) -> Results:
     rare = "head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"
     plain = {"k_quant_type": "NONE", "v_quant_type": "NONE", "sliding_window_cache": 0, "causal": 1}
-    _refuse(node, dict(enumerate(rare, 11)), qk_output=0, **plain)
+    refuse(node, dict(enumerate(rare, 11)), qk_output=0, **plain)
     node.attribute("qk_norm_epsilon")  # It goes with the weights of the norms.
     if node.attribute("smooth_softmax", 0) == 1:
         raise UnsupportedError("smooth_softmax=1 is not supported")
@@ -185,7 +185,7 @@ def _group_query_attention(node: Node) -> Results:
     batch, length, width = node.shape()
     if node.optional(1) is None:
         size = heads.number(width, "hidden size") // sum(counts)
-        given = _cut(node[0], [count * size for count in counts])
+        given = cut(node[0], [count * size for count in counts])
     else:
         given = [node[0], node[1], node[2]]
     query, key, value = map(heads.split_heads, [node] * 3, given, counts)

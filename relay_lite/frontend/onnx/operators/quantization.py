@@ -109,7 +109,7 @@ def _quantize_dynamically(node: Node) -> list[Expr]:
     return [encoded(x / scale, zero, "uint8"), scale, zero]
 
 
-def _real(node: Node, position: int) -> Expr:
+def decoded(node: Node, position: int) -> Expr:
     """An input, decoded by the scale and the zero point that follow it."""
     steps = centered(node[position], parameter(node, position + 2), "float32")
     return steps * scale_of(node, position + 1)
@@ -145,13 +145,40 @@ def _multiply(node: Node) -> Expr:
 @converts("com.microsoft.QLinearSigmoid", "com.microsoft.QLinearLeakyRelu")
 def _activate(node: Node) -> Expr:
     name = node.op_type.removeprefix("QLinear")
-    (result,) = node.call(name, _real(node, 0), **node.other_attributes())
+    (result,) = node.call(name, decoded(node, 0), **node.other_attributes())
+    return encoded(result / scale_of(node, 3), parameter(node, 4), node.dtype())
+
+
+@converts("com.microsoft.QLinearSoftmax")
+def _softmax(node: Node) -> Expr:
+    axis, shape = normalize_axis(node.attribute("axis", -1), node.rank()), node.shape()
+    x = decoded(node, 0)
+    if node.attribute("opset", 13) < 13:  # All the axes from that one on are a row.
+        x = extents.reshaped(x, (*shape[:axis], extents.product(shape[axis:])))
+    result = extents.reshaped(op.nn.softmax(x, axis), shape)
+    return encoded(result / scale_of(node, 3), parameter(node, 4), node.dtype())
+
+
+@converts("com.microsoft.QLinearWhere")
+def _where(node: Node) -> Expr:
+    chosen = op.where(node[0], decoded(node, 1), decoded(node, 4))
+    return encoded(chosen / scale_of(node, 7), parameter(node, 8), node.dtype(1))
+
+
+@converts("com.microsoft.QLinearAveragePool")
+def _average(node: Node) -> Expr:
+    order = list(range(node.rank()))
+    if node.attribute("channels_last", 0):
+        order.insert(1, order.pop())
+    x = op.transpose(decoded(node, 0), order)
+    (means,) = node.call("AveragePool", x, **node.other_attributes())
+    result = op.transpose(means, np.argsort(order).tolist())
     return encoded(result / scale_of(node, 3), parameter(node, 4), node.dtype())
 
 
 @converts("com.microsoft.QLinearConcat")
 def _concatenate(node: Node) -> Expr:
-    parts = [_real(node, position) for position in range(2, len(node.inputs), 3)]
+    parts = [decoded(node, position) for position in range(2, len(node.inputs), 3)]
     (joined,) = node.call("Concat", *parts, **node.other_attributes())
     return encoded(joined / scale_of(node, 0), parameter(node, 1), node.dtype(1))
 

@@ -125,8 +125,13 @@ def _matmul_to_float(node: Node) -> Expr:
     return _scaled(total, scale, node.optional(6)).astype(node.dtype(2))
 
 
+def quantized_product(node: Node, a: Expr, b: Expr, b_scale: Expr, b_zero: Expr | None) -> Expr:
+    """Of real numbers, which are quantised to their own range, and codes."""
+    codes, scale, zero = node.call("DynamicQuantizeLinear", a, outputs=3)
+    return _scaled(_matmul(node, codes, zero, b, b_zero), scale * b_scale, None)
+
+
 @converts("com.microsoft.DynamicQuantizeMatMul")
 def _quantize_and_matmul(node: Node) -> Expr:
-    a, a_scale, a_zero = node.call("DynamicQuantizeLinear", node[0], outputs=3)
-    total = _matmul(node, a, a_zero, node[1], parameter(node, 3))
-    return _scaled(total, a_scale * scale_of(node, 2), node.optional(4))
+    result = quantized_product(node, node[0], node[1], scale_of(node, 2), parameter(node, 3))
+    return result if node.optional(4) is None else result + node[4]

@@ -10,6 +10,7 @@ from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx import extents, loops
 from relay_lite.frontend.onnx.extents import as_scalar
 from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.operators.quantized_products import quantized_product
 from relay_lite.ir.expr import Expr
 
 _Activation: TypeAlias = Callable[[Expr], Expr]
@@ -33,6 +34,15 @@ _ACTIVATIONS: dict[str, tuple[float, ...]] = {
     "Tanh": (),
     "ThresholdedRelu": (1,),
 }
+
+
+def _kind(node: Node) -> str:
+    return node.op_type.removeprefix("DynamicQuantize")
+
+
+def _is_quantized(node: Node) -> bool:
+    """If so, its weights are transposed codes, whose scales and zero points are inputs 8 to 11."""
+    return node.op_type != _kind(node)
 
 
 def _activation(node: Node, written: str, scales: Sequence[Iterator[float]]) -> _Activation:
@@ -62,6 +72,12 @@ class _Cell:
     def weight(self, position: int) -> Expr:
         return self.node.typed(op.take(self.node[position], as_scalar(self.direction), 0))
 
+    def product(self, x: Expr, position: int) -> Expr:
+        if not _is_quantized(self.node):
+            return op.nn.dense(x, self.weight(position))
+        scale, zero = (self.weight(2 * position + n) for n in (6, 7))
+        return quantized_product(self.node, x, self.weight(position), scale, zero)
+
     def gates(self, x: Expr, first: int, count: int = 1, axis: int = -1) -> Expr:
         return extents.sliced(
             x, [axis], [first * self.hidden], [(first + count) * self.hidden], [1]
@@ -74,10 +90,10 @@ class _Cell:
 
     def shares(self, x: Expr) -> Expr:
         """Of all steps. The recurrent bias is in it too, unless a GRU's reset scales that."""
-        result = op.nn.dense(x, self.weight(1))
+        result = self.product(x, 1)
         if self.node.optional(3) is None:
             return result
-        count = self.node.static_shape(2, "recurrent weight")[1] // self.hidden
+        count = max(self.node.static_shape(2, "recurrent weight")[1:]) // self.hidden
         own, recurrent = (self.gates(self.weight(3), n * count, count) for n in (0, 1))
         if self.node.op_type == "GRU" and self.is_variant:
             recurrent = op.nn.pad(
@@ -86,7 +102,7 @@ class _Cell:
         return result + (own + recurrent)
 
     def rnn(self, share: Expr, h: Expr) -> list[Expr]:
-        return [self.activated(0, op.nn.dense(h, self.weight(2)) + share)]
+        return [self.activated(0, self.product(h, 2) + share)]
 
     def gru(self, share: Expr, h: Expr) -> list[Expr]:
         weight = self.weight(2)
@@ -105,7 +121,7 @@ class _Cell:
         return [(self.node.scalar(1) - update) * candidate + update * h]
 
     def lstm(self, share: Expr, h: Expr, c: Expr) -> list[Expr]:
-        sums = op.nn.dense(h, self.weight(2)) + share
+        sums = self.product(h, 2) + share
 
         def gate(number: int, cell: Expr) -> Expr:
             total = self.gates(sums, number)
@@ -120,10 +136,11 @@ class _Cell:
 
 
 def _cells(node: Node, count: int) -> list[_Cell]:
-    directions, _, hidden = node.static_shape(2, "recurrent weight")
+    directions, rows, columns = node.static_shape(2, "recurrent weight")
+    hidden = rows if _is_quantized(node) else columns
     if (directions, hidden) != (count, node.attribute("hidden_size", hidden)):
         raise TypeCheckError(f"its attributes do not fit the weight {node[2].checked_type}")
-    usual = _USUAL_ACTIVATIONS[node.op_type]
+    usual = _USUAL_ACTIVATIONS[_kind(node)]
     names = node.attribute("activations", usual * count)
     scales = [iter(node.attribute(f"activation_{name}", [])) for name in ("alpha", "beta")]
     activations = [_activation(node, name.decode(errors="replace"), scales) for name in names]
@@ -138,7 +155,7 @@ def _cells(node: Node, count: int) -> list[_Cell]:
 def _one_direction(cell: _Cell, x: Expr, start: list[Expr], backwards: bool) -> list[Expr]:
     """The hidden state of each step, and the last state."""
     node, steps = cell.node, extents.extents_of(x)[0]
-    advance: Callable[..., list[Expr]] = getattr(cell, node.op_type.lower())
+    advance: Callable[..., list[Expr]] = getattr(cell, _kind(node).lower())
     shares, lengths = node.typed(cell.shares(x)), node.optional(4)
     if lengths is not None:
         lengths = node.typed(op.expand_dims(lengths.astype("int64"), 1))
@@ -161,7 +178,7 @@ def _one_direction(cell: _Cell, x: Expr, start: list[Expr], backwards: bool) -> 
     return [outcome.stacked(0, steps, backwards=backwards) if node.wants(0) else x, *outcome.state]
 
 
-@converts("RNN", "GRU", "LSTM")
+@converts("RNN", "GRU", "LSTM", "com.microsoft.DynamicQuantizeLSTM")
 def _recurrent(node: Node) -> list[Expr | None]:
     if (direction := node.attribute("direction", "forward")) not in _DIRECTIONS:
         raise UnsupportedError(f"direction {direction!r} is not supported")
@@ -178,7 +195,7 @@ def _recurrent(node: Node) -> list[Expr | None]:
 
     x, runs = node.typed(swapped(node[0])), []
     for cell, backwards in zip(_cells(node, len(directions)), directions, strict=True):
-        start = [first_state(cell, n) for n in ((5, 6) if node.op_type == "LSTM" else (5,))]
+        start = [first_state(cell, n) for n in ((5, 6) if _kind(node) == "LSTM" else (5,))]
         runs.append(_one_direction(cell, x, start, backwards))
 
     def side_by_side(parts: Sequence[Expr], axis: int) -> Expr:

@@ -259,3 +259,37 @@ def test_an_attribute_that_changes_within_a_run_is_refused():
         }""")
     with pytest.raises(NotImplementedError, match=r"ReduceSum node 2: its axes .* within a run"):
         backend.prepare(model)
+
+
+def test_a_split_of_one_drops_the_axis_as_pytorch_expects():
+    model = parsed("""
+        (float[n, 3] x) => (rows, columns) <int64 one = {1}> {
+          rows = SplitToSequence<keepdims = 0>(x, one)
+          columns = SplitToSequence<keepdims = 0, axis = 1>(x, one)
+        }""")
+    assert_matches_runtime(model, {"x": random(2, 3)})
+
+
+def test_any_number_of_lengths_splits_a_tensor_in_one_module():
+    model = parsed("(float[n, 3] x, int64[k] sizes) => (y) { y = SplitToSequence(x, sizes) }")
+    from_onnx(model)
+    cuts = [{"x": random(6, 3), "sizes": np.int64(sizes)} for sizes in ([6], [1, 3, 0, 2])]
+    assert_matches_runtime(model, *cuts)
+    for sizes in ([1, 2], [7, -1]):
+        with pytest.raises(relay.RelayError, match="SplitToSequence"):
+            backend.prepare(model).run({"x": random(6, 3), "sizes": np.int64(sizes)})
+
+
+def test_equal_parts_keep_their_length_so_repeat_interleave_is_one_module():
+    model = parsed("""
+        (int64[n] counts) => (y) {
+          n = Shape(counts)
+          ones = ConstantOfShape<value = int64[1] {1}>(n)
+          parts = SplitToSequence(counts, ones)
+          y = SequenceMap(parts) <body = f (int64[?] count) => (int64[?] r) {
+            r = Expand(count, count)
+          }>
+        }""")
+    (parts,) = backend.prepare(model, interpret=True).run({"counts": np.int64([2, 0, 1])})
+    assert [part.tolist() for part in parts] == [[2, 2], [], [1]]
+    from_onnx(model)

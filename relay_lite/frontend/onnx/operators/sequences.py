@@ -1,6 +1,6 @@
 """ONNX's sequences and optionals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from relay_lite.ir.adt import Clause, Match, PatternConstructor, PatternWildcard
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple
 from relay_lite.ir.types import TensorType, TupleType, Type, scalar_type
-from relay_lite.ops.movement import reshape_to
+from relay_lite.ops.movement import BroadcastTo, reshape_to
 from relay_lite.ops.rules import normalize_axis
 
 _MOST_FIELDS = 64
@@ -120,20 +120,52 @@ def _concatenate(node: Node) -> Expr:
     return loops.counted(node.typed, _length(node), [node[0]], step).stacked(0, None, axis)
 
 
+def _cut_by_loop(node: Node, count: Extent, part: Callable[[Expr], Expr]) -> Expr:
+    last = node.typed(as_scalar(extents.minus(count, 1)))
+    return loops.counted(node.typed, count, [], lambda turn, _: ((), [part(last - turn)])).yielded[
+        0
+    ]
+
+
+def _split_by_lengths(node: Node, axis: int) -> Expr:
+    (count,), lengths = node.shape(1), node.typed(node[1].astype("int64"))
+    if isinstance(count, int) and count <= _MOST_FIELDS:
+        return Tuple(node.call("Split", node[0], lengths, axis=axis, outputs=count))
+    # Each reshape checks, as the model runs, that the parts add up and that none is negative.
+    match node[1]:
+        case Call(BroadcastTo(), [Constant(data)]) if (size := int(data.item())) >= 0:
+            shape = node.shape()  # The parts' length stays in their type.
+            x = node.typed(
+                extents.reshaped(node[0], (*shape[:axis], count, size, *shape[axis + 1 :]))
+            )
+            return _cut_by_loop(node, count, lambda number: op.take(x, number, axis))
+    is_wrong = op.logical_or(
+        op.any(lengths < as_scalar(0)), op.not_equal(op.sum(lengths), as_scalar(node.shape()[axis]))
+    )
+    ends = op.cumsum(lengths, 0)
+    ends = node.typed(extents.reshaped(ends, [op.where(is_wrong, as_scalar(-2), as_scalar(count))]))
+
+    def part(number: Expr) -> Expr:
+        end = op.take(ends, number, 0)
+        return extents.sliced(node[0], [axis], [end - op.take(lengths, number, 0)], [end], [1])
+
+    return _cut_by_loop(node, count, part)
+
+
 @converts("SplitToSequence")
 def _split(node: Node) -> Expr:
-    x, typed, split = node[0], node.typed, node.optional(1)
+    x, split = node[0], node.optional(1)
     axis = normalize_axis(node.attribute("axis", 0), node.rank())
-    extent, keeps_axis = node.shape()[axis], node.attribute("keepdims", 1) or split is not None
+    extent, keeps_axis = node.shape()[axis], node.attribute("keepdims", 1)
     if split is not None and node.rank(1):
-        count = node.static_shape(1, "split")[0]
-        return Tuple(node.call("Split", x, split.astype("int64"), axis=axis, outputs=count))
+        return _split_by_lengths(node, axis)
     size: Extent = 1 if split is None else node.sizes(1, "split")[0]
     if isinstance(size, int) and size < 1:
         raise TypeCheckError(f"cannot split into parts of {size}")
 
     def part(number: Extent) -> Expr:
-        if split is None:
+        # The standard ignores `keepdims` beside a split, but PyTorch's `unbind` counts on it.
+        if size == 1:
             item = op.take(x, as_scalar(number), axis)
             return op.expand_dims(item, axis) if keeps_axis else item
         start = extents.times(number, size)
@@ -142,8 +174,7 @@ def _split(node: Node) -> Expr:
     parts = extents.quotient(extents.plus(extent, extents.minus(size, 1)), size)
     if isinstance(parts, int) and parts <= _MOST_FIELDS:
         return Tuple(map(part, range(parts)))
-    last = typed(as_scalar(extents.minus(parts, 1)))
-    return loops.counted(typed, parts, [], lambda turn, _: ((), [part(last - turn)])).yielded[0]
+    return _cut_by_loop(node, parts, part)
 
 
 @converts("SequenceMap")

@@ -6,6 +6,8 @@ import pytest
 import relay_lite as relay
 from relay_lite.frontend import from_onnx
 from relay_lite.frontend.onnx import backend
+from relay_lite.frontend.onnx.files import load_model
+from relay_lite.frontend.onnx.runner import Runner
 from tests.helpers import operator_names, random
 from tests.onnx.models import assert_matches_runtime, parsed
 
@@ -164,7 +166,7 @@ def test_scan_along_any_axis_in_either_direction(directions):
         backend.prepare(model).run(given[1] | {"z": random(3, 7)})
 
 
-def test_branches_of_two_ranks_compile_for_each_shape():
+def test_branches_of_two_ranks_need_a_session_or_a_shape():
     model = parsed("""
         (float[n, 3] x, int64 count) => (y) <int64 zero = {0}, int64 one = {1}> {
           shape = Shape(x)
@@ -293,3 +295,57 @@ def test_equal_parts_keep_their_length_so_repeat_interleave_is_one_module():
     (parts,) = backend.prepare(model, interpret=True).run({"counts": np.int64([2, 0, 1])})
     assert [part.tolist() for part in parts] == [[2, 2], [], [1]]
     from_onnx(model)
+
+
+@pytest.mark.parametrize(
+    "squeeze",
+    [
+        "y = Squeeze(x)",
+        """n = Shape<end = 1>(x)
+           is_one = Equal(n, one)
+           y = If(is_one) <then_branch = a () => (t) { t = Squeeze(x, zero) },
+                           else_branch = b () => (e) { e = Identity(x) }>""",
+    ],
+    ids=["no axes", "if"],
+)
+def test_a_rank_that_depends_on_a_size_compiles_for_each_rank(squeeze):
+    constants = "<int64[1] zero = {0}, int64[1] one = {1}>"
+    model, compiled = parsed(f"(float[n, 3] x) => (y) {constants} {{ {squeeze} }}"), []
+
+    def prepare(mod):
+        compiled.append(mod)
+        return relay.create_executor(mod=mod).evaluate()
+
+    runner = Runner(load_model(model), prepare)
+    for x in (random(n, 3) for n in (4, 1, 0, 7, 1)):
+        np.testing.assert_array_equal(runner.run({"x": x})[0], x.squeeze(), strict=True)
+    assert len(compiled) == 2
+
+
+UNSET = """
+    total = ReduceSum<keepdims = 0>(%s)
+    is_small = Less(total, limit)
+    maybe = If(is_small) <then_branch = a () => (t) { t = Add(%s, x) },
+                          else_branch = b () => (e) { e = Constant<value = float {0}>() }>"""
+
+
+def test_a_tensor_may_be_left_unset_as_at_a_break():
+    model = parsed(f"""
+        (float[n] x) => (y) <int64 most = {{9}}, float limit = {{10}}> {{
+          y = Loop(most, , x) <body = f (int64 i, bool go, float[n] s) => (is_small, next) {{
+            {UNSET % ("s", "s")}
+            next = If(is_small) <then_branch = c () => (u) {{ u = Abs(maybe) }},
+                                 else_branch = d () => (v) {{ v = Identity(s) }}>
+          }}>
+        }}""")
+    assert_matches_runtime(model, {"x": np.float32([1, 2])}, {"x": np.float32([20])})
+
+
+def test_reading_a_tensor_that_was_left_unset_is_an_error():
+    model = parsed(
+        f"(float[n] x) => (y) <float limit = {{10}}> {{ {UNSET % ('x', 'x')} y = Neg(maybe) }}"
+    )
+    prepared = backend.prepare(model, interpret=True)
+    assert prepared.run({"x": np.float32([1, 2])})[0].tolist() == [-2, -4]
+    with pytest.raises(relay.RelayError, match="Neg node 3 needs a value that an If left unset"):
+        prepared.run({"x": np.float32([20])})

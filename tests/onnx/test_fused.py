@@ -353,7 +353,7 @@ def in_blocks(bits, zeros, *bias, **attributes):
             *codes(5),
             outputs=2,
         ),
-        quantized_lstm((2,), is_quick=True),
+        quantized_lstm((2,)),
         quantized_lstm((2, 12)),
         in_blocks(4, codes(5, 2), None, normal(5), is_quick=True),
         in_blocks(4, normal(5, 3)),

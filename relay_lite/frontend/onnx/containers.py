@@ -7,12 +7,15 @@ its contents, so both leave a static graph static. The rest are the prelude's `L
 import functools
 from collections.abc import Sequence
 
+import attrs
+
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx.typer import Typer
 from relay_lite.ir.adt import Clause, Constructor, Match, PatternConstructor, PatternVar
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
+from relay_lite.ir.span import SourceName, Span
 from relay_lite.ir.types import GlobalTypeVar, TensorType, TupleType, Type, TypeCall
 from relay_lite.prelude import Prelude
 
@@ -45,6 +48,19 @@ def opened(value: Expr, constructor: Constructor, fields: Sequence[Var], result:
     """`result`, with the fields bound. It is an error if another constructor made the value."""
     pattern = PatternConstructor(constructor, map(PatternVar, fields))
     return Match(value, [Clause(pattern, result)], complete=False)
+
+
+def assumed_set(typed: Typer, value: Expr) -> Expr:
+    """A typed value where a tensor is due. An `Option` there is one that `If` may leave unset."""
+    if not isinstance(t := contents_of(value.checked_type, OPTION), TensorType):
+        return value
+    if (key := (assumed_set, value)) not in typed.remembered:
+        held = typed.var("held", t)
+        span = Span(SourceName(f"{typed.span or 'an output'} needs a value that an If left unset"))
+        match = attrs.evolve(opened(value, prelude().Some, [held], held), span=span)
+        typed.remembered[key] = typed.declared(match, t)
+    result: Expr = typed.remembered[key]
+    return result
 
 
 def _item_types(sequence: Type) -> Sequence[Type]:

@@ -14,6 +14,7 @@ from relay_lite.frontend.onnx import operators, schemas  # noqa: F401  (the oper
 from relay_lite.frontend.onnx.containers import (
     ABSENT,
     OPTION,
+    assumed_set,
     converted,
     joined,
     list_type,
@@ -22,6 +23,7 @@ from relay_lite.frontend.onnx.containers import (
 from relay_lite.frontend.onnx.files import Model, dtype_of
 from relay_lite.frontend.onnx.inputs import innermost, parameters
 from relay_lite.frontend.onnx.node import CONVERTERS
+from relay_lite.frontend.onnx.questions import Question
 from relay_lite.frontend.onnx.scope import FunctionKey, Scope, function_key
 from relay_lite.frontend.onnx.typer import Typer
 from relay_lite.ir.adt import Constructor
@@ -35,7 +37,9 @@ _RUN_NUMBER = "run_number"
 
 
 @collector_paused()
-def import_model(model: Model, given: Mapping[str, Any]) -> tuple[IRModule, dict[str, Any]]:
+def import_model(
+    model: Model, given: Mapping[str, Any], answers: Mapping[Question, bool] | None = None
+) -> tuple[IRModule, dict[str, Any]]:
     """The module, and a value for the last parameter of one that draws random numbers."""
     require_supported(model.proto)
     params = parameters(model.inputs, given)
@@ -46,7 +50,7 @@ def import_model(model: Model, given: Mapping[str, Any]) -> tuple[IRModule, dict
     inputs: dict[str, Any] = {param.name_hint: typed(param) for param in params}
     weights: Any = model.weights
     opsets, functions = schemas.opsets_of(model.proto), _functions_of(model.proto)
-    scope = Scope(typed, ChainMap(inputs, weights), opsets, functions, nonce)
+    scope = Scope(typed, ChainMap(inputs, weights), opsets, functions, nonce, answers or {})
     names = [output.name for output in graph.output]
     pairs = zip(scope.results(graph), graph.output, strict=True)
     results = [_as_declared(typed, result, output.type) for result, output in pairs]
@@ -70,6 +74,7 @@ def _library_for(used: Iterable[Expr], params: Iterable[Var]) -> IRModule:
 
 def _as_declared(typed: Typer, result: Expr, declared: onnx.TypeProto) -> Expr:
     """A result has the same form, whatever the importer could tell of it."""
+    result = assumed_set(typed, result) if declared.HasField("tensor_type") else result
     t = result.checked_type
     if t == ABSENT:
         return converted(typed, result, OPTION(TensorType(())))

@@ -12,8 +12,10 @@ from relay_lite.errors import FileFormatError, UnsupportedError
 from relay_lite.frontend.onnx.containers import prelude
 from relay_lite.frontend.onnx.extents import Extent, element, extents_of
 from relay_lite.frontend.onnx.folding import whole_numbers
+from relay_lite.frontend.onnx.questions import Question, question_of
 from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
 from relay_lite.ir.analysis import nodes
+from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, Var, tensor_type
 from relay_lite.ops.movement import Concatenate, reshape_to
 from relay_lite.ops.numerics import convert
@@ -27,12 +29,14 @@ Results: TypeAlias = Sequence[Expr | None]
 
 
 class NotKnownYet(UnsupportedError):
-    """The model can be imported once these inputs have values or, if none is named, once all have
-    fixed shapes."""
+    """The model can be imported once these inputs have values, or the question an answer or, if
+    there are neither, once all inputs have fixed shapes."""
 
-    def __init__(self, message: str, inputs: Iterable[str] = ()) -> None:
+    def __init__(
+        self, message: str, inputs: Iterable[str] = (), question: Question | None = None
+    ) -> None:
         super().__init__(message)
-        self.inputs = frozenset(inputs)
+        self.inputs, self.question = frozenset(inputs), question
 
 
 class Node:
@@ -98,9 +102,21 @@ class Node:
             raise needs_fixed_shapes(f"its {role} cannot depend on a dynamic dimension")
         return np.asarray(evaluate(operand, prelude().mod))  # Folding left it: it is large, say.
 
+    def holds(self, formula: Size, reason: str) -> bool:
+        """Whether a formula is other than 0, in all the runs that this import is for."""
+        if isinstance(formula, int):
+            return formula != 0
+        question = question_of(formula, self._scope.values.maps[-2])
+        if question is None or question not in self._scope.answers:
+            raise needs_fixed_shapes(reason, question)
+        return self._scope.answers[question]
+
+    def is_input(self, var: Var) -> bool:
+        return self._scope.values.maps[-2].get(var.name_hint) is var
+
     def _needs_values(self, role: str, sources: Sequence[Var]) -> UnsupportedError:
-        problem, inputs = f"its {role} must be known at import", self._scope.values.maps[-2]
-        if any(inputs.get(var.name_hint) is not var for var in sources):
+        problem = f"its {role} must be known at import"
+        if not all(map(self.is_input, sources)):
             return UnsupportedError(f"{problem}, and cannot change within a run")
         names = [var.name_hint for var in sources]
         remedy = "InferenceSession compiles for each value"
@@ -159,8 +175,8 @@ def _entries(x: Expr) -> list[Extent]:
     return [element(vector, position) for position in range(count)]
 
 
-def needs_fixed_shapes(reason: str) -> UnsupportedError:
-    return NotKnownYet(f"{reason}; fix the inputs' dimensions with `shape=`")
+def needs_fixed_shapes(reason: str, question: Question | None = None) -> UnsupportedError:
+    return NotKnownYet(f"{reason}; fix the inputs' dimensions with `shape=`", question=question)
 
 
 Converter: TypeAlias = Callable[[Node], Expr | Results]

@@ -18,6 +18,7 @@ from relay_lite.frontend.onnx.files import Model
 from relay_lite.frontend.onnx.graph import import_model
 from relay_lite.frontend.onnx.inputs import UnknownRank, declared_shape, parameters
 from relay_lite.frontend.onnx.node import NotKnownYet
+from relay_lite.frontend.onnx.questions import Question
 from relay_lite.frontend.onnx.schemas import type_proto
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Constant, Var
@@ -36,6 +37,7 @@ class _Needs:
     """What the model has turned out to need of a feed, before it can be compiled."""
 
     values: frozenset[str] = frozenset()
+    questions: tuple[Question, ...] = ()
     shapes: bool = False
     own_sizes: bool = False
     """Exporters do give one name to dimensions that differ."""
@@ -118,6 +120,8 @@ class Runner:
         needs = self._needs
         if waiting.inputs:
             needs = attrs.evolve(needs, values=needs.values | waiting.inputs)
+        elif waiting.question is not None:
+            needs = attrs.evolve(needs, questions=(*needs.questions, waiting.question))
         elif not needs.shapes and not all(map(_is_static, self.model.inputs)):
             needs = attrs.evolve(needs, shapes=True)
         else:  # What is left of the dynamic dimensions may come from sizes that are fed.
@@ -135,6 +139,7 @@ class Runner:
             needs,
             tuple((x.dtype, x.shape, x.tobytes()) for x in values),
             tuple(self._shapes(feed, needs).items()),
+            tuple(_answers(feed, needs).values()),
             frozenset(feed.keys() - self._required),
         )
 
@@ -157,7 +162,7 @@ class Runner:
         # An initializer that is also an input is a default, which the feed may replace.
         kept = {name: x for name, x in self.model.weights.items() if name not in feed}
         model = attrs.evolve(self.model, weights=kept | fixed)
-        mod, extra = import_model(model, self._shapes(feed, needs))
+        mod, extra = import_model(model, self._shapes(feed, needs), _answers(feed, needs))
         params, body = mod["main"].params[: -1 if extra else None], mod["main"].body
         results = [x.checked_type for x in (body.children() if len(self.outputs) > 1 else [body])]
         return _Version(self._prepare(mod), params, results, bool(extra))
@@ -177,6 +182,13 @@ class Runner:
                 declared_shape(value) or (), _shape_of(feed[name], value.type), strict=False
             )
         )
+
+
+def _answers(feed: Feed, needs: _Needs) -> dict[Question, bool]:
+    def shape_of(name: str) -> tuple[int, ...]:
+        return as_numpy(feed[name]).shape if name in feed else ()
+
+    return {question: question.answer(shape_of) for question in needs.questions}
 
 
 def _is_static(value: onnx.ValueInfoProto) -> bool:

@@ -19,8 +19,10 @@ from relay_lite.errors import (
     UnsupportedError,
 )
 from relay_lite.frontend.onnx import schemas
+from relay_lite.frontend.onnx.containers import assumed_set
 from relay_lite.frontend.onnx.files import constant_of
 from relay_lite.frontend.onnx.node import CONVERTERS, Node, Results
+from relay_lite.frontend.onnx.questions import Question
 from relay_lite.frontend.onnx.typer import Typer
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Constant, Expr
@@ -31,6 +33,7 @@ from relay_lite.transform.common_subexpr import is_compared_by_content
 FunctionKey = tuple[str, str, str]
 """A local function's domain, name and overload."""
 _DEEPEST = 64
+_TAKE_OPTIONALS = "Identity", "Loop", "OptionalGetElement", "OptionalHasElement"
 _MOST_COMPARED_BYTES = 4096
 _ODD_MIXER = 0x9E3779B97F4A7C15
 
@@ -52,6 +55,7 @@ class Scope:
     opsets: Mapping[str, int]
     functions: Mapping[FunctionKey, onnx.FunctionProto]
     nonce: Expr
+    answers: Mapping[Question, bool]
     attributes: Mapping[str, onnx.AttributeProto] = attrs.Factory(dict)
     """Those of the function that this is in."""
     is_in_schema: bool = False
@@ -83,9 +87,10 @@ class Scope:
         if span is None or not self.is_in_schema:
             span = Span(SourceName(f"{written.op_type} node {written.name or position!r}"))
         here = attrs.evolve(self, typed=self.typed.at(span))
-        inputs = [
-            None if x is None else here.typed.named(x) for x in map(self.value, written.input)
-        ]
+        inputs = list(map(self.value, written.input))
+        if written.op_type not in _TAKE_OPTIONALS and function_key(written) not in self.functions:
+            inputs = [None if x is None else assumed_set(here.typed, x) for x in inputs]
+        inputs = [None if x is None else here.typed.named(x) for x in inputs]
         try:
             results = here._applied_once(self._resolved(written, inputs), inputs)
         except RelayError as problem:

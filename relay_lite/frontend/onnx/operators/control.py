@@ -4,15 +4,25 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 from relay_lite import op
 from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx import extents, loops
-from relay_lite.frontend.onnx.containers import converted, fields_of, joined
+from relay_lite.frontend.onnx.containers import (
+    OPTION,
+    absent,
+    assumed_set,
+    contents_of,
+    converted,
+    fields_of,
+    joined,
+)
 from relay_lite.frontend.onnx.node import Node, NotKnownYet, converts
+from relay_lite.frontend.onnx.questions import formula_of
 from relay_lite.ir.dims import differ
 from relay_lite.ir.expr import Constant, Expr, If, Tuple, tensor_type
-from relay_lite.ir.types import TensorType, TupleType
+from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.rules import normalize_axis
 
@@ -22,24 +32,64 @@ _TRUE = Constant(np.array(True))
 @converts("If")
 def _if(node: Node) -> list[Expr]:
     graphs = [node.attribute("then_branch"), node.attribute("else_branch")]
-    if not isinstance(condition := node.typed(reshape_to(node[0], ())), Constant):
+    if isinstance(condition := node.typed(reshape_to(node[0], ())), Constant):
+        return node.subgraph(graphs[not condition.data.item()], ())
+    try:
+        branches = [node.subgraph(graph, ()) for graph in graphs]
+        if any(len(results) != node.output_count for results in branches):
+            raise FileFormatError(f"each branch must give {node.output_count} output(s)")
+        pairs = zip(graphs, branches, branches[::-1], strict=True)
+        marked = [_without_placeholders(node, *each) for each in pairs]
+        is_plain = marked == branches or _can_be_compiled_for(node, condition)
+        return _either(node, condition, branches if is_plain else marked)
+    except RelayError as problem:
+        if isinstance(problem, NotKnownYet) and problem.question is not None:
+            raise
+        # The branches differ in rank, or one is wrong for these shapes. Only one is needed.
         try:
-            return _either(node, condition, [node.subgraph(graph, ()) for graph in graphs])
-        except RelayError as problem:
-            # The branches differ in rank, or one is wrong for these shapes. Only one is needed.
-            try:
-                condition = Constant(node.known(0, "condition"))
-            except NotKnownYet as waiting:
-                raise NotKnownYet(f"{waiting} (since {problem})", waiting.inputs) from None
-            except UnsupportedError:
-                raise problem from None
-    return node.subgraph(graphs[not condition.data.item()], ())
+            is_true = _decided(node, condition)
+        except NotKnownYet as waiting:
+            message = f"{waiting} (since {problem})"
+            raise NotKnownYet(message, waiting.inputs, waiting.question) from None
+        except UnsupportedError:
+            raise problem from None
+    return node.subgraph(graphs[not is_true], ())
+
+
+def _decided(node: Node, condition: Expr) -> bool:
+    if (formula := formula_of(condition)) is not None:
+        return node.holds(formula, "its condition cannot depend on a dynamic dimension")
+    return bool(node.known(0, "condition"))
+
+
+def _can_be_compiled_for(node: Node, condition: Expr) -> bool:
+    """Whether only sizes and flags among the model's inputs decide it."""
+    return all(
+        node.is_input(x) and isinstance(t := x.checked_type, TensorType) and set(t.shape) <= {1}
+        for x in node.typed.sources(condition)
+    )
+
+
+def _without_placeholders(
+    node: Node, graph: onnx.GraphProto, results: list[Expr], others: list[Expr]
+) -> list[Expr]:
+    """At a `break`, `continue` or `raise`, PyTorch gives a scalar 0 for each tensor that nothing
+    will read. Here that becomes an empty optional, so a read would be an error."""
+    literals = {name for x in graph.node if x.op_type == "Constant" for name in x.output}
+
+    def is_placeholder(name: str, x: Expr, other: Type) -> bool:
+        is_zero = isinstance(x, Constant) and x.data.shape == () and not x.data.item()
+        t = contents_of(other, OPTION) or other
+        return name in literals and is_zero and isinstance(t, TensorType) and t.rank > 0
+
+    return [
+        node.typed(absent()) if is_placeholder(output.name, x, other.checked_type) else x
+        for output, x, other in zip(graph.output, results, others, strict=True)
+    ]
 
 
 def _either(node: Node, condition: Expr, branches: Sequence[list[Expr]]) -> list[Expr]:
     typed = node.typed
-    if any(len(results) != node.output_count for results in branches):
-        raise FileFormatError(f"each branch must give {node.output_count} output(s)")
     types = [joined(a.checked_type, b.checked_type) for a, b in zip(*branches, strict=True)]
     bodies = [Tuple(map(functools.partial(converted, typed), each, types)) for each in branches]
     whole = If(condition, typed(bodies[0]), typed(bodies[1]), typed.span)
@@ -63,7 +113,7 @@ def _loop(node: Node) -> list[Expr]:
         given = [reshape_to(x, [1] * next(ranks)) for x in (turn, _TRUE)]
         goes_on, *rest = node.subgraph(body, [*map(typed, given), *now[1:]], turn)
         is_counted &= _is_true(goes_on := typed(reshape_to(goes_on, ())))
-        return [goes_on, *rest[: len(state)]], rest[len(state) :]
+        return [goes_on, *rest[: len(state)]], [assumed_set(typed, x) for x in rest[len(state) :]]
 
     most = None if count is None else typed(extents.as_scalar(count))
     outcome = loops.loop(
@@ -100,7 +150,7 @@ def _scan(node: Node) -> list[Expr]:
         walks = zip(scanned, in_axes, in_backwards, strict=True)
         items = [node.typed(loops.at_turn(x, turn, axis, back)) for x, axis, back in walks]
         results = node.subgraph(body, [*now, *items], turn)
-        return results[:carried], results[carried:]
+        return results[:carried], [assumed_set(node.typed, x) for x in results[carried:]]
 
     outcome = loops.counted(node.typed, length, state, step)
     forms = enumerate(zip(out_axes, out_backwards, strict=True))

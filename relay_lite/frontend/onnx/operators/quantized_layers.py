@@ -42,7 +42,7 @@ def _embed_layer_norm(node: Node) -> Results:
 
 def _unpacked(packed: Expr, rows: int, bits: int, count: int) -> Expr:
     """The first `count` codes of each row. A byte's low bits come first."""
-    shifts, mask = np.arange(0, 8, bits, np.uint8), np.uint8(2**bits - 1)
+    shifts, mask = np.arange(0, 8, bits, dtype=np.uint8), np.uint8(2**bits - 1)
     codes = op.right_shift(op.reshape(packed, [rows, -1, 1]), Constant(shifts))
     codes = op.reshape(op.bitwise_and(codes, Constant(mask)), [rows, -1])
     return extents.sliced(codes, [1], [0], [count], [1])

@@ -142,8 +142,10 @@ def _split_by_lengths(node: Node, axis: int) -> Expr:
     is_wrong = op.logical_or(
         op.any(lengths < as_scalar(0)), op.not_equal(op.sum(lengths), as_scalar(node.shape()[axis]))
     )
-    ends = op.cumsum(lengths, 0)
-    ends = node.typed(extents.reshaped(ends, [op.where(is_wrong, as_scalar(-2), as_scalar(count))]))
+    totals = op.cumsum(lengths, 0)
+    ends = node.typed(
+        extents.reshaped(totals, [op.where(is_wrong, as_scalar(-2), as_scalar(count))])
+    )
 
     def part(number: Expr) -> Expr:
         end = op.take(ends, number, 0)

@@ -82,9 +82,10 @@ def _squeeze(node: Node) -> Expr:
     if not axes and node.optional(1) is not None:
         return node[0]
     if not axes and not are_numbers(node.shape()):
-        raise needs_fixed_shapes(
-            f"with no axes, its rank depends on the sizes in {node[0].checked_type}"
-        )
+        reason = f"with no axes, its rank depends on the sizes in {node[0].checked_type}"
+        if not are_known(shape := node.shape()):
+            raise needs_fixed_shapes(reason)
+        return reshape_to(node[0], [n for n in shape if node.holds(n - 1, reason)])
     return op.squeeze(node[0], axes or None)
 
 

@@ -92,3 +92,10 @@ def test_astext_holds_the_constants():
     (record,) = json.loads(text.partition("#[metadata]")[2])["b64ndarrays"]
     assert len(base64.b64decode(record)) == 56
     assert np.frombuffer(base64.b64decode(record)[48:], "float32").tolist() == [1.5, -2.0]
+
+
+def test_an_operators_type_arguments_are_neither_shown_nor_compared():
+    call = relay.Call(
+        relay.op.get("negative"), [relay.const(1)], None, [relay.scalar_type("int32")]
+    )
+    assert str(call) == "negative(1)" and relay.structural_equal(call, -relay.const(1))

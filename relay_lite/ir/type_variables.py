@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from relay_lite._walk import post_order
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import Call, Expr, Function, Var
+from relay_lite.ir.expr import Call, Expr, Function, Op, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import FuncType, Type, TypeVar
 
@@ -17,7 +17,7 @@ def annotations(node: Expr) -> tuple[Type | None, ...]:
             return (node.type_annotation,)
         case Function():
             return (node.ret_type,)
-        case Call():
+        case Call() if not isinstance(node.op, Op):
             return node.type_args
     return ()
 

@@ -263,7 +263,8 @@ class _Printer:
                 return f"{name}{type_args}{'()' * ('::' in name or bool(constructor.inputs))}"
             case expr.Call():
                 arguments = parts[:-1] + literals.call_attributes(node.attrs)
-                type_args = self.type_args(node) if node.type_args else ""
+                is_generic = not isinstance(node.op, expr.Op) and node.type_args
+                type_args = self.type_args(node) if is_generic else ""
                 return f"{parts[-1]}{type_args}({', '.join(arguments)})"
             case expr.Tuple():
                 return literals.tuple_text(parts)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from relay_lite import structural_equal
 from relay_lite.errors import UnsupportedError
 from relay_lite.transform.autodiff.rules.registry import differentiate
 from tests.helpers import operator_names, random
@@ -107,3 +108,37 @@ def test_the_lesser_helpers_and_members(tvm):
     assert count_ops(-(x + x) + x) == {"add": 2, "negative": 1} and (-x)._checked_type_ is None
     assert _np_randn_from_type(t).dtype == "float16" and "Tensor[(2), float16]" in t.astext()
     assert get_pad_tuple2d((1, 2)) == (1, 2, 1, 2) and t.same_as(x.type_annotation)
+
+
+def test_a_typed_operator_call_has_its_operands_types_as_type_args(tvm):
+    relay = tvm.relay
+    x, w = relay.var("x", shape=(2, 3)), relay.var("w")
+    call = relay.testing.run_infer_type(relay.nn.dense(x, w, units=4))
+    assert [t.shape for t in call.type_args] == [(2, 3), (4, 3)]
+    assert "nn.dense(%x, %w, units=4)" in str(call)
+
+
+def test_float_attributes_need_only_be_near(tvm):
+    x = tvm.relay.var("x")
+    a, b, c = (tvm.relay.nn.leaky_relu(x, v) for v in (1e-5, np.float32(1e-5).item(), 2e-5))
+    tvm.ir.assert_structural_equal(a, b)
+    assert not tvm.ir.structural_equal(a, c) and not structural_equal(a, b)
+
+
+def test_compiling_for_the_vm_in_steps(tvm):
+    relay, compiler = tvm.relay, tvm.relay.vm.VMCompiler()
+    x, y = relay.var("x", "int32"), relay.var("y", "int32")
+    compiler.set_params({"y": 2})
+    compiler.lower(tvm.IRModule.from_expr(relay.annotation.checkpoint(x - y)), "llvm")
+    compiler.codegen()
+    assert tvm.runtime.vm.VirtualMachine(compiler.get_exec(), tvm.cpu()).run(7).numpy() == 5
+
+
+def test_instruments_can_watch_outside_every_context(tvm):
+    context, timing = tvm.transform.PassContext.current(), tvm.instrument.PassTimingInstrument()
+    context.override_instruments([timing])
+    try:
+        tvm.relay.transform.ToANormalForm()(tvm.IRModule.from_expr(tvm.relay.const(1)))
+        assert "ToANormalForm" in timing.render()
+    finally:
+        context.override_instruments(None)

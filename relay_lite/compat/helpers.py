@@ -54,6 +54,11 @@ def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
     return attrs.evolve(result, params=[*result.params, *brought]) if brought else result
 
 
+def checkpoint(data: Expr) -> Expr:
+    """It asked a gradient to compute `data` again, to save memory. The values are the same."""
+    return data
+
+
 def get_global_func(name: str, allow_missing: bool = False) -> None:
     """Scripts use it to ask what TVM was built with."""
     if not allow_missing:

@@ -3,9 +3,9 @@
 import operator
 from typing import Any
 
-from relay_lite import ops, runtime
+from relay_lite import build_module, ops, runtime
 from relay_lite.ir import Attrs, IRModule
-from relay_lite.ir.expr import Expr, Op, type_if_known
+from relay_lite.ir.expr import Call, Expr, Op, type_if_known
 from relay_lite.ir.integers import IntImm
 from relay_lite.ir.types import Type
 from relay_lite.ops.annotation import DeviceCopy
@@ -22,12 +22,24 @@ def _astext(t: Type, show_meta_data: bool = True, annotate: object = None) -> st
     return text.astext(t)
 
 
+_GIVEN_TYPE_ARGS = vars(Call)["type_args"]
+
+
+def _type_args(call: Call) -> Any:
+    """Those of a typed operator call are its operands' types, which scripts read shapes from."""
+    if isinstance(call.op, Op) and type_if_known(call) is not None:
+        return tuple(arg.checked_type for arg in call.args)
+    return _GIVEN_TYPE_ARGS.__get__(call)
+
+
 _IN_THE_PRELUDE = {"l": "List", "optional": "Option", "tree": "Tree", "z": "zero", "s": "succ"}
 _IN_THE_PRELUDE |= {name.lower(): name for name in ("Cons", "Nil", "Some", "Rose")}
 _IN_THE_PRELUDE |= {"double": "nat_double", "add": "nat_add"}
 
 _MEMBERS: dict[type, dict[str, Any]] = {
     Attrs: {"same_as": lambda self, other: self is other},
+    build_module.Executor: {"_make_executor": build_module.Executor.evaluate},
+    Call: {"type_args": property(_type_args, _GIVEN_TYPE_ARGS.__set__)},
     # The VM gave these as `ADT`s, which are sequences.
     runtime.ConstructorValue: {
         "__bool__": lambda self: True,

@@ -22,8 +22,9 @@ _OP = (
     "compat.helpers: OpPattern register_op_attr",
     "compat.passes: register_gradient",
 )
-_COMPARING = "ir: structural_equal assert_structural_equal structural_hash"
-_BASE = _COMPARING, _OBJECT, ": Span SourceName save_json load_json"
+_COMPARING = "compat.equality: structural_equal assert_structural_equal", "ir: structural_hash"
+_VM = "compat.running: VMCompiler", "vm"
+_BASE = *_COMPARING, _OBJECT, ": Span SourceName save_json load_json"
 _PASSES = (
     "transform: Pass ModulePass PassContext Sequential module_pass PrintIR",
     "compat.helpers: PassInfo=pass_info",
@@ -31,7 +32,7 @@ _PASSES = (
 _ARRAYS = "compat.version_0_6: array empty", "runtime.ndarray", *_DEVICES
 _BUILDING = "compat.version_0_6: build build_config create_executor"
 _OLD_OPERATORS = "compat.version_0_6: device_copy scatter scatter_add"
-_MARKS = "compat.version_0_6: on_device", "op.annotation"
+_MARKS = "compat.version_0_6: on_device", "compat.helpers: checkpoint", "op.annotation"
 _NODES = "Call Constant Function If Let RefCreate RefRead RefWrite Tuple TupleGetItem"
 _WITH_FIELDS = "compat.helpers: " + " ".join(f"{n}WithFields=with_fields" for n in _NODES.split())
 _DIVISION = "compat.sizes: floordiv floormod indexdiv=floordiv indexmod=floormod"
@@ -121,13 +122,14 @@ MODULES: dict[str, tuple[str, ...]] = {
         "",
     ),
     "tvm.relay.adt": (_DATA_TYPES, "ir.adt: Pattern"),
-    "tvm.relay.analysis": ("compat.version_0_6: alpha_equal graph_equal", _COMPARING, "analysis"),
+    "tvm.relay.analysis": ("compat.version_0_6: alpha_equal graph_equal", *_COMPARING, "analysis"),
     "tvm.relay.analysis.analysis": ("analysis",),
     "tvm.relay.analysis.feature": ("analysis: Feature",),
     "tvm.relay.annotation": _MARKS,
     "tvm.relay.backend._backend": ("backend: GraphPlanMemory",),
     "tvm.relay.backend.interpreter": ("runtime: ConstructorValue RefValue",),
     "tvm.relay.backend.te_compiler": ("compat.helpers: get=kernel_cache",),
+    "tvm.relay.backend.vm": _VM,
     "tvm.relay.base": (*_BASE, "text: astext pretty_print"),
     "tvm.relay.build_module": (_BUILDING, "build_module"),
     "tvm.relay.expr": (_EXPRESSIONS, _BIND, _WITH_FIELDS),
@@ -179,6 +181,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relay.transform.transform": _TRANSFORMS,
     "tvm.relay.ty": (_TYPES, "ir.types: is_dynamic"),
     "tvm.relay.type_functor": (": TypeFunctor TypeVisitor TypeMutator",),
+    "tvm.relay.vm": _VM,
     "tvm.runtime": (*_CONTAINERS, *_DEVICES, _OBJECT, "runtime"),
     "tvm.runtime.container": (*_CONTAINERS, "runtime: tuple_object"),
     "tvm.runtime.ndarray": _ARRAYS,

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from relay_lite import build_module, runtime
+from relay_lite.errors import RelayError
 
 _OTHER_DEVICES = {"c": 1, "vulkan": 7, "metal": 8, "rocm": 10, "ext_dev": 12, "hexagon": 16}
 
@@ -38,8 +39,35 @@ class _GraphExecutor:
             return _as_lists(result)
         return lambda *args, **kwargs: _as_lists(result(*args, **kwargs))
 
+    _make_executor = evaluate
+
 
 @functools.wraps(build_module.create_executor)
 def create_executor(kind: str = "debug", *args: Any, **kwargs: Any) -> Any:
     executor = build_module.create_executor(kind, *args, **kwargs)
     return _GraphExecutor(executor) if kind == "graph" else executor
+
+
+class VMCompiler:
+    """`relay.vm.compile`, in steps."""
+
+    def __init__(self) -> None:
+        self._params: dict[str, Any] = {}
+        self._executable: Any = None
+
+    def set_params(self, params: Any) -> None:
+        self._params.update(params)
+
+    def lower(self, mod: Any, target: Any = None, target_host: Any = None) -> None:
+        from relay_lite import vm  # It loads LLVM.
+
+        self._executable = vm.compile(mod, target, target_host, self._params)
+
+    def codegen(self) -> None:
+        """`lower` has made the code too."""
+        self.get_exec()
+
+    def get_exec(self) -> Any:
+        if self._executable is None:
+            raise RelayError("nothing is compiled until `lower` has been called")
+        return self._executable

@@ -8,7 +8,8 @@ import attrs
 
 from relay_lite import build_module, op, runtime, transform
 from relay_lite.compat import running
-from relay_lite.ir import IRModule, structural_equal
+from relay_lite.compat.equality import structural_equal
+from relay_lite.ir import IRModule
 from relay_lite.ir.analysis import free_vars, global_vars
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.runtime import ndarray

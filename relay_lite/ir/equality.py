@@ -79,7 +79,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-class _Comparison:
+class Comparison:
     """Finds the first difference between two programs."""
 
     def __init__(self, map_free_vars: bool) -> None:
@@ -104,6 +104,13 @@ class _Comparison:
                 return self.difference(list(lhs.values()), [rhs[key] for key in lhs])
         a, b = _plain(lhs), _plain(rhs)
         return None if type(a) is type(b) and a == b else (lhs, rhs)
+
+    def require_same(self, lhs: Any, rhs: Any) -> None:
+        if found := self.difference(lhs, rhs):
+            raise ArgumentError(f"the programs differ in structure at\n{found[0]}\nand\n{found[1]}")
+
+    def same_label(self, a: Expr, b: Expr) -> bool:
+        return label(a) == label(b)
 
     def _same_type(self, a: Type | None, b: Type | None) -> bool:
         if a is None or b is None:
@@ -140,7 +147,7 @@ class _Comparison:
     def _same_node(self, a: Expr, b: Expr) -> bool:
         if type(a) is not type(b) or len(a.children()) != len(b.children()):
             return False
-        if a is not b and label(a) != label(b):
+        if a is not b and not self.same_label(a, b):
             return False
         if isinstance(a, Function) and isinstance(b, Function):
             self.type_vars.update(zip(map(id, a.type_params), b.type_params, strict=True))
@@ -158,13 +165,12 @@ def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
 
     Free variables must be the same objects, unless `map_free_vars`.
     """
-    return _Comparison(map_free_vars).difference(lhs, rhs) is None
+    return Comparison(map_free_vars).difference(lhs, rhs) is None
 
 
 def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
     """Raises a `ValueError` that shows the first difference, if there is one."""
-    if found := _Comparison(map_free_vars).difference(lhs, rhs):
-        raise ArgumentError(f"the programs differ in structure at\n{found[0]}\nand\n{found[1]}")
+    Comparison(map_free_vars).require_same(lhs, rhs)
 
 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:

@@ -90,16 +90,20 @@ class PassContext:
     @staticmethod
     def current() -> "PassContext":
         entered = _ENTERED.get()
-        return entered[-1] if entered else PassContext()
+        return entered[-1] if entered else _OUTERMOST
 
     def override_instruments(self, instruments: Iterable[PassInstrument] | None) -> None:
-        """Within the `with` block: those that it has are left, and these are entered."""
+        """On a context in force: those that it has are left, and these are entered."""
         others = _instruments(instruments)
-        if self not in _ENTERED.get():
+        if self not in (_OUTERMOST, *_ENTERED.get()):
             raise ArgumentError("instruments can be changed only inside the context's `with` block")
-        self._leave_instruments()
-        self.instruments = others
-        self._enter_instruments()
+        try:
+            self._leave_instruments()
+            self.instruments = others
+            self._enter_instruments()
+        except BaseException:
+            self.instruments = ()  # Or they would be left once more.
+            raise
 
     def _enables(self, info: PassInfo) -> bool:
         wanted = info.opt_level <= self.opt_level or info.name in self.required_pass
@@ -125,3 +129,7 @@ class PassContext:
     def __exit__(self, *exception: object) -> None:
         _ENTERED.set(_ENTERED.get()[:-1])
         self._leave_instruments()
+
+
+_OUTERMOST = PassContext()
+"""In force outside every `with` block."""

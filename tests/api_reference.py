@@ -5,6 +5,7 @@ import importlib
 import inspect
 import operator
 import re
+import sys
 from pathlib import Path
 
 import attrs
@@ -57,7 +58,10 @@ def row(name, value, with_signature=True):
 
 def methods(name, cls):
     own = (base for base in cls.__mro__ if base.__module__.startswith("relay_lite"))
-    for member in sorted({member for base in own for member in vars(base) if member[0] != "_"}):
+    # Those that the alias adds are not ours, and are there only once something has imported it.
+    added = getattr(sys.modules.get("relay_lite.compat.members"), "MEMBERS", {})
+    ours = {member for base in own for member in vars(base) if member not in added.get(base, ())}
+    for member in sorted(member for member in ours if member[0] != "_"):
         yield row(f"{name}.{member}", getattr(cls, member))
 
 

@@ -36,7 +36,7 @@ _IN_THE_PRELUDE = {"l": "List", "optional": "Option", "tree": "Tree", "z": "zero
 _IN_THE_PRELUDE |= {name.lower(): name for name in ("Cons", "Nil", "Some", "Rose")}
 _IN_THE_PRELUDE |= {"double": "nat_double", "add": "nat_add"}
 
-_MEMBERS: dict[type, dict[str, Any]] = {
+MEMBERS: dict[type, dict[str, Any]] = {
     Attrs: {"same_as": lambda self, other: self is other},
     build_module.Executor: {"_make_executor": build_module.Executor.evaluate},
     Call: {"type_args": property(_type_args, _GIVEN_TYPE_ARGS.__set__)},
@@ -63,6 +63,6 @@ _MEMBERS: dict[type, dict[str, Any]] = {
     Type: {"astext": _astext, "same_as": lambda self, other: self is other},
 }
 
-for _class, _members in _MEMBERS.items():
+for _class, _members in MEMBERS.items():
     for _name, _member in _members.items():
         setattr(_class, _name, _member)

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import relay_lite as relay
 from relay_lite import compat
+from relay_lite.compat.members import MEMBERS
 
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)
@@ -27,7 +28,11 @@ def tvm(without_alias_afterwards):
 @pytest.fixture
 def without_alias_afterwards():
     finders = list(sys.meta_path)
-    yield
+    with pytest.MonkeyPatch.context() as patch:
+        for cls, members in MEMBERS.items():
+            for name in members:  # So that each is put back.
+                patch.setattr(cls, name, vars(cls).get(name, members[name]), raising=False)
+        yield
     sys.meta_path[:] = finders
     for name in [name for name in sys.modules if name.partition(".")[0] == "tvm"]:
         del sys.modules[name]

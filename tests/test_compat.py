@@ -72,6 +72,7 @@ def test_every_form_of_import_gives_the_same_thing(tvm):
         ("import tvm.topi.testing as t; t.conv2d_nchw_python()", "tvm.topi.testing.conv2d_nchw"),
         ("from tvm.autotvm.tuner import XGBTuner; XGBTuner(1)", "XGBTuner: its kernels need no"),
         ("from tvm import rpc; rpc.connect('x', 1)", "tvm.rpc.connect: it runs programs only"),
+        ("from tvm import te; te.size_var('n')", "te.size_var: write a dimension's name as a"),
         ("import tvm; tvm.tir.decl_buffer((1,))", "tvm.tir.decl_buffer"),
         ("from tvm import relay; relay.nn.dilate(1)", "nn.dilate: it lacks this operator"),
         ("from tvm import relay; relay.transform.ToCPS()", "ToCPS: it lacks this pass"),

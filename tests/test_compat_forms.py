@@ -9,17 +9,6 @@ from relay_lite.transform.autodiff.rules.registry import differentiate
 from tests.helpers import operator_names, random
 
 
-def test_size_variables_stand_in_shapes(tvm):
-    from tvm import relay, te
-
-    rows, columns = te.size_var("rows"), tvm.tir.Var("columns", "int32")
-    flat = relay.nn.batch_flatten(relay.var("x", shape=(rows, columns, 3)))
-    shape = relay.testing.run_infer_type(flat).checked_type.shape
-    assert shape == (rows, 3 * columns) and tvm.tir.indexdiv(shape[1], 3) == columns
-    assert isinstance(rows, tvm.tir.Var) and isinstance(rows, tvm.ir.PrimExpr)
-    assert te.var() != te.var()
-
-
 def test_a_class_is_the_same_from_each_module_that_had_it(tvm):
     from tvm.ir.function import BaseFunc
     from tvm.relay.expr import Any

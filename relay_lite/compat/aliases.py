@@ -104,7 +104,8 @@ class AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return module
 
     def exec_module(self, module: ModuleType) -> None:
-        importlib.import_module("relay_lite.compat.members")
+        if module.__name__ == "tvm":
+            importlib.import_module("relay_lite.compat.members").add_members()
 
 
 def _own_module(name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Members that Relay's objects had. Importing this module adds them to ours."""
+"""Members that Relay's objects had. Importing `tvm` adds them to ours."""
 
 import operator
 from typing import Any
@@ -63,6 +63,8 @@ MEMBERS: dict[type, dict[str, Any]] = {
     Type: {"astext": _astext, "same_as": lambda self, other: self is other},
 }
 
-for _class, _members in MEMBERS.items():
-    for _name, _member in _members.items():
-        setattr(_class, _name, _member)
+
+def add_members() -> None:
+    for cls, members in MEMBERS.items():
+        for name, member in members.items():
+            setattr(cls, name, member)

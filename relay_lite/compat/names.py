@@ -35,14 +35,7 @@ _OLD_OPERATORS = "compat.version_0_6: device_copy scatter scatter_add"
 _MARKS = "compat.version_0_6: on_device", "compat.helpers: checkpoint", "op.annotation"
 _NODES = "Call Constant Function If Let RefCreate RefRead RefWrite Tuple TupleGetItem"
 _WITH_FIELDS = "compat.helpers: " + " ".join(f"{n}WithFields=with_fields" for n in _NODES.split())
-_DIVISION = "compat.sizes: floordiv floormod indexdiv=floordiv indexmod=floormod"
-_INTEGERS = (
-    "ir.integers: IntImm",
-    ": Any",
-    "compat.sizes: Var SizeVar=Var",
-    "compat.classes: PrimExpr",
-    _DIVISION,
-)
+_INTEGERS = "ir.integers: IntImm", ": Any", "compat.classes: PrimExpr"
 _RELAYS_FORMS = "compat.passes: FoldConstant FoldConstantExpr SimplifyInference FirstOrderGradient"
 _TRANSFORMS = _RELAYS_FORMS, "compat.helpers: PassInfo=pass_info", "transform"
 _NATURALS = "compat.version_0_6: add_nat_definitions"
@@ -191,7 +184,6 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.script.relax": ("script",),
     "tvm.target": _TARGETS,
     "tvm.target.target": _TARGETS,
-    "tvm.te": ("compat.sizes: var=Var size_var=Var", _DIVISION),
     "tvm.testing": ("compat.testing",),
     "tvm.testing.utils": ("compat.testing",),
     "tvm.tir": _INTEGERS,
@@ -243,6 +235,10 @@ LEFT_OUT = {
     "tvm.rpc": "it runs programs only on this machine",
     "tvm.script.tir": _KERNELS,
     "tvm.te": _KERNELS,
+    **dict.fromkeys(
+        ("tvm.te.var", "tvm.te.size_var", "tvm.tir.Var", "tvm.tir.SizeVar"),
+        "write a dimension's name as a string, as in shape=('n', 3)",
+    ),
     "tvm.tir": _KERNELS,
     "tvm.topi": _KERNELS,
 }

@@ -23,7 +23,9 @@ from relay_lite.ir.types import FuncType, GlobalTypeVar, TensorType
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.options import Executor, Runtime
 from relay_lite.runtime.params import tensor_record
+from relay_lite.runtime.target import Target
 from relay_lite.text import records
 from relay_lite.text.layouts import APPLIED, LAYOUTS, Spelled
 
@@ -87,8 +89,8 @@ class _Writer:
         match value:
             case None:
                 return {"type_key": ""}
-            case str():
-                return _text_node("runtime.String", value)
+            case str() | Target() | Executor() | Runtime():
+                return _text_node("runtime.String", str(value))
             case _Boxed():
                 return _text_node("runtime.BoxInt", str(value))
             case Op():

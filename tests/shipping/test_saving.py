@@ -344,3 +344,9 @@ def test_dropping_a_loaded_executable_lets_go_of_its_file(path, mode):
         assert str(path) in Path("/proc/self/maps").read_text()
         del loaded
         assert str(path) not in Path("/proc/self/maps").read_text()
+
+
+def test_a_module_may_have_a_target_and_an_executor_among_its_attributes(path):
+    given = {"target": relay.Target("llvm"), "executor": relay.backend.Executor("graph")}
+    relay.compile(relay.IRModule.from_expr(-relay.var("x", "int32")).with_attrs(given)).save(path)
+    assert relay.load(path)(5).item() == -5

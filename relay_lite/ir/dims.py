@@ -359,13 +359,20 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     if any(isinstance(values.get(name), AnyDim) for name in dim.names):
         return AnyDim()
 
+    applied: dict[Applied, Size] = {}  # A deep formula repeats its parts many times over.
+
     def value_of(factor: Factor) -> Any:
         if isinstance(factor, str):
             return values[factor] if factor in values else of_factor(factor)
-        return FUNCTIONS[factor.function](*(substitute(arg, values) for arg in factor.args))
+        if factor not in applied:
+            applied[factor] = FUNCTIONS[factor.function](*map(total, factor.args))
+        return applied[factor]
 
-    total: Size = sum(math.prod(map(value_of, m), start=scale) for m, scale in dim.terms)
-    return total
+    def total(size: Size) -> Size:
+        result: Size = sum(math.prod(map(value_of, m), start=scale) for m, scale in terms(size))
+        return result
+
+    return total(dim)
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:

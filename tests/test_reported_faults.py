@@ -186,6 +186,7 @@ def test_more_than_two_billion_elements_are_filled():
     assert filled[-1] == filled[2**31] == filled.min() == 1
 
 
+@pytest.mark.long
 def test_a_thousand_alternating_shapes_and_fills_need_no_deep_stack():
     e = x = relay.var("x", shape=(relay.Any(), 5, 2))
     for _ in range(1000):

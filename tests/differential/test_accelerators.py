@@ -12,11 +12,12 @@ from relay_lite.testing.fuzz import Campaign
 from tests.differential.test_profile import on_arbitrary_bits
 from tests.helpers import first_of
 
+QUICK = "float16", "float32", "int64", "uint8"
 TARGETS = pytest.mark.parametrize("target", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
 @TARGETS
-@pytest.mark.parametrize("first", first_of(range(0, 30, 5), 3))
+@pytest.mark.parametrize("first", first_of(range(0, 30, 5), 2))
 def test_generated_programs_agree(first, target):
     """`relay-lite fuzz --quick --device opencl --seed 0` starts with these."""
     for number in range(first, first + 5):
@@ -25,7 +26,7 @@ def test_generated_programs_agree(first, target):
 
 
 @TARGETS
-@pytest.mark.parametrize("dtype", dtypes.ALL)
+@pytest.mark.parametrize("dtype", first_of(dict.fromkeys([*QUICK, *dtypes.ALL]), len(QUICK)))
 def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype, target):
     function, arrays = on_arbitrary_bits(dtype, in_few_kernels=True)
     assert not assert_agree(

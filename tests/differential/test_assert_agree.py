@@ -294,6 +294,7 @@ def test_exact_arithmetic_is_held_to_the_bit():
     assert "is 0.0, but should be -0.0" in found.finding
 
 
+@pytest.mark.long
 def test_a_deep_network_is_held_to_a_fraction_of_a_percent():
     mod, params = relay.testing.resnet.get_workload(num_layers=18, image_shape=(3, 32, 32))
     image, options = random(1, 3, 32, 32), {"params": params, "shrink_seconds": 0}

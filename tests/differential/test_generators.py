@@ -32,6 +32,7 @@ def test_every_operator_has_a_strategy():
     assert {*RECIPES, *DYNAMIC} == {*ops.REGISTRY, "run-time arange"} - {"assert", "call_py_func"}
 
 
+@pytest.mark.long
 def test_tensor_programs_reach_every_operator_attribute_and_kind_of_tensor():
     static = {name: ops.get(name) for name in EVERYTHING["operators"] if name not in DYNAMIC}
     wanted = {f"{n}.{f.name}" for n, op in static.items() for f in attrs.fields(op.declaration)}
@@ -40,6 +41,7 @@ def test_tensor_programs_reach_every_operator_attribute_and_kind_of_tensor():
     assert wanted - reached(tensor_program, 3000).keys() == set()
 
 
+@pytest.mark.long
 def test_programs_reach_every_construct_and_the_dynamic_operators():
     assert {*EVERYTHING["constructs"], *DYNAMIC} - reached(program, 400).keys() == set()
 

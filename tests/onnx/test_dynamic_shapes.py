@@ -202,6 +202,7 @@ def hidden(g, x):
 
 
 @pytest.mark.parametrize("build", [build for build, _ in CASES.values()], ids=CASES)
+@pytest.mark.long
 def test_an_operand_may_have_unknown_dimensions(kind, build):
     inputs = {"x": ("float32", ["b", "n", 4]), "s": ("int64", [3])}
     model = built(lambda g, x: build(g, hidden(g, x)), inputs)

@@ -7,6 +7,7 @@ import random
 
 import attrs
 import numpy as np
+import pytest
 from hypothesis import given, settings
 
 from relay_lite import ops

@@ -153,6 +153,17 @@ def test_an_index_out_of_range_is_an_error(kind, build, strays):
             pick(X[0], np.array([[0], [stray]]))
 
 
+@pytest.mark.parametrize("kind", ["debug", "vm"])
+@pytest.mark.parametrize("count", [0, 2])
+def test_coordinates_that_would_give_another_rank_are_a_type_error(kind, count):
+    picks = relay.var("picks", shape=(relay.Any(), 3), dtype="int32")
+    function = relay.Function([picks], relay.gather_nd(relay.const(X), picks, index_rank=1))
+    pick = relay.create_executor(kind).evaluate(function)
+    check([pick(PICKS[:1]).numpy()], [X[PICKS[0]]])
+    with pytest.raises(TypeCheckError):
+        pick(PICKS[:count])
+
+
 COLUMN = X[:1, :, :1]
 TWINS = {
     "tile": (relay.tile, [2, 3], np.tile(COLUMN, (2, 3)), [1, -1]),

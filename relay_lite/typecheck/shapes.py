@@ -56,7 +56,8 @@ def bind_sizes(sizes: dict[str, int], argument: Any, expected: Type) -> None:
 
 
 def fits(shape: Sequence[int], t: TensorType, sizes: Mapping[str, int]) -> bool:
-    return not any(differ(n, substitute(dim, sizes)) for n, dim in zip(shape, t.shape, strict=True))
+    pairs = zip(shape, t.shape, strict=True)
+    return len(shape) == t.rank and not any(differ(n, substitute(dim, sizes)) for n, dim in pairs)
 
 
 def with_sizes_text(t: Type, sizes: Mapping[str, int]) -> str:

@@ -33,7 +33,9 @@ def test_an_edited_lowering_is_compiled_again_and_found_wrong():
         .read_text()
         .replace("opt_levels", "shrink_seconds=0, opt_levels")
     )
-    assert "agree on 20" in python(source.replace('"soft_shrink", 3', '"soft_shrink", 20'))
+    source = source.replace('"soft_shrink", 3', '"soft_shrink", 20')
+    assert "agree on 20" in python(source)
+    source = source.replace("in cases:", "in cases[::3]:")  # Static ones, where a kernel is blamed.
     with pytest.raises(AssertionError, match=r"Disagreement: .*soft_shrink"):
         python(source.replace("value + op.threshold", "value - op.threshold"))
 

@@ -1,5 +1,6 @@
 """Each operator's gradient on generated calls: against finite differences, and compiled."""
 
+import contextlib
 import random
 
 import numpy as np
@@ -92,7 +93,7 @@ def arrays(value):
     return [tensor.numpy() for tensor in leaves(value)]
 
 
-def compare_with_differences(function, args, rng):
+def compare_with_differences(function, args, rng, mode="first_order"):
     """Along one random direction for each parameter. Gives how many had a slope to compare."""
     forward = relay.evaluate(function)
     try:
@@ -101,7 +102,8 @@ def compare_with_differences(function, args, rng):
         return 0
     if not all(np.isfinite(x).all() for x in value):
         return 0
-    again, gradients = relay.evaluate(gradient(function, mode="first_order"))(*args)
+    mod = relay.IRModule()
+    again, gradients = relay.evaluate(gradient(function, mod, mode), mod)(*args)
     assert all(map(np.array_equal, arrays(again), value))
     compared = 0
     for n, (arg, got) in enumerate(zip(args, arrays(gradients), strict=True)):
@@ -167,11 +169,18 @@ def test_compiled_against_interpreted(name, is_dynamic):
 @pytest.mark.long
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_second_derivatives(name):
+    # A gradient names each `?` by a call, which does not inline.
+    mode = "higher_order" if name.startswith("dyn.") else "first_order"
     for seed in range(6):
         function, args = weighted_call(name, seed, is_dynamic=False)
         squares = relay.Tuple([x * x for x in function.body.fields])
         inner = gradient(relay.Function(function.params, squares))
-        compare_with_differences(inner, args, np.random.default_rng(seed))
+        outcome = contextlib.nullcontext()
+        if mode == "higher_order" and "tf_crop_and_resize" in str(function):
+            # The region is passed to that call, so it counts as varying.
+            outcome = pytest.raises(NotImplementedError, match="no gradient rule for its operand")
+        with outcome:
+            compare_with_differences(inner, args, np.random.default_rng(seed), mode)
 
 
 @pytest.mark.long

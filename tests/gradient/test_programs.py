@@ -274,7 +274,10 @@ def test_generated_programs_keep_their_values(seed):
     try:
         backward = gradient(MAIN, case.mod)
     except UnsupportedError as problem:
-        assert "to have gradients" in str(problem) or "call_py_func" in str(problem)
+        crop_region = "resize2d has no gradient rule for its operand 3"
+        assert any(
+            why in str(problem) for why in ("to have gradients", "call_py_func", crop_region)
+        )
         return
     try:
         expected = describe(relay.evaluate(MAIN, case.mod)(*case.args))

@@ -20,7 +20,7 @@ test-long: $(VENV)/has-test
 
 # All of ONNX's node tests, compiled and on the interpreter. It rewrites the tables in docs/onnx.md.
 test-onnx: $(VENV)/has-test
-	$(BIN)/python -m tests.onnx.nodes --write
+	$(BIN)/python -m tests.frontend.onnx.nodes --write
 
 # New random programs each time.
 fuzz: $(VENV)/has-test
@@ -28,7 +28,7 @@ fuzz: $(VENV)/has-test
 
 # Plants bugs one at a time, to see how many the seeded profile catches. About half an hour.
 plants: $(VENV)/has-test
-	$(BIN)/python -m tests.plants
+	$(BIN)/python -m tests.mutants
 
 # Downloads seven models, about 1.1 GB, and PyTorch to export them.
 test-models: $(VENV)/has-test $(VENV)/has-bench

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
+from relay_lite import _hooks
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.saved import archive
 from relay_lite.graph_exec.saved.archive import Contents
-from relay_lite.ir import upward
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.files import replacing
 
@@ -42,12 +42,11 @@ class Shippable:
         """Writes an object file (`.o`) or a shared library (`.so`) that runs `function` with no
         Python, and gives the path of its C header. Its symbols start with `name`, which is by
         default that of the file."""
-        header: Path = upward.export_c(self._contents().source, path, name, function)
-        return header
+        return _hooks.export(self._contents().source, path, name, function)
 
     def _pickled(self, devices: list[Device]) -> tuple[Any, ...]:
         contents = self._contents()
-        return upward.unpickle, (archive.as_bytes(contents), contents.source.pyfuncs, devices)
+        return _hooks.unpickle, (archive.as_bytes(contents), contents.source.pyfuncs, devices)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._pickled([])

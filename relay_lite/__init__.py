@@ -3,10 +3,63 @@
 Importing it loads the IR. Operators, passes, executors, LLVM and onnx each load on first use.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
-from relay_lite import _start, errors, ir, runtime
+from relay_lite import _lazy, _start
+
+_lazy.publish(
+    # Each public module that is not loaded at once, and where it lives.
+    modules={
+        "analysis": "transform.analysis",
+        "backend": "compat.tvm.backend",
+        "build_module": "api",
+        "contrib": "compat.tvm.contrib",
+        "dataflow_pattern": "dataflow_pattern",
+        "extend": "extend",
+        "frontend": "frontend",
+        "instrument": "transform.instrument",
+        "loops": "ir.loops",
+        "op": "op",
+        "prelude": "prelude",
+        "runtime.vm": "compat.tvm.vm",
+        "script": "script",
+        "testing": "testing",
+        "transform": "transform",
+        "vm": "compat.tvm.vm",
+        # Pickles of format 1 name this one.
+        "ir.upward": "loading",
+        "_hooks.op": "op",
+        "_hooks.cuda_driver": "graph_exec.backends.cuda.driver",
+        "_hooks.opencl_driver": "graph_exec.backends.opencl.driver",
+    },
+    # For each module that borrows names: their homes, and the names from each.
+    names={
+        "": {
+            "api": "build build_config compile create_executor evaluate optimize",
+            "compat.tvm.graph_module": "GraphModule",
+            "compat.tvm.vm": "VirtualMachine",
+            "frontend.session": """ExecutionMode GraphOptimizationLevel InferenceSession
+                SessionOptions get_available_providers""",
+            "interpreter": "get_recursion_limit set_recursion_limit",
+            "loading": "load",
+            "prelude": "Prelude",
+            "runtime.weights": "load_weights",
+            "text": "astext fromtext load_json parse parse_expr pretty_print save_json",
+            "transform": "PassContext Sequential",
+        },
+        "runtime": {"loading": "load_module"},
+        "_hooks": {
+            "graph_exec.export": "export",
+            "loading": "unpickle",
+            "pictures.notebook": "html",
+            "prelude.library": "import_file",
+            "text.printer": "astext brief_text pretty_print",
+            "text.records": "record_name",
+        },
+    },
+)
+
+from relay_lite import errors, ir, runtime
 from relay_lite.errors import RelayError
 from relay_lite.ir import (
     IRModule,
@@ -86,24 +139,18 @@ from relay_lite.runtime import (
 from relay_lite.runtime import ndarray as nd
 
 if TYPE_CHECKING:
+    from relay_lite import api as build_module
     from relay_lite import (
-        analysis,
-        backend,
-        build_module,
-        contrib,
         dataflow_pattern,
         extend,
         frontend,
-        instrument,
-        loops,
         op,
         prelude,
         script,
         testing,
         transform,
-        vm,
     )
-    from relay_lite.build_module import (
+    from relay_lite.api import (
         build,
         build_config,
         compile,
@@ -111,6 +158,9 @@ if TYPE_CHECKING:
         evaluate,
         optimize,
     )
+    from relay_lite.compat.tvm import backend, contrib, vm
+    from relay_lite.compat.tvm.graph_module import GraphModule
+    from relay_lite.compat.tvm.vm import VirtualMachine
     from relay_lite.frontend.session import (
         ExecutionMode,
         GraphOptimizationLevel,
@@ -118,8 +168,8 @@ if TYPE_CHECKING:
         SessionOptions,
         get_available_providers,
     )
-    from relay_lite.graph_exec.graph_module import GraphModule
     from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
+    from relay_lite.ir import loops
     from relay_lite.loading import load
     from relay_lite.op import *  # noqa: F403
     from relay_lite.prelude import Prelude
@@ -133,63 +183,25 @@ if TYPE_CHECKING:
         pretty_print,
         save_json,
     )
-    from relay_lite.transform import PassContext, Sequential
-    from relay_lite.vm import VirtualMachine
+    from relay_lite.transform import PassContext, Sequential, analysis, instrument
 
 __version__ = "0.1.0"
 
-# Modules, and the names that they lend to this one. Any other name is looked for in `op`.
-_ON_FIRST_USE = {
-    "analysis": (),
-    "backend": (),
-    "build_module": ("build", "build_config", "compile", "create_executor", "evaluate", "optimize"),
-    "contrib": (),
-    "dataflow_pattern": (),
-    "extend": (),
-    "frontend": (),
-    "frontend.session": (
-        "ExecutionMode",
-        "GraphOptimizationLevel",
-        "InferenceSession",
-        "SessionOptions",
-        "get_available_providers",
-    ),
-    "graph_exec.graph_module": ("GraphModule",),
-    "loading": ("load",),
-    "instrument": (),
-    "interpreter": ("get_recursion_limit", "set_recursion_limit"),
-    "loops": (),
-    "op": (),
-    "prelude": ("Prelude",),
-    "runtime.weights": ("load_weights",),
-    "script": (),
-    "testing": (),
-    "text": ("astext", "fromtext", "load_json", "parse", "parse_expr", "pretty_print", "save_json"),
-    "transform": ("PassContext", "Sequential"),
-    "vm": ("VirtualMachine",),
-}
-_HOMES = {name: module for module, names in _ON_FIRST_USE.items() for name in names}
-_AT_ONCE = {name for name in globals() if name[0] != "_"} - {"importlib", "TYPE_CHECKING"}
-_UNLISTED = {"interpreter", "loading", "text"}  # Only the names that they lend are public.
+_LOADED_AT_ONCE = [name for name in globals() if name[0] != "_" and name != "TYPE_CHECKING"]
+_load = _lazy.loader(__name__)
 
 
 def __dir__() -> list[str]:
-    operators = importlib.import_module(f"{__name__}.op").__all__
-    names = {*_AT_ONCE, *_ON_FIRST_USE, *_HOMES, *operators} - _UNLISTED
-    return sorted(filter(str.isidentifier, names))
+    return sorted({*_LOADED_AT_ONCE, *_lazy.borrowed(__name__), *_load("op").__all__})
 
 
 def __getattr__(name: str) -> object:
-    if name == "__all__":  # It has the operators, which load on first use.
+    """Any name that is not in the tables above is looked for among the operators."""
+    if name == "__all__":
         return __dir__()
-    if name in _ON_FIRST_USE:
-        return importlib.import_module(f"{__name__}.{name}")
-    if name.startswith("_"):
-        raise errors.no_attribute(__name__, name, ())
-    home = importlib.import_module(f"{__name__}.{_HOMES.get(name, 'op')}")
-    if name not in home.__all__:
-        raise errors.no_attribute(
-            __name__, name, [*__dir__(), *(f"nn.{n}" for n in home.nn.__all__)]
-        )
-    globals()[name] = getattr(home, name)
-    return globals()[name]
+    if name.startswith("_") or name in _lazy.borrowed(__name__):
+        return _load(name)
+    if name not in (builders := _load("op")).__all__:
+        known = [*__dir__(), *(f"nn.{inner}" for inner in builders.nn.__all__)]
+        raise errors.no_attribute(__name__, name, known)
+    return globals().setdefault(name, getattr(builders, name))

@@ -53,11 +53,13 @@ def callable_of(
     return VirtualMachine(loaded, device)
 
 
-def load_module(path: str | os.PathLike[str]) -> Any:
+def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
+    """What `export_library` saved, whatever the file is called: a library, or a `vm.Executable`."""
     return restored(archive.read(Reader.of_file(path), {}), [])
 
 
-def from_bytes(data: bytes | bytearray, pyfuncs: _Functions, on: list[Device]) -> Any:
+def unpickle(data: bytes | bytearray, pyfuncs: _Functions, on: list[Device]) -> Any:
+    """Users' pickles name this function."""
     return restored(archive.read(Reader.of_bytes(data), pyfuncs), on)
 
 
@@ -71,7 +73,7 @@ def restored(contents: Contents, on: list[Device]) -> Any:
 
         result = machine.Executable(image, source)
     elif contents.library:
-        from relay_lite.graph_exec.graph_module import GraphExecutorFactory
+        from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
 
         result = GraphExecutorFactory(image, source, **contents.library)
     else:

@@ -11,8 +11,8 @@ from pathlib import Path
 import attrs
 
 import relay_lite as relay
+from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
 from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.graph_module import GraphExecutorFactory
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEADING = """# API reference
@@ -59,7 +59,7 @@ def row(name, value, with_signature=True):
 def methods(name, cls):
     own = (base for base in cls.__mro__ if base.__module__.startswith("relay_lite"))
     # Those that the alias adds are not ours, and are there only once something has imported it.
-    added = getattr(sys.modules.get("relay_lite.compat.members"), "MEMBERS", {})
+    added = getattr(sys.modules.get("relay_lite.compat.tvm.members"), "MEMBERS", {})
     ours = {member for base in own for member in vars(base) if member not in added.get(base, ())}
     for member in sorted(member for member in ours if member[0] != "_"):
         yield row(f"{name}.{member}", getattr(cls, member))

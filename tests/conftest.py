@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import relay_lite as relay
 from relay_lite import compat
-from relay_lite.compat.members import MEMBERS
+from relay_lite.compat.tvm.members import MEMBERS
 
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)

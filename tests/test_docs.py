@@ -10,7 +10,7 @@ import relay_lite as relay
 from relay_lite import ops
 from relay_lite.cli.session import Session
 from tests import api_reference
-from tests.onnx.nodes import CONVERTERS
+from tests.frontend.onnx.nodes import CONVERTERS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

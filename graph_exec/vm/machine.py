@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import attrs
 import numpy as np
 
+from relay_lite import _hooks
 from relay_lite._visible import visible
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError, suggestion
 from relay_lite.graph_exec import executable as graph
@@ -21,7 +22,6 @@ from relay_lite.graph_exec.vm.dispatch import Dispatcher
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine, ForeignEngine
 from relay_lite.graph_exec.vm.image import MachineImage
 from relay_lite.graph_exec.vm.native.runner import NativeRunner
-from relay_lite.ir import upward
 from relay_lite.ir.expr import GlobalVar
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import leaves
@@ -66,7 +66,7 @@ class Executable(Shippable):
         if not isinstance(bytecode, bytes | bytearray):
             raise ArgumentError(f"expected what save() gave, not a {type(bytecode).__name__}")
         pyfuncs = lib._source.pyfuncs if isinstance(lib, Executable) else {}
-        if not isinstance(loaded := upward.unpickle(bytecode, pyfuncs, []), Executable):
+        if not isinstance(loaded := _hooks.unpickle(bytecode, pyfuncs, []), Executable):
             raise ArgumentError("these bytes are of a static graph; use relay.load")
         return loaded
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from relay_lite import build_module
+from relay_lite import api
 from relay_lite.cli import tensors
 from relay_lite.cli.console import say
 from relay_lite.cli.paths import check_output, suffix_of
@@ -49,7 +49,7 @@ def _compile(options: argparse.Namespace) -> int:
     if isinstance(program, SavedProgram):
         exe = _as_before(mod, program.source, options)
     else:
-        exe = build_module.compile(mod, target=options.target, exec_mode=options.exec_mode)
+        exe = api.compile(mod, target=options.target, exec_mode=options.exec_mode)
     if suffix_of(output) in ("o", "so"):
         written = [output, exe.export_c(output)]
     else:
@@ -68,4 +68,4 @@ def _as_before(mod: IRModule, source: Source, options: argparse.Namespace) -> An
     keeps_mode = source.executor != "graph" and not (options.target or options.shape)
     mode = options.exec_mode or (source.executor if keeps_mode else None)
     with context_of(source):
-        return build_module.compile(mod, target=targets, exec_mode=mode)
+        return api.compile(mod, target=targets, exec_mode=mode)

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import attrs
 
 from relay_lite import frontend
-from relay_lite.build_module import as_module, with_main
+from relay_lite.api import as_module
 from relay_lite.cli import tensors
 from relay_lite.cli.console import complain
 from relay_lite.cli.paths import check_named_as_code
 from relay_lite.errors import ArgumentError, FileFormatError, UnsupportedError, suggestion
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Var
-from relay_lite.ir.module import IRModule
+from relay_lite.ir.module import IRModule, with_main
 from relay_lite.ir.types import TensorType, is_dynamic
 from relay_lite.prelude import library
 from relay_lite.runtime.files import START_BYTES, Format, lookalike, read_file, reading

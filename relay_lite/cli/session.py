@@ -12,7 +12,7 @@ from typing import Any
 
 import attrs
 
-from relay_lite import build_module, ops
+from relay_lite import api, ops
 from relay_lite.cli import stages
 from relay_lite.cli.programs import read_document
 from relay_lite.errors import ArgumentError, UnknownNameError, UnsupportedError, suggestion
@@ -21,7 +21,7 @@ from relay_lite.ir.adt import TypeData
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.equality import structural_equal
 from relay_lite.ir.expr import Expr, Function, GlobalVar, Tuple, Var, typed
-from relay_lite.ir.module import IRModule
+from relay_lite.ir.module import IRModule, with_main
 from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, RefType, Type, TypeCall, subtypes
 from relay_lite.prelude import library
@@ -161,7 +161,7 @@ class Session:
         for param in mod[_ENTRY].params:
             self._require_portable(param.name_hint, param.checked_type, mod)
         if self._kind != "interpreter":
-            compiled = build_module.create_executor(self._kind, mod).evaluate(GlobalVar(_ENTRY))
+            compiled = api.create_executor(self._kind, mod).evaluate(GlobalVar(_ENTRY))
             return lambda: compiled(*args)
         function = Interpreter(mod).function(_ENTRY)
         return lambda: function.run(args)  # Uncopied, so that writes to references last.
@@ -210,7 +210,7 @@ class Session:
                 raise ArgumentError(f"this is generic, {signature}; call it on something")
             params = [Var(f"x{n}", t) for n, t in enumerate(signature.arg_types)]
             function = Function([*function.params, *params], function.body(*params))
-        return build_module.with_main(mod, function)
+        return with_main(mod, function)
 
     def _on_type(self, text: str) -> Iterator[str]:
         entry, result = self._expression(text)
@@ -228,7 +228,7 @@ class Session:
         yield f"executor: {self._kind}"
 
     def _on_fused(self, text: str) -> Iterator[str]:
-        fused, _ = build_module.optimize(self._program(text))
+        fused, _ = api.optimize(self._program(text))
         yield str(library.reachable(fused, list(fused.functions)))
 
     def _on_bytecode(self, text: str) -> Iterator[str]:

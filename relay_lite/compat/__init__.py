@@ -5,7 +5,7 @@ Every spelling that only old code needs lives in this package, and nothing else 
 
 import sys
 
-from relay_lite.compat.aliases import AliasFinder
+from relay_lite.compat.tvm.aliases import AliasFinder
 from relay_lite.errors import ArgumentError
 
 __all__ = ["install"]

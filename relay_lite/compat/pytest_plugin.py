@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 from relay_lite import compat, runtime
-from relay_lite.compat.testing import Together, device_enabled, enabled_targets
+from relay_lite.compat.tvm.testing import Together, device_enabled, enabled_targets
 
 compat.install()  # Now, since a conftest.py may import tvm.
 

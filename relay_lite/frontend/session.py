@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from relay_lite import build_module, frontend
+from relay_lite import api, frontend
 from relay_lite.errors import ArgumentError, DeviceError, UnknownNameError, suggestion
 from relay_lite.runtime import devices
 from relay_lite.runtime.threads import using_threads
@@ -134,7 +134,7 @@ class InferenceSession:
         self._threads = self._options.intra_op_num_threads
         self._provider, device = _chosen(providers or [_CPU], provider_options or [])
         with using_threads(self._threads):
-            prepare = functools.partial(build_module.compile, device=device)
+            prepare = functools.partial(api.compile, device=device)
             self._runner = Runner(load_model(path_or_bytes), prepare)
         self._positions = {name: n for n, name in enumerate(self._runner.output_names)}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from attrs import field, frozen
 
+from relay_lite import _hooks
 from relay_lite._walk import Task, each, run_task
-from relay_lite.ir import upward
 from relay_lite.ir.expr import Expr, Var, as_expr, as_var, type_if_known, typed
 from relay_lite.ir.span import Span, or_callers_span
 from relay_lite.ir.types import FuncType, GlobalTypeVar, Type, TypeVar, as_type_vars, as_types
@@ -48,7 +48,7 @@ class TypeData:
                 typed(constructor, FuncType(constructor.inputs, made, self.type_vars))
 
     def __repr__(self) -> str:
-        return upward.to_text(self)
+        return _hooks.pretty_print(self)
 
 
 class Pattern:
@@ -67,7 +67,7 @@ class Pattern:
         return [part.var for part in self.parts() if isinstance(part, PatternVar)]
 
     def __repr__(self) -> str:
-        return upward.to_text(self)
+        return _hooks.pretty_print(self)
 
 
 @frozen(eq=False, repr=False)

@@ -11,9 +11,10 @@ import attrs
 from attrs import field, frozen
 from attrs.converters import optional
 
+from relay_lite import _hooks
 from relay_lite._walk import post_order
 from relay_lite.errors import ArgumentError
-from relay_lite.ir import types, upward
+from relay_lite.ir import types
 from relay_lite.ir.records import DictAttrs
 from relay_lite.ir.span import Span, or_callers_span
 from relay_lite.ir.types import TensorType, Type, as_type, as_type_vars, as_types
@@ -26,7 +27,7 @@ _Node = TypeVar("_Node", bound="Expr")
 def _binary(name: str, reflected: bool = False) -> Callable[["Expr", Any], "Call"]:
     def method(self: "Expr", other: Any) -> "Call":
         operands = (other, self) if reflected else (self, other)
-        return cast(Call, upward.call_binary(name, *operands))
+        return cast(Call, getattr(_hooks.op, name)(*operands))
 
     return method
 
@@ -60,22 +61,22 @@ class Expr:
         return self == other
 
     def astype(self, dtype: str) -> "Call":
-        return cast(Call, upward.call_operator("cast", self, dtype=dtype))
+        return cast(Call, _hooks.op.cast(self, dtype))
 
     def astext(
         self, show_meta_data: bool = True, annotate: Callable[["Expr"], str] | None = None
     ) -> str:
         """The text format, with its version line and its constants."""
-        return upward.to_file_text(self, show_meta_data, annotate)
+        return _hooks.astext(self, show_meta_data, annotate)
 
     def __str__(self) -> str:
-        return upward.to_text(self)
+        return _hooks.pretty_print(self)
 
     def __repr__(self) -> str:
-        return upward.to_brief_text(self)
+        return _hooks.brief_text(self)
 
     def _repr_html_(self) -> str | None:
-        return upward.to_html(self)
+        return _hooks.html(self)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """Pickles and copies a graph as a flat list, since pickle itself would recurse."""
@@ -94,7 +95,7 @@ class Expr:
         return Call(self, args)
 
     def __neg__(self) -> "Call":
-        return cast(Call, upward.call_operator("negative", self))
+        return cast(Call, _hooks.op.negative(self))
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", reflected=True)
@@ -214,12 +215,12 @@ class Op(Expr):
 
     @staticmethod
     def get(op_name: str) -> "Op":
-        return cast(Op, upward.find_operator(op_name))
+        return cast(Op, _hooks.op.get(op_name))
 
     @property
     def attrs_type_key(self) -> str:
         """The name of Relay's record of its attributes, or "" if it has none."""
-        return upward.attrs_type_key(self)
+        return _hooks.record_name(self)
 
     def get_attr(self, attr_name: str) -> Any:
         """A property of the operator itself, or None. Each has `TOpPattern`, its fusion kind."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
+from relay_lite import _hooks
 from relay_lite._visible import visible
 from relay_lite.errors import (
     ArgumentError,
@@ -11,9 +12,9 @@ from relay_lite.errors import (
     UnsupportedError,
     suggestion,
 )
-from relay_lite.ir import upward
 from relay_lite.ir.adt import Constructor, TypeData
 from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.builders import replaced
 from relay_lite.ir.expr import Expr, Function, GlobalVar, as_expr
 from relay_lite.ir.records import DictAttrs
 from relay_lite.ir.span import located
@@ -165,21 +166,21 @@ class IRModule:
         self, show_meta_data: bool = True, annotate: Callable[[Expr], str] | None = None
     ) -> str:
         """The text format, with its version line and its constants."""
-        return upward.to_file_text(self, show_meta_data, annotate)
+        return _hooks.astext(self, show_meta_data, annotate)
 
     def import_from_std(self, file_to_import: str) -> "IRModule":
         """Adds `"core.rly"`, `"prelude.rly"` or `"nat.rly"`, and gives a type-checked copy."""
-        checked: IRModule = upward.import_from_std(self, file_to_import)
+        checked: IRModule = _hooks.import_file(self, file_to_import)
         return checked
 
     def __str__(self) -> str:
-        return upward.to_text(self)
+        return _hooks.pretty_print(self)
 
     def __repr__(self) -> str:
-        return upward.to_brief_text(self)
+        return _hooks.brief_text(self)
 
     def _repr_html_(self) -> str | None:
-        return upward.to_html(self)
+        return _hooks.html(self)
 
     def _function(self, name: str) -> tuple[GlobalVar, Function]:
         if name not in self._functions:
@@ -216,3 +217,16 @@ def _name(key: str | GlobalVar | GlobalTypeVar) -> str:
     if not isinstance(key, str | GlobalVar | GlobalTypeVar):
         raise ArgumentError(f"a module's key is a name or a global, not a {type(key).__name__}")
     return key if isinstance(key, str) else key.name_hint
+
+
+def with_main(mod: IRModule, function: Function) -> IRModule:
+    """A module whose `main` is `function`. Calls of the old `main` still reach that one."""
+    functions = mod.functions
+    main = GlobalVar("main")
+    if functions.get(main, function) is not function:
+        former = GlobalVar("main'")
+        functions[former], functions[main] = functions[main], function
+        functions = {var: replaced(f, {main: former}) for var, f in functions.items()}
+    result = IRModule(functions, mod.type_definitions, mod.attrs, pyfuncs=mod.pyfuncs)
+    result[main] = functions.get(main, function)
+    return result

@@ -8,9 +8,10 @@ from typing import Any, cast
 
 import attrs
 
+from relay_lite import _hooks
 from relay_lite._walk import Task, each, post_order, run_task
 from relay_lite.errors import ArgumentError, UnsupportedError
-from relay_lite.ir import dims, upward
+from relay_lite.ir import dims
 from relay_lite.ir.dims import MAX_ELEMENTS, Shape, Size
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
@@ -74,7 +75,7 @@ class Type:
         return type(self), tuple(getattr(self, f.name) for f in attrs.fields(type(self)) if f.init)
 
     def __repr__(self) -> str:
-        return upward.to_text(self)
+        return _hooks.pretty_print(self)
 
 
 def as_type(value: Type) -> Type:

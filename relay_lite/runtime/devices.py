@@ -3,7 +3,6 @@
 import abc
 import contextlib
 import functools
-import importlib
 import numbers
 import os
 import re
@@ -13,6 +12,7 @@ from typing import Any
 
 import attrs
 
+from relay_lite import _hooks
 from relay_lite.errors import ArgumentError, DeviceError, UnsupportedError
 from relay_lite.runtime import forking
 from relay_lite.runtime.dtypes import Array
@@ -147,9 +147,7 @@ def _driver(device_type: int) -> Any:
     if device_type not in TYPE_NAMES:
         raise DeviceError(f"there is no back end for device type {device_type}")
     require_own_process(device_type)
-    return importlib.import_module(
-        f"relay_lite.graph_exec.backends.{TYPE_NAMES[device_type]}.driver"
-    )
+    return getattr(_hooks, f"{TYPE_NAMES[device_type]}_driver")
 
 
 def require_own_process(device_type: int) -> None:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from relay_lite import build_module
+from relay_lite import api
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.module import IRModule, Translatable
 from relay_lite.script.functions import ScriptedFunction, forwarding_to
@@ -45,7 +45,7 @@ class BasePyModule(Scriptable, Translatable):
         }
 
     def _compile(self, mod: IRModule) -> Any:
-        return build_module.compile(mod, None, *self._placement)
+        return api.compile(mod, None, *self._placement)
 
     def _as_module(self) -> IRModule:
         members = inspect.getmembers_static(type(self), lambda x: isinstance(x, ScriptedFunction))

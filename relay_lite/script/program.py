@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from relay_lite import build_module
+from relay_lite import api
 from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir.module import IRModule, Translatable
 from relay_lite.ir.span import located
@@ -136,7 +136,7 @@ class Program(Scriptable, Translatable):
         return self._run(t, args, kwargs, finish)
 
     def _compile(self, mod: IRModule) -> Any:
-        return build_module.compile(mod)
+        return api.compile(mod)
 
     def _as_module(self) -> IRModule:
         return self._translation().mod.clone()

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.build_module import as_module
+from relay_lite.api import as_module
 from relay_lite.errors import ArgumentError, RelayError
 from relay_lite.graph_exec.library import generator_for
 from relay_lite.interpreter import Interpreter

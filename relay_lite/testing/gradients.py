@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.build_module import Program, as_module, create_executor
+from relay_lite.api import Program, as_module, create_executor
 from relay_lite.errors import ArgumentError, FailedAssertionError
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.expr import Var

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from relay_lite import build_module
+from relay_lite import api
 from relay_lite.errors import ArgumentError, DeviceError, RelayError
 from relay_lite.frontend.onnx.files import load_model
 from relay_lite.frontend.onnx.graph import require_supported
@@ -69,10 +69,8 @@ class Backend(base.Backend):
         """Compiles a model, its bytes or its path; or with `interpret` readies the interpreter."""
         on, loaded = _device(device), load_model(model)
         if interpret:
-            return BackendRep(
-                Runner(loaded, lambda mod: build_module.create_executor(mod=mod).evaluate())
-            )
-        return BackendRep(Runner(loaded, functools.partial(build_module.compile, device=on)))
+            return BackendRep(Runner(loaded, lambda mod: api.create_executor(mod=mod).evaluate()))
+        return BackendRep(Runner(loaded, functools.partial(api.compile, device=on)))
 
     @classmethod
     def run_node(

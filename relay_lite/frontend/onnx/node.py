@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 import onnx
 
-from relay_lite.build_module import evaluate
+from relay_lite.api import evaluate
 from relay_lite.errors import FileFormatError, UnsupportedError
 from relay_lite.frontend.onnx.containers import prelude
 from relay_lite.frontend.onnx.extents import Extent, element, extents_of

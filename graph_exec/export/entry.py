@@ -1,0 +1,248 @@
+"""What Python does around a native run, as LLVM: the tables, the arguments and the results."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from importlib import resources
+
+import numpy as np
+
+from relay_lite._progress import tracked
+from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.backends.cpu.code import NativeKernel, entry_points, kernel_source
+from relay_lite.graph_exec.backends.cpu.pool import pool_source
+from relay_lite.graph_exec.backends.weights import pack_weights
+from relay_lite.graph_exec.export.interface import Interface, Port
+from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES
+from relay_lite.graph_exec.loops.sizes import size_value
+from relay_lite.graph_exec.plan.arena import aligned
+from relay_lite.graph_exec.plan.placement import Plan
+from relay_lite.graph_exec.vm.bytecode import Instruction, Opcode
+from relay_lite.graph_exec.vm.compiler import Compilation
+from relay_lite.graph_exec.vm.native import heap, layout
+from relay_lite.graph_exec.vm.native.layout import Kind, State, Status
+from relay_lite.graph_exec.vm.native.regions import is_too_large
+from relay_lite.graph_exec.vm.native.writer import FunctionWriter
+from relay_lite.ir.dims import of_factor
+from relay_lite.runtime.dtypes import ITEMSIZE, Array
+from relay_lite.runtime.recursion import get_recursion_limit
+from relay_lite.runtime.threads import MAX_THREADS
+
+# With no Python there, the VM never gives these two statuses.
+_BAD_SIZE, _WRONG_SHAPE = Status.CALLBACK, Status.INTERRUPTED
+_MESSAGES = {
+    Status.DONE: "success",
+    _BAD_SIZE: "a size is negative, or too large",
+    Status.NO_MEMORY: "out of memory",
+    _WRONG_SHAPE: "a result does not have the shape that its type gives",
+}
+_ALWAYS_0 = State.PYTHON_API
+
+
+class Entry:
+    def __init__(self, interface: Interface, compiled: Compilation) -> None:
+        assert compiled.translation is not None
+        self._interface, self._compiled, self._program = interface, compiled, compiled.translation
+        if calls := list(self._program.pyfuncs.values()):
+            name = calls[0].attrs.func_name
+            raise UnsupportedError(f"cannot export a call of the Python function {name!r}")
+        libraries = compiled.libraries.items()
+        self._plans = {r: plan for r, library in libraries for plan in library.plans.values()}
+        self.exports = [f"{interface.name}_{verb}" for verb in ("new", "run", "message", "free")]
+        self.weights_symbol = f"{interface.name}_weights"
+        self.weights: list[Array] = [
+            *(np.ascontiguousarray(constant) for constant in self._program.constants),
+            *map(pack_weights, self._plans.values()),
+        ]
+        """They lie one after another from that symbol, each aligned."""
+
+    def modules(self) -> Iterator[str]:
+        yield from (self._model(), self._tables(), self._call(), self._program.source)
+        yield from (heap.heap_source(), pool_source(self._compiled.processor))
+        launches = (launch for plan in self._plans.values() for launch in plan.launches)
+        sources = {_name(launch.kernel): launch.source for launch in launches}
+        for name, source in tracked(list(sources.items()), "exporting kernels"):
+            yield kernel_source(source.lowered(), name)
+
+    def _model(self) -> str:
+        numbers = {
+            "NAME": self._interface.name,
+            "STATUSES": 2 * (Status.FIRST_SITE + len(self._program.sites)),
+            "STATE_WORDS": State.WORDS + self._program.words,
+            "MOST_CALLS": min(get_recursion_limit(), 2**62),
+            "MAX_THREADS": MAX_THREADS,
+            "WORKBENCH_BYTES": WORKBENCH_BYTES,
+        }
+        text = resources.files(__package__).joinpath("model.ll").read_text(encoding="utf-8")
+        return layout.with_numbers(text, numbers)
+
+    def _tables(self) -> str:
+        lines = {f"@{self.weights_symbol} = external hidden constant i8": None}
+        starts = itertools.accumulate((aligned(block.nbytes) for block in self.weights), initial=0)
+        blocks = (f"ptr getelementptr (i8, ptr @{self.weights_symbol}, i64 {n})" for n in starts)
+        constants = list(itertools.islice(blocks, len(self._program.constants)))
+        for number, plan in enumerate(self._plans.values()):
+            lines |= dict.fromkeys(_phase_table(f"@phases{number}", plan))
+            constants += f"ptr @phases{number}", next(blocks)
+
+        texts = [_MESSAGES[status] for status in sorted(_MESSAGES) for _ in range(2)]
+        details = [int(_ALWAYS_0)] * len(_MESSAGES)
+        for site in self._program.sites:
+            is_region = site.opcode is Opcode.RUN
+            texts += _message(site), self._index_message(site) if is_region else ""
+            details.append(State.WORDS + site.detail.status_word if is_region else _ALWAYS_0)
+        names = {text: f"@message{number}" for number, text in enumerate(dict.fromkeys(texts))}
+        return "\n".join(
+            [
+                *lines,
+                *(f"{name} = private constant {_string(text)}" for text, name in names.items()),
+                f"@constants = constant {_array('ptr', constants)}",
+                f"@messages = constant {_array('ptr', [f'ptr {names[text]}' for text in texts])}",
+                f"@details = constant {_array('i64', [f'i64 {int(word)}' for word in details])}",
+            ]
+        )
+
+    def _index_message(self, site: Instruction) -> str:
+        launches = self._plans[site.detail].launches if site.detail in self._plans else ()
+        users = (c.template.partition(":")[0] for launch in launches for c in launch.complaints)
+        return f"an index is out of range, in {' or '.join(dict.fromkeys(users))}"
+
+    def _call(self) -> str:
+        interface, declarations = self._interface, dict.fromkeys(_DECLARATIONS)
+        entry = self._program.numbers[self._compiled.bytecode.entries["main"]]
+        writer = _Call(declarations)
+        writer.start_block("start")
+        writer.take(interface, entry)
+        function = writer.get(writer.offset("@entries", entry), "ptr")
+        room = self._program.frame_bytes
+        status = writer.let(f"call i64 @vm_start(ptr %vm, ptr {function}, i64 {room})")
+        writer.leave_if(writer.let(f"icmp ne i64 {status}, 0"), status)
+        writer.give(interface.outputs)
+        call = writer.definition("define i64 @call(ptr %vm, ptr %arguments)", ["br label %start"])
+        run = _run(f"{interface.name}_run", writer.kinds)
+        shared = layout.source("objects.ll"), *heap.FOR_PROGRAMS.values()
+        return "\n".join([*shared, call, run, *declarations])
+
+
+_DECLARATIONS = (
+    "@entries = external constant ptr",
+    "declare i64 @vm_start(ptr, ptr, i64)",
+    "declare i32 @run(ptr, ptr)",
+)
+
+
+class _Call(FunctionWriter):
+    def __init__(self, declarations: dict[str, None]) -> None:
+        super().__init__(declarations)
+        self.kinds: list[str] = []
+        """The types of the arguments that have been read."""
+
+    def argument(self, kind: str = "ptr") -> str:
+        self.kinds.append(kind)
+        return self.get(self.offset("%arguments", len(self.kinds) - 1), kind)
+
+    def take(self, interface: Interface, entry: int) -> None:
+        """Inputs are read where they lie."""
+        self.symbols = {symbol: self.argument("i64") for symbol in interface.sizes}
+        alone = ((of_factor(symbol),) for symbol in interface.sizes)
+        for shape in (*alone, *(port.sizes or () for port in interface.inputs)):
+            faults = [is_too_large(shape), *(size_value(size) < 0 for size in shape)]
+            self.leave_if(self.name(functools.reduce(operator.or_, faults)), _BAD_SIZE)
+        self.put(self.word_at(0), layout.immediate(Kind.CLOSURE, entry))
+        for number, port in enumerate(interface.inputs, 1):
+            sizes = [self.name(size_value(size)) for size in port.sizes or ()]
+            word, _ = self.new_tensor(port.dtype, sizes, elements=self.argument())
+            self.put(self.word_at(number), word)
+
+    def give(self, outputs: Sequence[Port]) -> None:
+        result = self.get(self.word_at(0))
+        tensors = [self.field(self.pointer(result), n, "ptr") for n in range(len(outputs))]
+        sizes = list(map(self._checked_bytes, outputs, tensors))
+        rooms = {
+            number: self.code.call("ptr", "malloc", [("i64", self.let(f"or i64 {nbytes}, 1"))])
+            for number, nbytes in enumerate(sizes)
+            if not outputs[number].sizes
+        }
+        for room in rooms.values():
+            with self.unlikely(self.let(f"icmp eq ptr {room}, null"), goes_on=False):
+                for each in rooms.values():
+                    self.code.call("void", "free", [("ptr", each)])
+                self.do(f"ret i64 {Status.NO_MEMORY}")
+        for number, (port, tensor) in enumerate(zip(outputs, tensors, strict=True)):
+            target = self.argument()
+            if number in rooms:
+                self.put(target, rooms[number], "ptr")
+                shape = self.offset(tensor, layout.FIRST_FIELD + 1)
+                self._copy(self.argument(), shape, str(8 * len(port.shape)))
+            self._copy(rooms.get(number, target), self.field(tensor, 0, "ptr"), sizes[number])
+        self.release(result)
+        self.do("ret i64 0")
+
+    def _checked_bytes(self, port: Port, tensor: str) -> str:
+        nbytes = str(ITEMSIZE[port.dtype])
+        for axis, wanted in enumerate(port.shape):
+            size = self.field(tensor, 1 + axis)
+            if wanted is not None:
+                differs = self.let(f"icmp ne i64 {size}, {self.name(size_value(wanted))}")
+                self.leave_if(differs, _WRONG_SHAPE)
+            nbytes = self.let(f"mul i64 {nbytes}, {size}")
+        return nbytes
+
+    def _copy(self, target: str, source: str, nbytes: str) -> None:
+        """A result may be an input, in the very buffer that it is to go to."""
+        args = [("ptr", target), ("ptr", source), ("i64", nbytes), ("i1", "false")]
+        self.code.call("void", "llvm.memmove.p0.p0.i64", args)
+
+
+def _run(name: str, kinds: Sequence[str]) -> str:
+    params = "".join(f", {kind} %given{n}" for n, kind in enumerate(kinds))
+    lines = [f"define i32 @{name}(ptr %model{params}) #0 {{"]
+    lines.append(f"%all = alloca i64, i64 {len(kinds)}")
+    for n, kind in enumerate(kinds):
+        lines.append(f"%at{n} = getelementptr i64, ptr %all, i64 {n}")
+        lines.append(f"store {kind} %given{n}, ptr %at{n}")
+    lines += "%status = call i32 @run(ptr %model, ptr %all)", "ret i32 %status", "}"
+    return "\n".join(lines)
+
+
+def _name(kernel: object) -> str:
+    assert isinstance(kernel, NativeKernel)
+    return kernel.name
+
+
+def _phase_table(name: str, plan: Plan) -> Iterator[str]:
+    """The rows that `run.ll` walks, with what they refer to."""
+    row, rows = "{ ptr, ptr, i64, ptr }", []
+    for number, launch in enumerate(plan.launches):
+        words = [f"i64 {word}" for address in launch.addresses for word in address]
+        yield f"{name}.{number} = private constant {_array('i64', words)}"
+        for task, measure in entry_points(launch.kernel, _name(launch.kernel)):
+            yield f"declare void @{task}(ptr, ptr, ptr, i64, i64)"
+            measures = f"i64 {measure}, ptr null"
+            if isinstance(measure, str):
+                yield f"declare i64 @{measure}(ptr, ptr)"
+                measures = f"i64 0, ptr @{measure}"
+            rows.append(f"{row} {{ ptr @{task}, ptr {name}.{number}, {measures} }}")
+    yield f"{name} = private constant {_array(row, rows)}"
+
+
+def _message(site: Instruction) -> str:
+    match site.opcode:
+        case Opcode.RUN:
+            names = dict.fromkeys(str(call.op) for call in site.detail.guards.calls)
+            return f"the shapes do not fit, in {' or '.join(names)}"
+        case Opcode.CHECK:
+            return f"a value does not have the type {site.detail.declared}"
+        case Opcode.FAIL | Opcode.ENTROPY:
+            return str(site.detail)
+    return "calls are nested too deeply"
+
+
+def _array(kind: str, items: Sequence[str]) -> str:
+    return f"[{len(items)} x {kind}] [{', '.join(items)}]"
+
+
+def _string(text: str) -> str:
+    data = text.encode(errors="replace") + b"\0"
+    return _array("i8", [f"i8 {(byte ^ 128) - 128}" for byte in data])

@@ -1,0 +1,29 @@
+"""What the lower layers need from higher ones, such as the `+` and the `repr` of an expression.
+
+This module only declares them. The package's `__init__` says where each one lives, and each is
+loaded on first use, so no module imports a layer above its own.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from relay_lite import _lazy
+
+op: ModuleType
+"""The builders of operator calls, and `get`, which finds an operator by its name."""
+pretty_print: Callable[[Any], str]
+brief_text: Callable[[Any], str]
+astext: Callable[..., str]
+html: Callable[[Any], str | None]
+import_file: Callable[[Any, str], Any]
+record_name: Callable[[Any], str]
+
+cuda_driver: ModuleType
+opencl_driver: ModuleType
+
+export: Callable[..., Path]
+unpickle: Callable[..., Any]
+
+__getattr__ = _lazy.loader(__name__)

@@ -1,0 +1,1 @@
+"""All that only code written for Apache TVM needs."""

@@ -1,0 +1,129 @@
+"""Small things that passes and front ends took from TVM's object system and its utilities."""
+
+import enum
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from relay_lite import api, ops
+from relay_lite.compat.tvm.passes import register_gradient
+from relay_lite.errors import UnknownNameError, UnsupportedError, suggestion
+from relay_lite.ir import DictAttrs, IRModule, builders
+from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.expr import Expr, Function, Var
+from relay_lite.ir.types import TensorType
+from relay_lite.op.nn._forms import per_side
+from relay_lite.transform import InferType, InferTypeLocal
+from relay_lite.transform.context import PassInfo
+
+VERSION = "0.19.0"
+"""The last that had Relay, and the one whose behaviour we follow."""
+
+Array, Map, String = tuple, Mapping, str
+
+
+class OpPattern(enum.IntEnum):
+    """Relay's names for the members of `Fusion`."""
+
+    ELEMWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    COMM_REDUCE = 3
+    OUT_ELEMWISE_FUSABLE = 4
+    TUPLE = 7
+    OPAQUE = 8
+
+
+def with_fields(node: Expr, *args: Any, **kwargs: Any) -> Expr:
+    """A copy with those fields changed that are not None. Fields go in the constructor's order."""
+    fields = [field for field in attrs.fields(type(node)) if field.init]
+    given = dict(zip((field.alias for field in fields), args, strict=False)) | kwargs
+    return attrs.evolve(node, **{name: new for name, new in given.items() if new is not None})
+
+
+@functools.wraps(builders.bind)
+def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
+    result = builders.bind(expr, binds)
+    if not isinstance(result, Function):
+        return result
+    # Relay made parameters of the variables that the new values brought in.
+    earlier = set(free_vars(expr))
+    brought = [var for var in free_vars(result) if var not in earlier]
+    return attrs.evolve(result, params=[*result.params, *brought]) if brought else result
+
+
+def checkpoint(data: Expr) -> Expr:
+    """It asked a gradient to compute `data` again, to save memory. The values are the same."""
+    return data
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> None:
+    """Scripts use it to ask what TVM was built with."""
+    if not allow_missing:
+        raise UnsupportedError(f"relay_lite has no registry of functions, and so no {name!r}")
+
+
+def get_pad_tuple2d(padding: Any) -> tuple[int, ...]:
+    return per_side(padding, 2)
+
+
+def get_const_int(expr: Any) -> int:
+    return operator.index(expr)
+
+
+def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(operator.index(size) if isinstance(size, int) else size for size in in_tuple)
+
+
+def kernel_cache() -> dict[Any, Any]:
+    """Scripts cleared TVM's, which could give stale code. Ours cannot, so this one is empty."""
+    return {}
+
+
+def pass_info(opt_level: int, name: str, required: Iterable[str] | None = None) -> PassInfo:
+    return PassInfo(name, opt_level, required)
+
+
+def make_node(type_key: str, **kwargs: Any) -> Any:
+    """A function's attributes, or those of the operators that have this `attrs_type_key`."""
+    if type_key == "DictAttrs":
+        return DictAttrs(kwargs)
+    declared = {op.attrs_type_key: op.declaration for op in reversed(ops.REGISTRY.values())}
+    if not type_key or type_key not in declared:
+        hint = suggestion(type_key, declared)
+        raise UnknownNameError(f"there is no record of attributes called {type_key!r}{hint}")
+    return declared[type_key].from_names(kwargs)
+
+
+def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
+    """Without a value it is a decorator."""
+
+    def register(given: Callable[..., Any]) -> Any:
+        if attr_key == "FPrimalGradient":
+            register_gradient(op_name, given)
+        ops.get(op_name).set_attr(attr_key, given)
+        return given
+
+    return register if value is None else register(value)
+
+
+def infer_type(node: Expr, mod: IRModule | None = None) -> Expr:
+    """A typed copy of `node`, which may use the globals of `mod`."""
+    definitions = (mod.functions, mod.type_definitions) if mod else ()
+    main = InferType()(IRModule.from_expr(node, *definitions))["main"]
+    return main if isinstance(node, Function) else main.body
+
+
+def infer_shape(inputs: Expr, mod: IRModule | None = None) -> Any:
+    """A tensor's shape. Of anything else, the type."""
+    t = infer_type(inputs, mod).checked_type if mod else InferTypeLocal(inputs)
+    return t.shape if isinstance(t, TensorType) else t
+
+
+def infer_value(input_val: Expr, params: Mapping[str, Any], mod: IRModule | None = None) -> Any:
+    """The value of an expression whose free variables are all among `params`."""
+    given = {var: params[var.name_hint] for var in free_vars(input_val) if var.name_hint in params}
+    return api.evaluate(input_val, mod, given)

@@ -1,0 +1,249 @@
+"""Where each of TVM's modules gets its names. The first source that has a name gives it."""
+
+_DEVICES = (
+    "runtime: Device cpu cuda opencl",
+    ".running: device vulkan metal rocm ext_dev hexagon",
+    ".version_0_6: context gpu",
+)
+_PARAMS = "runtime: save_param_dict load_param_dict"
+_TYPES = """: Type TensorType TupleType FuncType TypeVar GlobalTypeVar IncompleteType RefType
+    TypeCall TypeKind Kind=TypeKind RelayRefType=RefType Any scalar_type"""
+_DATA_TYPES = """: Constructor TypeData Match Clause PatternWildcard PatternVar PatternConstructor
+    PatternTuple"""
+_EXPRESSIONS = """: Expr RelayExpr=Expr ExprWithOp=Expr Var GlobalVar Constant Call Function Tuple
+    TupleGetItem Let If RefCreate RefRead RefWrite TupleWrapper Any var const"""
+_BIND = ".helpers: bind"
+_OBJECT = ".classes: Object Node=Object RelayNode=Object"
+_CONTAINERS = ".classes: ADT", ".helpers: String ShapeTuple=Array"
+_PARSER = "text: parse parse_expr fromtext"
+_OP = (
+    "ir: Op",
+    "ops: get",
+    ".helpers: OpPattern register_op_attr",
+    ".passes: register_gradient",
+)
+_COMPARING = ".equality: structural_equal assert_structural_equal", "ir: structural_hash"
+_VM = ".running: VMCompiler", "vm"
+_BASE = *_COMPARING, _OBJECT, ": Span SourceName save_json load_json"
+_PASSES = (
+    "transform: Pass ModulePass PassContext Sequential module_pass PrintIR",
+    ".helpers: PassInfo=pass_info",
+)
+_ARRAYS = ".version_0_6: array empty", "runtime.ndarray", *_DEVICES
+_BUILDING = ".version_0_6: build build_config create_executor"
+_OLD_OPERATORS = ".version_0_6: device_copy scatter scatter_add"
+_MARKS = ".version_0_6: on_device", ".helpers: checkpoint", "op.annotation"
+_NODES = "Call Constant Function If Let RefCreate RefRead RefWrite Tuple TupleGetItem"
+_WITH_FIELDS = ".helpers: " + " ".join(f"{n}WithFields=with_fields" for n in _NODES.split())
+_INTEGERS = "ir.integers: IntImm", ": Any", ".classes: PrimExpr"
+_RELAYS_FORMS = ".passes: FoldConstant FoldConstantExpr SimplifyInference FirstOrderGradient"
+_TRANSFORMS = _RELAYS_FORMS, ".helpers: PassInfo=pass_info", "transform"
+_NATURALS = ".version_0_6: add_nat_definitions"
+_TARGETS = ".version_0_6: create=create_target", "runtime.target"
+_PADDING = ".helpers: get_pad_tuple2d"
+_CONSTANT_SIZES = ".helpers: get_const_int get_const_tuple"
+
+MODULES: dict[str, tuple[str, ...]] = {
+    "tvm": (
+        ": IRModule",
+        "errors: TVMError=RelayError",
+        ".helpers: __version__=VERSION get_global_func",
+        _OBJECT,
+        *_DEVICES,
+    ),
+    "tvm._ffi": ("errors: TVMError=RelayError",),
+    "tvm._ffi.base": ("errors: TVMError=RelayError",),
+    "tvm.auto_scheduler": (".tuning: ApplyHistoryBest ApplyHistoryBestOrSample",),
+    "tvm.autotvm": (".tuning: apply_history_best apply_graph_best ApplyHistoryBest",),
+    "tvm.autotvm.tophub": (".tuning: context=tophub_context",),
+    "tvm.contrib": ("contrib",),
+    "tvm.contrib.graph_runtime": (
+        ".version_0_6: create=create_graph_runtime",
+        "contrib.graph_executor",
+    ),
+    "tvm.contrib.util": ("contrib.utils",),
+    "tvm.error": (
+        "errors: TVMError=RelayError InternalError=RelayError DiagnosticError",
+        "errors: OpError=RelayError OpNotImplemented=UnsupportedError",
+        "errors: OpAttributeInvalid=ArgumentError OpAttributeRequired=ArgumentError",
+        "errors: OpAttributeUnImplemented=UnsupportedError",
+    ),
+    "tvm.expr": _INTEGERS,
+    "tvm.instrument": ("instrument",),
+    "tvm.ir": (
+        "ir: IRModule Op Attrs DictAttrs",
+        ": RelayExpr=Expr BaseExpr=Expr BaseFunc=Function GlobalVar Constructor TypeData",
+        ".helpers: make_node register_op_attr Array Map",
+        ".classes: PrimExpr",
+        _TYPES,
+        *_BASE,
+    ),
+    "tvm.ir.adt": (_DATA_TYPES,),
+    "tvm.ir.attrs": ("ir: Attrs DictAttrs", ".helpers: make_node"),
+    "tvm.ir.base": _BASE,
+    "tvm.ir.container": (".helpers: Array Map",),
+    "tvm.ir.expr": (": RelayExpr=Expr BaseExpr=Expr GlobalVar", ".classes: PrimExpr"),
+    "tvm.ir.function": (": BaseFunc=Function",),
+    "tvm.ir.instrument": ("instrument",),
+    "tvm.ir.module": (": IRModule",),
+    "tvm.ir.op": _OP,
+    "tvm.ir.tensor_type": (": TensorType",),
+    "tvm.ir.transform": _PASSES,
+    "tvm.ir.type": (_TYPES,),
+    "tvm.meta_schedule": (".tuning: ApplyHistoryBest",),
+    "tvm.module": ("runtime: enabled load=load_module",),
+    "tvm.nd": _ARRAYS,
+    "tvm.ndarray": _ARRAYS,
+    "tvm.parser": (_PARSER,),
+    "tvm.relax": (
+        ".relax: build Var StringImm TensorStructInfo call_py_func",
+        "vm: VirtualMachine Executable",
+        "script: BasePyModule",
+    ),
+    "tvm.relax.base_py_module": ("script: BasePyModule",),
+    "tvm.relax.expr": (".relax: Var StringImm",),
+    "tvm.relax.op": (".relax: call_py_func",),
+    "tvm.relay": (
+        _BUILDING,
+        _OLD_OPERATORS,
+        ".version_0_6: Module",
+        _TYPES,
+        _BIND,
+        "ir.adt: Pattern",
+        "transform: function_pass module_pass",
+        ": RelayExpr=Expr",
+        "",
+    ),
+    "tvm.relay.adt": (_DATA_TYPES, "ir.adt: Pattern"),
+    "tvm.relay.analysis": (
+        ".version_0_6: alpha_equal graph_equal",
+        *_COMPARING,
+        "analysis",
+    ),
+    "tvm.relay.analysis.analysis": ("analysis",),
+    "tvm.relay.analysis.feature": ("analysis: Feature",),
+    "tvm.relay.annotation": _MARKS,
+    "tvm.relay.backend._backend": ("backend: GraphPlanMemory",),
+    "tvm.relay.backend.interpreter": ("runtime: ConstructorValue RefValue",),
+    "tvm.relay.backend.te_compiler": (".helpers: get=kernel_cache",),
+    "tvm.relay.backend.vm": _VM,
+    "tvm.relay.base": (*_BASE, "text: astext pretty_print"),
+    "tvm.relay.build_module": (_BUILDING, "build_module"),
+    "tvm.relay.expr": (_EXPRESSIONS, _BIND, _WITH_FIELDS),
+    "tvm.relay.expr_functor": (
+        ": ExprFunctor ExprVisitor ExprMutator",
+        _EXPRESSIONS,
+        _DATA_TYPES,
+        "ir: Op",
+    ),
+    "tvm.relay.frontend.common": (
+        ".helpers: infer_type infer_shape infer_value",
+        ".passes: fold_constant=FoldConstantExpr",
+        ": new_var=var",
+    ),
+    "tvm.relay.frontend.onnx": ("frontend: from_onnx",),
+    "tvm.relay.frontend.pytorch": ("frontend: from_pytorch",),
+    "tvm.relay.function": (": Function", _WITH_FIELDS),
+    "tvm.relay.module": (".version_0_6: Module",),
+    "tvm.relay.nn.nn": ("op.nn",),
+    "tvm.relay.nn.utils": (_PADDING,),
+    "tvm.relay.op": (_OLD_OPERATORS, *_OP, ": Tuple", "op"),
+    "tvm.relay.op.annotation": _MARKS,
+    "tvm.relay.op.nn.nn": ("op.nn",),
+    "tvm.relay.op.nn.utils": (_PADDING,),
+    "tvm.relay.op.op": _OP,
+    "tvm.relay.op.op_attrs": (".op_attrs",),
+    # We divide the builders among other files than Relay did.
+    **dict.fromkeys(
+        (f"tvm.relay.op.{family}" for family in ("algorithm", "reduce", "tensor", "transform")),
+        (_OLD_OPERATORS, "op"),
+    ),
+    "tvm.relay.param_dict": (_PARAMS,),
+    "tvm.relay.parser": (_PARSER,),
+    "tvm.relay.scope_builder": (": ScopeBuilder",),
+    "tvm.relay.testing": (
+        ".testing: enabled_targets ctx_list=enabled_targets count_ops",
+        ".testing: _np_randn_from_type=normal_of_type",
+        "transform: gradient",
+        ": Prelude",
+        _NATURALS,
+        "testing",
+    ),
+    "tvm.relay.testing.config": (".testing: ctx_list=enabled_targets",),
+    "tvm.relay.testing.nat": (_NATURALS, "testing.nat"),
+    "tvm.relay.transform": (
+        ".version_0_6: PassContext Sequential build_config",
+        *_TRANSFORMS,
+    ),
+    "tvm.relay.transform.transform": _TRANSFORMS,
+    "tvm.relay.ty": (_TYPES, "ir.types: is_dynamic"),
+    "tvm.relay.type_functor": (": TypeFunctor TypeVisitor TypeMutator",),
+    "tvm.relay.vm": _VM,
+    "tvm.runtime": (*_CONTAINERS, *_DEVICES, _OBJECT, "runtime"),
+    "tvm.runtime.container": (*_CONTAINERS, "runtime: tuple_object"),
+    "tvm.runtime.ndarray": _ARRAYS,
+    "tvm.runtime.object": (_OBJECT,),
+    "tvm.script": (".relax: ir_module",),
+    "tvm.script.ir": (".relax: ir_module pyfunc",),
+    "tvm.script.relax": ("script",),
+    "tvm.target": _TARGETS,
+    "tvm.target.target": _TARGETS,
+    "tvm.testing": (".testing",),
+    "tvm.testing.utils": (".testing",),
+    "tvm.tir": _INTEGERS,
+    "tvm.tir.expr": _INTEGERS,
+    "tvm.topi.util": (_CONSTANT_SIZES,),
+    "tvm.topi.utils": (_CONSTANT_SIZES,),
+    "tvm.transform": _PASSES,
+}
+
+_KERNELS = "it writes its own kernels; add an operator through relay_lite.extend"
+_TUNING = "its kernels need no tuning"
+_OFFLOADING = "it hands no part of a program to another compiler"
+_OPERATORS = """dft fixed_point_multiply invert_permutation matrix_set_diag reverse_sequence
+    searchsorted segment_sum sequence_mask sliding_window sparse_to_dense stft strided_set unique
+    unravel_index image.affine_grid image.crop_and_resize image.dilation2d image.grid_sample
+    nn.batch_to_space_nd nn.correlation nn.deformable_conv2d nn.dilate nn.fast_softmax
+    nn.fifo_buffer nn.space_to_batch_nd nn.sparse_dense"""
+_OTHER_PASSES = """ChangeBatch Defunctionalization FakeQuantizationToInteger FlattenAtrousConv
+    LazyGradientInit SplitArgs ToCPS to_cps un_cps"""
+
+LEFT_OUT = {
+    **{
+        f"tvm.{home}.{name}": "it lacks this operator; add one through relay_lite.extend"
+        for home in ("relay", "relay.op")
+        for name in _OPERATORS.split()
+    },
+    **{f"tvm.relay.transform.{name}": "it lacks this pass" for name in _OTHER_PASSES.split()},
+    "tvm.auto_scheduler": _TUNING,
+    "tvm.autotvm": _TUNING,
+    "tvm.build": _KERNELS,
+    "tvm.contrib.debugger": "profile a compiled program with its method `profile`",
+    "tvm.lower": _KERNELS,
+    "tvm.meta_schedule": _TUNING,
+    "tvm.micro": "it does not target microcontrollers",
+    "tvm.register_func": "it has no registry of functions; call Python with call_py_func",
+    "tvm.relax": "of Relax it has only functions, modules and calls of Python",
+    "tvm.relay.TypeRelation": "type rules are the operators' own methods",
+    "tvm.relay.annotation.compiler_begin": _OFFLOADING,
+    "tvm.relay.annotation.compiler_end": _OFFLOADING,
+    "tvm.relay.op.contrib": _OFFLOADING,
+    "tvm.relay.op.strategy": _KERNELS,
+    "tvm.relay.qnn": "it has no quantised operators; import a quantised ONNX model instead",
+    "tvm.relay.quantize": "it does not quantise; import a quantised ONNX model instead",
+    "tvm.relay.random": "it has no random operators; pass the numbers as an argument",
+    "tvm.relay.transform.AnnotateTarget": _OFFLOADING,
+    "tvm.relay.transform.MergeCompilerRegions": _OFFLOADING,
+    "tvm.relay.transform.PartitionGraph": _OFFLOADING,
+    "tvm.relay.vision": "it has none of these operators",
+    "tvm.rpc": "it runs programs only on this machine",
+    "tvm.script.tir": _KERNELS,
+    "tvm.te": _KERNELS,
+    **dict.fromkeys(
+        ("tvm.te.var", "tvm.te.size_var", "tvm.tir.Var", "tvm.tir.SizeVar"),
+        "write a dimension's name as a string, as in shape=('n', 3)",
+    ),
+    "tvm.tir": _KERNELS,
+    "tvm.topi": _KERNELS,
+}
+"""Why relay_lite lacks these. Whatever else it lacks can be imported too, with no reason given."""

@@ -1,5 +1,0 @@
-"""What Relay's scripts took from `tvm.contrib`."""
-
-from relay_lite.contrib import download, graph_executor, utils
-
-__all__ = ["download", "graph_executor", "utils"]

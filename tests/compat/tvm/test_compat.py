@@ -1,0 +1,263 @@
+"""Code that was written for TVM, through the alias."""
+
+import importlib
+import json
+import pickle
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import relay_lite
+from relay_lite.compat.tvm import names
+from relay_lite.errors import UnsupportedError
+from tests.helpers import SHARED, operator_names, python, random
+
+
+def run(folder, *arguments):
+    command = [sys.executable, "-m", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+
+
+def under_the_plugin(folder, source):
+    (folder / "test_theirs.py").write_text(textwrap.dedent(source), "utf-8")
+    done = run(folder, "pytest", "-vv", "-p", "relay_lite.compat.pytest_plugin")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_there_is_no_tvm_until_it_is_asked_for():
+    script = """
+import importlib.util, sys, relay_lite, relay_lite.compat
+print(importlib.util.find_spec("tvm"))
+relay_lite.compat.install(), relay_lite.compat.install()
+import tvm.relay
+print(tvm.__version__, tvm.relay.Var is relay_lite.Var, "llvmlite" in sys.modules)"""
+    assert python(script).splitlines() == ["None", "0.19.0 True False"]
+
+
+def test_another_tvm_is_not_replaced(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tvm", json)
+    with pytest.raises(relay_lite.RelayError, match="another tvm is already imported"):
+        relay_lite.compat.install()
+
+
+@pytest.mark.parametrize("name", names.MODULES)
+def test_each_module_has_all_that_it_lists(tvm, name):
+    scope = {}
+    exec(f"from {name} import *", scope)
+    assert set(dir(importlib.import_module(name))) <= set(scope)
+    assert len(scope) > 1
+
+
+def test_every_form_of_import_gives_the_same_thing(tvm):
+    import tvm.relay.op.nn as nn
+    import tvm.relay.testing.resnet
+    from tvm.relay import testing
+    from tvm.relay.op.tensor import add
+    from tvm.runtime.vm import VirtualMachine
+
+    assert nn.dense is tvm.relay.nn.dense is relay_lite.nn.dense and add is relay_lite.add
+    assert testing.resnet is sys.modules["tvm.relay.testing.resnet"]
+    assert VirtualMachine is relay_lite.VirtualMachine
+    assert pickle.loads(pickle.dumps(tvm.nd.array(np.arange(3)))).shape == (3,)
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("from tvm import te; te.placeholder((1,))", "tvm.te.placeholder: it writes its own"),
+        ("import tvm.topi.testing as t; t.conv2d_nchw_python()", "tvm.topi.testing.conv2d_nchw"),
+        ("from tvm.autotvm.tuner import XGBTuner; XGBTuner(1)", "XGBTuner: its kernels need no"),
+        ("from tvm import rpc; rpc.connect('x', 1)", "tvm.rpc.connect: it runs programs only"),
+        ("from tvm import te; te.size_var('n')", "te.size_var: write a dimension's name as a"),
+        ("import tvm; tvm.tir.decl_buffer((1,))", "tvm.tir.decl_buffer"),
+        ("from tvm import relay; relay.nn.dilate(1)", "nn.dilate: it lacks this operator"),
+        ("from tvm import relay; relay.transform.ToCPS()", "ToCPS: it lacks this pass"),
+        ("from tvm.contrib import ndk; ndk.create_shared()", "tvm.contrib.ndk.create_shared$"),
+        ("from tvm.no.such import thing\nclass Mine(thing): pass", "tvm.no.such.thing$"),
+        ("from tvm import relay; relay.qnn.op.conv2d()", "quantised operators"),
+        ("from tvm.script import tir as T\n@T.prim_func\ndef f(): pass", "tir.prim_func"),
+        ("from tvm import relay; relay.frontend.from_mxnet(1)", "from_mxnet"),
+    ],
+)
+def test_what_is_left_out_imports_and_says_so_when_used(tvm, code, message):
+    scope, (importing, using) = {}, code.replace("; ", "\n").split("\n", 1)
+    exec(importing, scope)
+    with pytest.raises(UnsupportedError, match=message):
+        exec(using, scope)
+
+
+def test_a_misspelt_name_gets_a_suggestion(tvm):
+    with pytest.raises(AttributeError, match="did you mean multiply"):
+        _ = tvm.relay.multply
+
+
+def test_a_tuning_log_is_not_needed(tvm):
+    x = tvm.relay.var("x", shape=(2,))
+    for apply in (tvm.autotvm.apply_history_best, tvm.auto_scheduler.ApplyHistoryBest):
+        with pytest.warns(UserWarning, match="needs no tuning log"), apply("absent.log"):
+            config = {"relay.backend.use_auto_scheduler": True}
+            with tvm.transform.PassContext(opt_level=3, config=config):
+                lib = tvm.relay.build(tvm.IRModule.from_expr(-x), target="llvm")
+        module = tvm.contrib.graph_executor.GraphModule(lib["default"](tvm.cpu()))
+        module.run(x=[1, 2])
+        assert module.get_output(0).numpy().tolist() == [-1, -2]
+
+
+def test_a_script_in_the_spellings_of_0_6(tvm):
+    from tvm import relay
+    from tvm.contrib import graph_runtime
+
+    x, w = relay.var("x", shape=(2, 3)), relay.var("w", shape=(4, 3))
+    data, weight = random(2, 3), random(4, 3)
+    mod = relay.Module.from_expr(relay.Function([x, w], relay.nn.dense(x, w)))
+    assert mod["main"].body.checked_type.shape == (2, 4) and isinstance(mod, tvm.IRModule)
+    with relay.build_config(opt_level=3):
+        graph, lib, params = relay.build(mod, "llvm", None, {"w": weight})
+    module = graph_runtime.create(graph, lib, ctx=tvm.context("llvm", 0))
+    module.set_input("x", tvm.nd.array(data, ctx=tvm.cpu()), **params)
+    module.run()
+    tvm.testing.assert_allclose(module.get_output(0).asnumpy(), data @ weight.T, 1e-5, 1e-5)
+    assert module.get_output(0).ctx == tvm.cpu()
+    result = relay.create_executor("graph", mod=mod, ctx=tvm.cpu()).evaluate()(data, weight)
+    assert result.shape == (2, 4)
+
+
+def test_devices_in_the_spellings_of_0_6(tvm):
+    relay, (one, two) = tvm.relay, map(tvm.context, (1, 2))
+
+    def through(expr, *passes):
+        with relay.transform.PassContext(opt_level=3):
+            return relay.transform.Sequential(passes)(relay.Module.from_expr(expr))["main"]
+
+    x = relay.var("x", shape=(3,))
+    marked = relay.log(relay.annotation.on_device(data=relay.exp(x), device=two))
+    placed = through(marked, relay.transform.RewriteAnnotatedOps(1))
+    copied = relay.log(relay.device_copy(relay.exp(x), src_dev=two, dst_dev=one))
+    assert relay.analysis.alpha_equal(placed, through(copied))
+    assert (placed.body.args[0].attrs.src_dev_type, operator_names(placed)[1]) == (2, "device_copy")
+    plan = relay.backend._backend.GraphPlanMemory(through(placed, relay.transform.FuseOps(2)))
+    assert {kind.value for _, kinds in plan.values() for kind in kinds} == {1, 2}
+
+
+def test_a_module_of_0_6_takes_functions_that_call_later_ones(tvm):
+    relay = tvm.relay
+    mod, x, y = relay.Module(), relay.var("x", "int32"), relay.var("y", "int32")
+    mod["main"] = relay.Function([x], relay.GlobalVar("twice")(x))
+    mod["twice"] = y + y
+    assert mod["main"].ret_type == relay.scalar_type("int32")
+
+
+def test_the_helpers_of_front_ends(tvm):
+    from tvm.relay.frontend.common import infer_shape, infer_type, infer_value
+
+    x = tvm.relay.var("x", shape=(2, 3))
+    assert infer_shape(tvm.relay.transpose(x)) == (3, 2)
+    assert infer_type(x > x).checked_type.dtype == "bool"
+    assert infer_value(tvm.relay.sum(x), {"x": np.ones((2, 3), "float32")}).numpy() == 6
+    attrs = tvm.ir.make_node("relay.attrs.SoftmaxAttrs", axis=0)
+    call = tvm.relay.Call(tvm.ir.Op.get("nn.softmax"), [x], attrs)
+    assert tvm.ir.structural_equal(call, tvm.relay.nn.softmax(x, 0))
+    assert tvm.ir.make_node("DictAttrs", a=1).a == 1
+
+
+def test_the_names_from_relax(tvm):
+    from tvm.relax import BasePyModule, TensorStructInfo, Var
+    from tvm.relax.expr import StringImm
+    from tvm.relax.op import call_py_func
+    from tvm.script import ir as I
+    from tvm.script import relax as R
+
+    @I.ir_module
+    class Mixed(BasePyModule):
+        @I.pyfunc
+        def triple(self, x):
+            return x * 3
+
+        @R.function
+        def main(x: R.Tensor((2,), "float32")):
+            return R.call_py_func("triple", (x,), out_sinfo=R.Tensor((2,), "float32"))
+
+    assert np.asarray(Mixed(tvm.cpu()).main([1, 2])).tolist() == [3, 6]
+    x = Var("x", TensorStructInfo((2,), "float32"))
+    call = call_py_func(StringImm("triple"), (x,), out_sinfo=R.Tensor((2,), "float32"))
+    assert (call.op.name, call.args[0].value, len(call.args)) == ("relax.call_py_func", "triple", 2)
+    with pytest.raises(TypeError, match="Expected a StringImm"):
+        call_py_func("triple", (x,), out_sinfo=R.Tensor((2,), "float32"))
+
+
+def test_running_a_script(tmp_path):
+    (tmp_path / "beside.py").write_text("import tvm\nTHREE = tvm.relay.const(3)\n")
+    script = "import sys, beside\nprint(__name__, sys.argv, beside.THREE.data.numpy())\nsys.exit(7)"
+    (tmp_path / "old.py").write_text(script)
+    done = run(tmp_path, "relay_lite.compat", "old.py", "-m", "--", "x")
+    assert (done.returncode, done.stdout) == (7, "__main__ ['old.py', '-m', '--', 'x'] 3\n")
+    assert run(tmp_path, "relay_lite.compat", "-m", "old").returncode == 7
+    assert "there is no file absent.py" in run(tmp_path, "relay_lite.compat", "absent.py").stderr
+
+
+def test_the_plugin(tmp_path):
+    source = """
+    import pytest
+    import tvm.testing
+
+    size = tvm.testing.parameter(1, 2)
+    name, length = tvm.testing.parameters(("a", 1), ("bb", 2))
+
+    @tvm.testing.fixture
+    def doubled(size):
+        return 2 * size
+
+    def test_parameter(size, doubled):
+        assert doubled == 2 * size
+
+    def test_together(name, length):
+        assert len(name) == length
+
+    @tvm.testing.parametrize_targets
+    @tvm.testing.exclude_targets("opencl", "cuda")
+    def test_bare(target, dev):
+        assert (target, dev) == ("llvm", tvm.cpu())
+
+    @tvm.testing.parametrize_targets("llvm -mcpu=x86-64-v2", "vulkan")
+    def test_listed(target, dev):
+        assert dev == tvm.cpu()
+
+    @pytest.mark.parametrize("target", ["llvm"])
+    def test_own(target, dev):
+        assert dev == tvm.cpu()
+
+    @tvm.testing.known_failing_targets("llvm")
+    @tvm.testing.parametrize_targets("llvm")
+    def test_failing(target):
+        assert False
+
+    @tvm.testing.requires_llvm
+    @tvm.testing.requires_package("no_such_package")
+    def test_skipped():
+        assert False
+    """
+    assert "7 passed, 2 skipped, 1 xfailed" in under_the_plugin(tmp_path, source)
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="TVM's own test of callbacks is not there")
+def test_tvms_test_of_callbacks_passes_unchanged(tmp_path):
+    _, source = (SHARED / "seeds" / "callbacks.txt").read_text("utf-8").split("\n", 1)
+    assert "6 passed" in under_the_plugin(tmp_path, source)
+
+
+def test_what_passes_take_from_tvms_utilities(tvm):
+    from tvm.relay.expr import CallWithFields
+    from tvm.relay.op import OpPattern, op_attrs
+    from tvm.topi.utils import get_const_tuple
+
+    x, y = tvm.relay.var("x", shape=(2, 3)), tvm.relay.var("y")
+    call = tvm.relay.nn.softmax(x, 0)
+    assert tvm.ir.structural_equal(CallWithFields(call, None, [y]), tvm.relay.nn.softmax(y, 0))
+    assert isinstance(call.attrs, op_attrs.SoftmaxAttrs)
+    assert not isinstance(call.attrs, op_attrs.Conv2DAttrs)
+    assert tvm.ir.Op.get("exp").get_attr("TOpPattern") == OpPattern.ELEMWISE
+    assert get_const_tuple(x.type_annotation.shape) == (2, 3)

@@ -1,0 +1,154 @@
+"""The schedules that only certain shapes get. Each test also sees that its graphs reach them."""
+
+import collections
+import random
+
+import numpy as np
+import pytest
+
+import relay_lite as relay
+from relay_lite import nn
+from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.kernels import attention, convolution, tiles
+from relay_lite.graph_exec.loops.program import Machine
+from relay_lite.testing import assert_agree
+from relay_lite.testing.compare import relative_error
+from relay_lite.testing.generate import schedules
+from relay_lite.testing.generate.dataflow import outputs
+from relay_lite.testing.generate.dynamic_graph import DynamicGraph
+from relay_lite.testing.generate.graph import Graph
+from tests.helpers import function_of
+from tests.helpers import random as normal
+from tests.testing.test_profile import check
+
+MACHINES = [Machine(32, 16, 2**19), Machine(64, 32, 2**20), Machine(16, 32, 2**14)]
+
+
+@pytest.fixture
+def reached(monkeypatch):
+    counts = collections.Counter()
+
+    def watch(owner, name, label):
+        def watched(*args):
+            counts[label(*args)] += 1
+            return original(*args)
+
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(attention.Attention, "build", lambda self: "attention")
+    watch(convolution, "convolve_in_patches", lambda *args: f"patches of {args[-1]}")
+    watch(tiles.Product, "_stretches", lambda *args: "stretches")
+    return counts
+
+
+@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: f"{machine.vector_bytes} bytes")
+@pytest.mark.parametrize(
+    ("motif", "count", "wanted"),
+    [
+        (schedules.attention, 12, {"attention"}),
+        (schedules.fast_convolution, 6, {"patches of 4"}),
+        (schedules.long_product, 3, {"stretches"}),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_generated_graphs_agree(motif, count, wanted, machine, reached, monkeypatch):
+    monkeypatch.setattr(Processor, "machine", machine)
+    for seed in range(count):
+        room = 100_000 if seed % 3 == 0 else 5000
+        motif(g := Graph(random.Random(seed * machine.vector_bytes + 1).randrange, room))
+        assert "graph" in check(g, opt_levels=[3], targets=["llvm"]).executors
+    assert wanted <= reached.keys()
+
+
+def test_fast_convolutions_agree_on_dynamic_shapes(reached):
+    for seed in range(5):
+        schedules.fast_convolution(g := DynamicGraph(random.Random(seed).randrange, 5000))
+        function = relay.Function(list(g.inputs), relay.Tuple([node.expr for node in outputs(g)]))
+        agreement = assert_agree(
+            function, *g.inputs.values(), opt_levels=3, targets="llvm", max_undecided=1
+        )
+        assert "vm" in agreement.executors
+    assert reached["patches of 4"]
+
+
+def attend(q, k, v):
+    return nn.batch_matmul(nn.softmax(nn.batch_matmul(q, k) * 0.3), v, transpose_b=False)
+
+
+def test_attention_never_stores_its_scores():
+    arrays = [normal(2, 700, 8, seed=seed) for seed in range(3)]
+    exe = relay.compile(function := function_of(attend, *arrays))
+    assert exe.kernel_count == 1
+    assert exe.arena_bytes < 700 * 700 * 4 / 4
+    assert relative_error(exe(*arrays), relay.evaluate(function)(*arrays)) < 1e-5
+
+
+def test_one_build_of_attention_takes_any_length():
+    """The longest needs more than a worker's workbench."""
+    q, k, v = (relay.var("x", shape=(2, n, 4)) for n in ("queries", "keys", "keys"))
+    exe = relay.compile(function := relay.Function([q, k, v], attend(q, k, v)))
+    assert exe.kernel_count == 1
+    relay.set_num_threads(3)
+    for queries, keys in [
+        (1, 1),
+        (1, 0),
+        (1, 6000),
+        (0, 5),
+        (5, 0),
+        (13, 40),
+        (30, 2049),
+        (25, 30_000),
+    ]:
+        arrays = normal(2, queries, 4), normal(2, keys, 4, seed=1), normal(2, keys, 4, seed=2)
+        np.testing.assert_allclose(exe(*arrays), relay.evaluate(function)(*arrays), atol=1e-5)
+    assert "vm" in assert_agree(function, *(x[:, :17] for x in arrays), opt_levels=3).executors
+
+
+@pytest.mark.parametrize(("depth", "width"), [(7, 150), (5300, 70)])
+def test_one_row_gets_the_same_bits_alone_as_among_others(depth, width):
+    x, weight = relay.var("x", shape=("rows", depth)), relay.const(normal(width, depth))
+    exe = relay.compile(function := relay.Function([x], relay.tanh(nn.dense(x, weight) / 50)))
+    rows = normal(3, depth, seed=1)
+    assert relative_error(exe(rows[:1]), relay.evaluate(function)(rows[:1])) < 1e-5
+    assert (exe(rows[:1]).numpy() == exe(rows).numpy()[:1]).all()
+
+
+def convolved(x, filters):
+    weight = relay.const(normal(filters, x.shape[1], 3, 3))
+    return function_of(lambda x: nn.conv2d(x, weight, padding=1), x)
+
+
+@pytest.mark.parametrize(("shape", "side"), [((1, 64, 23, 30), 4), ((1, 200, 7, 7), 2)])
+def test_a_fast_convolution_is_accurate(shape, side, reached, monkeypatch):
+    monkeypatch.setattr(Processor, "machine", MACHINES[0])
+    function = convolved(x := normal(*shape) + 1, 200)
+    assert_agree(function, x, opt_levels=3, targets="llvm")
+    assert relative_error(relay.compile(function)(x), relay.evaluate(function)(x)) < 1e-5
+    assert reached.keys() == {f"patches of {side}"}
+
+
+def test_fast_convolutions_can_be_turned_off(reached):
+    function = convolved(x := normal(1, 64, 24, 24), 64)
+    direct = relay.compile(function, target="llvm -fast-convolution=off")(x)
+    assert relative_error(direct, relay.evaluate(function)(x)) < 1e-5
+    assert not reached
+    with pytest.raises(ValueError, match="-fast-convolution is on or off, not 'no'"):
+        relay.compile(function, target="llvm -fast-convolution=no")
+
+
+def test_padding_times_an_infinite_depthwise_weight_is_nan():
+    weight = normal(9, 1, 3, 3)
+    weight[2, 0, 0, 1] = weight[5, 0, 1, 2] = np.inf
+    x = normal(1, 9, 6, 11)
+    function = function_of(lambda x: nn.conv2d(x, relay.const(weight), padding=1, groups=9), x)
+    np.testing.assert_allclose(relay.compile(function)(x), relay.evaluate(function)(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("pool", [nn.max_pool2d, nn.avg_pool2d])
+def test_a_window_far_larger_than_its_input_costs_no_more_than_the_input(pool):
+    """EfficientNet's last pool is like this. Visiting every tap would take hours."""
+    x = normal(1, 3, 7, 7)
+    function = function_of(lambda x: pool(x, 3_000_000, 3_000_000, ceil_mode=True), x)
+    expected = (np.max if pool is nn.max_pool2d else np.mean)(x, (2, 3), keepdims=True)
+    np.testing.assert_allclose(relay.compile(function)(x), expected, atol=1e-6)

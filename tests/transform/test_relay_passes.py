@@ -1,0 +1,409 @@
+"""The passes that users run themselves, against the shapes that Relay's gave."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import relay_lite as relay
+from relay_lite import nn, transform
+from relay_lite.transform import analysis
+from relay_lite.transform.analysis import Feature
+from tests.helpers import evaluate, i32, inferred, operator_names, parse, plain, random
+from tests.transform.test_passes import (
+    IMAGE,
+    X,
+    after,
+    assert_rewrites,
+    dense,
+    diamond,
+    kernels,
+    weight,
+)
+
+ROW = relay.var("row", shape=(4, 1))
+TIDY = transform.Sequential([transform.PartialEvaluate(), transform.DeadCodeElimination(True)])
+
+
+def assert_becomes(step, before, expected):
+    """Compares the `main`s of two programs in text."""
+    relay.assert_structural_equal(step(parse(before))["main"], parse(expected)["main"])
+
+
+def assert_same_result(step, expr):
+    function = inferred(expr)
+    changed = after(step, function)
+    args = [weight(*param.checked_type.shape) for param in function.params]
+    assert_allclose(evaluate(changed(*args)), evaluate(function(*args)), rtol=1e-4, atol=1e-5)
+    return operator_names(changed)
+
+
+def conv(x, filters=4):
+    return nn.conv2d(x, weight(filters, 4, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("expr", "expected"),
+    [
+        (nn.relu(nn.bias_add(conv(IMAGE), weight(4))), ["nn.conv2d nn.bias_add nn.relu"]),
+        (conv(nn.relu(IMAGE)), ["nn.relu", "nn.conv2d"]),
+        (relay.sum(relay.exp(X)), ["exp sum"]),
+        (relay.sum(relay.transpose(X)), ["transpose", "sum"]),
+        (relay.sqrt(relay.sum(X)), ["sum", "sqrt"]),
+        (relay.exp(diamond(X + X)), ["add sqrt log subtract exp"]),
+        (relay.exp(ROW) + X, ["exp add"]),
+        (relay.reshape(dense(), (24,)), ["nn.dense", "reshape"]),
+        (dense() + dense(), ["nn.dense", "nn.dense add"]),
+        (nn.dense(X, weight(1, 6)) + X, ["nn.dense", "add"]),
+        (relay.Tuple([relay.exp(X), -X]), ["exp", "negative"]),
+        (relay.concatenate([relay.exp(X), -X], 0) + 1, ["exp negative concatenate add"]),
+        (relay.concatenate([dense(), -X], 0), ["nn.dense", "negative concatenate"]),
+        (relay.exp(relay.split(X, 2)[0]), ["split exp"]),
+        (relay.Let(v := relay.Var("v"), relay.exp(X), -v), ["exp", "negative"]),
+        (-relay.annotation.stop_fusion(relay.exp(X)), ["exp", "negative"]),
+        (-relay.cumsum(relay.exp(X)), ["exp", "cumsum", "negative"]),
+    ],
+)
+def test_fusion_follows_relay(expr, expected):
+    fused = after(transform.FuseOps(), expr)
+    assert kernels(fused) == expected
+    assert "annotation.stop_fusion" not in operator_names(fused)
+
+
+def test_a_group_keeps_its_scalars_unless_the_level_is_0():
+    mod = relay.IRModule.from_expr(relay.reshape(X, (24,)) + 1)
+    whole, apart = (transform.FuseOps(level)(mod)["main"].body for level in (2, 0))
+    assert [[p.name_hint for p in call.op.params] for call in (whole, apart)] == [
+        ["p0"],
+        ["p0", "p1"],
+    ]
+    assert dict(apart.args[0].op.attrs) == {"Primitive": 1, "relay.reshape_only": 1}
+    fused = transform.FuseOps(0)(mod)
+    relay.assert_structural_equal(relay.parse(fused.astext()), fused)
+    relay.assert_structural_equal(transform.DefuseOps()(fused), transform.InferType()(mod))
+
+
+def test_the_size_of_a_group_is_limited():
+    y = X
+    for _ in range(300):
+        y = relay.exp(y)
+    assert [len(k.split()) for k in kernels(after(transform.FuseOps(), y))] == [256, 44]
+    with relay.PassContext(config={"relay.FuseOps.max_depth": 100}):
+        assert len(kernels(after(transform.FuseOps(), y))) == 3
+
+
+def test_a_normal_form_binds_everything_where_it_runs():
+    assert_becomes(
+        transform.ToANormalForm(),
+        "def @main(%c: bool, %x: int32) { %0 = %x * 2; if (%c) { %0 } else { -%0 } }",
+        """def @main(%c: bool, %x: int32) {
+          let %two = 2; let %y = %x * %two;
+          let %z = if (%c) { %y } else { let %w = -%y; %w }; %z }""",
+    )
+
+
+@pytest.mark.parametrize("kind", ["debug", "vm"])
+def test_a_loop_in_normal_form_still_takes_no_stack(kind):
+    mod = parse("def @main(%n: int32) -> int32 { if (%n == 0) { 7 } else { @main(%n - 1) } }")
+    relay.set_recursion_limit(50)
+    run = relay.create_executor(kind, transform.ToANormalForm()(mod))
+    assert run.evaluate()(200).item() == 7
+
+
+def test_the_other_normal_forms():
+    shared = "def @main(%c: bool, %x: int32) { %0 = -%x; if (%c) { %0 + 1 } else { %0 } }"
+    bound = "def @main(%c: bool, %x: int32) { let %y = -%x; if (%c) { %y + 1 } else { %y } }"
+    assert_becomes(transform.ToBasicBlockNormalForm(), shared, bound)
+    assert_becomes(transform.ToGraphNormalForm(), bound, shared)
+    assert analysis.check_basic_block_normal_form(parse(bound)["main"])
+    with pytest.raises(relay.RelayError, match="several scopes share"):
+        analysis.check_basic_block_normal_form(parse(shared)["main"])
+
+
+def test_graph_normal_form_keeps_effects():
+    text = "def @main() { let %r = ref(1); let %u = ref_write(%r, 2); ref_read(%r) }"
+    assert_becomes(transform.ToGraphNormalForm(), text, text)
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        ("(%x: int32) { let %a = @length(Cons(%x, Nil)); %x }", "(%x: int32) { %x }"),
+        ("() { let %r = ref(1); let %u = ref_write(%r, 2); 3 }", "() { 3 }"),
+        ("(%r: ref(int32)) { let %u = ref_write(%r, 2); 3 }", None),
+        ("(%f: fn () -> int32) { let %a = %f(); 3 }", None),
+        ("() { let %r = ref(1); let %s = (%r,); let %u = ref_write(%s.0, 2); ref_read(%r) }", None),
+    ],
+)
+def test_dead_code_sees_through_calls_and_references(before, expected):
+    expected = expected or before
+    assert_becomes(transform.DeadCodeElimination(), f"def @main{before}", f"def @main{expected}")
+
+
+def test_impurity_can_be_ignored():
+    before = "def @main(%f: fn () -> int32) { let %a = %f(); 3 }"
+    step = transform.DeadCodeElimination(ignore_impurity=True)
+    assert_becomes(step, before, "def @main(%f: fn () -> int32) { 3 }")
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        ("let %r = ref(%x); ref_write(%r, ref_read(%r) + %x); ref_read(%r)", "%x + %x"),
+        ("@foldl(fn (%a, %b) { %a * %b }, %x, Cons(2, Cons(1 + 2, Nil)))", "%x * 2 * 3"),
+        ("@nth(@map(fn (%a: int32) { %a - %x }, Cons(5, Cons(6, Nil))), 1)", "6 - %x"),
+        ("@compose(fn (%a: int32) { -%a }, fn (%a: int32) { %a + 1 })(%x)", "-(%x + 1)"),
+        ("match (Some((%x, 2))) { Some((%a, %b)) => %a + %b, None => 0 }", "%x + 2"),
+        ("if (1 < 2) { %x } else { -%x }", "%x"),
+        ("@nth(Cons(1, Nil), %x)", None),
+    ],
+)
+def test_partial_evaluation(before, expected):
+    program = "def @main(%x: int32) {{ {} }}".format
+    assert_becomes(TIDY, program(before), program(expected or before))
+
+
+def test_partial_evaluation_forgets_what_a_branch_or_a_call_may_write():
+    mod = parse("""
+        def @bump(%r: ref(int32), %n: int32) -> () {
+          if (%n > 0) { ref_write(%r, ref_read(%r) + 1); @bump(%r, %n - 1) } else { () } }
+        def @main(%n: int32) {
+          let %r = ref(0); let %s = ref(0);
+          if (%n > 2) { ref_write(%s, 5) } else { () };
+          let %a = ref_read(%s); ref_write(%r, 10); @bump(%r, %n); (%a, ref_read(%r)) }""")
+    run = relay.create_executor(mod=TIDY(mod)).evaluate()
+    assert (plain(run(3)), plain(run(1))) == ((5, 13), (0, 11))
+
+
+def test_partial_evaluation_ends_where_the_program_does_not(monkeypatch):
+    monkeypatch.setattr("relay_lite.transform.partial_eval._MOST_STEPS", 2000)
+    text = """def @spin(%a: int32, %b: int32) -> int32 { @spin(%b, %a) }
+        def @wrap(%f: fn () -> int32) -> int32 { @wrap(fn () { %f() + %f() }) }
+        def @main() { @spin(1, 2) }"""
+    mod = relay.parse(text)
+    relay.assert_structural_equal(TIDY(mod)["main"], mod["main"])
+
+
+def test_inlining_goes_by_the_attribute():
+    mod = transform.Inline()(
+        relay.parse("""
+        def @inner(%a: int32, Inline=1) { -%a }
+        def @outer(%a: int32, Inline=1) { @inner(%a) + @plain(%a) }
+        def @plain(%a: int32) { %a }
+        def @again(%a: int32, Inline=1) -> int32 { @again(%a) }
+        def @main(%x: int32) { @outer(%x * 2) + @again(%x) }""")
+    )
+    assert [var.name_hint for var in mod.get_global_vars()] == ["again", "main", "plain"]
+    assert operator_names(mod["main"]) == ["multiply", "negative", "add", "add"]
+
+
+def test_lifting_leaves_no_local_function_but_the_closures():
+    mod = relay.parse("""
+        def @main(%x: Tensor[(n), int32], %k: int32) {
+          let %twice = fn (%a: int32) { %a * 2 };
+          let %count = fn (%i: int32) -> Tensor[(n), int32] {
+            if (%i == 0) { ones(shape=["n"], dtype="int32") } else { %count(%i - 1) + %twice(%k) }
+          };
+          %count(3) }""")
+    lifted = transform.LambdaLift()(mod)
+    assert [var.name_hint for var in lifted.get_global_vars()] == ["lifted_0", "lifted_1", "main"]
+    assert "fn (" not in str(lifted["main"].body).replace(": fn (", "").replace("ty=fn (", "")
+    assert lifted["lifted_1"].attrs.Closure == 1
+    assert evaluate(lifted["main"](i32([0, 0]), i32(5)), lifted).tolist() == [31, 31]
+
+
+def test_eta_expansion_wraps_only_values():
+    before = "def @main(%x: int32) { (@map(Some, Cons(%x, Nil)), @sum) }"
+    globals_only = "def @main(%x: int32) { (@map(Some, Cons(%x, Nil)), fn (%l) { @sum(%l) }) }"
+    assert_becomes(transform.EtaExpand(expand_global_var=True), before, globals_only)
+    expanded = transform.EtaExpand(expand_constructor=True)(parse(before))["main"]
+    assert isinstance(expanded.body[0].args[0], relay.Function)
+
+
+POSITIVE = relay.const(np.abs(random(4, 1, 1)) + 1)
+KERNEL = relay.var("kernel", shape=(4, 4, 3, 3))
+
+
+@pytest.mark.parametrize(
+    ("expr", "expected"),
+    [
+        (nn.relu(nn.bias_add(conv(IMAGE), weight(4))) * POSITIVE, "nn.conv2d nn.bias_add nn.relu"),
+        ((conv(IMAGE) + conv(-IMAGE)) * POSITIVE, "nn.conv2d negative nn.conv2d add"),
+        (nn.conv2d(IMAGE, KERNEL) * POSITIVE, "multiply nn.conv2d"),
+        (conv(nn.relu(IMAGE * POSITIVE) + weight(4, 1, 1), 6), "nn.relu add nn.conv2d"),
+        (nn.conv2d(IMAGE * POSITIVE, weight(4, 1, 3, 3), groups=4, padding=1), "nn.conv2d"),
+        (nn.dense(X * weight(6), weight(5, 6)), "nn.dense"),
+        (conv(nn.relu(IMAGE * relay.const(-2.0))), "multiply nn.relu nn.conv2d"),
+        (nn.conv2d(IMAGE * POSITIVE, weight(4, 2, 1, 1), groups=2), "multiply nn.conv2d"),
+        (conv(IMAGE * weight(8)), "multiply nn.conv2d"),
+    ],
+)
+def test_scales_fold_both_ways(expr, expected):
+    assert assert_same_result(transform.FoldScaleAxis(), expr) == expected.split()
+
+
+def padded(value=0.0, channels=0):
+    return nn.pad(IMAGE, [(0, 0), (channels, 0), (1, 0), (0, 2)], value)
+
+
+@pytest.mark.parametrize(
+    ("expr", "folds"),
+    [
+        (nn.conv2d(padded(), weight(2, 4, 3, 3), padding=(1, 0), strides=2), True),
+        (nn.max_pool2d(padded(-np.inf), 3), True),
+        (nn.avg_pool2d(padded(), 3), True),
+        (nn.conv2d(padded(1.0), weight(2, 4, 3, 3)), False),
+        (nn.conv2d(padded(channels=1), weight(2, 5, 3, 3)), False),
+        (nn.max_pool2d(padded(), 3), False),
+        (nn.max_pool2d(padded(-np.inf), 2), False),
+        (nn.avg_pool2d(padded(), 3, padding=1), False),
+    ],
+)
+def test_padding_folds_where_it_is_the_same(expr, folds):
+    assert ("nn.pad" not in assert_same_result(transform.FoldExplicitPadding(), expr)) == folds
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        (X + 0, X),
+        (relay.ones_like(X) * X - relay.zeros((6,), "float32"), X),
+        (ROW + relay.zeros((4, 6), "float32"), relay.broadcast_to(ROW, (4, 6))),
+        (relay.const(0.0) - X, relay.const(0.0) - X),
+        (X + 1 + 2, X + 3),
+        (X * 1e30 * 1e30, X * 1e30 * 1e30),
+        (relay.clip(relay.clip(X, 0, 6), -1, 4), relay.clip(X, 0, 4)),
+        (relay.clip(relay.clip(X, 0, 1), 2, 4), relay.clip(relay.clip(X, 0, 1), 2, 4)),
+        (relay.cast_like(X, i32(0)), X.astype("int32")),
+        (relay.full(relay.const(2.0), (4, 6)) - X, 2 - X),
+        (relay.maximum(X, relay.zeros_like(X)), relay.maximum(X, relay.const(0.0))),
+        (ROW + relay.ones((4, 6), "float32"), ROW + relay.ones((4, 6), "float32")),
+        (1 / relay.sqrt(X), relay.rsqrt(X)),
+        (2 / relay.sqrt(X), 2 / relay.sqrt(X)),
+        (relay.layout_transform(relay.transpose(IMAGE, (0, 2, 3, 1)), "NHWC", "NCHW"), IMAGE),
+        (
+            relay.transpose(relay.layout_transform(IMAGE, "NCHW", "NHWC"), (0, 2, 1, 3)),
+            relay.transpose(IMAGE, (0, 3, 2, 1)),
+        ),
+    ],
+)
+def test_relays_algebra(before, expected):
+    assert_rewrites(transform.SimplifyExpr(), before, expected)
+
+
+def test_small_rewrites():
+    assert_rewrites(transform.DivToMul(), X / 4, X * 0.25)
+    assert_rewrites(transform.DivToMul(), X / 0, X / 0)
+    biased = nn.bias_add(IMAGE, weight(4))
+    expanded = assert_same_result(transform.CanonicalizeOps(), biased)
+    assert expanded == ["expand_dims", "add"]
+    spelled = assert_same_result(
+        transform.SimplifyInference(), nn.layer_norm(X, weight(6), weight(6))
+    )
+    assert "nn.layer_norm" not in spelled
+
+
+def test_sizes_that_fold_make_operators_static():
+    size = relay.Var("size")
+    flipped = relay.reshape(X, relay.shape_of(relay.transpose(X)))
+    again = relay.broadcast_to(flipped, relay.shape_of(flipped) * size) + (relay.const(1.0) + 1)
+    body = after(transform.DynamicToStatic(), relay.Let(size, i32(1), again)).body.body
+    assert operator_names(body) == ["reshape", "broadcast_to", "add", "add"]
+    assert body.checked_type.shape == (6, 4)
+    assert after(transform.DynamicToStatic(), flipped).ret_type.shape == (6, 4)
+    unknown = relay.reshape(X, relay.var("shape", shape=(2,), dtype="int64"))
+    assert_rewrites(transform.DynamicToStatic(), unknown, unknown)
+
+
+def test_a_pass_that_we_lack_refuses_by_name():
+    passes = transform.Sequential([transform.FoldConstant(), transform.AlterOpLayout()])
+    mod = passes(relay.IRModule.from_expr(-X))
+    with relay.PassContext(3), pytest.raises(NotImplementedError, match="pass AlterOpLayout"):
+        passes(mod)
+    with relay.PassContext(3, disabled_pass=["AlterOpLayout"]):
+        relay.assert_structural_equal(passes(mod), mod)
+
+
+def test_local_inference_types_the_node():
+    y = inferred(relay.exp(X)).body + nn.dense(X, relay.var("w"), units=6)
+    assert transform.InferTypeLocal(y) == y.checked_type == X.type_annotation
+
+
+def test_features():
+    mod = relay.parse(
+        "def @main(%x: int32) { let %f = fn () -> int32 { %f() }; %0 = -%x; (%0, %0) }"
+    )
+    expected = "Var Function Let Call Op Tuple Graph LetRec"
+    assert analysis.detect_feature(mod) == {Feature[f"f{name}"] for name in expected.split()}
+    assert Feature.fGraph not in analysis.detect_feature(transform.ToANormalForm()(mod))
+
+
+def test_type_variables():
+    a, b = relay.TypeVar("a"), relay.TypeVar("b")
+    x = relay.Var("x", relay.TupleType([a, b]))
+    for generic in relay.Function([x], x, None, [a]), relay.FuncType([a], b, [a]):
+        assert analysis.all_type_vars(generic) == [a, b]
+        assert analysis.bound_type_vars(generic) == [a]
+        assert analysis.free_type_vars(generic) == [b]
+
+
+def test_counting():
+    y = nn.conv2d(IMAGE, weight(6, 2, 3, 3), groups=2) > 0
+    mod = relay.IRModule.from_expr(relay.Tuple([y, dense(), relay.exp(X), relay.exp(X)]))
+    assert analysis.get_total_mac_number(mod["main"]) == 6 * 6 * 6 * 2 * 9 + 4 * 6 * 6
+    assert analysis.list_op_freqs(mod) == {"nn.conv2d": 1, "greater": 1, "nn.dense": 1, "exp": 2}
+    assert len(analysis.extract_fused_functions(mod)) == 3
+    assert analysis.all_dtypes(inferred(y)) == {"float32", "bool"}
+
+
+def test_a_network_changes_layout_only_at_its_borders():
+    x = nn.bias_add(nn.conv2d(IMAGE, weight(4, 4, 3, 3), padding=1), weight(4))
+    x = nn.batch_norm(x, *[relay.abs(weight(4))] * 4)[0]
+    x = nn.max_pool2d(nn.relu(x) + IMAGE * weight(4, 1, 1), (2, 2))
+    x = nn.conv2d(relay.concatenate([x, -x], 1), weight(8, 1, 1, 1), groups=8)
+    step = transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"]})
+    names = assert_same_result(step, x)
+    assert "transpose" not in names and names[-1] == "layout_transform"
+    text = after(step, x).astext()
+    assert text.count('src_layout="NHWC"') == 1 and 'layout="NHWC")' in text
+    assert 'kernel_layout="HWIO"' in text and 'kernel_layout="HWOI"' in text
+
+
+def test_a_layout_is_converted_back():
+    there = transform.ConvertLayout({"nn.conv2d": ["NHWC", "OHWI"]})
+    back = transform.ConvertLayout({"nn.conv2d": ["NCHW", "default"]})
+    assert assert_same_result(back, conv(IMAGE)) == ["nn.conv2d"]
+    converted = after(there, nn.relu(conv(IMAGE))).body
+    assert_same_result(back, converted)
+    assert "data_layout" not in after(back, converted).astext()
+
+
+@pytest.mark.parametrize(
+    ("layouts", "message"),
+    [
+        ({"nn.dense": ["NC"]}, "nn.dense has no layout"),
+        ({"nn.conv2d": "NHWC"}, "expected a list"),
+        ({"nn.conv2d": ["NCHW4c", "default"]}, "cannot have the data_layout 'NCHW4c'"),
+    ],
+)
+def test_a_layout_that_cannot_be_had_is_refused(layouts, message):
+    with pytest.raises(relay.RelayError, match=message):
+        after(transform.ConvertLayout(layouts), conv(IMAGE))
+
+
+def test_a_normal_form_binds_constants_from_left_to_right():
+    bound = "let %a = 5; let %b = 6; let %c = negative(%b); let %d = %a - %c; %d"
+    before = "def @main() { 5 - negative(6) }"
+    assert_becomes(transform.ToANormalForm(), before, f"def @main() {{ {bound} }}")
+
+
+def test_a_recursive_function_whose_variable_has_a_looser_type_is_partially_evaluated():
+    mod = parse("""
+    def @main(%count: int32) {
+      let %f: fn (int32, Tensor[(?), int32]) -> Tensor[(?), int32] =
+        fn (%k: int32, %x: Tensor[(n), int32]) -> Tensor[(n), int32] {
+          if (%k > 0) { %f(%k - 1, %x + %x) } else { %x }
+        };
+      %f(%count, [1, 2])
+    }""")
+    run = relay.create_executor(mod=transform.PartialEvaluate()(mod)).evaluate()
+    assert run(3).numpy().tolist() == [8, 16]

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from relay_lite.errors import InternalError, TypeCheckError
-from relay_lite.graph_exec.image import GraphImage
+from relay_lite.graph_exec.executable.compiled import GraphImage
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.graph_exec.library import Library, generator_for
 from relay_lite.graph_exec.plan.schedule import obstacle
-from relay_lite.graph_exec.source import Source
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
 from relay_lite.ir.expr import Constant, Function, type_if_known

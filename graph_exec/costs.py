@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relay_lite.graph_exec.actions import Summary
+from relay_lite.graph_exec.executable.actions import Summary
 from relay_lite.graph_exec.kernels.lower import operator_calls
 from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.graph_exec.plan.placement import Launch

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import attrs
 
 from relay_lite._walk import collector_paused
-from relay_lite.graph_exec.actions import Action, Copy, Launches
 from relay_lite.graph_exec.backends.generation import Generator
 from relay_lite.graph_exec.costs import summary_of
-from relay_lite.graph_exec.host_calls import HostAction
-from relay_lite.graph_exec.image import GraphImage
+from relay_lite.graph_exec.executable.actions import Action, Copy, Launches
+from relay_lite.graph_exec.executable.compiled import GraphImage
+from relay_lite.graph_exec.executable.host_calls import HostAction
 from relay_lite.graph_exec.plan.placement import plan_schedule
 from relay_lite.graph_exec.plan.schedule import Step, Transfer, schedule_steps
 from relay_lite.ir.analysis import free_vars

@@ -43,7 +43,7 @@ from relay_lite.typecheck.infer import infer_types
 
 if TYPE_CHECKING:
     from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
-    from relay_lite.graph_exec.executable import Executable
+    from relay_lite.graph_exec.executable.executable import Executable
     from relay_lite.graph_exec.vm.machine import VirtualMachine
 
 __all__ = [
@@ -170,8 +170,8 @@ def _on_graph_executor(
     mod: IRModule, targets: Targets, on: Sequence[Device], fused: Function | None = None
 ) -> "Executable":
     from relay_lite.graph_exec.compiler import library_of, source_of
-    from relay_lite.graph_exec.executable import Executable
-    from relay_lite.graph_exec.image import assign
+    from relay_lite.graph_exec.executable.compiled import assign
+    from relay_lite.graph_exec.executable.executable import Executable
 
     image = library_of(fused or pipeline(targets.default)(mod)["main"], targets).image()
     return Executable(image, assign(image.code, targets, on), source_of(mod, targets, "graph"))

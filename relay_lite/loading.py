@@ -10,12 +10,12 @@ import attrs
 from relay_lite._progress import stage
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host, processor_for
-from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.image import GraphImage, assign
-from relay_lite.graph_exec.saved import archive
-from relay_lite.graph_exec.saved.archive import Contents
-from relay_lite.graph_exec.saved.container import Reader
-from relay_lite.graph_exec.source import Source
+from relay_lite.graph_exec.executable import archive
+from relay_lite.graph_exec.executable.archive import Contents
+from relay_lite.graph_exec.executable.compiled import GraphImage, assign
+from relay_lite.graph_exec.executable.container import Reader
+from relay_lite.graph_exec.executable.executable import Executable
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, Device
 from relay_lite.runtime.target import Target

@@ -12,7 +12,7 @@ import attrs
 
 import relay_lite as relay
 from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
-from relay_lite.graph_exec.executable import Executable
+from relay_lite.graph_exec.executable.executable import Executable
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEADING = """# API reference

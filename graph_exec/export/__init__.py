@@ -16,11 +16,11 @@ from relay_lite._progress import stage
 from relay_lite.errors import ArgumentError, FileWriteError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.compiler import context_of
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.graph_exec.export.entry import Entry
 from relay_lite.graph_exec.export.header import SIGNATURE, header_text
 from relay_lite.graph_exec.export.interface import Interface, identifier
 from relay_lite.graph_exec.export.object_file import link, write_object
-from relay_lite.graph_exec.source import Source
 from relay_lite.graph_exec.vm.compiler import Compilation, accelerators
 from relay_lite.runtime.files import as_path, read_file, replacing
 from relay_lite.runtime.floats import in_default_mode

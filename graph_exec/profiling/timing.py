@@ -5,14 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from relay_lite.graph_exec.actions import Action, Copy, Launches, Summary
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import Workspace
-from relay_lite.graph_exec.host_calls import HostAction
+from relay_lite.graph_exec.executable.actions import Action, Copy, Launches, Summary
+from relay_lite.graph_exec.executable.host_calls import HostAction
+from relay_lite.graph_exec.executable.results import Objects
 from relay_lite.graph_exec.plan.schedule import HostCall
 from relay_lite.graph_exec.profiling.peaks import measure_peaks
 from relay_lite.graph_exec.profiling.report import KernelProfile, Profile
-from relay_lite.graph_exec.results import Objects
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.runtime.devices import Device, cpu
 

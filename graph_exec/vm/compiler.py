@@ -9,8 +9,8 @@ from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import processor_for
 from relay_lite.graph_exec.compiler import context_of, source_of
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.graph_exec.library import Library, generator_for
-from relay_lite.graph_exec.source import Source
 from relay_lite.graph_exec.vm.bytecode import Opcode
 from relay_lite.graph_exec.vm.image import MachineImage, NativeCode
 from relay_lite.graph_exec.vm.lowering.functions import lower_module

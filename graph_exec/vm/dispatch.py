@@ -12,7 +12,7 @@ import numpy as np
 
 from relay_lite.errors import CallDepthError, OutOfMemoryError
 from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.executable import Executable, on_device
+from relay_lite.graph_exec.executable.executable import Executable, on_device
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Demand, Opcode
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.region import Region

@@ -9,7 +9,7 @@ import attrs
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.results import copy_into, split_out
+from relay_lite.graph_exec.executable.results import copy_into, split_out
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Opcode
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule

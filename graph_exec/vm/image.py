@@ -6,7 +6,7 @@ import attrs
 
 from relay_lite.graph_exec.backends.cpu.pool import pool_code
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.image import GraphImage
+from relay_lite.graph_exec.executable.compiled import GraphImage
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction
 from relay_lite.graph_exec.vm.native.heap import heap_code
 from relay_lite.graph_exec.vm.native.reader import reader_code

@@ -10,12 +10,12 @@ import numpy as np
 from relay_lite import _hooks
 from relay_lite._visible import visible
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError, suggestion
-from relay_lite.graph_exec import executable as graph
-from relay_lite.graph_exec.image import GraphImage, assign
-from relay_lite.graph_exec.saved import archive
-from relay_lite.graph_exec.saved.archive import Contents
-from relay_lite.graph_exec.shipping import Shippable
-from relay_lite.graph_exec.source import Source
+from relay_lite.graph_exec.executable import archive
+from relay_lite.graph_exec.executable import executable as graph
+from relay_lite.graph_exec.executable.archive import Contents
+from relay_lite.graph_exec.executable.compiled import GraphImage, assign
+from relay_lite.graph_exec.executable.shipping import Shippable
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.graph_exec.vm.bytecode import Opcode
 from relay_lite.graph_exec.vm.disassembly import disassemble
 from relay_lite.graph_exec.vm.dispatch import Dispatcher

@@ -16,7 +16,7 @@ from relay_lite.cli.programs import (
     files_read,
     open_program,
 )
-from relay_lite.graph_exec.source import Source
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.ir.module import IRModule
 
 

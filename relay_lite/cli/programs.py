@@ -28,7 +28,7 @@ from relay_lite.typecheck.arguments import as_tensor
 from relay_lite.typecheck.infer import infer_types
 
 if TYPE_CHECKING:
-    from relay_lite.graph_exec.executable import Executable
+    from relay_lite.graph_exec.executable.executable import Executable
     from relay_lite.graph_exec.vm.machine import VirtualMachine
     from relay_lite.text.syntax import Document
 
@@ -157,7 +157,7 @@ class TextProgram:
 
 class SavedProgram(TextProgram):
     def __init__(self, path: str, params: Mapping[str, NDArray]) -> None:
-        from relay_lite.graph_exec.saved import archive, container
+        from relay_lite.graph_exec.executable import archive, container
 
         if params:
             raise ArgumentError(f"{path} is compiled already, so give its inputs with --input")

@@ -6,8 +6,8 @@ from typing import Any
 import attrs
 
 from relay_lite.graph_exec.compiler import library_of, static_graph
-from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.image import assign
+from relay_lite.graph_exec.executable.compiled import assign
+from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.graph_exec.library import Library
 from relay_lite.graph_exec.profiling.report import KernelProfile, Profile
 from relay_lite.graph_exec.profiling.timing import profile

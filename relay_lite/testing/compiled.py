@@ -10,15 +10,15 @@ from relay_lite.errors import FailedAssertionError, OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import Program
-from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.host_calls import HostAction
+from relay_lite.graph_exec.executable.executable import Executable
+from relay_lite.graph_exec.executable.host_calls import HostAction
+from relay_lite.graph_exec.executable.results import Objects
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.graph_exec.library import Library
 from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.graph_exec.plan.layout import ARENA, WEIGHTS
 from relay_lite.graph_exec.plan.placement import Launch
 from relay_lite.graph_exec.plan.schedule import HostCall, Slot, Step, Storage, Transfer
-from relay_lite.graph_exec.results import Objects
-from relay_lite.graph_exec.source import Source
 from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, leaves

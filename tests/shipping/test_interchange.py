@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import relay_lite as relay
 from relay_lite.errors import ArgumentError, FileFormatError
-from relay_lite.graph_exec.executable import Executable
+from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.runtime import dtypes
 from tests.helpers import parse, python, random
 from tests.shipping.test_saving import mutated

@@ -19,7 +19,7 @@ from relay_lite import cli
 from relay_lite._walk import collector_paused
 from relay_lite.errors import FileFormatError, FileWriteError
 from relay_lite.graph_exec.backends.cpu import processor
-from relay_lite.graph_exec.saved import archive, container
+from relay_lite.graph_exec.executable import archive, container
 from relay_lite.runtime.target import Targets
 from relay_lite.testing import programs, tensor_programs
 from relay_lite.testing.oracle.reference import Reference
@@ -285,7 +285,7 @@ def test_a_kill_during_a_save_leaves_the_old_file(path):
     relay.compile(-relay.var("x", "int32")).save(path)
     script = f"""
 import os, signal, relay_lite as relay
-from relay_lite.graph_exec.saved.container import Writer
+from relay_lite.graph_exec.executable.container import Writer
 def finish(writer, manifest):
     writer._file.flush()
     os.kill(os.getpid(), signal.SIGKILL)

@@ -10,12 +10,12 @@ import numpy as np
 from relay_lite.compat.tvm.graph_json import describe_graph
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
 from relay_lite.graph_exec.compiler import graph_image
-from relay_lite.graph_exec.executable import Executable
-from relay_lite.graph_exec.image import GraphImage, assign
-from relay_lite.graph_exec.results import flattened
-from relay_lite.graph_exec.saved.archive import Contents
-from relay_lite.graph_exec.shipping import Shippable
-from relay_lite.graph_exec.source import Source
+from relay_lite.graph_exec.executable.archive import Contents
+from relay_lite.graph_exec.executable.compiled import GraphImage, assign
+from relay_lite.graph_exec.executable.executable import Executable
+from relay_lite.graph_exec.executable.results import flattened
+from relay_lite.graph_exec.executable.shipping import Shippable
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
 from relay_lite.ir.expr import Constant, Function

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
-from relay_lite.graph_exec.executable import Executable
+from relay_lite.graph_exec.executable.executable import Executable
 from tests.graph_exec.vm.helpers import DEPTH, on_vm
 from tests.helpers import parse, random
 

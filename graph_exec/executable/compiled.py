@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 import attrs
 
 from relay_lite.errors import ArgumentError
-from relay_lite.graph_exec.actions import Action
 from relay_lite.graph_exec.backends.cpu.pool import pool_code
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.cpu.program import CpuCode
 from relay_lite.graph_exec.backends.interface import Code
+from relay_lite.graph_exec.executable.actions import Action
 from relay_lite.ir.types import Type
 from relay_lite.runtime.devices import Device, queue_of
 from relay_lite.runtime.target import Targets

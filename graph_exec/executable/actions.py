@@ -8,8 +8,8 @@ import numpy as np
 
 from relay_lite.graph_exec.backends.cpu.memory import bytes_of
 from relay_lite.graph_exec.backends.interface import Workspace
+from relay_lite.graph_exec.executable.results import Objects
 from relay_lite.graph_exec.plan.layout import Address
-from relay_lite.graph_exec.results import Objects
 from relay_lite.ir.dims import Size, evaluate
 
 

@@ -8,11 +8,11 @@ import attrs
 import numpy as np
 
 from relay_lite._walk import run_task
-from relay_lite.graph_exec.actions import Action
 from relay_lite.graph_exec.backends.interface import Workspace
+from relay_lite.graph_exec.executable.actions import Action
+from relay_lite.graph_exec.executable.results import Objects, flattened, nested
 from relay_lite.graph_exec.plan.layout import Address
 from relay_lite.graph_exec.plan.schedule import HostCall, Slot, Storage
-from relay_lite.graph_exec.results import Objects, flattened, nested
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import Type, leaves
 from relay_lite.ops.effects import CallPyFunc, Entropy

@@ -9,17 +9,23 @@ import numpy as np
 
 from relay_lite._visible import visible
 from relay_lite._walk import run_task
-from relay_lite.graph_exec.actions import Action, Copy, Launches
 from relay_lite.graph_exec.backends.cpu.memory import ALIGNED_FROM, HostQueue, allocate
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.backends.interface import Workspace
-from relay_lite.graph_exec.direct import DirectCall, direct_call
-from relay_lite.graph_exec.image import GraphImage
+from relay_lite.graph_exec.executable.actions import Action, Copy, Launches
+from relay_lite.graph_exec.executable.archive import Contents
+from relay_lite.graph_exec.executable.compiled import GraphImage
+from relay_lite.graph_exec.executable.direct import DirectCall, direct_call
+from relay_lite.graph_exec.executable.results import (
+    Objects,
+    destinations,
+    nested,
+    overlap,
+    split_out,
+)
+from relay_lite.graph_exec.executable.shipping import Shippable
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.graph_exec.plan.layout import Sizes
-from relay_lite.graph_exec.results import Objects, destinations, nested, overlap, split_out
-from relay_lite.graph_exec.saved.archive import Contents
-from relay_lite.graph_exec.shipping import Shippable
-from relay_lite.graph_exec.source import Source
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.devices import CPU, Device, Queue

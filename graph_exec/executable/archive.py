@@ -11,9 +11,9 @@ from relay_lite._walk import collector_paused
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.release import release_digest
+from relay_lite.graph_exec.executable.container import Reader, Writer
+from relay_lite.graph_exec.executable.source import Source
 from relay_lite.graph_exec.plain_data import decoded, encoded
-from relay_lite.graph_exec.saved.container import Reader, Writer
-from relay_lite.graph_exec.source import Source
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array

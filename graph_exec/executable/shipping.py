@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from relay_lite import _hooks
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.saved import archive
-from relay_lite.graph_exec.saved.archive import Contents
+from relay_lite.graph_exec.executable import archive
+from relay_lite.graph_exec.executable.archive import Contents
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.files import replacing
 

@@ -1,1 +1,0 @@
-"""The file that holds an executable. docs/deploying.md describes its format."""

@@ -6,7 +6,7 @@ from relay_lite._visible import visible
 from relay_lite.errors import CallDepthError, RelayError
 from relay_lite.ir.expr import Call, GlobalVar, Var
 from relay_lite.ir.span import located
-from relay_lite.runtime.recursion import get_recursion_limit, require_room_for_calls, too_deep
+from relay_lite.runtime.recursion import get_recursion_limit, require_memory_for_calls, too_deep
 
 Calls: TypeAlias = tuple[Call, ...]
 """The latest call sites on the way to a frame, tail calls included, innermost first."""
@@ -17,7 +17,7 @@ _KEPT_CALLS = 12
 def one_deeper(depth: int, call: Call) -> int:
     if depth >= get_recursion_limit():
         raise CallDepthError(located(too_deep(), call.span))
-    require_room_for_calls(depth)
+    require_memory_for_calls(depth)
     return depth + 1
 
 

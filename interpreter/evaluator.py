@@ -25,8 +25,8 @@ from relay_lite.ops.declaration import evaluate_call, sized_call
 from relay_lite.ops.effects import Assert, CallPyFunc
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
 from relay_lite.runtime.floats import in_default_mode
+from relay_lite.runtime.memory import free_failed_run
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.room import free_failed_run
 from relay_lite.typecheck.arguments import in_order
 from relay_lite.typecheck.checker import constructor_function
 from relay_lite.typecheck.crossing import Boundary, Callback, Crossing, loosened

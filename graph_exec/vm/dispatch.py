@@ -24,9 +24,9 @@ from relay_lite.ir.types import Type, substitute_dims
 from relay_lite.ops.effects import Entropy
 from relay_lite.runtime import ndarray
 from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
+from relay_lite.runtime.memory import free_failed_run
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.recursion import get_recursion_limit, require_room_for_calls, too_deep
-from relay_lite.runtime.room import free_failed_run
+from relay_lite.runtime.recursion import get_recursion_limit, require_memory_for_calls, too_deep
 from relay_lite.typecheck.crossing import Callback, Crossing
 
 
@@ -122,7 +122,7 @@ class Dispatcher(Engine):
                 if opcode is Opcode.CALL or opcode is Opcode.APPLY:
                     if len(waiting) >= limit and not is_callback:
                         raise CallDepthError(located(too_deep(), step.span))
-                    require_room_for_calls(len(waiting))
+                    require_memory_for_calls(len(waiting))
                     waiting.append((registers, steps, step.targets[0]))
                 if opcode is Opcode.RETURN or is_callback:
                     result = values[0].invoke(values[1:]) if is_callback else values[0]

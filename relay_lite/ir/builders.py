@@ -13,8 +13,8 @@ from relay_lite.ir.expr import Constant, Expr, Function, If, Let, TupleGetItem, 
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import IncompleteType, TensorType, Type, scalar_type
 from relay_lite.runtime import dtypes
+from relay_lite.runtime.memory import require_memory
 from relay_lite.runtime.ndarray import NDArray, as_numpy
-from relay_lite.runtime.room import require_room
 
 
 def var(
@@ -48,7 +48,7 @@ def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Con
         wanted = {"int64": "int32", "float64": "float32"}.get(own, own)
     else:
         wanted = dtypes.dtype_name(dtype)
-    require_room(array.size * dtypes.ITEMSIZE[wanted], "a constant")
+    require_memory(array.size * dtypes.ITEMSIZE[wanted], "a constant")
     try:
         converted = dtypes.narrowed(array, wanted, value)
     except ArgumentError as problem:

@@ -31,8 +31,8 @@ from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device, device
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
 from relay_lite.runtime.floats import in_default_mode
+from relay_lite.runtime.memory import COUNTED_FROM, require_memory
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.room import COUNTED_FROM, require_room
 
 Ints: TypeAlias = tuple[int, ...]
 Sizes: TypeAlias = tuple[Size, ...]
@@ -284,15 +284,15 @@ def detached(call: Call) -> Call:
     return typed(Call(call.op, args, call.attrs, span=call.span), call.checked_type)
 
 
-def require_room_for(result: Type | None) -> None:
+def require_memory_for(result: Type | None) -> None:
     """Before a reference runs. A result whose shape is still open is the operator's to ask for."""
     if type(result) is TensorType and result.shape and not result.has_dynamic_dims:
         nbytes = math.prod(cast(Ints, result.shape)) * ITEMSIZE[result.dtype]
         if nbytes >= COUNTED_FROM:
-            require_room(nbytes, "its result")
+            require_memory(nbytes, "its result")
     elif type(result) is TupleType:
         for field in result.fields:
-            require_room_for(field)
+            require_memory_for(field)
 
 
 @in_default_mode
@@ -305,7 +305,7 @@ def evaluate_call(
         return next(iter(args))
     operands = [[t._array for t in arg] if isinstance(arg, ADT) else arg._array for arg in args]
     try:
-        require_room_for(result_type)
+        require_memory_for(result_type)
         result = call.attrs.reference(*operands)
     except RelayError as problem:
         raise type(problem)(located(f"{call.attrs.op.name}: {problem}", call.span)) from None

@@ -26,7 +26,7 @@ from relay_lite.ops.declaration import (
     Sizes,
     defop,
     family,
-    require_room_for,
+    require_memory_for,
 )
 from relay_lite.ops.elementwise import Cast, Where
 from relay_lite.ops.reduction import Sum
@@ -76,7 +76,7 @@ class Arange(ValueDependent):
         return TensorType([_count(*values)], self.dtype) if len(values) == len(args) else result
 
     def reference(self, start: Array, stop: Array, step: Array) -> Array:
-        require_room_for(positions := TensorType([_count(start, stop, step)], "int64"))
+        require_memory_for(positions := TensorType([_count(start, stop, step)], "int64"))
         return np.asarray(start + np.arange(positions.size).astype(self.dtype) * step)
 
     def deciders(self, start: Expr, stop: Expr, step: Expr) -> list[Expr]:
@@ -165,7 +165,7 @@ class Twin(ValueDependent):
         data, lists = self.parted(args)
         types = [TensorType(x.shape, x.dtype) for x in args]
         twin = self.checked(types, [x.ravel().tolist() for x in lists])
-        require_room_for(twin.infer(*self.parted(types)[0]))
+        require_memory_for(twin.infer(*self.parted(types)[0]))
         return twin.reference(*data)
 
     def expand(self, *args: Expr) -> Expr | None:

@@ -17,7 +17,7 @@ from relay_lite.ops.declaration import Ints, Operator
 from relay_lite.ops.movement import Transpose
 from relay_lite.ops.rules import require_rank
 from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.room import require_room
+from relay_lite.runtime.memory import require_memory
 
 _Item = TypeVar("_Item")
 
@@ -155,7 +155,7 @@ def window_axes(sizes: Ints, strides: Ints, dilation: Ints, padding: Ints) -> li
 def pad_around(x: Array, widths: Sequence[tuple[int, int]], value: float = 0) -> Array:
     """With a long stride, this can be far larger than the operator's result."""
     size = math.prod(before + n + after for n, (before, after) in zip(x.shape, widths, strict=True))
-    require_room(size * x.itemsize, "its padded operand")
+    require_memory(size * x.itemsize, "its padded operand")
     return np.pad(x, widths, constant_values=value)
 
 

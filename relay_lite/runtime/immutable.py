@@ -8,7 +8,7 @@ PyTorch ignores the flag. So an array counts as immutable only if its base is an
 import numpy as np
 
 from relay_lite.runtime.dtypes import Array, dtype_name
-from relay_lite.runtime.room import require_room
+from relay_lite.runtime.memory import require_memory
 
 
 class Owner:
@@ -48,5 +48,5 @@ def immutable(array: Array) -> Array:
     if is_immutable(array) and array.dtype.isnative:
         return array
     dtype = dtype_name(array.dtype)
-    require_room(array.nbytes, "a copy of a tensor")
+    require_memory(array.nbytes, "a copy of a tensor")
     return adopt(array.astype(dtype, order="C"))

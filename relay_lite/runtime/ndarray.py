@@ -11,7 +11,7 @@ from relay_lite.runtime import devices, foreign
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import ITEMSIZE, Array, dtype_name, narrowed
 from relay_lite.runtime.immutable import is_immutable
-from relay_lite.runtime.room import new_bytes, require_room
+from relay_lite.runtime.memory import new_bytes, require_memory
 
 __all__ = ["NDArray", "array", "empty", "from_dlpack"]
 
@@ -46,7 +46,7 @@ class NDArray:
         return dtype_name(self._array.dtype)
 
     def numpy(self) -> Array:
-        require_room(self._array.nbytes, "a copy of a tensor")
+        require_memory(self._array.nbytes, "a copy of a tensor")
         return self._array.copy()
 
     asnumpy = numpy
@@ -146,7 +146,7 @@ class DeviceArray(NDArray):
         return self._dtype
 
     def numpy(self) -> Array:
-        require_room(math.prod(self._shape) * ITEMSIZE[self._dtype], "a copy of a tensor")
+        require_memory(math.prod(self._shape) * ITEMSIZE[self._dtype], "a copy of a tensor")
         copy = np.empty(self._shape, self._dtype)
         devices.queue_of(self.device).read(self._memory, 0, copy)
         return copy
@@ -203,7 +203,7 @@ def array(arr: Any, device: Device = _HOST, mem_scope: str | None = None) -> NDA
     source = as_numpy(arr)
     dtype, on = dtype_name(source.dtype), devices.device(device)
     if on.is_host:
-        require_room(source.nbytes, "a copy of a tensor")
+        require_memory(source.nbytes, "a copy of a tensor")
         return NDArray(source.astype(dtype, order="C"), on)
     return DeviceArray(source.shape, dtype, on).copyfrom(source)
 

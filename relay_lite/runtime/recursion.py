@@ -3,7 +3,7 @@
 import numbers
 
 from relay_lite.errors import ArgumentError
-from relay_lite.runtime.room import require_room
+from relay_lite.runtime.memory import require_memory
 
 _COUNTED_CALLS, _CALL_BYTES = 2**13, 2**11
 _limit = 1_500_000
@@ -21,10 +21,10 @@ def get_recursion_limit() -> int:
     return _limit
 
 
-def require_room_for_calls(depth: int) -> None:
+def require_memory_for_calls(depth: int) -> None:
     """For an executor that keeps calls as Python's objects, each time that it goes one deeper."""
     if depth % _COUNTED_CALLS == _COUNTED_CALLS - 1:
-        require_room(_COUNTED_CALLS * _CALL_BYTES, f"calls nested more than {depth:,} deep")
+        require_memory(_COUNTED_CALLS * _CALL_BYTES, f"calls nested more than {depth:,} deep")
 
 
 def too_deep() -> str:

@@ -14,8 +14,8 @@ import numpy as np
 from relay_lite.errors import FileFormatError
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.memory import new_bytes
 from relay_lite.runtime.paging import pageable
-from relay_lite.runtime.room import new_bytes
 
 _LONGEST_HEADER = 100_000_000
 _DTYPES = {

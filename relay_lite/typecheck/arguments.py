@@ -9,8 +9,8 @@ from relay_lite.ir.expr import Constant
 from relay_lite.ir.types import TensorType, TupleType
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import ITEMSIZE, Array, convert_exactly
+from relay_lite.runtime.memory import require_memory
 from relay_lite.runtime.ndarray import as_numpy
-from relay_lite.runtime.room import require_room
 
 
 def in_order(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -46,7 +46,7 @@ def as_tensor(value: Any, wanted: TensorType, what: str) -> Array:
             if array.ndim != wanted.rank or any(map(differ, array.shape, wanted.shape)):
                 raise ArgumentError(f"has shape {array.shape}")
         if array.dtype != wanted.dtype:
-            require_room(array.size * ITEMSIZE[wanted.dtype], f"converting {what}")
+            require_memory(array.size * ITEMSIZE[wanted.dtype], f"converting {what}")
         return convert_exactly(array, wanted.dtype, source)
     except ArgumentError as problem:
         raise ArgumentError(f"{what} must be {wanted}, but {problem}") from None

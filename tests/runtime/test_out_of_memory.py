@@ -12,7 +12,7 @@ import relay_lite as relay
 from relay_lite._walk import collector_paused
 from relay_lite.errors import OutOfMemoryError
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.runtime import room
+from relay_lite.runtime import memory
 from tests.helpers import parse, python
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs /proc and glibc")
@@ -54,11 +54,11 @@ def test_what_the_machine_and_its_control_groups_leave(groups, files, available,
     for name, text in {"proc/self/cgroup": groups, "proc/meminfo": MACHINE, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert room.available_bytes(tmp_path) == available
+    assert memory.available_bytes(tmp_path) == available
 
 
 def test_this_machine_tells():
-    assert room.available_bytes(Path("/")) > 0
+    assert memory.available_bytes(Path("/")) > 0
 
 
 def leave_only(nbytes, patch):
@@ -68,13 +68,13 @@ def leave_only(nbytes, patch):
         resident, of_files = map(int, Path("/proc/self/statm").read_text().split()[1:3])
         return (resident - of_files) * mmap.PAGESIZE
 
-    # What is freed or reused from here on would add to the room.
+    # What is freed or reused from here on would add to the available memory.
     current_pool()
     ctypes.CDLL(None).malloc_trim(0)
     limit = written() + nbytes
-    patch(room, "available_bytes", lambda _: limit - written())
-    patch(room, "_unasked", 0)
-    patch(room, "_granted", {})
+    patch(memory, "available_bytes", lambda _: limit - written())
+    patch(memory, "_unasked", 0)
+    patch(memory, "_granted", {})
 
 
 @pytest.fixture
@@ -212,8 +212,8 @@ def test_weights_that_do_not_fit(leave):
 
 def test_the_system_is_seldom_asked(monkeypatch):
     asked = []
-    monkeypatch.setattr(room, "available_bytes", lambda _: asked.append(1) or 2**34)
-    monkeypatch.setattr(room, "_unasked", 0)
+    monkeypatch.setattr(memory, "available_bytes", lambda _: asked.append(1) or 2**34)
+    monkeypatch.setattr(memory, "_unasked", 0)
     for _ in range(1000):
         relay.nd.empty((MIB,), "uint8")
     assert asked == [1]
@@ -225,8 +225,8 @@ def test_ctrl_c_is_not_lost_while_native_code_asks(monkeypatch):
 
     run = runner("def @main(%x: float32) { broadcast_to(%x, shape=[10000000]) }", "compiled")
     relay.compile(-relay.var("x", shape=()))(1)  # So that the threads have their memory.
-    monkeypatch.setattr(room, "available_bytes", interrupted)
-    monkeypatch.setattr(room, "_unasked", 0)
+    monkeypatch.setattr(memory, "available_bytes", interrupted)
+    monkeypatch.setattr(memory, "_unasked", 0)
     with pytest.raises(KeyboardInterrupt):
         run(1)
 

@@ -7,7 +7,7 @@ import numpy as np
 from relay_lite.graph_exec.plan.arena import ALIGNMENT
 from relay_lite.runtime.devices import Device, Queue
 from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.room import new_bytes
+from relay_lite.runtime.memory import new_bytes
 
 ALIGNED_FROM = 4096
 """Smaller results gain less from alignment than it costs to arrange."""

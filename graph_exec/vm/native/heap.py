@@ -13,7 +13,7 @@ from relay_lite.graph_exec.backends.cpu.memory import MEMORY
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.vm.native import layout
 from relay_lite.graph_exec.vm.native.layout import ASKED_BYTES, KEPT_BYTES, State
-from relay_lite.runtime.room import COUNTED_FROM, Span, require_room
+from relay_lite.runtime.memory import COUNTED_FROM, AddressRange, require_memory
 
 _WORD = ctypes.c_int64
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -56,10 +56,10 @@ def _function(name: str) -> Callable[..., int]:
     return prototype(result, _WORD, *args)(library().address(name))
 
 
-def _require_room(state: int, nbytes: int) -> None:
+def _require_memory(state: int, nbytes: int) -> None:
     """Native code calls it, for one block and for the small ones before the next call."""
 
-    def latest_blocks() -> Iterator[Span]:
+    def latest_blocks() -> Iterator[AddressRange]:
         """A region takes all its memory before it writes to any."""
         block = MEMORY[(state >> 3) - 1 + State.BLOCKS]
         for _ in range(_LATEST_BLOCKS):
@@ -69,7 +69,7 @@ def _require_room(state: int, nbytes: int) -> None:
                     yield block, size
                 block = following
 
-    require_room(max(nbytes, ASKED_BYTES), "a value", latest_blocks)
+    require_memory(max(nbytes, ASKED_BYTES), "a value", latest_blocks)
 
 
 # A ctypes callback would swallow exceptions, and Ctrl-C with them.
@@ -80,7 +80,7 @@ _FOR_ASKING = (
 _TWO_WORDS = ctypes.create_string_buffer(b"KK")
 _ASKING = (ctypes.c_void_p * (len(_FOR_ASKING) + 2))(
     *(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in _FOR_ASKING),
-    id(_require_room),
+    id(_require_memory),
     ctypes.addressof(_TWO_WORDS),
 )
 

@@ -30,8 +30,8 @@ from relay_lite.graph_exec.vm.native.layout import (
 )
 from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
 from relay_lite.runtime.devices import Device
+from relay_lite.runtime.memory import require_memory
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.room import require_room
 
 _NUMPY = [np.dtype(name) for name in DTYPES]
 _NUMBERS = {dtype: number for number, dtype in enumerate(_NUMPY)}
@@ -320,11 +320,11 @@ class _Encoder:
         head = (len(shape) << 8 | dtype) << 32 | _TENSOR
         if self._lent is not None and data.nbytes >= _LENT_FROM:
             if not (data.flags.c_contiguous and data.flags.aligned):
-                require_room(data.nbytes, "a copy of an argument")
+                require_memory(data.nbytes, "a copy of an argument")
             self._lent.append(data := np.require(data, requirements=["C", "A"]))
             return self._row(head, (data.ctypes.data, *shape))
         # It is copied here, again as the elements are joined, and then into the heap.
-        require_room(3 * data.nbytes, "the copies of an argument")
+        require_memory(3 * data.nbytes, "the copies of an argument")
         self.elements.append(data.tobytes())
         start, self._element_bytes = self._element_bytes, self._element_bytes + data.nbytes
         return self._row(head, (~start, *shape), elements_offset(len(shape)) + data.nbytes)

@@ -21,9 +21,9 @@ from relay_lite.runtime import dtypes
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import START_BYTES, Format, lookalike
 from relay_lite.runtime.immutable import adopt
+from relay_lite.runtime.memory import new_bytes
 from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.runtime.paging import pageable
-from relay_lite.runtime.room import new_bytes
 
 _DTYPES: dict[int, str] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL

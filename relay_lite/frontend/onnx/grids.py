@@ -8,7 +8,7 @@ from relay_lite.frontend.onnx.extents import Extent, as_scalar
 from relay_lite.frontend.onnx.node import Node
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.runtime.dtypes import FLOATS
-from relay_lite.runtime.room import require_room
+from relay_lite.runtime.memory import require_memory
 
 
 def working_dtype(dtype: str) -> str:
@@ -47,7 +47,7 @@ def measured(extent: Extent, dtype: str) -> Expr:
 def counted(count: Extent, dtype: str = "int64") -> Expr:
     """0, 1, ... below `count`. Where it can be it is a constant, so that tables made of it fold."""
     if isinstance(count, int):
-        require_room(16 * count, "a table of positions")
+        require_memory(16 * count, "a table of positions")
         return Constant(np.arange(count).astype(dtype))
     return extents.positions(count).astype(dtype)
 

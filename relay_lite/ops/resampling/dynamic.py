@@ -9,7 +9,7 @@ from relay_lite.ir.dims import MAX_ELEMENTS, AnyDim, Size
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.creation import ShapeOf
-from relay_lite.ops.declaration import DType, Fusion, Operator, defop, require_room_for
+from relay_lite.ops.declaration import DType, Fusion, Operator, defop, require_memory_for
 from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.ops.elementwise import Cast, Ceil, Clip, LogicalAnd, Where
 from relay_lite.ops.movement import Take, reshape_to
@@ -60,7 +60,7 @@ class DynamicResize2d(ValueDependent):
 
     def reference(self, x: Array, size: Array, roi: Array) -> Array:
         static = self.static(size, roi)
-        require_room_for(static.infer(TensorType(x.shape, x.dtype)))
+        require_memory_for(static.infer(TensorType(x.shape, x.dtype)))
         return static.reference(x)
 
     def deciders(self, x: Expr, size: Expr, roi: Expr) -> list[Expr]:
@@ -100,7 +100,7 @@ class DynamicUpsampling(ValueDependent):
 
     def reference(self, x: Array, scale_h: Array, scale_w: Array) -> Array:
         static = self.static(scale_h, scale_w)
-        require_room_for(static.infer(TensorType(x.shape, x.dtype)))
+        require_memory_for(static.infer(TensorType(x.shape, x.dtype)))
         return static.reference(x)
 
     def deciders(self, x: Expr, *scales: Expr) -> list[Expr]:

@@ -16,7 +16,7 @@ from relay_lite.ir import dims
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.dynamic import Arange
 from relay_lite.ops.movement import reshape_to
-from relay_lite.runtime.room import require_room
+from relay_lite.runtime.memory import require_memory
 
 _MAX_RANGE = 2**28
 
@@ -49,7 +49,7 @@ def _range(node: Node) -> Expr:
     count = max(math.ceil((limit - start) / delta), 0)
     if count > _MAX_RANGE:
         raise UnsupportedError(f"a range of more than {_MAX_RANGE:,} numbers is not supported")
-    require_room(16 * count, "a range")
+    require_memory(16 * count, "a range")
     return Constant((start + np.arange(count) * delta).astype(node.dtype()))
 
 

@@ -1,7 +1,7 @@
-"""Whether the host has room for an allocation.
+"""Checks that the host has enough available memory for an allocation.
 
-Linux grants more memory than it has, and kills the process that then writes to it. So whatever may
-be large asks here first.
+Linux grants more memory than it has, and kills the process that then writes to it. So code that
+allocates a buffer that may be large calls `require_memory` first, which raises an error instead.
 """
 
 import ctypes
@@ -18,7 +18,7 @@ from relay_lite.errors import OutOfMemoryError
 from relay_lite.runtime import cgroups
 from relay_lite.runtime.dtypes import Array
 
-Span: TypeAlias = tuple[int, int]
+AddressRange: TypeAlias = tuple[int, int]
 """An address, and a count of bytes."""
 
 COUNTED_FROM = 2**20
@@ -26,38 +26,43 @@ _MOST_UNASKED = 2**30
 _ROOT = Path("/")
 
 _unasked = 2**24
-"""What may still be taken before the system is asked again, which takes some 0.5 ms."""
-_granted: dict[Span, object] = {}
+"""The bytes that may be taken before the system is asked again, which takes some 0.5 ms."""
+_granted: dict[AddressRange, object] = {}
 
 
-def require_room(nbytes: int, purpose: str, held: Callable[[], Iterable[Span]] = tuple) -> None:
-    """`held` gives any other memory that the caller has, and may not have written to yet."""
+def require_memory(
+    nbytes: int, purpose: str, held: Callable[[], Iterable[AddressRange]] = tuple
+) -> None:
+    """Raises `OutOfMemoryError` unless `nbytes` more can be written to.
+
+    `held` gives any other memory that the caller has, and may not have written to yet.
+    """
     global _unasked
     if nbytes < COUNTED_FROM:
         return
     if nbytes <= _unasked:
         _unasked -= nbytes
         return
-    if (room := available_bytes(_ROOT)) is None:
+    if (available := available_bytes(_ROOT)) is None:
         return
     spans = [*_granted, *held()]
     promised = sum(size for _, size in spans)
-    if nbytes + promised > room:
+    if nbytes + promised > available:
         # The system counts what the allocator has kept of freed memory, until that is given back.
         if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
             libc.malloc_trim(ctypes.c_size_t(0))
-            room = available_bytes(_ROOT) or 0
+            available = available_bytes(_ROOT) or 0
         # It counts a page only once that is written to. Finding those that are not takes longer.
         promised = sum(map(_unwritten, spans))
-    if nbytes > (room := max(room - promised, 0)):
+    if nbytes > (available := max(available - promised, 0)):
         _unasked = 0
-        raise OutOfMemoryError(f"{_refusal(nbytes, purpose)}: only {room:,} are available")
-    _unasked = min((room - nbytes) // 8, _MOST_UNASKED)
+        raise OutOfMemoryError(f"{_refusal(nbytes, purpose)}: only {available:,} are available")
+    _unasked = min((available - nbytes) // 8, _MOST_UNASKED)
 
 
 def new_bytes(nbytes: int, purpose: str, spare: int = 0) -> Array:
-    """Uninitialised, and with `spare` bytes more. They count as taken for as long as they live."""
-    require_room(nbytes, purpose)
+    """Allocates `nbytes + spare` uninitialised bytes, which count as taken while they live."""
+    require_memory(nbytes, purpose)
     try:
         block = np.empty(nbytes + spare, np.uint8)
     except (MemoryError, ValueError):
@@ -81,7 +86,7 @@ def _refusal(nbytes: int, purpose: str) -> str:
 
 
 def available_bytes(root: Path) -> int | None:
-    """What can be written to before the process is killed, if the system tells."""
+    """How many bytes can be written before the process is killed, or None if that is unknown."""
     machine = _table(root / "proc/meminfo")
     if "MemAvailable:" not in machine:
         return None
@@ -95,7 +100,7 @@ def _left_in_groups(root: Path, total: int) -> Iterator[int]:
         limit = "".join(cgroups.lines(folder / f"memory.{most}"))
         if limit.isdecimal() and int(limit) < total:
             usage = sum(map(int, cgroups.lines(folder / f"memory.{used}")))
-            # A group is charged for cached files too, but gives those up when it needs the room.
+            # A group is charged for cached files too, but gives those up under pressure.
             counts, prefix = _table(folder / "memory.stat"), "total_" * is_v1
             cached = sum(counts.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
             yield int(limit) - usage + cached
@@ -105,8 +110,8 @@ def _table(path: Path) -> dict[str, int]:
     return {name: int(count) for name, count, *_ in map(str.split, cgroups.lines(path))}
 
 
-def _unwritten(span: Span) -> int:
-    """One that another thread has just freed has nothing left to write."""
+def _unwritten(span: AddressRange) -> int:
+    """The bytes of a range that are not resident. If another thread has freed it, that is 0."""
     address, nbytes = span
     offset = address % mmap.PAGESIZE
     pages = np.ones(-(-(offset + nbytes) // mmap.PAGESIZE), np.uint8)

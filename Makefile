@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-shuffled test-long test-onnx test-models fuzz plants lint format api bench bench-models gpu clean
+.PHONY: demo test test-shuffled test-long test-onnx test-models fuzz mutants lint format api bench bench-models gpu clean
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
@@ -26,8 +26,8 @@ test-onnx: $(VENV)/has-test
 fuzz: $(VENV)/has-test
 	$(BIN)/relay-lite fuzz --minutes 10
 
-# Plants bugs one at a time, to see how many the seeded profile catches. About half an hour.
-plants: $(VENV)/has-test
+# Tries one mutant at a time, to see how many the seeded profile catches. About half an hour.
+mutants: $(VENV)/has-test
 	$(BIN)/python -m tests.mutants
 
 # Downloads seven models, about 1.1 GB, and PyTorch to export them.

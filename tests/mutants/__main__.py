@@ -1,4 +1,4 @@
-"""Runs the seeded profile on each plant in turn: `python -m tests.mutants [SET or NAME]...`"""
+"""Runs the seeded profile on each mutant in turn: `python -m tests.mutants [SET or NAME]...`"""
 
 import argparse
 import os
@@ -20,16 +20,16 @@ SECONDS = 900
 FAILED = 1  # pytest's other codes mean that the tests did not run.
 
 
-def finding(plant):
-    """What the profile says of the planted copy, or None if it passes."""
+def finding(mutant):
+    """What the profile says of a copy of the source with this mutant, or None if it passes."""
     with tempfile.TemporaryDirectory() as folder:
         for part in PARTS:
             shutil.copytree(ROOT / part, Path(folder, part), symlinks=True)
         shutil.copy(ROOT / "pyproject.toml", folder)
-        path = Path(folder, plant["file"])
+        path = Path(folder, mutant["file"])
         source = path.read_text("utf-8")
-        assert source.count(plant["old"]) == 1, f"{plant['name']} no longer fits the source"
-        path.write_text(source.replace(plant["old"], plant["new"]), "utf-8")
+        assert source.count(mutant["old"]) == 1, f"{mutant['name']} no longer fits the source"
+        path.write_text(source.replace(mutant["old"], mutant["new"]), "utf-8")
         with subprocess.Popen(
             PROFILE,
             cwd=folder,
@@ -44,18 +44,18 @@ def finding(plant):
                 os.killpg(run.pid, signal.SIGKILL)
                 return "the profile does not end"
     if run.returncode > FAILED:
-        raise RuntimeError(f"the profile could not run with {plant['name']}:\n{output}")
+        raise RuntimeError(f"the profile could not run with {mutant['name']}:\n{output}")
     if not run.returncode:
         return None
     blamed = re.search(r"Disagreement: (.*?) is at fault", output)
     return blamed[1] if blamed else "a crash" if run.returncode < 0 else "an error"
 
 
-def try_plant(plant):
-    start, found = time.monotonic(), finding(plant)
+def try_mutant(mutant):
+    start, found = time.monotonic(), finding(mutant)
     verdict = f"caught: {found}" if found else "MISSED"
     print(
-        f"{plant['area']:8} {plant['name']:48} {time.monotonic() - start:4.0f} s  {verdict}",
+        f"{mutant['area']:8} {mutant['name']:48} {time.monotonic() - start:4.0f} s  {verdict}",
         flush=True,
     )
     return found is not None
@@ -67,15 +67,15 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     rates = []
-    for name, plants in SETS.items():
-        chosen = [p for p in plants if not options.only or {name, p["name"]} & {*options.only}]
+    for name, mutants in SETS.items():
+        chosen = [p for p in mutants if not options.only or {name, p["name"]} & {*options.only}]
         with ThreadPoolExecutor(options.jobs) as workers:
-            caught = sum(workers.map(try_plant, chosen))
+            caught = sum(workers.map(try_mutant, chosen))
         if chosen:
             rates.append(caught / len(chosen))
             print(f"{name}: {caught} of {len(chosen)} caught ({rates[-1]:.0%})", flush=True)
     if not rates:
-        parser.error(f"there is no such set or plant; the sets are {', '.join(SETS)}")
+        parser.error(f"there is no such set or mutant; the sets are {', '.join(SETS)}")
     return int(min(rates) < 0.9)
 
 

@@ -1,4 +1,4 @@
-"""The seeded profile: the programs that check every change, and that the plants must fail."""
+"""The seeded profile: the programs that check every change, and that the mutants must fail."""
 
 import random
 

@@ -64,7 +64,7 @@ def from_onnx(
             "export_node_renamed_model_path is not supported: no node is renamed"
         )
     _require_onnx()
-    from relay_lite.frontend import onnx_options
+    from relay_lite.frontend.onnx import options as onnx_options
     from relay_lite.frontend.onnx.files import load_model
     from relay_lite.frontend.onnx.graph import import_model
     from relay_lite.typecheck.bound_params import Fingerprint, with_bound_params
@@ -107,7 +107,7 @@ def from_pytorch(
     if export_renamed_c_graph_path is not None:
         raise UnsupportedError("export_renamed_c_graph_path is not supported: no node is renamed")
     _require("from_pytorch", "torch", "torch", "onnx", "onnxscript")
-    from relay_lite.frontend.pytorch import import_module
+    from relay_lite.frontend.torch.via_onnx import import_module
 
     return import_module(script_module, input_infos, default_dtype)
 

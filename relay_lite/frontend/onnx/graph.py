@@ -11,8 +11,8 @@ import onnx
 from relay_lite._visible import visible
 from relay_lite._walk import collector_paused
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.onnx import operators, schemas  # noqa: F401  (the operators register)
-from relay_lite.frontend.onnx.containers import (
+from relay_lite.frontend.common.builder import Typer
+from relay_lite.frontend.common.containers import (
     ABSENT,
     OPTION,
     assumed_set,
@@ -21,13 +21,13 @@ from relay_lite.frontend.onnx.containers import (
     list_type,
     prelude,
 )
+from relay_lite.frontend.onnx import operators, schemas  # noqa: F401  (the operators register)
 from relay_lite.frontend.onnx.files import Model, dtype_of
 from relay_lite.frontend.onnx.inputs import innermost, parameters
 from relay_lite.frontend.onnx.node import CONVERTERS
 from relay_lite.frontend.onnx.nonces import Nonces
 from relay_lite.frontend.onnx.questions import Question
 from relay_lite.frontend.onnx.scope import FunctionKey, Scope, function_key
-from relay_lite.frontend.onnx.typer import Typer
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Expr, Function, GlobalVar, Let, Tuple, Var

@@ -8,7 +8,7 @@ import onnx
 
 from relay_lite._visible import visible
 from relay_lite.errors import ArgumentError, UnknownNameError, UnsupportedError
-from relay_lite.frontend.onnx.containers import LIST, OPTION
+from relay_lite.frontend.common.containers import LIST, OPTION
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Var

@@ -11,8 +11,8 @@ import onnx
 
 from relay_lite.api import evaluate
 from relay_lite.errors import FileFormatError, UnsupportedError
-from relay_lite.frontend.onnx.containers import prelude
-from relay_lite.frontend.onnx.extents import Extent, element, extents_of
+from relay_lite.frontend.common.containers import prelude
+from relay_lite.frontend.common.extents import Extent, element, extents_of
 from relay_lite.frontend.onnx.questions import Question, question_of
 from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
 from relay_lite.ir.analysis import nodes

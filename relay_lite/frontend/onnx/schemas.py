@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 
 from relay_lite._visible import visible
 from relay_lite.errors import FileFormatError, UnsupportedError
-from relay_lite.frontend.onnx.containers import ABSENT, OPTION, contents_of, list_type
+from relay_lite.frontend.common.containers import ABSENT, OPTION, contents_of, list_type
 from relay_lite.ir.types import TensorType, Type
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()

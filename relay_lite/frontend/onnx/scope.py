@@ -18,13 +18,13 @@ from relay_lite.errors import (
     TypeCheckError,
     UnsupportedError,
 )
+from relay_lite.frontend.common.builder import Typer
+from relay_lite.frontend.common.containers import assumed_set
 from relay_lite.frontend.onnx import schemas
-from relay_lite.frontend.onnx.containers import assumed_set
 from relay_lite.frontend.onnx.files import constant_of
 from relay_lite.frontend.onnx.node import CONVERTERS, Node, Results
 from relay_lite.frontend.onnx.nonces import Nonces
 from relay_lite.frontend.onnx.questions import Question
-from relay_lite.frontend.onnx.typer import Typer
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.span import SourceName, Span, located

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, are_numbers
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, are_numbers
 from relay_lite.frontend.onnx.node import Node
 from relay_lite.ir.expr import Expr
 

@@ -5,8 +5,8 @@ import math
 
 from relay_lite import op
 from relay_lite.errors import FileFormatError, TypeCheckError
-from relay_lite.frontend.onnx import extents, heads
-from relay_lite.frontend.onnx.extents import Extent, as_scalar, extents_of, positions, reshaped
+from relay_lite.frontend.common import extents, heads
+from relay_lite.frontend.common.extents import Extent, as_scalar, extents_of, positions, reshaped
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, Results, converts
 from relay_lite.ir.expr import Expr, tensor_type

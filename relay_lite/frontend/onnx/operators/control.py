@@ -8,8 +8,8 @@ import onnx
 
 from relay_lite import op
 from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import extents, loops
-from relay_lite.frontend.onnx.containers import (
+from relay_lite.frontend.common import extents, loops
+from relay_lite.frontend.common.containers import (
     OPTION,
     absent,
     assumed_set,

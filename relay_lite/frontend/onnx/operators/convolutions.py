@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, are_numbers
-from relay_lite.frontend.onnx.grids import number
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, are_numbers
+from relay_lite.frontend.common.grids import number
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.frontend.onnx.windows import for_rank, padded_first, window_of
 from relay_lite.ir.expr import Expr

@@ -7,10 +7,10 @@ import onnx
 
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import as_scalar
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import as_scalar
+from relay_lite.frontend.common.indices import from_start
 from relay_lite.frontend.onnx.files import constant_of, dtype_of
-from relay_lite.frontend.onnx.indices import from_start
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir import dims
 from relay_lite.ir.expr import Constant, Expr

@@ -7,9 +7,9 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import extents, grids, heads
-from relay_lite.frontend.onnx.extents import Extent, as_scalar, extents_of, positions, reshaped
-from relay_lite.frontend.onnx.indices import leading
+from relay_lite.frontend.common import extents, grids, heads
+from relay_lite.frontend.common.extents import Extent, as_scalar, extents_of, positions, reshaped
+from relay_lite.frontend.common.indices import leading
 from relay_lite.frontend.onnx.node import Node, Results, converts
 from relay_lite.ir.expr import Expr, tensor_type
 

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from relay_lite import op
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.grids import widened
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.grids import widened
 from relay_lite.frontend.onnx.node import Node, Results, converts
 from relay_lite.frontend.onnx.operators.norms import centered, inverse_rms
 from relay_lite.ir.expr import Constant, Expr, tensor_type

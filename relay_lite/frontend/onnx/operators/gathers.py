@@ -4,9 +4,9 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError
-from relay_lite.frontend.onnx import extents, indices
-from relay_lite.frontend.onnx.extents import are_numbers, as_scalar
-from relay_lite.frontend.onnx.indices import from_start
+from relay_lite.frontend.common import extents, indices
+from relay_lite.frontend.common.extents import are_numbers, as_scalar
+from relay_lite.frontend.common.indices import from_start
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
 from relay_lite.ops.creation import Iota

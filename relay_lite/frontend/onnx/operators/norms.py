@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, are_known, reshaped
-from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.grids import (
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, are_known, reshaped
+from relay_lite.frontend.common.grids import (
     along,
     measured,
     narrowed,
@@ -16,6 +15,7 @@ from relay_lite.frontend.onnx.grids import (
     widened,
     working_dtype,
 )
+from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, Results, converts
 from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ops.movement import along_axis

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from relay_lite import op
-from relay_lite.frontend.onnx import extents, indices, loops
-from relay_lite.frontend.onnx.extents import as_scalar
+from relay_lite.frontend.common import extents, indices, loops
+from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.dims import MAX_ELEMENTS
 from relay_lite.ir.expr import Expr

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from relay_lite import op
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, are_known, are_numbers, as_scalar, reshaped
-from relay_lite.frontend.onnx.grids import along, counted, narrowed, number
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, as_scalar, reshaped
+from relay_lite.frontend.common.grids import along, counted, narrowed, number
 from relay_lite.frontend.onnx.node import Node, Results, converts
 from relay_lite.frontend.onnx.windows import for_rank, padded_first, window_of
 from relay_lite.ir.dims import never_negative

@@ -6,7 +6,7 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.common import extents
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.frontend.onnx.operators.pools import average_pool

@@ -4,7 +4,7 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import extents
+from relay_lite.frontend.common import extents
 from relay_lite.frontend.onnx.node import Node, Results, converts
 from relay_lite.frontend.onnx.operators.fused_attention import cut, refuse
 from relay_lite.frontend.onnx.operators.quantization import folded_apart

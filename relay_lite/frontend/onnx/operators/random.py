@@ -7,13 +7,13 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent
+from relay_lite.frontend.common.philox import philox
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.frontend.onnx.operators.elementwise import narrowed, widened
 from relay_lite.frontend.onnx.operators.reductions import extreme
-from relay_lite.frontend.onnx.philox import philox
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ops.rules import require_dtype, require_rank
 from relay_lite.runtime.dtypes import FLOATS

@@ -7,10 +7,10 @@ import attrs
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import extents, loops
-from relay_lite.frontend.onnx.extents import as_scalar
+from relay_lite.frontend.common import extents, loops
+from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.onnx.node import Node, converts, in_float32
-from relay_lite.frontend.onnx.operators.quantized_products import quantized_product
+from relay_lite.frontend.onnx.operators.quantized_matmul import quantized_product
 from relay_lite.ir.expr import Expr
 
 _Activation: TypeAlias = Callable[[Expr], Expr]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from relay_lite import op
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.grids import squares
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.grids import squares
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.frontend.onnx.operators.elementwise import narrowed, widened
 from relay_lite.ir import dims

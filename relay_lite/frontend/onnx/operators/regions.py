@@ -8,9 +8,9 @@ import math
 
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.onnx.grids import (
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
+from relay_lite.frontend.common.grids import (
     along,
     counted,
     measured,
@@ -19,8 +19,8 @@ from relay_lite.frontend.onnx.grids import (
     widened,
     working_dtype,
 )
+from relay_lite.frontend.common.taps import Taps, channels_first, gathered, linear_taps, weighted
 from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.frontend.onnx.taps import Taps, channels_first, gathered, linear_taps, weighted
 from relay_lite.ir.expr import Expr
 
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, as_scalar
-from relay_lite.frontend.onnx.grids import (
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, as_scalar
+from relay_lite.frontend.common.grids import (
     along,
     counted,
     cubic_weight,

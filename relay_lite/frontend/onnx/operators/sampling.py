@@ -7,9 +7,9 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.onnx.grids import (
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
+from relay_lite.frontend.common.grids import (
     along,
     counted,
     cubic_weight,
@@ -18,14 +18,14 @@ from relay_lite.frontend.onnx.grids import (
     number,
     working_dtype,
 )
-from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.frontend.onnx.taps import (
+from relay_lite.frontend.common.taps import (
     Taps,
     channels_first,
     gathered,
     interpolated,
     linear_taps,
 )
+from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.frontend.onnx.windows import window_of
 from relay_lite.ir.expr import Constant, Expr
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.onnx import extents, indices
-from relay_lite.frontend.onnx.extents import as_scalar
+from relay_lite.frontend.common import extents, indices
+from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ops.rules import normalize_axis, require_dtype

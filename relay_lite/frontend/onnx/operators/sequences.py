@@ -6,9 +6,9 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx import containers, extents, loops
-from relay_lite.frontend.onnx.containers import ABSENT, OPTION, contents_of, fields_of, prelude
-from relay_lite.frontend.onnx.extents import Extent, as_scalar
+from relay_lite.frontend.common import containers, extents, loops
+from relay_lite.frontend.common.containers import ABSENT, OPTION, contents_of, fields_of, prelude
+from relay_lite.frontend.common.extents import Extent, as_scalar
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.adt import Clause, Match, PatternConstructor, PatternWildcard

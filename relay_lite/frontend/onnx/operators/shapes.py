@@ -10,8 +10,8 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, are_known, are_numbers, as_scalar
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, as_scalar
 from relay_lite.frontend.onnx.node import Node, converts, needs_fixed_shapes
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size

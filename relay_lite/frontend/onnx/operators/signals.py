@@ -11,10 +11,10 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, as_scalar, reshaped
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
+from relay_lite.frontend.common.grids import along, counted, narrowed, number, working_dtype
 from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.grids import along, counted, narrowed, number, working_dtype
 from relay_lite.frontend.onnx.node import Node, converts, needs_fixed_shapes
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.rules import normalize_axis

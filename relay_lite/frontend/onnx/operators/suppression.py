@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from relay_lite import op
-from relay_lite.frontend.onnx import extents, indices, loops
-from relay_lite.frontend.onnx.extents import as_scalar
+from relay_lite.frontend.common import extents, indices, loops
+from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ops.movement import reshape_to

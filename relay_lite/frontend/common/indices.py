@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, as_scalar
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, as_scalar
 from relay_lite.frontend.onnx.node import Node, needs_fixed_shapes
 from relay_lite.ir.expr import Expr, tensor_type
 

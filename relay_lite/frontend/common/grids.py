@@ -3,8 +3,8 @@
 import numpy as np
 
 from relay_lite import op
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, as_scalar
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, as_scalar
 from relay_lite.frontend.onnx.node import Node
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.runtime.dtypes import FLOATS

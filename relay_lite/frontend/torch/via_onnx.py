@@ -17,7 +17,7 @@ import torch
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.frontend.onnx.files import load_model
 from relay_lite.frontend.onnx.graph import import_model
-from relay_lite.frontend.torchscript import transformer_operators
+from relay_lite.frontend.torch.torchscript import transformer_operators
 from relay_lite.ir.builders import replaced
 from relay_lite.ir.expr import Var
 from relay_lite.ir.module import IRModule

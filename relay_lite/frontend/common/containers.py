@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import attrs
 
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx.typer import Typer
+from relay_lite.frontend.common.builder import Typer
 from relay_lite.ir.adt import Clause, Constructor, Match, PatternConstructor, PatternVar
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, Var

@@ -9,9 +9,9 @@ import numpy as np
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, extents_of, reshaped
-from relay_lite.frontend.onnx.grids import widened
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, extents_of, reshaped
+from relay_lite.frontend.common.grids import widened
 from relay_lite.frontend.onnx.node import Node, needs_fixed_shapes
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 

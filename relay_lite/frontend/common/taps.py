@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import attrs
 
 from relay_lite import op
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, as_scalar
-from relay_lite.frontend.onnx.grids import (
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, as_scalar
+from relay_lite.frontend.common.grids import (
     along,
     counted,
     measured,

@@ -9,8 +9,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.frontend.onnx.folding import Formulas
-from relay_lite.frontend.onnx.idioms import recognize_softmax
+from relay_lite.frontend.common.formulas import Formulas
+from relay_lite.frontend.common.idioms import recognize_softmax
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.dims import AnyDim, Dim, Size
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Tuple, TupleGetItem, Var, typed

@@ -8,9 +8,16 @@ import attrs
 
 from relay_lite import op
 from relay_lite.errors import TypeCheckError
-from relay_lite.frontend.onnx.containers import LIST, converted, fields_of, joined, opened, prelude
-from relay_lite.frontend.onnx.extents import Extent, as_scalar, broadcast, extents_of, minus
-from relay_lite.frontend.onnx.typer import Typer
+from relay_lite.frontend.common.builder import Typer
+from relay_lite.frontend.common.containers import (
+    LIST,
+    converted,
+    fields_of,
+    joined,
+    opened,
+    prelude,
+)
+from relay_lite.frontend.common.extents import Extent, as_scalar, broadcast, extents_of, minus
 from relay_lite.ir.analysis import ATOMS, nodes
 from relay_lite.ir.builders import replaced
 from relay_lite.ir.dims import AnyDim, Dim

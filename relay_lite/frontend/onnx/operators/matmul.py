@@ -3,9 +3,9 @@
 import numpy as np
 
 from relay_lite import op
-from relay_lite.frontend.onnx import extents
-from relay_lite.frontend.onnx.extents import Extent, reshaped
-from relay_lite.frontend.onnx.grids import number
+from relay_lite.frontend.common import extents
+from relay_lite.frontend.common.extents import Extent, reshaped
+from relay_lite.frontend.common.grids import number
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.numerics import convert

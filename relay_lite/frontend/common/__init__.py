@@ -1,0 +1,1 @@
+"""What the importers share: a graph builder that types and folds each node as it is built."""

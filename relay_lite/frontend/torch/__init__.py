@@ -1,0 +1,1 @@
+"""The PyTorch importer, behind `relay.frontend.from_pytorch`."""

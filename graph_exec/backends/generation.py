@@ -11,7 +11,7 @@ from relay_lite.graph_exec.loops.program import (
     Kernel,
     Loop,
     Machine,
-    Phase,
+    ParallelLoop,
     Scope,
     Statement,
     Store,
@@ -42,7 +42,7 @@ class Generator(abc.ABC):
 
 
 class GpuGenerator(Generator):
-    """Each phase becomes a function that the host launches."""
+    """Each parallel loop becomes a function that the host launches."""
 
     def __init__(self, target: Target, most_arguments: int) -> None:
         """`most_arguments` is what every such device lets a function take."""
@@ -53,8 +53,8 @@ class GpuGenerator(Generator):
 
     def prepare(self, source: KernelSource) -> Kernel:
         kernel = source.lowered()
-        for phase in kernel.phases:
-            needed = sum(bounds(buffer.nbytes)[1] for buffer in _shared(phase.body))
+        for loop in kernel.loops:
+            needed = sum(bounds(buffer.nbytes)[1] for buffer in _shared(loop.body))
             if needed > self._shared_bytes:
                 option = f"-max_shared_memory_per_block={self._shared_bytes}"
                 advice = "a lower -max_num_threads needs less"
@@ -62,15 +62,15 @@ class GpuGenerator(Generator):
         return kernel
 
     @staticmethod
-    def functions(plan: Plan) -> dict[Phase, tuple[str, Kernel]]:
-        kernels = {p: launch.kernel for launch in plan.launches for p in launch.kernel.phases}
-        return {p: (f"phase{n}", kernel) for n, (p, kernel) in enumerate(kernels.items())}
+    def functions(plan: Plan) -> dict[ParallelLoop, tuple[str, Kernel]]:
+        kernels = {p: launch.kernel for launch in plan.launches for p in launch.kernel.loops}
+        return {p: (f"loop{n}", kernel) for n, (p, kernel) in enumerate(kernels.items())}
 
     def grids(self, plan: Plan) -> list[list[tuple[str, Size, int]]]:
-        """For each phase of each launch: its function, its groups, and the workers in one."""
+        """The function, group count and group size of each parallel loop of each launch."""
         functions = self.functions(plan)
-        phases = (launch.kernel.phases for launch in plan.launches)
-        return [[(functions[p][0], p.extent, p.workers) for p in own] for own in phases]
+        loops = (launch.kernel.loops for launch in plan.launches)
+        return [[(functions[p][0], p.extent, p.workers) for p in own] for own in loops]
 
 
 def _shared(statements: Sequence[Statement]) -> set[Buffer]:

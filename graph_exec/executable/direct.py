@@ -35,7 +35,7 @@ def direct_call(
     ]
     by_name = [(params[n][0], *wanted) for n, *wanted in by_position]
     made = list(enumerate(results, FIRST_INPUT + len(params)))
-    rows, phases, device = program.phases.address(), program.first_phases[-1], program.queue.device
+    rows, loops, device = program.table.address(), program.first_loops[-1], program.queue.device
     count, has_own_names = len(params), len(dict(params)) == len(params)
 
     # `address_of` is written out below, since two more calls would cost a tenth of the time.
@@ -62,12 +62,12 @@ def direct_call(
                 outputs.append(output := make())
                 addresses[slot] = MEMORY[(id(output._array) >> 3) + DATA_WORD]
             pool = current_pool()
-            status = pool.run_awhile(rows, phases, pool.address, addressof(addresses))
+            status = pool.run_awhile(rows, loops, pool.address, addressof(addresses))
         except KeyError:
             return None
         else:
             if status:
-                program.carry_on(status, 0, phases, addresses, {})
+                program.carry_on(status, 0, loops, addresses, {})
         finally:
             idle.append(workspaces)
         return outputs

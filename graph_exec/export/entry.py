@@ -14,7 +14,7 @@ from relay_lite.graph_exec.backends.cpu.code import NativeKernel, entry_points, 
 from relay_lite.graph_exec.backends.cpu.pool import pool_source
 from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.export.interface import Interface, Port
-from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES
+from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES
 from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.plan.arena import aligned
 from relay_lite.graph_exec.plan.placement import Plan
@@ -72,7 +72,7 @@ class Entry:
             "STATE_WORDS": State.WORDS + self._program.words,
             "MOST_CALLS": min(get_recursion_limit(), 2**62),
             "MAX_THREADS": MAX_THREADS,
-            "WORKBENCH_BYTES": WORKBENCH_BYTES,
+            "THREAD_SCRATCH_BYTES": THREAD_SCRATCH_BYTES,
         }
         text = resources.files(__package__).joinpath("model.ll").read_text(encoding="utf-8")
         return layout.with_numbers(text, numbers)
@@ -83,8 +83,8 @@ class Entry:
         blocks = (f"ptr getelementptr (i8, ptr @{self.weights_symbol}, i64 {n})" for n in starts)
         constants = list(itertools.islice(blocks, len(self._program.constants)))
         for number, plan in enumerate(self._plans.values()):
-            lines |= dict.fromkeys(_phase_table(f"@phases{number}", plan))
-            constants += f"ptr @phases{number}", next(blocks)
+            lines |= dict.fromkeys(_launch_table(f"@loops{number}", plan))
+            constants += f"ptr @loops{number}", next(blocks)
 
         texts = [_MESSAGES[status] for status in sorted(_MESSAGES) for _ in range(2)]
         details = [int(_ALWAYS_0)] * len(_MESSAGES)
@@ -211,7 +211,7 @@ def _name(kernel: object) -> str:
     return kernel.name
 
 
-def _phase_table(name: str, plan: Plan) -> Iterator[str]:
+def _launch_table(name: str, plan: Plan) -> Iterator[str]:
     """The rows that `run.ll` walks, with what they refer to."""
     row, rows = "{ ptr, ptr, i64, ptr }", []
     for number, launch in enumerate(plan.launches):

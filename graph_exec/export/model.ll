@@ -1,7 +1,7 @@
 ; The functions that C calls, but for the one whose parameters depend on the program. `Entry` defines
 ; @call and the tables, and the numbers are those of the VM's layout.
 
-; Its thread pool, the workers' workbenches, and a run's state that no call is using, or null.
+; Its thread pool, the workers' scratch, and a run's state that no call is using, or null.
 %Model = type { ptr, ptr, ptr }
 
 declare ptr @calloc(i64, i64)
@@ -21,7 +21,7 @@ declare i1024 @llvm.ctpop.i1024(i1024)
 declare i64 @pool_bytes(i64)
 declare i64 @pool_start(ptr, i64, ptr, i64)
 declare void @pool_stop(ptr)
-declare i64 @run_phases(ptr, i64, ptr, ptr)
+declare i64 @run_loops(ptr, i64, ptr, ptr)
 declare i64 @enter_default_float_mode()
 declare void @restore_float_mode(i64)
 declare void @vm_clear(ptr)
@@ -117,27 +117,27 @@ entry:
   %threads = call i64 @llvm.smin.i64(i64 %wanted, i64 $MAX_THREADS)
   %pool_bytes = call i64 @pool_bytes(i64 %threads)
   ; One more than the workers need, so that it is never empty. Memory that is not touched is free.
-  %workbench_bytes = mul i64 %threads, $WORKBENCH_BYTES
+  %scratch_bytes = mul i64 %threads, $THREAD_SCRATCH_BYTES
   %model = call ptr @calloc(i64 3, i64 8)
   %pool = call ptr @aligned_alloc(i64 64, i64 %pool_bytes)
-  %workbenches = call ptr @aligned_alloc(i64 64, i64 %workbench_bytes)
+  %scratch = call ptr @aligned_alloc(i64 64, i64 %scratch_bytes)
   %no_model = icmp eq ptr %model, null
   %no_pool = icmp eq ptr %pool, null
-  %no_workbenches = icmp eq ptr %workbenches, null
+  %no_scratch = icmp eq ptr %scratch, null
   %either = or i1 %no_model, %no_pool
-  %is_refused = or i1 %either, %no_workbenches
+  %is_refused = or i1 %either, %no_scratch
   br i1 %is_refused, label %refused, label %start
 refused:
   call void @free(ptr %model)
   call void @free(ptr %pool)
-  call void @free(ptr %workbenches)
+  call void @free(ptr %scratch)
   ret ptr null
 start:
   call void @llvm.memset.p0.i64(ptr %pool, i8 0, i64 %pool_bytes, i1 false)
-  call i64 @pool_start(ptr %pool, i64 %threads, ptr %workbenches, i64 $WORKBENCH_BYTES)
-  %workbenches.at = getelementptr %Model, ptr %model, i64 0, i32 1
+  call i64 @pool_start(ptr %pool, i64 %threads, ptr %scratch, i64 $THREAD_SCRATCH_BYTES)
+  %scratch.at = getelementptr %Model, ptr %model, i64 0, i32 1
   store ptr %pool, ptr %model
-  store ptr %workbenches, ptr %workbenches.at
+  store ptr %scratch, ptr %scratch.at
   ret ptr %model
 }
 
@@ -148,12 +148,12 @@ entry:
 stop:
   %parts = load %Model, ptr %model
   %pool = extractvalue %Model %parts, 0
-  %workbenches = extractvalue %Model %parts, 1
+  %scratch = extractvalue %Model %parts, 1
   %spare = extractvalue %Model %parts, 2
   call void @pool_stop(ptr %pool)
   call void @discard(ptr %spare)
   call void @free(ptr %pool)
-  call void @free(ptr %workbenches)
+  call void @free(ptr %scratch)
   call void @free(ptr %model)
   br label %done
 done:
@@ -191,11 +191,11 @@ start:
   %vm = phi ptr [%spare, %entry], [%made, %make]
   %pool = load ptr, ptr %model
   %pool.at = getelementptr i64, ptr %vm, i64 $POOL
-  %run_phases.at = getelementptr i64, ptr %vm, i64 $RUN_PHASES
+  %run_loops.at = getelementptr i64, ptr %vm, i64 $RUN_LOOPS
   %constants.at = getelementptr i64, ptr %vm, i64 $CONSTANTS
   %calls_left.at = getelementptr i64, ptr %vm, i64 $CALLS_LEFT
   store ptr %pool, ptr %pool.at
-  store ptr @run_phases, ptr %run_phases.at
+  store ptr @run_loops, ptr %run_loops.at
   store ptr @constants, ptr %constants.at
   store i64 $MOST_CALLS, ptr %calls_left.at
   ; Scalars are computed outside any kernel.

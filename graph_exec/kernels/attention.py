@@ -18,7 +18,7 @@ from relay_lite.graph_exec.kernels.tiles import Product
 from relay_lite.graph_exec.kernels.tiling import Tiling, choose_tiling, clamped
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index
-from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES, Scope
+from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES, Scope
 from relay_lite.graph_exec.loops.values import Value
 from relay_lite.ir.dims import Size, bounds, ceil_quotient, if_equal, smaller, typical
 from relay_lite.ops.normalization import Softmax
@@ -133,8 +133,8 @@ class Attention:
         """The softmax of some rows of the first product, which `multiply` writes."""
         k, dtype, (score_dtype, softmax_dtype) = self.k, self.out.dtype, self.dtypes
         shape = height, self.keys.shape[2]
-        scores = Stored.new(k, softmax_dtype, shape, Scope.WORKBENCH)
-        weights = Stored.new(k, working_dtype(dtype), shape, Scope.WORKBENCH)
+        scores = Stored.new(k, softmax_dtype, shape, Scope.THREAD_LOCAL)
+        weights = Stored.new(k, working_dtype(dtype), shape, Scope.THREAD_LOCAL)
 
         def score(at: Indices, value: Value) -> None:
             scores.sink()[at] = self.before_softmax((batch, top + at[0], at[1]), value)
@@ -160,9 +160,9 @@ class Attention:
             each = sum(t.cost(rows, typical(width)) * typical(steps) for t, (steps, width) in pairs)
             return -(-count // rows) * each * (1 + 0.2 / rows)  # A block reads all keys and values.
 
-        # A quarter of the workbench is left for the sums of long products.
+        # A quarter of the thread-local scratch is left for the sums of long products.
         itemsize = ITEMSIZE[self.dtypes[1]] + ITEMSIZE[working_dtype(self.out.dtype)]
-        fitting = WORKBENCH_BYTES * 3 // 4 // (itemsize * typical(self.keys.shape[2]))
+        fitting = THREAD_SCRATCH_BYTES * 3 // 4 // (itemsize * typical(self.keys.shape[2]))
         return min(range(1, min(count, max(fitting, 1), _MOST_ROWS) + 1), key=cost)
 
     def _tilings(self, rows: int) -> list[Tiling]:

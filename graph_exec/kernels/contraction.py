@@ -1,6 +1,7 @@
 """Matrix products. Convolutions use the same schedule.
 
-The right operand is packed into panels: at compile time if it is a constant, else by a first phase.
+The right operand is packed into panels: at compile time if it is a constant, and otherwise by a
+parallel loop of its own.
 `tiles.py` has the inner loops for a CPU, and `blocks.py` those for a GPU.
 """
 
@@ -107,7 +108,8 @@ def contract(
 
 def _in_tiles(k: KernelBuilder, out: Sink, a: Stored, panels: Stored, tiling: Tiling) -> None:
     batches, blocks = out.shape[0], ceil_quotient(out.shape[1], tiling.rows * tiling.block)
-    # Tiles are the finest share for a thread, but stretches keep a block's sums on one workbench.
+    # Tiles are the finest share for a thread, but stretches keep a block's sums in one
+    # thread's scratch.
     turns = tiling.block if tiling.stretch is None else 1
     with k.parallel(batches, blocks, panels.shape[1], turns) as (batch, block, panel, turn):
         left, right = (x.part(unbroadcast(batch, x.shape[0], batches)) for x in (a, panels))

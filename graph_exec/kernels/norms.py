@@ -109,7 +109,7 @@ def _normalize(
     leading = [axis for axis in axes if axis < last_kept]
     trailing, length = len(axes) - len(leading), product(x.shape[axis] for axis in leading)
     if typical(length) > (1 if trailing else _CACHED_ROW):
-        _normalize_in_phases(out, in_memory(k, x), leading, trailing, passes, finish)
+        _normalize_in_passes(out, in_memory(k, x), leading, trailing, passes, finish)
         return
 
     def normalize(row: Row) -> None:
@@ -127,7 +127,7 @@ def _normalize(
     for_each_row(k, x.shape, axes, normalize)
 
 
-def _normalize_in_phases(
+def _normalize_in_passes(
     out: Sink,
     x: Stored,
     leading: Sequence[int],

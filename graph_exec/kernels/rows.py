@@ -185,7 +185,7 @@ def _workers_for_a_row(machine: Machine, shape: Extents, axes: Sequence[int]) ->
 def for_each_row(
     k: KernelBuilder, shape: Extents, axes: Sequence[int], body: Callable[[Row], None]
 ) -> None:
-    """Builds a parallel phase that runs `body` on each row. `axes` must rise."""
+    """Builds a parallel loop that runs `body` on each row. `axes` must rise."""
     for flag, longest in length_classes(product(shape[axis] for axis in axes)):
         with k.provided(flag):
             _rows_up_to(k, shape, axes, body, longest)

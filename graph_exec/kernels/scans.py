@@ -38,7 +38,7 @@ _ON_BOOLS: _Combiners = _ON_NUMBERS | {"add": operator.or_, "mul": operator.and_
 def _for_each_line(
     k: KernelBuilder, shape: Extents, axis: int, body: Callable[[_Line], None]
 ) -> None:
-    """A parallel phase. A vector holds neighbouring lines, unless that costs more than it saves."""
+    """A parallel loop. A vector holds neighbouring lines, unless that costs more than it saves."""
     others = shape[:axis] + shape[axis + 1 :]
 
     def visit(index: Indices) -> None:

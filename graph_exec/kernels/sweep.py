@@ -35,7 +35,7 @@ def merge_points(k: KernelBuilder, shape: Extents) -> list[int]:
 
 
 def sweep(k: KernelBuilder, shape: Extents, merge_from: int) -> Iterator[Indices]:
-    """A parallel phase over each index of `shape`."""
+    """A parallel loop over each index of `shape`."""
     outer, inner = shape[:merge_from], shape[merge_from:]
     extent = product(inner)
     width = vector_width(k, extent)
@@ -56,7 +56,7 @@ def store_all(k: KernelBuilder, out: Sink, source: Tensor) -> None:
 
 
 def in_scratch(k: KernelBuilder, source: Tensor) -> Stored:
-    """A row-major copy, made by a phase of its own."""
+    """A row-major copy, made by a parallel loop of its own."""
     copy = Stored.new(k, source.dtype, source.shape, Scope.SCRATCH)
     store_all(k, copy.sink(), source)
     return copy

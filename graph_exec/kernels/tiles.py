@@ -37,7 +37,7 @@ class Product:
     out: Sink
 
     def whole(self) -> None:
-        """All of it, within one iteration of a phase. The tiling must have a single block."""
+        """Computes it all in one iteration of a parallel loop. The tiling must have one block."""
         with self.k.serial(self.panels.shape[0]) as (panel,):
             self.block(as_index(0), panel)
 
@@ -62,7 +62,7 @@ class Product:
                 self.tile(block, panel, turn)
             return
         wide = sum_dtype(self.left.dtype, self.panels.shape[1])
-        sums = Stored.new(k, wide, (tiling.block, tiling.rows, tiling.columns), Scope.WORKBENCH)
+        sums = Stored.new(k, wide, (tiling.block, tiling.rows, tiling.columns), Scope.THREAD_LOCAL)
         for position in k.vectors(sums.size, tiling.lanes):
             k.store(sums.buffer, position, literal(0, wide))
         for first, length in self._stretches(tiling.stretch):

@@ -1,9 +1,9 @@
 """3 x 3 convolutions by Winograd's minimal filtering, which needs up to 4 times fewer products.
 
 A patch of the output is At (G w Gt * Bt x B) A. The weights are transformed at compile time, and
-the input by a first phase. The second takes a block of patches and a panel of filters: it does a
-matrix product over the channels for each point of the transform, and turns the sums back while
-they are cached. A patch that `winograd_guard.py` finds uneven is summed directly instead.
+the input by one parallel loop. A second takes a block of patches and a panel of filters: it
+does a matrix product over the channels for each point of the transform, and turns the sums back
+while they are cached. A patch that `winograd_guard.py` finds uneven is summed directly instead.
 """
 
 import functools
@@ -110,14 +110,14 @@ def convolve_in_patches(
     plain = packed(k, matrix, tiling.columns)
     weights = _transformed_panels(plain, side)
     with k.parallel(patches.blocks, weights.shape[0]) as (block, panel):
-        sums = patches.planes(k, Scope.WORKBENCH, (), tiling.columns)
+        sums = patches.planes(k, Scope.THREAD_LOCAL, (), tiling.columns)
         with k.when(~_all_set(uneven.part(block))), k.serial(span, span) as point:
             operands = inputs.part(block, *point), weights.part(panel, *point)
             Product(k, tiling, *operands, sums.part(*point).sink()).whole()
         with k.serial(patches.in_a_block) as (patch,):
             for number in k.if_below(block * patches.in_a_block + patch, patches.count):
                 corner, is_direct = patches.corner(number), uneven[block, patch]
-                direct = Stored.new(k, "float32", (side, side, tiling.columns), Scope.WORKBENCH)
+                direct = Stored.new(k, "float32", (side, side, tiling.columns), Scope.THREAD_LOCAL)
                 with k.when(is_direct, trips=0):
                     _sum_directly(direct, x, plain.part(0, panel), axes, corner, tiling)
                 for first, columns in k.tile(panel, tiling.columns, filters):
@@ -148,7 +148,7 @@ def _sum_directly(
     k, (image, top, left), side = x.k, corner, typical(results.shape[0])
     span, channels = side + _TAPS - 1, typical(x.shape[-1])
     whole = padded(x.part(image), [*((a.before, a.after + side) for a in axes), (0, 0)])
-    under = Stored.new(k, "float32", (span, span, channels), Scope.WORKBENCH)
+    under = Stored.new(k, "float32", (span, span, channels), Scope.THREAD_LOCAL)
     with k.serial(span, span) as (i, j):
         for channel in k.vectors(channels, k.machine.lanes()):
             under.sink()[i, j, channel] = whole[top + i, left + j, channel]

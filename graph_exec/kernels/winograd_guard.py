@@ -2,7 +2,7 @@
 
 The method mixes all the inputs under a patch and all nine taps of a filter, so each result is
 rounded as coarsely as the largest of those. That is harmless only where every result's own terms
-are about as large. So a first phase measures each pixel's channels, weighed by the filters, and a
+are about as large. So a first pass measures each pixel's channels, weighed by the filters, and a
 patch is *uneven* if its strongest pixel is far above its weakest 3 x 3 window. So is one that has a
 NaN, an infinity, or values near either end of float32's range. Uneven patches are summed directly.
 """
@@ -57,7 +57,7 @@ def _channel_weights(weight: Array) -> Array:
 
 
 def measure_pixels(k: KernelBuilder, x: Stored, weight: Tensor) -> Stored:
-    """A phase that gives each pixel of `x` three levels: the most and the least that its channels
+    """A pass that gives each pixel of `x` three levels: the most and the least that its channels
     add to a sum, and the largest part of the second."""
     assert isinstance(weight, Stored) and weight.contents is not None
     shape = 2, typical(x.shape[-1])

@@ -25,7 +25,7 @@ from relay_lite.graph_exec.loops.program import (
     Load,
     Loop,
     Machine,
-    Phase,
+    ParallelLoop,
     Prefetch,
     Scope,
     Statement,
@@ -67,7 +67,7 @@ class KernelBuilder:
         self.failures: list[Failure] = []
         self.origin = 0
         """The operator that is being lowered, for its failures."""
-        self._phases: list[Phase] = []
+        self._loops: list[ParallelLoop] = []
         self._buffers: dict[Buffer, None] = {}
         if symbols:
             self._buffers[Buffer(INDEX, len(symbols), Scope.SIZES, symbols=symbols)] = None
@@ -77,17 +77,17 @@ class KernelBuilder:
         self._place = _Place()
 
     def finish(self) -> Kernel:
-        return Kernel(self._phases, list(self._buffers), self.failures)
+        return Kernel(self._loops, list(self._buffers), self.failures)
 
     def cheapest(self, alternatives: Sequence[Callable[[], None]]) -> None:
         """Builds each of several ways to do one job, and keeps the one with the least work."""
-        before = self._phases, self._buffers, self._work
+        before = self._loops, self._buffers, self._work
         outcomes = []
         for build in alternatives:
-            self._phases, self._buffers, self._work = list(before[0]), dict(before[1]), before[2]
+            self._loops, self._buffers, self._work = list(before[0]), dict(before[1]), before[2]
             build()
-            outcomes.append((self._phases, self._buffers, self._work))
-        self._phases, self._buffers, self._work = min(outcomes, key=lambda way: typical(way[2]))
+            outcomes.append((self._loops, self._buffers, self._work))
+        self._loops, self._buffers, self._work = min(outcomes, key=lambda way: typical(way[2]))
 
     def widest(self, build: Callable[[int], None], most: int, least: int) -> None:
         """`build(width)`, with the width halved while that may spare a scatter or a gather."""
@@ -103,7 +103,7 @@ class KernelBuilder:
 
     @contextlib.contextmanager
     def provided(self, flag: Size) -> Iterator[None]:
-        """Phases that run only if `flag`, which is 0 or 1, is 1."""
+        """Parallel loops that run only if `flag`, which is 0 or 1, is 1."""
         self._is_wanted = flag
         yield
         self._is_wanted = 1
@@ -121,8 +121,8 @@ class KernelBuilder:
 
     @contextlib.contextmanager
     def parallel(self, *extents: Size) -> Iterator[tuple[Index, ...]]:
-        """A new phase: nested loops whose iterations are independent. Neighbouring ones go to
-        neighbouring workers."""
+        """A parallel loop over nested extents, whose iterations are independent. Neighbouring ones
+        go to neighbouring workers."""
         extent = product(extents)
         workers = min(self.machine.workers, power_of_two_from(bounds(extent)[1]))
         with self.groups(ceil_quotient(extent, workers), workers=workers) as (group, worker):
@@ -133,7 +133,7 @@ class KernelBuilder:
 
     @contextlib.contextmanager
     def groups(self, *extents: Size, workers: int) -> Iterator[tuple[Index, ...]]:
-        """A new phase in which workers share each iteration. The last index is the worker's."""
+        """A parallel loop whose workers share each iteration. The last index is the worker's."""
         counter, worker = Counter(INDEX, 1), Counter(INDEX, 1)
         extent, work_before = product(extents), self._work
         body: list[Statement] = []
@@ -142,8 +142,8 @@ class KernelBuilder:
             yield *index, variable(worker, 0, workers - 1)
         if extent:
             work = self._work - work_before
-            self._phases.append(
-                Phase(counter, extent * self._is_wanted, body, work, worker, workers)
+            self._loops.append(
+                ParallelLoop(counter, extent * self._is_wanted, body, work, worker, workers)
             )
 
     def barrier(self) -> None:

@@ -23,11 +23,11 @@ def kernel_text(kernel: Kernel, name: str) -> str:
     printer = _Printer()
     buffers = (f"{printer.buffer(b)}: {b.dtype}[{b.size}]" for b in kernel.buffers)
     lines = [f"kernel {name}({', '.join(buffers)})"]
-    for phase in kernel.phases:
-        lines.append(f"  parallel {printer.define(phase.counter, 'i')} < {phase.extent}")
-        if phase.workers > 1:
-            lines[-1] += f", worker {printer.define(phase.worker, 'w')} < {phase.workers}"
-        lines += (f"    {line}" for line in printer.block(phase.body))
+    for loop in kernel.loops:
+        lines.append(f"  parallel {printer.define(loop.counter, 'i')} < {loop.extent}")
+        if loop.workers > 1:
+            lines[-1] += f", worker {printer.define(loop.worker, 'w')} < {loop.workers}"
+        lines += (f"    {line}" for line in printer.block(loop.body))
     return "\n".join(lines)
 
 

@@ -13,22 +13,22 @@ from relay_lite.ir.dims import Size
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 CACHE_LINE = 64
-WORKBENCH_BYTES = 2**21
-"""What each of the pool's threads has. A kernel that needs more runs on the calling thread."""
+THREAD_SCRATCH_BYTES = 2**21
+"""The scratch of each pool thread. A kernel that needs more runs on the calling thread."""
 
 
 class Scope(enum.Enum):
     ARGUMENT = enum.auto()
     RESULT = enum.auto()
     SCRATCH = enum.auto()
-    """Lives for one run of the kernel, and is seen by all its phases and threads."""
-    WORKBENCH = enum.auto()
-    """Lives for one iteration of a phase on a CPU, and is too large for a stack. The calling
-    thread's lies in the arena, and each of the pool's threads has its own."""
+    """Lives for one run of the kernel, and is seen by all its parallel loops and threads."""
+    THREAD_LOCAL = enum.auto()
+    """Thread-local scratch lives for one iteration of a parallel loop on a CPU, and is too large
+    for a stack. The calling thread's lies in the arena, and each pool thread has its own."""
     SIZES = enum.auto()
     """What the named dimensions are in this run. `Symbol`s read it."""
     SHARED = enum.auto()
-    """Lives for one iteration of a phase, and is seen by all its workers."""
+    """Lives for one iteration of a parallel loop, and is seen by all its workers."""
     PRIVATE = enum.auto()
     """Lives for one worker's part of an iteration, in registers or on the stack."""
 
@@ -119,7 +119,7 @@ class When:
 
 @frozen(eq=False)
 class Fail:
-    """Reports one of the kernel's failures. The phase carries on, and the run ends after it."""
+    """Reports one of the kernel's failures. The run ends once the parallel loop has finished."""
 
     failure: int
 
@@ -152,7 +152,7 @@ def code_size(statements: Sequence[Statement]) -> int:
 
 
 @frozen(eq=False)
-class Phase:
+class ParallelLoop:
     """A loop whose iterations are independent, so that any threads may run them in any order."""
 
     counter: Counter
@@ -176,11 +176,11 @@ class Failure:
 
 @frozen(eq=False)
 class Kernel:
-    """Phases that run one after another."""
+    """Parallel loops that run one after another."""
 
-    phases: list[Phase]
+    loops: list[ParallelLoop]
     buffers: list[Buffer]
-    """All that the phases use, except the shared and the private ones."""
+    """All that the parallel loops use, except the shared and the private ones."""
     failures: list[Failure]
 
 

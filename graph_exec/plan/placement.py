@@ -98,7 +98,7 @@ class _Planner:
         self.constants: dict[Hashable, Storage] = {}
 
     def storage(self, buffer: Buffer, step: Step, time: int) -> Storage:
-        if buffer.scope in (Scope.SCRATCH, Scope.WORKBENCH):
+        if buffer.scope in (Scope.SCRATCH, Scope.THREAD_LOCAL):
             storage = Storage(buffer.nbytes, step.result.device)
         elif buffer.scope is Scope.SIZES:
             storage = Storage(buffer.nbytes, step.result.device)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import attrs
 
 from relay_lite.graph_exec.backends.cpu.code import NativeKernel, entry_points
+from relay_lite.graph_exec.backends.cpu.launch_table import LaunchTable
 from relay_lite.graph_exec.backends.cpu.memory import allocate
-from relay_lite.graph_exec.backends.cpu.phases import PhaseTable
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.loops.builder import KernelBuilder, Local
@@ -62,17 +62,17 @@ def measure_peaks(threads: int) -> Peaks:
         keep(totals, part * lanes + lane)
 
     kernel = NativeKernel.of(k.finish(), "peaks", host())
-    table = PhaseTable([kernel.code], [entry_points(kernel, kernel.name)], [[(0, 0), (1, 0)]])
+    table = LaunchTable([kernel.code], [entry_points(kernel, kernel.name)], [[(0, 0), (1, 0)]])
     memory = [allocate(n, "measuring the machine") for n in (_STREAMED_BYTES, 4 * parts * lanes)]
     memory[0].view("float32").fill(1)
     words = (ctypes.c_int64 * 3)(0, *(block.ctypes.data for block in memory))
 
-    def seconds(phase: int) -> float:
+    def seconds(loop: int) -> float:
         pool, start = current_pool(), time.perf_counter()
-        pool.run(table.address(phase), 1, pool.address, ctypes.addressof(words) + 8)
+        pool.run(table.address(loop), 1, pool.address, ctypes.addressof(words) + 8)
         return time.perf_counter() - start
 
-    computing, reading = (min(seconds(phase) for _ in range(_TRIES)) for phase in (0, 1))
+    computing, reading = (min(seconds(loop) for _ in range(_TRIES)) for loop in (0, 1))
     operations, nbytes = 2 * _STEPS * _CHAINS, 4 * _STREAMS * length
     return Peaks(
         parts * lanes * operations / computing / 1e9, parts * lanes * nbytes / reading / 1e9

@@ -127,7 +127,7 @@ class Region:
 
     @property
     def status_word(self) -> int:
-        """Which of a native run's words has what `run_phases` gave. It is 0 if a guard failed."""
+        """Which of a native run's words has what `run_loops` gave. It is 0 if a guard failed."""
         return len(self.symbols) + len(self.inputs) + len(self.outputs)
 
     def __str__(self) -> str:

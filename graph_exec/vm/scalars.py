@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter
+from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.loops.program import Kernel, Machine, Scope
 from relay_lite.ir.expr import Call, Function, Var, tensor_type, typed
@@ -33,12 +33,12 @@ def _kernel(op: Operator, text: str, dtypes: tuple[str, ...], machine: Machine) 
     ).lowered()
 
 
-def emit_inline(emitter: PhaseEmitter, kernel: Kernel, args: Sequence[str], result: str) -> None:
+def emit_inline(emitter: LLVMEmitter, kernel: Kernel, args: Sequence[str], result: str) -> None:
     """The pointers are to the scalars."""
     for buffer in kernel.buffers:
         emitter.pointers[buffer] = result if buffer.scope is Scope.RESULT else args[buffer.position]
-    for phase in kernel.phases:
-        emitter.block(phase.body)
+    for loop in kernel.loops:
+        emitter.block(loop.body)
 
 
 def scalar_code(call: Call, processor: Processor) -> bytes:
@@ -49,7 +49,7 @@ def scalar_code(call: Call, processor: Processor) -> bytes:
 @functools.lru_cache(_MOST_KEPT)
 def _code(kernel: Kernel, count: int, processor: Processor) -> bytes:
     declarations: dict[str, None] = {}
-    emitter, args = PhaseEmitter(declarations), [f"%arg{n}" for n in range(count)]
+    emitter, args = LLVMEmitter(declarations), [f"%arg{n}" for n in range(count)]
     emit_inline(emitter, kernel, args, "%result")
     heading = f"define void @scalar({', '.join(f'ptr {p}' for p in ['%result', *args])}) #0 {{"
     lines = [heading, "entry:", *emitter.private_buffers(), *emitter.code.lines, "  ret void", "}"]

@@ -56,9 +56,9 @@ def _on_host(
         guarded(storage.static_bytes, POISONS[attempt], not attempt, contents)
         for storage, contents in zip(launch.storages, arguments, strict=True)
     ]
-    for position, phase in enumerate(launch.kernel.phases, program.first_phases[number]):
+    for position, loop in enumerate(launch.kernel.loops, program.first_loops[number]):
         pieces = _PIECES if attempt else 1
-        edges = sorted({evaluate(phase.extent, {}) * n // pieces for n in range(pieces + 1)})
+        edges = sorted({evaluate(loop.extent, {}) * n // pieces for n in range(pieces + 1)})
         for begin, end in reversed(list(itertools.pairwise(edges))):
             program.run_part(position, buffers, begin, end)
     return buffers

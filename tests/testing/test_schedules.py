@@ -85,7 +85,7 @@ def test_attention_never_stores_its_scores():
 
 
 def test_one_build_of_attention_takes_any_length():
-    """The longest needs more than a worker's workbench."""
+    """The longest needs more than a worker's thread-local scratch."""
     q, k, v = (relay.var("x", shape=(2, n, 4)) for n in ("queries", "keys", "keys"))
     exe = relay.compile(function := relay.Function([q, k, v], attend(q, k, v)))
     assert exe.kernel_count == 1

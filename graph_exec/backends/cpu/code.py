@@ -8,8 +8,8 @@ import attrs
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.backends.cache import cached
 from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.backends.cpu.emit import emit_measure, emit_phase, fixed_measure
-from relay_lite.graph_exec.backends.cpu.phases import Entry
+from relay_lite.graph_exec.backends.cpu.emit import emit_measure, emit_parallel_loop, fixed_measure
+from relay_lite.graph_exec.backends.cpu.launch_table import Entry
 from relay_lite.graph_exec.backends.cpu.processor import Processor, processor_for
 from relay_lite.graph_exec.backends.cpu.program import CpuCode
 from relay_lite.graph_exec.backends.generation import Generator
@@ -23,7 +23,7 @@ from relay_lite.runtime.target import Target
 
 @attrs.frozen(eq=False)
 class NativeKernel(Kernel):
-    """Its phases have no bodies: those are in the code, which holds no address and no variable."""
+    """A compiled kernel. Its loops have no bodies, and its code holds no address or variable."""
 
     name: str
     code: bytes
@@ -31,7 +31,7 @@ class NativeKernel(Kernel):
     @staticmethod
     def of(kernel: Kernel, name: str, processor: Processor) -> "NativeKernel":
         code = jit.compile_object(kernel_source(kernel, name), processor)
-        outlines = [attrs.evolve(phase, body=[]) for phase in kernel.phases]
+        outlines = [attrs.evolve(loop, body=[]) for loop in kernel.loops]
         return NativeKernel(outlines, kernel.buffers, kernel.failures, name, code)
 
 
@@ -65,7 +65,7 @@ class CpuGenerator(Generator):
 
 
 def entry_points(kernel: Kernel, name: str) -> list[Entry]:
-    measures = enumerate(fixed_measure(phase, kernel.buffers) for phase in kernel.phases)
+    measures = enumerate(fixed_measure(loop, kernel.buffers) for loop in kernel.loops)
     return [(f"{name}.{n}", f"{name}.{n}.measure" if m is None else m) for n, m in measures]
 
 
@@ -73,8 +73,8 @@ def entry_points(kernel: Kernel, name: str) -> list[Entry]:
 def kernel_source(kernel: Kernel, name: str) -> str:
     declarations: dict[str, None] = {}
     definitions = []
-    for phase, (task, measure) in zip(kernel.phases, entry_points(kernel, name), strict=True):
-        definitions.append(emit_phase(task, phase, kernel.buffers, declarations))
+    for loop, (task, measure) in zip(kernel.loops, entry_points(kernel, name), strict=True):
+        definitions.append(emit_parallel_loop(task, loop, kernel.buffers, declarations))
         if isinstance(measure, str):
-            definitions.append(emit_measure(measure, phase, kernel.buffers, declarations))
+            definitions.append(emit_measure(measure, loop, kernel.buffers, declarations))
     return "\n".join([*definitions, *declarations])

@@ -1,12 +1,18 @@
-"""One phase of a kernel as functions that the thread pool can call."""
+"""One parallel loop of a kernel as functions that the thread pool can call."""
 
 import itertools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter
+from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter
 from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
-from relay_lite.graph_exec.loops.program import CACHE_LINE, WORKBENCH_BYTES, Buffer, Phase, Scope
+from relay_lite.graph_exec.loops.program import (
+    CACHE_LINE,
+    THREAD_SCRATCH_BYTES,
+    Buffer,
+    ParallelLoop,
+    Scope,
+)
 from relay_lite.graph_exec.loops.sizes import size_value
 from relay_lite.graph_exec.loops.values import Value
 from relay_lite.ir.dims import Size, ceil_quotient
@@ -14,29 +20,29 @@ from relay_lite.ir.dims import Size, ceil_quotient
 _Number = TypeVar("_Number", int, Value)
 
 MIN_SHARED_WORK = 4096
-"""Below this many vector loads and stores, handing out a phase costs more than it saves."""
+"""Below this many vector loads and stores, handing out a parallel loop costs more than it saves."""
 _RUN_PARAMS = "ptr %table, ptr %addresses"
 
 
-def emit_phase(
-    name: str, phase: Phase, buffers: Sequence[Buffer], declarations: dict[str, None]
+def emit_parallel_loop(
+    name: str, loop: ParallelLoop, buffers: Sequence[Buffer], declarations: dict[str, None]
 ) -> str:
-    """Defines `@name(table, addresses, workbench, begin, end)`, which runs a range of iterations.
+    """Defines `@name(table, addresses, scratch, begin, end)`, which runs a range of iterations.
 
     `table` is the run's table of addresses, just after its status word. `addresses` has a position
-    in that table and an offset for each of `buffers`. `workbench` is null on the calling thread.
+    in that table and an offset for each of `buffers`. `scratch` is null on the calling thread.
     """
-    emitter = PhaseEmitter(declarations, buffers)
-    emitter.loop(phase.counter, "%begin", "%end", phase.body)
+    emitter = LLVMEmitter(declarations, buffers)
+    emitter.loop(loop.counter, "%begin", "%end", loop.body)
     used = [(position, b) for position, b in enumerate(buffers) if b in emitter.pointers]
 
-    entry, pointers, starts = _with_sizes(buffers, declarations), [], _workbench(buffers)[0]
+    entry, pointers, starts = _with_sizes(buffers, declarations), [], _thread_scratch(buffers)[0]
     for position, buffer in used:
         pointer = _pointer(entry.code, position)
         if buffer in starts:
             start = entry.name(size_value(starts[buffer]))
-            own = entry.code.let(f"getelementptr i8, ptr %workbench, i64 {start}")
-            is_caller = entry.code.let("icmp eq ptr %workbench, null")
+            own = entry.code.let(f"getelementptr i8, ptr %scratch, i64 {start}")
+            is_caller = entry.code.let("icmp eq ptr %scratch, null")
             pointer = entry.code.let(f"select i1 {is_caller}, ptr {pointer}, ptr {own}")
         pointers.append(f", ptr {pointer}")
     entry.code.do("%status = getelementptr i64, ptr %table, i64 -1")
@@ -52,7 +58,7 @@ def emit_phase(
             *emitter.code.lines,
             "  ret void",
             "}",
-            f"define void @{name}({_RUN_PARAMS}, ptr %workbench, i64 %begin, i64 %end) #0 {{",
+            f"define void @{name}({_RUN_PARAMS}, ptr %scratch, i64 %begin, i64 %end) #0 {{",
             *entry.code.lines,
             f"  call {body}{''.join(pointers)})",
             "  ret void",
@@ -61,39 +67,39 @@ def emit_phase(
     )
 
 
-def fixed_measure(phase: Phase, buffers: Sequence[Buffer]) -> int | None:
+def fixed_measure(loop: ParallelLoop, buffers: Sequence[Buffer]) -> int | None:
     """Twice the iterations, plus 1 if threads pay off. There is none if that depends on the run."""
-    match phase.extent, phase.work, _workbench(buffers)[1]:
+    match loop.extent, loop.work, _thread_scratch(buffers)[1]:
         case int(extent), int(work), int(nbytes):
             return 2 * extent + int(_is_shared(extent, work, nbytes))
     return None
 
 
-def _is_shared(extent: _Number, work: _Number, workbench_bytes: _Number) -> Any:
-    return (extent > 1) & (work >= MIN_SHARED_WORK) & (workbench_bytes <= WORKBENCH_BYTES)
+def _is_shared(extent: _Number, work: _Number, scratch_bytes: _Number) -> Any:
+    return (extent > 1) & (work >= MIN_SHARED_WORK) & (scratch_bytes <= THREAD_SCRATCH_BYTES)
 
 
 def emit_measure(
-    name: str, phase: Phase, buffers: Sequence[Buffer], declarations: dict[str, None]
+    name: str, loop: ParallelLoop, buffers: Sequence[Buffer], declarations: dict[str, None]
 ) -> str:
     """Defines `@name(table, addresses)`, which gives the measure for the run's sizes."""
-    emitter, sizes = _with_sizes(buffers, declarations), (phase.work, _workbench(buffers)[1])
-    is_large = _is_shared(extent := size_value(phase.extent), *map(size_value, sizes))
+    emitter, sizes = _with_sizes(buffers, declarations), (loop.work, _thread_scratch(buffers)[1])
+    is_large = _is_shared(extent := size_value(loop.extent), *map(size_value, sizes))
     result = emitter.name(extent * 2 + is_large.converted(extent.dtype))
     heading = f"define i64 @{name}({_RUN_PARAMS}) #0 {{"
     return "\n".join([heading, *emitter.code.lines, f"  ret i64 {result}", "}"])
 
 
-def _workbench(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, Size], Size]:
+def _thread_scratch(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, Size], Size]:
     """Where each buffer of that scope starts on a worker's, and where they end."""
-    own = [buffer for buffer in buffers if buffer.scope is Scope.WORKBENCH]
+    own = [buffer for buffer in buffers if buffer.scope is Scope.THREAD_LOCAL]
     sizes = (ceil_quotient(buffer.nbytes, CACHE_LINE) * CACHE_LINE for buffer in own)
     *starts, end = itertools.accumulate(sizes, initial=0)
     return dict(zip(own, starts, strict=True)), end
 
 
-def _with_sizes(buffers: Sequence[Buffer], declarations: dict[str, None]) -> PhaseEmitter:
-    emitter = PhaseEmitter(declarations, buffers)
+def _with_sizes(buffers: Sequence[Buffer], declarations: dict[str, None]) -> LLVMEmitter:
+    emitter = LLVMEmitter(declarations, buffers)
     for position, buffer in enumerate(buffers):
         if buffer.symbols:
             emitter.pointers[buffer] = _pointer(emitter.code, position)

@@ -10,9 +10,9 @@
 ; consistent operations, so at least one sees the other, and no worker touches a finished loop.
 ; `sleepers` and the epoch pair up in the same way, so no wake-up is lost.
 
-; Next iteration, end, the pool, the thread's number, its pthread_t and its workbench, in 128 bytes.
+; Next iteration, end, the pool, the thread's number, its pthread_t and its scratch, in 128 bytes.
 %Share = type { i64, i64, ptr, i64, i64, ptr, [10 x i64] }
-; task(table, addresses, workbench, begin, end), its first two arguments, and a chunk's iterations.
+; task(table, addresses, scratch, begin, end), its first two arguments, and a chunk's iterations.
 %Loop = type { ptr, ptr, ptr, i64 }
 %Pool = type {
   i64,         ; 0: epoch, or -1 to stop
@@ -47,7 +47,7 @@ define i64 @pool_bytes(i64 %threads) #0 {
 
 ; Sets up zeroed memory and starts the workers. Returns how many threads the pool has: fewer than
 ; were asked for if the system refused one.
-define i64 @pool_start(ptr %pool, i64 %wanted, ptr %workbenches, i64 %workbench_bytes) #0 {
+define i64 @pool_start(ptr %pool, i64 %wanted, ptr %all_scratch, i64 %scratch_bytes) #0 {
 entry:
   %mutex = getelementptr %Pool, ptr %pool, i64 0, i32 9
   %wakeup = getelementptr %Pool, ptr %pool, i64 0, i32 10
@@ -63,11 +63,11 @@ spawn:
   %pool.at = getelementptr %Share, ptr %share, i64 0, i32 2
   %number.at = getelementptr %Share, ptr %share, i64 0, i32 3
   %thread.at = getelementptr %Share, ptr %share, i64 0, i32 4
-  %workbench.at = getelementptr %Share, ptr %share, i64 0, i32 5
+  %scratch.at = getelementptr %Share, ptr %share, i64 0, i32 5
   %earlier = sub i64 %number, 1
-  %offset = mul i64 %earlier, %workbench_bytes
-  %workbench = getelementptr i8, ptr %workbenches, i64 %offset
-  store ptr %workbench, ptr %workbench.at
+  %offset = mul i64 %earlier, %scratch_bytes
+  %scratch = getelementptr i8, ptr %all_scratch, i64 %offset
+  store ptr %scratch, ptr %scratch.at
   store ptr %pool, ptr %pool.at
   store i64 %number, ptr %number.at
   %error = call i32 @pthread_create(ptr %thread.at, ptr null, ptr @worker, ptr %share)
@@ -192,8 +192,8 @@ entry:
   %table = extractvalue %Loop %loop, 1
   %addresses = extractvalue %Loop %loop, 2
   %chunk = extractvalue %Loop %loop, 3
-  %workbench.at = getelementptr %Pool, ptr %pool, i64 0, i32 11, i64 %own, i32 5
-  %workbench = load ptr, ptr %workbench.at
+  %scratch.at = getelementptr %Pool, ptr %pool, i64 0, i32 11, i64 %own, i32 5
+  %scratch = load ptr, ptr %scratch.at
   br label %share
 share:
   %number = phi i64 [%own, %entry], [%next, %advance]
@@ -209,7 +209,7 @@ work:
   %whole = add i64 %begin, %chunk
   %fits = icmp ult i64 %whole, %limit
   %end = select i1 %fits, i64 %whole, i64 %limit
-  call void %task(ptr %table, ptr %addresses, ptr %workbench, i64 %begin, i64 %end)
+  call void %task(ptr %table, ptr %addresses, ptr %scratch, i64 %begin, i64 %end)
   br label %take
 advance:
   %following = add i64 %number, 1
@@ -225,8 +225,8 @@ define internal i64 @spin(i64 %spins) #0 {
 entry:
   call void @relax()
   %more = add i64 %spins, 1
-  %phase = and i64 %more, 127
-  %is_turn = icmp eq i64 %phase, 0
+  %turn = and i64 %more, 127
+  %is_turn = icmp eq i64 %turn, 0
   br i1 %is_turn, label %yield, label %done
 yield:
   call i32 @sched_yield()

@@ -9,7 +9,7 @@ from relay_lite.errors import RelayError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.processor import Processor, baseline, host
-from relay_lite.graph_exec.loops.program import WORKBENCH_BYTES
+from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES
 from relay_lite.runtime import forking
 from relay_lite.runtime.threads import get_num_threads, unpinned, usable_cores
 
@@ -31,7 +31,7 @@ def pool_code(triple: str) -> bytes:
 
 @functools.cache
 def _library() -> jit.Library:
-    exports = "pool_bytes", "pool_start", "pool_stop", "run_phases", "run_awhile"
+    exports = "pool_bytes", "pool_start", "pool_stop", "run_loops", "run_awhile"
     return jit.Library([pool_code(host().triple)], exports)
 
 
@@ -45,14 +45,14 @@ class ThreadPool:
         state.fill(0)
         self.wanted, self.threads, self.address = wanted, threads, state.ctypes.data
         self.run_address, self.run_awhile_address = map(
-            library.address, ("run_phases", "run_awhile")
+            library.address, ("run_loops", "run_awhile")
         )
         self.run, self.run_awhile = _RUN(self.run_address), _RUN(self.run_awhile_address)
-        """Each takes `(phases, count, pool, table)`; see `run.ll`."""
-        self._workbenches = allocate((threads - 1) * WORKBENCH_BYTES, "the thread pool")
+        """Each takes `(loops, count, pool, table)`; see `run.ll`."""
+        self._scratch = allocate((threads - 1) * THREAD_SCRATCH_BYTES, "the thread pool")
         start = _POOL_START(library.address("pool_start"))
         with unpinned():
-            started = start(self.address, threads, self._workbenches.ctypes.data, WORKBENCH_BYTES)
+            started = start(self.address, threads, self._scratch.ctypes.data, THREAD_SCRATCH_BYTES)
         owner = os.getpid()
 
         def stop() -> None:

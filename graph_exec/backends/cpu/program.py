@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import attrs
 
 from relay_lite.errors import OutOfRangeError
+from relay_lite.graph_exec.backends.cpu.launch_table import Entry, LaunchTable
 from relay_lite.graph_exec.backends.cpu.memory import address_of
-from relay_lite.graph_exec.backends.cpu.phases import Entry, PhaseTable
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.interface import Code, Program, Workspace
@@ -29,7 +29,7 @@ class CpuCode(Code):
     processor: Processor
     objects: Sequence[bytes]
     entries: Sequence[Sequence[Entry]]
-    """For each launch, those of its phases."""
+    """For each launch, those of its parallel loops."""
 
     def load(self, queue: Queue) -> Program:
         return (NativeProgram if self.processor.is_here else _ForeignProgram)(self, queue)
@@ -49,18 +49,18 @@ class _ForeignProgram(Program):
 class NativeProgram(Program):
     def __init__(self, code: CpuCode, queue: Queue) -> None:
         super().__init__(code, queue)
-        self.first_phases = [0, *itertools.accumulate(map(len, code.entries))]
-        self.phases = PhaseTable(code.objects, code.entries, code.layout.addresses)
+        self.first_loops = [0, *itertools.accumulate(map(len, code.entries))]
+        self.table = LaunchTable(code.objects, code.entries, code.layout.addresses)
 
     def workspace(self) -> Workspace:
         return _Workspace(self)
 
-    def error(self, phase: int, status: int, sizes: Sizes) -> OutOfRangeError:
-        launch = bisect.bisect(self.first_phases, phase) - 1
+    def error(self, loop: int, status: int, sizes: Sizes) -> OutOfRangeError:
+        launch = bisect.bisect(self.first_loops, loop) - 1
         return self.layout.complaints[launch][status - 1].error(sizes)
 
     def carry_on(self, status: int, first: int, stop: int, table: Any, sizes: Sizes) -> None:
-        """Finishes the phases for which `run_awhile` gave a status, or raises their error."""
+        """Finishes the loops for which `run_awhile` gave a status, or raises their error."""
         # Only the main thread handles signals, so no other need come back for the GIL again.
         is_main = threading.current_thread() is threading.main_thread()
         while status:
@@ -70,18 +70,18 @@ class NativeProgram(Program):
                 raise self.error(first, failure, sizes)
             pool = current_pool()
             run = pool.run_awhile if is_main else pool.run
-            status = run(self.phases.address(first), stop - first, pool.address, table)
+            status = run(self.table.address(first), stop - first, pool.address, table)
 
     @in_default_mode
-    def run_part(self, phase: int, buffers: Sequence[Array], begin: int, end: int) -> None:
-        """For checking: some iterations of one phase, on this thread and on any memory."""
+    def run_part(self, loop: int, buffers: Sequence[Array], begin: int, end: int) -> None:
+        """For checking: some iterations of one parallel loop, on this thread and on any memory."""
         words = (ctypes.c_int64 * (1 + len(buffers)))(0, *(b.ctypes.data for b in buffers))
         places = (ctypes.c_int64 * (2 * len(buffers)))()
         places[::2] = list(range(len(buffers)))
-        task = _TASK(int(self.phases.rows["task"][phase]))
+        task = _TASK(int(self.table.rows["task"][loop]))
         task(ctypes.addressof(words) + 8, places, None, begin, end)
         if words[0]:
-            raise self.error(phase, words[0], {})
+            raise self.error(loop, words[0], {})
 
 
 class _Workspace(Workspace):
@@ -98,7 +98,7 @@ class _Workspace(Workspace):
 
     def run(self, launches: range) -> None:
         program, pool = self._program, current_pool()
-        first, stop = program.first_phases[launches.start], program.first_phases[launches.stop]
-        rows = program.phases.address(first)
+        first, stop = program.first_loops[launches.start], program.first_loops[launches.stop]
+        rows = program.table.address(first)
         if status := pool.run_awhile(rows, stop - first, pool.address, self.addresses):
             program.carry_on(status, first, stop, self.addresses, self.sizes)

@@ -1,11 +1,11 @@
-; The entry of every compiled program: a loop over its table of phases. It follows `pool.ll`.
+; The entry of every compiled program: it walks a table of parallel loops. It follows `pool.ll`.
 ;
 ; %table holds the run's addresses, and the word before it is the status. Returns 0, or the number
-; of the phase that failed in the high half and the status that it left in the low half.
+; of the parallel loop that failed in the high half and the status that it left in the low half.
 
-; task(table, addresses, workbench, begin, end), its addresses, and its measure: twice its iterations,
+; task(table, addresses, scratch, begin, end), its addresses, and its measure: twice its iterations,
 ; plus 1 if threads pay off. Where that depends on the run, measure(table, addresses) gives it instead.
-%Phase = type { ptr, ptr, i64, ptr }
+%ParallelLoop = type { ptr, ptr, i64, ptr }
 
 ; Sets the default floating-point mode, which rounds to nearest, keeps subnormals and traps nothing.
 ; Returns the thread's own, for @restore_float_mode.
@@ -32,20 +32,20 @@ done:
   ret void
 }
 
-define i64 @run_phases(ptr %phases, i64 %count, ptr %pool, ptr %table) #0 {
+define i64 @run_loops(ptr %loops, i64 %count, ptr %pool, ptr %table) #0 {
   %mode = call i64 @enter_default_float_mode()
-  %status = call i64 @each_phase(ptr %phases, i64 %count, ptr %pool, ptr %table, i64 0)
+  %status = call i64 @each_loop(ptr %loops, i64 %count, ptr %pool, ptr %table, i64 0)
   call void @restore_float_mode(i64 %mode)
   ret i64 %status
 }
 
-; The same, but after 50 ms it pauses between two phases, so that Python can handle its signals.
-; The high half is then the number of the next phase, and the low half is all ones.
-define i64 @run_awhile(ptr %phases, i64 %count, ptr %pool, ptr %table) #0 {
+; The same, but after 50 ms it pauses between two loops, so that Python can handle its signals.
+; The high half is then the number of the next parallel loop, and the low half is all ones.
+define i64 @run_awhile(ptr %loops, i64 %count, ptr %pool, ptr %table) #0 {
   %now = call i64 @coarse_nanoseconds()
   %deadline = add i64 %now, 50000000
   %mode = call i64 @enter_default_float_mode()
-  %status = call i64 @each_phase(ptr %phases, i64 %count, ptr %pool, ptr %table, i64 %deadline)
+  %status = call i64 @each_loop(ptr %loops, i64 %count, ptr %pool, ptr %table, i64 %deadline)
   call void @restore_float_mode(i64 %mode)
   ret i64 %status
 }
@@ -65,7 +65,7 @@ define internal i64 @coarse_nanoseconds() #0 {
 }
 
 ; A %deadline of 0 is none.
-define internal i64 @each_phase(ptr %phases, i64 %count, ptr %pool, ptr %table, i64 %deadline) #0 {
+define internal i64 @each_loop(ptr %loops, i64 %count, ptr %pool, ptr %table, i64 %deadline) #0 {
 entry:
   %status = getelementptr i64, ptr %table, i64 -1
   store i64 0, ptr %status
@@ -88,12 +88,12 @@ pause:
   %paused = or i64 %done, 4294967295
   ret i64 %paused
 launch:
-  %phase.at = getelementptr %Phase, ptr %phases, i64 %number
-  %phase = load %Phase, ptr %phase.at
-  %task = extractvalue %Phase %phase, 0
-  %addresses = extractvalue %Phase %phase, 1
-  %fixed = extractvalue %Phase %phase, 2
-  %measure = extractvalue %Phase %phase, 3
+  %loop.at = getelementptr %ParallelLoop, ptr %loops, i64 %number
+  %loop = load %ParallelLoop, ptr %loop.at
+  %task = extractvalue %ParallelLoop %loop, 0
+  %addresses = extractvalue %ParallelLoop %loop, 1
+  %fixed = extractvalue %ParallelLoop %loop, 2
+  %measure = extractvalue %ParallelLoop %loop, 3
   %is_fixed = icmp eq ptr %measure, null
   br i1 %is_fixed, label %measured, label %varying
 varying:

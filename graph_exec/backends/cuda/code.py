@@ -7,11 +7,11 @@ import attrs
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.generation import GpuGenerator
 from relay_lite.graph_exec.backends.interface import Code, Program
-from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter, stored_type
+from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter, stored_type
 from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
 from relay_lite.graph_exec.backends.weights import pack_weights
-from relay_lite.graph_exec.loops.program import Buffer, Kernel, Phase, Scope
+from relay_lite.graph_exec.loops.program import Buffer, Kernel, ParallelLoop, Scope
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import Size, bounds
 from relay_lite.runtime.devices import Queue
@@ -46,7 +46,7 @@ class CudaGenerator(GpuGenerator):
 
     def code(self, plan: Plan) -> CudaCode:
         for launch in plan.launches:
-            if any(bounds(phase.extent)[0] > MOST_GROUPS for phase in launch.kernel.phases):
+            if any(bounds(loop.extent)[0] > MOST_GROUPS for loop in launch.kernel.loops):
                 raise UnsupportedError(f"{launch.name} is too large for a CUDA grid")
         ptx, (weights,) = self.listing(plan, is_assembly=True), pageable([pack_weights(plan)])
         indirect = [self._is_indirect(launch.kernel) for launch in plan.launches]
@@ -58,8 +58,8 @@ class CudaGenerator(GpuGenerator):
     def source(self, plan: Plan) -> str:
         declarations: dict[str, None] = {}
         definitions = [
-            _emit_phase(name, phase, kernel.buffers, self._is_indirect(kernel), declarations)
-            for phase, (name, kernel) in self.functions(plan).items()
+            _emit_parallel_loop(name, loop, kernel.buffers, self._is_indirect(kernel), declarations)
+            for loop, (name, kernel) in self.functions(plan).items()
         ]
         return "\n".join([*definitions, *declarations])
 
@@ -69,9 +69,9 @@ class CudaGenerator(GpuGenerator):
         return str(generator.emit_assembly(module) if is_assembly else module)
 
 
-def _emit_phase(
+def _emit_parallel_loop(
     name: str,
-    phase: Phase,
+    loop: ParallelLoop,
     buffers: Sequence[Buffer],
     is_indirect: bool,
     declarations: dict[str, None],
@@ -79,10 +79,10 @@ def _emit_phase(
     """The kernel takes the run's table of addresses, then a slot and an offset for each buffer and
     for the status word, or the address of those if it `is_indirect`. Nothing in a launch changes
     from run to run, so it can be replayed."""
-    emitter = PhaseEmitter(declarations, buffers)
+    emitter = LLVMEmitter(declarations, buffers)
     for counter, register, limit in (
-        (phase.counter, "ctaid", min(bounds(phase.extent)[1], MOST_GROUPS)),
-        (phase.worker, "tid", phase.workers),
+        (loop.counter, "ctaid", min(bounds(loop.extent)[1], MOST_GROUPS)),
+        (loop.worker, "tid", loop.workers),
     ):
         number = emitter.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.x", [])
         # Knowing the range lets LLVM divide indices in 32 bits.
@@ -90,7 +90,7 @@ def _emit_phase(
             "void", "llvm.assume", [("i1", emitter.code.let(f"icmp ult i32 {number}, {limit}"))]
         )
         emitter.names[counter] = emitter.code.let(f"zext i32 {number} to i64")
-    emitter.block(phase.body)
+    emitter.block(loop.body)
 
     entry, pointers = Instructions(declarations), []
     used = [n for n, buffer in enumerate(buffers) if buffer in emitter.pointers]
@@ -123,7 +123,7 @@ def _emit_phase(
             "  ret void",
             "}",
             f"define ptx_kernel void @{name}(ptr addrspace(1) %table{places})"
-            f' "nvvm.maxntid"="{phase.workers}" #0 {{',
+            f' "nvvm.maxntid"="{loop.workers}" #0 {{',
             *entry.lines,
             f"  call void @{name}_body({', '.join(pointers)})",
             "  ret void",

@@ -40,7 +40,7 @@ class CudaProgram(QueuedProgram):
             )
             names = dict.fromkeys(name for grids in code.grids for name, _, _ in grids)
             functions = {name: call("cuModuleGetFunction", module, name.encode()) for name in names}
-        self.phases = [[(functions[f], n, size) for f, n, size in own] for own in code.grids]
+        self.loops = [[(functions[f], n, size) for f, n, size in own] for own in code.grids]
         self._indirect = code.indirect
         self.places = list(itertools.starmap(self._places, enumerate(self.addresses)))
 
@@ -68,7 +68,7 @@ class CudaProgram(QueuedProgram):
     ) -> None:
         words = (table.address, *([places.address] if isinstance(places, Memory) else places))
         arguments = words, (ctypes.c_uint64,) * len(words)
-        for function, extent, workers in self.phases[number]:
+        for function, extent, workers in self.loops[number]:
             if (groups := evaluate(extent, sizes)) > MOST_GROUPS:
                 raise DeviceError(f"a kernel of {groups:,} groups is too large for a CUDA grid")
             if groups:

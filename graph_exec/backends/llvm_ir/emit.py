@@ -1,4 +1,4 @@
-"""The statements of one phase as LLVM instructions. No fast-math flag is ever set."""
+"""The statements of one parallel loop as LLVM instructions. No fast-math flag is ever set."""
 
 from collections import ChainMap
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def stored_type(buffer: Buffer, lanes: int = 1) -> str:
     return llvm_type(_stored_dtype(buffer), lanes)
 
 
-class PhaseEmitter:
+class LLVMEmitter:
     """Its code needs `%status`, and the `pointers` to its buffers, to be defined before it."""
 
     def __init__(self, declarations: dict[str, None], buffers: Sequence[Buffer] = ()) -> None:
@@ -125,7 +125,7 @@ class PhaseEmitter:
 
     def apart(self, body: Sequence[Statement]) -> None:
         """The function's definition joins the declarations."""
-        inner = PhaseEmitter(self.declarations, self.buffers)
+        inner = LLVMEmitter(self.declarations, self.buffers)
         # Every value at hand is passed, and LLVM drops those that go unused.
         given = [v for v in self.names if isinstance(v, Counter | Load)]
         inner.names.update({value: f"%given{n}" for n, value in enumerate(given)})

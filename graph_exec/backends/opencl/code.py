@@ -8,7 +8,7 @@ from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.generation import GpuGenerator
 from relay_lite.graph_exec.backends.interface import Code, Program
 from relay_lite.graph_exec.backends.opencl.dialect import Dialect
-from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT, emit_phase
+from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT, emit_parallel_loop
 from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.loops.program import Kernel, Scope
 from relay_lite.graph_exec.plan.layout import FIRST_INPUT
@@ -57,8 +57,8 @@ class OpenCLGenerator(GpuGenerator):
 
     def _source(self, plan: Plan) -> str:
         return "".join(
-            f"\n{emit_phase(name, phase, kernel.buffers, self._gathered(kernel))}\n"
-            for phase, (name, kernel) in self.functions(plan).items()
+            f"\n{emit_parallel_loop(name, loop, kernel.buffers, self._gathered(kernel))}\n"
+            for loop, (name, kernel) in self.functions(plan).items()
         )
 
     def _gathered(self, kernel: Kernel) -> list[int]:

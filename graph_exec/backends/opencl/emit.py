@@ -1,4 +1,4 @@
-"""One phase of a kernel as an OpenCL C kernel.
+"""One parallel loop of a kernel as an OpenCL C kernel.
 
 C leaves signed overflow undefined, so integers are added and multiplied as unsigned ones. A float16
 is held as its bits, since every device can convert those and few can compute with them. What else
@@ -19,7 +19,7 @@ from relay_lite.graph_exec.loops.program import (
     Fail,
     Load,
     Loop,
-    Phase,
+    ParallelLoop,
     Scope,
     Statement,
     Store,
@@ -129,15 +129,17 @@ def _converted(source: Value, node: Compute, x: str) -> str:
     return f"as_{_type(node.dtype)}((u{_INTEGERS[ITEMSIZE[node.dtype]]}){x})"
 
 
-def emit_phase(name: str, phase: Phase, buffers: Sequence[Buffer], gathered: Sequence[int]) -> str:
+def emit_parallel_loop(
+    name: str, loop: ParallelLoop, buffers: Sequence[Buffer], gathered: Sequence[int]
+) -> str:
     """The kernel takes the memory of each buffer and of the status word, and then their offsets.
 
     The buffers at the positions in `gathered` are left out. They come as one last argument, which
     starts with the offset of each.
     """
-    emitter = _Emitter(buffers, has_barrier=Barrier in _kinds(phase.body))
-    emitter.names |= {phase.counter: "group", phase.worker: "worker"}
-    emitter.together(phase.body)
+    emitter = _Emitter(buffers, has_barrier=Barrier in _kinds(loop.body))
+    emitter.names |= {loop.counter: "group", loop.worker: "worker"}
+    emitter.together(loop.body)
     status = Buffer("int64", 1, Scope.SCRATCH)
     emitter.buffers[status] = "status"
 
@@ -160,9 +162,9 @@ def emit_phase(name: str, phase: Phase, buffers: Sequence[Buffer], gathered: Seq
             head.append(f"  {element} {pointer}{'[turns]' * emitter.has_barrier}[{buffer.size}];")
     return "\n".join(
         [
-            f"__kernel __attribute__((reqd_work_group_size(WORKERS({phase.workers}), 1, 1)))",
+            f"__kernel __attribute__((reqd_work_group_size(WORKERS({loop.workers}), 1, 1)))",
             f"void {name}({', '.join(params)}) {{",
-            f"  enum {{ workers = WORKERS({phase.workers}), turns = {phase.workers} / workers }};",
+            f"  enum {{ workers = WORKERS({loop.workers}), turns = {loop.workers} / workers }};",
             "  long group = get_group_id(0), own = get_local_id(0), turn = 0;",
             *head,
             *(f"  {declaration}" for declaration in emitter.lasting),

@@ -29,7 +29,7 @@ class OpenCLProgram(QueuedProgram):
             raise DeviceError(f"{queue.device} has no float64, in which {user} computes")
         super().__init__(code, queue)
         kernels, most = _built(code, queue) if any(code.grids) else ({}, 1)
-        self.phases = [
+        self.loops = [
             [(kernels[f], n, min(size, most)) for f, n, size in own] for own in code.grids
         ]
         self._gathered = code.gathered
@@ -50,7 +50,7 @@ class OpenCLProgram(QueuedProgram):
         offsets = (np.uint32(offset // OFFSET_UNIT) for _, offset in places)
         arguments = [*(memory for memory, _ in places), *offsets, *last]
         with self._queueing, self.queue.checked("run a kernel"):
-            for kernel, extent, workers in self.phases[number]:
+            for kernel, extent, workers in self.loops[number]:
                 if groups := evaluate(extent, sizes):
                     for position, argument in enumerate(arguments):
                         kernel.set_arg(position, argument)

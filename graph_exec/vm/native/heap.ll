@@ -360,11 +360,11 @@ carry_on:
   ret i1 false
 }
 
-; Finishes a region's phases, for which RUN_PHASES gave %first_status, and polls at each pause; see
+; Finishes a region's loops, for which RUN_LOOPS gave %first_status, and polls at each pause; see
 ; `run_awhile` in run.ll. It gives what an unbroken run would have, or -1 if a signal's handler raised.
-define i64 @vm_carry_on(ptr %vm, i64 %first_status, ptr %phases, i64 %count, ptr %table) #0 {
+define i64 @vm_carry_on(ptr %vm, i64 %first_status, ptr %loops, i64 %count, ptr %table) #0 {
 entry:
-  %run.at = getelementptr i64, ptr %vm, i64 $RUN_PHASES
+  %run.at = getelementptr i64, ptr %vm, i64 $RUN_LOOPS
   %pool.at = getelementptr i64, ptr %vm, i64 $POOL
   br label %test
 test:
@@ -378,7 +378,7 @@ poll:
 resume:
   %done = lshr i64 %status, 32
   %left = sub i64 %count, %done
-  %rest = getelementptr { ptr, ptr, i64, ptr }, ptr %phases, i64 %done
+  %rest = getelementptr { ptr, ptr, i64, ptr }, ptr %loops, i64 %done
   %run = load ptr, ptr %run.at
   %pool = load ptr, ptr %pool.at
   %latest = call i64 %run(ptr %rest, i64 %left, ptr %pool, ptr %table)

@@ -87,7 +87,7 @@ class State(enum.IntEnum):
     STACK = 4
     STACK_BYTES = 5
     SAVED_FRAME = 6
-    RUN_PHASES = 7
+    RUN_LOOPS = 7
     POOL = 8
     CONSTANTS = 9
     NEXT_BYTE = 10

@@ -1,4 +1,4 @@
-"""Regions as native functions: check the sizes, allocate, and run the plan's phases."""
+"""Regions as native functions: check the sizes, allocate, and run the plan's parallel loops."""
 
 import functools
 import operator
@@ -22,7 +22,7 @@ def emit_region(
     """Defines `i64 name(vm, site)`. Its operands are among the state's words, and its results go
     after them. It gives a status, which is `site` if a guard or a kernel fails.
 
-    The run's constants have the address of the plan's phases, and then that of its weights.
+    The run's constants have the address of the plan's parallel loops, and then that of its weights.
     """
     writer = FunctionWriter(declarations)
     writer.start_block("start")
@@ -81,9 +81,9 @@ def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, first_constant
     for slot, pointer in enumerate(table, 1):
         writer.put(writer.offset("%status", slot), pointer, "ptr")
 
-    run, pool = (writer.get(writer.state(which), "ptr") for which in (State.RUN_PHASES, State.POOL))
-    phases = [phase for launch in plan.launches for phase in launch.kernel.phases]
-    what, where = f"ptr {rows}, i64 {len(phases)}", f"ptr {writer.offset('%status', 1)}"
+    run, pool = (writer.get(writer.state(which), "ptr") for which in (State.RUN_LOOPS, State.POOL))
+    loops = [loop for launch in plan.launches for loop in launch.kernel.loops]
+    what, where = f"ptr {rows}, i64 {len(loops)}", f"ptr {writer.offset('%status', 1)}"
     status = writer.let(f"call i64 {run}({what}, ptr {pool}, {where})")
     with writer.unlikely(writer.let(f"icmp ne i64 {status}, 0")):
         status = writer.let(f"call i64 @vm_carry_on(ptr %vm, i64 {status}, {what}, {where})")
@@ -92,4 +92,4 @@ def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, first_constant
         writer.leave_if(writer.let(f"icmp ne i64 {status}, 0"), "%site")
     for word in temporaries:
         writer.release(word)
-    writer.add_to(State.FUEL, size(-_FUEL_FOR_A_RUN - sum(phase.work for phase in phases)))
+    writer.add_to(State.FUEL, size(-_FUEL_FOR_A_RUN - sum(loop.work for loop in loops)))

@@ -55,7 +55,7 @@ class NativeRunner(Engine):
         }
         addresses = [data.ctypes.data for data in self._constants]
         for program in self._programs.values():
-            addresses += program.phases.address(), program.weights.ctypes.data
+            addresses += program.table.address(), program.weights.ctypes.data
         self._table = np.array(addresses, np.uint64)
         self._table_address = self._table.ctypes.data
         self._reader = functools.lru_cache(256)(functools.partial(Reader.of, mod))
@@ -105,7 +105,7 @@ class NativeRunner(Engine):
         program, state, pool = self._code, memory.state, current_pool()
         is_main = threading.current_thread() is threading.main_thread()
         state[State.PYTHON_API] = ctypes.addressof(_PYTHON_API) * is_main
-        state[State.RUN_PHASES] = pool.run_awhile_address if is_main else pool.run_address
+        state[State.RUN_LOOPS] = pool.run_awhile_address if is_main else pool.run_address
         state[State.POOL] = pool.address
         state[State.CONSTANTS] = self._table_address
         state[State.CALLS_LEFT] = min(get_recursion_limit(), 2**62)

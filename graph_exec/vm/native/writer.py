@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.backends.llvm_ir.emit import PhaseEmitter
+from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter
 from relay_lite.graph_exec.vm.native import layout
 from relay_lite.graph_exec.vm.native.layout import State, Status
 
 
-class FunctionWriter(PhaseEmitter):
+class FunctionWriter(LLVMEmitter):
     """It can also emit the loop IR's values and statements."""
 
     def __init__(self, declarations: dict[str, None]) -> None:

@@ -115,7 +115,7 @@ print(session.run(None, {"x": np.ones(300, "float32")})[0].sum())"""
 
 
 def most_parameters(sources):
-    return max(found.count(",") + 1 for found in re.findall(r"void phase\d+\(.*\)", sources[0]))
+    return max(found.count(",") + 1 for found in re.findall(r"void loop\d+\(.*\)", sources[0]))
 
 
 def test_a_sum_of_65_tensors_takes_no_more_than_128_arguments(pretend):

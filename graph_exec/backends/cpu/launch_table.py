@@ -1,4 +1,4 @@
-"""Kernels linked into this process, as the table of phases that `run.ll` walks."""
+"""Kernels linked into this process, as the table of parallel loops that `run.ll` walks."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
@@ -9,12 +9,12 @@ from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.plan.layout import Address
 
 Entry: TypeAlias = tuple[str, int | str]
-"""A phase's function, and its measure, or the function that gives that for a run."""
+"""A parallel loop's function, and its measure, or the function that gives that for a run."""
 
 _ROW = np.dtype([(field, np.int64) for field in ("task", "addresses", "fixed", "measure")])
 
 
-class PhaseTable:
+class LaunchTable:
     """Weights, arena, inputs and outputs all arrive with a run, so any number of threads can run
     it at once."""
 
@@ -41,5 +41,5 @@ class PhaseTable:
         self.rows = np.array(rows, _ROW)
         self._start = self.rows.ctypes.data
 
-    def address(self, phase: int = 0) -> int:
-        return int(self._start + phase * _ROW.itemsize)
+    def address(self, loop: int = 0) -> int:
+        return int(self._start + loop * _ROW.itemsize)

@@ -27,8 +27,8 @@ from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.testing.case import Case
 from relay_lite.testing.compiled import CompiledGraph
 from relay_lite.testing.on_vm import CompiledProgram
-from relay_lite.testing.oracle.leeway import Leeway
 from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter, call_budget
+from relay_lite.testing.oracle.tolerance import Tolerance
 from relay_lite.text import parse
 from relay_lite.transform import Pass, PassContext, Sequential
 from relay_lite.transform.context import PassInfo
@@ -86,7 +86,7 @@ class Settings:
     targets: Sequence[TargetsLike] = attrs.Factory(usual_targets)
     fallback_device: Device | None = None
     must_compile: bool = False
-    lone_passes: Sequence[Pass] = PUBLIC_PASSES
+    single_passes: Sequence[Pass] = PUBLIC_PASSES
     passes_may_round: bool = False
     exec_modes: Sequence[str] = MODES
     vm_only: bool = False
@@ -103,10 +103,10 @@ class Trial:
         self._optimized: dict[tuple[int, Device], IRModule] = {}
         self._seconds = 0.0
 
-    def reference_of(self, mod: IRModule, leeway: Leeway = Leeway.NONE) -> Reference:
+    def reference_of(self, mod: IRModule, tolerance: Tolerance = Tolerance.NONE) -> Reference:
         start = time.monotonic()
         try:
-            return Reference(mod, self.args, leeway)
+            return Reference(mod, self.args, tolerance)
         except InternalError as problem:
             raise Fault("type inference", str(problem)) from problem
         finally:
@@ -120,7 +120,7 @@ class Trial:
     def checks(self) -> Iterator["Check"]:
         yield Trial.check_own_passes
         yield from [Trial.check_text] * (not self.settings.vm_only)
-        for step in () if self.settings.vm_only else self.settings.lone_passes:
+        for step in () if self.settings.vm_only else self.settings.single_passes:
             yield functools.partial(Trial.check_pass, step=step)
         for level in () if self.settings.vm_only else self.settings.opt_levels:
             if not self.settings.targets:
@@ -148,7 +148,7 @@ class Trial:
     def check_pass(self, step: Pass) -> None:
         reference = self.reference
         if step is _SPELLS_OUT_NORMS and any(map(_has_a_norm, self.prepared.functions.values())):
-            reference = self.reference_of(self.prepared, Leeway.NORMS)
+            reference = self.reference_of(self.prepared, Tolerance.NORMS)
         self.through([step], self.prepared, reference, " when run alone")
 
     def check_graph(self, level: int, targets: Targets) -> None:
@@ -158,7 +158,7 @@ class Trial:
         default = default or targets.default
         main = self.optimized(level, targets.default)["main"]
         try:
-            library = Library(main, _for_every_mark(targets), default)
+            library = Library(main, _for_every_annotation(targets), default)
             graph = CompiledGraph(library, source_of(self.source, targets, "graph"))
         except DeviceError:
             raise
@@ -177,7 +177,7 @@ class Trial:
             return
         try:
             with PassContext(level, fallback_device=fallback):
-                program = CompiledProgram(prepared, _for_every_mark(targets), mode)
+                program = CompiledProgram(prepared, _for_every_annotation(targets), mode)
         except DeviceError:
             raise
         except Exception as problem:
@@ -192,8 +192,8 @@ class Trial:
     def prepared(self) -> IRModule:
         if not self.settings.passes:
             return self.source
-        leeway = ~Leeway.NONE if self.settings.passes_may_round else Leeway.NONE
-        reference = self.reference_of(self.source, leeway)
+        tolerance = ~Tolerance.NONE if self.settings.passes_may_round else Tolerance.NONE
+        reference = self.reference_of(self.source, tolerance)
         with PassContext(max([3, *self.settings.opt_levels])):
             return self.through(_in_turn(self.settings.passes), self.source, reference, "")
 
@@ -247,7 +247,7 @@ def _without_entropy(mod: IRModule) -> IRModule:
 Check: TypeAlias = Callable[[Trial], object]
 
 
-def _for_every_mark(targets: Targets) -> Targets:
+def _for_every_annotation(targets: Targets) -> Targets:
     """A program may put parts of itself on a type of device that no target was given for."""
     plain = Targets.of(["opencl", "cuda"]).by_type
     return attrs.evolve(targets, by_type={**plain, **targets.by_type})

@@ -28,8 +28,8 @@ from relay_lite.runtime.ndarray import DeviceArray, NDArray
 from relay_lite.runtime.threads import get_num_threads, set_num_threads
 from relay_lite.testing.guards import POISONS, guarded
 from relay_lite.testing.isolation import Announce, Crash, in_child
-from relay_lite.testing.lone_kernels import Trespass, run_alone
 from relay_lite.testing.oracle.reference import Reference
+from relay_lite.testing.single_kernel import StrayWrite, run_alone
 
 THREADS = (1, 2, 5)
 Finding: TypeAlias = tuple[str, str]
@@ -37,13 +37,13 @@ Finding: TypeAlias = tuple[str, str]
 
 
 def isolated(
-    run: Callable[[Announce], Finding | None], devices: Iterable[Device], patience: float
+    run: Callable[[Announce], Finding | None], devices: Iterable[Device], timeout: float
 ) -> Finding | None:
     """What `run` finds, or else its crash. It may change the thread count."""
     threads = get_num_threads()
     try:
         if all(device.is_host for device in devices):
-            return in_child(run, patience)
+            return in_child(run, timeout)
         return run(lambda culprit: None)  # No accelerator survives a fork.
     except Crash as crash:
         return crash.culprit, crash.problem
@@ -83,14 +83,14 @@ class CompiledGraph:
         self.executable = PoisonedExecutable(library.image(), {d: d for d in library.plans}, source)
         current_pool()  # So that each child need not compile the pool.
 
-    def fault(self, args: Sequence[Any], reference: Reference, patience: float) -> Finding | None:
+    def fault(self, args: Sequence[Any], reference: Reference, timeout: float) -> Finding | None:
         def run(announce: Announce) -> Finding | None:
             found = self._kernel_faults(args, announce), self._run_faults(args, reference, announce)
             return next(itertools.chain(*found), None)
 
         if problem := overlap(self.library):
             return "the memory plan", problem
-        return isolated(run, self.library.plans, patience)
+        return isolated(run, self.library.plans, timeout)
 
     def _kernel_faults(self, args: Sequence[Any], announce: Announce) -> Iterator[Finding]:
         """Each kernel is held to the interpreter on the very inputs that it got, so no error
@@ -122,8 +122,8 @@ class CompiledGraph:
             arguments = _arguments(program, launch, values)
             try:
                 outcomes = [run_alone(program, number, launch, arguments, n) for n in (0, 1)]
-            except Trespass as trespass:
-                yield culprit, str(trespass)
+            except StrayWrite as stray:
+                yield culprit, str(stray)
                 return
             function, first = step.function.without_attr("Primitive"), outcomes[0]
             operands = map(_viewed, (_contents(s, values) for s in step.arguments), function.params)

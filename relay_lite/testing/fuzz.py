@@ -58,7 +58,7 @@ class Campaign:
             settings,
             opt_levels=[rng.choice([3, 3, 3, 1, 1, 0])],
             targets=[rng.choice(settings.targets)],
-            lone_passes=rng.sample(PUBLIC_PASSES, 1 if is_static else 5),
+            single_passes=rng.sample(PUBLIC_PASSES, 1 if is_static else 5),
             exec_modes=MODES
             if self.vm_only
             else rng.sample(MODES, int(not is_static or number % 8 == 0)),

@@ -23,16 +23,16 @@ def _protect(pages: Array, access: int) -> None:
 
 def guarded(nbytes: int, poison: int, at_end: bool = True, contents: Array | None = None) -> Array:
     """Bytes that end at a guard page, or start at one. With `contents` they are read-only."""
-    room = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    whole = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD, mmap.MAP_PRIVATE), np.uint8)
-    usable = whole[_GUARD : _GUARD + room]
+    span = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    whole = np.frombuffer(mmap.mmap(-1, span + 2 * _GUARD, mmap.MAP_PRIVATE), np.uint8)
+    usable = whole[_GUARD : _GUARD + span]
     usable.fill(poison)
-    start = _GUARD + (room - nbytes if at_end else 0)
+    start = _GUARD + (span - nbytes if at_end else 0)
     # An empty slice would point at the start of the whole, which is a guard too.
     block = whole[start : start + nbytes]
     if contents is not None:
         block.view(contents.dtype).reshape(contents.shape)[...] = contents
         _protect(usable, mmap.PROT_READ)
     _protect(whole[:_GUARD], _NO_ACCESS)
-    _protect(whole[_GUARD + room :], _NO_ACCESS)
+    _protect(whole[_GUARD + span :], _NO_ACCESS)
     return block

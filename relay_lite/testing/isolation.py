@@ -20,11 +20,11 @@ class Crash(Exception):
         self.culprit, self.problem = culprit, problem
 
 
-def in_child(work: Callable[[Announce], _Result], patience: float) -> _Result:
+def in_child(work: Callable[[Announce], _Result], timeout: float) -> _Result:
     """`work(announce)`, which announces each thing that it is about to run.
 
     Raises a `Crash` that blames the latest of those if the child raises, dies, or is silent for
-    `patience` seconds.
+    `timeout` seconds.
     """
     receiver, sender = multiprocessing.Pipe(duplex=False)
     with warnings.catch_warnings():
@@ -42,9 +42,9 @@ def in_child(work: Callable[[Announce], _Result], patience: float) -> _Result:
             os._exit(0)
 
     sender.close()
-    culprit, problem = "the graph executor", f"it has not finished after {patience:.0f} s"
+    culprit, problem = "the graph executor", f"it has not finished after {timeout:.0f} s"
     try:
-        while receiver.poll(patience):
+        while receiver.poll(timeout):
             kind, content = receiver.recv()
             if kind == "result":
                 result: _Result = content

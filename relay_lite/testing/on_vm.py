@@ -53,12 +53,12 @@ class CompiledProgram:
         )
         current_pool()  # So that each child need not compile the pool.
 
-    def fault(self, args: Sequence[Any], reference: Reference, patience: float) -> Finding | None:
+    def fault(self, args: Sequence[Any], reference: Reference, timeout: float) -> Finding | None:
         def run(announce: Announce) -> Finding | None:
             announce(self.name)
             return next(((self.name, problem) for problem in self._problems(args, reference)), None)
 
-        return isolated(run, self.machine.devices, patience)
+        return isolated(run, self.machine.devices, timeout)
 
     def _problems(self, args: Sequence[Any], reference: Reference) -> Iterator[str]:
         """The second run gets the first one's memory."""

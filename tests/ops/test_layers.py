@@ -13,8 +13,8 @@ from relay_lite import image, nn
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.testing import assert_agree
 from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES
-from relay_lite.testing.generate.dynamic_graph import DynamicGraph
-from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
+from relay_lite.testing.generate.graph import RandomGraph
 from relay_lite.transform.expand import ExpandComposites
 from relay_lite.transform.layouts import ConvertToChannelsLast
 from tests.helpers import inferred, operator_names, plain, random, run, type_of
@@ -260,7 +260,7 @@ DRAWN = "prelu|adaptive|(instance|group)_norm|lrn|l2_|_to_(space|depth)|entropy|
 def test_drawn_calls_agree(name, target):
     for seed in range(2):
         below = rng.Random(f"{name} {seed}").randrange
-        g = DynamicGraph(below, 5000) if seed or name in DYNAMIC else Graph(below, 5000)
+        g = DynamicRandomGraph(below, 5000) if seed or name in DYNAMIC else RandomGraph(below, 5000)
         (RECIPES | DYNAMIC)[name](g)
         function = relay.Function(list(g.inputs), g.nodes[-1].expr)
         options = {"opt_levels": 3, "targets": target, "shrink_seconds": 0, "max_undecided": 1}

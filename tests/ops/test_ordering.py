@@ -12,8 +12,8 @@ from relay_lite.ops.ordering import SizedArgsort
 from relay_lite.testing import assert_agree
 from relay_lite.testing.generate import ordering
 from relay_lite.testing.generate.dataflow import RECIPES
-from relay_lite.testing.generate.dynamic_graph import DynamicGraph
-from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
+from relay_lite.testing.generate.graph import RandomGraph
 from tests.helpers import plain
 
 EVERYWHERE = pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_scatter_out_of_range_is_an_index_error(target, stray):
 def test_drawn_calls_agree(name, target):
     for seed in range(4):
         below = random.Random(f"{name} {seed}").randrange
-        g = DynamicGraph(below, 5000) if seed % 2 else Graph(below, 5000)
+        g = DynamicRandomGraph(below, 5000) if seed % 2 else RandomGraph(below, 5000)
         RECIPES[name](g)
         function = Function(list(g.inputs), g.nodes[-1].expr)
         assert_agree(function, *g.inputs.values(), opt_levels=3, targets=target, shrink_seconds=0)

@@ -26,7 +26,7 @@ from relay_lite.testing import (
     isolation,
     tensor_programs,
 )
-from relay_lite.testing.oracle import leeway
+from relay_lite.testing.oracle import tolerance
 from relay_lite.testing.oracle.bounds import inexact_is_open
 from relay_lite.testing.oracle.reference import Reference
 from tests.helpers import function_of, parse, random
@@ -274,12 +274,12 @@ def test_a_check_that_decides_too_little_does_not_pass(build):
 def test_a_broken_kernel_after_a_rounded_operand_does_not_pass(monkeypatch):
     """An operator with no rule for rounded operands, as a user's own has none."""
     monkeypatch.setitem(elementwise._FORMULAS, Subtract, operator.add)
-    rule = leeway.bounds
+    rule = tolerance.bounds
 
     def without_a_rule(op, *args):
         return (inexact_is_open if isinstance(op, Subtract) else rule)(op, *args)
 
-    monkeypatch.setattr(leeway, "bounds", without_a_rule)
+    monkeypatch.setattr(tolerance, "bounds", without_a_rule)
     function = function_of(lambda x: relay.tanh(x) - x, x := random(9))
     with pytest.raises(Inconclusive, match="9 of 9 element"):
         assert_agree(function, x, opt_levels=3, targets="llvm")

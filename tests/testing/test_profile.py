@@ -14,7 +14,7 @@ from relay_lite.testing.agreement import check_case
 from relay_lite.testing.checks import Settings
 from relay_lite.testing.fuzz import Campaign
 from relay_lite.testing.generate.dataflow import outputs
-from relay_lite.testing.generate.graph import RECIPES, Graph
+from relay_lite.testing.generate.graph import RECIPES, RandomGraph
 from relay_lite.testing.generate.motifs import MOTIFS, long_chain
 from relay_lite.testing.generate.recipes import POINTWISE
 from tests.helpers import first_of, type_of
@@ -61,14 +61,14 @@ def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype):
 def check(g, **settings):
     function = relay.Function(g.inputs, relay.Tuple([node.expr for node in outputs(g)]))
     case = Case(relay.IRModule.from_expr(function), g.inputs.values())
-    return check_case(case, Settings(lone_passes=(), exec_modes=(), **settings), shrink_seconds=0)
+    return check_case(case, Settings(single_passes=(), exec_modes=(), **settings), shrink_seconds=0)
 
 
 @pytest.mark.parametrize("motif", dict.fromkeys(MOTIFS), ids=lambda motif: motif.__name__)
 def test_the_pipeline_keeps_the_meaning_of_each_motif(motif):
     """With nothing to compile, these are cheap enough to reach each near miss."""
     for seed in range(10 if motif is long_chain else 100):
-        motif(g := Graph(random.Random(seed).randrange, room=60))
+        motif(g := RandomGraph(random.Random(seed).randrange, budget=60))
         assert check(g, opt_levels=[3], targets=[]).executors == ("interpreter",)
 
 
@@ -76,7 +76,7 @@ def test_the_pipeline_keeps_the_meaning_of_each_motif(motif):
 def test_products_agree_on_weights_that_come_through_other_operators(opt_level):
     """At higher levels those would be folded away."""
     for seed in range(30):
-        g = Graph(random.Random(seed).randrange, room=200)
+        g = RandomGraph(random.Random(seed).randrange, budget=200)
         x = g.fresh((g.extent(9, 3), depth := g.extent(9, 2)), g.dtype(dtypes.NUMBERS))
         g.add(Matmul(), x, g.disguised((depth, g.extent(20, 3)), x.dtype, constant_rarity=1))
         assert "graph" in check(g, opt_levels=[opt_level], targets=["llvm"]).executors
@@ -84,7 +84,7 @@ def test_products_agree_on_weights_that_come_through_other_operators(opt_level):
 
 def test_index_errors_agree_whatever_runs_before_them():
     for seed in range(12):
-        g = Graph(random.Random(seed).randrange, room=200)
+        g = RandomGraph(random.Random(seed).randrange, budget=200)
         for name in ("nn.conv1d", "take", "nn.matmul"):
             RECIPES[name](g)
             x = g.operand(ranks=range(1, 6), least=1)

@@ -15,8 +15,8 @@ from relay_lite.testing import assert_agree
 from relay_lite.testing.compare import relative_error
 from relay_lite.testing.generate import schedules
 from relay_lite.testing.generate.dataflow import outputs
-from relay_lite.testing.generate.dynamic_graph import DynamicGraph
-from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
+from relay_lite.testing.generate.graph import RandomGraph
 from tests.helpers import function_of
 from tests.helpers import random as normal
 from tests.testing.test_profile import check
@@ -48,22 +48,22 @@ def reached(monkeypatch):
     [
         (schedules.attention, 12, {"attention"}),
         (schedules.fast_convolution, 6, {"patches of 4"}),
-        (schedules.long_product, 3, {"stretches"}),
+        (schedules.long_matmul, 3, {"stretches"}),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_generated_graphs_agree(motif, count, wanted, machine, reached, monkeypatch):
     monkeypatch.setattr(Processor, "machine", machine)
     for seed in range(count):
-        room = 100_000 if seed % 3 == 0 else 5000
-        motif(g := Graph(random.Random(seed * machine.vector_bytes + 1).randrange, room))
+        budget = 100_000 if seed % 3 == 0 else 5000
+        motif(g := RandomGraph(random.Random(seed * machine.vector_bytes + 1).randrange, budget))
         assert "graph" in check(g, opt_levels=[3], targets=["llvm"]).executors
     assert wanted <= reached.keys()
 
 
 def test_fast_convolutions_agree_on_dynamic_shapes(reached):
     for seed in range(5):
-        schedules.fast_convolution(g := DynamicGraph(random.Random(seed).randrange, 5000))
+        schedules.fast_convolution(g := DynamicRandomGraph(random.Random(seed).randrange, 5000))
         function = relay.Function(list(g.inputs), relay.Tuple([node.expr for node in outputs(g)]))
         agreement = assert_agree(
             function, *g.inputs.values(), opt_levels=3, targets="llvm", max_undecided=1

@@ -9,10 +9,10 @@ from relay_lite.runtime.ndarray import NDArray
 from relay_lite.testing.oracle.callbacks import Responder
 
 if TYPE_CHECKING:
-    from relay_lite.testing.generate.language import Program
+    from relay_lite.testing.generate.language import ProgramGenerator
 
 
-def argument(program: "Program", t: Type) -> Any:
+def argument(program: "ProgramGenerator", t: Type) -> Any:
     """A value of the type, as a `Case` holds it."""
     if isinstance(t, TensorType):
         return program.data(t)
@@ -23,7 +23,7 @@ def argument(program: "Program", t: Type) -> Any:
     return _value(program, t, depth=4)
 
 
-def _value(program: "Program", t: Type, depth: int) -> Any:
+def _value(program: "ProgramGenerator", t: Type, depth: int) -> Any:
     match t:
         case TensorType():
             return NDArray(program.data(t))
@@ -39,7 +39,7 @@ def _value(program: "Program", t: Type, depth: int) -> Any:
     return ADT(0, [_value(program, field, depth) for field in t.children()])
 
 
-def callback_type(program: "Program") -> FuncType:
+def callback_type(program: "ProgramGenerator") -> FuncType:
     """It takes no floats, so that rounding cannot change what it gives."""
     g = program.g
     takes = [t for t in program.tensors if t.dtype not in FLOATS]

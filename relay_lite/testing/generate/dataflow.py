@@ -15,9 +15,16 @@ from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate import layers, motifs, ordering, recipes
-from relay_lite.testing.generate.dice import Dice
-from relay_lite.testing.generate.dynamic_graph import DynamicGraph
-from relay_lite.testing.generate.graph import CONTEXTS, FULL_SIZE, RECIPES, Graph, Node, Recipe
+from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
+from relay_lite.testing.generate.graph import (
+    CONTEXTS,
+    FULL_SIZE,
+    RECIPES,
+    DrawnTensor,
+    RandomGraph,
+    Recipe,
+)
+from relay_lite.testing.generate.sampler import Sampler
 from relay_lite.testing.generate.value_shapes import DYNAMIC
 
 __all__ = ["DYNAMIC", "RECIPES", "dynamic_program", "grow", "layers", "outputs", "tensor_program"]
@@ -27,7 +34,7 @@ _LAST_ON_MENUS = ("iota", "dimensions", "argwhere_sized", *ordering.NAMES)
 _HEAVY = ("conv", "dense", "matmul", "take", "pad", "concatenate", "strided_slice")
 
 
-def _menu(g: Graph) -> Sequence[Recipe]:
+def _menu(g: RandomGraph) -> Sequence[Recipe]:
     """Each graph keeps to a part of the language, so that rare operators meet each other."""
     names = [name for name in RECIPES if name not in _LAST_ON_MENUS]
     simple = [RECIPES[name] for name in names if name in recipes.POINTWISE]
@@ -48,18 +55,18 @@ def _menu(g: Graph) -> Sequence[Recipe]:
     )
 
 
-def grow(g: Graph, most_steps: int) -> None:
+def grow(g: RandomGraph, most_steps: int) -> None:
     menu = _menu(g)
     for _ in range(g.number(1, most_steps)):
         if len(g.nodes) < 3 * most_steps:
-            if isinstance(g, DynamicGraph) and g.one_in(3):
+            if isinstance(g, DynamicRandomGraph) and g.one_in(3):
                 g.pick(DYNAMIC.values())(g)
             g.pick(menu)(g)
             if g.one_in(4):
-                motifs.twin(g)
+                motifs.near_duplicate(g)
 
 
-def outputs(g: Graph) -> list[Node]:
+def outputs(g: RandomGraph) -> list[DrawnTensor]:
     """The nodes that nothing uses, and perhaps others, inputs and constants among them."""
     roots = Tuple([node.expr for node in g.nodes])
     used = {part for node in nodes(roots) if node is not roots for part in node.children()}
@@ -73,8 +80,8 @@ def tensor_program(
     below: Callable[[int], int], devices: Sequence[Device] = CONTEXTS, size: int = FULL_SIZE
 ) -> Case:
     """With an accelerator among `devices` the program is always placed, and otherwise at times."""
-    g = Graph(below, devices=devices)
-    grow(g, min(size, 4) if g.room > 5000 else size)
+    g = RandomGraph(below, devices=devices)
+    grow(g, min(size, 4) if g.budget > 5000 else size)
     results = [node.expr for node in outputs(g)]
     if len(results) > 1 and g.one_in(4):
         cut = g.number(0, len(results) - 1)
@@ -95,9 +102,9 @@ def tensor_program(
 
 def dynamic_program(below: Callable[[int], int], size: int = FULL_SIZE) -> Case:
     """A graph whose parameters have `?` and named dimensions. It is `main`, or `main` calls it."""
-    room = Dice(below).pick([*[60] * 6, *[600] * 7, *[5000] * 6, 100_000])
-    g = DynamicGraph(below, room)
-    grow(g, min(size, 2 if room > 5000 else 5))
+    budget = Sampler(below).pick([*[60] * 6, *[600] * 7, *[5000] * 6, 100_000])
+    g = DynamicRandomGraph(below, budget)
+    grow(g, min(size, 2 if budget > 5000 else 5))
     results = [node.expr for node in outputs(g)]
     body = results[0] if len(results) == 1 and g.flag() else Tuple(results)
     graph = Function(list(g.inputs), _with_lets(g, body) if g.one_in(4) else body)
@@ -120,7 +127,7 @@ def dynamic_program(below: Callable[[int], int], size: int = FULL_SIZE) -> Case:
     return Case(IRModule({**functions, GlobalVar("main"): main}), args)
 
 
-def _placed(g: Graph, body: Expr) -> Expr:
+def _placed(g: RandomGraph, body: Expr) -> Expr:
     """Marks some of the nodes, and copies others."""
     uses: dict[Expr, Expr] = {}
     rarity = g.pick([3, 2, 1])
@@ -137,7 +144,7 @@ def _placed(g: Graph, body: Expr) -> Expr:
     return uses[body]
 
 
-def _with_lets(g: Graph, body: Expr) -> Expr:
+def _with_lets(g: RandomGraph, body: Expr) -> Expr:
     """Gives some of the nodes names."""
     uses: dict[Expr, Expr] = {}
     bindings: list[tuple[Var, Expr]] = []
@@ -152,7 +159,7 @@ def _with_lets(g: Graph, body: Expr) -> Expr:
     return body
 
 
-def _in_any_layout(g: Graph, value: Array) -> Array:
+def _in_any_layout(g: RandomGraph, value: Array) -> Array:
     if not value.ndim or not g.one_in(8):
         return value
     return g.pick([np.asfortranarray(value), np.repeat(value, 2, -1)[..., ::2]])

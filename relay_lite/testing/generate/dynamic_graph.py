@@ -18,7 +18,7 @@ from relay_lite.ops import arrangement, creation, matching, movement, ordering, 
 from relay_lite.ops.convolution import Convolving
 from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.runtime.dtypes import Array
-from relay_lite.testing.generate.graph import Extents, Graph, Node
+from relay_lite.testing.generate.graph import DrawnTensor, Extents, RandomGraph
 
 _SIZE_ATTRIBUTES: dict[type[Operator], Sequence[str]] = {
     movement.Reshape: ["newshape"],
@@ -42,16 +42,16 @@ def ascribed(value: Expr, t: Type, name: str = "as") -> Expr:
     return Let(var := Var(name, t), value, var)
 
 
-class DynamicGraph(Graph):
-    def __init__(self, below: Callable[[int], int], room: int) -> None:
-        super().__init__(below, room)
+class DynamicRandomGraph(RandomGraph):
+    def __init__(self, below: Callable[[int], int], budget: int) -> None:
+        super().__init__(below, budget)
         self.sizes: dict[str, int] = {}
         """Of the dimensions that the parameters name."""
         self._declared: dict[Expr, Type] = {}
         self._kinds = self.pick(["?", "n", "n", "?n", "?n.", "?..", "n..", "?nn..."])
         """What a parameter's dimensions are drawn from: `?`, a name, or the number itself."""
 
-    def declared(self, node: Node) -> TensorType:
+    def declared(self, node: DrawnTensor) -> TensorType:
         if isinstance(e := node.expr, TupleGetItem):
             t = self._declared[e.tuple_value].children()[e.index]
         else:
@@ -61,14 +61,14 @@ class DynamicGraph(Graph):
 
     # Parameters.
 
-    def parameter(self, value: Array) -> Node:
+    def parameter(self, value: Array) -> DrawnTensor:
         t = TensorType([self._dimension(n) for n in value.shape], value.dtype.name)
         param = Var(f"x{len(self.inputs)}", t)
         self.inputs[param], self._declared[param] = value, t
-        self.nodes.append(Node(param, TensorType(value.shape, t.dtype)))
+        self.nodes.append(DrawnTensor(param, TensorType(value.shape, t.dtype)))
         return self.nodes[-1]
 
-    def static_parameter(self, value: Array) -> Node:
+    def static_parameter(self, value: Array) -> DrawnTensor:
         return super().parameter(value)
 
     def _dimension(self, extent: int) -> Dim:
@@ -126,7 +126,7 @@ class DynamicGraph(Graph):
 
     # Calls.
 
-    def add(self, op: Operator, *operands: Node | Sequence[Node]) -> Node:
+    def add(self, op: Operator, *operands: DrawnTensor | Sequence[DrawnTensor]) -> DrawnTensor:
         op = op.with_sizes(self.sizes)
         actual = self._applied(op, operands, lambda node: node.type)[1]
         if type(op) in _SIZE_ATTRIBUTES and self.sizes and self.flag():
@@ -134,7 +134,9 @@ class DynamicGraph(Graph):
             op = self._symbolic(op, actual.concrete_shape)
         return self.add_as(actual, op, *operands)
 
-    def add_as(self, actual: Type, op: Operator, *operands: Node | Sequence[Node]) -> Node:
+    def add_as(
+        self, actual: Type, op: Operator, *operands: DrawnTensor | Sequence[DrawnTensor]
+    ) -> DrawnTensor:
         """Records a call whose result has the type `actual` in this run."""
         given = list(operands)
         while True:
@@ -143,7 +145,11 @@ class DynamicGraph(Graph):
                 break
             except TypeCheckError:
                 # Only these two rules may refuse a dynamic shape. From any other it is a bug.
-                loose = [x for x in given if isinstance(x, Node) and not self.declared(x).is_static]
+                loose = [
+                    x
+                    for x in given
+                    if isinstance(x, DrawnTensor) and not self.declared(x).is_static
+                ]
                 if not (loose and isinstance(op, Convolving | movement.Squeeze)):
                     raise
                 given[given.index(loose[-1])] = self.pinned(loose[-1])
@@ -152,18 +158,23 @@ class DynamicGraph(Graph):
 
     @staticmethod
     def _applied(
-        op: Operator, operands: Sequence[Node | Sequence[Node]], type_of: Callable[[Node], Type]
+        op: Operator,
+        operands: Sequence[DrawnTensor | Sequence[DrawnTensor]],
+        type_of: Callable[[DrawnTensor], Type],
     ) -> tuple[Call, Type]:
         call = op(
-            *(x.expr if isinstance(x, Node) else Tuple([p.expr for p in x]) for x in operands)
+            *(
+                x.expr if isinstance(x, DrawnTensor) else Tuple([p.expr for p in x])
+                for x in operands
+            )
         )
         types = [
-            type_of(x) if isinstance(x, Node) else TupleType([type_of(p) for p in x])
+            type_of(x) if isinstance(x, DrawnTensor) else TupleType([type_of(p) for p in x])
             for x in operands
         ]
         return call, infer_call(call, types)
 
-    def pinned(self, node: Node, by_name: bool = False) -> Node:
+    def pinned(self, node: DrawnTensor, by_name: bool = False) -> DrawnTensor:
         """The same value with an exact type, which is checked as the program runs."""
         shape = [self.pick(self._names_for(n) or [n]) if by_name else n for n in node.shape]
         result = attrs.evolve(node, expr=ascribed(node.expr, t := TensorType(shape, node.dtype)))
@@ -171,7 +182,7 @@ class DynamicGraph(Graph):
         self.nodes.append(result)
         return result
 
-    def value_of(self, node: Node) -> Array | None:
+    def value_of(self, node: DrawnTensor) -> Array | None:
         """None if the program has gone wrong by then."""
         if isinstance(node.expr, Var):
             return self.inputs[node.expr]

@@ -14,7 +14,7 @@ from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.devices import Device, cpu
 from relay_lite.runtime.dtypes import Array
-from relay_lite.testing.generate.dice import Dice
+from relay_lite.testing.generate.sampler import Sampler
 
 Extents: TypeAlias = tuple[int, ...]
 MAX_RANK = 5
@@ -24,7 +24,7 @@ _NUMBERS = [1, 2, 0, -1, 0.5, 3, -0.0]  # Those that rewrites look for, and thei
 
 
 @attrs.frozen(eq=False)
-class Node:
+class DrawnTensor:
     expr: Expr
     type: TensorType
 
@@ -50,30 +50,32 @@ class Node:
         return math.prod(n or 1 for n in self.shape)
 
 
-class Graph(Dice):
+class RandomGraph(Sampler):
     """Most of a graph shares one scale, one dtype and one taste in data, so that its parts fit."""
 
     def __init__(
         self,
         below: Callable[[int], int],
-        room: int | None = None,
+        budget: int | None = None,
         devices: Sequence[Device] = CONTEXTS,
     ) -> None:
         super().__init__(below)
         self.devices = devices
-        self._marks: dict[Expr, Device] = {}
-        self.room = room or self.pick([60, 60, 600, 600, 600, 5000, 5000, 5000, 100_000, 400_000])
+        self._annotated: dict[Expr, Device] = {}
+        self.budget = budget or self.pick(
+            [60, 60, 600, 600, 600, 5000, 5000, 5000, 100_000, 400_000]
+        )
         """The most elements in a new tensor."""
         self.usual_dtype = self.pick([*["float32"] * 8, "float16", "float64", *dtypes.ALL])
         self.is_rough = self.one_in(3)
         self.constant_rarity = self.pick([8, 4, 2])
         self.disguise_rarity = self.pick([8, 5, 2])
-        self.nodes: list[Node] = []
+        self.nodes: list[DrawnTensor] = []
         self.inputs: dict[Var, Array] = {}
-        self.wanted: list[Node] = []
+        self.wanted: list[DrawnTensor] = []
         """The next operands, as far as they fit."""
 
-    def declared(self, node: Node) -> TensorType:
+    def declared(self, node: DrawnTensor) -> TensorType:
         """The type that inference gives it."""
         return node.type
 
@@ -82,25 +84,25 @@ class Graph(Dice):
             return self.usual_dtype
         return self.pick(allowed)
 
-    def constant(self, value: Any, dtype: str | None = None) -> Node:
+    def constant(self, value: Any, dtype: str | None = None) -> DrawnTensor:
         array = np.asarray(value).astype(dtype or value.dtype)
-        return Node(Constant(array), TensorType(array.shape, array.dtype.name))
+        return DrawnTensor(Constant(array), TensorType(array.shape, array.dtype.name))
 
-    def weight(self, shape: Extents, dtype: str) -> Node:
+    def weight(self, shape: Extents, dtype: str) -> DrawnTensor:
         if math.prod(shape) == 1 and self.flag():
             return self.constant(
                 np.full(shape, self.pick(_NUMBERS[: 4 if "int" in dtype else 7])), dtype
             )
         return self.constant(self.data(shape, dtype, self.is_rough and self.flag()))
 
-    def parameter(self, value: Array) -> Node:
+    def parameter(self, value: Array) -> DrawnTensor:
         t = TensorType(value.shape, value.dtype.name)
         param = Var(f"x{len(self.inputs)}", t)
         self.inputs[param] = value
-        self.nodes.append(Node(param, t))
+        self.nodes.append(DrawnTensor(param, t))
         return self.nodes[-1]
 
-    def fresh(self, shape: Extents, dtype: str, constant_rarity: int | None = None) -> Node:
+    def fresh(self, shape: Extents, dtype: str, constant_rarity: int | None = None) -> DrawnTensor:
         # The first operand of a graph is seldom a constant, or all of it would just be folded.
         rarity = (constant_rarity or self.constant_rarity) if self.nodes else 16
         if self.one_in(rarity):
@@ -114,12 +116,12 @@ class Graph(Dice):
         shape: Extents | None = None,
         least: int = 0,
         constant_rarity: int | None = None,
-    ) -> Node:
+    ) -> DrawnTensor:
         """An earlier node that fits, most often the latest, or else a new one."""
 
-        def fits(node: Node) -> bool:
+        def fits(node: DrawnTensor) -> bool:
             has_shape = node.shape == shape if shape is not None else node.rank in ranks
-            is_sized = min(node.shape, default=1) >= least and node.bulk <= 4 * self.room
+            is_sized = min(node.shape, default=1) >= least and node.bulk <= 4 * self.budget
             return has_shape and is_sized and node.dtype in allowed
 
         if self.wanted and fits(node := self.wanted.pop(0)):
@@ -130,11 +132,11 @@ class Graph(Dice):
         if shape is None:
             # Scalars are allowed as often as any rank, but show little.
             rank = self.pick([*ranks, *(r for r in ranks if r), *(r for r in ranks if 0 < r < 5)])
-            shape = self.shape(rank, self.room, least)
+            shape = self.shape(rank, self.budget, least)
         make = self.disguised if shape and self.one_in(self.disguise_rarity) else self.fresh
         return make(shape, self.dtype(allowed), constant_rarity)
 
-    def disguised(self, shape: Extents, dtype: str, constant_rarity: int | None) -> Node:
+    def disguised(self, shape: Extents, dtype: str, constant_rarity: int | None) -> DrawnTensor:
         """A new operand that comes through an operator, which its user's kernel may take in."""
         axis, order = self.number(0, len(shape) - 1), self.shuffled(range(len(shape)))
 
@@ -161,11 +163,11 @@ class Graph(Dice):
         op, source_shape, source_dtype = self.pick(ways)
         return self.add(op, self.fresh(source_shape, source_dtype, constant_rarity))
 
-    def beside(self, node: Node, allowed: Sequence[str] | None = None) -> Node:
+    def beside(self, node: DrawnTensor, allowed: Sequence[str] | None = None) -> DrawnTensor:
         """An operand that broadcasts with `node`, and may enlarge it."""
         shape = node.shape
         if self.flag():
-            grown = [3, 17] if node.bulk * 17 <= self.room else []
+            grown = [3, 17] if node.bulk * 17 <= self.budget else []
             shape = shape[self.number(0, len(shape)) :]
             shape = tuple(
                 self.pick([n, 1] if n != 1 else [1, 1, *grown[: 1 + (node.rank < 2)]])
@@ -180,34 +182,37 @@ class Graph(Dice):
         while isinstance(e, TupleGetItem | Let) or (isinstance(e, Call) and e.attrs.is_annotation):
             e = e.value if isinstance(e, Let) else e.children()[0]
         chosen = self.pick(reversed(self.devices))
-        return self._marks.setdefault(e, chosen) if isinstance(e, Call) else chosen
+        return self._annotated.setdefault(e, chosen) if isinstance(e, Call) else chosen
 
-    def axis(self, node: Node) -> int:
+    def axis(self, node: DrawnTensor) -> int:
         """Half the time it is counted from the end."""
         return self.number(0, node.rank - 1) - node.rank * self.flag()
 
-    def add(self, op: Operator, *operands: Node | Sequence[Node]) -> Node:
+    def add(self, op: Operator, *operands: DrawnTensor | Sequence[DrawnTensor]) -> DrawnTensor:
         """Records a call. Of a tuple result it records some fields, and gives the last of those."""
-        exprs = [x.expr if isinstance(x, Node) else Tuple([p.expr for p in x]) for x in operands]
+        exprs = [
+            x.expr if isinstance(x, DrawnTensor) else Tuple([p.expr for p in x]) for x in operands
+        ]
         types = [
-            x.type if isinstance(x, Node) else TupleType([p.type for p in x]) for x in operands
+            x.type if isinstance(x, DrawnTensor) else TupleType([p.type for p in x])
+            for x in operands
         ]
         call = op(*exprs)
         return self.record(call, infer_call(call, types))
 
-    def record(self, call: Call, t: Type) -> Node:
+    def record(self, call: Call, t: Type) -> DrawnTensor:
         if isinstance(t, TensorType):
-            self.nodes.append(Node(call, t))
+            self.nodes.append(DrawnTensor(call, t))
             return self.nodes[-1]
         fields = t.children()
         first = self.number(0, len(fields) - 1) if self.flag() else 0
         for index in [self.number(0, len(fields) - 1)] * self.flag() + [first]:
             field = fields[index]
             assert isinstance(field, TensorType)
-            self.nodes.append(Node(TupleGetItem(call, index), field))
+            self.nodes.append(DrawnTensor(TupleGetItem(call, index), field))
         return self.nodes[-1]
 
 
-Recipe: TypeAlias = Callable[[Graph], object]
+Recipe: TypeAlias = Callable[[RandomGraph], object]
 RECIPES: dict[str, Recipe] = {}
 """By operator name: adds a call of it to a graph, with any operands and attributes that fit."""

@@ -45,9 +45,9 @@ from relay_lite.prelude import library
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate import arguments, dataflow
-from relay_lite.testing.generate.dice import Dice
-from relay_lite.testing.generate.dynamic_graph import DynamicGraph
-from relay_lite.testing.generate.graph import FULL_SIZE, Graph
+from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
+from relay_lite.testing.generate.graph import FULL_SIZE, RandomGraph
+from relay_lite.testing.generate.sampler import Sampler
 from relay_lite.testing.generate.vectors import Vectors
 from relay_lite.typecheck.infer import infer_types
 
@@ -59,26 +59,26 @@ _LIST, _OPTION = GlobalTypeVar("List"), GlobalTypeVar("Option")
 
 
 @attrs.frozen
-class Scope:
+class DrawScope:
     """What an expression may use. It holds variables, and other nodes, which are then shared."""
 
     visible: list[tuple[Expr, Type]]
     in_function: bool = False
 
-    def under(self, *variables: Var, is_body: bool = False) -> "Scope":
+    def under(self, *variables: Var, is_body: bool = False) -> "DrawScope":
         bound = [(var, var.type_annotation) for var in variables if var.type_annotation]
-        return Scope([*self.visible, *bound], self.in_function or is_body)
+        return DrawScope([*self.visible, *bound], self.in_function or is_body)
 
 
-Form: TypeAlias = Callable[[Type, Scope, int], Expr]
+Form: TypeAlias = Callable[[Type, DrawScope, int], Expr]
 
 
 def _holds_function(t: Type) -> bool:
     return any(isinstance(part, FuncType) for part in subtypes(t))
 
 
-class Program:
-    def __init__(self, g: Graph, size: int) -> None:
+class ProgramGenerator:
+    def __init__(self, g: RandomGraph, size: int) -> None:
         self.g = g
         # With none of the optional features, the graph executor can run the program.
         self.features = set() if g.one_in(4) else {f for f in _OPTIONAL if not g.one_in(3)}
@@ -150,7 +150,7 @@ class Program:
 
     # Expressions.
 
-    def expr(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def expr(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """The new node becomes visible in `scope`, so that later ones can share it."""
         g = self.g
         known = [e for e, its_type in reversed(scope.visible) if its_type == t]
@@ -165,7 +165,7 @@ class Program:
         scope.visible.append((node, t))
         return node
 
-    def forms(self, t: Type, scope: Scope) -> list[Form]:
+    def forms(self, t: Type, scope: DrawScope) -> list[Form]:
         forms: list[Form] = [self.introduce] * 3
         forms += [self.let, self.let, self.project, self.call, self.generic]
         forms += [self.called_again, self.called_again]
@@ -179,10 +179,10 @@ class Program:
         forms += [self.called_back] * 4 * any(e in self.callbacks for e, _ in scope.visible)
         return forms + [self.fold] * ({"data", "recursion"} <= self.features)
 
-    def many(self, types: Sequence[Type], scope: Scope, depth: int) -> list[Expr]:
+    def many(self, types: Sequence[Type], scope: DrawScope, depth: int) -> list[Expr]:
         return [self.expr(t, scope, depth) for t in types]
 
-    def introduce(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def introduce(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         match t:
             case TupleType(fields):
                 return Tuple(self.many(fields, scope, depth))
@@ -207,7 +207,7 @@ class Program:
         shape = self.vectors.shape_for(t) if self.vectors and not t.is_static else t.concrete_shape
         return g.data(shape, t.dtype, g.is_rough and g.flag())
 
-    def tensor(self, t: TensorType, scope: Scope, depth: int) -> Expr:
+    def tensor(self, t: TensorType, scope: DrawScope, depth: int) -> Expr:
         g = self.g
         if self.vectors and not t.is_static:
             return self.vectors.introduce(t, scope, depth)
@@ -225,17 +225,17 @@ class Program:
         combine = g.pick([op.subtract, op.subtract, op.add, op.multiply, op.maximum])
         return combine(*self.many([t, t], scope, depth))
 
-    def function(self, t: FuncType, scope: Scope, depth: int) -> Expr:
+    def function(self, t: FuncType, scope: DrawScope, depth: int) -> Expr:
         """A literal, which may capture, or a global."""
         if depth < 0 or not self.g.one_in(4):
             return self.literal(t, scope, depth + 1)
-        function = self.literal(t, Scope(list(self.globals)), depth + 1)
+        function = self.literal(t, DrawScope(list(self.globals)), depth + 1)
         name = GlobalVar(self.var(t).name_hint)
         self.mod[name] = function
         self.globals.append((name, t))
         return name
 
-    def literal(self, t: FuncType, scope: Scope, depth: int) -> Function:
+    def literal(self, t: FuncType, scope: DrawScope, depth: int) -> Function:
         params = [self.var(arg, "a") for arg in t.arg_types]
         forms: list[Form] = [self.expr]
         if "references" in self.features and self.fuel > -10:
@@ -244,18 +244,18 @@ class Program:
         body = self.g.pick(forms)(t.ret_type, scope.under(*params, is_body=True), depth)
         return Function(params, body, t.ret_type)
 
-    def visible_type(self, scope: Scope, fits: Callable[[Type], bool], otherwise: Type) -> Type:
+    def visible_type(self, scope: DrawScope, fits: Callable[[Type], bool], otherwise: Type) -> Type:
         """Most often the type of something in scope, so that what was bound gets used."""
         types = [t for _, t in reversed(scope.visible) if fits(t)]
         return self.g.pick(types) if types and not self.g.one_in(4) else otherwise
 
-    def let(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def let(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         g = self.g
         kinds = [t, self.type(), FuncType([self.type(1) for _ in range(self.arity())], t)]
         var = self.var(kind := g.pick(kinds + [RefType(t)] * ("references" in self.features)))
         return Let(var, self.expr(kind, scope, depth), self.expr(t, scope.under(var), depth + 1))
 
-    def project(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def project(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         fresh = TupleType(self.g.shuffled([t, self.type(1)]))
         whole = self.visible_type(
             scope, lambda v: type(v) is TupleType and t in v.children(), fresh
@@ -263,7 +263,7 @@ class Program:
         index = self.g.pick(n for n, field in enumerate(whole.children()) if field == t)
         return TupleGetItem(self.expr(whole, scope, depth), index)
 
-    def call(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def call(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         fresh = FuncType([self.type(1) for _ in range(self.arity())], t)
         callee = self.visible_type(
             scope, lambda v: isinstance(v, FuncType) and v.ret_type == t, fresh
@@ -271,7 +271,7 @@ class Program:
         args = self.many(callee.children()[:-1], scope, depth)
         return self.expr(callee, scope, depth * (callee is fresh))(*args)
 
-    def called_again(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def called_again(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """One function, called twice."""
         signature = FuncType([self.type(0) for _ in range(self.g.number(0, 1))], t)
         name, first = self.var(signature), self.var(t)
@@ -281,7 +281,7 @@ class Program:
             return Let(name, function, calls[0] * 3 - calls[1])
         return Let(name, function, Let(first, calls[0], calls[1]))
 
-    def called_back(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def called_back(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """A call of one of main's function parameters, for its result or only to be logged."""
         callback = self.g.pick(self.callbacks)
         *takes, gives = cast(FuncType, callback.type_annotation).children()
@@ -291,7 +291,7 @@ class Program:
         result = self.var(gives)
         return Let(result, call, self.expr(t, scope.under(result), depth))
 
-    def generic(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def generic(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """A call of a function with type parameters: the prelude's, or a local one."""
         other, a = self.type(1), TypeVar("A")
         match self.g.number(0, 2):
@@ -304,11 +304,11 @@ class Program:
         twice = Function([step, start], step(step(start)), a, [a])
         return twice(*self.many([FuncType([t], t), t], scope, depth))
 
-    def branch(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def branch(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         condition = self.expr(_BOOL, scope, depth if self.g.flag() else 0)
         return If(condition, self.expr(t, scope, depth), self.expr(t, scope, depth))
 
-    def guarded(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def guarded(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """Equal calls that would fail, in branches that the run does not enter."""
         g, table = self.g, self.expr(TensorType((3,), "int32"), scope, 0)
         index = op.maximum(self.expr(_INT, scope, 0), Constant(np.array(3, "int32")))
@@ -324,7 +324,7 @@ class Program:
 
     # References.
 
-    def own_cell(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def own_cell(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """A counter that starts afresh each time that this runs."""
         cell, count = self.var(RefType(_INT)), self.var(_INT)
         update = RefWrite(cell, RefRead(cell) * 3 + self.expr(_INT, scope, 0))
@@ -332,11 +332,11 @@ class Program:
         counted = Let(self.var(_UNIT, "unused"), update, Let(count, RefRead(cell), body))
         return Let(cell, RefCreate(Constant(np.array(self.g.number(1, 2), "int32"))), counted)
 
-    def discarded(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def discarded(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """Something that is run for its effects alone, which lie inside a call or a branch."""
         g = self.g
 
-        def effect(within: Scope) -> Expr:
+        def effect(within: DrawScope) -> Expr:
             return self.logged(_INT, within, 0)
 
         name, subject = self.var(FuncType([], _INT)), self.var(_INT, "p")
@@ -353,16 +353,16 @@ class Program:
         ]
         return self.after(g.pick(ways)(), t, scope, depth, _INT)
 
-    def read(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def read(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         is_known = any(known == RefType(t) for _, known in scope.visible)
         return RefRead(self.expr(RefType(t), scope, depth * (not is_known or self.g.one_in(4))))
 
-    def write(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def write(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         cell = self.visible_type(scope, lambda v: isinstance(v, RefType), RefType(_INT))
         write = RefWrite(self.expr(cell, scope, 0), self.expr(cell.children()[0], scope, depth))
         return self.after(write, t, scope, depth)
 
-    def logged(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def logged(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """Appends a digit to a cell, which so records how often this ran, and in what order."""
         cell = (
             self.log
@@ -371,7 +371,9 @@ class Program:
         )
         return self.after(RefWrite(cell, RefRead(cell) * 7 + self.g.number(1, 6)), t, scope, depth)
 
-    def after(self, effect: Expr, t: Type, scope: Scope, depth: int, gives: Type = _UNIT) -> Expr:
+    def after(
+        self, effect: Expr, t: Type, scope: DrawScope, depth: int, gives: Type = _UNIT
+    ) -> Expr:
         if self.g.flag():
             return TupleGetItem(Tuple([effect, self.expr(t, scope, depth)]), 1)
         return Let(self.var(gives, "unused"), effect, self.expr(t, scope, depth))
@@ -387,7 +389,7 @@ class Program:
             return adt.PatternConstructor(constructor, [self.pattern(f, depth - 1) for f in fields])
         return adt.PatternWildcard() if g.one_in(4) else adt.PatternVar(self.var(t, "p"))
 
-    def match(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def match(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         g = self.g
         fresh = g.pick([_LIST(t), _OPTION(t), self.own_type or t, TupleType([_OPTION(_INT), t])])
         subject = self.visible_type(scope, lambda v: isinstance(v, TypeCall), fresh)
@@ -409,12 +411,12 @@ class Program:
 
     # Recursion.
 
-    def countdown(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def countdown(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """A local function that calls itself, or one or two globals that call each other."""
         g, signature = self.g, FuncType([_INT, t], t)
         args = [op.clip(self.expr(_INT, scope, 1), g.number(0, 2), 3), self.expr(t, scope, depth)]
 
-        def step(callee: Expr, outer: Scope) -> Function:
+        def step(callee: Expr, outer: DrawScope) -> Function:
             left, state = self.var(_INT, "n"), self.var(t, "a")
             inner = outer.under(left, state, is_body=True)
             # The call is never visible: shared with the other branch, it would run before the test.
@@ -429,10 +431,10 @@ class Program:
             return Let(loop, step(loop, scope), loop(*args))
         names = [GlobalVar(self.var(signature).name_hint) for _ in range(g.number(1, 2))]
         for name, callee in zip(names, reversed(names), strict=True):
-            self.mod[name] = step(callee, Scope(list(self.globals)))
+            self.mod[name] = step(callee, DrawScope(list(self.globals)))
         return names[0](*args)
 
-    def fold(self, t: Type, scope: Scope, depth: int) -> Expr:
+    def fold(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         item, is_left = self.type(1), self.g.flag()
         combine = FuncType([t, item] if is_left else [item, t], t)
         args = self.many([combine, t, _LIST(item)], scope, depth)
@@ -440,20 +442,20 @@ class Program:
             args[2] = GlobalVar("map")(self.expr(FuncType([item], item), scope, depth), args[2])
         return GlobalVar("foldl" if is_left else "foldr")(*args)
 
-    def graph(self) -> tuple[Scope, list[Expr]]:
+    def graph(self) -> tuple[DrawScope, list[Expr]]:
         """Perhaps a dataflow graph: what the rest may use of it, and its results."""
         g = self.g
-        if not (isinstance(g, DynamicGraph) or g.flag()):
-            return Scope([]), []
+        if not (isinstance(g, DynamicRandomGraph) or g.flag()):
+            return DrawScope([]), []
         dataflow.grow(g, 3)
         results = dataflow.outputs(g)
-        if isinstance(g, DynamicGraph):
+        if isinstance(g, DynamicRandomGraph):
             g.pinned(results[0])
             if g.one_in(10):
                 g.misfit()
         self.tensors.append(results[0].type)
         visible = [node for node in g.nodes if g.declared(node).is_static]
-        return Scope([(x.expr, x.type) for x in visible]), [node.expr for node in results]
+        return DrawScope([(x.expr, x.type) for x in visible]), [node.expr for node in results]
 
     def parameters(self) -> dict[Var, Any]:
         """Those of `main` that are not the graph's, with their arguments."""
@@ -491,9 +493,9 @@ class Program:
 
 
 def program(below: Callable[[int], int], size: int = FULL_SIZE) -> Case:
-    match Dice(below).number(1, 20):
+    match Sampler(below).number(1, 20):
         case 1 | 2 | 3 | 4 | 5:
             return dataflow.dynamic_program(below, size)
         case 6 | 7 | 8:
-            return Program(DynamicGraph(below, room=60), size).main()
-    return Program(Graph(below, room=60), size).main()
+            return ProgramGenerator(DynamicRandomGraph(below, budget=60), size).main()
+    return ProgramGenerator(RandomGraph(below, budget=60), size).main()

@@ -15,12 +15,12 @@ from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
-from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, Graph, Node, Recipe
+from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, DrawnTensor, RandomGraph, Recipe
 from relay_lite.testing.generate.recipes import SOME_AXES
 from relay_lite.testing.generate.schedules import SCHEDULES
 
 
-def _then(g: Graph, node: Node, names: str) -> Node:
+def _then(g: RandomGraph, node: DrawnTensor, names: str) -> DrawnTensor:
     """One of these operators, on `node` if it can take that."""
     g.wanted = [node]
     RECIPES[g.pick(names.split())](g)
@@ -28,13 +28,13 @@ def _then(g: Graph, node: Node, names: str) -> Node:
     return g.nodes[-1]
 
 
-def operands_of(g: Graph, call: Call) -> list[Node]:
+def operands_of(g: RandomGraph, call: Call) -> list[DrawnTensor]:
     known = {node.expr: node for node in g.nodes}
     exprs = [e for arg in call.args for e in (arg.fields if isinstance(arg, Tuple) else [arg])]
-    return [known.get(e) or Node(e, tensor_type(e)) for e in exprs]
+    return [known.get(e) or DrawnTensor(e, tensor_type(e)) for e in exprs]
 
 
-def _varied(g: Graph, op: Operator) -> Operator:
+def _varied(g: RandomGraph, op: Operator) -> Operator:
     """With one attribute changed, or a sibling operator. The caller sees whether it still fits."""
     siblings = [
         o.declaration for o in REGISTRY.values() if o.declaration.__base__ is type(op).__base__
@@ -51,7 +51,7 @@ def _varied(g: Graph, op: Operator) -> Operator:
     return op.changed(**{name: -value if g.flag() and name != "epsilon" else value + 1})
 
 
-def twin(g: Graph) -> None:
+def near_duplicate(g: RandomGraph) -> None:
     """The latest few calls again, on the same inputs or others, with one thing changed or none.
 
     What merges equal nodes or equal kernels then has to tell the two apart.
@@ -59,9 +59,9 @@ def twin(g: Graph) -> None:
     calls = [n for n in g.nodes if isinstance(n.expr, Call) and not n.expr.attrs.is_annotation]
     originals = calls[-g.pick([1, 2, 2, 3, 4]) :]
     changed, shares_inputs = g.number(0, len(originals)), g.one_in(3)
-    copies: dict[Expr, Node] = {}
+    copies: dict[Expr, DrawnTensor] = {}
 
-    def copy_of(x: Node) -> Node:
+    def copy_of(x: DrawnTensor) -> DrawnTensor:
         if x.expr not in copies and not shares_inputs:
             is_constant = isinstance(x.expr, Constant) != g.one_in(4)
             data = g.data(x.shape, x.dtype, g.is_rough)
@@ -95,7 +95,7 @@ def twin(g: Graph) -> None:
         copies[call] = g.add(op, *([operands] if op.takes_tuple else operands))
 
 
-def diamond(g: Graph) -> None:
+def diamond(g: RandomGraph) -> None:
     """Two ways from one node that meet again, one of which may turn, shift or reduce it."""
     x, g.wanted = g.operand(NUMBERS, SOME_AXES), []
     left = g.add(g.pick([elementwise.Abs, elementwise.Negative])(), x) if g.flag() else x
@@ -115,7 +115,7 @@ def diamond(g: Graph) -> None:
     g.add(join(), *g.shuffled([left, right]))
 
 
-def arithmetic_on_numbers(g: Graph) -> None:
+def arithmetic_on_numbers(g: RandomGraph) -> None:
     """x * 1, x + 0, 1 / x, x ** 2, (x + 1e8) - 1e8 and the like."""
     x = g.operand(NUMBERS)
     choices = [elementwise.Multiply, elementwise.Divide, elementwise.Add, elementwise.Subtract]
@@ -127,7 +127,7 @@ def arithmetic_on_numbers(g: Graph) -> None:
         x = g.add(op(), *(reversed(operands) if g.one_in(3) else operands))
 
 
-def repeated_move(g: Graph) -> None:
+def repeated_move(g: RandomGraph) -> None:
     names = g.pick(
         ["transpose", "cast", "reshape squeeze expand_dims transpose", "strided_slice nn.pad"]
     )
@@ -136,7 +136,7 @@ def repeated_move(g: Graph) -> None:
         x = _then(g, x, names)
 
 
-def spelled_out_layer_norm(g: Graph) -> None:
+def spelled_out_layer_norm(g: RandomGraph) -> None:
     x = g.operand(FLOATS, SOME_AXES, least=1)
     flaws = ["axes", "other_axis", "dropped", "other_mean", "other_square", "epsilons"]
     flaw = g.pick(flaws) * g.flag()
@@ -162,7 +162,7 @@ def spelled_out_layer_norm(g: Graph) -> None:
     g.add(elementwise.Divide(), centered, g.add(elementwise.Sqrt(), variance))
 
 
-def scaled_layer(g: Graph) -> None:
+def scaled_layer(g: RandomGraph) -> None:
     """A product with a constant weight, then shifts and a scale, as a batch norm leaves."""
     name = g.pick(["nn.conv2d", "nn.dense", "nn.matmul", "nn.conv1d"])
     x = g.operand(
@@ -177,7 +177,7 @@ def scaled_layer(g: Graph) -> None:
         call.attrs.result_layout.index("C") if isinstance(call.attrs, Convolution) else y.rank - 1
     )
 
-    def per_channel() -> Node:
+    def per_channel() -> DrawnTensor:
         axis = g.number(0, y.rank - 1) if g.one_in(4) else channel
         shape = (*[1] * axis * g.flag(), y.shape[axis], *[1] * (y.rank - 1 - axis))
         shape = g.pick([shape, shape, shape, ()])
@@ -193,7 +193,7 @@ def scaled_layer(g: Graph) -> None:
     g.add(elementwise.Multiply(), *g.shuffled([y, per_channel()]))
 
 
-def after_a_window(g: Graph) -> None:
+def after_a_window(g: RandomGraph) -> None:
     """What follows a convolution or a pool has its axes renumbered when the layout changes."""
     rank = g.pick([2, 2, 1, 3])
     windows = f"nn.conv{rank}d nn.conv{rank}d nn.max_pool{rank}d nn.avg_pool{rank}d"
@@ -206,7 +206,7 @@ def after_a_window(g: Graph) -> None:
         y = _then(g, y, g.pick([followers, followers, movers, windows, layers]))
 
 
-def epilogue(g: Graph) -> None:
+def epilogue(g: RandomGraph) -> None:
     """An operator that owns its loops, between others that can be fused with it."""
     y = _then(
         g, g.operand(NUMBERS, SOME_AXES), "copy add transpose reshape strided_slice cast take"
@@ -216,10 +216,10 @@ def epilogue(g: Graph) -> None:
         y = _then(g, y, "add subtract nn.relu reshape reshape transpose transpose cast where")
 
 
-def diamond_after_an_anchor(g: Graph) -> None:
+def diamond_after_an_anchor(g: RandomGraph) -> None:
     """On a result whose leading axes can change places without changing its shape."""
     side = g.number(2, 4)
-    x = g.fresh((side, side, g.pick([side, g.extent(g.room // side**2, 1)])), g.dtype(FLOATS))
+    x = g.fresh((side, side, g.pick([side, g.extent(g.budget // side**2, 1)])), g.dtype(FLOATS))
     y = _then(g, x, "nn.softmax nn.layer_norm nn.batch_matmul nn.dense nn.max_pool1d")
     if y.rank != 3 or y.shape[0] != y.shape[1] or g.one_in(3):
         g.wanted = [y]
@@ -231,7 +231,7 @@ def diamond_after_an_anchor(g: Graph) -> None:
     return None
 
 
-def moves_that_undo_each_other(g: Graph) -> None:
+def moves_that_undo_each_other(g: RandomGraph) -> None:
     """Or nearly: a cast there and back, a pad and a slice, two transposes, a split and a join."""
     x = g.operand(ranks=SOME_AXES)
     match g.number(0, 3):
@@ -252,7 +252,7 @@ def moves_that_undo_each_other(g: Graph) -> None:
             g.add(movement.Concatenate(axis), g.shuffled(parts))
 
 
-def long_chain(g: Graph) -> None:
+def long_chain(g: RandomGraph) -> None:
     """More than one kernel can hold."""
     x = first = g.operand(NUMBERS)
     for _ in range(g.number(30, 70) if x.size <= 5000 else 3):

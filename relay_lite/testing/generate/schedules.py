@@ -7,14 +7,14 @@ from relay_lite.ops.contraction import BatchMatmul, Matmul
 from relay_lite.ops.convolution import Conv2d
 from relay_lite.ops.normalization import LogSoftmax, Softmax
 from relay_lite.runtime.dtypes import FLOATS
-from relay_lite.testing.generate.graph import Graph, Node, Recipe
+from relay_lite.testing.generate.graph import DrawnTensor, RandomGraph, Recipe
 
 
-def _input(g: Graph, shape: tuple[int, ...], dtype: str) -> Node:
+def _input(g: RandomGraph, shape: tuple[int, ...], dtype: str) -> DrawnTensor:
     return g.disguised(shape, dtype, None) if g.one_in(3) else g.fresh(shape, dtype)
 
 
-def _adjusted(g: Graph, x: Node) -> Node:
+def _adjusted(g: RandomGraph, x: DrawnTensor) -> DrawnTensor:
     """After a scale, a bias, a mask or a cast, or a few of them."""
     for _ in range(g.number(0, 2)):
         match g.number(0, 3):
@@ -30,14 +30,14 @@ def _adjusted(g: Graph, x: Node) -> Node:
     return x
 
 
-def attention(g: Graph) -> None:
+def attention(g: RandomGraph) -> None:
     flaw = g.pick(["axis", "log", "turned", "regrouped", "shared", "swapped"]) * g.one_in(3)
     dtype, batch = g.dtype(FLOATS), g.pick([2, 1, 6])
-    queries, depth, width = (g.number(1, 8 if g.room < 600 else 40) for _ in range(3))
-    keys = g.pick([g.number(1, 40), g.number(1, 150), *[5300] * (g.room > 5000 and batch < 6)])
+    queries, depth, width = (g.number(1, 8 if g.budget < 600 else 40) for _ in range(3))
+    keys = g.pick([g.number(1, 40), g.number(1, 150), *[5300] * (g.budget > 5000 and batch < 6)])
     keys = queries if flaw in ("turned", "swapped") else keys
 
-    def operand(rows: int, columns: int, is_turned: bool, count: int) -> Node:
+    def operand(rows: int, columns: int, is_turned: bool, count: int) -> DrawnTensor:
         return _input(g, (count, columns, rows) if is_turned else (count, rows, columns), dtype)
 
     first = BatchMatmul(transpose_a=g.one_in(4), transpose_b=g.flag())
@@ -61,10 +61,10 @@ def attention(g: Graph) -> None:
         g.add(movement.Transpose((1, 0, 2)), x)
 
 
-def fast_convolution(g: Graph) -> None:
+def fast_convolution(g: RandomGraph) -> None:
     """3 x 3, with constant weights and enough channels."""
     channels, filters = (g.pick([16, 32, g.number(15, 72)]) for _ in range(2))
-    most = 6 if g.room < 600 else 14 if g.room <= 5000 else 34
+    most = 6 if g.budget < 600 else 14 if g.budget <= 5000 else 34
     extents = {"N": g.pick([1, 1, 2]), "C": channels, "H": g.number(3, most)}
     extents["W"] = g.number(3, most)
     layout = g.pick(["NCHW", "NHWC"])
@@ -76,9 +76,9 @@ def fast_convolution(g: Graph) -> None:
         g.add(elementwise.Relu(), g.add(elementwise.Add(), y, g.beside(y)))
 
 
-def long_product(g: Graph) -> None:
+def long_matmul(g: RandomGraph) -> None:
     """Its panels do not fit in a cache, or its sums in float32."""
-    if g.room < 5000:
+    if g.budget < 5000:
         return attention(g)
     dtype, depth = g.dtype(["float32", "float64", "int32"]), g.number(2000, 7000)
     x = g.fresh((g.number(1, 30), depth), dtype)
@@ -86,4 +86,4 @@ def long_product(g: Graph) -> None:
     return None
 
 
-SCHEDULES: list[Recipe] = [attention, attention, fast_convolution, fast_convolution, long_product]
+SCHEDULES: list[Recipe] = [attention, attention, fast_convolution, fast_convolution, long_matmul]

@@ -13,8 +13,8 @@ from relay_lite.ops import creation, dynamic, elementwise, movement, twins
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, NUMBERS, integer_range
 from relay_lite.testing.generate import composites
-from relay_lite.testing.generate.dynamic_graph import DynamicGraph
-from relay_lite.testing.generate.graph import RECIPES, Node
+from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
+from relay_lite.testing.generate.graph import RECIPES, DrawnTensor
 from relay_lite.testing.generate.motifs import operands_of
 from relay_lite.testing.generate.ordering import draw_topk
 
@@ -26,7 +26,7 @@ _INVALID_RARITY = 25
 # Vectors of sizes.
 
 
-def _vector(g: DynamicGraph, values: Sequence[int]) -> Node:
+def _vector(g: DynamicRandomGraph, values: Sequence[int]) -> DrawnTensor:
     """An operand that holds these: a parameter, a constant, or arithmetic on shapes."""
     measurable = [node for node in g.nodes if not g.declared(node).is_static]
     if values and measurable and max(map(abs, values)) < 2**20 and g.flag():
@@ -43,12 +43,14 @@ def _vector(g: DynamicGraph, values: Sequence[int]) -> Node:
     return g.constant(array) if g.one_in(4) else g.static_parameter(array)
 
 
-def _from_shapes(g: DynamicGraph, values: Sequence[int], measurable: Sequence[Node]) -> Node:
+def _from_shapes(
+    g: DynamicRandomGraph, values: Sequence[int], measurable: Sequence[DrawnTensor]
+) -> DrawnTensor:
     dtype = g.pick(["int64", "int64", "int32"])
     if (alike := [node for node in measurable if node.shape == tuple(values)]) and g.flag():
         return g.add(creation.ShapeOf(dtype), g.pick(alike))
 
-    def element(value: int) -> Node:
+    def element(value: int) -> DrawnTensor:
         places = [(node, axis) for node in measurable for axis in range(node.rank)]
         node, axis = g.pick([(x, a) for x, a in places if x.shape[a] == value] or places)
         has = node.shape[axis]
@@ -72,7 +74,7 @@ def _from_shapes(g: DynamicGraph, values: Sequence[int], measurable: Sequence[No
 # Twins of static operators, whose recipes choose the operands and the lists.
 
 
-def _drawn(g: DynamicGraph, name: str) -> tuple[Any, list[Node], Node]:
+def _drawn(g: DynamicRandomGraph, name: str) -> tuple[Any, list[DrawnTensor], DrawnTensor]:
     """The attributes, operands and result of a static call, which is left out of the graph."""
     RECIPES[name](g)
     result = g.nodes.pop()
@@ -82,7 +84,11 @@ def _drawn(g: DynamicGraph, name: str) -> tuple[Any, list[Node], Node]:
 
 
 def _add_twin(
-    g: DynamicGraph, op: Operator, data: Sequence[Node], result: Node, *lists: Sequence[int]
+    g: DynamicRandomGraph,
+    op: Operator,
+    data: Sequence[DrawnTensor],
+    result: DrawnTensor,
+    *lists: Sequence[int],
 ) -> None:
     given = [list(values) for values in lists]
     if given[-1] and g.one_in(_INVALID_RARITY):
@@ -93,7 +99,7 @@ def _add_twin(
         g.pinned(node, by_name=g.flag())
 
 
-def _reshape(g: DynamicGraph) -> None:
+def _reshape(g: DynamicRandomGraph) -> None:
     op, [x], result = _drawn(g, "reshape")
     codes, allowzero = list(op.newshape), op.allowzero
     if min(codes, default=0) < -1:
@@ -103,7 +109,7 @@ def _reshape(g: DynamicGraph) -> None:
     _add_twin(g, dynamic.DynamicReshape(allowzero), [x], result, codes)
 
 
-def _strided_slice(g: DynamicGraph) -> None:
+def _strided_slice(g: DynamicRandomGraph) -> None:
     op, [x], result = _drawn(g, "strided_slice")
 
     def farther(bound: int) -> int:
@@ -117,26 +123,26 @@ def _strided_slice(g: DynamicGraph) -> None:
     )
 
 
-def _to_shape(name: str, twin: Callable[[str], Operator], g: DynamicGraph) -> None:
+def _to_shape(name: str, twin: Callable[[str], Operator], g: DynamicRandomGraph) -> None:
     op, data, result = _drawn(g, name)
     _add_twin(g, twin(op.dtype), data, result, result.shape)
 
 
-def _tile(g: DynamicGraph) -> None:
+def _tile(g: DynamicRandomGraph) -> None:
     op, data, result = _drawn(g, "tile")
     _add_twin(g, twins.DynamicTile(), data, result, op.reps)
 
 
-def _squeeze(g: DynamicGraph) -> None:
+def _squeeze(g: DynamicRandomGraph) -> None:
     x = g.operand(ranks=range(4))
     for _ in range(g.number(0, 2)):
         x = g.add(movement.ExpandDims(g.number(0, x.rank)), x)
     ones = [axis - x.rank * g.flag() for axis, n in enumerate(x.shape) if n == 1]
     op = movement.Squeeze(tuple(g.shuffled(ones)[: g.number(1, 3)]))
-    _add_twin(g, twins.DynamicSqueeze(), [x], Node(x.expr, op.infer(x.type)), op.axis or ())
+    _add_twin(g, twins.DynamicSqueeze(), [x], DrawnTensor(x.expr, op.infer(x.type)), op.axis or ())
 
 
-def _integers(g: DynamicGraph, values: Any) -> Node:
+def _integers(g: DynamicRandomGraph, values: Any) -> DrawnTensor:
     """An operand of any rank that holds these, or seldom one that is a little off."""
     array = np.array(values, g.pick(["int32", "int64"]))
     if array.size and g.one_in(_INVALID_RARITY):
@@ -144,23 +150,23 @@ def _integers(g: DynamicGraph, values: Any) -> Node:
     return g.constant(array) if g.one_in(4) else g.static_parameter(array)
 
 
-def _expand_dims(g: DynamicGraph) -> None:
+def _expand_dims(g: DynamicRandomGraph) -> None:
     op, [x], result = _drawn(g, "expand_dims")
     g.add_as(result.type, twins.DynamicExpandDims(op.num_newaxis), x, _integers(g, op.axis))
 
 
-def _one_hot(g: DynamicGraph) -> None:
+def _one_hot(g: DynamicRandomGraph) -> None:
     op, data, result = _drawn(g, "one_hot")
     g.add_as(result.type, twins.DynamicOneHot(op.axis, op.dtype), *data, _integers(g, op.depth))
 
 
-def _topk(g: DynamicGraph) -> None:
+def _topk(g: DynamicRandomGraph) -> None:
     op, x = draw_topk(g)
     twin = twins.DynamicTopK(op.axis, op.ret_type, op.is_ascend, op.dtype)
     g.add_as(op.infer(x.type), twin, x, _integers(g, g.pick([op.k, [op.k]])))
 
 
-def _pad(g: DynamicGraph) -> None:
+def _pad(g: DynamicRandomGraph) -> None:
     op, [x, value], result = _drawn(g, "nn.pad")
     widths = _integers(g, np.reshape(op.pad_width, (x.rank, 2)))
     g.add_as(result.type, twins.DynamicPad(op.pad_mode), x, widths, value)
@@ -169,8 +175,8 @@ def _pad(g: DynamicGraph) -> None:
 # Counting and searching.
 
 
-def _arange(g: DynamicGraph) -> None:
-    dtype, count = g.dtype(NUMBERS), g.extent(min(g.room, 1000))
+def _arange(g: DynamicRandomGraph) -> None:
+    dtype, count = g.dtype(NUMBERS), g.extent(min(g.budget, 1000))
     bounds: list[Any]
     if dtype in FLOATS:
         start, step = g.pick([0, -3.5, 0.1, 7]), g.pick([1, 0.1, 0.25, -2, -0.3])
@@ -196,14 +202,14 @@ def _arange(g: DynamicGraph) -> None:
     g.add_as(actual, op, *operands)
 
 
-def _positions(g: DynamicGraph) -> None:
+def _positions(g: DynamicRandomGraph) -> None:
     """arange(0, x.size, 1), as a model computes positions."""
     x, dtype = g.operand(), g.pick(["int64", "int32", "float32"])
     bounds = g.constant(0, dtype), g.add(creation.NdarraySize(dtype), x), g.constant(1, dtype)
     g.add_as(TensorType([x.size], dtype), dynamic.Arange(dtype), *bounds)
 
 
-def _argwhere(g: DynamicGraph) -> None:
+def _argwhere(g: DynamicRandomGraph) -> None:
     x = g.operand()
     if x.dtype != "bool" and g.flag():
         x = g.add(elementwise.Greater(), x, g.constant(g.pick([0, 1]), x.dtype))
@@ -212,7 +218,7 @@ def _argwhere(g: DynamicGraph) -> None:
     g.add_as(TensorType([np.count_nonzero(value), x.rank], "int32"), dynamic.Argwhere(), x)
 
 
-DYNAMIC: dict[str, Callable[[DynamicGraph], None]] = {
+DYNAMIC: dict[str, Callable[[DynamicRandomGraph], None]] = {
     "argwhere": _argwhere,
     "run-time arange": lambda g: (_positions if g.one_in(4) else _arange)(g),
     "dyn.reshape": _reshape,

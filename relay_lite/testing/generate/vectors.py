@@ -19,7 +19,7 @@ from relay_lite.runtime.dtypes import NUMBERS
 from relay_lite.testing.generate.dynamic_graph import ascribed
 
 if TYPE_CHECKING:
-    from relay_lite.testing.generate.language import Form, Program, Scope
+    from relay_lite.testing.generate.language import DrawScope, Form, ProgramGenerator
 
 _INT = TensorType((), "int32")
 _NAME = "n"
@@ -34,7 +34,7 @@ def _reversed(x: Expr) -> Expr:
 
 
 class Vectors:
-    def __init__(self, program: "Program") -> None:
+    def __init__(self, program: "ProgramGenerator") -> None:
         self.program, self.g = program, program.g
         self.dtype = self.g.pick(["int32", "float32", self.g.pick(NUMBERS)])
         self.row = self.g.pick([(), (), (2,)])
@@ -54,7 +54,7 @@ class Vectors:
         make = self.g.pick([creation.Iota, creation.Iota, creation.Ones, creation.Zeros])
         return make((length, *self.row), self.dtype)()
 
-    def introduce(self, t: TensorType, scope: "Scope", depth: int) -> Expr:
+    def introduce(self, t: TensorType, scope: "DrawScope", depth: int) -> Expr:
         g = self.g
 
         def part(kind: Type = t) -> Expr:
@@ -96,18 +96,18 @@ class Vectors:
         forms += [self.grown, self.with_own_name] * 2 * (t == self.unknown)
         return forms + [self.measured] * 3 * (t == _INT)
 
-    def forgotten(self, t: Type, scope: "Scope", depth: int) -> Expr:
+    def forgotten(self, t: Type, scope: "DrawScope", depth: int) -> Expr:
         """A value whose type has `?` for each size, where those sizes are wanted."""
         value, loose = self.program.expr(t, scope, depth), _without_sizes(t)
         if self.g.flag():
             return ascribed(value, loose)
         return Function([param := self.program.var(loose, "a")], param, loose)(value)
 
-    def measured(self, t: Type, scope: "Scope", depth: int) -> Expr:
+    def measured(self, t: Type, scope: "DrawScope", depth: int) -> Expr:
         x = self.program.expr(self.g.pick([self.unknown, self.unknown, self.named]), scope, depth)
         return self.g.pick([creation.NdarraySize()(x), op.sum(op.cast(x, "int32"))])
 
-    def grown(self, t: Type, scope: "Scope", depth: int) -> Expr:
+    def grown(self, t: Type, scope: "DrawScope", depth: int) -> Expr:
         """A loop that adds to a tensor in each turn."""
         program = self.program
         loop, left, state = map(program.var, [FuncType([_INT, t], t), _INT, t])
@@ -117,7 +117,7 @@ class Vectors:
         step = Function([left, state], If(left > 0, onward, state), t)
         return Let(loop, step, loop(turns, program.expr(t, scope, depth)))
 
-    def with_own_name(self, t: Type, scope: "Scope", depth: int) -> Expr:
+    def with_own_name(self, t: Type, scope: "DrawScope", depth: int) -> Expr:
         """A function that names its arguments' length, called with two lengths."""
         g, program, is_global = self.g, self.program, self.g.flag()
         callee = program.var(FuncType([t, t], t))

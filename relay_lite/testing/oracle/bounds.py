@@ -12,7 +12,7 @@ import numpy as np
 
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import Array
-from relay_lite.testing.oracle.enclosure import hull
+from relay_lite.testing.oracle.interval import hull
 
 FUNCTION_ULPS = 4
 
@@ -30,7 +30,7 @@ class Bounds:
     """Whether a small change of an operand can make a large one."""
     keeps_sign: bool = False
     terms: int = 0
-    """As in an `Enclosure`."""
+    """As in an `Interval`."""
 
 
 def ulp(x: Array) -> Array:

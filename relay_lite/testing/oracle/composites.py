@@ -12,15 +12,15 @@ from relay_lite.ops.arrangement import Trilu
 from relay_lite.ops.einsum import Einsum
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.oracle.bounds import Bounds, around, bounds, inexact_is_open, working_format
-from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable, hull
+from relay_lite.testing.oracle.interval import Interval, Undecidable, hull
 
 
 @bounds.register
 def _moves_first(
     op: matching.BroadcastToLike | matching.ReshapeLike | matching.SliceLike,
     value: Array,
-    x: Enclosure,
-    other: Enclosure,
+    x: Interval,
+    other: Interval,
 ) -> Bounds | None:
     if x.is_exact:
         return None
@@ -43,7 +43,7 @@ def _picks(
 
 
 @bounds.register
-def _collapse(op: matching.CollapseSum, value: Array, x: Enclosure, _: Enclosure) -> Any:
+def _collapse(op: matching.CollapseSum, value: Array, x: Interval, _: Interval) -> Any:
     kept = (1,) * (x.value.ndim - value.ndim) + value.shape
     others = tuple(axis for axis, extent in enumerate(kept) if extent == x.value.shape[axis])
     total = reduction.Sum(others or None, keepdims=True, exclude=bool(others))
@@ -63,7 +63,7 @@ def _sum_of_terms(value: Array, exact: Array, mass: Array, reach: Array, steps: 
 
 
 @bounds.register
-def _variance(op: reduction.Variance, value: Array, x: Enclosure, mean: Enclosure) -> Any:
+def _variance(op: reduction.Variance, value: Array, x: Interval, mean: Interval) -> Any:
     if not x.is_float:
         return inexact_is_open(op, value, x, mean)
     terms = x.value.size // max(value.size, 1)
@@ -80,7 +80,7 @@ def _variance(op: reduction.Variance, value: Array, x: Enclosure, mean: Enclosur
 
 
 @bounds.register
-def _einsum(op: Einsum, value: Array, xs: list[Enclosure]) -> Any:
+def _einsum(op: Einsum, value: Array, xs: list[Interval]) -> Any:
     """Factors may be taken out of a sum, and multiplied in any order."""
     if not xs[0].is_float:
         return inexact_is_open(op, value, xs)

@@ -34,7 +34,7 @@ from relay_lite.testing.oracle.bounds import (
     inexact_is_open,
     ulp,
 )
-from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable, hull
+from relay_lite.testing.oracle.interval import Interval, Undecidable, hull
 
 
 def _named(names: str) -> frozenset[str]:
@@ -51,7 +51,7 @@ _SCRAMBLES_INTEGERS = _named("divide mod floor_divide floor_mod trunc_divide tru
 _SCRAMBLES_INTEGERS |= _named("left_shift right_shift bitwise_and bitwise_or bitwise_xor")
 
 
-def _between_extremes(op: Operator, value: Array, xs: Sequence[Enclosure]) -> Any:
+def _between_extremes(op: Operator, value: Array, xs: Sequence[Interval]) -> Any:
     """Where the operator can leave the range that it has at its operands' extremes."""
     name, a, b = op.op.name, xs[0], xs[-1]
     if name in ("equal", "not_equal"):
@@ -82,7 +82,7 @@ def _elementwise(
     | elementwise.Where
     | elementwise.BiasAdd,
     value: Array,
-    *xs: Enclosure,
+    *xs: Interval,
 ) -> Bounds | None:
     name, is_exact = op.op.name, all(x.is_exact for x in xs)
     if name in _FUNCTIONS and is_exact:
@@ -110,20 +110,18 @@ def _elementwise(
 
 
 @bounds.register
-def _reinterpret(op: elementwise.Reinterpret, value: Array, x: Enclosure) -> Bounds | None:
+def _reinterpret(op: elementwise.Reinterpret, value: Array, x: Interval) -> Bounds | None:
     is_open = x.varies | (x.value != x.value)  # The bits of a NaN are not specified.
     return Bounds(*hull([value], is_open), jumps=True) if is_open.any() else None
 
 
-def converted(x: Enclosure, dtype: Any) -> Enclosure:
+def converted(x: Interval, dtype: Any) -> Interval:
     if x.value.dtype == dtype:
         return x
     cast = elementwise.Cast(dtype)
     value = cast.reference(x.value)
     found = _elementwise(cast, value, x)
-    return (
-        Enclosure.exactly(value) if found is None else Enclosure(value, found.low, found.high, ())
-    )
+    return Interval.exactly(value) if found is None else Interval(value, found.low, found.high, ())
 
 
 # Operators that copy elements.
@@ -158,7 +156,7 @@ def _moves(
 
 
 @bounds.register
-def _fills(op: movement.Padding | creation.Full, value: Array, *xs: Enclosure) -> Bounds | None:
+def _fills(op: movement.Padding | creation.Full, value: Array, *xs: Interval) -> Bounds | None:
     changes_dtype = xs[-1].value.dtype != value.dtype and not xs[-1].is_exact
     xs = tuple(converted(x, value.dtype) for x in xs)
     if all(x.is_exact for x in xs):
@@ -168,12 +166,12 @@ def _fills(op: movement.Padding | creation.Full, value: Array, *xs: Enclosure) -
 
 
 @bounds.register
-def _full_like(op: matching.FullLike, value: Array, like: Enclosure, fill: Enclosure) -> Any:
+def _full_like(op: matching.FullLike, value: Array, like: Interval, fill: Interval) -> Any:
     return _fills(creation.Full(value.shape, value.dtype.name), value, fill)
 
 
 @bounds.register
-def _one_hot(op: indexing.OneHot, value: Array, indices: Enclosure, *fills: Enclosure) -> Any:
+def _one_hot(op: indexing.OneHot, value: Array, indices: Interval, *fills: Interval) -> Any:
     if converted(indices, np.dtype("int64")).varies.any():
         return Bounds(*hull([value], True), jumps=True)
     on, off = (converted(fill, value.dtype) for fill in fills)
@@ -185,7 +183,7 @@ def _one_hot(op: indexing.OneHot, value: Array, indices: Enclosure, *fills: Encl
 
 
 @bounds.register
-def _take(op: movement.Take, value: Array, x: Enclosure, indices: Enclosure) -> Bounds | None:
+def _take(op: movement.Take, value: Array, x: Interval, indices: Interval) -> Bounds | None:
     if x.is_exact and indices.is_exact:
         return None
     ends = [op.reference(side, indices.value) for side in (x.low, x.high)]
@@ -244,9 +242,9 @@ def picked_by(op: movement.Take, data: Array, chosen: Array) -> Array:
 def _scatter(
     op: ScatterElements | ScatterNd,
     value: Array,
-    x: Enclosure,
-    indices: Enclosure,
-    updates: Enclosure,
+    x: Interval,
+    indices: Interval,
+    updates: Interval,
 ) -> Any:
     if indices.varies.any():
         raise Undecidable
@@ -263,13 +261,13 @@ def _scatter(
 
 @bounds.register
 def _ignores_values(
-    op: creation.ZerosLike | creation.OnesLike | creation.Measurement, value: Array, x: Enclosure
+    op: creation.ZerosLike | creation.OnesLike | creation.Measurement, value: Array, x: Interval
 ) -> None:
     return None
 
 
 @bounds.register
-def _as_its_static_twin(op: dynamic.Twin, value: Any, *xs: Enclosure) -> Any:
+def _as_its_static_twin(op: dynamic.Twin, value: Any, *xs: Interval) -> Any:
     data, lists = op.parted(xs)
     if any(x.varies.any() for x in lists):
         raise Undecidable
@@ -278,13 +276,13 @@ def _as_its_static_twin(op: dynamic.Twin, value: Any, *xs: Enclosure) -> Any:
 
 
 @bounds.register
-def _sized_argwhere(op: creation.SizedArgwhere, value: Array, x: Enclosure) -> Bounds | None:
+def _sized_argwhere(op: creation.SizedArgwhere, value: Array, x: Interval) -> Bounds | None:
     is_settled = not converted(x, np.dtype(bool)).varies.any()
     return None if is_settled else Bounds(*hull([value], True), jumps=True)
 
 
 @bounds.register
-def _sized_by_values(op: dynamic.Arange | dynamic.Argwhere, value: Array, *xs: Enclosure) -> None:
+def _sized_by_values(op: dynamic.Arange | dynamic.Argwhere, value: Array, *xs: Interval) -> None:
     if isinstance(op, dynamic.Argwhere):
         xs = (converted(xs[0], np.dtype(bool)),)
     if any(x.varies.any() for x in xs):
@@ -303,7 +301,7 @@ def _selects(
     | pooling.MaxPool
     | pooling.GlobalMaxPool2d,
     value: Array,
-    x: Enclosure,
+    x: Interval,
 ) -> Bounds | None:
     ends = [value] if x.is_exact else [op.reference(side) for side in (x.low, x.high)]
     if not x.is_float:
@@ -316,7 +314,7 @@ def _selects(
 
 
 @bounds.register
-def _position(op: reduction.ArgReduction, value: Array, x: Enclosure) -> Bounds | None:
+def _position(op: reduction.ArgReduction, value: Array, x: Interval) -> Bounds | None:
     """Any element that can reach the best of the others' worst may win, unless all such are equal
     and exact, when the order decides."""
     if x.is_exact:

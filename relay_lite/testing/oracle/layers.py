@@ -19,7 +19,7 @@ from relay_lite.testing.oracle.bounds import (
     inexact_is_open,
     working_format,
 )
-from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
+from relay_lite.testing.oracle.interval import Interval, Undecidable
 
 bounds.register(blocks.Blockwise, bounds.dispatch(movement.Transpose))
 bounds.register(pooling.AdaptiveMaxPool, bounds.dispatch(Max))
@@ -32,7 +32,7 @@ def _limits(value: Array) -> tuple[float, float, float]:
 
 
 @bounds.register
-def _prelu(op: PRelu, value: Array, x: Enclosure, alpha: Enclosure) -> Any:
+def _prelu(op: PRelu, value: Array, x: Interval, alpha: Interval) -> Any:
     if not x.is_float:
         return inexact_is_open(op, value, x, alpha)
     return bounds.dispatch(elementwise.LeakyRelu)(op, value, x, alpha)
@@ -42,7 +42,7 @@ def _prelu(op: PRelu, value: Array, x: Enclosure, alpha: Enclosure) -> Any:
 
 
 @bounds.register
-def _resize(op: resize.Resize, value: Array, x: Enclosure, *roi: Enclosure) -> Any:
+def _resize(op: resize.Resize, value: Array, x: Interval, *roi: Interval) -> Any:
     if isinstance(op, resize.SizedResize2d):
         if not roi[0].is_exact:
             return inexact_is_open(op, value, *roi)
@@ -70,13 +70,13 @@ def _resize(op: resize.Resize, value: Array, x: Enclosure, *roi: Enclosure) -> A
 
 
 @bounds.register
-def _upsampling(op: resize.Upsampling, value: Array, x: Enclosure) -> Any:
+def _upsampling(op: resize.Upsampling, value: Array, x: Interval) -> Any:
     size = [value.shape[axis] for axis in op.unsized().axes]
     return bounds(op.unsized().changed(size=size), value, x)
 
 
 @bounds.register
-def _dynamic(op: DynamicResize2d | DynamicUpsampling, value: Array, *xs: Enclosure) -> Any:
+def _dynamic(op: DynamicResize2d | DynamicUpsampling, value: Array, *xs: Interval) -> Any:
     x, first, second = xs
     if first.varies.any() or second.varies.any():
         raise Undecidable
@@ -105,7 +105,7 @@ def _divided(value: Array, x: Any, base: Any, spreads: Any, power: float, terms:
 
 @bounds.register
 def l2_normalize(
-    op: L2Normalize, value: Array, x: Enclosure, *, is_spelled_out: bool = False
+    op: L2Normalize, value: Array, x: Interval, *, is_spelled_out: bool = False
 ) -> Any:
     """Unless it `is_spelled_out`, it is as exact at any scale."""
     (eps, least, _), axes = _limits(value), op.total.reduced_axes(value.ndim)
@@ -121,7 +121,7 @@ def l2_normalize(
 
 
 @bounds.register
-def _local_response_norm(op: LocalResponseNorm, value: Array, x: Enclosure) -> Any:
+def _local_response_norm(op: LocalResponseNorm, value: Array, x: Interval) -> Any:
     (eps, least, greatest), factor = _limits(value), op.alpha / op.size
     total, most = (op.window_sums(n**2) for n in (x.size, x.size + x.error))
     base = np.where(most < greatest / 2, op.bias + factor * total, np.nan)
@@ -143,7 +143,7 @@ def _sum_of_products(value: Array, total: Any, a: Any, b: Any, terms: int) -> tu
 
 
 @bounds.register
-def _cross_entropy(op: losses.Entropy, value: Array, x: Enclosure, targets: Enclosure) -> Any:
+def _cross_entropy(op: losses.Entropy, value: Array, x: Interval, targets: Interval) -> Any:
     if not x.value.size:
         return Bounds(np.zeros_like(value) * -1, np.zeros_like(value)) if value == 0 else None
     logs = x.size, x.error
@@ -161,7 +161,7 @@ def _cross_entropy(op: losses.Entropy, value: Array, x: Enclosure, targets: Encl
 
 @bounds.register
 def _negative_log_likelihood(
-    op: losses.NllLoss, value: Array, x: Enclosure, targets: Enclosure, weights: Enclosure
+    op: losses.NllLoss, value: Array, x: Interval, targets: Interval, weights: Interval
 ) -> Any:
     if targets.varies.any():
         raise Undecidable

@@ -10,11 +10,11 @@ from relay_lite.ops import elementwise, normalization, reduction
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.oracle.bounds import Bounds, around, bounds, roundoff, working_format
-from relay_lite.testing.oracle.enclosure import Enclosure
-from relay_lite.testing.oracle.propagate import enclose
+from relay_lite.testing.oracle.interval import Interval
+from relay_lite.testing.oracle.propagate import propagate
 
 
-def _along(op: Any, vector: Enclosure, rank: int, neutral: float | None = None) -> Sequence[Any]:
+def _along(op: Any, vector: Interval, rank: int, neutral: float | None = None) -> Sequence[Any]:
     """A vector's sizes and errors, shaped to broadcast. With `neutral`, it is not used."""
     shape = [-1] + [1] * (rank - 1 - op.axis % rank)
     return (
@@ -29,7 +29,7 @@ def _normalized(
     value: Array,
     centered: Sequence[Any],
     deviation: Sequence[Any],
-    weights: Sequence[Enclosure],
+    weights: Sequence[Interval],
     terms: int,
 ) -> Bounds:
     """For centered / deviation * gamma + beta. The first two are each a magnitude, its error from
@@ -51,8 +51,8 @@ def _normalized(
 def sample_norm(
     op: normalization.SampleNorm,
     value: Array,
-    x: Enclosure,
-    *weights: Enclosure,
+    x: Interval,
+    *weights: Interval,
     is_spelled_out: bool = False,
 ) -> Bounds | None:
     """Its rounding follows the distances from the mean, and not an offset that they all share.
@@ -96,23 +96,23 @@ def sample_norm(
 
 
 @bounds.register
-def _stepwise(op: normalization.StepwiseLayerNorm, value: Array, x: Enclosure) -> Bounds:
+def _stepwise(op: normalization.StepwiseLayerNorm, value: Array, x: Interval) -> Bounds:
     rng, mean = np.random.default_rng(0), reduction.Mean((op.axis,), keepdims=True)
 
-    def step(op: Operator, *operands: Enclosure) -> Enclosure:
+    def step(op: Operator, *operands: Interval) -> Interval:
         result = np.asarray(op.reference(*(operand.value for operand in operands)))
-        return enclose(op, operands, [result], rng)[0]
+        return propagate(op, operands, [result], rng)[0]
 
     centered = step(elementwise.Subtract(), x, step(mean, x))
     variance = step(mean, step(elementwise.Multiply(), centered, centered))
-    total = step(elementwise.Add(), variance, Enclosure.exactly(np.array(op.epsilon, value.dtype)))
+    total = step(elementwise.Add(), variance, Interval.exactly(np.array(op.epsilon, value.dtype)))
     result = step(elementwise.Divide(), centered, step(elementwise.Sqrt(), total))
     return Bounds(result.low, result.high)
 
 
 @bounds.register
 def _batch_norm(
-    op: normalization.BatchNorm, value: Sequence[Array], x: Enclosure, *vectors: Enclosure
+    op: normalization.BatchNorm, value: Sequence[Array], x: Interval, *vectors: Interval
 ) -> list[Bounds | None]:
     result, step = value[0], 2 * roundoff(value[0])
     mean, mean_error = _along(op, vectors[2], result.ndim)

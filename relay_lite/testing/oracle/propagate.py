@@ -1,4 +1,4 @@
-"""One operator call on enclosures.
+"""One operator call on intervals.
 
 The rules give the worst case, in which every error of a sum has the same sign. Through a deep
 network that grows until it admits anything. So the call is also run on probes, which have had a
@@ -15,7 +15,7 @@ import numpy as np
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.oracle.bounds import Bounds, bounds, ulp
-from relay_lite.testing.oracle.enclosure import PROBES, Enclosure, hull
+from relay_lite.testing.oracle.interval import PROBES, Interval, hull
 from relay_lite.testing.oracle.sums import with_underflow
 
 _DRIFTS = 8
@@ -23,13 +23,13 @@ _WORST_CASE_UP_TO = 2.0**-12
 """Of the tensor's largest element. A bound below that is sharp enough, and is never capped."""
 
 
-def enclose(
+def propagate(
     op: Operator,
     operands: Sequence[Any],
     values: Sequence[Array],
     rng: np.random.Generator,
     rule: Callable[..., Any] = bounds,
-) -> list[Enclosure]:
+) -> list[Interval]:
     """`values` are the interpreter's results: one, or the fields of a tuple."""
     flat = operands[0] if op.takes_tuple else operands
     is_tuple = isinstance(values, tuple)
@@ -42,18 +42,18 @@ def enclose(
         runs = zip(*(x.probes for x in flat), strict=True)
         probes = [op.reference(list(xs)) if op.takes_tuple else op.reference(*xs) for xs in runs]
         probes = probes if is_tuple else [[probe] for probe in probes]
-    enclosures = []
+    intervals = []
     for n, (value, result) in enumerate(zip(values, results, strict=True)):
         if result is None:
-            enclosures.append(Enclosure.exactly(value))
+            intervals.append(Interval.exactly(value))
             continue
         own = tuple(np.asarray(p[n]) if value.dtype.kind == "f" else value for p in probes)
-        rough = Enclosure(value, np.asarray(result.low), np.asarray(result.high)[...], own)
-        enclosures.append(_finished(_noting_ties(rough, result.jumps, flat), result, rng))
-    return enclosures
+        rough = Interval(value, np.asarray(result.low), np.asarray(result.high)[...], own)
+        intervals.append(_finished(_noting_ties(rough, result.jumps, flat), result, rng))
+    return intervals
 
 
-def _noting_ties(result: Enclosure, jumps: bool, operands: Sequence[Enclosure]) -> Enclosure:
+def _noting_ties(result: Interval, jumps: bool, operands: Sequence[Interval]) -> Interval:
     """A tie is forgotten once it has made no more difference than rounding already had, as when
     `where(x > 0, x, 0)` is near 0 either way."""
     if not (jumps or any(x.is_past_tie for x in operands)):
@@ -65,11 +65,11 @@ def _noting_ties(result: Enclosure, jumps: bool, operands: Sequence[Enclosure]) 
     return attrs.evolve(result, is_past_tie=not is_harmless)
 
 
-def _finished(result: Enclosure, found: Bounds, rng: np.random.Generator) -> Enclosure:
+def _finished(result: Interval, found: Bounds, rng: np.random.Generator) -> Interval:
     value, probes = result.value, result.probes
     if found.rounding is None:
         is_settled = (found.jumps or not result.is_float) and not result.varies.any()
-        return Enclosure.exactly(value) if is_settled else result
+        return Interval.exactly(value) if is_settled else result
 
     low, high = result.low.astype(np.float64), result.high.astype(np.float64)
     if not result.is_past_tie:
@@ -93,4 +93,4 @@ def _finished(result: Enclosure, found: Bounds, rng: np.random.Generator) -> Enc
     typical = np.maximum(rounding / np.sqrt(found.roundings), ulp(value) * (rounding > 0))
     noisy = [probe + typical * rng.uniform(-1.5, 1.5, value.shape) for probe in probes]
     moved = tuple(np.asarray(probe, value.dtype) for probe in noisy)
-    return Enclosure(value, *ends, moved, result.is_past_tie, found.terms)
+    return Interval(value, *ends, moved, result.is_past_tie, found.terms)

@@ -1,4 +1,4 @@
-"""Running a program on the interpreter with enclosures, and holding other results to that run."""
+"""Running a program on the interpreter with intervals, and holding other results to that run."""
 
 import contextlib
 import itertools
@@ -35,9 +35,9 @@ from relay_lite.runtime.ndarray import NDArray
 from relay_lite.testing.compare import corresponding_parts
 from relay_lite.testing.oracle.callbacks import Logged, observed
 from relay_lite.testing.oracle.elements import mended, picked_by, strays
-from relay_lite.testing.oracle.enclosure import Enclosure, Undecidable
-from relay_lite.testing.oracle.leeway import Leeway
-from relay_lite.testing.oracle.propagate import enclose
+from relay_lite.testing.oracle.interval import Interval, Undecidable
+from relay_lite.testing.oracle.propagate import propagate
+from relay_lite.testing.oracle.tolerance import Tolerance
 from relay_lite.typecheck.infer import infer_types
 
 _MAX_PATHS = 16
@@ -45,8 +45,8 @@ _NEVER_DROPPED = OutOfRangeError | FailedAssertionError
 
 
 class _Inexact(NDArray):
-    __slots__ = ("decide", "enclosure")
-    enclosure: Enclosure
+    __slots__ = ("decide", "interval")
+    interval: Interval
     decide: Callable[[bool], bool]
 
     def item(self) -> Any:
@@ -55,13 +55,13 @@ class _Inexact(NDArray):
 
     def copyto(self, target: Any, mem_scope: str | None = None) -> Any:
         """The interpreter does this to a callback's arguments, and a callback may do anything."""
-        if self.enclosure.varies.any():
+        if self.interval.varies.any():
             raise Undecidable
         return super().copyto(target)
 
 
-def _enclosure(tensor: NDArray) -> Enclosure:
-    return tensor.enclosure if isinstance(tensor, _Inexact) else Enclosure.exactly(tensor._array)
+def _interval(tensor: NDArray) -> Interval:
+    return tensor.interval if isinstance(tensor, _Inexact) else Interval.exactly(tensor._array)
 
 
 class Overrun(Exception):
@@ -114,11 +114,11 @@ class _Run(WatchedInterpreter):
     `spoils`, something else."""
 
     def __init__(
-        self, mod: IRModule, turns: Sequence[bool], leeway: Leeway, spoils: bool = False
+        self, mod: IRModule, turns: Sequence[bool], tolerance: Tolerance, spoils: bool = False
     ) -> None:
         super().__init__(mod)
         self.turns, self.ties = turns, 0
-        self.leeway, self.spoils = leeway, spoils
+        self.tolerance, self.spoils = tolerance, spoils
         self.strays: dict[str, OutOfRangeError] = {}
         self.rng = np.random.default_rng(0)
 
@@ -144,15 +144,15 @@ class _Run(WatchedInterpreter):
         arrays = [tensor._array for tensor in leaves(result)]
         values = tuple(arrays) if isinstance(result, ADT) else arrays
         enclosed = map(
-            self.tensor, enclose(call.attrs, operands, values, self.rng, self.leeway.bounds)
+            self.tensor, propagate(call.attrs, operands, values, self.rng, self.tolerance.bounds)
         )
         return ADT(0, enclosed) if isinstance(result, ADT) else next(enclosed)
 
-    def operand(self, tensor: NDArray) -> Enclosure:
-        return self.leeway.operand(_enclosure(tensor))
+    def operand(self, tensor: NDArray) -> Interval:
+        return self.tolerance.operand(_interval(tensor))
 
     def take_anyway(self, call: Call, data: NDArray, indices: NDArray) -> NDArray | ADT:
-        if not _enclosure(indices).is_exact:
+        if not _interval(indices).is_exact:
             raise Undecidable
         lenient = typed(
             attrs.evolve(call, attrs=call.attrs.changed(mode="clip")), call.checked_type
@@ -162,7 +162,7 @@ class _Run(WatchedInterpreter):
         return self.spoiled(result, stray)
 
     def gather_anyway(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
-        if not all(_enclosure(indices).is_exact for indices in list(leaves(list(args)))[1:]):
+        if not all(_interval(indices).is_exact for indices in list(leaves(list(args)))[1:]):
             raise Undecidable
         operands, stray, errors = mended(call.attrs, args)
         self.strays |= {_gist(problem): problem for problem in errors}
@@ -174,19 +174,21 @@ class _Run(WatchedInterpreter):
         values = np.asarray(result)
         return NDArray(np.where(stray, (values == 0).astype(values.dtype), values))
 
-    def tensor(self, enclosure: Enclosure) -> NDArray:
-        if enclosure.is_exact:
-            return NDArray(enclosure.value)
-        result = _Inexact(enclosure.value)
-        result.enclosure, result.decide = enclosure, self.decide
+    def tensor(self, interval: Interval) -> NDArray:
+        if interval.is_exact:
+            return NDArray(interval.value)
+        result = _Inexact(interval.value)
+        result.interval, result.decide = interval, self.decide
         return result
 
 
 class Reference:
     """All that a correct executor may give for one program and its arguments."""
 
-    def __init__(self, mod: IRModule, args: Sequence[Any], leeway: Leeway = Leeway.NONE) -> None:
-        self._mod, self._args, self._leeway = mod, args, leeway
+    def __init__(
+        self, mod: IRModule, args: Sequence[Any], tolerance: Tolerance = Tolerance.NONE
+    ) -> None:
+        self._mod, self._args, self._tolerance = mod, args, tolerance
         self.calls = 0
         """How many calls of operators and functions that took."""
         self._outcomes: list[Any] | None = None
@@ -196,13 +198,13 @@ class Reference:
     def _explore(self, mod: IRModule, args: Sequence[Any]) -> Iterator[Any]:
         pending: list[list[bool]] = [[]]
         for _ in range(_MAX_PATHS):
-            run = _Run(mod, turns := pending.pop(), self._leeway)
+            run = _Run(mod, turns := pending.pop(), self._tolerance)
             try:
                 outcome = run.outcome(args)
             finally:
                 self.calls += run.calls
             # The error may go unreported only if the result does not depend on what was read.
-            spoiled = run.strays and _Run(mod, turns, self._leeway, spoils=True)
+            spoiled = run.strays and _Run(mod, turns, self._tolerance, spoils=True)
             if not spoiled or not _objection(outcome, spoiled.outcome(args)):
                 yield outcome
             yield from run.strays.values()
@@ -238,7 +240,7 @@ class Reference:
         parts = [part for _, part, _ in pairs]
         if parts and all(isinstance(part, Closure) for part in parts):
             return Census(1, 1, 1)
-        tensors = [_enclosure(part) for part in parts if isinstance(part, NDArray)]
+        tensors = [_interval(part) for part in parts if isinstance(part, NDArray)]
         with np.errstate(all="ignore"):
             sizes, undecided = [x.value.size for x in tensors], [x.undecided for x in tensors]
         shares = (count / size for count, size in zip(undecided, sizes, strict=True) if size)
@@ -278,7 +280,7 @@ def _objection(expected: Any, actual: Any) -> str | None:
         return _objection(expected.result, actual.result)
     for path, wanted, got in corresponding_parts(expected, actual):
         if isinstance(wanted, NDArray) and isinstance(got, NDArray):
-            if problem := _tensor_objection(_enclosure(wanted), got):
+            if problem := _tensor_objection(_interval(wanted), got):
                 return f"{path}{problem}"
         elif not _is_same(wanted, got):
             return f"{path} is {_shown(got)}, but should be {_shown(wanted)}"
@@ -307,7 +309,7 @@ def _shown(outcome: Any) -> str:
     return " ".join(describe(outcome).split())[:200]
 
 
-def _tensor_objection(wanted: Enclosure, got: NDArray) -> str | None:
+def _tensor_objection(wanted: Interval, got: NDArray) -> str | None:
     actual, value = np.asarray(got), wanted.value
     if (actual.shape, actual.dtype) != (value.shape, value.dtype):
         return f" is {actual.dtype} {actual.shape}, but should be {value.dtype} {value.shape}"

@@ -23,7 +23,7 @@ from relay_lite.testing.oracle.bounds import (
     working_format,
 )
 from relay_lite.testing.oracle.elements import converted
-from relay_lite.testing.oracle.enclosure import Enclosure, hull
+from relay_lite.testing.oracle.interval import Interval, hull
 
 _LONGEST_FLOAT32_SUM = 5000  # Longer ones must be finished in float64.
 
@@ -35,7 +35,7 @@ def _as_float64(arrays: Sequence[Array]) -> list[Array]:
 # Sums. In any order, n terms are off by at most n roundoffs of the sum of their magnitudes.
 
 
-def _finite_size(x: Enclosure) -> Array:
+def _finite_size(x: Interval) -> Array:
     return np.where(np.isinf(x.size), 0, x.size)
 
 
@@ -66,7 +66,7 @@ def _sum(
     | pooling.GlobalAvgPool2d
     | pooling.AdaptiveAvgPool,
     value: Array,
-    x: Enclosure,
+    x: Interval,
 ) -> Any:
     if not x.is_float:
         if x.is_exact or not isinstance(op, reduction.Sum):
@@ -104,7 +104,7 @@ def _sum(
 
 
 @bounds.register
-def _running_sum(op: ordering.Cumsum, value: Array, x: Enclosure) -> Any:
+def _running_sum(op: ordering.Cumsum, value: Array, x: Interval) -> Any:
     if value.dtype.kind != "f":
         return inexact_is_open(op, value, x)
     x, total = converted(x, value.dtype), op.changed(dtype="float64").reference
@@ -117,7 +117,7 @@ def _running_sum(op: ordering.Cumsum, value: Array, x: Enclosure) -> Any:
 
 @bounds.register
 def _sum_of_products(
-    op: MatrixProduct | BatchMatmul | Convolving, value: Array, a: Enclosure, b: Enclosure
+    op: MatrixProduct | BatchMatmul | Convolving, value: Array, a: Interval, b: Interval
 ) -> Any:
     if value.dtype.kind != "f" and a.is_exact and b.is_exact:
         return None
@@ -145,7 +145,7 @@ def _sum_of_products(
     return attrs.evolve(found, terms=terms) if b.is_exact else found
 
 
-def with_underflow(op: Operator, found: Bounds, operands: Sequence[Enclosure]) -> Bounds:
+def with_underflow(op: Operator, found: Bounds, operands: Sequence[Interval]) -> Bounds:
     """A power of two may be folded into the weights of a product, past exact shifts. That is exact,
     except that each term may then round to a multiple of the smallest subnormal."""
     terms = max((x.terms for x in operands), default=0)
@@ -161,7 +161,7 @@ def with_underflow(op: Operator, found: Bounds, operands: Sequence[Enclosure]) -
 
 
 @bounds.register
-def _product(op: reduction.Prod, value: Array, x: Enclosure) -> Any:
+def _product(op: reduction.Prod, value: Array, x: Interval) -> Any:
     if not x.is_float:
         return inexact_is_open(op, value, x)
     # A partial product may leave the range of the format that holds it, in some orders only.
@@ -178,7 +178,7 @@ def _product(op: reduction.Prod, value: Array, x: Enclosure) -> Any:
 
 @bounds.register
 def _softmax(
-    op: normalization.Softmax | normalization.LogSoftmax, value: Array, x: Enclosure
+    op: normalization.Softmax | normalization.LogSoftmax, value: Array, x: Interval
 ) -> Bounds | None:
     """An element's logarithm rises with that element, and falls with the row's total."""
     if not value.size:

@@ -16,8 +16,8 @@ from relay_lite.runtime.dtypes import FLOATS
 from relay_lite.testing import check_grad
 from relay_lite.testing.compare import relative_error
 from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES, outputs, tensor_program
-from relay_lite.testing.generate.dynamic_graph import DynamicGraph
-from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
+from relay_lite.testing.generate.graph import RandomGraph
 from relay_lite.transform import gradient
 from relay_lite.transform.autodiff.rules import has_rule
 from tests.helpers import function_of
@@ -48,8 +48,8 @@ def test_every_operator_has_a_rule_or_an_expansion_or_no_derivative():
 class Smooth:
     """Draws float64 wherever it can, and data that is almost never at a kink."""
 
-    def __init__(self, seed, room):
-        super().__init__(random.Random(seed).randrange, room)
+    def __init__(self, seed, budget):
+        super().__init__(random.Random(seed).randrange, budget)
         self.rng, self.is_rough = np.random.default_rng(seed), False
         self.low = self.pick([-0.95, -2, 0.1, 1.05])
 
@@ -66,11 +66,11 @@ class Smooth:
         return self.rng.uniform(self.low, max(-self.low, self.low + 1.5), shape).astype(dtype)
 
 
-class SmoothGraph(Smooth, Graph):
+class SmoothGraph(Smooth, RandomGraph):
     pass
 
 
-class SmoothDynamicGraph(Smooth, DynamicGraph):
+class SmoothDynamicGraph(Smooth, DynamicRandomGraph):
     pass
 
 

@@ -21,7 +21,7 @@ class Undecidable(Exception):
 
 
 @attrs.frozen(eq=False, slots=False)
-class Enclosure:
+class Interval:
     value: Array
     low: Array
     high: Array
@@ -33,8 +33,8 @@ class Enclosure:
     """How many products it sums, if a power of two could be folded into their weights."""
 
     @staticmethod
-    def exactly(value: Array) -> "Enclosure":
-        return Enclosure(value, value, value, (value,) * PROBES)
+    def exactly(value: Array) -> "Interval":
+        return Interval(value, value, value, (value,) * PROBES)
 
     @property
     def is_exact(self) -> bool:

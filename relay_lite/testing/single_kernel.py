@@ -19,7 +19,7 @@ _PIECES = 7
 _MARGIN = 1024
 
 
-class Trespass(Exception):
+class StrayWrite(Exception):
     """A kernel wrote outside its result and its scratch."""
 
 
@@ -72,22 +72,22 @@ def _on_accelerator(
     poison: int,
 ) -> list[Array]:
     """It has no guard pages. A stray write changes the margins, and a stray read gets poison."""
-    queue, images, places = program.queue, [], []
+    queue, uploads, places = program.queue, [], []
     for storage, contents in zip(launch.storages, arguments, strict=True):
-        images.append(image := np.full(storage.static_bytes + 2 * _MARGIN, poison, np.uint8))
+        uploads.append(padded := np.full(storage.static_bytes + 2 * _MARGIN, poison, np.uint8))
         if contents is not None:
-            image[_MARGIN:-_MARGIN] = bytes_of(
+            padded[_MARGIN:-_MARGIN] = bytes_of(
                 np.ascontiguousarray(contents), 0, storage.static_bytes
             )
-        places.append((queue.allocate(image.size, "a kernel under test"), _MARGIN))
-        queue.write(places[-1][0], 0, image)
+        places.append((queue.allocate(padded.size, "a kernel under test"), _MARGIN))
+        queue.write(places[-1][0], 0, padded)
     program.run_alone(number, places)
     buffers = []
-    for (memory, _), before, contents in zip(places, images, arguments, strict=True):
+    for (memory, _), before, contents in zip(places, uploads, arguments, strict=True):
         queue.read(memory, 0, after := np.empty_like(before))
         buffers.append(after[_MARGIN:-_MARGIN])
         if contents is None:
             before[_MARGIN:-_MARGIN] = buffers[-1]
         if not np.array_equal(before, after):
-            raise Trespass("it wrote outside its own buffers, or to an input")
+            raise StrayWrite("it wrote outside its own buffers, or to an input")
     return buffers

@@ -10,30 +10,34 @@ from relay_lite.ops import elementwise, normalization
 from relay_lite.ops.declaration import Operator
 from relay_lite.testing.oracle import layers, norms
 from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, bounds, ulp
-from relay_lite.testing.oracle.enclosure import Enclosure
+from relay_lite.testing.oracle.interval import Interval
 
 _SUMS = elementwise.Add | elementwise.Subtract | elementwise.BiasAdd
 _OTHERS = elementwise.Multiply | elementwise.Divide | elementwise.Sqrt | elementwise.Cast
 
 
-class Leeway(enum.Flag):
+class Tolerance(enum.Flag):
     NONE = 0
     NORMS = enum.auto()
     """A norm may be spelled out as arithmetic."""
     ARITHMETIC = enum.auto()
     """Elementwise arithmetic may be regrouped, also on exact operands."""
 
-    def operand(self, x: Enclosure) -> Enclosure:
-        is_freed = Leeway.ARITHMETIC in self and x.is_exact and x.is_float
+    def operand(self, x: Interval) -> Interval:
+        is_freed = Tolerance.ARITHMETIC in self and x.is_exact and x.is_float
         return attrs.evolve(x, high=x.value.copy()) if is_freed else x
 
     def bounds(self, op: Operator, value: Any, *operands: Any) -> Any:
-        if Leeway.NORMS in self and isinstance(op, normalization.SampleNorm):
+        if Tolerance.NORMS in self and isinstance(op, normalization.SampleNorm):
             return norms.sample_norm(op, value, *operands, is_spelled_out=True)
-        if Leeway.NORMS in self and isinstance(op, normalization.L2Normalize):
+        if Tolerance.NORMS in self and isinstance(op, normalization.L2Normalize):
             return layers.l2_normalize(op, value, *operands, is_spelled_out=True)
         found = bounds(op, value, *operands)
-        if Leeway.ARITHMETIC not in self or not isinstance(found, Bounds) or found.rounding is None:
+        if (
+            Tolerance.ARITHMETIC not in self
+            or not isinstance(found, Bounds)
+            or found.rounding is None
+        ):
             return found
         if isinstance(op, _SUMS):
             add = op if isinstance(op, elementwise.BiasAdd) else elementwise.Add()

@@ -17,7 +17,7 @@ _EDGES = [8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 100, 127
 _LONG = [300, 512, 700, 1025, 2049, 4100, 5001, 6200, 20_000, 70_001, 330_000]
 
 
-class Dice:
+class Sampler:
     def __init__(self, below: Callable[[int], int]) -> None:
         self._below = below
         self._extents: list[int] = []
@@ -42,24 +42,24 @@ class Dice:
     def some(self, items: Iterable[_Item]) -> list[_Item]:
         return [item for item in items if self.flag()]
 
-    def extent(self, room: int, least: int = 0) -> int:
-        """A size from `least` to `room`, or `least` if there is no room."""
+    def extent(self, budget: int, least: int = 0) -> int:
+        """A size from `least` to `budget`, or `least` if there is no budget."""
         if least == 0 and self.one_in(40):
             return 0
         # Where two axes have one size, taking one for the other is no type error.
-        earlier = [n for n in self._extents[-4:] if 1 < n <= room]
+        earlier = [n for n in self._extents[-4:] if 1 < n <= budget]
         sizes = self.pick([_SMALL, _SMALL, _EDGES, _EDGES, _EDGES + _LONG, *[earlier] * 3])
-        fitting = [n for n in sizes if n <= room] or [n for n in _SMALL if n <= room] or [1]
+        fitting = [n for n in sizes if n <= budget] or [n for n in _SMALL if n <= budget] or [1]
         self._extents.append(self.pick(fitting))
         return self._extents[-1]
 
-    def shape(self, rank: int, room: int, least: int = 0) -> tuple[int, ...]:
-        """One of at most `room` elements. With much room, it takes a good part of it."""
+    def shape(self, rank: int, budget: int, least: int = 0) -> tuple[int, ...]:
+        """One of at most `budget` elements. With much budget, it takes a good part of it."""
         shape: list[int] = []
         for axis in range(rank):
-            left = room // math.prod(n or 1 for n in shape)
+            left = budget // math.prod(n or 1 for n in shape)
             fillers = [n for n in _EDGES + _LONG if left // 6 < n <= left]
-            fills = axis == rank - 1 and room > 10_000 and fillers
+            fills = axis == rank - 1 and budget > 10_000 and fillers
             shape.append(self.pick(fillers) if fills else self.extent(left, least))
         return tuple(self.shuffled(shape))
 

@@ -13,10 +13,10 @@ from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.agreement import MAX_UNDECIDED
 from relay_lite.testing.case import Case
 from relay_lite.testing.generate.dataflow import RECIPES, outputs
-from relay_lite.testing.generate.dynamic_graph import DynamicGraph
-from relay_lite.testing.generate.graph import Graph
+from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
+from relay_lite.testing.generate.graph import RandomGraph
 from relay_lite.testing.oracle.bounds import around, bounds, inexact_is_open, ulp
-from relay_lite.testing.oracle.enclosure import Enclosure
+from relay_lite.testing.oracle.interval import Interval
 from relay_lite.testing.oracle.reference import Reference
 
 _DYNAMIC_ROOM = 600
@@ -38,7 +38,7 @@ def generated_calls(op_name: str, count: int) -> Iterator[Case]:
 
 def _drawn(op_name: str, seed: int, is_dynamic: bool) -> Case:
     below = random.Random(seed).randrange
-    g = DynamicGraph(below, _DYNAMIC_ROOM) if is_dynamic else Graph(below)
+    g = DynamicRandomGraph(below, _DYNAMIC_ROOM) if is_dynamic else RandomGraph(below)
     RECIPES[op_name](g)
     main = Function(list(g.inputs), Tuple([node.expr for node in outputs(g)]))
     return Case(IRModule.from_expr(main), g.inputs.values())
@@ -56,7 +56,7 @@ def allow_rounding(declaration: type[Operator], ulps: float) -> None:
     operator's reference. Otherwise the two must be equal."""
 
     @bounds.register(declaration)
-    def rule(op: Operator, value: Array, *operands: Enclosure) -> Any:
+    def rule(op: Operator, value: Array, *operands: Interval) -> Any:
         found = inexact_is_open(op, value, *operands)
         if found is None and value.dtype.kind == "f":
             return around(value, 0, ulps * ulp(value), 1, False)

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 
 from relay_lite import _lazy, _start
 
+_WORKLOADS = """dcgan densenet dqn inception_v3 init layers lstm mlp mobilenet nat resnet squeezenet
+    synthetic vgg"""
+
 _lazy.publish(
     # Each public module that is not loaded at once, and where it lives.
     modules={
@@ -24,11 +27,13 @@ _lazy.publish(
         "runtime.vm": "compat.tvm.vm",
         "script": "script",
         "testing": "testing",
+        **{f"testing.{name}": f"compat.tvm.workloads.{name}" for name in _WORKLOADS.split()},
         "transform": "transform",
         "vm": "compat.tvm.vm",
         # Pickles of format 1 name this one.
         "ir.upward": "loading",
         "_hooks.op": "op",
+        "_hooks.transform": "transform",
         "_hooks.cuda_driver": "graph_exec.backends.cuda.driver",
         "_hooks.opencl_driver": "graph_exec.backends.opencl.driver",
     },
@@ -37,6 +42,9 @@ _lazy.publish(
         "": {
             "api": "build build_config compile create_executor evaluate optimize",
             "compat.tvm.graph_module": "GraphModule",
+            "compat.tvm.node_json.reader": "load_json",
+            "compat.tvm.node_json.writer": "save_json",
+            "compat.tvm.param_files": "load_param_dict save_param_dict",
             "compat.tvm.vm": "VirtualMachine",
             "frontend.session": """ExecutionMode GraphOptimizationLevel InferenceSession
                 SessionOptions get_available_providers""",
@@ -44,17 +52,50 @@ _lazy.publish(
             "loading": "load",
             "prelude": "Prelude",
             "runtime.weights": "load_weights",
-            "text": "astext fromtext load_json parse parse_expr pretty_print save_json",
+            "text": "astext fromtext parse parse_expr pretty_print",
             "transform": "PassContext Sequential",
         },
-        "runtime": {"loading": "load_module"},
+        "runtime": {
+            "compat.tvm.param_files": """load_param_dict load_param_dict_from_file save_param_dict
+                save_param_dict_to_file""",
+            "compat.tvm.runtime_module": "Module enabled",
+            "loading": "load_module",
+        },
+        "testing": {
+            "compat.tvm.workloads.init": "create_workload",
+            "compat.tvm.workloads.nat": "count make_nat_expr make_nat_value",
+            "compat.tvm.workloads.shortcuts": "rand run_infer_type run_opt_pass",
+            "testing.agreement": "Agreement Disagreement Inconclusive assert_agree",
+            "testing.case": "Case",
+            "testing.gradients": "check_grad",
+            "testing.strategies": "programs tensor_programs",
+        },
+        "transform": {
+            "compat.tvm.transform.annotated_ops": "RewriteAnnotatedOps",
+            "compat.tvm.transform.closures": "EtaExpand LambdaLift",
+            "compat.tvm.transform.fuse_ops": "FuseOps",
+            "compat.tvm.transform.inspecting": "AnnotateSpans InferTypeLocal PrintIR",
+            "compat.tvm.transform.simplify_expr": "DivToMul SimplifyExpr",
+            "compat.tvm.transform.unsupported": """AlterOpLayout CanonicalizeCast
+                CombineParallelBatchMatmul CombineParallelConv2D CombineParallelDense FastMath
+                Legalize ToMixedPrecision""",
+        },
+        "transform.analysis": {
+            "compat.tvm.transform.census": """all_dtypes extract_fused_functions
+                get_total_mac_number list_op_freqs""",
+            "compat.tvm.transform.features": "Feature detect_feature",
+        },
         "_hooks": {
+            "compat.tvm.node_json.reader": "JsonReader load_json",
+            "compat.tvm.node_json.records": "record_name",
+            "compat.tvm.node_json.writer": "write_json",
+            "compat.tvm.op_patterns": "op_pattern",
+            "compat.tvm.param_files": "load_param_dict_from_file",
             "graph_exec.export": "export",
             "loading": "unpickle",
             "pictures.notebook": "html",
             "prelude.library": "import_file",
             "text.printer": "astext brief_text pretty_print",
-            "text.records": "record_name",
         },
     },
 )
@@ -130,9 +171,7 @@ from relay_lite.runtime import (
     cuda,
     device,
     get_num_threads,
-    load_param_dict,
     opencl,
-    save_param_dict,
     set_num_threads,
     target,
 )
@@ -160,6 +199,9 @@ if TYPE_CHECKING:
     )
     from relay_lite.compat.tvm import backend, contrib, vm
     from relay_lite.compat.tvm.graph_module import GraphModule
+    from relay_lite.compat.tvm.node_json.reader import load_json
+    from relay_lite.compat.tvm.node_json.writer import save_json
+    from relay_lite.compat.tvm.param_files import load_param_dict, save_param_dict
     from relay_lite.compat.tvm.vm import VirtualMachine
     from relay_lite.frontend.session import (
         ExecutionMode,
@@ -177,11 +219,9 @@ if TYPE_CHECKING:
     from relay_lite.text import (
         astext,
         fromtext,
-        load_json,
         parse,
         parse_expr,
         pretty_print,
-        save_json,
     )
     from relay_lite.transform import PassContext, Sequential, analysis, instrument
 

@@ -18,12 +18,21 @@ brief_text: Callable[[Any], str]
 astext: Callable[..., str]
 html: Callable[[Any], str | None]
 import_file: Callable[[Any, str], Any]
-record_name: Callable[[Any], str]
+transform: ModuleType
+"""The built-in passes, among which a pass may name some that it requires."""
 
 cuda_driver: ModuleType
 opencl_driver: ModuleType
 
 export: Callable[..., Path]
 unpickle: Callable[..., Any]
+
+# Relay's own file formats, and its facts about operators.
+JsonReader: Callable[..., Any]
+load_json: Callable[[bytes], Any]
+write_json: Callable[..., str]
+load_param_dict_from_file: Callable[..., dict[str, Any]]
+record_name: Callable[[Any], str]
+op_pattern: Callable[[Any], int]
 
 __getattr__ = _lazy.loader(__name__)

@@ -7,6 +7,7 @@ import attrs
 
 from relay_lite._progress import stage
 from relay_lite._walk import post_order
+from relay_lite.compat.tvm import options
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.analysis import free_vars
@@ -25,7 +26,7 @@ from relay_lite.ir.expr import (
 from relay_lite.ir.module import IRModule, Translatable, with_main
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType
-from relay_lite.runtime import devices, options
+from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device
 from relay_lite.runtime.foreign import is_array
 from relay_lite.runtime.target import Target, TargetLike, Targets, TargetsLike

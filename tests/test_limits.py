@@ -8,7 +8,6 @@ from onnx import TensorProto, helper
 
 import relay_lite as relay
 from relay_lite.errors import ArgumentError, DiagnosticError, UnsupportedError
-from relay_lite.text import load_json, save_json
 from tests.helpers import run, type_of
 
 SCALAR = relay.TensorType((), "int32")
@@ -39,7 +38,7 @@ def test_the_most_elements_and_parts():
 def test_the_deepest_formula_is_compiled_and_saved():
     mod = relay.parse(with_dimension(divisions(48)))
     assert relay.compile(mod)([1], [2]).numpy().tolist() == [4]
-    relay.assert_structural_equal(load_json(save_json(mod)), mod)
+    relay.assert_structural_equal(relay.load_json(relay.save_json(mod)), mod)
 
 
 @pytest.mark.long

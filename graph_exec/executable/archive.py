@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, Protocol
 
 import attrs
 
+from relay_lite import _hooks
 from relay_lite._walk import collector_paused
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import Processor
@@ -46,8 +47,6 @@ def as_bytes(contents: Contents) -> bytes:
 
 @collector_paused()
 def write(file: BinaryIO, contents: Contents) -> None:
-    from relay_lite.text.json_writer import write_json
-
     writer, source, image = Writer(file), contents.source, contents.image
     assert image is not None
     processor = image.processor
@@ -59,7 +58,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
             (image, image.support(processor.triple) if processor else {}), writer.stretch
         ),
     }
-    program = write_json(source.read(), lambda tensor: writer.tensor(tensor._array))
+    program = _hooks.write_json(source.read(), lambda tensor: writer.tensor(tensor._array))
     manifest = {
         "program": writer.stretch(program.encode()),
         "executor": source.executor,
@@ -101,14 +100,12 @@ def read_source(reader: Reader) -> Source:
 
 
 def _program(reader: Reader) -> IRModule:
-    from relay_lite.text.json_reader import JsonReader
-
     def tensor(record: Mapping[str, Any]) -> Array:
         elements: Array = stored[tuple(record["bytes"])].view(record["dtype"])
         return elements.reshape(record["shape"])
 
     with reader.checking():
-        nodes = JsonReader(reader.stretch(reader.manifest["program"]).tobytes(), tensor)
+        nodes = _hooks.JsonReader(reader.stretch(reader.manifest["program"]).tobytes(), tensor)
         places = sorted({tuple(record["bytes"]) for record in nodes.tensor_records})
         stored = dict(zip(places, pageable(map(reader.stretch, places)), strict=True))
     mod: IRModule = nodes.read(nodes.root)

@@ -9,6 +9,7 @@ import numpy as np
 
 from relay_lite import _hooks
 from relay_lite._visible import visible
+from relay_lite.compat.tvm.runtime_module import BenchmarkResult, Module, Timer
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError, suggestion
 from relay_lite.graph_exec.executable import archive
 from relay_lite.graph_exec.executable import executable as graph
@@ -27,7 +28,6 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import leaves
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import Device
-from relay_lite.runtime.module import BenchmarkResult, Module, Timer
 from relay_lite.runtime.ndarray import NDArray
 
 if TYPE_CHECKING:

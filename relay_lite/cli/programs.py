@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from relay_lite import frontend
+from relay_lite import _hooks, frontend
 from relay_lite.api import as_module
 from relay_lite.cli import tensors
 from relay_lite.cli.console import complain
@@ -22,7 +22,6 @@ from relay_lite.prelude import library
 from relay_lite.runtime.files import START_BYTES, Format, lookalike, read_file, reading
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.weights import load_weights
-from relay_lite.text import load_json
 from relay_lite.text.parser import read_module
 from relay_lite.typecheck.arguments import as_tensor
 from relay_lite.typecheck.infer import infer_types
@@ -72,7 +71,7 @@ def read_saved_module(path: str) -> IRModule:
     """A saved expression becomes `main`."""
     data = read_file(path)
     try:
-        saved = load_json(data)
+        saved = _hooks.load_json(data)
     except (FileFormatError, UnsupportedError) as problem:
         raise type(problem)(f"{path}: {problem}") from None
     if not isinstance(saved, IRModule | Expr):

@@ -224,10 +224,12 @@ class Op(Expr):
 
     def get_attr(self, attr_name: str) -> Any:
         """A property of the operator itself, or None. Each has `TOpPattern`, its fusion kind."""
+        if attr_name == "TOpPattern" and attr_name not in self._properties:
+            return _hooks.op_pattern(self)
         return self._properties.get(attr_name)
 
     def has_attr(self, attr_name: str) -> bool:
-        return attr_name in self._properties
+        return attr_name in self._properties or attr_name == "TOpPattern"
 
     def set_attr(self, attr_name: str, value: Any, plevel: int = 10) -> None:
         self._properties[attr_name] = value

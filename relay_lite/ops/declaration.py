@@ -57,12 +57,6 @@ class Fusion(enum.IntEnum):
     OPAQUE = 8
 
 
-_RELAY_KINDS = dict.fromkeys(
-    ["arange", "argsort", "cumsum", "cumprod", "scatter_elements"], Fusion.OPAQUE
-)
-"""Where Relay's kind, by which the public `FuseOps` goes, is not the one that our kernels need."""
-
-
 class Operator(Attrs):
     """The base of declarations. An instance holds one call's attributes; calling it builds one."""
 
@@ -222,7 +216,6 @@ def defop(name: str, fusion: Fusion) -> Callable[[_Declaration], _Declaration]:
         cls = family(cls)
         cls.fusion = fusion
         cls.op = REGISTRY[name] = Op(name, cls, cls.infer.__code__.co_argcount - 1)
-        cls.op.set_attr("TOpPattern", _RELAY_KINDS.get(name, fusion))
         return cls
 
     return register

@@ -2,8 +2,9 @@
 
 import os
 
+from relay_lite import _hooks
 from relay_lite.errors import ArgumentError, FileFormatError
-from relay_lite.runtime import dtypes, params
+from relay_lite.runtime import dtypes
 from relay_lite.runtime.files import START_BYTES, Format, lookalike, reading
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.npz import read_numpy
@@ -21,7 +22,7 @@ def load_weights(path: str | os.PathLike[str]) -> dict[str, NDArray]:
         what = lookalike(start := file.read(START_BYTES))
         file.seek(0)
         if what is Format.PARAMS:
-            return params.load_param_dict_from_file(path)
+            return _hooks.load_param_dict_from_file(path)
         if what is Format.SAFETENSORS or (start[8:9] == b"{" and not what):
             found = read_safetensors(file, str(path))
         elif start.startswith(b"PK"):

@@ -31,7 +31,6 @@ from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter, c
 from relay_lite.testing.oracle.tolerance import Tolerance
 from relay_lite.text import parse
 from relay_lite.transform import Pass, PassContext, Sequential
-from relay_lite.transform.context import PassInfo
 from relay_lite.transform.fold_scale import FoldScalesIntoConstants
 from relay_lite.transform.pipeline import pipeline
 from relay_lite.transform.simplify import SimplifyExactly
@@ -45,13 +44,9 @@ PUBLIC_PASSES = (
     transform.DeadCodeElimination(inline_once=True),
     transform.DynamicToStatic(),
     transform.EliminateCommonSubexpr(),
-    transform.EtaExpand(expand_constructor=True, expand_global_var=True),
     transform.FoldConstant(),
     transform.FoldExplicitPadding(),
     FoldScalesIntoConstants(),
-    transform.FuseOps(),
-    Pass(PassInfo("DefuseOps", 0), lambda mod, _: transform.DefuseOps()(transform.FuseOps()(mod))),
-    transform.LambdaLift(),
     transform.PartialEvaluate(),
     transform.PlanDevices(),
     transform.RemoveUnusedFunctions(),

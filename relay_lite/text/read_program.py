@@ -19,7 +19,7 @@ from relay_lite.ir.span import Span
 from relay_lite.ir.types import MAX_RANK, GlobalTypeVar
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
-from relay_lite.text import literals, records
+from relay_lite.text import literals
 from relay_lite.text.metadata import Metadata
 from relay_lite.text.read_types import TypeReader
 from relay_lite.text.syntax import Document, Token, Tree, plain_text
@@ -60,7 +60,7 @@ def under_bindings(bindings: Sequence[Binding], body: Expr) -> Expr:
 
 def _is_record(argument: Tree) -> bool:
     """Whether it is a `meta[...]` that stands for all of a call's attributes."""
-    return argument.data == "meta" and argument.children[0].startswith(f"meta[{records.PREFIX}")
+    return argument.data == "meta" and argument.children[0].startswith("meta[relay.attrs.")
 
 
 class ProgramReader:

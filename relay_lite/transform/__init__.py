@@ -1,8 +1,7 @@
 """Passes, each a function from a module to a new module, and the machinery that runs them."""
 
-from relay_lite.transform.annotated import RewriteAnnotatedOps
+from relay_lite import _lazy
 from relay_lite.transform.autodiff import gradient
-from relay_lite.transform.closures import EtaExpand, LambdaLift
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.context import PassContext
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
@@ -16,19 +15,7 @@ from relay_lite.transform.fold_scale import (
     FoldScaleAxis,
     ForwardFoldScaleAxis,
 )
-from relay_lite.transform.fuse_as_relay import FuseOps
 from relay_lite.transform.inline import DefuseOps, Inline
-from relay_lite.transform.inspecting import AnnotateSpans, InferTypeLocal, PrintIR
-from relay_lite.transform.lacking import (
-    AlterOpLayout,
-    CanonicalizeCast,
-    CombineParallelBatchMatmul,
-    CombineParallelConv2D,
-    CombineParallelDense,
-    FastMath,
-    Legalize,
-    ToMixedPrecision,
-)
 from relay_lite.transform.layouts import ConvertLayout
 from relay_lite.transform.manager import (
     FunctionPass,
@@ -46,53 +33,37 @@ from relay_lite.transform.normal_forms import (
     ToGraphNormalForm,
 )
 from relay_lite.transform.partial_eval import PartialEvaluate
-from relay_lite.transform.simplify_loosely import DivToMul, SimplifyExpr
 
 __all__ = [
-    "AlterOpLayout",
-    "AnnotateSpans",
     "BackwardFoldScaleAxis",
-    "CanonicalizeCast",
     "CanonicalizeOps",
-    "CombineParallelBatchMatmul",
-    "CombineParallelConv2D",
-    "CombineParallelDense",
     "ConvertLayout",
     "DeadCodeElimination",
     "DefuseOps",
-    "DivToMul",
     "DynamicToStatic",
     "EliminateCommonSubexpr",
-    "EtaExpand",
-    "FastMath",
     "FoldConstant",
     "FoldExplicitPadding",
     "FoldScaleAxis",
     "ForwardFoldScaleAxis",
     "FunctionPass",
-    "FuseOps",
     "InferType",
-    "InferTypeLocal",
     "Inline",
-    "LambdaLift",
-    "Legalize",
     "MergeComposite",
     "ModulePass",
     "PartialEvaluate",
     "Pass",
     "PassContext",
     "PlanDevices",
-    "PrintIR",
     "RemoveUnusedFunctions",
-    "RewriteAnnotatedOps",
     "Sequential",
-    "SimplifyExpr",
     "SimplifyInference",
     "ToANormalForm",
     "ToBasicBlockNormalForm",
     "ToGraphNormalForm",
-    "ToMixedPrecision",
     "function_pass",
     "gradient",
     "module_pass",
 ]
+__all__ += _lazy.borrowed(__name__)
+__getattr__ = _lazy.loader(__name__)

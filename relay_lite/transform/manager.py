@@ -1,10 +1,10 @@
 """Running passes. Scopes and types are checked after each one, and a failure names the pass."""
 
 import functools
-import importlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from relay_lite import _hooks
 from relay_lite._progress import tracked
 from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError, InternalError, TypeCheckError, UnknownNameError
@@ -125,7 +125,7 @@ class Sequential(Pass):
 
 
 def _built_in(name: str) -> Pass:
-    make = getattr(importlib.import_module(__package__), name.rpartition(".")[2], None)
+    make = getattr(_hooks.transform, name.rpartition(".")[2], None)
     if make is None or not isinstance(found := make(), Pass):
         raise UnknownNameError(f"a pass requires {name}, which is not the name of a built-in pass")
     return found

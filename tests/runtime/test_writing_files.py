@@ -149,7 +149,7 @@ def test_a_read_only_file_is_not_replaced():
         Path(folder, "kept").touch(0o444)
         script = f"""
 import os
-from relay_lite.runtime.params import save_param_dict_to_file
+from relay_lite.runtime import save_param_dict_to_file
 if os.geteuid() == 0:
     os.setuid(65534)
 try:

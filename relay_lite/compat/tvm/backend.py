@@ -1,13 +1,13 @@
 """What Relay kept in `relay.backend`: a memory plan, and names for what lies elsewhere."""
 
 from relay_lite.compat.tvm import vm
+from relay_lite.compat.tvm.options import Executor, Runtime
 from relay_lite.compat.tvm.storage_ids import is_copy, plan_storage
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.ir.integers import IntImm
 from relay_lite.runtime import container as interpreter
 from relay_lite.runtime.devices import cpu
-from relay_lite.runtime.options import Executor, Runtime
 
 __all__ = ["Executor", "GraphPlanMemory", "Runtime", "interpreter", "vm"]
 

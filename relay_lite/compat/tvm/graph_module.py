@@ -8,6 +8,8 @@ import attrs
 import numpy as np
 
 from relay_lite.compat.tvm.graph_json import describe_graph
+from relay_lite.compat.tvm.param_files import load_param_dict
+from relay_lite.compat.tvm.runtime_module import BenchmarkResult, Module, Timer
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
 from relay_lite.graph_exec.compiler import graph_image
 from relay_lite.graph_exec.executable.archive import Contents
@@ -25,9 +27,7 @@ from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.immutable import is_immutable
-from relay_lite.runtime.module import BenchmarkResult, Module, Timer
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.params import load_param_dict
 from relay_lite.typecheck.arguments import as_tensor, listed
 from relay_lite.typecheck.bound_params import (
     Bound,

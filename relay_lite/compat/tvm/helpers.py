@@ -1,6 +1,5 @@
 """Small things that passes and front ends took from TVM's object system and its utilities."""
 
-import enum
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -10,31 +9,20 @@ import attrs
 
 from relay_lite import api, ops
 from relay_lite.compat.tvm.passes import register_gradient
+from relay_lite.compat.tvm.transform.inspecting import InferTypeLocal
 from relay_lite.errors import UnknownNameError, UnsupportedError, suggestion
 from relay_lite.ir import DictAttrs, IRModule, builders
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Expr, Function, Var
 from relay_lite.ir.types import TensorType
 from relay_lite.op.nn._forms import per_side
-from relay_lite.transform import InferType, InferTypeLocal
+from relay_lite.transform import InferType
 from relay_lite.transform.context import PassInfo
 
 VERSION = "0.19.0"
 """The last that had Relay, and the one whose behaviour we follow."""
 
 Array, Map, String = tuple, Mapping, str
-
-
-class OpPattern(enum.IntEnum):
-    """Relay's names for the members of `Fusion`."""
-
-    ELEMWISE = 0
-    BROADCAST = 1
-    INJECTIVE = 2
-    COMM_REDUCE = 3
-    OUT_ELEMWISE_FUSABLE = 4
-    TUPLE = 7
-    OPAQUE = 8
 
 
 def with_fields(node: Expr, *args: Any, **kwargs: Any) -> Expr:

@@ -19,7 +19,8 @@ _PARSER = "text: parse parse_expr fromtext"
 _OP = (
     "ir: Op",
     "ops: get",
-    ".helpers: OpPattern register_op_attr",
+    ".op_patterns: OpPattern",
+    ".helpers: register_op_attr",
     ".passes: register_gradient",
 )
 _COMPARING = ".equality: structural_equal assert_structural_equal", "ir: structural_hash"

@@ -1,7 +1,7 @@
 """Relay's classes of attributes, such as `Conv2DAttrs`, for use with `isinstance`."""
 
+from relay_lite.compat.tvm.node_json.records import PREFIX, RECORDS
 from relay_lite.ops.declaration import Operator
-from relay_lite.text.records import PREFIX, RECORDS
 
 
 class _Record(type):

@@ -15,12 +15,12 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose, assert_array_equal
 
 import relay_lite as relay
-from relay_lite import cli, ops, runtime
+from relay_lite import cli, load_json, ops, runtime, save_json
+from relay_lite.compat.tvm.node_json import records
 from relay_lite.errors import FileFormatError, UnsupportedError
 from relay_lite.ir.types import leaves
 from relay_lite.runtime import dtypes
 from relay_lite.testing import programs, tensor_programs
-from relay_lite.text import load_json, records, save_json
 from tests.helpers import SHARED
 
 RECORDED = SHARED / "relay"

@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose
 
 import relay_lite as relay
 from relay_lite import runtime
+from relay_lite.compat.tvm import runtime_module as module
 from relay_lite.compat.tvm.contrib import download, graph_executor, utils
 from relay_lite.errors import UnsupportedError
-from relay_lite.runtime import Target, module, target
+from relay_lite.runtime import Target, target
 from tests.helpers import random
 
 CPU = relay.cpu()

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import relay_lite as relay
 from relay_lite import testing
-from relay_lite.testing import init, layers
+from relay_lite.compat.tvm.workloads import init, layers
 from relay_lite.testing.compare import relative_error
 from tests.helpers import inferred, operator_names, random
 

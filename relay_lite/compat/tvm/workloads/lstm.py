@@ -1,12 +1,12 @@
 """A long short-term memory (Hochreiter and Schmidhuber, 1997) with a forget gate, unrolled."""
 
+from relay_lite.compat.tvm.workloads import layers
+from relay_lite.compat.tvm.workloads.init import Workload, create_workload
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.builders import ScopeBuilder, var
 from relay_lite.ir.expr import Expr, Function, Tuple, TupleGetItem, Var
 from relay_lite.ir.types import TensorType, TupleType
 from relay_lite.op import sigmoid, split, tanh, zeros
-from relay_lite.testing import layers
-from relay_lite.testing.init import Workload, create_workload
 
 __all__ = ["get_net", "get_workload", "lstm_cell"]
 

@@ -12,6 +12,8 @@ import numpy as np
 from relay_lite import ops
 from relay_lite._visible import visible
 from relay_lite._walk import Task, collector_paused, each, run_task
+from relay_lite.compat.tvm.node_json import records
+from relay_lite.compat.tvm.node_json.layouts import APPLIED, ARITHMETIC, LAYOUTS, Spelled
 from relay_lite.errors import ArgumentError, FileFormatError, UnknownNameError, UnsupportedError
 from relay_lite.ir import dims
 from relay_lite.ir.adt import Constructor, Pattern, TypeData
@@ -28,9 +30,7 @@ from relay_lite.runtime.files import Format, lookalike
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.immutable import adopt
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.params import read_tensor
-from relay_lite.text import records
-from relay_lite.text.layouts import APPLIED, ARITHMETIC, LAYOUTS, Spelled
+from relay_lite.runtime.tensor_records import from_base64
 
 _FORMER_KEYS = {
     **{f"relay.{key}": key for key in (*LAYOUTS, "Op") if "." not in key and key != "Span"},
@@ -85,14 +85,14 @@ def _parsed(text: str | bytes) -> Mapping[str, Any]:
     raise FileFormatError(f"this is not a saved program: {reason}")
 
 
-def _from_base64(record: str) -> Array:
-    return adopt(read_tensor(base64.b64decode(record)))
+def _adopted(record: str) -> Array:
+    return adopt(from_base64(record))
 
 
 class JsonReader:
     """Decodes each node once, and only if something that is asked for leads to it."""
 
-    def __init__(self, text: str | bytes, fetch: Callable[[Any], Array] = _from_base64) -> None:
+    def __init__(self, text: str | bytes, fetch: Callable[[Any], Array] = _adopted) -> None:
         """`fetch` gives a constant's tensor, from what stands for it."""
         self._table, self._fetch = _parsed(text), fetch
         self.root: int = self._table["root"]
@@ -353,7 +353,7 @@ def _from_text(key: str, node: Mapping[str, Any]) -> Any:
         case "runtime.BoxBool":
             return {"true": True, "false": False}[text]
         case "runtime.NDArray":
-            return NDArray(read_tensor(base64.b64decode(text)))
+            return NDArray(from_base64(text))
         case "Op":
             return _operator(text)
         case "SourceName":

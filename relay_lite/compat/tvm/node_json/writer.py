@@ -12,6 +12,9 @@ import numpy as np
 
 from relay_lite._visible import visible
 from relay_lite._walk import collector_paused
+from relay_lite.compat.tvm.node_json import records
+from relay_lite.compat.tvm.node_json.layouts import APPLIED, LAYOUTS, Spelled
+from relay_lite.compat.tvm.options import Executor, Runtime
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import dims
 from relay_lite.ir.adt import Constructor
@@ -25,11 +28,8 @@ from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.options import Executor, Runtime
-from relay_lite.runtime.params import tensor_record
 from relay_lite.runtime.target import Target
-from relay_lite.text import records
-from relay_lite.text.layouts import APPLIED, LAYOUTS, Spelled
+from relay_lite.runtime.tensor_records import to_base64
 
 _KEYS = {cls: key for key, (cls, _) in LAYOUTS.items()}
 _FUNCTIONS = {"/": "tir.FloorDiv", "min": "tir.Min", "max": "tir.Max"}
@@ -59,7 +59,7 @@ def _spelled(value: Any) -> _Text:
 @collector_paused()
 def save_json(node: Any) -> str:
     """A module, an expression, a type or a container of those, as text for `load_json`."""
-    return write_json(node, _base64)
+    return write_json(node, to_base64)
 
 
 @in_default_mode
@@ -101,7 +101,7 @@ class _Writer:
             case SourceName():
                 return _text_node("SourceName", value.name)
             case NDArray() | np.ndarray():
-                return _text_node("runtime.NDArray", _base64(value))
+                return _text_node("runtime.NDArray", to_base64(value))
             case list() | tuple():
                 return {"type_key": "Array", "data": list(map(self.number, value))}
             case Mapping() if not isinstance(value, DictAttrs):
@@ -234,7 +234,3 @@ def _text_node(type_key: str, text: str) -> dict[str, Any]:
         return {"type_key": type_key, "repr_str": text}
     counted = struct.pack("<Q", len(encoded := text.encode(errors="surrogatepass"))) + encoded
     return {"type_key": type_key, "repr_b64": base64.b64encode(counted).decode()}
-
-
-def _base64(tensor: Any) -> str:
-    return base64.b64encode(b"".join(tensor_record(tensor))).decode()

@@ -7,8 +7,8 @@ from relay_lite.transform.manager import Pass, PassInfo
 _NOT_NEEDED = "compiling needs no such step"
 
 
-def _lacking(name: str, level: int, advice: str, listed_as: str = "") -> Pass:
-    """`listed_as` is its name in a `PassContext`, if that is another."""
+def _unsupported(name: str, level: int, advice: str, listed_as: str = "") -> Pass:
+    """`listed_as` is the name that a `PassContext` knows the pass by, where that differs."""
     info = PassInfo(listed_as or name, level)
 
     def refuse(mod: IRModule, context: object) -> IRModule:
@@ -19,32 +19,32 @@ def _lacking(name: str, level: int, advice: str, listed_as: str = "") -> Pass:
 
 
 def AlterOpLayout() -> Pass:
-    return _lacking("AlterOpLayout", 3, "the compiler chooses its own layouts")
+    return _unsupported("AlterOpLayout", 3, "the compiler chooses its own layouts")
 
 
 def CanonicalizeCast() -> Pass:
-    return _lacking("CanonicalizeCast", 3, _NOT_NEEDED)
+    return _unsupported("CanonicalizeCast", 3, _NOT_NEEDED)
 
 
 def CombineParallelBatchMatmul(min_num_branches: int = 3) -> Pass:
-    return _lacking("CombineParallelBatchMatmul", 4, _NOT_NEEDED)
+    return _unsupported("CombineParallelBatchMatmul", 4, _NOT_NEEDED)
 
 
 def CombineParallelConv2D(min_num_branches: int = 3) -> Pass:
-    return _lacking("CombineParallelConv2D", 4, _NOT_NEEDED, "CombineParallelConv2d")
+    return _unsupported("CombineParallelConv2D", 4, _NOT_NEEDED, "CombineParallelConv2d")
 
 
 def CombineParallelDense(min_num_branches: int = 3, to_batch: bool = True) -> Pass:
-    return _lacking("CombineParallelDense", 4, _NOT_NEEDED)
+    return _unsupported("CombineParallelDense", 4, _NOT_NEEDED)
 
 
 def FastMath() -> Pass:
-    return _lacking("FastMath", 4, "exp, erf and tanh are always compiled to vector code")
+    return _unsupported("FastMath", 4, "exp, erf and tanh are always compiled to vector code")
 
 
 def Legalize(legalize_map_attr_name: str = "FTVMLegalize") -> Pass:
-    return _lacking("Legalize", 1, _NOT_NEEDED)
+    return _unsupported("Legalize", 1, _NOT_NEEDED)
 
 
 def ToMixedPrecision(mixed_precision_type: str = "float16", missing_op_mode: int = 1) -> Pass:
-    return _lacking("ToMixedPrecision", 0, "float16 is computed in float32, and is no faster")
+    return _unsupported("ToMixedPrecision", 0, "float16 is computed in float32, and is no faster")

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from relay_lite.compat.tvm.op_patterns import OpPattern
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, TupleGetItem, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, is_dynamic
 from relay_lite.ops.annotation import StopFusion
-from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.ops.movement import Reshaping
 from relay_lite.transform.effects import pure_pass
@@ -47,32 +47,32 @@ def _is_tensor(node: Expr) -> bool:
     return not isinstance(node, Op) and isinstance(node.checked_type, TensorType)
 
 
-def _kind(node: Expr) -> Fusion:
+def _kind(node: Expr) -> OpPattern:
     match node:
         case Call(op=Op() as op) if is_operator_call(node):
             is_shaped_by_values = isinstance(node.attrs, ValueDependent)
             if not (is_shaped_by_values and is_dynamic(node.checked_type)):
-                return Fusion(op.get_attr("TOpPattern"))
+                return OpPattern(op.get_attr("TOpPattern"))
         case Constant(data) if not data.shape and data.dtype in _FUSED_SCALARS:
-            return Fusion.ELEMENTWISE
+            return OpPattern.ELEMWISE
         case Tuple():
-            return Fusion.TUPLE
+            return OpPattern.TUPLE
         case TupleGetItem(whole):
             if all(isinstance(t, TensorType) for t in whole.checked_type.children()):
-                return Fusion.INJECTIVE
-    return Fusion.OPAQUE
+                return OpPattern.INJECTIVE
+    return OpPattern.OPAQUE
 
 
-def _edge(operand: Expr, user: Expr) -> Fusion | None:
+def _edge(operand: Expr, user: Expr) -> OpPattern | None:
     """How `user` reads `operand`. With None, the operand must be a value of its own."""
     kind = _kind(user)
     if isinstance(user, Call):
-        if kind == Fusion.BROADCAST and _is_tensor(operand) and _is_tensor(user):
+        if kind == OpPattern.BROADCAST and _is_tensor(operand) and _is_tensor(user):
             if tensor_type(operand).shape == tensor_type(user).shape:
-                return Fusion.ELEMENTWISE
+                return OpPattern.ELEMWISE
         return kind
-    is_field = kind == Fusion.TUPLE and _is_tensor(operand)
-    return Fusion.INJECTIVE if is_field or kind == Fusion.INJECTIVE else None
+    is_field = kind == OpPattern.TUPLE and _is_tensor(operand)
+    return OpPattern.INJECTIVE if is_field or kind == OpPattern.INJECTIVE else None
 
 
 @attrs.define(eq=False)
@@ -80,10 +80,10 @@ class _Place:
     """A node's place in the tree of post-dominators."""
 
     node: Expr
-    kind: Fusion
+    kind: OpPattern
     users: list["_Place"] = attrs.Factory(list)
     sink: "_Place | None" = None
-    path_kind: Fusion = Fusion.ELEMENTWISE
+    path_kind: OpPattern = OpPattern.ELEMWISE
     """The highest kind of edge on the way to the sink."""
     depth: int = 0
     joined: "_Place | None" = None
@@ -99,7 +99,7 @@ class _Place:
             self.joined = root
         return root
 
-    def find_sink(self, edges: Sequence[Fusion]) -> None:
+    def find_sink(self, edges: Sequence[OpPattern]) -> None:
         sink, kind = self.users[0], max(edges)
         for other in self.users[1:]:
             while sink is not other:
@@ -117,7 +117,7 @@ class _Grouping:
 
         order = list(nodes(function, children))
         self.places = {node: _Place(node, _kind(node)) for node in order}
-        edges: dict[Expr, list[Fusion | None]] = defaultdict(list)
+        edges: dict[Expr, list[OpPattern | None]] = defaultdict(list)
         for user in order:
             for operand in children(user):
                 self.places[operand].users.append(self.places[user])
@@ -134,7 +134,7 @@ class _Grouping:
                     self.try_to_fuse(place, place.sink, *limits, most_nodes)
 
     def try_to_fuse(
-        self, place: _Place, sink: _Place, between: Fusion, at_sink: Fusion, most_nodes: int
+        self, place: _Place, sink: _Place, between: OpPattern, at_sink: OpPattern, most_nodes: int
     ) -> None:
         target = sink.root
         if target.kind > at_sink:
@@ -154,8 +154,8 @@ class _Grouping:
             for group in groups - {target}:
                 group.joined = target
             target.size = size
-            if place.kind == Fusion.ANCHOR:
-                target.kind = Fusion.ANCHOR
+            if place.kind == OpPattern.OUT_ELEMWISE_FUSABLE:
+                target.kind = OpPattern.OUT_ELEMWISE_FUSABLE
 
     def replacements(self) -> Iterator[tuple[Expr, Expr]]:
         groups: dict[Expr, set[Expr]] = defaultdict(set)
@@ -171,17 +171,21 @@ class _Grouping:
                 yield root, root.args[0]
 
 
-def _limits(place: _Place, turn: int) -> tuple[Fusion, Fusion] | None:
+def _limits(place: _Place, turn: int) -> tuple[OpPattern, OpPattern] | None:
     """If it may fuse in this turn: the highest kinds that may lie between, and be the sink's."""
     assert place.sink
     if isinstance(place.sink.node, Tuple):
         # The fields follow only once their tuple has joined its user.
-        is_due = turn == 2 and place.kind <= Fusion.INJECTIVE
-        return (Fusion.INJECTIVE, Fusion.INJECTIVE) if is_due else None
-    if place.kind == Fusion.ANCHOR and turn == 0 and place.path_kind == Fusion.ELEMENTWISE:
-        return Fusion.BROADCAST, Fusion.BROADCAST
-    if place.kind <= Fusion.BROADCAST and turn < 2 and place.path_kind <= Fusion.REDUCTION:
-        return Fusion.INJECTIVE, Fusion.ANCHOR
-    if place.kind in (Fusion.INJECTIVE, Fusion.TUPLE) and turn == 1:
-        return Fusion.INJECTIVE, Fusion.INJECTIVE
+        is_due = turn == 2 and place.kind <= OpPattern.INJECTIVE
+        return (OpPattern.INJECTIVE, OpPattern.INJECTIVE) if is_due else None
+    if (
+        place.kind == OpPattern.OUT_ELEMWISE_FUSABLE
+        and turn == 0
+        and place.path_kind == OpPattern.ELEMWISE
+    ):
+        return OpPattern.BROADCAST, OpPattern.BROADCAST
+    if place.kind <= OpPattern.BROADCAST and turn < 2 and place.path_kind <= OpPattern.COMM_REDUCE:
+        return OpPattern.INJECTIVE, OpPattern.OUT_ELEMWISE_FUSABLE
+    if place.kind in (OpPattern.INJECTIVE, OpPattern.TUPLE) and turn == 1:
+        return OpPattern.INJECTIVE, OpPattern.INJECTIVE
     return None

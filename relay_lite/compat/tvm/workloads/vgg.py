@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from relay_lite.compat.tvm.workloads import layers
+from relay_lite.compat.tvm.workloads.init import Workload, create_workload
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.op import nn
-from relay_lite.testing import layers
-from relay_lite.testing.init import Workload, create_workload
 
 __all__ = ["get_net", "get_workload"]
 

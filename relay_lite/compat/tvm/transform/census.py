@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from relay_lite.compat.tvm.transform.fuse_ops import FuseOps
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.equality import structural_hash
 from relay_lite.ir.expr import Call, Expr, Function, Op, tensor_type, type_if_known
@@ -11,7 +12,6 @@ from relay_lite.ir.type_variables import written_types
 from relay_lite.ir.types import TensorType, subtypes
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
 from relay_lite.ops.convolution import Convolution, Convolving
-from relay_lite.transform.fuse_as_relay import FuseOps
 from relay_lite.transform.manager import is_primitive
 from relay_lite.typecheck.infer import infer_types
 

@@ -1,22 +1,14 @@
 """Questions about programs. This module is `relay.analysis`."""
 
+from relay_lite import _lazy
 from relay_lite.ir.analysis import all_vars, bound_vars, check_constant, free_vars, post_order_visit
 from relay_lite.ir.scopes import well_formed
 from relay_lite.ir.type_variables import all_type_vars, bound_type_vars, free_type_vars
-from relay_lite.transform.analysis.census import (
-    all_dtypes,
-    extract_fused_functions,
-    get_total_mac_number,
-    list_op_freqs,
-)
-from relay_lite.transform.analysis.features import Feature, detect_feature
 from relay_lite.transform.normal_forms import check_basic_block_normal_form
 from relay_lite.typecheck.coverage import unmatched_cases
 from relay_lite.typecheck.kinds import check_kind
 
 __all__ = [
-    "Feature",
-    "all_dtypes",
     "all_type_vars",
     "all_vars",
     "bound_type_vars",
@@ -24,13 +16,11 @@ __all__ = [
     "check_basic_block_normal_form",
     "check_constant",
     "check_kind",
-    "detect_feature",
-    "extract_fused_functions",
     "free_type_vars",
     "free_vars",
-    "get_total_mac_number",
-    "list_op_freqs",
     "post_order_visit",
     "unmatched_cases",
     "well_formed",
 ]
+__all__ += _lazy.borrowed(__name__)
+__getattr__ = _lazy.loader(__name__)

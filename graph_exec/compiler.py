@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from relay_lite.errors import InternalError, TypeCheckError
 from relay_lite.graph_exec.executable.compiled import GraphImage
 from relay_lite.graph_exec.executable.source import Source
-from relay_lite.graph_exec.library import Library, generator_for
+from relay_lite.graph_exec.graph_compilation import GraphCompilation, generator_for
 from relay_lite.graph_exec.plan.schedule import obstacle
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
@@ -61,11 +61,11 @@ def static_graph(mod: IRModule, targets: Targets) -> Function | None:
     return None if obstacle(outside_kernels(main)) else main
 
 
-def library_of(main: Function, targets: Targets) -> Library:
+def library_of(main: Function, targets: Targets) -> GraphCompilation:
     """`main` is fused."""
     for target in targets.by_type.values():
         generator_for(target)
-    return Library(main, targets, default_device(targets.default))
+    return GraphCompilation(main, targets, default_device(targets.default))
 
 
 def graph_image(source: Source) -> GraphImage:

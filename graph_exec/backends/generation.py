@@ -4,7 +4,7 @@ import abc
 from collections.abc import Sequence
 
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.backends.interface import Code
+from relay_lite.graph_exec.backends.interface import DeviceCode
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.loops.program import (
     Buffer,
@@ -35,7 +35,7 @@ class Generator(abc.ABC):
         """One kernel, as far compiled as it can be by itself."""
 
     @abc.abstractmethod
-    def code(self, plan: Plan) -> Code: ...
+    def code(self, plan: Plan) -> DeviceCode: ...
 
     @abc.abstractmethod
     def listing(self, plan: Plan, is_assembly: bool) -> str: ...

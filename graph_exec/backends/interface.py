@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Address, Layout, Sizes
+from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Address, MemoryLayout, Sizes
 from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.dtypes import Array
@@ -17,20 +17,20 @@ STATUS_BYTES = 8
 
 
 @attrs.frozen(eq=False)
-class Code(abc.ABC):
+class DeviceCode(abc.ABC):
     """One device's kernels, and their weights packed into one block."""
 
-    layout: Layout
+    layout: MemoryLayout
     weights: Array
 
     @abc.abstractmethod
-    def load(self, queue: Queue) -> "Program": ...
+    def load(self, queue: Queue) -> "DeviceProgram": ...
 
 
-class Program(abc.ABC):
+class DeviceProgram(abc.ABC):
     """Code and weights on a device. All runs share it."""
 
-    def __init__(self, code: Code, queue: Queue) -> None:
+    def __init__(self, code: DeviceCode, queue: Queue) -> None:
         self.queue, self.layout = queue, code.layout
         self.weights = queue.adopt(code.weights, "the weights")
         if self.weights is not code.weights:
@@ -43,7 +43,7 @@ class Program(abc.ABC):
 class Workspace(abc.ABC):
     """What one run at a time needs for itself."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: DeviceProgram) -> None:
         self.queue = program.queue
         self.table = [self.queue.allocate(program.layout.arena_bytes, "the arena"), program.weights]
         """The memory that each address's slot stands for."""
@@ -80,11 +80,11 @@ class Workspace(abc.ABC):
         """Of the kernels that have only been queued so far."""
 
 
-class QueuedProgram(Program):
+class QueuedProgram(DeviceProgram):
     """On an accelerator, the host is not there to see a kernel fail. So each launch that can fail
     has a word to report in, and one more address, which names that word."""
 
-    def __init__(self, code: Code, queue: Queue) -> None:
+    def __init__(self, code: DeviceCode, queue: Queue) -> None:
         super().__init__(code, queue)
         self.addresses: list[list[Address]] = [
             [*own, (code.layout.slots, number * STATUS_BYTES)]
@@ -105,15 +105,15 @@ class QueuedProgram(Program):
         self.launch(number, memories, list(enumerate(offsets)), {})
         self.queue.read(status, 0, reported)
         if reported[0]:
-            raise self.layout.complaints[number][reported[0] - 1].error({})
+            raise self.layout.failures[number][reported[0] - 1].error({})
 
 
 class QueuedWorkspace(Workspace):
     def __init__(self, program: QueuedProgram) -> None:
         super().__init__(program)
-        complaints = program.layout.complaints
-        self._failures = complaints if any(complaints) else []
-        self._status = self.queue.allocate(len(complaints) * STATUS_BYTES, "a run's status")
+        failures = program.layout.failures
+        self._failures = failures if any(failures) else []
+        self._status = self.queue.allocate(len(failures) * STATUS_BYTES, "a run's status")
 
     def start(self, tensors: Sequence[Any], sizes: Sizes) -> None:
         super().start(tensors, sizes)

@@ -45,7 +45,7 @@ class Launches(Action):
 
 
 @attrs.frozen
-class Copy(Action):
+class CopyAction(Action):
     source: tuple[int, Address]
     target: tuple[int, Address]
     nbytes: Size

@@ -8,7 +8,7 @@ from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.backends.cpu.pool import pool_code
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.cpu.program import CpuCode
-from relay_lite.graph_exec.backends.interface import Code
+from relay_lite.graph_exec.backends.interface import DeviceCode
 from relay_lite.graph_exec.executable.actions import Action
 from relay_lite.ir.types import Type
 from relay_lite.runtime.devices import Device, queue_of
@@ -28,7 +28,7 @@ class GraphImage:
     object_inputs: Sequence[object]
     """The slot of each `Object` among them."""
     object_outputs: Sequence[object]
-    code: Mapping[Device, Code]
+    code: Mapping[Device, DeviceCode]
     shares: Sequence[Sequence[int]]
     """For each device, the positions of its own among the inputs and then the outputs."""
     actions: Sequence[Action]

@@ -12,7 +12,7 @@ from relay_lite._walk import run_task
 from relay_lite.graph_exec.backends.cpu.memory import ALIGNED_FROM, HostQueue, allocate
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.backends.interface import Workspace
-from relay_lite.graph_exec.executable.actions import Action, Copy, Launches
+from relay_lite.graph_exec.executable.actions import Action, CopyAction, Launches
 from relay_lite.graph_exec.executable.archive import Contents
 from relay_lite.graph_exec.executable.compiled import GraphImage
 from relay_lite.graph_exec.executable.direct import DirectCall, direct_call
@@ -73,7 +73,7 @@ class Executable(Shippable):
         self.devices = [assignment[device] for device in image.code]
         self.kernel_count = sum(len(layout.addresses) for layout in layouts)
         """How many kernels one run launches."""
-        self.copy_count = sum(isinstance(action, Copy) for action in self._actions)
+        self.copy_count = sum(isinstance(action, CopyAction) for action in self._actions)
         """How many tensors one run copies between devices, apart from its arguments."""
         self.arena_bytes = sum(layout.arena_bytes for layout in layouts)
         """The memory for intermediate tensors and kernel scratch, for each concurrent run."""

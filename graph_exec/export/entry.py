@@ -105,7 +105,7 @@ class Entry:
 
     def _index_message(self, site: Instruction) -> str:
         launches = self._plans[site.detail].launches if site.detail in self._plans else ()
-        users = (c.template.partition(":")[0] for launch in launches for c in launch.complaints)
+        users = (c.template.partition(":")[0] for launch in launches for c in launch.failures)
         return f"an index is out of range, in {' or '.join(dict.fromkeys(users))}"
 
     def _call(self) -> str:

@@ -19,7 +19,7 @@ Sizes: TypeAlias = Mapping[str, int]
 
 
 @attrs.frozen
-class Complaint:
+class FailureMessage:
     """One way in which a launch can fail."""
 
     template: str
@@ -32,7 +32,7 @@ class Complaint:
 
 
 @attrs.frozen(eq=False)
-class Layout:
+class MemoryLayout:
     arena_bytes: int
     peak_live_bytes: int
     slots: int
@@ -40,5 +40,5 @@ class Layout:
     bins: Sequence[Size]
     addresses: Sequence[Sequence[Address]]
     """For each launch, those of its buffers."""
-    complaints: Sequence[Sequence[Complaint]]
+    failures: Sequence[Sequence[FailureMessage]]
     """For each launch, by the status that it leaves, less 1."""

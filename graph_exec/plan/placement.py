@@ -15,8 +15,8 @@ from relay_lite.graph_exec.plan.layout import (
     FIRST_INPUT,
     WEIGHTS,
     Address,
-    Complaint,
-    Layout,
+    FailureMessage,
+    MemoryLayout,
 )
 from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage
 from relay_lite.ir.dims import Size, evaluate
@@ -41,11 +41,13 @@ class Launch:
         return f"the kernel of {', '.join(names)}"
 
     @property
-    def complaints(self) -> list[Complaint]:
+    def failures(self) -> list[FailureMessage]:
         """Equal kernels are shared, but these name this step's own operators."""
         calls = operator_calls(self.step.function) if self.kernel.failures else []
         origins = ((calls[failure.origin], failure) for failure in self.kernel.failures)
-        return [Complaint(f"{call.op}: {f.template}", f.size, call.span) for call, f in origins]
+        return [
+            FailureMessage(f"{call.op}: {f.template}", f.size, call.span) for call, f in origins
+        ]
 
 
 @attrs.frozen(eq=False)
@@ -75,15 +77,15 @@ class Plan:
         return FIRST_INPUT + len(self.given) + bool(self.symbols) + len(self.bins)
 
     @property
-    def layout(self) -> Layout:
-        return Layout(
+    def layout(self) -> MemoryLayout:
+        return MemoryLayout(
             self.arena.nbytes,
             self.arena.peak_live_bytes,
             self.slots,
             self.symbols,
             self.bins,
             [launch.addresses for launch in self.launches],
-            [launch.complaints for launch in self.launches],
+            [launch.failures for launch in self.launches],
         )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import Workspace
-from relay_lite.graph_exec.executable.actions import Action, Copy, Launches, Summary
+from relay_lite.graph_exec.executable.actions import Action, CopyAction, Launches, Summary
 from relay_lite.graph_exec.executable.host_calls import HostAction
 from relay_lite.graph_exec.executable.results import Objects
 from relay_lite.graph_exec.plan.schedule import HostCall
@@ -49,7 +49,7 @@ class TimedStep(Action):
         match self._action:
             case Launches(where, _, [told]):
                 device = self._devices[where]
-            case Copy(_, (where, _), nbytes):
+            case CopyAction(_, (where, _), nbytes):
                 told, device = Summary("device_copy", (), nbytes=nbytes), self._devices[where]
             case HostAction(HostCall(call)):
                 told, device = Summary(str(call.op), (str(call.span),) * bool(call.span)), cpu()

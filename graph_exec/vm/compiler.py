@@ -10,7 +10,7 @@ from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import processor_for
 from relay_lite.graph_exec.compiler import context_of, source_of
 from relay_lite.graph_exec.executable.source import Source
-from relay_lite.graph_exec.library import Library, generator_for
+from relay_lite.graph_exec.graph_compilation import GraphCompilation, generator_for
 from relay_lite.graph_exec.vm.bytecode import Opcode
 from relay_lite.graph_exec.vm.image import MachineImage, NativeCode
 from relay_lite.graph_exec.vm.lowering.functions import lower_module
@@ -65,7 +65,7 @@ class Compilation:
             self._mod, self._names, pipeline(targets.default), not is_native
         )
         self.libraries = {
-            region: Library(fused, targets, default, region.symbols)
+            region: GraphCompilation(fused, targets, default, region.symbols)
             for region, fused in tracked(list(graphs.items()), "compiling regions")
         }
         self.translation: Translation | None = None

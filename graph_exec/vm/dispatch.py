@@ -54,7 +54,7 @@ def _sized(region: Region, executable: Executable | None, *values: int) -> tuple
 
 @functools.lru_cache(1024)
 def _scalar_function(code: bytes, count: int, dtype: str) -> Callable[..., NDArray]:
-    library = jit.Library([code], ["scalar"])
+    library = jit.LinkedCode([code], ["scalar"])
     native = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * (1 + count))(library.address("scalar"))
     room: Any = ctypes.c_char * 8
     element = np.dtype(dtype)

@@ -8,7 +8,7 @@ import attrs
 from relay_lite.graph_exec.compiler import library_of, static_graph
 from relay_lite.graph_exec.executable.compiled import assign
 from relay_lite.graph_exec.executable.executable import Executable
-from relay_lite.graph_exec.library import Library
+from relay_lite.graph_exec.graph_compilation import GraphCompilation
 from relay_lite.graph_exec.profiling.report import KernelProfile, Profile
 from relay_lite.graph_exec.profiling.timing import profile
 from relay_lite.graph_exec.vm.bytecode import Opcode
@@ -23,7 +23,7 @@ from relay_lite.runtime.target import Targets
 class Part:
     """A static graph, or one region of a program for the VM."""
 
-    library: Library
+    library: GraphCompilation
     region: int | None = None
     output_names: Sequence[str] = ()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from relay_lite.api import as_module
 from relay_lite.errors import ArgumentError, RelayError
-from relay_lite.graph_exec.library import generator_for
+from relay_lite.graph_exec.graph_compilation import generator_for
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule

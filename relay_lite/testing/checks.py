@@ -12,7 +12,7 @@ from relay_lite import transform
 from relay_lite.errors import DeviceError, InternalError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.compiler import source_of
-from relay_lite.graph_exec.library import Library
+from relay_lite.graph_exec.graph_compilation import GraphCompilation
 from relay_lite.graph_exec.vm.compiler import MODES, accelerators
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import const, replaced
@@ -153,7 +153,7 @@ class Trial:
         default = default or targets.default
         main = self.optimized(level, targets.default)["main"]
         try:
-            library = Library(main, _for_every_annotation(targets), default)
+            library = GraphCompilation(main, _for_every_annotation(targets), default)
             graph = CompiledGraph(library, source_of(self.source, targets, "graph"))
         except DeviceError:
             raise

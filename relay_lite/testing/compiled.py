@@ -9,12 +9,12 @@ import numpy as np
 from relay_lite.errors import FailedAssertionError, OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.backends.interface import Program
+from relay_lite.graph_exec.backends.interface import DeviceProgram
 from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.graph_exec.executable.host_calls import HostAction
 from relay_lite.graph_exec.executable.results import Objects
 from relay_lite.graph_exec.executable.source import Source
-from relay_lite.graph_exec.library import Library
+from relay_lite.graph_exec.graph_compilation import GraphCompilation
 from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.graph_exec.plan.layout import ARENA, WEIGHTS
 from relay_lite.graph_exec.plan.placement import Launch
@@ -78,7 +78,7 @@ class PoisonedExecutable(Executable):
 
 
 class CompiledGraph:
-    def __init__(self, library: Library, source: Source) -> None:
+    def __init__(self, library: GraphCompilation, source: Source) -> None:
         self.library = library
         self.executable = PoisonedExecutable(library.image(), {d: d for d in library.plans}, source)
         current_pool()  # So that each child need not compile the pool.
@@ -172,7 +172,7 @@ def _carry_out(action: HostAction, values: dict[Storage, Array], objects: Object
 
 
 def _arguments(
-    program: Program, launch: Launch, values: dict[Storage, Array]
+    program: DeviceProgram, launch: Launch, values: dict[Storage, Array]
 ) -> list[Array | None]:
     """What each of a kernel's buffers starts with. A weight is read back as the device has it."""
     found: list[Array | None] = []
@@ -210,7 +210,7 @@ def bytes_in(outcome: Any) -> object:
     return [np.asarray(tensor).tobytes() for tensor in tensors]
 
 
-def overlap(library: Library) -> str | None:
+def overlap(library: GraphCompilation) -> str | None:
     """Works out again, from the steps alone, that no two live buffers share a byte."""
     launches = {each.step: each for plan in library.plans.values() for each in plan.launches}
     touched = [

@@ -8,7 +8,7 @@ import numpy as np
 from relay_lite.errors import OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.memory import bytes_of
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
-from relay_lite.graph_exec.backends.interface import Program, QueuedProgram
+from relay_lite.graph_exec.backends.interface import DeviceProgram, QueuedProgram
 from relay_lite.graph_exec.loops.program import Scope
 from relay_lite.graph_exec.plan.placement import Launch
 from relay_lite.ir.dims import evaluate
@@ -24,7 +24,11 @@ class StrayWrite(Exception):
 
 
 def run_alone(
-    program: Program, number: int, launch: Launch, arguments: Sequence[Array | None], attempt: int
+    program: DeviceProgram,
+    number: int,
+    launch: Launch,
+    arguments: Sequence[Array | None],
+    attempt: int,
 ) -> Array | OutOfRangeError:
     """The bytes of the result. `arguments` has the contents of each buffer that is one.
 

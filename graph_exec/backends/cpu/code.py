@@ -9,7 +9,7 @@ from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.backends.cache import cached
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.emit import emit_measure, emit_parallel_loop, fixed_measure
-from relay_lite.graph_exec.backends.cpu.launch_table import Entry
+from relay_lite.graph_exec.backends.cpu.launch_table import EntryPoint
 from relay_lite.graph_exec.backends.cpu.processor import Processor, processor_for
 from relay_lite.graph_exec.backends.cpu.program import CpuCode
 from relay_lite.graph_exec.backends.generation import Generator
@@ -64,7 +64,7 @@ class CpuGenerator(Generator):
         return "\n".join(jit.listing(text, self.processor, is_assembly) for text in texts)
 
 
-def entry_points(kernel: Kernel, name: str) -> list[Entry]:
+def entry_points(kernel: Kernel, name: str) -> list[EntryPoint]:
     measures = enumerate(fixed_measure(loop, kernel.buffers) for loop in kernel.loops)
     return [(f"{name}.{n}", f"{name}.{n}.measure" if m is None else m) for n, m in measures]
 

@@ -70,7 +70,7 @@ def _linker(generation: int) -> Any:
     return llvm.create_lljit_compiler(target_machine(host()))
 
 
-class Library:
+class LinkedCode:
     """Object code, loaded and linked to libc and libm for as long as this object lives."""
 
     def __init__(

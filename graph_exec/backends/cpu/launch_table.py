@@ -8,7 +8,7 @@ import numpy as np
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.plan.layout import Address
 
-Entry: TypeAlias = tuple[str, int | str]
+EntryPoint: TypeAlias = tuple[str, int | str]
 """A parallel loop's function, and its measure, or the function that gives that for a run."""
 
 _ROW = np.dtype([(field, np.int64) for field in ("task", "addresses", "fixed", "measure")])
@@ -21,12 +21,12 @@ class LaunchTable:
     def __init__(
         self,
         objects: Iterable[bytes],
-        entries: Sequence[Sequence[Entry]],
+        entries: Sequence[Sequence[EntryPoint]],
         addresses: Sequence[Sequence[Address]],
     ) -> None:
         """`entries` and `addresses` have a list for each launch."""
         names = (name for own in entries for entry in own for name in entry)
-        self._library = jit.Library(objects, {name for name in names if isinstance(name, str)})
+        self._library = jit.LinkedCode(objects, {name for name in names if isinstance(name, str)})
         self._places = [np.array(own, np.int64) for own in addresses]
         locate = self._library.address
 

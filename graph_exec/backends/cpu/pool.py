@@ -30,9 +30,9 @@ def pool_code(triple: str) -> bytes:
 
 
 @functools.cache
-def _library() -> jit.Library:
+def _library() -> jit.LinkedCode:
     exports = "pool_bytes", "pool_start", "pool_stop", "run_loops", "run_awhile"
-    return jit.Library([pool_code(host().triple)], exports)
+    return jit.LinkedCode([pool_code(host().triple)], exports)
 
 
 class ThreadPool:

@@ -1,4 +1,4 @@
-"""Native code in this process, and the one call that runs a stretch of it."""
+"""Native code in this process, and the one call that runs a launch sequence."""
 
 import bisect
 import ctypes
@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 import attrs
 
 from relay_lite.errors import OutOfRangeError
-from relay_lite.graph_exec.backends.cpu.launch_table import Entry, LaunchTable
+from relay_lite.graph_exec.backends.cpu.launch_table import EntryPoint, LaunchTable
 from relay_lite.graph_exec.backends.cpu.memory import address_of
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.backends.interface import Code, Program, Workspace
+from relay_lite.graph_exec.backends.interface import DeviceCode, DeviceProgram, Workspace
 from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Sizes
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.dtypes import Array
@@ -25,17 +25,17 @@ _TASK = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 
 
 @attrs.frozen(eq=False)
-class CpuCode(Code):
+class CpuCode(DeviceCode):
     processor: Processor
     objects: Sequence[bytes]
-    entries: Sequence[Sequence[Entry]]
+    entries: Sequence[Sequence[EntryPoint]]
     """For each launch, those of its parallel loops."""
 
-    def load(self, queue: Queue) -> Program:
+    def load(self, queue: Queue) -> DeviceProgram:
         return (NativeProgram if self.processor.is_here else _ForeignProgram)(self, queue)
 
 
-class _ForeignProgram(Program):
+class _ForeignProgram(DeviceProgram):
     """It is there to be saved or exported."""
 
     def __init__(self, code: CpuCode, queue: Queue) -> None:
@@ -46,18 +46,18 @@ class _ForeignProgram(Program):
         raise self._processor.absence()
 
 
-class NativeProgram(Program):
+class NativeProgram(DeviceProgram):
     def __init__(self, code: CpuCode, queue: Queue) -> None:
         super().__init__(code, queue)
         self.first_loops = [0, *itertools.accumulate(map(len, code.entries))]
         self.table = LaunchTable(code.objects, code.entries, code.layout.addresses)
 
     def workspace(self) -> Workspace:
-        return _Workspace(self)
+        return _CpuWorkspace(self)
 
     def error(self, loop: int, status: int, sizes: Sizes) -> OutOfRangeError:
         launch = bisect.bisect(self.first_loops, loop) - 1
-        return self.layout.complaints[launch][status - 1].error(sizes)
+        return self.layout.failures[launch][status - 1].error(sizes)
 
     def carry_on(self, status: int, first: int, stop: int, table: Any, sizes: Sizes) -> None:
         """Finishes the loops for which `run_awhile` gave a status, or raises their error."""
@@ -84,7 +84,7 @@ class NativeProgram(Program):
             raise self.error(loop, words[0], {})
 
 
-class _Workspace(Workspace):
+class _CpuWorkspace(Workspace):
     def __init__(self, program: NativeProgram) -> None:
         super().__init__(program)
         self._program = program

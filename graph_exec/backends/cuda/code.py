@@ -6,7 +6,7 @@ import attrs
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.generation import GpuGenerator
-from relay_lite.graph_exec.backends.interface import Code, Program
+from relay_lite.graph_exec.backends.interface import DeviceCode, DeviceProgram
 from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter, stored_type
 from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
@@ -24,13 +24,13 @@ _MOST_ARGUMENTS = 4096 // 8  # A kernel's parameters can take 4 KiB.
 
 
 @attrs.frozen(eq=False)
-class CudaCode(Code):
+class CudaCode(DeviceCode):
     ptx: str
     grids: Sequence[Sequence[tuple[str, Size, int]]]
     indirect: Sequence[bool]
     """For each launch, whether its slots and offsets are too many to be arguments."""
 
-    def load(self, queue: Queue) -> Program:
+    def load(self, queue: Queue) -> DeviceProgram:
         from relay_lite.graph_exec.backends.cuda.program import CudaProgram
 
         return CudaProgram(self, queue)

@@ -1,4 +1,4 @@
-"""CUDA kernels on a device. Each stretch of launches is recorded once, and replayed as a graph."""
+"""CUDA kernels on a device. Each launch sequence is recorded once, and replayed as a graph."""
 
 import contextlib
 import ctypes
@@ -52,7 +52,7 @@ class CudaProgram(QueuedProgram):
         return memory
 
     def workspace(self) -> QueuedWorkspace:
-        return _Workspace(self)
+        return _CudaWorkspace(self)
 
     def launch(
         self, number: int, table: Sequence[Memory], addresses: Sequence[Address], sizes: Sizes
@@ -76,7 +76,7 @@ class CudaProgram(QueuedProgram):
                 call("cuLaunchKernel", function, *grid, 0, stream, arguments, 0)
 
 
-class _Workspace(QueuedWorkspace):
+class _CudaWorkspace(QueuedWorkspace):
     queue: CudaQueue
 
     def __init__(self, program: CudaProgram) -> None:

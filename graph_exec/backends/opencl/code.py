@@ -6,7 +6,7 @@ import attrs
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.generation import GpuGenerator
-from relay_lite.graph_exec.backends.interface import Code, Program
+from relay_lite.graph_exec.backends.interface import DeviceCode, DeviceProgram
 from relay_lite.graph_exec.backends.opencl.dialect import Dialect
 from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT, emit_parallel_loop
 from relay_lite.graph_exec.backends.weights import pack_weights
@@ -23,7 +23,7 @@ _MOST_ARGUMENTS = 94  # A device need take only 128, and pyopencl warns from 96.
 
 
 @attrs.frozen(eq=False)
-class OpenCLCode(Code):
+class OpenCLCode(DeviceCode):
     source: str
     """The kernels, which need the definitions of a `Dialect`."""
     grids: Sequence[Sequence[tuple[str, Size, int]]]
@@ -33,7 +33,7 @@ class OpenCLCode(Code):
     """The first kernel to touch a float64 input or result. A device that would have to compute such
     a program in integers is the wrong one for it."""
 
-    def load(self, queue: Queue) -> Program:
+    def load(self, queue: Queue) -> DeviceProgram:
         from relay_lite.graph_exec.backends.opencl.program import OpenCLProgram
 
         return OpenCLProgram(self, queue)

@@ -44,8 +44,8 @@ def heap_code(triple: str) -> bytes:
 
 
 @functools.cache
-def library() -> jit.Library:
-    return jit.Library([heap_code(host().triple)], [*_FUNCTIONS, *FOR_PROGRAMS, "vm_clear"])
+def library() -> jit.LinkedCode:
+    return jit.LinkedCode([heap_code(host().triple)], [*_FUNCTIONS, *FOR_PROGRAMS, "vm_clear"])
 
 
 @functools.cache

@@ -53,13 +53,13 @@ def reader_code(triple: str) -> bytes:
 
 
 @functools.cache
-def _native() -> tuple[Callable[..., int], jit.Library]:
+def _native() -> tuple[Callable[..., int], jit.LinkedCode]:
     imports = {name: heap.library().address(name) for name in ("vm_carve", "vm_destroy")}
     for name in re.findall(r"declare \w+ @(Py\w+)", _source()):
         imports[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
     code = reader_code(host().triple)
     library, word, any_object = (
-        jit.Library([code], ["vm_read"], imports),
+        jit.LinkedCode([code], ["vm_read"], imports),
         ctypes.c_int64,
         ctypes.py_object,
     )

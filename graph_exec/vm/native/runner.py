@@ -45,7 +45,7 @@ class NativeRunner(Engine):
         self._code, self._device = image.native, device
         self._numbers = {entry: n for n, entry in enumerate(self._code.entries) if entry}
         imports = {name: heap.library().address(name) for name in heap.FOR_PROGRAMS}
-        self._library = jit.Library([self._code.object_code], ["entries"], imports)
+        self._library = jit.LinkedCode([self._code.object_code], ["entries"], imports)
         self._entries = self._library.address("entries") >> 3
         self._constants = [np.require(x, requirements=["C", "A"]) for x in self._code.constants]
         self._programs = {

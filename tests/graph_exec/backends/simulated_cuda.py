@@ -157,7 +157,9 @@ class SimulatedDriver:
         # Past a barrier, shared memory holds what other threads stored.
         source = source.replace("= internal global", "= global")
         names = re.findall(r"define +void @(\w+)", source)
-        return self.handle(real.CUmodule, jit.Library([jit.compile_object(source, host())], names))
+        return self.handle(
+            real.CUmodule, jit.LinkedCode([jit.compile_object(source, host())], names)
+        )
 
     def moduleGetFunction(self, module, name):
         return real.CUfunction(self.objects[int(module)].address(name.decode()))

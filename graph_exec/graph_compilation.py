@@ -9,7 +9,7 @@ import attrs
 from relay_lite._walk import collector_paused
 from relay_lite.graph_exec.backends.generation import Generator
 from relay_lite.graph_exec.costs import summary_of
-from relay_lite.graph_exec.executable.actions import Action, Copy, Launches
+from relay_lite.graph_exec.executable.actions import Action, CopyAction, Launches
 from relay_lite.graph_exec.executable.compiled import GraphImage
 from relay_lite.graph_exec.executable.host_calls import HostAction
 from relay_lite.graph_exec.plan.placement import plan_schedule
@@ -37,7 +37,7 @@ def generator_for(target: Target) -> Generator:
     return found
 
 
-class Library:
+class GraphCompilation:
     """All that the compiler knows of a graph. Only its `image` is needed to run it."""
 
     @in_default_mode
@@ -97,6 +97,6 @@ class Library:
                     for each in step.storages
                 }
                 if isinstance(step, Transfer):
-                    yield Copy(places[step.source], places[step.result], step.result.nbytes)
+                    yield CopyAction(places[step.source], places[step.result], step.result.nbytes)
                 else:
                     yield HostAction(attrs.evolve(step, call=detached(step.call)), places)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from relay_lite.graph_exec.executable.actions import Summary
 from relay_lite.graph_exec.kernels.lower import operator_calls
-from relay_lite.graph_exec.loops.program import Scope
+from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.plan.placement import Launch
 from relay_lite.ir.dims import Size, product, quotient, smaller
 from relay_lite.ir.expr import Call, tensor_type
@@ -53,8 +53,8 @@ def _traffic(launch: Launch, calls: Sequence[Call]) -> Size:
     params = launch.step.function.params
     total: Size = 0
     for buffer in launch.kernel.buffers:
-        nbytes = buffer.nbytes if buffer.scope in (Scope.ARGUMENT, Scope.RESULT) else 0
-        if buffer.scope is Scope.ARGUMENT:
+        nbytes = buffer.nbytes if buffer.space in (MemorySpace.ARGUMENT, MemorySpace.RESULT) else 0
+        if buffer.space is MemorySpace.ARGUMENT:
             users = [call for call in calls if params[buffer.position] in call.args]
             if users and all(isinstance(call.attrs, Take | StridedSlice) for call in users):
                 nbytes = smaller(nbytes, sum(tensor_type(call).exact_bytes for call in users))

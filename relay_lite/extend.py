@@ -2,7 +2,7 @@
 gradient rule and its test strategy."""
 
 from relay_lite.graph_exec.kernels.registry import compose, schedule
-from relay_lite.graph_exec.kernels.tensors import Tensor
+from relay_lite.graph_exec.kernels.tools.tensors import Tensor
 from relay_lite.graph_exec.loops.values import select
 from relay_lite.ops.conditions import unequal
 from relay_lite.ops.declaration import Fusion, Operator, defop

@@ -10,15 +10,15 @@ from relay_lite.graph_exec.loops.program import (
     Buffer,
     Kernel,
     Loop,
-    Machine,
+    MemorySpace,
     ParallelLoop,
-    Scope,
     Statement,
     Store,
     When,
 )
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import Size, bounds
+from relay_lite.runtime.machine import Machine
 from relay_lite.runtime.target import Target
 
 
@@ -76,4 +76,4 @@ class GpuGenerator(Generator):
 def _shared(statements: Sequence[Statement]) -> set[Buffer]:
     nested = (_shared(each.body) for each in statements if isinstance(each, Loop | When))
     stored = (each.buffer for each in statements if isinstance(each, Store))
-    return {buffer for buffer in stored if buffer.scope is Scope.SHARED}.union(*nested)
+    return {buffer for buffer in stored if buffer.space is MemorySpace.SHARED}.union(*nested)

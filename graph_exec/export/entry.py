@@ -15,7 +15,7 @@ from relay_lite.graph_exec.backends.cpu.pool import pool_source
 from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.export.interface import Interface, Port
 from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES
-from relay_lite.graph_exec.loops.sizes import size_value
+from relay_lite.graph_exec.loops.values import size_value
 from relay_lite.graph_exec.plan.arena import aligned
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.graph_exec.vm.bytecode import Instruction, Opcode

@@ -1,36 +1,28 @@
-"""Operator lowerings and their schedules. They build loop IR, and know no emitter."""
+"""The lowerings of the operators, by family, and the schedules that they ask for.
+
+A lowering says what is computed, and is the same for every machine. The schedules in `cpu` and
+`gpu` say how. Both build loop IR, and know no emitter.
+"""
 
 # Importing a family registers its lowerings.
+# ruff: noqa: F401
 from relay_lite.graph_exec.kernels import (
-    contraction,
-    convolution,
     creation,
     elementwise,
     indexing,
     movement,
-    norms,
-    pooling,
     reduction,
-    resampling,
     scans,
     sorting,
+)
+from relay_lite.graph_exec.kernels.image import resize
+from relay_lite.graph_exec.kernels.lower import KernelSource
+from relay_lite.graph_exec.kernels.nn import (
+    convolution,
+    matmul,
+    norms,
+    pooling,
     transposed_convolution,
 )
-from relay_lite.graph_exec.kernels.lower import KernelSource
 
-__all__ = [
-    "KernelSource",
-    "contraction",
-    "convolution",
-    "creation",
-    "elementwise",
-    "indexing",
-    "movement",
-    "norms",
-    "pooling",
-    "reduction",
-    "resampling",
-    "scans",
-    "sorting",
-    "transposed_convolution",
-]
+__all__ = ["KernelSource"]

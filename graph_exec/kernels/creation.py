@@ -1,12 +1,11 @@
 """Operators whose elements come from positions and sizes."""
 
-from relay_lite.graph_exec.kernels.arithmetic import cast
 from relay_lite.graph_exec.kernels.registry import compose, schedule
-from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Tensor, extents_of
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Tensor, extents_of
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import flatten, unflatten, variable
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select
+from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.creation import Dimensions, Iota, SizedArgwhere
 

@@ -5,10 +5,10 @@ import math
 import operator
 from collections.abc import Callable
 
-from relay_lite.graph_exec.kernels import arithmetic
-from relay_lite.graph_exec.kernels.arithmetic import cast, widened
 from relay_lite.graph_exec.kernels.registry import compose
-from relay_lite.graph_exec.kernels.tensors import Tensor, extents_of
+from relay_lite.graph_exec.kernels.tools import arithmetic
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, widened
+from relay_lite.graph_exec.kernels.tools.tensors import Tensor, extents_of
 from relay_lite.graph_exec.loops import elementary, libm, mathlib
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select

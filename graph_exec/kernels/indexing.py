@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from relay_lite.graph_exec.kernels.registry import compose
-from relay_lite.graph_exec.kernels.tensors import Indices, Tensor, extents_of
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Tensor, extents_of
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, variable
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import INDEX, Value, select
+from relay_lite.graph_exec.loops.values import INDEX, Value, select, size_value
 from relay_lite.ir.dims import Size
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.indexing import AdvIndex, Gather, GatherNd

@@ -6,11 +6,11 @@ from typing import Any
 
 import attrs
 
-from relay_lite.graph_exec.kernels.attention import Attention
-from relay_lite.graph_exec.kernels.contraction import oriented
+from relay_lite.graph_exec.kernels.cpu.attention import Attention
+from relay_lite.graph_exec.kernels.cpu.vectors import store_all
+from relay_lite.graph_exec.kernels.nn.matmul import oriented
 from relay_lite.graph_exec.kernels.registry import compose, schedule
-from relay_lite.graph_exec.kernels.sweep import store_all
-from relay_lite.graph_exec.kernels.tensors import (
+from relay_lite.graph_exec.kernels.tools.tensors import (
     Indices,
     Sink,
     Stored,
@@ -22,7 +22,7 @@ from relay_lite.graph_exec.kernels.tensors import (
 )
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.packing import Packing
-from relay_lite.graph_exec.loops.program import Buffer, Kernel, Machine, Scope
+from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product
@@ -33,6 +33,7 @@ from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import Reshaping, Transpose
 from relay_lite.ops.normalization import Softmax
 from relay_lite.runtime.floats import in_default_mode
+from relay_lite.runtime.machine import Machine
 
 
 @attrs.frozen(eq=False)
@@ -84,7 +85,7 @@ def _lowered(function: Function, constants: Collection[int], k: KernelBuilder) -
     tensors: dict[Expr, Tensor] = {}
     for position, param in enumerate(function.params):
         t = tensor_type(param)
-        buffer = Buffer(t.dtype, product(t.exact_shape), Scope.ARGUMENT, position)
+        buffer = Buffer(t.dtype, product(t.exact_shape), MemorySpace.ARGUMENT, position)
         contents = Packing() if position in constants else None
         tensors[param] = Stored.at(k, buffer, extents_of(t), contents=contents)
 
@@ -106,7 +107,9 @@ def _lowered(function: Function, constants: Collection[int], k: KernelBuilder) -
         )
 
     t = tensor_type(function.body)
-    result = Stored.at(k, Buffer(t.dtype, product(t.exact_shape), Scope.RESULT), extents_of(t))
+    result = Stored.at(
+        k, Buffer(t.dtype, product(t.exact_shape), MemorySpace.RESULT), extents_of(t)
+    )
     if not epilogues:
         store_all(k, result.sink(), tensors[function.body])
     elif (attention := _as_attention(k, epilogues, tensors, result)) and attention.is_worthwhile:
@@ -115,7 +118,7 @@ def _lowered(function: Function, constants: Collection[int], k: KernelBuilder) -
         for each in epilogues:
             end = tensors[each.end]
             is_last = each.end is function.body
-            room = result if is_last else Stored.new(k, end.dtype, end.shape, Scope.SCRATCH)
+            room = result if is_last else Stored.new(k, end.dtype, end.shape, MemorySpace.SCRATCH)
             k.origin = calls.index(each.anchor)
             schedule(each.anchor.attrs, k, each.sink(room), *map(operand, each.anchor.args))
             tensors[each.end] = room

@@ -3,13 +3,12 @@
 import itertools
 from collections.abc import Sequence
 
-from relay_lite.graph_exec.kernels import arithmetic
 from relay_lite.graph_exec.kernels.registry import compose
-from relay_lite.graph_exec.kernels.tensors import Indices, Stored, Tensor, extents_of
+from relay_lite.graph_exec.kernels.tools import arithmetic
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Stored, Tensor, extents_of
 from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index, variable
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select
+from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value
 from relay_lite.ir.dims import Size, larger, never_negative, smaller
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import movement as ops

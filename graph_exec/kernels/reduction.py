@@ -4,7 +4,8 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 
-from relay_lite.graph_exec.kernels.arithmetic import (
+from relay_lite.graph_exec.kernels.registry import schedule
+from relay_lite.graph_exec.kernels.tools.arithmetic import (
     cast,
     extreme,
     maximum,
@@ -12,16 +13,14 @@ from relay_lite.graph_exec.kernels.arithmetic import (
     widened,
     working_dtype,
 )
-from relay_lite.graph_exec.kernels.averages import average, summands
-from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.rows import Element, Row, for_each_row
-from relay_lite.graph_exec.kernels.statistics import mean_of, sum_of
-from relay_lite.graph_exec.kernels.tensors import Sink, Stored, Tensor
+from relay_lite.graph_exec.kernels.tools.averages import average, summands
+from relay_lite.graph_exec.kernels.tools.rows import Element, Row, for_each_row
+from relay_lite.graph_exec.kernels.tools.statistics import mean_of, sum_of
+from relay_lite.graph_exec.kernels.tools.tensors import Sink, Stored, Tensor
 from relay_lite.graph_exec.loops import elementary, mathlib
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import Value, literal, select
+from relay_lite.graph_exec.loops.values import Value, literal, select, size_value
 from relay_lite.ops import reduction as ops
 from relay_lite.ops.normalization import LogSoftmax, Softmax
 from relay_lite.runtime.dtypes import FLOATS

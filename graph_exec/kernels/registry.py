@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.kernels.tensors import Sink, Tensor
+from relay_lite.graph_exec.kernels.tools.tensors import Sink, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.declaration import Operator

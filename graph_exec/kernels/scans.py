@@ -5,7 +5,10 @@ import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
-from relay_lite.graph_exec.kernels.arithmetic import (
+from relay_lite.graph_exec.kernels.cpu.vectors import merge_points, store_all, sweep
+from relay_lite.graph_exec.kernels.indexing import checker
+from relay_lite.graph_exec.kernels.registry import schedule
+from relay_lite.graph_exec.kernels.tools.arithmetic import (
     cast,
     maximum,
     minimum,
@@ -13,14 +16,11 @@ from relay_lite.graph_exec.kernels.arithmetic import (
     widened,
     working_dtype,
 )
-from relay_lite.graph_exec.kernels.indexing import checker
-from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.rows import length_classes
-from relay_lite.graph_exec.kernels.sweep import merge_points, store_all, sweep
-from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.kernels.tools.rows import length_classes
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.program import Scope
+from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal, select
 from relay_lite.ir.dims import product
 from relay_lite.ops.ordering import Cumprod, LinearRecurrence, Scan
@@ -109,7 +109,7 @@ def _scatter(
     place = checker(k, x.shape[axis], may_count_back=True)
     combine = (_ON_BOOLS if x.dtype == "bool" else _ON_NUMBERS).get(op.reduction)
     # What has gone through an epilogue cannot be read back.
-    totals = Stored.new(k, x.dtype, x.shape, Scope.SCRATCH)
+    totals = Stored.new(k, x.dtype, x.shape, MemorySpace.SCRATCH)
     target = out if combine is None else totals.sink()
 
     def write(at: _Line) -> None:

@@ -6,14 +6,13 @@ So the first few of a long row cost little more than reading it, and all of it c
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, extreme, minimum, widened
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.tensors import Sink, Tensor
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, extreme, minimum, widened
+from relay_lite.graph_exec.kernels.tools.tensors import Sink, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, variable
-from relay_lite.graph_exec.loops.program import Buffer, Scope
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
+from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value
 from relay_lite.ir.dims import Size, product, typical
 from relay_lite.ops.ordering import POSITION_BITS, Argsort
 from relay_lite.runtime.dtypes import ITEMSIZE
@@ -94,7 +93,7 @@ def _argsort(op: Argsort, k: KernelBuilder, out: Sink, x: Tensor) -> None:
     if not product(out.shape):
         return
     is_packed = ITEMSIZE[x.dtype] <= 4
-    words = [Buffer(INDEX, product(out.shape), Scope.SCRATCH) for _ in range(2 - is_packed)]
+    words = [Buffer(INDEX, product(out.shape), MemorySpace.SCRATCH) for _ in range(2 - is_packed)]
     with k.parallel(*others) as row, k.when(k.below(as_index(0), count)):
         before, after, top = row[:axis], row[axis:], as_index(0)
         heap = _Heap(k, words, flatten(row, others) * count, count)

@@ -16,25 +16,31 @@ import attrs
 from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, unflatten, variable
 from relay_lite.graph_exec.loops.prefetch import prefetches
 from relay_lite.graph_exec.loops.program import (
-    Apart,
     Barrier,
     Buffer,
     Fail,
-    Failure,
     Kernel,
+    KernelFailure,
     Load,
     Loop,
-    Machine,
+    MemorySpace,
+    OutlinedFunction,
     ParallelLoop,
     Prefetch,
-    Scope,
     Statement,
     Store,
     When,
     code_size,
 )
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import INDEX, Counter, LaneNumbers, Value, literal, select
+from relay_lite.graph_exec.loops.values import (
+    INDEX,
+    Counter,
+    LaneNumbers,
+    Value,
+    literal,
+    select,
+    size_value,
+)
 from relay_lite.ir.dims import (
     Size,
     bounds,
@@ -44,6 +50,7 @@ from relay_lite.ir.dims import (
     product,
     typical,
 )
+from relay_lite.runtime.machine import Machine
 
 _START = literal(0, INDEX)
 _MOST_UNROLLED = 160
@@ -64,13 +71,13 @@ class _Place:
 class KernelBuilder:
     def __init__(self, machine: Machine, symbols: tuple[str, ...] = ()) -> None:
         self.machine = machine
-        self.failures: list[Failure] = []
+        self.failures: list[KernelFailure] = []
         self.origin = 0
         """The operator that is being lowered, for its failures."""
         self._loops: list[ParallelLoop] = []
         self._buffers: dict[Buffer, None] = {}
         if symbols:
-            self._buffers[Buffer(INDEX, len(symbols), Scope.SIZES, symbols=symbols)] = None
+            self._buffers[Buffer(INDEX, len(symbols), MemorySpace.SIZES, symbols=symbols)] = None
         self._work: Size = 0
         self._scattered = 0
         self._is_wanted: Size = 1
@@ -176,11 +183,11 @@ class KernelBuilder:
                 self._place.statements.append(Loop(counter, size_value(extent), body, copies))
 
     @contextlib.contextmanager
-    def apart(self) -> Iterator[None]:
+    def outlined(self) -> Iterator[None]:
         body: list[Statement] = []
         with self._at(statements=body):
             yield
-        self._place.statements.append(Apart(body))
+        self._place.statements.append(OutlinedFunction(body))
 
     @contextlib.contextmanager
     def fetched_early(self) -> Iterator[None]:
@@ -306,7 +313,7 @@ class KernelBuilder:
 
     def _access(self, buffer: Buffer, offset: Index) -> tuple[Value, int]:
         """The offset to give a load or a store, and its lanes."""
-        if buffer.scope.is_passed_in:
+        if buffer.space.is_passed_in:
             self._buffers[buffer] = None
         start = offset - self._place.lane if offset.lanes > 1 else offset
         is_scattered = start.lanes > 1
@@ -352,7 +359,7 @@ class KernelBuilder:
     def failure(self, template: str, size: Size) -> Callable[[Value], None]:
         """Declares a run-time error. Gives a function that reports it where a condition holds."""
         number = len(self.failures)
-        self.failures.append(Failure(template, size, self.origin))
+        self.failures.append(KernelFailure(template, size, self.origin))
 
         def report(condition: Value) -> None:
             with self.when(condition, trips=0):
@@ -364,7 +371,7 @@ class KernelBuilder:
 class Local:
     def __init__(self, builder: KernelBuilder, dtype: str, lanes: int) -> None:
         self._builder, self._lanes = builder, lanes
-        self._buffer = Buffer(dtype, lanes, Scope.PRIVATE)
+        self._buffer = Buffer(dtype, lanes, MemorySpace.PRIVATE)
         self._mask = builder._place.mask
 
     def get(self) -> Value:

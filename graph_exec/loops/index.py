@@ -13,8 +13,7 @@ from typing import TypeAlias
 
 from attrs import field, frozen
 
-from relay_lite.graph_exec.loops.sizes import size_value, unsigned_division
-from relay_lite.graph_exec.loops.values import Value
+from relay_lite.graph_exec.loops.values import Value, size_value, unsigned_division
 from relay_lite.ir.dims import Size, common_factor, exact_quotient, never_negative, typical
 
 _AGES = itertools.count()

@@ -23,7 +23,7 @@ def prefetches(statements: Sequence[Statement], least_bytes: int) -> Iterator[St
         match statement:
             case Load(buffer=buffer, offset=offset) | Store(buffer=buffer, offset=offset):
                 is_large = not isinstance(buffer.nbytes, int) or buffer.nbytes >= least_bytes
-                if is_large and buffer.scope.is_passed_in and _is_known_early(offset):
+                if is_large and buffer.space.is_passed_in and _is_known_early(offset):
                     lanes = (statement if isinstance(statement, Load) else statement.value).lanes
                     lines = range(0, lanes, CACHE_LINE // ITEMSIZE[buffer.dtype])
                     yield from (Prefetch(buffer, offset + line) for line in lines)

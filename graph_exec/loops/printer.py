@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from relay_lite._walk import post_order
 from relay_lite.graph_exec.loops.program import (
-    Apart,
     Barrier,
     Buffer,
     Fail,
     Kernel,
     Load,
     Loop,
+    OutlinedFunction,
     Prefetch,
     Statement,
     Store,
@@ -38,7 +38,7 @@ class _Printer:
         self.count = 0
 
     def buffer(self, buffer: Buffer) -> str:
-        return self.buffers.setdefault(buffer, f"{buffer.scope.name.lower()}{len(self.buffers)}")
+        return self.buffers.setdefault(buffer, f"{buffer.space.name.lower()}{len(self.buffers)}")
 
     def define(self, value: Value, stem: str = "v") -> str:
         self.count += 1
@@ -90,8 +90,8 @@ class _Printer:
                     yield from self.computing(stop)
                     yield f"for {self.define(counter, 'i')} < {self.names[stop]}"
                     yield from (f"  {line}" for line in self.block(body))
-                case Apart(body):
-                    yield "apart"
+                case OutlinedFunction(body):
+                    yield "outlined"
                     yield from (f"  {line}" for line in self.block(body))
                 case When(condition, body):
                     yield from self.computing(condition)

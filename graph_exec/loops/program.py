@@ -17,7 +17,7 @@ THREAD_SCRATCH_BYTES = 2**21
 """The scratch of each pool thread. A kernel that needs more runs on the calling thread."""
 
 
-class Scope(enum.Enum):
+class MemorySpace(enum.Enum):
     ARGUMENT = enum.auto()
     RESULT = enum.auto()
     SCRATCH = enum.auto()
@@ -34,7 +34,7 @@ class Scope(enum.Enum):
 
     @property
     def is_passed_in(self) -> bool:
-        return self not in (Scope.SHARED, Scope.PRIVATE)
+        return self not in (MemorySpace.SHARED, MemorySpace.PRIVATE)
 
 
 @frozen(eq=False)
@@ -43,7 +43,7 @@ class Buffer:
 
     dtype: str
     size: Size
-    scope: Scope
+    space: MemorySpace
     position: int = 0
     """Which of the kernel's arguments this is."""
     pack: Packing | None = None
@@ -103,7 +103,7 @@ class Loop:
 
 
 @frozen(eq=False)
-class Apart:
+class OutlinedFunction:
     """Statements that a CPU compiles as a function of their own. What is hoisted out of the loops
     around them then cannot take their registers. A private buffer that is first used here is
     used only here."""
@@ -129,7 +129,7 @@ class Barrier:
     """All the workers must reach it. Past it, each sees what the others put in shared buffers."""
 
 
-Statement: TypeAlias = Load | Store | Prefetch | Loop | Apart | When | Fail | Barrier
+Statement: TypeAlias = Load | Store | Prefetch | Loop | OutlinedFunction | When | Fail | Barrier
 
 
 def code_size(statements: Sequence[Statement]) -> int:
@@ -140,9 +140,9 @@ def code_size(statements: Sequence[Statement]) -> int:
         match statement:
             case Loop(body=body, unroll=copies):
                 size += copies * code_size(body)
-            case When(body=body) | Apart(body=body):
+            case When(body=body) | OutlinedFunction(body=body):
                 size += code_size(body)
-            case Load(buffer=buffer) | Store(buffer=buffer) if buffer.scope.is_passed_in:
+            case Load(buffer=buffer) | Store(buffer=buffer) if buffer.space.is_passed_in:
                 size += 1
         if isinstance(statement, Store):
             new = [*post_order(statement.value, lambda v: getattr(v, "operands", ()), counted)]
@@ -166,7 +166,7 @@ class ParallelLoop:
 
 
 @frozen
-class Failure:
+class KernelFailure:
     template: str
     size: Size
     """What stands for the `{}` in the message."""
@@ -181,31 +181,4 @@ class Kernel:
     loops: list[ParallelLoop]
     buffers: list[Buffer]
     """All that the parallel loops use, except the shared and the private ones."""
-    failures: list[Failure]
-
-
-@frozen
-class Machine:
-    """What a schedule needs to know of the processor."""
-
-    vector_bytes: int
-    registers: int
-    cache_bytes: int
-    """Of the largest cache that a core has to itself."""
-    workers: int = 1
-    """The most that can run one iteration together. It is a power of two."""
-    fast_convolution: bool = False
-    """Whether a convolution may use Winograd's method."""
-
-    @property
-    def is_gpu(self) -> bool:
-        """Then each worker has one lane, and there is no C library to call."""
-        return self.vector_bytes == 0
-
-    @staticmethod
-    def gpu(workers: int = 256) -> "Machine":
-        return Machine(vector_bytes=0, registers=64, cache_bytes=0, workers=workers)
-
-    def lanes(self, dtype: str = "float32") -> int:
-        # Narrow types get widened for most arithmetic, so they gain nothing from more lanes.
-        return max(self.vector_bytes // max(ITEMSIZE[dtype], 4), 1)
+    failures: list[KernelFailure]

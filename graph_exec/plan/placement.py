@@ -8,7 +8,7 @@ from relay_lite._progress import tracked
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.kernels.lower import operator_calls
 from relay_lite.graph_exec.loops.packing import Packing
-from relay_lite.graph_exec.loops.program import Buffer, Kernel, Machine, Scope
+from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace
 from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena, plan_bins
 from relay_lite.graph_exec.plan.layout import (
     ARENA,
@@ -23,6 +23,7 @@ from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.expr import tensor_type
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.machine import Machine
 
 
 @attrs.frozen(eq=False)
@@ -100,14 +101,16 @@ class _Planner:
         self.constants: dict[Hashable, Storage] = {}
 
     def storage(self, buffer: Buffer, step: Step, time: int) -> Storage:
-        if buffer.scope in (Scope.SCRATCH, Scope.THREAD_LOCAL):
+        if buffer.space in (MemorySpace.SCRATCH, MemorySpace.THREAD_LOCAL):
             storage = Storage(buffer.nbytes, step.result.device)
-        elif buffer.scope is Scope.SIZES:
+        elif buffer.space is MemorySpace.SIZES:
             storage = Storage(buffer.nbytes, step.result.device)
             self.addresses[storage] = self.sizes_slot, 0
         else:
             storage = (
-                step.result if buffer.scope is Scope.RESULT else step.arguments[buffer.position]
+                step.result
+                if buffer.space is MemorySpace.RESULT
+                else step.arguments[buffer.position]
             )
         if storage.constant is not None:
             return self.weight(buffer, storage, step)

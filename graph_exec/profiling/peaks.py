@@ -14,7 +14,7 @@ from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.loops.builder import KernelBuilder, Local
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.program import Buffer, Scope
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.loops.values import multiply_add
 
 _STREAMED_BYTES = 2**28  # More than a cache holds.
@@ -38,8 +38,8 @@ def measure_peaks(threads: int) -> Peaks:
     """`threads` is how many the pool now has."""
     parts, lanes = threads * _PARTS_PER_THREAD, host().machine.lanes()
     length = _STREAMED_BYTES // (4 * parts * _STREAMS * lanes)
-    source = Buffer("float32", _STREAMED_BYTES // 4, Scope.ARGUMENT)
-    result = Buffer("float32", parts * lanes, Scope.RESULT)
+    source = Buffer("float32", _STREAMED_BYTES // 4, MemorySpace.ARGUMENT)
+    result = Buffer("float32", parts * lanes, MemorySpace.RESULT)
     k = KernelBuilder(host().machine)
 
     def keep(totals: Sequence[Local], place: Index) -> None:

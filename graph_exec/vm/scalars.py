@@ -7,10 +7,11 @@ from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter
 from relay_lite.graph_exec.kernels import KernelSource
-from relay_lite.graph_exec.loops.program import Kernel, Machine, Scope
+from relay_lite.graph_exec.loops.program import Kernel, MemorySpace
 from relay_lite.ir.expr import Call, Function, Var, tensor_type, typed
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.declaration import Operator, infer_call
+from relay_lite.runtime.machine import Machine
 
 _MOST_KEPT = 1024
 
@@ -36,7 +37,9 @@ def _kernel(op: Operator, text: str, dtypes: tuple[str, ...], machine: Machine) 
 def emit_inline(emitter: LLVMEmitter, kernel: Kernel, args: Sequence[str], result: str) -> None:
     """The pointers are to the scalars."""
     for buffer in kernel.buffers:
-        emitter.pointers[buffer] = result if buffer.scope is Scope.RESULT else args[buffer.position]
+        emitter.pointers[buffer] = (
+            result if buffer.space is MemorySpace.RESULT else args[buffer.position]
+        )
     for loop in kernel.loops:
         emitter.block(loop.body)
 

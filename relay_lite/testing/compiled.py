@@ -15,7 +15,7 @@ from relay_lite.graph_exec.executable.host_calls import HostAction
 from relay_lite.graph_exec.executable.results import Objects
 from relay_lite.graph_exec.executable.source import Source
 from relay_lite.graph_exec.graph_compilation import GraphCompilation
-from relay_lite.graph_exec.loops.program import Scope
+from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.plan.layout import ARENA, WEIGHTS
 from relay_lite.graph_exec.plan.placement import Launch
 from relay_lite.graph_exec.plan.schedule import HostCall, Slot, Step, Storage, Transfer
@@ -185,7 +185,9 @@ def _arguments(
             )
             found.append(weight)
         else:
-            found.append(_contents(storage, values) if buffer.scope is Scope.ARGUMENT else None)
+            found.append(
+                _contents(storage, values) if buffer.space is MemorySpace.ARGUMENT else None
+            )
     return found
 
 

@@ -9,7 +9,7 @@ from relay_lite.errors import OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.memory import bytes_of
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.backends.interface import DeviceProgram, QueuedProgram
-from relay_lite.graph_exec.loops.program import Scope
+from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.plan.placement import Launch
 from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.dtypes import Array
@@ -43,10 +43,10 @@ def run_alone(
             buffers = _on_accelerator(program, number, launch, arguments, POISONS[attempt])
     except OutOfRangeError as problem:
         return problem
-    scopes = [buffer.scope for buffer in launch.kernel.buffers]
-    if Scope.RESULT not in scopes:
+    scopes = [buffer.space for buffer in launch.kernel.buffers]
+    if MemorySpace.RESULT not in scopes:
         return np.full(launch.step.result.static_bytes, POISONS[attempt], np.uint8)
-    return buffers[scopes.index(Scope.RESULT)]
+    return buffers[scopes.index(MemorySpace.RESULT)]
 
 
 def _on_host(

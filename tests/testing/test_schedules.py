@@ -9,8 +9,9 @@ import pytest
 import relay_lite as relay
 from relay_lite import nn
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.kernels import attention, convolution, tiles
-from relay_lite.graph_exec.loops.program import Machine
+from relay_lite.graph_exec.kernels.cpu import attention, tiles
+from relay_lite.graph_exec.kernels.nn import convolution
+from relay_lite.runtime.machine import Machine
 from relay_lite.testing import assert_agree
 from relay_lite.testing.compare import relative_error
 from relay_lite.testing.generate import schedules
@@ -38,7 +39,7 @@ def reached(monkeypatch):
 
     watch(attention.Attention, "build", lambda self: "attention")
     watch(convolution, "convolve_in_patches", lambda *args: f"patches of {args[-1]}")
-    watch(tiles.Product, "_stretches", lambda *args: "stretches")
+    watch(tiles.TiledMatmul, "_stretches", lambda *args: "stretches")
     return counts
 
 

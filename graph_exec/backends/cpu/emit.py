@@ -10,11 +10,10 @@ from relay_lite.graph_exec.loops.program import (
     CACHE_LINE,
     THREAD_SCRATCH_BYTES,
     Buffer,
+    MemorySpace,
     ParallelLoop,
-    Scope,
 )
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import Value
+from relay_lite.graph_exec.loops.values import Value, size_value
 from relay_lite.ir.dims import Size, ceil_quotient
 
 _Number = TypeVar("_Number", int, Value)
@@ -92,7 +91,7 @@ def emit_measure(
 
 def _thread_scratch(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, Size], Size]:
     """Where each buffer of that scope starts on a worker's, and where they end."""
-    own = [buffer for buffer in buffers if buffer.scope is Scope.THREAD_LOCAL]
+    own = [buffer for buffer in buffers if buffer.space is MemorySpace.THREAD_LOCAL]
     sizes = (ceil_quotient(buffer.nbytes, CACHE_LINE) * CACHE_LINE for buffer in own)
     *starts, end = itertools.accumulate(sizes, initial=0)
     return dict(zip(own, starts, strict=True)), end

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 
 from relay_lite.errors import DeviceError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.features import changes
-from relay_lite.graph_exec.loops.program import Machine
+from relay_lite.runtime.machine import Machine
 from relay_lite.runtime.target import Target
 
 # The x86-64 psABI's levels: the features that each adds, and processors that reach it. LLVM aborts

@@ -11,7 +11,7 @@ from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter, stored_type
 from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
 from relay_lite.graph_exec.backends.weights import pack_weights
-from relay_lite.graph_exec.loops.program import Buffer, Kernel, ParallelLoop, Scope
+from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace, ParallelLoop
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import Size, bounds
 from relay_lite.runtime.devices import Queue
@@ -105,7 +105,7 @@ def _emit_parallel_loop(
 
     shared, preamble = [], emitter.private_buffers()
     for buffer, pointer in emitter.pointers.items():
-        if buffer.scope is Scope.SHARED:
+        if buffer.space is MemorySpace.SHARED:
             symbol, array = f"@{name}_{pointer[1:]}", f"[{buffer.size} x {stored_type(buffer)}]"
             shared.append(f"{symbol} = internal addrspace(3) global {array} undef, align 16")
             preamble.append(f"  {pointer} = addrspacecast ptr addrspace(3) {symbol} to ptr")

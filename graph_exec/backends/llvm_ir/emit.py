@@ -13,14 +13,14 @@ from relay_lite.graph_exec.backends.llvm_ir.instructions import (
     type_of,
 )
 from relay_lite.graph_exec.loops.program import (
-    Apart,
     Barrier,
     Buffer,
     Fail,
     Load,
     Loop,
+    MemorySpace,
+    OutlinedFunction,
     Prefetch,
-    Scope,
     Statement,
     Store,
     When,
@@ -62,7 +62,7 @@ class LLVMEmitter:
         return [
             f"  {pointer} = alloca [{buffer.size} x {stored_type(buffer)}], align 64"
             for buffer, pointer in self.pointers.items()
-            if buffer.scope is Scope.PRIVATE
+            if buffer.space is MemorySpace.PRIVATE
         ]
 
     def name(self, value: Value) -> str:
@@ -123,14 +123,16 @@ class LLVMEmitter:
         self.declarations[f"{node} = distinct !{{{node}, {count}}}"] = None
         return f", !llvm.loop {node}"
 
-    def apart(self, body: Sequence[Statement]) -> None:
+    def outlined(self, body: Sequence[Statement]) -> None:
         """The function's definition joins the declarations."""
         inner = LLVMEmitter(self.declarations, self.buffers)
         # Every value at hand is passed, and LLVM drops those that go unused.
         given = [v for v in self.names if isinstance(v, Counter | Load)]
         inner.names.update({value: f"%given{n}" for n, value in enumerate(given)})
         inner.block(body)
-        own = [b for b in inner.pointers if b.scope is Scope.PRIVATE and b not in self.pointers]
+        own = [
+            b for b in inner.pointers if b.space is MemorySpace.PRIVATE and b not in self.pointers
+        ]
         shared = [buffer for buffer in inner.pointers if buffer not in own]
         params = [f"{type_of(value)} {inner.names[value]}" for value in given]
         params += [f"ptr noalias {inner.pointers.pop(buffer)}" for buffer in shared]
@@ -150,8 +152,8 @@ class LLVMEmitter:
                 self.store(statement)
             case Loop(counter, stop, body, unroll):
                 self.loop(counter, "0", self.name(stop), body, unroll)
-            case Apart(body):
-                self.apart(body)
+            case OutlinedFunction(body):
+                self.outlined(body)
             case When(condition, body):
                 test, label = self.name(condition), self.code.fresh("when")
                 self.code.do(f"br i1 {test}, label %{label}, label %{label}.exit")

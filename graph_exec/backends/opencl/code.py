@@ -10,7 +10,7 @@ from relay_lite.graph_exec.backends.interface import DeviceCode, DeviceProgram
 from relay_lite.graph_exec.backends.opencl.dialect import Dialect
 from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT, emit_parallel_loop
 from relay_lite.graph_exec.backends.weights import pack_weights
-from relay_lite.graph_exec.loops.program import Kernel, Scope
+from relay_lite.graph_exec.loops.program import Kernel, MemorySpace
 from relay_lite.graph_exec.plan.layout import FIRST_INPUT
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import Size, typical
@@ -67,7 +67,9 @@ class OpenCLGenerator(GpuGenerator):
         excess = 2 * (len(kernel.buffers) + 1) - self._most_arguments
         if excess <= 0:
             return []
-        operands = [n for n, buffer in enumerate(kernel.buffers) if buffer.scope is Scope.ARGUMENT]
+        operands = [
+            n for n, buffer in enumerate(kernel.buffers) if buffer.space is MemorySpace.ARGUMENT
+        ]
         if len(operands) < (count := excess // 2 + 1):
             raise UnsupportedError(f"cannot honour -max_function_args={self._most_arguments}")
         return sorted(operands, key=lambda n: typical(kernel.buffers[n].nbytes))[:count]

@@ -19,8 +19,8 @@ from relay_lite.graph_exec.loops.program import (
     Fail,
     Load,
     Loop,
+    MemorySpace,
     ParallelLoop,
-    Scope,
     Statement,
     Store,
     When,
@@ -140,7 +140,7 @@ def emit_parallel_loop(
     emitter = _Emitter(buffers, has_barrier=Barrier in _kinds(loop.body))
     emitter.names |= {loop.counter: "group", loop.worker: "worker"}
     emitter.together(loop.body)
-    status = Buffer("int64", 1, Scope.SCRATCH)
+    status = Buffer("int64", 1, MemorySpace.SCRATCH)
     emitter.buffers[status] = "status"
 
     apart = [buffer for n, buffer in enumerate([*buffers, status]) if n not in gathered]
@@ -153,10 +153,10 @@ def emit_parallel_loop(
     head = []
     for buffer, pointer in emitter.buffers.items():
         element = _type(buffer.dtype)
-        if buffer.scope.is_passed_in:
-            kind = f"__global {'const ' * (buffer.scope is Scope.ARGUMENT)}{element} *"
+        if buffer.space.is_passed_in:
+            kind = f"__global {'const ' * (buffer.space is MemorySpace.ARGUMENT)}{element} *"
             head.append(f"  {kind}restrict {pointer} = ({kind})({starts[buffer]});")
-        elif buffer.scope is Scope.SHARED:
+        elif buffer.space is MemorySpace.SHARED:
             head.append(f"  __local {element} {pointer}[{buffer.size}];")
         else:
             head.append(f"  {element} {pointer}{'[turns]' * emitter.has_barrier}[{buffer.size}];")
@@ -233,7 +233,7 @@ class _Emitter:
         return self.buffers.setdefault(buffer, f"buffer{len(self.buffers)}")
 
     def element(self, access: Load | Store) -> str:
-        turn = "[turn]" * (self.has_barrier and access.buffer.scope is Scope.PRIVATE)
+        turn = "[turn]" * (self.has_barrier and access.buffer.space is MemorySpace.PRIVATE)
         return f"{self.pointer(access.buffer)}{turn}[{self.name(access.offset)}]"
 
     def together(self, statements: Sequence[Statement]) -> None:

@@ -10,8 +10,7 @@ import bisect
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
 
-from relay_lite.graph_exec.loops.program import Machine
-from relay_lite.graph_exec.loops.sizes import size_value
+from relay_lite.graph_exec.loops.values import size_value
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction, Opcode, Register
 from relay_lite.graph_exec.vm.native import heap, layout
@@ -22,6 +21,7 @@ from relay_lite.graph_exec.vm.region import Region
 from relay_lite.graph_exec.vm.scalars import emit_inline, scalar_kernel
 from relay_lite.ir.expr import Call
 from relay_lite.runtime.dtypes import ITEMSIZE, Array
+from relay_lite.runtime.machine import Machine
 
 _IN_REGISTERS = 3
 _PARAMS = "ptr %vm, ptr %given_frame, i64 %point, i64 %arg0, i64 %arg1, i64 %arg2"

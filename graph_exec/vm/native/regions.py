@@ -4,8 +4,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import Value, literal, select
+from relay_lite.graph_exec.loops.values import Value, literal, select, size_value
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.graph_exec.vm.native.layout import State, Status
 from relay_lite.graph_exec.vm.native.writer import FunctionWriter

@@ -13,11 +13,11 @@ import relay_lite as relay
 from relay_lite import nn
 from relay_lite.graph_exec.backends.cpu import code, jit, pool, processor
 from relay_lite.graph_exec.loops.index import Variable, as_index, flatten, unflatten, variable
-from relay_lite.graph_exec.loops.program import Machine
 from relay_lite.graph_exec.loops.values import INDEX, Counter
 from relay_lite.graph_exec.plan.arena import ALIGNMENT, Lifetime, plan_arena
 from relay_lite.graph_exec.plan.placement import plan_schedule
 from relay_lite.graph_exec.plan.schedule import schedule_steps
+from relay_lite.runtime.machine import Machine
 from relay_lite.testing.compare import relative_error
 from tests.helpers import random
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import relay_lite as relay
 from relay_lite import nn
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.kernels import convolution
-from relay_lite.graph_exec.loops.program import Machine
+from relay_lite.graph_exec.kernels.nn import convolution
+from relay_lite.runtime.machine import Machine
 from tests.helpers import function_of, random, run
 
 SHAPE = 1, 16, 16, 16

@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from relay_lite.graph_exec.kernels.rows import Element, Row
+from relay_lite.graph_exec.kernels.tools.rows import Element, Row
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import Value, literal, select
+from relay_lite.graph_exec.loops.values import Value, literal, select, size_value
 from relay_lite.ir.dims import MAX_ELEMENTS
 
 Values: TypeAlias = Sequence[Value]

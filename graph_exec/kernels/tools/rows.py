@@ -12,15 +12,16 @@ from typing import TypeAlias
 
 import attrs
 
-from relay_lite.graph_exec.kernels.arithmetic import sum_dtype
-from relay_lite.graph_exec.kernels.sweep import merge_points, sweep, vector_width
-from relay_lite.graph_exec.kernels.tensors import Extents, Indices
+from relay_lite.graph_exec.kernels.cpu.vectors import merge_points, sweep, vector_width
+from relay_lite.graph_exec.kernels.tools.arithmetic import sum_dtype
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, unflatten
-from relay_lite.graph_exec.loops.program import Buffer, Machine, Scope
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.dims import Size, bounds, ceil_quotient, product, select, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
+from relay_lite.runtime.machine import Machine
 
 Element: TypeAlias = Callable[[Index], Value]
 """A value for each position in a row."""
@@ -127,7 +128,7 @@ class Row:
         """The same values, computed once for several passes if the row is short enough to store."""
         if self._width is None or self.longest * ITEMSIZE[dtype] > _KEPT_BYTES:
             return element
-        buffer = Buffer(dtype, self.longest, Scope.PRIVATE)
+        buffer = Buffer(dtype, self.longest, MemorySpace.PRIVATE)
         for position in self.positions():
             self.k.store(buffer, position, element(position))
         return functools.partial(self.k.load, buffer)
@@ -153,7 +154,7 @@ class _GroupRow(Row):
     def _gathered(self, result: Sequence[Value], combine: Combine) -> Sequence[Value]:
         """Halves the partial results until one is left, in shared memory. Every worker gets it."""
         k, count = self.k, self._parts
-        buffers = [Buffer(value.dtype, count, Scope.SHARED) for value in result]
+        buffers = [Buffer(value.dtype, count, MemorySpace.SHARED) for value in result]
 
         def publish(values: Sequence[Value]) -> None:
             for buffer, value in zip(buffers, values, strict=True):

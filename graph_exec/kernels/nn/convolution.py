@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from relay_lite.graph_exec.kernels.contraction import as_left_operand, contract
-from relay_lite.graph_exec.kernels.depthwise import convolve_depthwise
+from relay_lite.graph_exec.kernels.cpu.vectors import in_rows
+from relay_lite.graph_exec.kernels.cpu.winograd import convolve_in_patches, patch_side
 from relay_lite.graph_exec.kernels.movement import padded
+from relay_lite.graph_exec.kernels.nn.matmul import as_left_operand, contract
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.sweep import in_rows
-from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, Tensor, inverse
-from relay_lite.graph_exec.kernels.winograd import convolve_in_patches, patch_side
+from relay_lite.graph_exec.kernels.tools.depthwise import convolve_depthwise
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor, inverse
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import IndexLike, unflatten
 from relay_lite.ir.dims import product, typical

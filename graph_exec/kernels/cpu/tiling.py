@@ -4,14 +4,13 @@ import math
 
 import attrs
 
-from relay_lite.graph_exec.kernels.arithmetic import sum_dtype
+from relay_lite.graph_exec.kernels.tools.arithmetic import sum_dtype
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, variable
-from relay_lite.graph_exec.loops.program import Machine
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import Value, select
+from relay_lite.graph_exec.loops.values import Value, select, size_value
 from relay_lite.ir.dims import Size, ceil_quotient, larger, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
+from relay_lite.runtime.machine import Machine
 
 _MAX_ROWS = 12  # Each may need a general register for its address.
 _MAX_VECTORS = 8

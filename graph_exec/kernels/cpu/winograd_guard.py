@@ -14,16 +14,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.kernels.arithmetic import maximum
 from relay_lite.graph_exec.kernels.movement import padded
-from relay_lite.graph_exec.kernels.rows import Row, for_each_row
-from relay_lite.graph_exec.kernels.statistics import Fold, fold_each
-from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Stored, Tensor
+from relay_lite.graph_exec.kernels.tools.arithmetic import maximum
+from relay_lite.graph_exec.kernels.tools.rows import Row, for_each_row
+from relay_lite.graph_exec.kernels.tools.statistics import Fold, fold_each
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder, power_of_two_from
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.program import Scope
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import Value, literal, select
+from relay_lite.graph_exec.loops.program import MemorySpace
+from relay_lite.graph_exec.loops.values import Value, literal, select, size_value
 from relay_lite.ir.dims import typical
 from relay_lite.ops.windows import WindowAxis
 from relay_lite.runtime.dtypes import Array
@@ -63,7 +62,7 @@ def measure_pixels(k: KernelBuilder, x: Stored, weight: Tensor) -> Stored:
     shape = 2, typical(x.shape[-1])
     pack = weight.contents.then(_channel_weights)
     weights = Stored.at(k, attrs.evolve(weight.buffer, size=2 * shape[1], pack=pack), shape)
-    levels = Stored.new(k, "float32", (3, *x.shape[:-1]), Scope.SCRATCH)
+    levels = Stored.new(k, "float32", (3, *x.shape[:-1]), MemorySpace.SCRATCH)
 
     def terms(row: Row, channel: Index) -> Sequence[Value]:
         size = abs(x[row.at(channel)]) * _MAGNIFIED
@@ -85,7 +84,7 @@ def is_uneven(
     k, (image, top, left), taps = levels.k, corner, axes[0].size
     span, width = side + taps - 1, power_of_two_from(side + taps - 1)
     margins = [(axis.before, axis.after + width) for axis in axes]
-    under = Stored.new(k, "float32", (3, span, width), Scope.PRIVATE)
+    under = Stored.new(k, "float32", (3, span, width), MemorySpace.PRIVATE)
     with k.serial(span) as (i,), k.lanes(width, width) as j, k.serial(3, unrolled=True) as (which,):
         under.sink()[which, i, j] = padded(levels.part(which, image), margins)[top + i, left + j]
 

@@ -11,18 +11,18 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, widened, working_dtype
-from relay_lite.graph_exec.kernels.blocks import choose_block, multiply_in_blocks
+from relay_lite.graph_exec.kernels.cpu.tiles import TiledMatmul
+from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, choose_tiling, clamped
+from relay_lite.graph_exec.kernels.cpu.vectors import in_memory, in_scratch
+from relay_lite.graph_exec.kernels.gpu.matmul import choose_block, multiply_in_blocks
 from relay_lite.graph_exec.kernels.movement import padded
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.rows import Row, for_each_row
-from relay_lite.graph_exec.kernels.sweep import in_memory, in_scratch
-from relay_lite.graph_exec.kernels.tensors import Sink, Stored, Tensor, unbroadcast
-from relay_lite.graph_exec.kernels.tiles import Product
-from relay_lite.graph_exec.kernels.tiling import Tiling, choose_tiling, clamped
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, widened, working_dtype
+from relay_lite.graph_exec.kernels.tools.rows import Row, for_each_row
+from relay_lite.graph_exec.kernels.tools.tensors import Sink, Stored, Tensor, unbroadcast
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.program import Scope
+from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.dims import ceil_quotient, if_equal, product, typical
 from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
@@ -113,7 +113,7 @@ def _in_tiles(k: KernelBuilder, out: Sink, a: Stored, panels: Stored, tiling: Ti
     turns = tiling.block if tiling.stretch is None else 1
     with k.parallel(batches, blocks, panels.shape[1], turns) as (batch, block, panel, turn):
         left, right = (x.part(unbroadcast(batch, x.shape[0], batches)) for x in (a, panels))
-        tiles = Product(k, tiling, left, right, out.part(batch))
+        tiles = TiledMatmul(k, tiling, left, right, out.part(batch))
         if tiling.stretch is None:
             tiles.tile(block, panel, turn)
         else:
@@ -143,7 +143,7 @@ def packed(k: KernelBuilder, b: Tensor, columns: int) -> Stored:
         split = padded(b, widths).reshaped(batches, depth, count, columns)
         return in_scratch(k, split.transposed((0, 2, 1, 3)))
     # Only the last panel needs a mask, which would make a strided load a gather.
-    panels = Stored.new(k, b.dtype, shape, Scope.SCRATCH)
+    panels = Stored.new(k, b.dtype, shape, MemorySpace.SCRATCH)
     lanes = math.gcd(columns, k.machine.lanes())
     with k.parallel(batches, count) as (batch, panel):
         for first, present in k.tile(panel, columns, n):

@@ -12,10 +12,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, working_dtype
-from relay_lite.graph_exec.kernels.convolution import convolve
+from relay_lite.graph_exec.kernels.nn.convolution import convolve
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, sum_dtype, working_dtype
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index, flatten, unflatten
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add

@@ -8,17 +8,17 @@ from typing import TypeAlias
 
 import attrs
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, widened, working_dtype
-from relay_lite.graph_exec.kernels.contraction import THIN, as_left_operand, packed
+from relay_lite.graph_exec.kernels.cpu.tiles import TiledMatmul
+from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, choose_tiling, clamped
+from relay_lite.graph_exec.kernels.cpu.vectors import in_memory, vector_width
+from relay_lite.graph_exec.kernels.nn.matmul import THIN, as_left_operand, packed
 from relay_lite.graph_exec.kernels.reduction import softmax_of_row
-from relay_lite.graph_exec.kernels.rows import Row, length_classes
-from relay_lite.graph_exec.kernels.sweep import in_memory, vector_width
-from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, Tensor, unbroadcast
-from relay_lite.graph_exec.kernels.tiles import Product
-from relay_lite.graph_exec.kernels.tiling import Tiling, choose_tiling, clamped
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, widened, working_dtype
+from relay_lite.graph_exec.kernels.tools.rows import Row, length_classes
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor, unbroadcast
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index
-from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES, Scope
+from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES, MemorySpace
 from relay_lite.graph_exec.loops.values import Value
 from relay_lite.ir.dims import Size, bounds, ceil_quotient, if_equal, smaller, typical
 from relay_lite.ops.normalization import Softmax
@@ -93,10 +93,13 @@ class Attention:
 
         queries = queries.reindexed((height, queries.shape[1]), lowered)
         weights = self._weights(
-            batch, top, height, lambda scores: Product(k, tilings[0], queries, keys, scores).whole()
+            batch,
+            top,
+            height,
+            lambda scores: TiledMatmul(k, tilings[0], queries, keys, scores).whole(),
         )
         results = out.part(batch).reindexed((height, out.shape[2]), lowered)
-        Product(k, tilings[1], weights, values, results).whole()
+        TiledMatmul(k, tilings[1], weights, values, results).whole()
 
     def _one_query(self, queries: Stored) -> None:
         k, out, (batches, _, width) = self.k, self.out, self.out.shape
@@ -133,8 +136,8 @@ class Attention:
         """The softmax of some rows of the first product, which `multiply` writes."""
         k, dtype, (score_dtype, softmax_dtype) = self.k, self.out.dtype, self.dtypes
         shape = height, self.keys.shape[2]
-        scores = Stored.new(k, softmax_dtype, shape, Scope.THREAD_LOCAL)
-        weights = Stored.new(k, working_dtype(dtype), shape, Scope.THREAD_LOCAL)
+        scores = Stored.new(k, softmax_dtype, shape, MemorySpace.THREAD_LOCAL)
+        weights = Stored.new(k, working_dtype(dtype), shape, MemorySpace.THREAD_LOCAL)
 
         def score(at: Indices, value: Value) -> None:
             scores.sink()[at] = self.before_softmax((batch, top + at[0], at[1]), value)
@@ -145,7 +148,7 @@ class Attention:
 
         multiply(Sink(shape, score_dtype, score))
         for flag, longest in length_classes(shape[1]):
-            with k.when(k.below(as_index(0), flag)), k.apart(), k.serial(height) as kept:
+            with k.when(k.below(as_index(0), flag)), k.outlined(), k.serial(height) as kept:
                 row = Row(k, shape, [1], kept, merge_from=0, longest=longest)
                 softmax_of_row(Softmax(), Sink(shape, softmax_dtype, weigh), scores, row)
         return weights

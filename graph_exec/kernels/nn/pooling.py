@@ -7,18 +7,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from relay_lite.graph_exec.kernels.arithmetic import (
+from relay_lite.graph_exec.kernels.cpu.vectors import in_memory, store_all
+from relay_lite.graph_exec.kernels.registry import schedule
+from relay_lite.graph_exec.kernels.tools.arithmetic import (
     cast,
     extreme,
     maximum,
     sum_dtype,
     working_dtype,
 )
-from relay_lite.graph_exec.kernels.averages import average, summands
-from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.statistics import shrinking
-from relay_lite.graph_exec.kernels.sweep import in_memory, store_all
-from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Tensor
+from relay_lite.graph_exec.kernels.tools.averages import average, summands
+from relay_lite.graph_exec.kernels.tools.statistics import shrinking
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.values import Value, literal, select

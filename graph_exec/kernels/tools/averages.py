@@ -3,7 +3,7 @@ that keeps a sum of integers from wrapping."""
 
 from collections.abc import Sequence
 
-from relay_lite.graph_exec.kernels.arithmetic import divide, floor_divide, remainder
+from relay_lite.graph_exec.kernels.tools.arithmetic import divide, floor_divide, remainder
 from relay_lite.graph_exec.loops.values import Value
 from relay_lite.ir.dims import Size
 from relay_lite.ops.averages import limb_bits

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import attrs
 
-from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import unflatten
-from relay_lite.graph_exec.loops.program import Scope
+from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 
 MOST_REGISTERS = 4
@@ -57,7 +57,7 @@ def store_all(k: KernelBuilder, out: Sink, source: Tensor) -> None:
 
 def in_scratch(k: KernelBuilder, source: Tensor) -> Stored:
     """A row-major copy, made by a parallel loop of its own."""
-    copy = Stored.new(k, source.dtype, source.shape, Scope.SCRATCH)
+    copy = Stored.new(k, source.dtype, source.shape, MemorySpace.SCRATCH)
     store_all(k, copy.sink(), source)
     return copy
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 
 import attrs
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened
-from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, unbroadcast
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, sum_dtype, widened
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, unbroadcast
 from relay_lite.graph_exec.loops.builder import KernelBuilder, power_of_two_from
 from relay_lite.graph_exec.loops.index import Index, unflatten
-from relay_lite.graph_exec.loops.program import Machine, Scope
+from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import literal, multiply_add
 from relay_lite.ir.dims import ceil_quotient
+from relay_lite.runtime.machine import Machine
 
 _STRIP = 16  # Steps of the sum. Two strips of 64-bit numbers take half of OpenCL's least 32 KiB.
 _MOST_EACH = 4
@@ -23,7 +24,7 @@ _ENOUGH_GROUPS = 64
 
 
 @attrs.frozen
-class Block:
+class BlockShape:
     down: int
     across: int
     """The group is this grid of workers."""
@@ -41,26 +42,26 @@ class Block:
         return self.across * self.each[1]
 
 
-def choose_block(machine: Machine, m: int, n: int, depth: int) -> Block:
+def choose_block(machine: Machine, m: int, n: int, depth: int) -> BlockShape:
     side = 1 << machine.workers.bit_length() // 2
     across = min(side, power_of_two_from(n), 16)
     down = min(machine.workers // across, power_of_two_from(m), 16)
     # Larger blocks fetch less, but a small product needs small ones to keep the device busy.
     most = _MOST_EACH if m * n >= _ENOUGH_GROUPS * down * across * _MOST_EACH**2 else 2
     each = min(most, -(-m // down)), min(most, -(-n // across))
-    return Block(down, across, each, min(_STRIP, power_of_two_from(depth)))
+    return BlockShape(down, across, each, min(_STRIP, power_of_two_from(depth)))
 
 
 def multiply_in_blocks(
-    k: KernelBuilder, out: Sink, a: Stored, panels: Stored, block: Block
+    k: KernelBuilder, out: Sink, a: Stored, panels: Stored, block: BlockShape
 ) -> None:
     """`contraction.contract`, with the right operand in panels as wide as a block."""
     (batches, m, n), depth, dtype = out.shape, panels.shape[2], a.dtype
     wide, workers = sum_dtype(dtype, depth), block.down * block.across
     # One more than its rows, so that a column does not lie in a single bank of the memory.
-    left = Stored.new(k, dtype, (block.strip, block.rows + 1), Scope.SHARED)
-    right = Stored.new(k, dtype, (block.strip, block.columns), Scope.SHARED)
-    finished = Stored.new(k, wide, block.each, Scope.PRIVATE)
+    left = Stored.new(k, dtype, (block.strip, block.rows + 1), MemorySpace.SHARED)
+    right = Stored.new(k, dtype, (block.strip, block.columns), MemorySpace.SHARED)
+    finished = Stored.new(k, wide, block.each, MemorySpace.PRIVATE)
     places = list(itertools.product(*map(range, block.each)))
     grid = batches, ceil_quotient(m, block.rows), panels.shape[1]
 

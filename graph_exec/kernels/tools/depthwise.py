@@ -6,10 +6,10 @@ that they share is loaded once.
 
 from collections.abc import Iterator, Sequence
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype
+from relay_lite.graph_exec.kernels.cpu.tiling import overlapping
 from relay_lite.graph_exec.kernels.movement import padded
-from relay_lite.graph_exec.kernels.tensors import Extents, Indices, Sink, Stored, vector_room
-from relay_lite.graph_exec.kernels.tiling import overlapping
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, sum_dtype
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, vector_room
 from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold, negated, power_of_two_from
 from relay_lite.graph_exec.loops.values import literal, multiply_add
 from relay_lite.ir.dims import ceil_quotient, product, typical

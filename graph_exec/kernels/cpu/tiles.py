@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, sum_dtype, widened
-from relay_lite.graph_exec.kernels.sweep import MOST_REGISTERS
-from relay_lite.graph_exec.kernels.tensors import Extents, Sink, Stored, any_index, as_indices
-from relay_lite.graph_exec.kernels.tiling import Band, Tiling, clamped
+from relay_lite.graph_exec.kernels.cpu.tiling import Band, Tiling, clamped
+from relay_lite.graph_exec.kernels.cpu.vectors import MOST_REGISTERS
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, sum_dtype, widened
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Sink, Stored, any_index, as_indices
 from relay_lite.graph_exec.loops.builder import KernelBuilder, negated
 from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, flatten, unflatten
-from relay_lite.graph_exec.loops.program import CACHE_LINE, Scope
+from relay_lite.graph_exec.loops.program import CACHE_LINE, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
@@ -27,7 +27,7 @@ _MOST_STREAMS = 8
 
 
 @attrs.frozen
-class Product:
+class TiledMatmul:
     """out[m, n] = the sum over r of left[m, *r] * panels[n // columns, flat r, n % columns]."""
 
     k: KernelBuilder
@@ -45,9 +45,9 @@ class Product:
         """One tile of a block, for a tiling that has no stretches."""
         k, loops = self.k, _reduction_loops(self.left)
         for band in self._band(block, turn):
-            with k.apart():
+            with k.outlined():
                 shape = band.height, self.tiling.columns
-                sums = Stored.new(k, self.left.dtype, shape, Scope.PRIVATE)
+                sums = Stored.new(k, self.left.dtype, shape, MemorySpace.PRIVATE)
                 for rows in self._rows(band):
                     for place, total in self._sums(rows, panel, turn, 0, loops):
                         sums.sink()[place] = total
@@ -62,13 +62,15 @@ class Product:
                 self.tile(block, panel, turn)
             return
         wide = sum_dtype(self.left.dtype, self.panels.shape[1])
-        sums = Stored.new(k, wide, (tiling.block, tiling.rows, tiling.columns), Scope.THREAD_LOCAL)
+        sums = Stored.new(
+            k, wide, (tiling.block, tiling.rows, tiling.columns), MemorySpace.THREAD_LOCAL
+        )
         for position in k.vectors(sums.size, tiling.lanes):
             k.store(sums.buffer, position, literal(0, wide))
         for first, length in self._stretches(tiling.stretch):
             with k.serial(tiling.block) as (turn,):
                 for band in self._band(block, turn):
-                    with k.apart():
+                    with k.outlined():
                         for rows in self._rows(band):
                             for at, total in self._sums(rows, panel, turn, first, (length,)):
                                 sums.sink()[turn, *at] = sums[turn, *at] + total.converted(wide)

@@ -14,11 +14,12 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, widened, working_dtype
+from relay_lite.graph_exec.kernels.cpu.vectors import in_memory, store_all
 from relay_lite.graph_exec.kernels.reduction import elements_of
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.rows import Row, for_each_row
-from relay_lite.graph_exec.kernels.statistics import (
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, widened, working_dtype
+from relay_lite.graph_exec.kernels.tools.rows import Row, for_each_row
+from relay_lite.graph_exec.kernels.tools.statistics import (
     Fold,
     Values,
     between,
@@ -26,13 +27,18 @@ from relay_lite.graph_exec.kernels.statistics import (
     mean_of,
     shrinking,
 )
-from relay_lite.graph_exec.kernels.sweep import in_memory, store_all
-from relay_lite.graph_exec.kernels.tensors import Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.program import Scope
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, multiply_add
+from relay_lite.graph_exec.loops.program import MemorySpace
+from relay_lite.graph_exec.loops.values import (
+    Opcode,
+    Value,
+    compute,
+    literal,
+    multiply_add,
+    size_value,
+)
 from relay_lite.ir.dims import Size, bounds, product, typical
 from relay_lite.ops import normalization as ops
 
@@ -141,7 +147,7 @@ def _normalize_in_passes(
     shape = tuple(extent for axis, extent in enumerate(x.shape) if axis not in leading)
 
     def stored(room: list[Stored], index: Indices, values: Values) -> None:
-        room += (Stored.new(k, dtype, shape, Scope.SCRATCH) for _ in values[len(room) :])
+        room += (Stored.new(k, dtype, shape, MemorySpace.SCRATCH) for _ in values[len(room) :])
         for tensor, value in zip(room, values, strict=True):
             tensor.sink()[index] = value
 

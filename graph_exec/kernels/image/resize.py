@@ -9,15 +9,22 @@ from collections.abc import Callable
 
 import attrs
 
-from relay_lite.graph_exec.kernels.arithmetic import cast, floor_divide
+from relay_lite.graph_exec.kernels.cpu.vectors import in_memory
 from relay_lite.graph_exec.kernels.registry import compose
-from relay_lite.graph_exec.kernels.sweep import in_memory
-from relay_lite.graph_exec.kernels.tensors import Indices, Stored, Tensor, extents_of
+from relay_lite.graph_exec.kernels.tools.arithmetic import cast, floor_divide
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Stored, Tensor, extents_of
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, variable
-from relay_lite.graph_exec.loops.program import Scope
-from relay_lite.graph_exec.loops.sizes import size_value
-from relay_lite.graph_exec.loops.values import INDEX, Opcode, Value, compute, literal, select
+from relay_lite.graph_exec.loops.program import MemorySpace
+from relay_lite.graph_exec.loops.values import (
+    INDEX,
+    Opcode,
+    Value,
+    compute,
+    literal,
+    select,
+    size_value,
+)
 from relay_lite.ir.dims import Size
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.resampling.resize import NEAREST, NUDGE, Resize
@@ -108,7 +115,9 @@ class _Axis:
 
     def _tables(self, k: KernelBuilder, count: int) -> tuple[Stored, Stored]:
         shape, last = (count, self.new), size_value(self.old - 1)
-        pixels, weights = (Stored.new(k, t, shape, Scope.SCRATCH) for t in (INDEX, self.dtype))
+        pixels, weights = (
+            Stored.new(k, t, shape, MemorySpace.SCRATCH) for t in (INDEX, self.dtype)
+        )
         with k.parallel(self.new) as (at,):
             for tap, (pixel, weight) in enumerate(self._taps(at)):
                 whole = pixel.converted(INDEX)

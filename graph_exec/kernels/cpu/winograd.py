@@ -13,10 +13,13 @@ import attrs
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from relay_lite.graph_exec.kernels.contraction import packed
+from relay_lite.graph_exec.kernels.cpu.tiles import TiledMatmul
+from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, clamped, evenly, register_tile
+from relay_lite.graph_exec.kernels.cpu.vectors import MOST_REGISTERS
+from relay_lite.graph_exec.kernels.cpu.winograd_guard import is_uneven, measure_pixels
 from relay_lite.graph_exec.kernels.movement import padded
-from relay_lite.graph_exec.kernels.sweep import MOST_REGISTERS
-from relay_lite.graph_exec.kernels.tensors import (
+from relay_lite.graph_exec.kernels.nn.matmul import packed
+from relay_lite.graph_exec.kernels.tools.tensors import (
     Extents,
     Indices,
     Sink,
@@ -24,16 +27,14 @@ from relay_lite.graph_exec.kernels.tensors import (
     Tensor,
     vector_room,
 )
-from relay_lite.graph_exec.kernels.tiles import Product
-from relay_lite.graph_exec.kernels.tiling import Tiling, clamped, evenly, register_tile
-from relay_lite.graph_exec.kernels.winograd_guard import is_uneven, measure_pixels
 from relay_lite.graph_exec.loops.builder import KernelBuilder, negated
 from relay_lite.graph_exec.loops.index import Index, unflatten
-from relay_lite.graph_exec.loops.program import CACHE_LINE, Machine, Scope
+from relay_lite.graph_exec.loops.program import CACHE_LINE, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 from relay_lite.ops.windows import WindowAxis
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.machine import Machine
 
 _TAPS = 3
 # By the side of a patch. These lose fewer bits than whole numbers do, and are exact in float32.
@@ -110,14 +111,16 @@ def convolve_in_patches(
     plain = packed(k, matrix, tiling.columns)
     weights = _transformed_panels(plain, side)
     with k.parallel(patches.blocks, weights.shape[0]) as (block, panel):
-        sums = patches.planes(k, Scope.THREAD_LOCAL, (), tiling.columns)
+        sums = patches.planes(k, MemorySpace.THREAD_LOCAL, (), tiling.columns)
         with k.when(~_all_set(uneven.part(block))), k.serial(span, span) as point:
             operands = inputs.part(block, *point), weights.part(panel, *point)
-            Product(k, tiling, *operands, sums.part(*point).sink()).whole()
+            TiledMatmul(k, tiling, *operands, sums.part(*point).sink()).whole()
         with k.serial(patches.in_a_block) as (patch,):
             for number in k.if_below(block * patches.in_a_block + patch, patches.count):
                 corner, is_direct = patches.corner(number), uneven[block, patch]
-                direct = Stored.new(k, "float32", (side, side, tiling.columns), Scope.THREAD_LOCAL)
+                direct = Stored.new(
+                    k, "float32", (side, side, tiling.columns), MemorySpace.THREAD_LOCAL
+                )
                 with k.when(is_direct, trips=0):
                     _sum_directly(direct, x, plain.part(0, panel), axes, corner, tiling)
                 for first, columns in k.tile(panel, tiling.columns, filters):
@@ -148,7 +151,7 @@ def _sum_directly(
     k, (image, top, left), side = x.k, corner, typical(results.shape[0])
     span, channels = side + _TAPS - 1, typical(x.shape[-1])
     whole = padded(x.part(image), [*((a.before, a.after + side) for a in axes), (0, 0)])
-    under = Stored.new(k, "float32", (span, span, channels), Scope.THREAD_LOCAL)
+    under = Stored.new(k, "float32", (span, span, channels), MemorySpace.THREAD_LOCAL)
     with k.serial(span, span) as (i, j):
         for channel in k.vectors(channels, k.machine.lanes()):
             under.sink()[i, j, channel] = whole[top + i, left + j, channel]
@@ -158,7 +161,7 @@ def _sum_directly(
     )
     only = panel.reindexed((1, *panel.shape), lambda at: at[1:])
     tiles = tiling.for_few_rows(side**2, "float32", panel.shape[0])
-    Product(k, tiles, windows, only, results.sink().reshaped(side**2, tiling.columns)).whole()
+    TiledMatmul(k, tiles, windows, only, results.sink().reshaped(side**2, tiling.columns)).whole()
 
 
 @attrs.frozen
@@ -191,11 +194,11 @@ class _Patches:
         image, down, across = unflatten(number, self._grid)
         return image, down * self.side, across * self.side
 
-    def planes(self, k: KernelBuilder, scope: Scope, leading: Extents, width: int) -> Stored:
+    def planes(self, k: KernelBuilder, space: MemorySpace, leading: Extents, width: int) -> Stored:
         """(*leading, point, point, patch, width). A spare line after each plane keeps the points
         of one patch out of a single set of the cache."""
         outer = *leading, *[self.side + _TAPS - 1] * 2
-        whole = Stored.new(k, "float32", (*outer, self.in_a_block * width + CACHE_LINE // 4), scope)
+        whole = Stored.new(k, "float32", (*outer, self.in_a_block * width + CACHE_LINE // 4), space)
         shape = *outer, self.in_a_block, width
         return whole.reindexed(shape, lambda index: (*index[:-2], index[-2] * width + index[-1]))
 
@@ -218,8 +221,8 @@ def _transformed_input(
 ) -> tuple[Stored, Stored]:
     """With whether each patch is uneven."""
     channels, matrix = typical(x.shape[-1]), _matrices(patches.side)[0]
-    planes = patches.planes(k, Scope.SCRATCH, (patches.blocks,), channels)
-    uneven = Stored.new(k, "bool", (patches.blocks, patches.in_a_block), Scope.SCRATCH)
+    planes = patches.planes(k, MemorySpace.SCRATCH, (patches.blocks,), channels)
+    uneven = Stored.new(k, "bool", (patches.blocks, patches.in_a_block), MemorySpace.SCRATCH)
     margins = axes[1].before, axes[1].after + patches.side
     with k.parallel(patches.blocks, patches.in_a_block) as (block, patch):
         # Copies fill up the last block, so that no product reads unwritten memory.

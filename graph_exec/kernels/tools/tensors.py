@@ -17,7 +17,7 @@ from relay_lite.graph_exec.loops.index import (
     variable,
 )
 from relay_lite.graph_exec.loops.packing import Packing
-from relay_lite.graph_exec.loops.program import Buffer, Scope
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.loops.values import INDEX, Counter, Value, literal
 from relay_lite.ir.dims import Size, larger, product, select
 from relay_lite.ir.types import TensorType
@@ -137,8 +137,8 @@ class Stored(Tensor):
         )
 
     @staticmethod
-    def new(k: KernelBuilder, dtype: str, shape: Extents, scope: Scope) -> "Stored":
-        return Stored.at(k, Buffer(dtype, product(shape), scope), shape)
+    def new(k: KernelBuilder, dtype: str, shape: Extents, space: MemorySpace) -> "Stored":
+        return Stored.at(k, Buffer(dtype, product(shape), space), shape)
 
     def reindexed(self, shape: Extents, source_of: IndexMap) -> "Stored":
         return Stored.at(
@@ -205,5 +205,5 @@ class Sink:
 
 def vector_room(k: KernelBuilder, dtype: str, *shape: int) -> Stored:
     """Room on the stack for a value of each lane at each index, which a loop can then visit."""
-    room, lane = Stored.new(k, dtype, (*shape, k.width), Scope.PRIVATE), k.lane
+    room, lane = Stored.new(k, dtype, (*shape, k.width), MemorySpace.PRIVATE), k.lane
     return room.reindexed(shape, lambda index: (*index, lane))

@@ -1,0 +1,1 @@
+"""The schedules for a GPU, which use work-groups and shared memory."""

@@ -1,0 +1,1 @@
+"""What lowerings and schedules are written with. Nothing here depends on the kind of machine."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from relay_lite.errors import InternalError, TypeCheckError
 from relay_lite.graph_exec.executable.compiled import GraphImage
-from relay_lite.graph_exec.executable.source import Source
+from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.graph_exec.graph_compilation import GraphCompilation, generator_for
 from relay_lite.graph_exec.plan.schedule import obstacle
 from relay_lite.ir.analysis import nodes
@@ -20,17 +20,17 @@ from relay_lite.transform.placement import outside_kernels
 
 def source_of(
     mod: IRModule, targets: Targets, executor: str, entries: Iterable[str] = ("main",)
-) -> Source:
+) -> ModuleSource:
     """Under the current `PassContext`."""
     context, kept = PassContext.current(), _paged(mod)
     passes = context.opt_level, context.required_pass, context.disabled_pass
     pyfuncs = dict(mod.pyfuncs)
-    return Source(
+    return ModuleSource(
         kept.clone, pyfuncs, executor, tuple(entries), targets, *passes, context.fallback_device
     )
 
 
-def context_of(source: Source) -> PassContext:
+def context_of(source: ModuleSource) -> PassContext:
     passes = source.opt_level, source.required_pass, source.disabled_pass
     return PassContext(*passes, fallback_device=source.fallback_device)
 
@@ -68,7 +68,7 @@ def library_of(main: Function, targets: Targets) -> GraphCompilation:
     return GraphCompilation(main, targets, default_device(targets.default))
 
 
-def graph_image(source: Source) -> GraphImage:
+def graph_image(source: ModuleSource) -> GraphImage:
     with context_of(source):
         main = pipeline(source.targets.default)(source.read())["main"]
         return library_of(main, source.targets).image()

@@ -22,7 +22,7 @@ def one_deeper(depth: int, call: Call) -> int:
 
 
 def after_call(calls: Calls, call: Call) -> Calls:
-    """Recursion goes back to a site already listed, so a loop of any length takes no more room."""
+    """Recursion goes back to a site already listed, so a long loop takes no more memory."""
     return calls[calls.index(call) :] if call in calls else (call, *calls[: _KEPT_CALLS - 1])
 
 

@@ -29,8 +29,8 @@ from relay_lite.runtime.memory import free_failed_run
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.arguments import in_order
 from relay_lite.typecheck.checker import constructor_function
-from relay_lite.typecheck.crossing import Boundary, Callback, Crossing, loosened
 from relay_lite.typecheck.infer import infer_types
+from relay_lite.typecheck.marshalling import Boundary, Callback, Marshaller, loosened
 from relay_lite.typecheck.pyfuncs import python_callback
 from relay_lite.typecheck.shapes import bind_sizes, check_operands, check_value
 
@@ -87,7 +87,7 @@ class FunctionValue(Closure):
         return cast(FuncType, self.function.checked_type)
 
     def apply(self, args: Sequence[Any], calls: Calls = (), depth: int = 0) -> Task[Any]:
-        frame = (CheckedFrame if self.interpreter.has_dynamic_shapes else Frame)(self.captured)
+        frame = (CheckedFrame if self.interpreter.has_dynamic_shapes else CallFrame)(self.captured)
         frame.scopes, frame.interpreter = self.scopes, self.interpreter
         frame.calls, frame.depth = calls, depth
         frame.sizes = self._sizes_for(args) if self.interpreter.has_dynamic_shapes else self.sizes
@@ -127,19 +127,19 @@ class FunctionValue(Closure):
 
     def arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """A Python caller's arguments, checked and made into values."""
-        return self._taken(Crossing(self.interpreter.boundary), args, kwargs)[0]
+        return self._taken(Marshaller(self.interpreter.boundary), args, kwargs)[0]
 
     def _taken(
-        self, crossing: Crossing, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, marshaller: Marshaller, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[list[Any], Type]:
         names = [param.name_hint for param in self.function.params]
-        crossing.sizes.update(self.sizes)
-        return crossing.arguments(loosened(self), names, in_order(names, args, kwargs))
+        marshaller.sizes.update(self.sizes)
+        return marshaller.arguments(loosened(self), names, in_order(names, args, kwargs))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        crossing = Crossing(self.interpreter.boundary)
-        values, result_type = self._taken(crossing, args, kwargs)
-        return crossing.give(self.run(values), result_type)
+        marshaller = Marshaller(self.interpreter.boundary)
+        values, result_type = self._taken(marshaller, args, kwargs)
+        return marshaller.give(self.run(values), result_type)
 
 
 class _FromCallback(BaseException):
@@ -155,7 +155,7 @@ def call_back(callback: Callback, args: Sequence[Any]) -> Task[Any]:
     yield
 
 
-class Frame(dict[Expr, Any]):
+class CallFrame(dict[Expr, Any]):
     """The values of one call's variables and nodes."""
 
     __slots__ = ("calls", "depth", "interpreter", "scopes", "sizes")
@@ -169,7 +169,7 @@ class Frame(dict[Expr, Any]):
         return atom.data if type(atom) is expr.Constant else self.interpreter.value_of(atom)
 
 
-class CheckedFrame(Frame):
+class CheckedFrame(CallFrame):
     """For a module with dynamic shapes: each value must fit the type of its variable or node."""
 
     __slots__ = ()
@@ -179,7 +179,7 @@ class CheckedFrame(Frame):
         super().__setitem__(node, value)
 
 
-def run_block(block: Block, frame: Frame) -> Task[Any]:
+def run_block(block: Block, frame: CallFrame) -> Task[Any]:
     """Runs the nodes that belong to `block`, each once, and gives the block's result."""
     last_reads = frame.scopes.last_reads
     for node in block.steps:
@@ -197,7 +197,7 @@ def run_block(block: Block, frame: Frame) -> Task[Any]:
     return frame[block.result]
 
 
-def evaluate(node: Expr, frame: Frame) -> Any:
+def evaluate(node: Expr, frame: CallFrame) -> Any:
     """The value of a node whose operands are in `frame`, or a `TailCall` that computes it."""
     match node:
         case Call():
@@ -233,7 +233,7 @@ def evaluate(node: Expr, frame: Frame) -> Any:
     return ADT(0, [])
 
 
-def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
+def evaluate_application(call: Call, args: list[Any], frame: CallFrame) -> Any:
     callee = call.op
     if isinstance(callee, Op):
         if frame.sizes and call.attrs.symbols:
@@ -250,7 +250,7 @@ def evaluate_application(call: Call, args: list[Any], frame: Frame) -> Any:
     return TailCall(frame.interpreter.run_function(function, args, calls, depth))
 
 
-def evaluate_effect(call: Call, args: Sequence[Any], frame: Frame) -> Any:
+def evaluate_effect(call: Call, args: Sequence[Any], frame: CallFrame) -> Any:
     match call.attrs:
         case CallPyFunc():
             callback = python_callback(frame.interpreter.boundary, call)
@@ -262,7 +262,7 @@ def evaluate_effect(call: Call, args: Sequence[Any], frame: Frame) -> Any:
     return evaluate_call(call, args)
 
 
-def run_let(node: expr.Let, frame: Frame) -> Task[Any]:
+def run_let(node: expr.Let, frame: CallFrame) -> Task[Any]:
     value_block, body_block = frame.scopes.blocks[node]
     value = yield run_block(value_block, frame)
     if node.var in frame.scopes.captures.get(node.value, ()):

@@ -13,9 +13,9 @@ from relay_lite.graph_exec.backends.cpu.processor import host, processor_for
 from relay_lite.graph_exec.executable import archive
 from relay_lite.graph_exec.executable.archive import Contents
 from relay_lite.graph_exec.executable.compiled import GraphImage, assign
-from relay_lite.graph_exec.executable.container import Reader
+from relay_lite.graph_exec.executable.container import ContainerReader
 from relay_lite.graph_exec.executable.executable import Executable
-from relay_lite.graph_exec.executable.source import Source
+from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, Device
 from relay_lite.runtime.target import Target
@@ -38,11 +38,11 @@ def load(
     as you would a library. `pyfuncs` are those of its module, which a file cannot hold."""
     if not isinstance(pyfuncs, Mapping | None):
         raise ArgumentError(f"pyfuncs must be a dict, not a {type(pyfuncs).__name__}")
-    return callable_of(Reader.of_file(path), device, pyfuncs or {})
+    return callable_of(ContainerReader.of_file(path), device, pyfuncs or {})
 
 
 def callable_of(
-    reader: Reader, device: Device | Iterable[Device] | None, pyfuncs: _Functions
+    reader: ContainerReader, device: Device | Iterable[Device] | None, pyfuncs: _Functions
 ) -> "Executable | VirtualMachine":
     contents = archive.read(reader, pyfuncs)
     loaded = restored(attrs.evolve(contents, library=None), devices.listed(device))
@@ -55,12 +55,12 @@ def callable_of(
 
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
     """What `export_library` saved, whatever the file is called: a library, or a `vm.Executable`."""
-    return restored(archive.read(Reader.of_file(path), {}), [])
+    return restored(archive.read(ContainerReader.of_file(path), {}), [])
 
 
 def unpickle(data: bytes | bytearray, pyfuncs: _Functions, on: list[Device]) -> Any:
     """Users' pickles name this function."""
-    return restored(archive.read(Reader.of_bytes(data), pyfuncs), on)
+    return restored(archive.read(ContainerReader.of_bytes(data), pyfuncs), on)
 
 
 def restored(contents: Contents, on: list[Device]) -> Any:
@@ -82,7 +82,7 @@ def restored(contents: Contents, on: list[Device]) -> Any:
     return result
 
 
-def _for_this_machine(contents: Contents) -> Source:
+def _for_this_machine(contents: Contents) -> ModuleSource:
     """Its target stands, unless that names a processor which is not here, or meant a better one
     to the release that saved it. The program may need what that had, as float16 needs F16C."""
     source, saved = contents.source, contents.features
@@ -98,7 +98,7 @@ def _for_this_machine(contents: Contents) -> Source:
 
 
 @stage("compiling")
-def _compiled(source: Source) -> archive.Image:
+def _compiled(source: ModuleSource) -> archive.Image:
     from relay_lite.graph_exec.compiler import graph_image
     from relay_lite.graph_exec.vm.compiler import Compilation
 

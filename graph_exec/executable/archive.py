@@ -12,8 +12,8 @@ from relay_lite._walk import collector_paused
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.release import release_digest
-from relay_lite.graph_exec.executable.container import Reader, Writer
-from relay_lite.graph_exec.executable.source import Source
+from relay_lite.graph_exec.executable.container import ContainerReader, ContainerWriter
+from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.graph_exec.plain_data import decoded, encoded
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import Device
@@ -31,7 +31,7 @@ class Image(Protocol):
 
 @attrs.frozen
 class Contents:
-    source: Source
+    source: ModuleSource
     image: Image | None
     """None if it is for another processor, or from another release."""
     library: Mapping[str, Any] | None = None
@@ -47,7 +47,7 @@ def as_bytes(contents: Contents) -> bytes:
 
 @collector_paused()
 def write(file: BinaryIO, contents: Contents) -> None:
-    writer, source, image = Writer(file), contents.source, contents.image
+    writer, source, image = ContainerWriter(file), contents.source, contents.image
     assert image is not None
     processor = image.processor
     native = {
@@ -55,12 +55,12 @@ def write(file: BinaryIO, contents: Contents) -> None:
         "triple": processor and processor.triple,
         "features": sorted(processor.features if processor else ()),
         "image": encoded(
-            (image, image.support(processor.triple) if processor else {}), writer.stretch
+            (image, image.support(processor.triple) if processor else {}), writer.section
         ),
     }
     program = _hooks.write_json(source.read(), lambda tensor: writer.tensor(tensor._array))
     manifest = {
-        "program": writer.stretch(program.encode()),
+        "program": writer.section(program.encode()),
         "executor": source.executor,
         "entries": source.entries,
         "targets": list(map(str, source.targets.by_type.values())),
@@ -80,42 +80,42 @@ def _numbers(device: Device) -> list[int]:
 
 
 @collector_paused()
-def read(reader: Reader, pyfuncs: Mapping[str, Callable[..., Any]]) -> Contents:
+def read(reader: ContainerReader, pyfuncs: Mapping[str, Callable[..., Any]]) -> Contents:
     native, image, support = reader.manifest["native"], None, {}
     with reader.checking():
         is_this_release = native["release"] and native["release"] == release_digest()
         if is_this_release and _is_here(native["triple"], native["features"]):
-            stretch = functools.cache(reader.stretch)  # What was written once is copied once.
-            image, support = decoded(native["image"], lambda place: stretch(tuple(place)))
+            section = functools.cache(reader.section)  # What was written once is copied once.
+            image, support = decoded(native["image"], lambda place: section(tuple(place)))
     for name, code in support.items():
         jit.SUPPORT.setdefault((name, native["triple"]), code)
     library, features = reader.manifest["library"], frozenset(native["features"])
     return Contents(_source(reader, pyfuncs), image, library, features)
 
 
-def read_source(reader: Reader) -> Source:
+def read_source(reader: ContainerReader) -> ModuleSource:
     """The program alone. None of the file's native code is taken into the process."""
     with reader.checking():
         return _source(reader, {})
 
 
-def _program(reader: Reader) -> IRModule:
+def _program(reader: ContainerReader) -> IRModule:
     def tensor(record: Mapping[str, Any]) -> Array:
         elements: Array = stored[tuple(record["bytes"])].view(record["dtype"])
         return elements.reshape(record["shape"])
 
     with reader.checking():
-        nodes = _hooks.JsonReader(reader.stretch(reader.manifest["program"]).tobytes(), tensor)
+        nodes = _hooks.JsonReader(reader.section(reader.manifest["program"]).tobytes(), tensor)
         places = sorted({tuple(record["bytes"]) for record in nodes.tensor_records})
-        stored = dict(zip(places, pageable(map(reader.stretch, places)), strict=True))
+        stored = dict(zip(places, pageable(map(reader.section, places)), strict=True))
     mod: IRModule = nodes.read(nodes.root)
     return mod
 
 
-def _source(reader: Reader, pyfuncs: Mapping[str, Callable[..., Any]]) -> Source:
+def _source(reader: ContainerReader, pyfuncs: Mapping[str, Callable[..., Any]]) -> ModuleSource:
     manifest = reader.manifest
     targets = {target._device_type: target for target in map(Target, manifest["targets"])}
-    return Source(
+    return ModuleSource(
         functools.partial(_program, reader),
         dict(pyfuncs),
         manifest["executor"],

@@ -1,4 +1,4 @@
-"""The outside of a saved executable: a header, stretches of bytes, and a manifest of them."""
+"""The outside of a saved executable: a header, sections of bytes, and a manifest of them."""
 
 import concurrent.futures
 import contextlib
@@ -29,14 +29,14 @@ _CHUNKS_FOR_A_THREAD = 8
 _MOST_THREADS = 4
 
 
-class Writer:
+class ContainerWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._length = file, 0
         self._checksums: list[int] = []
         self._places: dict[int, tuple[object, list[int]]] = {}
         file.write(bytes(_HEADER.size))
 
-    def stretch(self, data: bytes | Array) -> list[int]:
+    def section(self, data: bytes | Array) -> list[int]:
         """Its offset and its length. One object is written once."""
         if id(data) not in self._places:
             flat = data if isinstance(data, bytes) else np.ascontiguousarray(data).reshape(-1)
@@ -49,7 +49,7 @@ class Writer:
         return self._places[id(data)][1]
 
     def tensor(self, array: Array) -> dict[str, Any]:
-        return {"dtype": array.dtype.name, "shape": array.shape, "bytes": self.stretch(array)}
+        return {"dtype": array.dtype.name, "shape": array.shape, "bytes": self.section(array)}
 
     def _write(self, view: Array) -> None:
         while view.size:
@@ -67,8 +67,8 @@ class Writer:
         self._file.write(_HEADER.pack(EXECUTABLE_MAGIC, VERSION, zlib.crc32(text), *place))
 
 
-class Reader:
-    """Bytes in memory of our own. The manifest has been checked, and the stretches are to be
+class ContainerReader:
+    """Bytes in memory of our own. The manifest has been checked, and the sections are to be
     trusted only after `checking`."""
 
     def __init__(self, data: Array, name: str) -> None:
@@ -96,18 +96,18 @@ class Reader:
         self._starts = range(_HEADER.size, self._end, self.manifest["chunk_bytes"])
 
     @staticmethod
-    def of_file(path: str | os.PathLike[str]) -> "Reader":
+    def of_file(path: str | os.PathLike[str]) -> "ContainerReader":
         with reading(path) as file:
             if (size := os.fstat(file.fileno()).st_size) > _MOST_READ_WHOLE:
                 return _FileReader(os.dup(file.fileno()), size, str(path))
-            return Reader.of_bytes(file.read(), str(path))
+            return ContainerReader.of_bytes(file.read(), str(path))
 
     @staticmethod
-    def of_bytes(data: bytes | bytearray, name: str = "the data") -> "Reader":
+    def of_bytes(data: bytes | bytearray, name: str = "the data") -> "ContainerReader":
         (block := allocate(len(data), "an executable"))[:] = np.frombuffer(data, np.uint8)
-        return Reader(adopt(block), name)
+        return ContainerReader(adopt(block), name)
 
-    def stretch(self, place: Sequence[int]) -> Array:
+    def section(self, place: Sequence[int]) -> Array:
         """Its bytes, which nothing can change."""
         return self._unchecked(*place)
 
@@ -138,11 +138,11 @@ class Reader:
         _for_each(self._chunk, [n for n in range(len(self._starts)) if n not in self._checked])
 
 
-class _FileReader(Reader):
+class _FileReader(ContainerReader):
     """A large file, half of which only saving or compiling again would need.
 
     A mapping would change under a running program if the file were overwritten, as by `cp`, and
-    would crash it if the file shrank. So a stretch is copied when it is asked for, and the very
+    would crash it if the file shrank. So a section is copied when it is asked for, and the very
     bytes that are copied are checked. The file stays open, so renaming or deleting it is harmless.
     """
 
@@ -150,7 +150,7 @@ class _FileReader(Reader):
         weakref.finalize(self, os.close, descriptor).atexit = False
         self._descriptor = descriptor
         self._last: dict[int, Array] = {}
-        """The chunk that the last stretch shared with its neighbours."""
+        """The chunk that the last section shared with its neighbours."""
         self._open(name, size)
 
     def _read(self, offset: int, target: Array) -> None:
@@ -164,7 +164,7 @@ class _FileReader(Reader):
         self._read(offset, block := np.empty(length, np.uint8))
         return block
 
-    def stretch(self, place: Sequence[int]) -> Array:
+    def section(self, place: Sequence[int]) -> Array:
         offset, length = place
         block, inner = allocate(length, "an executable"), dict[int, Array]()
         first, step = offset - _HEADER.size, self._starts.step

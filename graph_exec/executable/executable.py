@@ -24,7 +24,7 @@ from relay_lite.graph_exec.executable.results import (
     split_out,
 )
 from relay_lite.graph_exec.executable.shipping import Shippable
-from relay_lite.graph_exec.executable.source import Source
+from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.graph_exec.plan.layout import Sizes
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.runtime import devices, ndarray
@@ -49,7 +49,10 @@ class Executable(Shippable):
     """
 
     def __init__(
-        self, image: GraphImage, assignment: Mapping[Device, Device], source: Source | None = None
+        self,
+        image: GraphImage,
+        assignment: Mapping[Device, Device],
+        source: ModuleSource | None = None,
     ) -> None:
         """One that is a part of a larger program has no `source`."""
         self._image, self._source = image, source

@@ -18,7 +18,7 @@ from relay_lite.ir.types import Type, leaves
 from relay_lite.ops.effects import CallPyFunc, Entropy
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.typecheck.crossing import Boundary, Callback
+from relay_lite.typecheck.marshalling import Boundary, Callback
 from relay_lite.typecheck.pyfuncs import python_callback
 
 

@@ -11,7 +11,7 @@ from relay_lite.runtime.target import Targets
 
 
 @attrs.frozen(eq=False)
-class Source:
+class ModuleSource:
     read: Callable[[], IRModule]
     """A saved module is decoded only if it is needed. It may lack types."""
     pyfuncs: Mapping[str, Callable[..., Any]]

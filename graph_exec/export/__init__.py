@@ -16,8 +16,8 @@ from relay_lite._progress import stage
 from relay_lite.errors import ArgumentError, FileWriteError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.compiler import context_of
-from relay_lite.graph_exec.executable.source import Source
-from relay_lite.graph_exec.export.entry import Entry
+from relay_lite.graph_exec.executable.source import ModuleSource
+from relay_lite.graph_exec.export.entry import ExportedModel
 from relay_lite.graph_exec.export.header import SIGNATURE, header_text
 from relay_lite.graph_exec.export.interface import Interface, identifier
 from relay_lite.graph_exec.export.object_file import link, write_object
@@ -31,7 +31,9 @@ _FILE_NAME = re.compile(r"(?P<stem>.+)\.(o|(?P<shared>so(\.\d+)*))", re.IGNORECA
 
 @in_default_mode
 @stage("exporting")
-def export(source: Source, path: str | os.PathLike[str], name: str | None, function: str) -> Path:
+def export(
+    source: ModuleSource, path: str | os.PathLike[str], name: str | None, function: str
+) -> Path:
     file = as_path(path)
     if not (parts := _FILE_NAME.fullmatch(file.name)):
         raise ArgumentError(f"{path} must end in .o for an object file, or .so for a library")
@@ -44,7 +46,7 @@ def export(source: Source, path: str | os.PathLike[str], name: str | None, funct
         raise UnsupportedError(f"export_c is for programs on the CPU, and {others[0]} has work")
     with context_of(source):
         compiled = Compilation(interface.mod, ["main"], source.targets, "compiled")
-    entry = Entry(interface, compiled)
+    entry = ExportedModel(interface, compiled)
     code = link(entry.modules(), entry.exports, compiled.processor)
     with replacing(header) as text, replacing(file, 0o777 if parts["shared"] else 0o666) as binary:
         text.write(header_text(interface, compiled.processor).encode())

@@ -18,7 +18,7 @@ from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES
 from relay_lite.graph_exec.loops.values import size_value
 from relay_lite.graph_exec.plan.arena import aligned
 from relay_lite.graph_exec.plan.placement import Plan
-from relay_lite.graph_exec.vm.bytecode import Instruction, Opcode
+from relay_lite.graph_exec.vm.bytecode import Instruction, VMOp
 from relay_lite.graph_exec.vm.compiler import Compilation
 from relay_lite.graph_exec.vm.native import heap, layout
 from relay_lite.graph_exec.vm.native.layout import Kind, State, Status
@@ -40,7 +40,7 @@ _MESSAGES = {
 _ALWAYS_0 = State.PYTHON_API
 
 
-class Entry:
+class ExportedModel:
     def __init__(self, interface: Interface, compiled: Compilation) -> None:
         assert compiled.translation is not None
         self._interface, self._compiled, self._program = interface, compiled, compiled.translation
@@ -89,7 +89,7 @@ class Entry:
         texts = [_MESSAGES[status] for status in sorted(_MESSAGES) for _ in range(2)]
         details = [int(_ALWAYS_0)] * len(_MESSAGES)
         for site in self._program.sites:
-            is_region = site.opcode is Opcode.RUN
+            is_region = site.opcode is VMOp.RUN
             texts += _message(site), self._index_message(site) if is_region else ""
             details.append(State.WORDS + site.detail.status_word if is_region else _ALWAYS_0)
         names = {text: f"@message{number}" for number, text in enumerate(dict.fromkeys(texts))}
@@ -111,12 +111,12 @@ class Entry:
     def _call(self) -> str:
         interface, declarations = self._interface, dict.fromkeys(_DECLARATIONS)
         entry = self._program.numbers[self._compiled.bytecode.entries["main"]]
-        writer = _Call(declarations)
+        writer = _RunWriter(declarations)
         writer.start_block("start")
         writer.take(interface, entry)
         function = writer.get(writer.offset("@entries", entry), "ptr")
-        room = self._program.frame_bytes
-        status = writer.let(f"call i64 @vm_start(ptr %vm, ptr {function}, i64 {room})")
+        frame_bytes = self._program.frame_bytes
+        status = writer.let(f"call i64 @vm_start(ptr %vm, ptr {function}, i64 {frame_bytes})")
         writer.leave_if(writer.let(f"icmp ne i64 {status}, 0"), status)
         writer.give(interface.outputs)
         call = writer.definition("define i64 @call(ptr %vm, ptr %arguments)", ["br label %start"])
@@ -132,7 +132,7 @@ _DECLARATIONS = (
 )
 
 
-class _Call(FunctionWriter):
+class _RunWriter(FunctionWriter):
     def __init__(self, declarations: dict[str, None]) -> None:
         super().__init__(declarations)
         self.kinds: list[str] = []
@@ -159,23 +159,23 @@ class _Call(FunctionWriter):
         result = self.get(self.word_at(0))
         tensors = [self.field(self.pointer(result), n, "ptr") for n in range(len(outputs))]
         sizes = list(map(self._checked_bytes, outputs, tensors))
-        rooms = {
+        buffers = {
             number: self.code.call("ptr", "malloc", [("i64", self.let(f"or i64 {nbytes}, 1"))])
             for number, nbytes in enumerate(sizes)
             if not outputs[number].sizes
         }
-        for room in rooms.values():
-            with self.unlikely(self.let(f"icmp eq ptr {room}, null"), goes_on=False):
-                for each in rooms.values():
+        for buffer in buffers.values():
+            with self.unlikely(self.let(f"icmp eq ptr {buffer}, null"), goes_on=False):
+                for each in buffers.values():
                     self.code.call("void", "free", [("ptr", each)])
                 self.do(f"ret i64 {Status.NO_MEMORY}")
         for number, (port, tensor) in enumerate(zip(outputs, tensors, strict=True)):
             target = self.argument()
-            if number in rooms:
-                self.put(target, rooms[number], "ptr")
+            if number in buffers:
+                self.put(target, buffers[number], "ptr")
                 shape = self.offset(tensor, layout.FIRST_FIELD + 1)
                 self._copy(self.argument(), shape, str(8 * len(port.shape)))
-            self._copy(rooms.get(number, target), self.field(tensor, 0, "ptr"), sizes[number])
+            self._copy(buffers.get(number, target), self.field(tensor, 0, "ptr"), sizes[number])
         self.release(result)
         self.do("ret i64 0")
 
@@ -229,12 +229,12 @@ def _launch_table(name: str, plan: Plan) -> Iterator[str]:
 
 def _message(site: Instruction) -> str:
     match site.opcode:
-        case Opcode.RUN:
+        case VMOp.RUN:
             names = dict.fromkeys(str(call.op) for call in site.detail.guards.calls)
             return f"the shapes do not fit, in {' or '.join(names)}"
-        case Opcode.CHECK:
+        case VMOp.CHECK:
             return f"a value does not have the type {site.detail.declared}"
-        case Opcode.FAIL | Opcode.ENTROPY:
+        case VMOp.FAIL | VMOp.ENTROPY:
             return str(site.detail)
     return "calls are nested too deeply"
 

@@ -1,4 +1,4 @@
-; The functions that C calls, but for the one whose parameters depend on the program. `Entry` defines
+; The functions that C calls, but for the one whose parameters depend on the program. `ExportedModel` defines
 ; @call and the tables, and the numbers are those of the VM's layout.
 
 ; Its thread pool, the workers' scratch, and a run's state that no call is using, or null.

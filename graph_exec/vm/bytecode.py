@@ -21,7 +21,7 @@ from relay_lite.ir.types import FuncType, TensorType
 from relay_lite.typecheck.shapes import wrong_shape
 
 
-class Opcode(enum.IntEnum):
+class VMOp(enum.IntEnum):
     """Each with what its `detail` is."""
 
     CONST = enum.auto()
@@ -44,16 +44,16 @@ class Opcode(enum.IntEnum):
     UNPACK = enum.auto()
     """The position of each target among the fields, or the captures, and how many those are."""
     CLOSURE = enum.auto()
-    """The `Code` that it enters."""
+    """The `BytecodeFunction` that it enters."""
     PYFUNC = enum.auto()
     """A typed `call_py_func`. It gives the function, for APPLY to call."""
     ENTROPY = enum.auto()
-    """The `Failure` for a system that gives no random bits."""
+    """The `DeferredError` for a system that gives no random bits."""
     REF = enum.auto()
     READ = enum.auto()
     WRITE = enum.auto()
     CALL = enum.auto()
-    """The `Code`."""
+    """The `BytecodeFunction`."""
     APPLY = enum.auto()
     """It calls the first operand, with that closure and the rest."""
     RETAIN = enum.auto()
@@ -67,10 +67,10 @@ class Opcode(enum.IntEnum):
     TEST = enum.auto()
     """`Demand`s, outer ones first. The first successor runs if all are met."""
     FAIL = enum.auto()
-    """A `Failure`."""
+    """A `DeferredError`."""
 
 
-BORROWING = frozenset({Opcode.RUN, Opcode.SIZE, Opcode.READ, Opcode.TEST, Opcode.FAIL})
+BORROWING = frozenset({VMOp.RUN, VMOp.SIZE, VMOp.READ, VMOp.TEST, VMOp.FAIL})
 """These borrow their operands, and WRITE its first. All others consume theirs."""
 
 Demand = tuple[tuple[int, ...], Any]
@@ -88,33 +88,33 @@ class Register:
 
 @attrs.define(eq=False)
 class Instruction:
-    opcode: Opcode
+    opcode: VMOp
     targets: list[Register]
     operands: list[Register]
     detail: Any = None
-    successors: Sequence["Block"] = ()
+    successors: Sequence["BasicBlock"] = ()
     span: Span | None = None
     moved: Sequence[Register] = ()
     """The words that it consumes for good."""
 
     @property
     def consumed(self) -> list[Register]:
-        taken = [] if self.opcode in BORROWING else self.operands[self.opcode is Opcode.WRITE :]
+        taken = [] if self.opcode in BORROWING else self.operands[self.opcode is VMOp.WRITE :]
         return [register for register in taken if register.dtype is None]
 
 
 @attrs.define(eq=False)
-class Block:
+class BasicBlock:
     instructions: list[Instruction] = attrs.Factory(list)
 
 
 @attrs.define(eq=False)
-class Code:
+class BytecodeFunction:
     """One function. It returns a word."""
 
     name: str
     params: list[Register]
-    blocks: list[Block] = attrs.Factory(list)
+    blocks: list[BasicBlock] = attrs.Factory(list)
     registers: int = 0
     signature: FuncType | None = None
     """Only a closure's entry has one. It takes the closure and then its arguments, all as words."""
@@ -168,7 +168,7 @@ class Expectation:
 
 
 @attrs.frozen
-class Failure:
+class DeferredError:
     kind: type[RelayError]
     message: str
     span: Span | None = None
@@ -186,11 +186,11 @@ def symbols_in(sizes: Sequence[dims.Dim]) -> tuple[str, ...]:
 
 @attrs.frozen(eq=False)
 class Bytecode:
-    codes: list[Code]
-    entries: dict[str, Code]
+    codes: list[BytecodeFunction]
+    entries: dict[str, BytecodeFunction]
     """For each global that Python may call, the entry of its closure."""
     has_dynamic_shapes: bool
 
-    def details(self, opcode: Opcode) -> list[Any]:
+    def details(self, opcode: VMOp) -> list[Any]:
         found = (each for code in self.codes for each in code.instructions())
         return [each.detail for each in found if each.opcode is opcode]

@@ -9,12 +9,12 @@ from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import processor_for
 from relay_lite.graph_exec.compiler import context_of, source_of
-from relay_lite.graph_exec.executable.source import Source
+from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.graph_exec.graph_compilation import GraphCompilation, generator_for
-from relay_lite.graph_exec.vm.bytecode import Opcode
-from relay_lite.graph_exec.vm.image import MachineImage, NativeCode
+from relay_lite.graph_exec.vm.bytecode import VMOp
 from relay_lite.graph_exec.vm.lowering.functions import lower_module
-from relay_lite.graph_exec.vm.native.emit import Translation
+from relay_lite.graph_exec.vm.native.emit import NativeProgramWriter
+from relay_lite.graph_exec.vm.program import MachineImage, NativeCode
 from relay_lite.graph_exec.vm.scalars import scalar_code
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call
@@ -68,17 +68,17 @@ class Compilation:
             region: GraphCompilation(fused, targets, default, region.symbols)
             for region, fused in tracked(list(graphs.items()), "compiling regions")
         }
-        self.translation: Translation | None = None
+        self.translation: NativeProgramWriter | None = None
         if is_native:
             plans = {region: library.plans[default] for region, library in self.libraries.items()}
-            self.translation = Translation(self.bytecode, plans, self.processor.machine)
+            self.translation = NativeProgramWriter(self.bytecode, plans, self.processor.machine)
 
     @staticmethod
-    def of(source: Source) -> "Compilation":
+    def of(source: ModuleSource) -> "Compilation":
         with context_of(source):
             return Compilation(source.read(), source.entries, source.targets, source.executor)
 
-    def source(self) -> Source:
+    def source(self) -> ModuleSource:
         return source_of(self._mod, self._targets, self._mode, self._names)
 
     @stage("compiling")
@@ -90,7 +90,7 @@ class Compilation:
             code = jit.object_code(self.translation.source, self.processor)
             native = NativeCode(code, *(getattr(self.translation, name) for name in tables))
         else:
-            calls = self.bytecode.details(Opcode.SCALAR)
+            calls = self.bytecode.details(VMOp.SCALAR)
             scalars = {call: scalar_code(call, self.processor) for call in calls}
         regions = {region: library.image() for region, library in self.libraries.items()}
         types = list(self._mod.type_definitions.values())

@@ -3,12 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from relay_lite._visible import visible_lines
-from relay_lite.graph_exec.vm.bytecode import Block, Bytecode, Code, Instruction, Opcode, Register
+from relay_lite.graph_exec.vm.bytecode import (
+    BasicBlock,
+    Bytecode,
+    BytecodeFunction,
+    Instruction,
+    Register,
+    VMOp,
+)
 from relay_lite.graph_exec.vm.region import Region
 
 
 def disassemble(bytecode: Bytecode) -> str:
-    regions = {region: f"region{n}" for n, region in enumerate(bytecode.details(Opcode.RUN))}
+    regions = {region: f"region{n}" for n, region in enumerate(bytecode.details(VMOp.RUN))}
     parts = ["\n".join(_code_lines(code, regions)) for code in bytecode.codes]
     parts += (f"{name}{region}" for region, name in regions.items())
     return visible_lines("\n\n".join(parts))
@@ -18,7 +25,7 @@ def _declared(registers: Iterable[Register]) -> str:
     return ", ".join(f"{each}: {each.dtype}" if each.dtype else str(each) for each in registers)
 
 
-def _code_lines(code: Code, regions: Mapping[Region, str]) -> Iterator[str]:
+def _code_lines(code: BytecodeFunction, regions: Mapping[Region, str]) -> Iterator[str]:
     labels = {block: f"L{number}" for number, block in enumerate(code.blocks)}
     yield f"{code}({_declared(code.params)})"
     for block in code.blocks:
@@ -29,23 +36,23 @@ def _code_lines(code: Code, regions: Mapping[Region, str]) -> Iterator[str]:
 
 
 def _instruction_text(
-    instruction: Instruction, labels: Mapping[Block, str], regions: Mapping[Region, str]
+    instruction: Instruction, labels: Mapping[BasicBlock, str], regions: Mapping[Region, str]
 ) -> str:
     detail = instruction.detail
     match instruction.opcode:
-        case Opcode.CONST if detail.shape:
+        case VMOp.CONST if detail.shape:
             detail = f"Tensor[({', '.join(map(str, detail.shape))}), {detail.dtype}]"
-        case Opcode.SCALAR:
+        case VMOp.SCALAR:
             detail = detail.op
-        case Opcode.PYFUNC:
+        case VMOp.PYFUNC:
             detail = repr(detail.attrs.func_name)
-        case Opcode.ENTROPY:
+        case VMOp.ENTROPY:
             detail = None
-        case Opcode.RUN:
+        case VMOp.RUN:
             detail = regions[detail]
-        case Opcode.UNPACK:
+        case VMOp.UNPACK:
             detail = list(detail[0])
-        case Opcode.TEST:
+        case VMOp.TEST:
             detail = " ".join(f"{'.'.join(map(str, path))}={made}" for path, made in detail)
     words = [instruction.opcode.name.lower(), "" if detail is None else str(detail)]
     words.append(", ".join(map(str, instruction.operands)))

@@ -13,7 +13,7 @@ import numpy as np
 from relay_lite.errors import CallDepthError, OutOfMemoryError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.executable.executable import Executable, on_device
-from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Demand, Opcode
+from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Demand, VMOp
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir import dims
@@ -27,7 +27,7 @@ from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
 from relay_lite.runtime.memory import free_failed_run
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.recursion import get_recursion_limit, require_memory_for_calls, too_deep
-from relay_lite.typecheck.crossing import Callback, Crossing
+from relay_lite.typecheck.marshalling import Callback, Marshaller
 
 
 class RegionRunner:
@@ -56,11 +56,11 @@ def _sized(region: Region, executable: Executable | None, *values: int) -> tuple
 def _scalar_function(code: bytes, count: int, dtype: str) -> Callable[..., NDArray]:
     library = jit.LinkedCode([code], ["scalar"])
     native = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * (1 + count))(library.address("scalar"))
-    room: Any = ctypes.c_char * 8
+    buffer_type: Any = ctypes.c_char * 8
     element = np.dtype(dtype)
 
     def run(*operands: NDArray, keeps_loaded: object = library) -> NDArray:
-        native(result := room(), *[operand._array.tobytes() for operand in operands])
+        native(result := buffer_type(), *[operand._array.tobytes() for operand in operands])
         return NDArray(np.ndarray((), element, result))
 
     return run
@@ -81,13 +81,13 @@ class Dispatcher(Engine):
             call: _scalar_function(code, len(call.args), tensor_type(call).dtype)
             for call, code in scalars.items()
         }
-        for region in bytecode.details(Opcode.RUN):
+        for region in bytecode.details(VMOp.RUN):
             self._kernels[region] = RegionRunner(region, executables.get(region))
 
     def call(
-        self, closure: CompiledClosure, args: Sequence[Any], crossing: Crossing
+        self, closure: CompiledClosure, args: Sequence[Any], marshaller: Marshaller
     ) -> tuple[Any, Type]:
-        values, t = crossing.arguments(closure.checked_type, closure.entry.param_names, args)
+        values, t = marshaller.arguments(closure.checked_type, closure.entry.param_names, args)
         waiting: list[tuple[Any, ...]] = []
         try:
             return self._loop(closure.entry, [closure, *values], waiting), t
@@ -97,14 +97,14 @@ class Dispatcher(Engine):
         finally:
             waiting.clear()  # A traceback would keep every frame alive.
 
-    def _loop(self, code: Code, args: list[Any], waiting: list[tuple[Any, ...]]) -> Any:
+    def _loop(self, code: BytecodeFunction, args: list[Any], waiting: list[tuple[Any, ...]]) -> Any:
         registers = args + [None] * (code.registers - len(args))
         steps, limit = iter(code.blocks[0].instructions), get_recursion_limit()
         while True:
             step = next(steps)
             opcode, detail = step.opcode, step.detail
             values = [registers[operand.number] for operand in step.operands]
-            for register in step.operands if opcode is Opcode.RELEASE else step.moved:
+            for register in step.operands if opcode is VMOp.RELEASE else step.moved:
                 registers[register.number] = None
 
             if opcode not in _CONTROL:
@@ -113,18 +113,18 @@ class Dispatcher(Engine):
                 ):
                     registers[target.number] = value
             elif step.successors:
-                is_second = opcode is not Opcode.JUMP and not (
-                    values[0].item() if opcode is Opcode.BRANCH else _meets(values, detail)
+                is_second = opcode is not VMOp.JUMP and not (
+                    values[0].item() if opcode is VMOp.BRANCH else _meets(values, detail)
                 )
                 steps = iter(step.successors[is_second].instructions)
             else:
                 is_callback = opcode in _APPLYING and type(values[0]) is Callback
-                if opcode is Opcode.CALL or opcode is Opcode.APPLY:
+                if opcode is VMOp.CALL or opcode is VMOp.APPLY:
                     if len(waiting) >= limit and not is_callback:
                         raise CallDepthError(located(too_deep(), step.span))
                     require_memory_for_calls(len(waiting))
                     waiting.append((registers, steps, step.targets[0]))
-                if opcode is Opcode.RETURN or is_callback:
+                if opcode is VMOp.RETURN or is_callback:
                     result = values[0].invoke(values[1:]) if is_callback else values[0]
                     if not waiting:
                         return result
@@ -135,55 +135,53 @@ class Dispatcher(Engine):
                     registers = values + [None] * (code.registers - len(values))
                     steps = iter(code.blocks[0].instructions)
 
-    def _compute(self, opcode: Opcode, detail: Any, values: list[Any]) -> Sequence[Any]:
+    def _compute(self, opcode: VMOp, detail: Any, values: list[Any]) -> Sequence[Any]:
         match opcode:
-            case Opcode.SCALAR:
+            case VMOp.SCALAR:
                 return [self._kernels[detail](*values)]
-            case Opcode.CONST:
+            case VMOp.CONST:
                 return [detail]
-            case Opcode.MOVE | Opcode.BOX | Opcode.UNBOX:
+            case VMOp.MOVE | VMOp.BOX | VMOp.UNBOX:
                 return values
-            case Opcode.RETAIN | Opcode.RELEASE:
+            case VMOp.RETAIN | VMOp.RELEASE:
                 return ()
-            case Opcode.RUN:
+            case VMOp.RUN:
                 outputs: list[NDArray] = self._kernels[detail](values)
                 return outputs
-            case Opcode.PACK:
+            case VMOp.PACK:
                 return [ConstructorValue(detail.tag, values, detail) if detail else ADT(0, values)]
-            case Opcode.UNPACK:
+            case VMOp.UNPACK:
                 is_closure = type(values[0]) is CompiledClosure
                 fields = values[0].captures if is_closure else values[0].fields
                 return [fields[position] for position in detail[0]]
-            case Opcode.CLOSURE:
+            case VMOp.CLOSURE:
                 return [CompiledClosure(self, detail, values)]
-            case Opcode.PYFUNC:
+            case VMOp.PYFUNC:
                 return [self.pyfuncs[detail]]
-            case Opcode.ENTROPY:
+            case VMOp.ENTROPY:
                 return [NDArray(Entropy().reference())]
-            case Opcode.REF:
+            case VMOp.REF:
                 return [RefValue(values[0])]
-            case Opcode.READ:
+            case VMOp.READ:
                 return [values[0]._value]
-            case Opcode.WRITE:
+            case VMOp.WRITE:
                 values[0]._value = values[1]
                 return ()
-            case Opcode.SIZE:
+            case VMOp.SIZE:
                 return [ndarray.array(values[0].shape[detail])]
-            case Opcode.FAIL:
+            case VMOp.FAIL:
                 raise detail.error(*values)
         numbers = [value.item() for value in values]
         sizes = dict(zip(detail.symbols, numbers, strict=True))
-        if opcode is Opcode.DIM:
+        if opcode is VMOp.DIM:
             return [ndarray.array((dims.evaluate(detail.size, sizes) + 2**63) % 2**64 - 2**63)]
         if any(dims.evaluate(gap, sizes) for gap in detail.gaps):
             raise detail.error(numbers)
         return ()
 
 
-_APPLYING = frozenset({Opcode.APPLY, Opcode.TAIL_APPLY})
-_CONTROL = {Opcode.CALL, Opcode.APPLY, *(each for each in Opcode if each >= Opcode.TAIL_CALL)} - {
-    Opcode.FAIL
-}
+_APPLYING = frozenset({VMOp.APPLY, VMOp.TAIL_APPLY})
+_CONTROL = {VMOp.CALL, VMOp.APPLY, *(each for each in VMOp if each >= VMOp.TAIL_CALL)} - {VMOp.FAIL}
 
 
 def _meets(operands: Sequence[Any], demands: Sequence[Demand]) -> bool:

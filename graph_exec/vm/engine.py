@@ -10,14 +10,14 @@ import attrs
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.executable.results import copy_into, split_out
-from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Opcode
+from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, VMOp
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import FuncType, Type
 from relay_lite.runtime.container import Closure
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.typecheck.arguments import in_order
-from relay_lite.typecheck.crossing import Boundary, Crossing
+from relay_lite.typecheck.marshalling import Boundary, Marshaller
 from relay_lite.typecheck.pyfuncs import python_callback
 from relay_lite.typecheck.shapes import check_value
 from relay_lite.typecheck.unify import Unifier
@@ -38,11 +38,11 @@ class Engine:
         owns = functools.partial(_owns, weakref.ref(self))
         self.boundary = Boundary(mod, owns, self.shares_tensors, not self.shares_tensors)
         self.boundary.checks_shapes = bytecode.has_dynamic_shapes
-        calls = bytecode.details(Opcode.PYFUNC)
+        calls = bytecode.details(VMOp.PYFUNC)
         self.pyfuncs = {call: python_callback(self.boundary, call) for call in calls}
 
     def call(
-        self, closure: "CompiledClosure", args: Sequence[Any], crossing: Crossing
+        self, closure: "CompiledClosure", args: Sequence[Any], marshaller: Marshaller
     ) -> tuple[Any, Type]:
         """The result for Python's arguments, and its type."""
         raise NotImplementedError
@@ -63,7 +63,9 @@ class ForeignEngine(Engine):
         super().__init__(bytecode, mod)
         self._processor = processor
 
-    def call(self, closure: "CompiledClosure", args: Sequence[Any], crossing: Crossing) -> NoReturn:
+    def call(
+        self, closure: "CompiledClosure", args: Sequence[Any], marshaller: Marshaller
+    ) -> NoReturn:
         raise self._processor.absence()
 
 
@@ -72,7 +74,7 @@ class CompiledClosure(Closure):
     """A function of a program on the VM. Python can call it, and pass it back."""
 
     engine: Engine
-    entry: Code
+    entry: BytecodeFunction
     captures: Sequence[Any] = ()
     instance: tuple[Type, Unifier] | None = None
     """The type under which Python got it. Generic code has forgotten what that is."""
@@ -91,19 +93,19 @@ class CompiledClosure(Closure):
 
     def copied(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Checked arguments that nothing else holds, in the form that Python passes them."""
-        crossing, names = Crossing(self.engine.boundary), self.entry.param_names
-        return crossing.arguments(self.checked_type, names, in_order(names, args, kwargs))[0]
+        marshaller, names = Marshaller(self.engine.boundary), self.entry.param_names
+        return marshaller.arguments(self.checked_type, names, in_order(names, args, kwargs))[0]
 
     @in_default_mode
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         out, kwargs = split_out(self.entry.param_names, args, kwargs)
         engine, copies = self.engine, self.engine.shares_tensors
         unifier = self.instance[1] if self.instance and self.checked_type.has_holes else None
-        crossing = Crossing(engine.boundary, unifier)
-        result, t = engine.call(self, in_order(self.entry.param_names, args, kwargs), crossing)
+        marshaller = Marshaller(engine.boundary, unifier)
+        result, t = engine.call(self, in_order(self.entry.param_names, args, kwargs), marshaller)
         if engine.bytecode.has_dynamic_shapes:
-            check_value(_SOME_FUNCTION, result, crossing.unifier.resolve(t), crossing.sizes)
-        result = crossing.give(result, t, copies)
+            check_value(_SOME_FUNCTION, result, marshaller.unifier.resolve(t), marshaller.sizes)
+        result = marshaller.give(result, t, copies)
         return result if out is None else copy_into(out, result)
 
     def __reduce__(self) -> NoReturn:

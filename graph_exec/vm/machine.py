@@ -16,13 +16,13 @@ from relay_lite.graph_exec.executable import executable as graph
 from relay_lite.graph_exec.executable.archive import Contents
 from relay_lite.graph_exec.executable.compiled import GraphImage, assign
 from relay_lite.graph_exec.executable.shipping import Shippable
-from relay_lite.graph_exec.executable.source import Source
-from relay_lite.graph_exec.vm.bytecode import Opcode
+from relay_lite.graph_exec.executable.source import ModuleSource
+from relay_lite.graph_exec.vm.bytecode import VMOp
 from relay_lite.graph_exec.vm.disassembly import disassemble
 from relay_lite.graph_exec.vm.dispatch import Dispatcher
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine, ForeignEngine
-from relay_lite.graph_exec.vm.image import MachineImage
 from relay_lite.graph_exec.vm.native.runner import NativeRunner
+from relay_lite.graph_exec.vm.program import MachineImage
 from relay_lite.ir.expr import GlobalVar
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import leaves
@@ -40,7 +40,7 @@ class Executable(Shippable):
 
     _region_executable: type[graph.Executable] = graph.Executable
 
-    def __init__(self, image: MachineImage, source: Source) -> None:
+    def __init__(self, image: MachineImage, source: ModuleSource) -> None:
         self._image, self._source, self.exec_mode = image, source, source.executor
 
     @property
@@ -116,7 +116,7 @@ class VirtualMachine(Shippable):
         self._inputs: dict[str, tuple[tuple[Any, ...], Mapping[str, Any]]] = {}
         self._outputs: list[Any] | None = None
         self.was_recompiled = exe.was_recompiled
-        self.kernel_count = sum(len(r.kernels) for r in exe._image.bytecode.details(Opcode.RUN))
+        self.kernel_count = sum(len(r.kernels) for r in exe._image.bytecode.details(VMOp.RUN))
         """How many kernels the program's text has. A run may launch each any number of times."""
 
     def __iter__(self) -> Iterator[str]:
@@ -216,7 +216,7 @@ class VirtualMachine(Shippable):
 
 
 def timed_machine(
-    image: MachineImage, source: Source, given: list[Device]
+    image: MachineImage, source: ModuleSource, given: list[Device]
 ) -> tuple[VirtualMachine, dict[GraphImage, list["TimedStep"]]]:
     """One in bytecode mode whose runs are timed, and the steps of each of its regions."""
     from relay_lite.graph_exec.profiling.timing import timed_steps

@@ -16,7 +16,7 @@ from relay_lite.cli.programs import (
     files_read,
     open_program,
 )
-from relay_lite.graph_exec.executable.source import Source
+from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.ir.module import IRModule
 
 
@@ -60,7 +60,7 @@ def _compile(options: argparse.Namespace) -> int:
     return 0
 
 
-def _as_before(mod: IRModule, source: Source, options: argparse.Namespace) -> Any:
+def _as_before(mod: IRModule, source: ModuleSource, options: argparse.Namespace) -> Any:
     """With the settings that a file was compiled with, but for those that the options change."""
     from relay_lite.graph_exec.compiler import context_of
 

@@ -160,7 +160,7 @@ class SavedProgram(TextProgram):
 
         if params:
             raise ArgumentError(f"{path} is compiled already, so give its inputs with --input")
-        self._reader = container.Reader.of_file(path)
+        self._reader = container.ContainerReader.of_file(path)
         self.source = archive.read_source(self._reader)
         mod = infer_types(self.source.read())
         super().__init__(mod, mod, {})

@@ -28,8 +28,8 @@ from relay_lite.prelude import library
 from relay_lite.runtime.container import describe
 from relay_lite.text.read_program import Binding, ProgramReader, defined_names, under_bindings
 from relay_lite.text.syntax import Document, IncompleteTextError, read
-from relay_lite.typecheck.crossing import holds_only_data
 from relay_lite.typecheck.infer import infer_types
+from relay_lite.typecheck.marshalling import holds_only_data
 
 COMMANDS = {
     ":type": "EXPR: its type, without running it",

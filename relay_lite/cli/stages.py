@@ -39,7 +39,7 @@ def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
     from relay_lite.graph_exec.backends.cpu import jit
     from relay_lite.graph_exec.compiler import library_of, static_graph
     from relay_lite.graph_exec.loops.printer import kernel_text
-    from relay_lite.graph_exec.vm.bytecode import Opcode
+    from relay_lite.graph_exec.vm.bytecode import VMOp
     from relay_lite.graph_exec.vm.compiler import Compilation
     from relay_lite.graph_exec.vm.disassembly import disassemble
 
@@ -53,7 +53,7 @@ def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
         if program.translation and stage != "loops":
             source = program.translation.source
             parts.append(jit.listing(source, program.processor, is_assembly).strip())
-        numbered = enumerate(map(program.libraries.get, program.bytecode.details(Opcode.RUN)))
+        numbered = enumerate(map(program.libraries.get, program.bytecode.details(VMOp.RUN)))
         libraries += ((f"region{number} on ", library) for number, library in numbered if library)
     for name, library in libraries:
         for device, plan in library.plans.items():

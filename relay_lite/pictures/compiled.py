@@ -11,7 +11,7 @@ from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.graph_exec.graph_compilation import GraphCompilation
 from relay_lite.graph_exec.profiling.report import KernelProfile, Profile
 from relay_lite.graph_exec.profiling.timing import profile
-from relay_lite.graph_exec.vm.bytecode import Opcode
+from relay_lite.graph_exec.vm.bytecode import VMOp
 from relay_lite.graph_exec.vm.compiler import Compilation
 from relay_lite.graph_exec.vm.disassembly import disassemble
 from relay_lite.graph_exec.vm.machine import timed_machine
@@ -55,7 +55,7 @@ class Compiled:
         # This is the mode that can be timed.
         self._program = program = Compilation(mod, ["main"], targets, "bytecode")
         self.bytecode = disassemble(program.bytecode)
-        libraries = map(program.libraries.get, program.bytecode.details(Opcode.RUN))
+        libraries = map(program.libraries.get, program.bytecode.details(VMOp.RUN))
         self.parts = [Part(library, n) for n, library in enumerate(libraries) if library]
 
     def timed(self, args: Sequence[Any]) -> Timings:

@@ -40,7 +40,7 @@ from relay_lite.script.forms import (
 )
 from relay_lite.script.values import Staged, Tensor, stage
 from relay_lite.typecheck.arguments import as_tensor
-from relay_lite.typecheck.crossing import Boundary, Crossing
+from relay_lite.typecheck.marshalling import Boundary, Marshaller
 
 Sizes = dict[str, dims.Dim]
 
@@ -192,6 +192,6 @@ def _data_value(value: Any, form: Type, what: str) -> Any:
         raise ArgumentError(f"{what} must be {form}, but is a {type(value).__name__}")
     if stage().owner is not None:
         return value  # The outermost call has checked it, and a recursion would do so each time.
-    return Crossing(Boundary(library(), lambda closure: True)).take(
+    return Marshaller(Boundary(library(), lambda closure: True)).take(
         value, forgetting(dim_names(form), form), what
     )

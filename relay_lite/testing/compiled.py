@@ -13,7 +13,7 @@ from relay_lite.graph_exec.backends.interface import DeviceProgram
 from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.graph_exec.executable.host_calls import HostAction
 from relay_lite.graph_exec.executable.results import Objects
-from relay_lite.graph_exec.executable.source import Source
+from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.graph_exec.graph_compilation import GraphCompilation
 from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.plan.layout import ARENA, WEIGHTS
@@ -78,7 +78,7 @@ class PoisonedExecutable(Executable):
 
 
 class CompiledGraph:
-    def __init__(self, library: GraphCompilation, source: Source) -> None:
+    def __init__(self, library: GraphCompilation, source: ModuleSource) -> None:
         self.library = library
         self.executable = PoisonedExecutable(library.image(), {d: d for d in library.plans}, source)
         current_pool()  # So that each child need not compile the pool.

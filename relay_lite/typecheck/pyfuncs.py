@@ -10,7 +10,7 @@ from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, dim_names
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.foreign import has_dlpack
 from relay_lite.runtime.ndarray import as_numpy
-from relay_lite.typecheck.crossing import Boundary, Callback, Crossing
+from relay_lite.typecheck.marshalling import Boundary, Callback, Marshaller
 
 
 def find_pyfunc(pyfuncs: Mapping[str, Callable[..., Any]], name: str) -> Callable[..., Any]:
@@ -32,7 +32,7 @@ def python_callback(boundary: Boundary, call: Call) -> Callback:
         return run_task(_with_arrays(find_pyfunc(boundary.mod.pyfuncs, name)(*arrays), gives))
 
     signature = FuncType(takes.children(), gives)
-    return Callback(on_arrays, signature, Crossing(boundary), f"Python function {name!r}")
+    return Callback(on_arrays, signature, Marshaller(boundary), f"Python function {name!r}")
 
 
 def _with_arrays(value: Any, t: Type) -> Task[Any]:

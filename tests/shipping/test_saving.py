@@ -285,11 +285,11 @@ def test_a_kill_during_a_save_leaves_the_old_file(path):
     relay.compile(-relay.var("x", "int32")).save(path)
     script = f"""
 import os, signal, relay_lite as relay
-from relay_lite.graph_exec.executable.container import Writer
+from relay_lite.graph_exec.executable.container import ContainerWriter
 def finish(writer, manifest):
     writer._file.flush()
     os.kill(os.getpid(), signal.SIGKILL)
-Writer.finish = finish
+ContainerWriter.finish = finish
 relay.compile(relay.var("x", "int32") + 1).save({str(path)!r})"""
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == -signal.SIGKILL
     assert relay.load(path)(5).item() == -5
@@ -363,7 +363,7 @@ def test_the_command_compiles_a_file_again_as_it_was(path, target):
         relay.vm.compile(-relay.var("x", "int32"), target, exec_mode="bytecode").save(path)
     new = path.with_name("new")
     assert cli.main(["compile", str(path), "-o", str(new)]) == 0
-    before, after = (container.Reader.of_file(each).manifest for each in (path, new))
+    before, after = (container.ContainerReader.of_file(each).manifest for each in (path, new))
     for key in "targets", "default_device", "executor", "opt_level", "disabled_pass":
         assert before[key] == after[key]
 

@@ -8,20 +8,20 @@ import attrs
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import MatchError, TypeCheckError, UnsupportedError
 from relay_lite.graph_exec.vm.bytecode import (
-    Block,
+    BasicBlock,
     Bytecode,
-    Code,
+    BytecodeFunction,
+    DeferredError,
     Demand,
-    Failure,
     Instruction,
-    Opcode,
     Register,
+    VMOp,
 )
+from relay_lite.graph_exec.vm.lowering.lifting import Lifted, Lifter
 from relay_lite.graph_exec.vm.lowering.operators import Operators, fail
-from relay_lite.graph_exec.vm.lowering.program import Lifted, Program
 from relay_lite.graph_exec.vm.lowering.representation import Representation
-from relay_lite.graph_exec.vm.lowering.values import Fields, Known, Value
-from relay_lite.graph_exec.vm.lowering.writer import Writer, scalar_dtype
+from relay_lite.graph_exec.vm.lowering.values import KnownFunction, KnownTuple, Value
+from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter, scalar_dtype
 from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir import adt, expr, scopes
 from relay_lite.ir.dims import Size
@@ -39,30 +39,30 @@ _PASSING_ON = Call, expr.If, expr.Let, adt.Match
 
 
 def lower_module(
-    mod: IRModule, names: Iterable[str], pipeline: Pass, keeps_marks: bool
+    mod: IRModule, names: Iterable[str], pipeline: Pass, keeps_annotations: bool
 ) -> tuple[Bytecode, dict[Region, Function]]:
     """`mod` is typed. Python can call the globals named. Each region that computes anything gets
     a function, which `pipeline` has fused."""
-    program, graphs = Program(mod), dict[Region, Function]()
+    program, graphs = Lifter(mod), dict[Region, Function]()
     entries = {n: program.entry(program.lift(program.global_value(GlobalVar(n)))) for n in names}
     while program.unwritten or program.unwritten_entries:
         if program.unwritten:
             lifted = program.unwritten.popleft()
-            lowering = _Lowering(program, lifted.code, keeps_marks)
+            lowering = _Lowering(program, lifted.code, keeps_annotations)
             run_task(lowering.function(lifted))
         else:
             code, lifted = program.unwritten_entries.popleft()
-            lowering = _Lowering(program, code, keeps_marks)
+            lowering = _Lowering(program, code, keeps_annotations)
             lowering.entry(lifted)
         graphs |= lowering.writer.finish(pipeline)
     return Bytecode(program.codes, entries, program.has_dynamic_shapes), graphs
 
 
 @attrs.define
-class _Frame:
+class _Activation:
     """One function's variables and nodes, where it is lowered or inlined."""
 
-    known: Known
+    known: KnownFunction
     values: dict[Expr, Value]
     sizes: dict[str, Size]
 
@@ -70,9 +70,9 @@ class _Frame:
 class _Lowering:
     """A task that gives a value gives None instead if no run goes on from there."""
 
-    def __init__(self, program: Program, code: Code, keeps_marks: bool) -> None:
-        self.program, self.keeps_marks = program, keeps_marks
-        self.writer = Writer(code, program.numbers)
+    def __init__(self, program: Lifter, code: BytecodeFunction, keeps_annotations: bool) -> None:
+        self.program, self.keeps_annotations = program, keeps_annotations
+        self.writer = BytecodeWriter(code, program.numbers)
         self.forms = Representation(program, self.writer)
         folds = PassContext.current()._enables(FoldConstant().info)
         self.operators = Operators(self.writer, FOLDING if folds else ())
@@ -83,7 +83,7 @@ class _Lowering:
         captures = self.forms.fields(closure, len(lifted.code.params) - len(args))
         pairs = zip([*args, *captures], lifted.code.params, strict=True)
         operands = [self.forms.register(value, param.dtype) for value, param in pairs]
-        self.writer.end(Opcode.TAIL_CALL, operands, lifted.code)
+        self.writer.end(VMOp.TAIL_CALL, operands, lifted.code)
 
     def function(self, lifted: Lifted) -> Task[None]:
         params, known = iter(lifted.code.params), lifted.known
@@ -99,10 +99,15 @@ class _Lowering:
 
     def give(self, value: Value | None) -> None:
         if value is not None:
-            self.writer.end(Opcode.RETURN, [self.forms.register(value)])
+            self.writer.end(VMOp.RETURN, [self.forms.register(value)])
 
-    def body(self, known: Known, args: Sequence[Value], is_tail: bool) -> Task[Value | None]:
-        frame, function = _Frame(known, dict(known.captured), dict(known.sizes)), known.function
+    def body(
+        self, known: KnownFunction, args: Sequence[Value], is_tail: bool
+    ) -> Task[Value | None]:
+        frame, function = (
+            _Activation(known, dict(known.captured), dict(known.sizes)),
+            known.function,
+        )
         if known.itself is not None:
             frame.values[known.itself] = known
         for param, arg in zip(function.params, args, strict=True):
@@ -114,15 +119,15 @@ class _Lowering:
         self.entered.discard(function)
         return result
 
-    def bind(self, node: Expr, value: Value, frame: _Frame) -> None:
+    def bind(self, node: Expr, value: Value, frame: _Activation) -> None:
         frame.values[node] = self.forms.checked(value, node, node.checked_type, frame.sizes)
 
-    def value(self, node: Expr, frame: _Frame) -> Value:
+    def value(self, node: Expr, frame: _Activation) -> Value:
         if isinstance(node, GlobalVar | adt.Constructor):
             return self.program.global_value(node)
         return node if isinstance(node, Constant) else frame.values[node]
 
-    def block(self, block: scopes.Block, frame: _Frame, is_tail: bool) -> Task[Value | None]:
+    def block(self, block: scopes.Block, frame: _Activation, is_tail: bool) -> Task[Value | None]:
         for node in block.steps:
             value = yield from self.step(node, frame, is_tail and node is block.result)
             if value is None:
@@ -135,7 +140,7 @@ class _Lowering:
                 self.bind(node, value, frame)
         return self.value(block.result, frame)
 
-    def step(self, node: Expr, frame: _Frame, is_tail: bool) -> Task[Value | None]:
+    def step(self, node: Expr, frame: _Activation, is_tail: bool) -> Task[Value | None]:
         writer, forms = self.writer, self.forms
         parts = [self.value(x, frame) for x in scopes.operands(node) if not isinstance(x, Op)]
         match node:
@@ -143,15 +148,15 @@ class _Lowering:
                 return self.assertion(node, parts[0])
             case Call(CallPyFunc(), [args]):
                 fields = forms.fields(parts[0], len(args.checked_type.children()))
-                function = writer.let(Opcode.PYFUNC, (), node)
+                function = writer.let(VMOp.PYFUNC, (), node)
                 return (yield from self.call(node, function, fields, is_tail))
             case Call(Entropy()):
-                failure = Failure(UnsupportedError, "the system gives no entropy", node.span)
-                return self.forms.held(writer.let(Opcode.ENTROPY, (), failure, "uint64"))
+                failure = DeferredError(UnsupportedError, "the system gives no entropy", node.span)
+                return self.forms.held(writer.let(VMOp.ENTROPY, (), failure, "uint64"))
             case Call(op=Op()):
                 return (yield from self.operator(node, parts, frame))
             case Call(op=adt.Constructor() as constructor):
-                return writer.let(Opcode.PACK, list(map(forms.register, parts[:-1])), constructor)
+                return writer.let(VMOp.PACK, list(map(forms.register, parts[:-1])), constructor)
             case Call():
                 return (yield from self.call(node, parts[-1], parts[:-1], is_tail))
             case expr.Let() if scopes.only_names(node):
@@ -165,22 +170,22 @@ class _Lowering:
             case Function():
                 return self.closure(node, frame)
             case expr.Tuple():
-                return Fields(tuple(parts))
+                return KnownTuple(tuple(parts))
             case expr.TupleGetItem(whole, index):
                 return forms.fields(parts[0], len(whole.checked_type.children()))[index]
         words = list(map(forms.register, parts))
         if isinstance(node, expr.RefWrite):
             writer.close_region()
-            writer.emit(Instruction(Opcode.WRITE, [], words))
-            return Fields(())
-        return writer.let(Opcode.READ if isinstance(node, expr.RefRead) else Opcode.REF, words)
+            writer.emit(Instruction(VMOp.WRITE, [], words))
+            return KnownTuple(())
+        return writer.let(VMOp.READ if isinstance(node, expr.RefRead) else VMOp.REF, words)
 
     # Operators.
 
-    def operator(self, call: Call, args: Sequence[Value], frame: _Frame) -> Task[Value | None]:
+    def operator(self, call: Call, args: Sequence[Value], frame: _Activation) -> Task[Value | None]:
         if call.attrs.is_annotation:
-            marked: Value = yield self.annotated(call, args[0], call.checked_type)
-            return marked
+            annotated: Value = yield self.annotated(call, args[0], call.checked_type)
+            return annotated
         operands = list(map(self.operand, args, (arg.checked_type for arg in call.args)))
         try:
             sized = sized_call(call, frame.sizes) if call.attrs.symbols else call
@@ -191,13 +196,13 @@ class _Lowering:
             return None
 
     def assertion(self, call: Call, condition: Value) -> Value:
-        onward, failed = Block(), Block()
+        onward, failed = BasicBlock(), BasicBlock()
         test = self.forms.register(condition, "bool")
-        self.writer.end(Opcode.BRANCH, [test], None, [onward, failed])
+        self.writer.end(VMOp.BRANCH, [test], None, [onward, failed])
         self.writer.start(failed)
         fail(self.writer, call.attrs.error(call.span))
         self.writer.start(onward)
-        return Fields(())
+        return KnownTuple(())
 
     def operand(self, value: Value, t: Type) -> Expr:
         if isinstance(t, TensorType):
@@ -206,26 +211,28 @@ class _Lowering:
         return expr.Tuple(list(map(self.forms.tensor, self.forms.fields(value, len(types)), types)))
 
     def annotated(self, call: Call, value: Value, t: Type) -> Task[Value]:
-        if not (self.keeps_marks or isinstance(call.attrs, StopFusion)):
+        if not (self.keeps_annotations or isinstance(call.attrs, StopFusion)):
             return value
         if isinstance(t, TensorType):
             return self.operators.apply(call.attrs, [self.forms.tensor(value, t)], call.span)
         if not isinstance(t, TupleType):
             return value
         pairs = zip(self.forms.fields(value, len(t.fields)), t.fields, strict=True)
-        return Fields(tuple((yield each(self.annotated(call, *pair) for pair in pairs))))
+        return KnownTuple(tuple((yield each(self.annotated(call, *pair) for pair in pairs))))
 
     # Functions.
 
-    def closure(self, function: Function, frame: _Frame) -> Known:
+    def closure(self, function: Function, frame: _Activation) -> KnownFunction:
         outer = frame.known
         captures = self.program.captures(function, outer.scopes)
         captured = {used: frame.values[used] for used in captures if used in frame.values}
         mentioned = self.program.mentioned_dims(function) if frame.sizes else ()
         sizes = {name: size for name, size in frame.sizes.items() if name in mentioned}
-        return Known(function, outer.scopes, f"{outer.name.partition('.')[0]}.fn", captured, sizes)
+        return KnownFunction(
+            function, outer.scopes, f"{outer.name.partition('.')[0]}.fn", captured, sizes
+        )
 
-    def let(self, node: expr.Let, frame: _Frame, is_tail: bool) -> Task[Value | None]:
+    def let(self, node: expr.Let, frame: _Activation, is_tail: bool) -> Task[Value | None]:
         value_block, body_block = frame.known.scopes.blocks[node]
         if (value := (yield self.block(value_block, frame, False))) is None:
             return None
@@ -243,7 +250,7 @@ class _Lowering:
         self, node: Call, callee: Value, args: Sequence[Value], is_tail: bool
     ) -> Task[Value | None]:
         writer, forms = self.writer, self.forms
-        if not isinstance(callee, Known):
+        if not isinstance(callee, KnownFunction):
             operands, code = list(map(forms.register, [callee, *args])), None
         elif callee.function not in self.entered and self.program.inlines(callee, node):
             result: Value | None = yield self.body(callee, args, is_tail)
@@ -252,15 +259,15 @@ class _Lowering:
             lifted = self.program.lift(callee, args)
             operands, code = forms.operands(lifted, callee, args), lifted.code
         if is_tail:
-            writer.end(Opcode.TAIL_CALL if code else Opcode.TAIL_APPLY, operands, code)
+            writer.end(VMOp.TAIL_CALL if code else VMOp.TAIL_APPLY, operands, code)
             return None
         writer.close_region()
-        return writer.let(Opcode.CALL if code else Opcode.APPLY, operands, code, span=node.span)
+        return writer.let(VMOp.CALL if code else VMOp.APPLY, operands, code, span=node.span)
 
     # Branches.
 
     def conditional(
-        self, node: expr.If, condition: Value, frame: _Frame, is_tail: bool
+        self, node: expr.If, condition: Value, frame: _Activation, is_tail: bool
     ) -> Task[Value | None]:
         bodies = frame.known.scopes.blocks[node]
         if isinstance(condition, Constant):
@@ -268,20 +275,20 @@ class _Lowering:
                 bodies[not condition.data.item()], frame, is_tail
             )
             return taken
-        blocks, join = [Block(), Block()], _Join(self, node.checked_type, is_tail)
-        self.writer.end(Opcode.BRANCH, [self.forms.register(condition, "bool")], None, blocks)
+        blocks, join = [BasicBlock(), BasicBlock()], _Join(self, node.checked_type, is_tail)
+        self.writer.end(VMOp.BRANCH, [self.forms.register(condition, "bool")], None, blocks)
         for block, body in zip(blocks, bodies, strict=True):
             with self.writer.branch(block):
                 join.add((yield self.block(body, frame, is_tail)))
         return join.result()
 
     def match(
-        self, node: adt.Match, subject: Value, frame: _Frame, is_tail: bool
+        self, node: adt.Match, subject: Value, frame: _Activation, is_tail: bool
     ) -> Task[Value | None]:
         """Clauses are tried in order. LLVM turns tests of one tag into a switch."""
         writer, join = self.writer, _Join(self, node.checked_type, is_tail)
         bodies = frame.known.scopes.blocks.get(node, ())
-        otherwise = Block()
+        otherwise = BasicBlock()
         for clause, body in zip(node.clauses, bodies, strict=True):
             words, demands = _tests(clause.lhs, subject)
             is_certain = not demands or (node.complete and clause is node.clauses[-1])
@@ -293,21 +300,21 @@ class _Lowering:
             if not is_certain:
                 if clause is not node.clauses[0]:
                     writer.start(otherwise)
-                matched, otherwise = Block(), Block()
-                writer.end(Opcode.TEST, words, demands, [matched, otherwise])
+                matched, otherwise = BasicBlock(), BasicBlock()
+                writer.end(VMOp.TEST, words, demands, [matched, otherwise])
             with writer.branch(matched):
                 self.bind_pattern(clause.lhs, subject, frame)
                 join.add((yield self.block(body, frame, is_tail)))
             if is_certain:
                 return join.result()
         if not node.clauses:
-            writer.end(Opcode.JUMP, successors=[otherwise])
+            writer.end(VMOp.JUMP, successors=[otherwise])
         with writer.branch(otherwise):
-            failure = Failure(MatchError, "no clause matches", node.span)
-            writer.end(Opcode.FAIL, [self.forms.register(subject)], failure)
+            failure = DeferredError(MatchError, "no clause matches", node.span)
+            writer.end(VMOp.FAIL, [self.forms.register(subject)], failure)
         return join.result()
 
-    def bind_pattern(self, root: adt.Pattern, subject: Value, frame: _Frame) -> None:
+    def bind_pattern(self, root: adt.Pattern, subject: Value, frame: _Activation) -> None:
         pending = [(root, subject)]
         while pending:
             pattern, value = pending.pop()
@@ -326,7 +333,7 @@ def _tests(root: adt.Pattern, subject: Value) -> tuple[list[Register], list[Dema
     pending: list[tuple[adt.Pattern, Value | tuple[int, ...]]] = [(root, subject)]
     for pattern, place in pending:
         is_constructor = isinstance(pattern, adt.PatternConstructor)
-        if isinstance(place, Fields):
+        if isinstance(place, KnownTuple):
             pending += zip(pattern.patterns, place.values, strict=False)
         elif is_constructor or pattern.patterns:
             if isinstance(place, Register):
@@ -344,7 +351,11 @@ class _Join:
 
     def __init__(self, lowering: _Lowering, t: Type, is_tail: bool) -> None:
         self._lowering, self._is_tail = lowering, is_tail
-        self._block, self._register, self._is_reached = Block(), Register(scalar_dtype(t)), False
+        self._block, self._register, self._is_reached = (
+            BasicBlock(),
+            Register(scalar_dtype(t)),
+            False,
+        )
 
     def add(self, value: Value | None) -> None:
         lowering = self._lowering
@@ -352,8 +363,8 @@ class _Join:
             lowering.give(value)
         elif value is not None:
             source = lowering.forms.register(value, self._register.dtype)
-            lowering.writer.emit(Instruction(Opcode.MOVE, [self._register], [source]))
-            lowering.writer.end(Opcode.JUMP, successors=[self._block])
+            lowering.writer.emit(Instruction(VMOp.MOVE, [self._register], [source]))
+            lowering.writer.end(VMOp.JUMP, successors=[self._block])
             self._is_reached = True
 
     def result(self) -> Value | None:

@@ -6,9 +6,9 @@ from typing import Any, cast
 import numpy as np
 
 from relay_lite.errors import RelayError, TypeCheckError
-from relay_lite.graph_exec.vm.bytecode import Block, Failure, Opcode
-from relay_lite.graph_exec.vm.lowering.values import Fields
-from relay_lite.graph_exec.vm.lowering.writer import Writer, is_literal, scalar_dtype
+from relay_lite.graph_exec.vm.bytecode import BasicBlock, DeferredError, VMOp
+from relay_lite.graph_exec.vm.lowering.values import KnownTuple
+from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter, is_literal, scalar_dtype
 from relay_lite.graph_exec.vm.region import Origin
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
@@ -24,10 +24,10 @@ from relay_lite.transform.rewrite import Rewriter, Rule
 
 
 class Operators:
-    def __init__(self, writer: Writer, folding: Sequence[Rule]) -> None:
+    def __init__(self, writer: BytecodeWriter, folding: Sequence[Rule]) -> None:
         self._writer, self._fold = writer, Rewriter(folding)
 
-    def apply(self, op: Operator, args: Sequence[Expr], span: Span | None) -> Expr | Fields:
+    def apply(self, op: Operator, args: Sequence[Expr], span: Span | None) -> Expr | KnownTuple:
         """`args` are tensors, or `Tuple`s of them. Raises if they fit in no run."""
         call = Call(op.op, list(map(self._operand, args)), op, span=span)
         try:
@@ -58,7 +58,7 @@ class Operators:
         t = tensor_type(arg)
         return arg if t.is_static else self._writer.measured(self._writer.register(arg), t)
 
-    def _placed(self, call: Call, folded: Expr) -> Expr | Fields:
+    def _placed(self, call: Call, folded: Expr) -> Expr | KnownTuple:
         writer, t = self._writer, folded.checked_type
         if folded is not call:
             if not isinstance(call.attrs, ValueDependent):
@@ -70,13 +70,13 @@ class Operators:
             if (expansion := call.attrs.expand(*call.args)) is not None:
                 return self._built(expansion, call.args, call.span)
             registers = list(map(writer.register, call.args))
-            result = writer.let(Opcode.SCALAR, registers, call, scalar_dtype(t))
+            result = writer.let(VMOp.SCALAR, registers, call, scalar_dtype(t))
             return writer.tensor(result, tensor_type(call))
         writer.guard(call)
         if isinstance(t, TensorType):
             return writer.defer(call)
         parts = (typed(TupleGetItem(call, n), part) for n, part in enumerate(t.children()))
-        return Fields(tuple(map(writer.defer, parts)))
+        return KnownTuple(tuple(map(writer.defer, parts)))
 
     def _is_on_scalars(self, call: Call) -> bool:
         """One whose operand is still to be computed by a kernel is better fused with that."""
@@ -100,13 +100,13 @@ class Operators:
                 done[node] = node
         return done[root]
 
-    def _results(self, root: Expr, given: Sequence[Expr], span: Span | None) -> Expr | Fields:
+    def _results(self, root: Expr, given: Sequence[Expr], span: Span | None) -> Expr | KnownTuple:
         built = self._built(root, given, span)
-        return Fields(built.fields) if isinstance(built, Tuple) else built
+        return KnownTuple(built.fields) if isinstance(built, Tuple) else built
 
     def _decided(
         self, op: ValueDependent, args: Sequence[Expr], span: Span | None
-    ) -> Expr | Fields:
+    ) -> Expr | KnownTuple:
         """Ends the region where the integers that decide the shape are known, and names them."""
         vectors = [self._built(decider, args, span) for decider in op.deciders(*args)]
         known = [None if op.refusal else known_sizes(vector) for vector in vectors]
@@ -141,8 +141,8 @@ class Operators:
         if op.refusal:
             kind, problem = op.refusal
             test = self._built(Less()(number, Constant(np.int64(0))), [number], span)
-            refused, onward = Block(), Block()
-            writer.end(Opcode.BRANCH, [writer.register(test)], None, [refused, onward])
+            refused, onward = BasicBlock(), BasicBlock()
+            writer.end(VMOp.BRANCH, [writer.register(test)], None, [refused, onward])
             writer.start(refused)
             fail(writer, kind(located(f"{op.op}: {problem}", span)))
             writer.start(onward)
@@ -152,6 +152,6 @@ class Operators:
         return positive - symbol(Negative()(Clip(-MAX_ELEMENTS, 0)(number)))
 
 
-def fail(writer: Writer, problem: RelayError) -> None:
+def fail(writer: BytecodeWriter, problem: RelayError) -> None:
     """Each run that gets here raises an error like this one."""
-    writer.end(Opcode.FAIL, (), Failure(type(problem), str(problem)))
+    writer.end(VMOp.FAIL, (), DeferredError(type(problem), str(problem)))

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from relay_lite._walk import Task, each, run_task
-from relay_lite.graph_exec.vm.bytecode import Expectation, Instruction, Opcode, Register
-from relay_lite.graph_exec.vm.lowering.program import Lifted, Program
-from relay_lite.graph_exec.vm.lowering.values import Fields, Known, Value
-from relay_lite.graph_exec.vm.lowering.writer import Writer
+from relay_lite.graph_exec.vm.bytecode import Expectation, Instruction, Register, VMOp
+from relay_lite.graph_exec.vm.lowering.lifting import Lifted, Lifter
+from relay_lite.graph_exec.vm.lowering.values import KnownFunction, KnownTuple, Value
+from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Expr, Var, tensor_type
@@ -15,7 +15,7 @@ from relay_lite.ops.rules import best_known
 
 
 class Representation:
-    def __init__(self, program: Program, writer: Writer) -> None:
+    def __init__(self, program: Lifter, writer: BytecodeWriter) -> None:
         self._program, self._writer = program, writer
 
     # Into registers.
@@ -30,22 +30,24 @@ class Representation:
         writer = self._writer
         if isinstance(value, Register):
             return value
-        if (key := (Opcode.BOX, value)) not in writer.known:
-            if isinstance(value, Fields):
-                word = writer.let(Opcode.PACK, (yield each(map(self._word, value.values))))
-            elif isinstance(value, Known):
+        if (key := (VMOp.BOX, value)) not in writer.known:
+            if isinstance(value, KnownTuple):
+                word = writer.let(VMOp.PACK, (yield each(map(self._word, value.values))))
+            elif isinstance(value, KnownFunction):
                 lifted = self._program.lift(value)
                 words = yield each(self._word(value.captured[x]) for x in lifted.open_captures)
-                words += (writer.let(Opcode.BOX, [size]) for size in writer.sizes(lifted.symbols))
-                word = writer.let(Opcode.CLOSURE, words, self._program.entry(lifted))
+                words += (writer.let(VMOp.BOX, [size]) for size in writer.sizes(lifted.symbols))
+                word = writer.let(VMOp.CLOSURE, words, self._program.entry(lifted))
             else:
                 word = writer.register(value)
-                word = writer.let(Opcode.BOX, [word]) if word.dtype else word
+                word = writer.let(VMOp.BOX, [word]) if word.dtype else word
             writer.known[key] = word
         result: Register = writer.known[key]
         return result
 
-    def operands(self, lifted: Lifted, known: Known, args: Sequence[Value]) -> list[Register]:
+    def operands(
+        self, lifted: Lifted, known: KnownFunction, args: Sequence[Value]
+    ) -> list[Register]:
         """For a direct call."""
         values = [arg for position, arg in enumerate(args) if position not in lifted.built_in]
         values += (known.captured[used] for used in lifted.open_captures)
@@ -58,12 +60,12 @@ class Representation:
     def fields(self, value: Value, count: int, made_by: Expr | None = None) -> Sequence[Value]:
         """Of a tuple, of a constructor's value, or of a closure. A clause that no run reaches may
         take a value apart as another constructor's than the clause around it did."""
-        if isinstance(value, Fields):
+        if isinstance(value, KnownTuple):
             return value.values
         assert isinstance(value, Register)
-        if (key := (Opcode.UNPACK, value, made_by)) not in self._writer.known:
+        if (key := (VMOp.UNPACK, value, made_by)) not in self._writer.known:
             targets = self._writer.known[key] = [Register() for _ in range(count)]
-            self._writer.emit(Instruction(Opcode.UNPACK, targets, [value], (range(count), count)))
+            self._writer.emit(Instruction(VMOp.UNPACK, targets, [value], (range(count), count)))
         found: list[Register] = self._writer.known[key]
         return found
 
@@ -78,12 +80,12 @@ class Representation:
         if isinstance(value, Expr):
             return value
         assert isinstance(value, Register)
-        if (key := (Opcode.UNBOX, value)) not in writer.known:
+        if (key := (VMOp.UNBOX, value)) not in writer.known:
             if not declared.shape:
                 found = writer.tensor(
-                    writer.let(Opcode.UNBOX, [value], None, declared.dtype), declared
+                    writer.let(VMOp.UNBOX, [value], None, declared.dtype), declared
                 )
-                writer.known[Opcode.BOX, found] = value
+                writer.known[VMOp.BOX, found] = value
             elif self._program.has_dynamic_shapes:
                 found = writer.measured(value, declared)
             else:
@@ -120,7 +122,7 @@ class Representation:
             if isinstance(t, TensorType) and t.shape:
                 self._checked_tensor(part, node, t, sizes)
             elif isinstance(t, TupleType):
-                if (key := (Opcode.CHECK, part, t, *sizes.items())) not in self._writer.known:
+                if (key := (VMOp.CHECK, part, t, *sizes.items())) not in self._writer.known:
                     self._writer.known[key] = True
                     pending += list(zip(self.fields(part, len(t.fields)), t.fields, strict=True))[
                         ::-1
@@ -138,7 +140,7 @@ class Representation:
         if not (expected := Expectation(node, declared, named, actual)).gaps:
             return tensor
         writer.close_region()  # Its errors come first, and until they have, a shape is a guess.
-        writer.emit(Instruction(Opcode.CHECK, [], writer.sizes(expected.symbols), expected))
+        writer.emit(Instruction(VMOp.CHECK, [], writer.sizes(expected.symbols), expected))
         if not isinstance(tensor := writer.operand(tensor), Var):
             return tensor
         wanted = (dims.substitute(dim, named) for dim in declared.shape)

@@ -18,7 +18,7 @@ _MOST_STATIC_PARTS = 64
 
 
 @attrs.frozen(eq=False)
-class Fields:
+class KnownTuple:
     """A tuple."""
 
     values: tuple["Value", ...]
@@ -26,11 +26,11 @@ class Fields:
 
     @identity.default
     def _identity(self) -> "Identity | None":
-        return _joined(Fields, self.values)
+        return _joined(KnownTuple, self.values)
 
 
 @attrs.frozen(eq=False)
-class Known:
+class KnownFunction:
     """A function whose text is at hand, with what it uses from where it was evaluated."""
 
     function: Function
@@ -49,7 +49,7 @@ class Known:
         return _joined((self.function, *self.sizes.items()), tuple(self.captured.values()))
 
 
-Value: TypeAlias = Expr | Fields | Known | Register
+Value: TypeAlias = Expr | KnownTuple | KnownFunction | Register
 """A bare register is a word that has not been looked at."""
 
 
@@ -62,7 +62,7 @@ class Identity:
 
 
 def identity(value: Value) -> Identity | None:
-    if isinstance(value, Fields | Known):
+    if isinstance(value, KnownTuple | KnownFunction):
         return value.identity
     return Identity(value) if isinstance(value, Constant) else None
 

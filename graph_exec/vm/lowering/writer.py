@@ -8,12 +8,12 @@ from typing import Any
 import attrs
 
 from relay_lite.graph_exec.vm.bytecode import (
-    Block,
-    Code,
+    BasicBlock,
+    BytecodeFunction,
     Formula,
     Instruction,
-    Opcode,
     Register,
+    VMOp,
     symbols_in,
 )
 from relay_lite.graph_exec.vm.lowering.ownership import settle_ownership
@@ -42,16 +42,16 @@ def is_literal(node: Expr) -> bool:
 class _OpenRegion:
     """Its outputs are what later code turns out to ask for, so it is compiled last."""
 
-    run: Instruction = attrs.Factory(lambda: Instruction(Opcode.RUN, [], []))
+    run: Instruction = attrs.Factory(lambda: Instruction(VMOp.RUN, [], []))
     guards: Guards = attrs.Factory(Guards)
     outputs: dict[Expr, Var] = attrs.Factory(dict)
 
 
-class Writer:
-    def __init__(self, code: Code, numbers: "itertools.count[int]") -> None:
+class BytecodeWriter:
+    def __init__(self, code: BytecodeFunction, numbers: "itertools.count[int]") -> None:
         """`numbers` keeps the names of symbols apart, across the whole program."""
         self.code, self._numbers = code, numbers
-        self.block: Block | None = None
+        self.block: BasicBlock | None = None
         """None where no run can get to."""
         self.symbols: dict[str, Register] = {}
         self.known: dict[object, Any] = {}
@@ -60,16 +60,16 @@ class Writer:
         self._owners: dict[Expr, _OpenRegion] = {}
         self._regions = [_OpenRegion()]
         self._is_region_used = False
-        self.start(Block())
+        self.start(BasicBlock())
 
     # Blocks.
 
-    def start(self, block: Block) -> None:
+    def start(self, block: BasicBlock) -> None:
         self.block = block
         self.code.blocks.append(block)
 
     @contextlib.contextmanager
-    def branch(self, block: Block) -> Iterator[None]:
+    def branch(self, block: BasicBlock) -> Iterator[None]:
         self.start(block)
         before = len(self.known)
         yield
@@ -82,7 +82,7 @@ class Writer:
 
     def let(
         self,
-        opcode: Opcode,
+        opcode: VMOp,
         operands: Sequence[Register] = (),
         detail: Any = None,
         dtype: str | None = None,
@@ -93,10 +93,10 @@ class Writer:
 
     def end(
         self,
-        opcode: Opcode,
+        opcode: VMOp,
         operands: Sequence[Register] = (),
         detail: Any = None,
-        successors: Sequence[Block] = (),
+        successors: Sequence[BasicBlock] = (),
     ) -> None:
         self.close_region()
         self.emit(Instruction(opcode, [], [*operands], detail, successors))
@@ -113,7 +113,7 @@ class Writer:
 
     def measured(self, word: Register, like: TensorType) -> Var:
         """A tensor with a new symbol for each of its axes."""
-        registers = [self.let(Opcode.SIZE, [word], axis, "int64") for axis in range(like.rank)]
+        registers = [self.let(VMOp.SIZE, [word], axis, "int64") for axis in range(like.rank)]
         return self.tensor(word, TensorType(map(self.symbol, registers), like.dtype))
 
     # Tensors.
@@ -137,12 +137,12 @@ class Writer:
     def _literal(self, node: Expr) -> Register:
         dtype = scalar_dtype(node.checked_type)
         if isinstance(node, Constant):
-            return self.let(Opcode.CONST, (), node.data, dtype)
+            return self.let(VMOp.CONST, (), node.data, dtype)
         assert isinstance(node, Call)
         if dtype is None:
             return self.register(self.defer(typed(node.attrs(), node.checked_type)))
         formula = Formula(node.attrs.values[0], symbols_in(node.attrs.values))
-        return self.let(Opcode.DIM, self.sizes(formula.symbols), formula, dtype)
+        return self.let(VMOp.DIM, self.sizes(formula.symbols), formula, dtype)
 
     # Regions.
 
@@ -197,7 +197,7 @@ class Writer:
                     *map(self.register, region.inputs),
                 ]
         for block in self.code.blocks:
-            kept = (i for i in block.instructions if i.opcode is not Opcode.RUN or i.detail)
+            kept = (i for i in block.instructions if i.opcode is not VMOp.RUN or i.detail)
             block.instructions = list(kept)
         settle_ownership(self.code)
         return graphs

@@ -12,7 +12,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from relay_lite.graph_exec.loops.values import size_value
 from relay_lite.graph_exec.plan.placement import Plan
-from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction, Opcode, Register
+from relay_lite.graph_exec.vm.bytecode import (
+    Bytecode,
+    BytecodeFunction,
+    Instruction,
+    Register,
+    VMOp,
+)
 from relay_lite.graph_exec.vm.native import heap, layout
 from relay_lite.graph_exec.vm.native.layout import DTYPES, Kind, State, Status, header, immediate
 from relay_lite.graph_exec.vm.native.regions import emit_region
@@ -25,28 +31,31 @@ from relay_lite.runtime.machine import Machine
 
 _IN_REGISTERS = 3
 _PARAMS = "ptr %vm, ptr %given_frame, i64 %point, i64 %arg0, i64 %arg1, i64 %arg2"
-_WAITING = (Opcode.CALL, Opcode.APPLY)
+_WAITING = (VMOp.CALL, VMOp.APPLY)
 _LINK_WORDS = 2
 _MOST_RELEASED_INLINE = 4
 
 
-class Translation:
+class NativeProgramWriter:
     """A program's LLVM, and what Python must know to run it."""
 
     def __init__(self, bytecode: Bytecode, plans: Mapping[Region, Plan], machine: Machine) -> None:
         self.machine = machine
         self.declarations: dict[str, None] = {}
-        self.entries: list[Code | None] = [None, *(c for c in bytecode.codes if c.signature)]
+        self.entries: list[BytecodeFunction | None] = [
+            None,
+            *(c for c in bytecode.codes if c.signature),
+        ]
         """By their numbers. The first is that of callbacks."""
         self.numbers = {code: number for number, code in enumerate(self.entries) if code}
         self.pyfuncs: dict[int, Call] = dict(
-            enumerate(dict.fromkeys(bytecode.details(Opcode.PYFUNC)), len(self.entries))
+            enumerate(dict.fromkeys(bytecode.details(VMOp.PYFUNC)), len(self.entries))
         )
         """Each has an entry of its own that calls back, and so needs no object."""
         self.entries += [None] * len(self.pyfuncs)
         self.pyfunc_numbers = {call: number for number, call in self.pyfuncs.items()}
         self.names = {code: f"@function{number}" for number, code in enumerate(bytecode.codes)}
-        self.regions = {r: f"@region{n}" for n, r in enumerate(bytecode.details(Opcode.RUN))}
+        self.regions = {r: f"@region{n}" for n, r in enumerate(bytecode.details(VMOp.RUN))}
         self.sites: list[Instruction] = []
         self.constants: list[Array] = []
         """A run's table has their addresses, and then two for each plan: see `emit_region`."""
@@ -61,7 +70,7 @@ class Translation:
         )
 
         definitions = [layout.source("objects.ll"), *heap.FOR_PROGRAMS.values()]
-        definitions += (_Function(self, code).text() for code in bytecode.codes)
+        definitions += (_BytecodeEmitter(self, code).text() for code in bytecode.codes)
         first = {region: len(self.constants) + 2 * number for number, region in enumerate(plans)}
         for region, name in self.regions.items():
             plan, constant = plans.get(region), first.get(region, 0)
@@ -75,7 +84,7 @@ class Translation:
         return Status.FIRST_SITE + len(self.sites) - 1
 
 
-def _frame_slots(code: Code) -> tuple[dict[Register, int], int]:
+def _frame_slots(code: BytecodeFunction) -> tuple[dict[Register, int], int]:
     """The slots of the registers whose lives span a call that waits, and how many those are."""
     first, last = dict.fromkeys(code.params, -1), dict.fromkeys(code.params, -1)
     calls = []
@@ -95,8 +104,8 @@ def _frame_slots(code: Code) -> tuple[dict[Register, int], int]:
     return slots, len(taken)
 
 
-class _Function(FunctionWriter):
-    def __init__(self, program: Translation, code: Code) -> None:
+class _BytecodeEmitter(FunctionWriter):
+    def __init__(self, program: NativeProgramWriter, code: BytecodeFunction) -> None:
         super().__init__(program.declarations)
         self.program, self.own = program, code
         self.slots, self.frame_words = program.frames[code]
@@ -336,8 +345,8 @@ class _Function(FunctionWriter):
             self.state(State.STACK_LIMIT),
         )
         with self.unlikely(self.let(f"icmp uge ptr {above}, {self.get(limit, 'ptr')}")):
-            frame, room = self.get("%frame.at", "ptr"), self.program.frame_bytes
-            moved = self.let(f"call ptr @vm_grow(ptr %vm, ptr {frame}, i64 {room})")
+            frame, frame_bytes = self.get("%frame.at", "ptr"), self.program.frame_bytes
+            moved = self.let(f"call ptr @vm_grow(ptr %vm, ptr {frame}, i64 {frame_bytes})")
             self.leave_if(self.let(f"icmp eq ptr {moved}, null"), Status.NO_MEMORY)
             self.put("%frame.at", moved, "ptr")
         self.points.append(self.code.fresh("back"))

@@ -28,7 +28,7 @@ define internal void @refuse(ptr %vm, i64 %bytes) #0 {
 
 ; Whether it may take %bytes more. If not, Python's exception is left in EXCEPTION. Arguments are
 ; read with the GIL held, and then no Python may run. ASKING leads to the words of `_ASKING` in heap.py.
-define internal i1 @has_room(ptr %vm, i64 %bytes) #0 {
+define internal i1 @has_headroom(ptr %vm, i64 %bytes) #0 {
 entry:
   %unasked.at = getelementptr i64, ptr %vm, i64 $UNASKED_BYTES
   %asking.at = getelementptr i64, ptr %vm, i64 $ASKING
@@ -85,8 +85,8 @@ done:
 
 define internal ptr @new_block(ptr %vm, i64 %bytes) #0 {
 entry:
-  %has_room = call i1 @has_room(ptr %vm, i64 %bytes)
-  br i1 %has_room, label %allocate, label %refused
+  %has_headroom = call i1 @has_headroom(ptr %vm, i64 %bytes)
+  br i1 %has_headroom, label %allocate, label %refused
 allocate:
   %whole = add i64 %bytes, 64
   %block = call ptr @aligned_alloc(i64 64, i64 %whole)
@@ -284,8 +284,8 @@ done:
   ret void
 }
 
-; Doubles the stack, with %room bytes past its limit. Gives where %frame now is, or null.
-define ptr @vm_grow(ptr %vm, ptr %frame, i64 %room) #0 {
+; Doubles the stack, with %headroom bytes past its limit. Gives where %frame now is, or null.
+define ptr @vm_grow(ptr %vm, ptr %frame, i64 %headroom) #0 {
 entry:
   %stack.at = getelementptr i64, ptr %vm, i64 $STACK
   %bytes.at = getelementptr i64, ptr %vm, i64 $STACK_BYTES
@@ -294,11 +294,11 @@ entry:
   %start = ptrtoint ptr %stack to i64
   %position = ptrtoint ptr %frame to i64
   %offset = sub i64 %position, %start
-  %added.room = add i64 %bytes, %room
-  %added = add i64 %added.room, 4096
+  %added.headroom = add i64 %bytes, %headroom
+  %added = add i64 %added.headroom, 4096
   %larger = add i64 %bytes, %added
-  %has_room = call i1 @has_room(ptr %vm, i64 %added)
-  br i1 %has_room, label %allocate, label %refused
+  %has_headroom = call i1 @has_headroom(ptr %vm, i64 %added)
+  br i1 %has_headroom, label %allocate, label %refused
 allocate:
   %moved = call ptr @realloc(ptr %stack, i64 %larger)
   %is_refused = icmp eq ptr %moved, null
@@ -310,7 +310,7 @@ grown:
   store ptr %moved, ptr %stack.at
   store i64 %larger, ptr %bytes.at
   call void @hold(ptr %vm, i64 %added)
-  %usable = sub i64 %larger, %room
+  %usable = sub i64 %larger, %headroom
   %limit = getelementptr i8, ptr %moved, i64 %usable
   %limit.at = getelementptr i64, ptr %vm, i64 $STACK_LIMIT
   store ptr %limit, ptr %limit.at
@@ -424,15 +424,15 @@ define i64 @vm_resume(ptr %vm, i64 %word) #0 {
   ret i64 %status
 }
 
-; Runs %function on the arguments in WORDS. No frame has more than %room bytes.
-define i64 @vm_start(ptr %vm, ptr %function, i64 %room) #0 {
+; Runs %function on the arguments in WORDS. No frame has more than %headroom bytes.
+define i64 @vm_start(ptr %vm, ptr %function, i64 %headroom) #0 {
 entry:
   %stack.at = getelementptr i64, ptr %vm, i64 $STACK
   %old = load ptr, ptr %stack.at
   %is_missing = icmp eq ptr %old, null
   br i1 %is_missing, label %make, label %start
 make:
-  %made = call ptr @vm_grow(ptr %vm, ptr null, i64 %room)
+  %made = call ptr @vm_grow(ptr %vm, ptr null, i64 %headroom)
   %is_refused = icmp eq ptr %made, null
   br i1 %is_refused, label %refused, label %start
 refused:
@@ -450,7 +450,7 @@ start:
   ret i64 %status
 }
 
-; Makes the objects that the words from %rows up to %end describe; see `Encoder` in marshal.py.
+; Makes the objects that the words from %rows up to %end describe; see `_HeapEncoder` in transfer.py.
 ; Each row's first word becomes its object's address. False if there is no memory.
 define i1 @vm_import(ptr %vm, ptr %rows, ptr %end, ptr %elements) #0 {
 entry:

@@ -85,7 +85,7 @@ _ASKING = (ctypes.c_void_p * (len(_FOR_ASKING) + 2))(
 )
 
 
-class Heap:
+class NativeHeap:
     """One run at a time uses it. Nothing in it outlives the run, but its free memory does."""
 
     def __init__(self, words: int) -> None:

@@ -45,7 +45,7 @@ LARGE_BYTES = 64 * 1024
 KEPT_BYTES = 128 * 2**20
 """A heap that has grown past this gives all its memory back when its run ends."""
 ASKED_BYTES = 32 * 2**20
-"""A heap asks whether the system has room each time that it has taken this much more."""
+"""A heap asks whether the system has memory each time that it has taken this much more."""
 
 
 def immediate(kind: int, payload: int = 0) -> int:
@@ -82,7 +82,7 @@ class State(enum.IntEnum):
     """Counts down with the work done. At 0, it is time to look at the clock."""
     CALLS_LEFT = 1
     STACK_LIMIT = 2
-    """A frame of any size has room, if it starts below this."""
+    """A frame of any size fits, if it starts below this."""
     LIVE = 3
     STACK = 4
     STACK_BYTES = 5
@@ -101,7 +101,7 @@ class State(enum.IntEnum):
     EXCEPTION = 17
     TRIMMED_BYTES = 20
     ASKING = 21
-    """What it takes to ask Python whether the system has room, or 0 where there is no Python."""
+    """What it takes to ask Python whether the system has memory, or 0 where there is no Python."""
     UNASKED_BYTES = 22
     FREE_LISTS = 23
     WORDS = 23 + 256

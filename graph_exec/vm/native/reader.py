@@ -69,18 +69,18 @@ def _native() -> tuple[Callable[..., int], jit.LinkedCode]:
     return prototype(library.address("vm_read")), library
 
 
-class Reader:
+class ArgumentReader:
     """For one type. `reader.ll` describes the plans."""
 
     def __init__(self, plans: Array) -> None:
         self._plans, self._root, self._read = plans, plans.ctypes.data, _native()[0]
 
-    def __call__(self, memory: heap.Heap, value: Any) -> int:
+    def __call__(self, memory: heap.NativeHeap, value: Any) -> int:
         """An owned word. After a 0, the heap has to be cleared."""
         return self._read(memory.state, value, self._root, _KNOWN_OBJECTS, {})
 
     @staticmethod
-    def of(mod: IRModule, root: Type) -> "Reader | None":
+    def of(mod: IRModule, root: Type) -> "ArgumentReader | None":
         """There is none if the type can hold anything but data, or has named dimensions."""
         types, starts, length = [root], {}, 0
         choices: dict[Type, list[tuple[int, tuple[Type, ...]]]] = {}
@@ -118,7 +118,7 @@ class Reader:
                     lists += (plans[starts[field] :].ctypes.data for field in fields)
                 plan += lists
             plans[start : start + len(plan)] = plan
-        return Reader(plans)
+        return ArgumentReader(plans)
 
 
 def _choices(mod: IRModule, t: TupleType | TypeCall) -> list[tuple[int, tuple[Type, ...]]]:

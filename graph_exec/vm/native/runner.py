@@ -13,20 +13,20 @@ from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.memory import MEMORY, HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.program import CpuCode, NativeProgram
-from relay_lite.graph_exec.vm.bytecode import Code, Instruction, Opcode
+from relay_lite.graph_exec.vm.bytecode import BytecodeFunction, Instruction, VMOp
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
-from relay_lite.graph_exec.vm.image import MachineImage
 from relay_lite.graph_exec.vm.native import heap
-from relay_lite.graph_exec.vm.native.heap import Heap
+from relay_lite.graph_exec.vm.native.heap import NativeHeap
 from relay_lite.graph_exec.vm.native.layout import State, Status
-from relay_lite.graph_exec.vm.native.marshal import Marshal, out_of_memory
-from relay_lite.graph_exec.vm.native.reader import Reader
+from relay_lite.graph_exec.vm.native.reader import ArgumentReader
+from relay_lite.graph_exec.vm.native.transfer import HeapTransfer, out_of_memory
+from relay_lite.graph_exec.vm.program import MachineImage
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.ir.types import Type, TypeCall
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.recursion import get_recursion_limit, too_deep
-from relay_lite.typecheck.crossing import Crossing
+from relay_lite.typecheck.marshalling import Marshaller
 
 _FOR_SIGNALS = "PyGILState_Ensure", "PyErr_CheckSignals", "PyErr_Fetch", "PyGILState_Release"
 _PYTHON_API = (ctypes.c_void_p * len(_FOR_SIGNALS))(
@@ -58,30 +58,32 @@ class NativeRunner(Engine):
             addresses += program.table.address(), program.weights.ctypes.data
         self._table = np.array(addresses, np.uint64)
         self._table_address = self._table.ctypes.data
-        self._reader = functools.lru_cache(256)(functools.partial(Reader.of, mod))
-        self._idle: list[Heap] = []
+        self._reader = functools.lru_cache(256)(functools.partial(ArgumentReader.of, mod))
+        self._idle: list[NativeHeap] = []
         self.left_alive = 0
         """How many objects the latest run to succeed did not free. Only a cycle leaves any."""
 
     def call(
-        self, closure: CompiledClosure, args: Sequence[Any], crossing: Crossing
+        self, closure: CompiledClosure, args: Sequence[Any], marshaller: Marshaller
     ) -> tuple[Any, Type]:
         try:
             memory = self._idle.pop()
         except IndexError:
-            memory = Heap(self._code.words)
+            memory = NativeHeap(self._code.words)
         is_clean = False
         try:
             signature = closure.checked_type
             read = self._read_natively(memory, args, signature.arg_types)
-            values, t = crossing.arguments(signature, closure.entry.param_names, args, False, read)
-            marshal = Marshal(self, memory, self._code.entries, self._numbers, self._device)
+            values, t = marshaller.arguments(
+                signature, closure.entry.param_names, args, False, read
+            )
+            transfer = HeapTransfer(self, memory, self._code.entries, self._numbers, self._device)
             # A callback could change an argument while the program is reading it.
-            lends = not (crossing.has_functions or closure.captures or self.pyfuncs)
-            words = marshal.to_words([closure, *values], lends)
+            lends = not (marshaller.has_functions or closure.captures or self.pyfuncs)
+            words = transfer.to_words([closure, *values], lends)
             for position, word in read.items():
                 words[1 + position] = word
-            result = self._run(closure.entry, words, memory, marshal)
+            result = self._run(closure.entry, words, memory, transfer)
             self.left_alive, is_clean = memory.state[State.LIVE], True
             return result, t
         finally:
@@ -89,9 +91,9 @@ class NativeRunner(Engine):
             self._idle.append(memory)
 
     def _read_natively(
-        self, memory: Heap, args: Sequence[Any], types: Sequence[Type]
+        self, memory: NativeHeap, args: Sequence[Any], types: Sequence[Type]
     ) -> dict[int, int]:
-        """The words of those arguments that a `Reader` takes, by position."""
+        """The words of those arguments that an `ArgumentReader` takes, by position."""
         words = {}
         for position, t in enumerate(types):
             if type(t) is TypeCall and (reader := self._reader(t)):
@@ -101,7 +103,13 @@ class NativeRunner(Engine):
                     return {}
         return words
 
-    def _run(self, entry: Code, args: Sequence[int], memory: Heap, marshal: Marshal) -> Any:
+    def _run(
+        self,
+        entry: BytecodeFunction,
+        args: Sequence[int],
+        memory: NativeHeap,
+        transfer: HeapTransfer,
+    ) -> Any:
         program, state, pool = self._code, memory.state, current_pool()
         is_main = threading.current_thread() is threading.main_thread()
         state[State.PYTHON_API] = ctypes.addressof(_PYTHON_API) * is_main
@@ -115,40 +123,40 @@ class NativeRunner(Engine):
         while status == Status.CALLBACK:
             word = state[_WORDS]
             callback = (
-                self.pyfuncs[program.pyfuncs[word >> 8]] if word & 1 else marshal.objects[word]
+                self.pyfuncs[program.pyfuncs[word >> 8]] if word & 1 else transfer.objects[word]
             )
             words = state[_WORDS : _WORDS + 1 + len(callback.checked_type.arg_types)]
-            values = marshal.to_values(words[1:])
+            values = transfer.to_values(words[1:])
             for word in words:
                 memory.release(word)
-            marshal.sweep()
-            status = memory.resume(*marshal.to_words([callback.invoke(values, copies=False)]))
+            transfer.sweep()
+            status = memory.resume(*transfer.to_words([callback.invoke(values, copies=False)]))
         if status != Status.DONE:
             raised = state[State.EXCEPTION : State.EXCEPTION + 3]
-            marshal.to_values([])  # What it wrote to references stays written.
-            if any(raised):  # By a signal's handler, or for want of room.
+            transfer.to_values([])  # What it wrote to references stays written.
+            if any(raised):  # By a signal's handler, or for want of memory.
                 _RAISE(*raised)
             if status == Status.NO_MEMORY:
                 raise out_of_memory(memory)
-            raise self._error(program.sites[status - Status.FIRST_SITE], state[_WORDS:], marshal)
-        (result,) = marshal.to_values([word := state[_WORDS]], is_last=True)
+            raise self._error(program.sites[status - Status.FIRST_SITE], state[_WORDS:], transfer)
+        (result,) = transfer.to_values([word := state[_WORDS]], is_last=True)
         memory.release(word)
-        marshal.close()
+        transfer.close()
         return result
 
-    def _error(self, site: Instruction, words: Sequence[int], marshal: Marshal) -> RelayError:
+    def _error(self, site: Instruction, words: Sequence[int], transfer: HeapTransfer) -> RelayError:
         problem: RelayError
         match site.opcode:
-            case Opcode.RUN:
+            case VMOp.RUN:
                 region, status = site.detail, words[site.detail.status_word]
                 sizes = dict(zip(region.symbols, words, strict=False))
                 if status:
                     return self._programs[region].error(status >> 32, status % 2**32, sizes)
                 problem = region.guards.error(sizes)
-            case Opcode.CHECK:
+            case VMOp.CHECK:
                 problem = site.detail.error(words[: len(site.operands)])
-            case Opcode.FAIL | Opcode.ENTROPY:
-                problem = site.detail.error(*marshal.to_values(words[: len(site.operands)]))
+            case VMOp.FAIL | VMOp.ENTROPY:
+                problem = site.detail.error(*transfer.to_values(words[: len(site.operands)]))
             case _:
                 problem = CallDepthError(located(too_deep(), site.span))
         return problem

@@ -17,7 +17,7 @@ from relay_lite.graph_exec.executable.compiled import GraphImage, assign
 from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.graph_exec.executable.results import flattened
 from relay_lite.graph_exec.executable.shipping import Shippable
-from relay_lite.graph_exec.executable.source import Source
+from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
 from relay_lite.ir.expr import Constant, Function
@@ -55,7 +55,7 @@ class GraphExecutorFactory(Shippable):
     def __init__(
         self,
         image: GraphImage,
-        source: Source,
+        source: ModuleSource,
         name: str,
         built_in: Collection[str],
         graph_json: str | None = None,
@@ -103,7 +103,7 @@ class GraphExecutorFactory(Shippable):
     def _description(self) -> tuple[str, dict[str, NDArray]]:
         return describe_graph(self._main, self._source.default_device, self.libmod_name)
 
-    def _with_constants(self, values: Mapping[str, NDArray]) -> Source:
+    def _with_constants(self, values: Mapping[str, NDArray]) -> ModuleSource:
         """With other values for some of the graph's constants."""
         by_data = {self._description[1][name]: value for name, value in values.items()}
         constants = (node for node in nodes(self._main) if isinstance(node, Constant))

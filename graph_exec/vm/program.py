@@ -7,7 +7,7 @@ import attrs
 from relay_lite.graph_exec.backends.cpu.pool import pool_code
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.executable.compiled import GraphImage
-from relay_lite.graph_exec.vm.bytecode import Bytecode, Code, Instruction
+from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Instruction
 from relay_lite.graph_exec.vm.native.heap import heap_code
 from relay_lite.graph_exec.vm.native.reader import reader_code
 from relay_lite.graph_exec.vm.region import Region
@@ -19,10 +19,10 @@ from relay_lite.runtime.dtypes import Array
 @attrs.frozen(eq=False)
 class NativeCode:
     """The bytecode as object code, which holds no addresses and no mutable globals, and what
-    Python must know to run it. `Translation` explains the fields."""
+    Python must know to run it. `NativeProgramWriter` explains the fields."""
 
     object_code: bytes
-    entries: Sequence[Code | None]
+    entries: Sequence[BytecodeFunction | None]
     pyfuncs: Mapping[int, Call]
     sites: Sequence[Instruction]
     constants: Sequence[Array]

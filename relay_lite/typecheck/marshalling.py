@@ -39,7 +39,7 @@ from relay_lite.typecheck.checker import constructor_type, with_type_args
 from relay_lite.typecheck.shapes import bind_sizes, fits, has_dynamic_shapes, with_sizes_text
 from relay_lite.typecheck.unify import Unifier
 
-_Layout: TypeAlias = tuple[Constructor, tuple[Type, ...]]
+_ConstructorFields: TypeAlias = tuple[Constructor, tuple[Type, ...]]
 """A constructor, and the types of its fields in one instance of its data type."""
 
 _MOST_LAYOUTS = 4096
@@ -59,7 +59,7 @@ class Boundary:
         self.mod, self.owns, self.drives_devices = mod, owns, drives_devices
         self.seals_objects = seals_objects
         """Whether the executor tells what a value is by its class, and copies it."""
-        self.layouts: dict[tuple[int, int], _Layout] = {}
+        self.layouts: dict[tuple[int, int], _ConstructorFields] = {}
         """By a type's `id` and a tag. Those types are interned, and so stay alive."""
         self.interned: dict[Type, Type] = {}
         self.holds_only_data = functools.lru_cache(256)(functools.partial(holds_only_data, mod))
@@ -88,14 +88,14 @@ def holds_only_data(mod: IRModule, root: Type, objects_are_data: bool = True) ->
     return not any(isinstance(t, opaque) for t in post_order(root, parts))
 
 
-class Crossing:
+class Marshaller:
     """One call from Python: what it has learnt of its type parameters and named dimensions."""
 
     def __init__(self, boundary: Boundary, unifier: Unifier | None = None) -> None:
         self.boundary, self.unifier = boundary, unifier or Unifier()
         self.sizes: dict[str, int] = {}
         self.has_functions = False
-        self._layouts: dict[tuple[int, int], _Layout] = {}
+        self._layouts: dict[tuple[int, int], _ConstructorFields] = {}
         self._open_types: list[Type] = []
 
     def arguments(
@@ -140,7 +140,7 @@ class Crossing:
         try:
             return run_task(self._given(root, root_type, copies, {}))
         except MemoryError as problem:
-            raise OutOfMemoryError(f"there is no room for a result: {problem}") from None
+            raise OutOfMemoryError(f"there is no memory for a result: {problem}") from None
 
     def _given(self, value: Any, t: Type, copies: bool, given: dict[int, Any]) -> Task[Any]:
         if type(value) is _Sealed:
@@ -193,7 +193,7 @@ class Crossing:
         array = as_numpy(value.data if isinstance(value, Constant) else value)
         return TensorType(array.shape, dtype_name(array.dtype))
 
-    def layout(self, t: Type, tag: int) -> _Layout:
+    def layout(self, t: Type, tag: int) -> _ConstructorFields:
         """Raises unless `t` is an instance of the data type that has this constructor."""
         key, boundary = (id(t), tag), self.boundary
         if found := boundary.layouts.get(key) or self._layouts.get(key):
@@ -218,14 +218,14 @@ class Crossing:
 class _Guard:
     """Stands between Python and a reference that a program holds too."""
 
-    crossing: Crossing
+    marshaller: Marshaller
     content: Type
 
     def read(self, value: Any) -> Any:
-        return self.crossing.give(value, self.content)
+        return self.marshaller.give(value, self.content)
 
     def written(self, value: Any) -> Any:
-        return self.crossing.take(value, self.content, "the value of this reference")
+        return self.marshaller.take(value, self.content, "the value of this reference")
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -234,27 +234,27 @@ class Callback(Closure):
 
     function: Callable[..., Any]
     checked_type: FuncType
-    crossing: Crossing
+    marshaller: Marshaller
     what: str
 
     @functools.cached_property
     def _may_share_arguments(self) -> bool:
         """A closure or a reference among them may hold the very tuple that is another."""
-        return not all(map(self.crossing.boundary.holds_only_data, self.checked_type.arg_types))
+        return not all(map(self.marshaller.boundary.holds_only_data, self.checked_type.arg_types))
 
     def invoke(self, args: Sequence[Any], copies: bool = True) -> Any:
-        crossing = self.crossing
-        signature = crossing.opened(self.checked_type)
+        marshaller = self.marshaller
+        signature = marshaller.opened(self.checked_type)
         if self.checked_type.type_params:  # Only the arguments tell what those are in this call.
-            args = crossing.take(tuple(args), TupleType(signature.arg_types), self.what).fields
+            args = marshaller.take(tuple(args), TupleType(signature.arg_types), self.what).fields
         copies = copies or self._may_share_arguments
         given = [
-            crossing.give(x, t, copies) for x, t in zip(args, signature.arg_types, strict=True)
+            marshaller.give(x, t, copies) for x, t in zip(args, signature.arg_types, strict=True)
         ]
         result = self.function(*given)
-        if result is None and crossing.unifier.find(signature.ret_type) == _UNIT:
+        if result is None and marshaller.unifier.find(signature.ret_type) == _UNIT:
             result = ()
-        return crossing.take(result, signature.ret_type, f"the result of {self.what}")
+        return marshaller.take(result, signature.ret_type, f"the result of {self.what}")
 
     def seen_as(self, checked_type: Any, unifier: Any) -> Any:
         return self.function
@@ -268,14 +268,14 @@ _FIELDS_DONE, _CONTENT_DONE = object(), object()
 class _Reading:
     """Turns Python's objects into values. Shared parts stay shared, and no depth recurses."""
 
-    def __init__(self, crossing: Crossing, copies: bool) -> None:
-        self.crossing, self.unifier, self.copies = crossing, crossing.unifier, copies
+    def __init__(self, marshaller: Marshaller, copies: bool) -> None:
+        self.marshaller, self.unifier, self.copies = marshaller, marshaller.unifier, copies
         self._cells: dict[RefValue, tuple[RefValue, Type]] = {}
         self._dynamic: list[tuple[str, TensorType, tuple[int, ...]]] = []
 
     def finish(self) -> None:
         """Checks the named dimensions, now that all have their sizes."""
-        sizes = self.crossing.sizes
+        sizes = self.marshaller.sizes
         for what, wanted, shape in self._dynamic:
             if not fits(shape, wanted, sizes):
                 problem = f"must be {with_sizes_text(wanted, sizes)}, but has shape {shape}"
@@ -305,10 +305,10 @@ class _Reading:
                 if isinstance(self.unifier.find(t), IncompleteType):
                     if is_array(value) and not hasattr(value, "__array__"):
                         value = as_numpy(value)  # A capsule can be read only once.
-                    self.require(self.crossing.outline(value), t, what)
+                    self.require(self.marshaller.outline(value), t, what)
                 pending.append((value, self.unifier.find(t)))
             elif type(t) is ObjectType:
-                is_lookalike = isinstance(value, _VALUES) and self.crossing.boundary.seals_objects
+                is_lookalike = isinstance(value, _VALUES) and self.marshaller.boundary.seals_objects
                 done.append(_Sealed(value) if is_lookalike else value)
             elif isinstance(value, ConstructorValue) or type(t) is TupleType:
                 if (key := (id(value), id(t), getattr(value, "tag", 0), self.copies)) in made:
@@ -336,7 +336,7 @@ class _Reading:
             assert isinstance(shown, TupleType)
             return None, as_fields(value, shown, what), t.children()
         try:
-            constructor, types = self.crossing.layout(t, value.tag)
+            constructor, types = self.marshaller.layout(t, value.tag)
         except ArgumentError as problem:
             wanted = self.unifier.resolve(t)
             raise ArgumentError(f"{what} must be {wanted}, but {problem}") from None
@@ -348,7 +348,7 @@ class _Reading:
         if type(value) is NDArray and not self.copies:
             if value._array.shape == wanted.shape and value._array.dtype == wanted.dtype:
                 return value
-        if isinstance(value, DeviceArray) and self.crossing.boundary.drives_devices:
+        if isinstance(value, DeviceArray) and self.marshaller.boundary.drives_devices:
             if (len(value.shape), value.dtype) == (wanted.rank, wanted.dtype):
                 self._dynamic.append((what, wanted, value.shape))
                 return value.copyto(value.device) if self.copies else value
@@ -359,7 +359,7 @@ class _Reading:
 
     def known_cell(self, value: RefValue, t: RefType, what: str) -> RefValue | None:
         """One that this call has given out comes back as itself. Any other is copied, once."""
-        if isinstance(guard := value._guard, _Guard) and guard.crossing is self.crossing:
+        if isinstance(guard := value._guard, _Guard) and guard.marshaller is self.marshaller:
             self.require(RefType(guard.content), t, what)
             if self.is_trusted(t) == self.is_trusted(guard.content):
                 return value
@@ -369,22 +369,24 @@ class _Reading:
         return self._cells[value][0]
 
     def function(self, value: Any, wanted: Type, what: str) -> Closure:
-        self.crossing.has_functions = True
+        self.marshaller.has_functions = True
         value = value.function if isinstance(value, Callback) else value
         if isinstance(value, Closure):
             is_generic = isinstance(wanted, FuncType) and wanted.type_params
             self.require(value.checked_type if is_generic else loosened(value), wanted, what)
-            if self.crossing.boundary.owns(value) and self.is_trusted(wanted):
+            if self.marshaller.boundary.owns(value) and self.is_trusted(wanted):
                 return value
         if not (isinstance(wanted, FuncType) and callable(value)):
             wanted = self.unifier.resolve(wanted)
             raise ArgumentError(f"{what} must be {wanted}, but is a {type(value).__name__}")
         name = getattr(value, "__name__", None)
-        return Callback(value, wanted, self.crossing, f"{what}{f' ({name})' if name else ''}")
+        return Callback(value, wanted, self.marshaller, f"{what}{f' ({name})' if name else ''}")
 
     def is_trusted(self, t: Type) -> bool:
         """A `?` can come in through a type parameter, to code that checks no shapes."""
-        return not self.unifier.resolve(t).has_dynamic_dims or self.crossing.boundary.checks_shapes
+        return (
+            not self.unifier.resolve(t).has_dynamic_dims or self.marshaller.boundary.checks_shapes
+        )
 
     def require(self, actual: Type, wanted: Type, what: str) -> None:
         if not self.unifier.unify(actual, wanted):

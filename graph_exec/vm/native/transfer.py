@@ -15,9 +15,9 @@ import numpy as np
 
 from relay_lite.errors import OutOfMemoryError
 from relay_lite.graph_exec.backends.cpu.memory import ALIGNED_FROM, MEMORY, address_of, allocate
-from relay_lite.graph_exec.vm.bytecode import Code
+from relay_lite.graph_exec.vm.bytecode import BytecodeFunction
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
-from relay_lite.graph_exec.vm.native.heap import Heap
+from relay_lite.graph_exec.vm.native.heap import NativeHeap
 from relay_lite.graph_exec.vm.native.layout import (
     DTYPES,
     LARGE_BYTES,
@@ -43,7 +43,7 @@ _TENSOR, _REFERENCE, _SCALAR, _PYTHON = map(
 )
 
 
-def out_of_memory(heap: Heap) -> OutOfMemoryError:
+def out_of_memory(heap: NativeHeap) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"cannot allocate {heap.state[State.REFUSED_BYTES]:,} bytes for a value"
     )
@@ -58,15 +58,15 @@ class _Link:
     word: int
 
 
-class Marshal:
+class HeapTransfer:
     """For one run."""
 
     def __init__(
         self,
         engine: Engine,
-        heap: Heap,
-        entries: Sequence[Code | None],
-        numbers: Mapping[Code, int],
+        heap: NativeHeap,
+        entries: Sequence[BytecodeFunction | None],
+        numbers: Mapping[BytecodeFunction, int],
         device: Device,
     ) -> None:
         self._engine, self._heap, self._device = engine, heap, device
@@ -82,7 +82,9 @@ class Marshal:
 
     def to_words(self, values: Sequence[Any], lends: bool = False) -> list[int]:
         """Owned words. If it `lends`, large tensors are used where they lie, until the run ends."""
-        encoder = _Encoder(self._engine, self._numbers, self._cells, self._lent if lends else None)
+        encoder = _HeapEncoder(
+            self._engine, self._numbers, self._cells, self._lent if lends else None
+        )
         words = list(map(encoder.word, values))
         changed = [
             link.reference
@@ -238,7 +240,7 @@ def _retained(word: int) -> int:
     return word
 
 
-class _Encoder:
+class _HeapEncoder:
     """Describes objects for `vm_import`, each after those that it holds.
 
     A row is an object's header, its bytes, a count, and that many words of its body. A field that
@@ -249,7 +251,7 @@ class _Encoder:
     def __init__(
         self,
         engine: Engine,
-        numbers: Mapping[Code, int],
+        numbers: Mapping[BytecodeFunction, int],
         cells: Mapping[RefValue, int],
         lent: list[Any] | None,
     ) -> None:

@@ -13,8 +13,8 @@ from typing import Any, cast
 
 import attrs
 
-from relay_lite.graph_exec.vm.bytecode import Code, Register, symbols_in
-from relay_lite.graph_exec.vm.lowering.values import Known, Value, identity
+from relay_lite.graph_exec.vm.bytecode import BytecodeFunction, Register, symbols_in
+from relay_lite.graph_exec.vm.lowering.values import KnownFunction, Value, identity
 from relay_lite.graph_exec.vm.lowering.writer import scalar_dtype
 from relay_lite.ir import adt
 from relay_lite.ir.analysis import nodes, use_counts
@@ -32,8 +32,8 @@ _MOST_SPECIALISATIONS = 16
 class Lifted:
     """A function as code. That takes the open arguments, the open captures, and then the sizes."""
 
-    code: Code
-    known: Known
+    code: BytecodeFunction
+    known: KnownFunction
     built_in: Mapping[int, Value]
     """Arguments, by position."""
     open_captures: Mapping[Expr, TensorType | None]
@@ -48,60 +48,60 @@ class _Facts:
     """The parameters that each of its calls of itself gets unchanged."""
 
 
-class Program:
+class Lifter:
     def __init__(self, mod: IRModule) -> None:
         self.mod = mod
         self.has_dynamic_shapes = has_dynamic_shapes(mod)
         self.numbers = itertools.count()
-        self.codes: list[Code] = []
+        self.codes: list[BytecodeFunction] = []
         self.unwritten: deque[Lifted] = deque()
-        self.unwritten_entries: deque[tuple[Code, Lifted]] = deque()
+        self.unwritten_entries: deque[tuple[BytecodeFunction, Lifted]] = deque()
         size = sum(1 for function in mod.functions.values() for _ in nodes(function))
-        self._inlining_room = 4 * size + 3000  # Or nested calls could grow it exponentially.
-        self._called: set[Known] = set()
+        self._inlining_budget = 4 * size + 3000  # Or nested calls could grow it exponentially.
+        self._called: set[KnownFunction] = set()
         self._lifted: dict[Hashable, Lifted] = {}
         self._versions: Counter[Function] = Counter()
         self._names: Counter[str] = Counter()
-        self._entries: dict[Lifted, Code] = {}
+        self._entries: dict[Lifted, BytecodeFunction] = {}
         self._facts: dict[Function, _Facts] = {}
-        self._globals: dict[Expr, Known] = {}
+        self._globals: dict[Expr, KnownFunction] = {}
         self._positions = functools.cache(
             lambda s: {n: i for i, n in enumerate(nodes(s.top.result))}
         )
         self.mentioned_dims = functools.cache(_mentioned_dims)
 
-    def global_value(self, atom: GlobalVar | adt.Constructor) -> Known:
+    def global_value(self, atom: GlobalVar | adt.Constructor) -> KnownFunction:
         if atom not in self._globals:
             if isinstance(atom, GlobalVar):
                 function = self.mod[atom]
                 self._facts[function] = _facts_of(function, atom)
             else:
                 function = constructor_function(self.mod, atom)
-            self._globals[atom] = Known(function, Scopes(function), atom.name_hint)
+            self._globals[atom] = KnownFunction(function, Scopes(function), atom.name_hint)
         return self._globals[atom]
 
     def captures(self, function: Function, scopes: Scopes) -> list[Expr]:
         """In an order that is the same from one compile to the next."""
         return sorted(scopes.captures[function], key=self._positions(scopes).__getitem__)
 
-    def facts(self, known: Known) -> _Facts:
+    def facts(self, known: KnownFunction) -> _Facts:
         if known.function not in self._facts:
             self._facts[known.function] = _facts_of(known.function, known.itself)
         return self._facts[known.function]
 
-    def inlines(self, known: Known, call: Call) -> bool:
-        """Whether to inline a call, which uses up room if so. The first call of a function that is
-        written in its place copies nothing."""
+    def inlines(self, known: KnownFunction, call: Call) -> bool:
+        """Whether to inline a call, and if so charges its size to the budget. The first call of a
+        function that is written in its place copies nothing."""
         if call.op is known.function and known.itself is None and known not in self._called:
             self._called.add(known)
             return True
-        if self._inlining_room <= 0:
+        if self._inlining_budget <= 0:
             return False
         facts = self.facts(known)
-        self._inlining_room -= 0 if facts.is_recursive else facts.size
+        self._inlining_budget -= 0 if facts.is_recursive else facts.size
         return not facts.is_recursive
 
-    def lift(self, known: Known, args: Sequence[Value] = ()) -> Lifted:
+    def lift(self, known: KnownFunction, args: Sequence[Value] = ()) -> Lifted:
         function = known.function
         built_in = {
             position: arg
@@ -130,7 +130,7 @@ class Program:
         return self._lifted[key]
 
     def _new(
-        self, known: Known, built_in: Mapping[int, Value], captures: Mapping[Expr, Any]
+        self, known: KnownFunction, built_in: Mapping[int, Value], captures: Mapping[Expr, Any]
     ) -> Lifted:
         shapes = (size for t in captures.values() if t is not None for size in t.shape)
         symbols = symbols_in([*known.sizes.values(), *shapes])
@@ -140,7 +140,7 @@ class Program:
         self.unwritten.append(Lifted(code, known, built_in, captures, symbols))
         return self.unwritten[-1]
 
-    def entry(self, lifted: Lifted) -> Code:
+    def entry(self, lifted: Lifted) -> BytecodeFunction:
         """Where a closure of it is entered."""
         if lifted not in self._entries:
             function = lifted.known.function
@@ -151,9 +151,11 @@ class Program:
             self.unwritten_entries.append((code, lifted))
         return self._entries[lifted]
 
-    def _code(self, name: str, params: list[Register]) -> Code:
+    def _code(self, name: str, params: list[Register]) -> BytecodeFunction:
         self._names[name] += 1
-        self.codes.append(Code(name + f".{self._names[name]}" * (self._names[name] > 1), params))
+        self.codes.append(
+            BytecodeFunction(name + f".{self._names[name]}" * (self._names[name] > 1), params)
+        )
         return self.codes[-1]
 
 

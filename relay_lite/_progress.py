@@ -1,19 +1,22 @@
-"""One self-erasing line on a terminal, while an import or a compile is taking long."""
+"""A progress bar on the terminal, for an import or a compile that lasts more than a second."""
 
 import contextlib
 import os
 import sys
 import threading
 from collections.abc import Collection, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 import attrs
 
+from relay_lite._visible import visible
 from relay_lite.runtime import forking
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _T = TypeVar("_T")
 _PATIENCE_SECONDS, _REDRAW_SECONDS = 1.0, 0.1
-_ERASE = "\r\x1b[K"
 
 
 @attrs.define(eq=False)
@@ -22,15 +25,31 @@ class _Stage:
     total: int
     done: int = 0
 
-    def __str__(self) -> str:
-        return f"{self.label} {self.done}/{self.total}" if self.total > 1 else self.label
+
+def _new_bar(terminal: TextIO) -> "Progress":
+    """Imports rich, which short work should not wait for."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    bar = Progress(
+        TextColumn("relay_lite: {task.description}", markup=False),
+        MofNCompleteColumn(),
+        BarColumn(),
+        console=Console(file=terminal, force_terminal=True, force_jupyter=False),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    bar.add_task("")
+    return bar
 
 
 class _Job(threading.Thread):
-    """It draws from a thread of its own, since one item can take seconds."""
+    """Draws the stages of one thread. It is a thread itself, since one item can take seconds."""
 
     drawing: "_Job | None" = None
-    """The one job that has the line, among those of all threads."""
+    """The one job that has the terminal's line, among those of all threads."""
     lock = forking.Lock()
 
     def __init__(self) -> None:
@@ -39,24 +58,23 @@ class _Job(threading.Thread):
         self.finished, self.terminal = threading.Event(), sys.stderr
 
     def run(self) -> None:
-        pause = _PATIENCE_SECONDS
-        while not self.finished.wait(pause):
-            pause = _REDRAW_SECONDS
-            with _Job.lock:
+        if self.finished.wait(_PATIENCE_SECONDS):
+            return
+        bar = _new_bar(self.terminal)
+        # An OSError or a ValueError means that the terminal has gone.
+        while not self.finished.wait(_REDRAW_SECONDS):
+            with _Job.lock, contextlib.suppress(OSError, ValueError):
                 if (stages := self.stages[:]) and _Job.drawing in (None, self):
-                    _Job.drawing = self
-                    self.draw(f"relay_lite: {next((s for s in stages if s.total > 1), stages[-1])}")
-        with _Job.lock:
+                    _Job.drawing, (task,) = self, bar.tasks
+                    shown = next((each for each in stages if each.total > 1), stages[-1])
+                    task.description = visible(shown.label)
+                    task.completed, task.total = shown.done, shown.total
+                    bar.start()
+                    bar.refresh()
+        with _Job.lock, contextlib.suppress(OSError, ValueError):
             if _Job.drawing is self:
                 _Job.drawing = None
-                self.draw("")
-
-    def draw(self, text: str) -> None:
-        with contextlib.suppress(OSError, ValueError):  # The terminal may have gone.
-            # A line that wrapped could not be erased.
-            width = os.get_terminal_size(self.terminal.fileno()).columns or 80
-            self.terminal.write(_ERASE + text[: width - 1])
-            self.terminal.flush()
+                bar.stop()
 
 
 def _free_the_line() -> None:
@@ -86,8 +104,10 @@ def _is_wanted() -> bool:
 
 @contextlib.contextmanager
 def stage(label: str, total: int = 1) -> Iterator[_Stage]:
-    """The second is counted from the start of the outermost stage. The line shows the outermost
-    that has several items, or else the innermost."""
+    """Marks a part of the work. Stages nest, and the wait counts from the start of the outermost.
+
+    The bar shows the outermost stage that has several items, or else the innermost.
+    """
     own, job = _Stage(label, total), _current.job
     with contextlib.ExitStack() as cleanup:
         if job is None and _is_wanted():
@@ -105,7 +125,7 @@ def stage(label: str, total: int = 1) -> Iterator[_Stage]:
 
 
 def tracked(items: Collection[_T], label: str) -> Iterator[_T]:
-    """The items, as a stage that counts them."""
+    """Iterates over `items` within a stage that counts them."""
     with stage(label, len(items)) as own:
         for item in items:
             yield item

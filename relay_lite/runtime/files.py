@@ -1,5 +1,6 @@
 """Reading and writing a user's file, and telling what it is when it is not what was wanted."""
 
+import collections
 import contextlib
 import enum
 import errno
@@ -8,7 +9,7 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -73,6 +74,12 @@ def lookalike(start: bytes, *wanted: Format) -> Format | None:
     start = start.removeprefix(b"\xef\xbb\xbf")
     found = (what for what, pattern in _STARTS.items() if re.match(pattern, start, re.DOTALL))
     return None if (what := next(found, None)) in wanted else what
+
+
+def require_distinct_names(names: Iterable[str], path: str) -> None:
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise FileFormatError(f"{path} has {count} tensors called {name!r}")
 
 
 def as_path(path: str | os.PathLike[str]) -> Path:

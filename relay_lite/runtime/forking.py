@@ -51,8 +51,8 @@ def _free_locks() -> None:
 
 _WAITED_FOR: list[contextlib.AbstractContextManager[Any]] = []
 _PACKAGES = {
-    *("relay_lite", "attr", "attrs", "lark", "llvmlite", "numpy", "platformdirs"),
-    *("cuda", "google", "ml_dtypes", "onnx", "onnxscript", "pyopencl", "torch"),
+    *("relay_lite", "attr", "attrs", "lark", "llvmlite", "numpy", "platformdirs", "rich"),
+    *("cuda", "google", "ml_dtypes", "onnx", "onnxscript", "pyopencl", "safetensors", "torch"),
     *sys.stdlib_module_names,
 }
 """What we import on first use. The import of a user's own module may never end."""

@@ -4,7 +4,6 @@ A name in an archive is a path to whatever unpacks it. So one that would lead ou
 written in a URL's percent-encoding, and the archive's comment says so: `../y` is `..%2Fy`.
 """
 
-import collections
 import os
 import re
 import tokenize
@@ -18,7 +17,13 @@ import numpy as np
 
 from relay_lite.errors import ArgumentError, FileFormatError
 from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.files import START_BYTES, Format, lookalike, replacing
+from relay_lite.runtime.files import (
+    START_BYTES,
+    Format,
+    lookalike,
+    replacing,
+    require_distinct_names,
+)
 
 # RuntimeError is zipfile's for a header that claims encryption, or a version from the future.
 _DAMAGE = (
@@ -86,9 +91,7 @@ def _read_archive(file: BinaryIO, name: str) -> dict[str, Array]:
             raise FileFormatError(f"{problem}; save its tensors as safetensors or a .npz")
         if archive.comment == _ENCODED:
             keys = [urllib.parse.unquote(key, errors="surrogatepass") for key in keys]
-        for key, count in collections.Counter(keys).items():
-            if count > 1:
-                raise FileFormatError(f"{name} has {count} tensors called {key!r}")
+        require_distinct_names(keys, name)
         arrays = {}
         for key, member in zip(keys, archive.infolist(), strict=True):
             with archive.open(member) as stream:

@@ -24,7 +24,7 @@ def load_weights(path: str | os.PathLike[str]) -> dict[str, NDArray]:
         if what is Format.PARAMS:
             return _hooks.load_param_dict_from_file(path)
         if what is Format.SAFETENSORS or (start[8:9] == b"{" and not what):
-            found = read_safetensors(file, str(path))
+            found = read_safetensors(file, os.fspath(path))
         elif start.startswith(b"PK"):
             found = read_numpy(file, str(path))
         else:

@@ -24,17 +24,17 @@ def file_of(size, *entries, around="{%s}", encoding="utf-8"):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (file_of(3, entry("a", 0, 1), entry("b", 2, 3)), "'b' .* no tensor has the 1 bytes before"),
-        (file_of(2, entry("a", 1, 2)), "no tensor has the 1 bytes before"),
-        (file_of(4, entry("a", 0, 2), entry("b", 1, 3)), "'b' .* overlaps"),
-        (file_of(2, entry("a", 0, 2), entry("b", 1, 1)), "'b' .* overlaps"),
-        (file_of(3, entry("a", 0, 1)), "2 bytes after its last tensor"),
-        (file_of(1), "1 bytes after its last tensor"),
-        (file_of(2, entry("a", 0, 1), entry("a", 1, 2)), "repeats the name 'a'"),
-        (file_of(1, entry("a", 0, 1, "[true]")), "malformed"),
-        (file_of(1, entry("a", 0, 1), '"__metadata__": {"n": 1}'), "not a table of strings"),
-        (file_of(1, entry("a", 0, 1), encoding="utf-16-le"), "within its header"),
-        (struct.pack("<Q", 9) + b"{}", "within its header"),
+        (file_of(3, entry("a", 0, 1), entry("b", 2, 3)), "invalid offset for tensor `b`"),
+        (file_of(2, entry("a", 1, 2)), "invalid offset for tensor `a`"),
+        (file_of(4, entry("a", 0, 2), entry("b", 1, 3)), "invalid offset for tensor `b`"),
+        (file_of(2, entry("a", 0, 2), entry("b", 1, 1)), "invalid offset for tensor `b`"),
+        (file_of(3, entry("a", 0, 1)), "file not fully covered"),
+        (file_of(1), "file not fully covered"),
+        (file_of(2, entry("a", 0, 1), entry("a", 1, 2)), "invalid offset for tensor `a`"),
+        (file_of(1, entry("a", 0, 1, "[true]")), "invalid type: boolean"),
+        (file_of(1, entry("a", 0, 1), '"__metadata__": {"n": 1}'), "expected a string"),
+        (file_of(1, entry("a", 0, 1), encoding="utf-16-le"), "header"),
+        (struct.pack("<Q", 9) + b"{}", "header"),
     ],
     ids=range(11),
 )
@@ -42,7 +42,7 @@ def test_safetensors_that_their_package_refuses_are_refused(data, cause, tmp_pat
     with pytest.raises(safetensors.SafetensorError):
         safetensors.deserialize(data)
     (path := tmp_path / "w").write_bytes(data)
-    with pytest.raises(FileFormatError, match=cause):
+    with pytest.raises(FileFormatError, match=f"w is cut short or damaged: .*{cause}"):
         relay.load_weights(path)
 
 
@@ -60,6 +60,20 @@ def test_safetensors_that_their_package_reads_are_read(data, tmp_path):
     (path := tmp_path / "w").write_bytes(data)
     expected = {name: list(record["data"]) for name, record in safetensors.deserialize(data)}
     assert {name: x.numpy().tolist() for name, x in relay.load_weights(path).items()} == expected
+
+
+def test_safetensors_keep_their_order_and_may_not_repeat_a_name(tmp_path):
+    (path := tmp_path / "w\udcff").write_bytes(file_of(2, entry("b", 1, 2), entry("a", 0, 1)))
+    assert list(relay.load_weights(path)) == ["b", "a"]
+    path.write_bytes(file_of(1, entry("a", 0, 1), entry("a", 0, 1)))
+    with pytest.raises(FileFormatError, match="has 2 tensors called 'a'"):
+        relay.load_weights(path)
+
+
+def test_a_shape_that_numpy_cannot_have_is_refused(tmp_path):
+    (path := tmp_path / "w").write_bytes(file_of(0, entry("a", 0, 0, [0, 2**62, 2**62])))
+    with pytest.raises(FileFormatError, match="cannot read 'a'"):
+        relay.load_weights(path)
 
 
 def test_each_member_of_a_npz_is_read_under_its_own_name(tmp_path):

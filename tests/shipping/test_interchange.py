@@ -273,8 +273,8 @@ def test_bfloat16_is_widened(tmp_path):
     [
         (safetensors_of(b"\0", w=record("F8_E4M3", [1], 0, 1)), "'w' .* F8_E4M3, is not supported"),
         (safetensors_of(b"", w=record("F32", [2**40], 0, 2**42)), "cut short"),
-        (safetensors_of(b"\0", a=record("I8", [], 0, 1), b=record("I8", [], 0, 1)), "overlaps"),
-        (struct.pack("<Q", 2**60) + b'{"w', "within its header"),
+        (safetensors_of(b"\0", a=record("I8", [], 0, 1), b=record("I8", [], 0, 1)), "offset for"),
+        (struct.pack("<Q", 2**60) + b'{"w', "header too large"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
     ],
     ids=range(5),

@@ -13,7 +13,8 @@ import relay_lite as relay
 from relay_lite import _progress
 from relay_lite._progress import stage, tracked
 
-ERASE = "\r\x1b[K"
+ERASE = "\x1b[2K"
+STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Terminal:
@@ -23,7 +24,13 @@ class Terminal:
     def read(self, seconds=0):
         while select.select([self.screen], [], [], seconds)[0]:
             self.shown, seconds = self.shown + os.read(self.screen, 4096).decode(), 0
-        return self.shown
+        return STYLE.sub("", self.shown)
+
+    def is_erased(self):
+        """Whether the cursor is visible again, on the line where it began, and that is blank."""
+        shown = self.read(0.1)
+        is_back = shown.count("\n") == shown.count("\x1b[1A")
+        return is_back and shown.endswith(ERASE) and shown.rfind("?25h") > shown.rfind("?25l")
 
     def wait_for(self, text):
         for _ in range(2000):
@@ -59,8 +66,8 @@ def test_it_counts_the_outermost_of_several_items_and_erases_itself(open_termina
             for number in tracked(range(2), "outer"):
                 for _ in tracked(range(3), "inner"):
                     terminal.wait_for(f"relay_lite: outer {number}/2")
-    assert terminal.read(0.1).endswith(ERASE)
-    assert not re.search("inner|\n", terminal.shown)
+    assert terminal.is_erased()
+    assert "inner" not in terminal.shown
 
 
 def test_an_error_finds_the_line_erased(open_terminal):
@@ -69,8 +76,14 @@ def test_an_error_finds_the_line_erased(open_terminal):
         for number in tracked([0, 1], "dividing"):
             terminal.wait_for("dividing 0/2")
             _ = 1 / number
-    assert terminal.read(0.1).endswith(ERASE)
+    assert terminal.is_erased()
     assert _progress._current.job is None
+
+
+def test_a_label_is_shown_as_plain_text(open_terminal):
+    terminal = open_terminal()
+    with stage("[/b] {x} :smile: \x07"):
+        terminal.wait_for(r"[/b] {x} :smile: \u0007")
 
 
 def test_short_work_shows_nothing(open_terminal):
@@ -100,12 +113,13 @@ def test_threads_take_turns_at_the_line(open_terminal):
     terminal.wait_for("first")
     with stage("second"):
         terminal.shown = ""
-        terminal.wait_for(f"{ERASE}relay_lite: first" * 3)
+        while terminal.read(0.01).count("relay_lite: first") < 10:
+            assert thread.is_alive()
         assert "second" not in terminal.shown
         first_may_end.set()
         terminal.wait_for("second")
     thread.join()
-    assert terminal.read(0.1).endswith(ERASE)
+    assert terminal.is_erased()
 
 
 def test_a_compile_names_its_stages(open_terminal, monkeypatch):
@@ -120,4 +134,4 @@ def test_a_compile_names_its_stages(open_terminal, monkeypatch):
     monkeypatch.setattr(CpuGenerator, "prepare", slow)
     x = relay.var("x", shape=(2, 3))
     relay.compile(relay.Function([x], relay.nn.softmax(relay.nn.softmax(x), 0)))
-    assert terminal.read(0.1).endswith(ERASE)
+    assert terminal.is_erased()

@@ -5,12 +5,12 @@ import importlib
 import inspect
 import operator
 import re
-import sys
 from pathlib import Path
 
 import attrs
 
 import relay_lite as relay
+from relay_lite._reserved import ReservedMember
 from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
 from relay_lite.graph_exec.executable.executable import Executable
 
@@ -58,9 +58,8 @@ def row(name, value, with_signature=True):
 
 def methods(name, cls):
     own = (base for base in cls.__mro__ if base.__module__.startswith("relay_lite"))
-    # Those that the alias adds are not ours, and are there only once something has imported it.
-    added = getattr(sys.modules.get("relay_lite.compat.tvm.members"), "MEMBERS", {})
-    ours = {member for base in own for member in vars(base) if member not in added.get(base, ())}
+    members = (item for base in own for item in vars(base).items())
+    ours = {member for member, value in members if not isinstance(value, ReservedMember)}
     for member in sorted(member for member in ours if member[0] != "_"):
         yield row(f"{name}.{member}", getattr(cls, member))
 

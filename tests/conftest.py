@@ -1,12 +1,10 @@
-import importlib
 import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import relay_lite as relay
-from relay_lite import compat
-from relay_lite.compat.tvm.members import MEMBERS
+from relay_lite import _reserved
 
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)
@@ -20,20 +18,12 @@ def kind(request):
 
 
 @pytest.fixture
-def tvm(without_alias_afterwards):
-    compat.install()
-    return importlib.import_module("tvm")
-
-
-@pytest.fixture
 def without_alias_afterwards():
+    """Undoes `relay_lite.compat.install()` and `import tvm`."""
     finders = list(sys.meta_path)
-    with pytest.MonkeyPatch.context() as patch:
-        for cls, members in MEMBERS.items():
-            for name in members:  # So that each is put back.
-                patch.setattr(cls, name, vars(cls).get(name, members[name]), raising=False)
-        yield
+    yield
     sys.meta_path[:] = finders
+    _reserved.MEANINGS.clear()
     for name in [name for name in sys.modules if name.partition(".")[0] == "tvm"]:
         del sys.modules[name]
 

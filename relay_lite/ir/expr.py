@@ -12,6 +12,7 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from relay_lite import _hooks
+from relay_lite._reserved import reserves
 from relay_lite._walk import post_order
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import types
@@ -32,6 +33,7 @@ def _binary(name: str, reflected: bool = False) -> Callable[["Expr", Any], "Call
     return method
 
 
+@reserves("_checked_type_")
 @frozen(eq=False, repr=False)
 class Expr:
     """The base of all expressions."""
@@ -204,6 +206,7 @@ class Constant(Expr):
         return Constant, (self.data, self.span)  # So that the data is immutable again.
 
 
+@reserves("list_op_names")
 @frozen(eq=False, repr=False)
 class Op(Expr):
     """A primitive operator. There is one object for each name."""
@@ -241,6 +244,7 @@ class Op(Expr):
         return Op.get, (self.name,)
 
 
+@reserves("type_args")
 @frozen(eq=False, repr=False, match_args=False)
 class Call(Expr):
     """A call of an operator, a constructor or a function.

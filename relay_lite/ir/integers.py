@@ -4,9 +4,11 @@ import functools
 import operator
 from typing import Any, Self, SupportsIndex
 
+from relay_lite._reserved import reserves
 from relay_lite.runtime.dtypes import dtype_name
 
 
+@reserves("same_as")
 class IntImm(int):
     """An `int` with a `value` and a `dtype`. Arithmetic on it gives plain ones."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from relay_lite import _hooks
+from relay_lite._reserved import reserves
 from relay_lite._visible import visible
 from relay_lite.errors import (
     ArgumentError,
@@ -29,6 +30,7 @@ class Translatable:
         raise NotImplementedError
 
 
+@reserves("same_as")
 class IRModule:
     """Functions and data types by name. It is mutable, and a pass returns a new one."""
 

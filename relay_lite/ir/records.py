@@ -7,11 +7,13 @@ from typing import Any
 import attrs
 import numpy as np
 
+from relay_lite._reserved import reserves
 from relay_lite.errors import ArgumentError, UnknownNameError, suggestion
 
 _DEEPEST = 32
 
 
+@reserves("same_as")
 class Attrs:
     """The base of a call's attributes, which are an instance of the operator's declaration."""
 

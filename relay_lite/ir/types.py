@@ -9,6 +9,7 @@ from typing import Any, cast
 import attrs
 
 from relay_lite import _hooks
+from relay_lite._reserved import reserves
 from relay_lite._walk import Task, each, post_order, run_task
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.ir import dims
@@ -31,6 +32,7 @@ class TypeKind(enum.IntEnum):
     TypeData = 6
 
 
+@reserves("astext", "same_as")
 @attrs.frozen(eq=False, repr=False)
 class Type:
     """The base of all types."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from relay_lite._reserved import reserves
 from relay_lite.ir.expr import Expr, Tuple, TupleGetItem
 from relay_lite.ir.types import TupleType, Type
 from relay_lite.ops.declaration import Fusion, Operator, defop
@@ -33,6 +34,7 @@ class OnDevice(Annotation):
     constrain_body: bool = True
 
 
+@reserves("src_dev_type", "dst_dev_type")
 @defop("device_copy", Fusion.OPAQUE)
 class DeviceCopy(Annotation):
     src_virtual_device: Device

@@ -57,6 +57,12 @@ class _Compound:
     def __repr__(self) -> str:
         return describe(self)
 
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.fields[index]
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """Pickles and copies nested values as a flat list, since pickle itself would recurse."""
         parts: list[Any] = list(post_order(self, lambda value: filter(_is_compound, value.fields)))
@@ -93,23 +99,26 @@ class ADT(_Compound):
     tag: int
     fields: tuple[Any, ...] = attrs.field(converter=_as_fields)
 
-    def __len__(self) -> int:
-        return len(self.fields)
-
     def __iter__(self) -> Iterator[Any]:
         return iter(self.fields)
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return self.fields[index]
 
 
 @attrs.frozen(eq=False, repr=False)
 class ConstructorValue(_Compound):
-    """A value of a data type. The tag says which constructor made it."""
+    """A value of a data type. The tag says which constructor made it. Its fields can be indexed."""
 
     tag: int
     fields: tuple[Any, ...] = attrs.field(converter=_as_fields)
     constructor: Any = None
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """numpy sees one opaque object, where it would take `Some(1)` for the vector `[1]`."""
+        boxed = np.empty((), object)
+        boxed[()] = self
+        return boxed
 
 
 class RefValue:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from relay_lite._reserved import reserves
 from relay_lite.errors import ArgumentError, DeviceError
 from relay_lite.runtime import devices, foreign
 from relay_lite.runtime.devices import Device
@@ -27,6 +28,7 @@ class _ReadOnlyError(ArgumentError, BufferError):
     """A consumer asked for the very memory of a tensor that it must not write to."""
 
 
+@reserves("context", "ctx", "to_dlpack")
 class NDArray:
     """A dense tensor. `numpy()` copies it; `np.asarray` and DLPack share its memory if
     that is the host's, and is not a constant's."""

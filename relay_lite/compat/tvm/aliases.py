@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
+from relay_lite import _reserved
 from relay_lite.compat.tvm.names import LEFT_OUT, MODULES
 from relay_lite.errors import NoAttributeError, UnsupportedError, no_attribute
 
@@ -109,7 +110,9 @@ class AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ == "tvm":
-            importlib.import_module("relay_lite.compat.tvm.members").add_members()
+            from relay_lite.compat.tvm.members import MEMBERS  # It loads the operators.
+
+            _reserved.MEANINGS.update(MEMBERS)
 
 
 def _own_module(name: str) -> list[str]:

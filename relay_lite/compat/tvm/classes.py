@@ -19,7 +19,7 @@ class Covering(type):
         return isinstance(instance, cls.covers)
 
 
-class ADT(metaclass=Covering):
+class AnyADT(metaclass=Covering):
     """The VM gave a constructor's value in the same form as a tuple."""
 
     covers = runtime.ADT, runtime.ConstructorValue
@@ -35,6 +35,6 @@ class PrimExpr(metaclass=Covering):
 class Object(metaclass=Covering):
     covers = (
         *(Expr, Type, IRModule, Attrs, DictAttrs, Pattern, Clause, TypeData, runtime.RefValue),
-        *ADT.covers,
+        *AnyADT.covers,
         *PrimExpr.covers,
     )

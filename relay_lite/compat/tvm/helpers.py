@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from relay_lite import api, ops
-from relay_lite.compat.tvm.passes import register_gradient
+from relay_lite.compat.tvm.transform.alias_only import register_gradient
 from relay_lite.compat.tvm.transform.inspecting import InferTypeLocal
 from relay_lite.errors import UnknownNameError, UnsupportedError, suggestion
 from relay_lite.ir import DictAttrs, IRModule, builders

@@ -14,14 +14,14 @@ _EXPRESSIONS = """: Expr RelayExpr=Expr ExprWithOp=Expr Var GlobalVar Constant C
     TupleGetItem Let If RefCreate RefRead RefWrite TupleWrapper Any var const"""
 _BIND = ".helpers: bind"
 _OBJECT = ".classes: Object Node=Object RelayNode=Object"
-_CONTAINERS = ".classes: ADT", ".helpers: String ShapeTuple=Array"
+_CONTAINERS = ".classes: ADT=AnyADT", ".helpers: String ShapeTuple=Array"
 _PARSER = "text: parse parse_expr fromtext"
 _OP = (
     "ir: Op",
     "ops: get",
     ".op_patterns: OpPattern",
     ".helpers: register_op_attr",
-    ".passes: register_gradient",
+    ".transform.alias_only: register_gradient",
 )
 _COMPARING = ".equality: structural_equal assert_structural_equal", "ir: structural_hash"
 _VM = ".running: VMCompiler", "vm"
@@ -33,12 +33,14 @@ _PASSES = (
 _ARRAYS = ".version_0_6: array empty", "runtime.ndarray", *_DEVICES
 _BUILDING = ".version_0_6: build build_config create_executor"
 _OLD_OPERATORS = ".version_0_6: device_copy scatter scatter_add"
-_MARKS = ".version_0_6: on_device", ".helpers: checkpoint", "op.annotation"
+_ANNOTATIONS = ".version_0_6: on_device", ".helpers: checkpoint", "op.annotation"
 _NODES = "Call Constant Function If Let RefCreate RefRead RefWrite Tuple TupleGetItem"
 _WITH_FIELDS = ".helpers: " + " ".join(f"{n}WithFields=with_fields" for n in _NODES.split())
 _INTEGERS = "ir.integers: IntImm", ": Any", ".classes: PrimExpr"
-_RELAYS_FORMS = ".passes: FoldConstant FoldConstantExpr SimplifyInference FirstOrderGradient"
+_RELAYS_FORMS = """.transform.alias_only: FoldConstant=FoldEveryConstant FoldConstantExpr
+    SimplifyInference=ScaleAndShiftNorms FirstOrderGradient"""
 _TRANSFORMS = _RELAYS_FORMS, ".helpers: PassInfo=pass_info", "transform"
+_PRELUDE = ".version_0_6: Prelude=OldPrelude"
 _NATURALS = ".version_0_6: add_nat_definitions"
 _TARGETS = ".version_0_6: create=create_target", "runtime.target"
 _PADDING = ".helpers: get_pad_tuple2d"
@@ -107,9 +109,10 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relay": (
         _BUILDING,
         _OLD_OPERATORS,
-        ".version_0_6: Module",
+        ".version_0_6: Module=OldModule",
         _TYPES,
         _BIND,
+        _PRELUDE,
         "ir.adt: Pattern",
         "transform: function_pass module_pass",
         ": RelayExpr=Expr",
@@ -123,7 +126,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     ),
     "tvm.relay.analysis.analysis": ("analysis",),
     "tvm.relay.analysis.feature": ("analysis: Feature",),
-    "tvm.relay.annotation": _MARKS,
+    "tvm.relay.annotation": _ANNOTATIONS,
     "tvm.relay.backend._backend": ("backend: GraphPlanMemory",),
     "tvm.relay.backend.interpreter": ("runtime: ConstructorValue RefValue",),
     "tvm.relay.backend.te_compiler": (".helpers: get=kernel_cache",),
@@ -139,17 +142,17 @@ MODULES: dict[str, tuple[str, ...]] = {
     ),
     "tvm.relay.frontend.common": (
         ".helpers: infer_type infer_shape infer_value",
-        ".passes: fold_constant=FoldConstantExpr",
+        ".transform.alias_only: fold_constant=FoldConstantExpr",
         ": new_var=var",
     ),
     "tvm.relay.frontend.onnx": ("frontend: from_onnx",),
     "tvm.relay.frontend.pytorch": ("frontend: from_pytorch",),
     "tvm.relay.function": (": Function", _WITH_FIELDS),
-    "tvm.relay.module": (".version_0_6: Module",),
+    "tvm.relay.module": (".version_0_6: Module=OldModule",),
     "tvm.relay.nn.nn": ("op.nn",),
     "tvm.relay.nn.utils": (_PADDING,),
     "tvm.relay.op": (_OLD_OPERATORS, *_OP, ": Tuple", "op"),
-    "tvm.relay.op.annotation": _MARKS,
+    "tvm.relay.op.annotation": _ANNOTATIONS,
     "tvm.relay.op.nn.nn": ("op.nn",),
     "tvm.relay.op.nn.utils": (_PADDING,),
     "tvm.relay.op.op": _OP,
@@ -161,19 +164,20 @@ MODULES: dict[str, tuple[str, ...]] = {
     ),
     "tvm.relay.param_dict": (_PARAMS,),
     "tvm.relay.parser": (_PARSER,),
+    "tvm.relay.prelude": (_PRELUDE, "prelude"),
     "tvm.relay.scope_builder": (": ScopeBuilder",),
     "tvm.relay.testing": (
         ".testing: enabled_targets ctx_list=enabled_targets count_ops",
         ".testing: _np_randn_from_type=normal_of_type",
         "transform: gradient",
-        ": Prelude",
+        _PRELUDE,
         _NATURALS,
         "testing",
     ),
     "tvm.relay.testing.config": (".testing: ctx_list=enabled_targets",),
     "tvm.relay.testing.nat": (_NATURALS, "testing.nat"),
     "tvm.relay.transform": (
-        ".version_0_6: PassContext Sequential build_config",
+        ".version_0_6: PassContext=OldPassContext Sequential=OldSequential build_config",
         *_TRANSFORMS,
     ),
     "tvm.relay.transform.transform": _TRANSFORMS,

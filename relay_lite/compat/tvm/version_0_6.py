@@ -12,6 +12,7 @@ from relay_lite.compat.tvm.equality import structural_equal
 from relay_lite.ir import IRModule
 from relay_lite.ir.analysis import free_vars, global_vars
 from relay_lite.ir.expr import Expr, Function
+from relay_lite.prelude import Prelude
 from relay_lite.runtime import ndarray
 from relay_lite.typecheck.infer import infer_types
 
@@ -27,9 +28,15 @@ def _with_old_keywords(function: Callable[..., Any], **newer: str) -> Callable[.
 context, gpu, create_target = running.device, runtime.cuda, runtime.Target
 array = _with_old_keywords(ndarray.array, ctx="device")
 empty = _with_old_keywords(ndarray.empty, ctx="device")
-create_executor = _with_old_keywords(running.create_executor, ctx="device")
 on_device = _with_old_keywords(op.annotation.on_device, data="body")
 device_copy = _with_old_keywords(op.device_copy, src_dev="src_device", dst_dev="dst_device")
+
+
+@functools.wraps(running.create_executor)
+def create_executor(*args: Any, **kwargs: Any) -> Any:
+    executor = _with_old_keywords(running.create_executor, ctx="device")(*args, **kwargs)
+    executor._make_executor = executor.evaluate
+    return executor
 
 
 def create_graph_runtime(graph_json_str: str, libmod: Any, ctx: Any) -> Any:
@@ -45,8 +52,8 @@ def build(*args: Any, **kwargs: Any) -> Any:
     return _with_old_keywords(api.build, mod="ir_mod")(*args, **kwargs)
 
 
-class PassContext(transform.PassContext):
-    """A call that is not marked runs on the fallback device."""
+class OldPassContext(transform.PassContext):
+    """A call that has no device annotation runs on the fallback device."""
 
     def __init__(
         self,
@@ -64,10 +71,12 @@ class PassContext(transform.PassContext):
 @functools.wraps(api.build_config)
 def build_config(*args: Any, **kwargs: Any) -> transform.PassContext:
     has_fallback = len(args) > 1 and isinstance(args[1], runtime.Device | str | int)
-    return (PassContext if has_fallback else api.build_config)(*args, **kwargs)
+    return (OldPassContext if has_fallback else api.build_config)(*args, **kwargs)
 
 
-class Sequential(transform.Sequential):
+class OldSequential(transform.Sequential):
+    """A `Sequential` whose default level is 2."""
+
     def __init__(
         self,
         passes: Iterable[transform.Pass] | None = None,
@@ -83,8 +92,8 @@ class _AnyModule(type):
         return isinstance(instance, IRModule)
 
 
-class Module(IRModule, metaclass=_AnyModule):
-    """It infers types whenever a function is added."""
+class OldModule(IRModule, metaclass=_AnyModule):
+    """A module that infers types whenever a function is added."""
 
     def __init__(
         self,
@@ -95,9 +104,9 @@ class Module(IRModule, metaclass=_AnyModule):
         self.update(infer_types(self))
 
     @staticmethod
-    def from_expr(expr: Any, functions: Any = None, type_defs: Any = None) -> "Module":
+    def from_expr(expr: Any, functions: Any = None, type_defs: Any = None) -> "OldModule":
         plain = IRModule.from_expr(expr, functions, type_defs)
-        (mod := Module()).update(infer_types(plain))
+        (mod := OldModule()).update(infer_types(plain))
         return mod
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -133,5 +142,17 @@ def scatter_add(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
     return op.scatter_elements(data, indices, updates, axis, "add")
 
 
-def add_nat_definitions(prelude: Any) -> None:
+_IN_THE_PRELUDE = {"l": "List", "optional": "Option", "tree": "Tree", "z": "zero", "s": "succ"}
+_IN_THE_PRELUDE |= {name.lower(): name for name in ("Cons", "Nil", "Some", "Rose")}
+_IN_THE_PRELUDE |= {"double": "nat_double", "add": "nat_add"}
+
+
+class OldPrelude(Prelude):
+    """The prelude, whose members also have their older names, such as `cons` for `Cons`."""
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(_IN_THE_PRELUDE.get(name, name))
+
+
+def add_nat_definitions(prelude: Prelude) -> None:
     prelude.mod.import_from_std("nat.rly")

@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 
 import relay_lite
+from relay_lite._reserved import ReservedMember
 from relay_lite.compat.tvm import names
+from relay_lite.compat.tvm.members import MEMBERS
 from relay_lite.errors import UnsupportedError
-from tests.helpers import SHARED, operator_names, python, random
+from tests.helpers import SHARED, inferred, operator_names, python, random
 
 
 def run(folder, *arguments):
@@ -36,6 +38,29 @@ relay_lite.compat.install(), relay_lite.compat.install()
 import tvm.relay
 print(tvm.__version__, tvm.relay.Var is relay_lite.Var, "llvmlite" in sys.modules)"""
     assert python(script).splitlines() == ["None", "0.19.0 True False"]
+
+
+def test_the_alias_changes_no_class():
+    script = """
+import gc, relay_lite as relay, relay_lite.compat
+relay.Prelude, relay.create_executor, relay.transform, relay.op
+classes = [x for x in gc.get_objects() if isinstance(x, type) and "relay_lite" in str(x.__module__)]
+before = [dict(vars(cls)) for cls in classes]
+relay_lite.compat.install()
+import tvm.relay
+print(relay.Call in classes, [cls for cls, old in zip(classes, before) if vars(cls) != old])"""
+    assert python(script) == "True []"
+
+
+def test_a_reserved_member_has_a_meaning_only_under_the_alias(request):
+    x = relay_lite.var("x", "int8")
+    tensor, call = relay_lite.nd.array([1]), inferred(-x).body
+    assert not hasattr(tensor, "ctx") and call.type_args == ()
+    tvm = request.getfixturevalue("tvm")
+    assert tensor.ctx == tvm.cpu() and call.type_args == (x.type_annotation,)
+    assert "add" in tvm.ir.Op.list_op_names()
+    for cls, members in MEMBERS.items():
+        assert members.keys() == {k for k, v in vars(cls).items() if isinstance(v, ReservedMember)}
 
 
 def test_another_tvm_is_not_replaced(monkeypatch):

@@ -1,4 +1,4 @@
-"""Passes whose results have Relay's very form, and those that are other names for ours."""
+"""Passes that only the alias has, and its versions of two whose results have Relay's very form."""
 
 import functools
 import math
@@ -19,13 +19,13 @@ from relay_lite.transform.fold_constant import FOLDING, fold_call, folding_by
 from relay_lite.transform.manager import FunctionPass, Pass, PassInfo
 
 
-def FoldConstant(fold_qnn: bool = False) -> Pass:
-    """Scripts read the `data` of what it gives, so it folds however large that is."""
+def FoldEveryConstant(fold_qnn: bool = False) -> Pass:
+    """The alias's `FoldConstant`. Scripts read the `data` of its result, however large that is."""
     return folding_by(functools.partial(fold_call, small=math.inf), *FOLDING)
 
 
-def SimplifyInference() -> Pass:
-    """A batch norm becomes one product and one sum, which later passes look for."""
+def ScaleAndShiftNorms() -> Pass:
+    """The alias's `SimplifyInference`. A batch norm becomes the `x * a + b` that scripts expect."""
     return simplifying_inference(_scale_and_shift)
 
 
@@ -57,7 +57,7 @@ def _on_expr(step: Pass, expr: Expr, mod: IRModule | None) -> Expr:
 
 
 def FoldConstantExpr(expr: Expr, mod: IRModule | None = None, fold_qnn: bool = False) -> Expr:
-    return _on_expr(FoldConstant(), expr, mod)
+    return _on_expr(FoldEveryConstant(), expr, mod)
 
 
 Gradient = Callable[[Expr, Expr], Sequence[Expr]]

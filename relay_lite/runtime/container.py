@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 import attrs
 import numpy as np
 
+from relay_lite._reserved import reserves
 from relay_lite._visible import visible
 from relay_lite._walk import Task, each, post_order, run_task
 from relay_lite.errors import ArgumentError
@@ -57,12 +58,6 @@ class _Compound:
     def __repr__(self) -> str:
         return describe(self)
 
-    def __len__(self) -> int:
-        return len(self.fields)
-
-    def __getitem__(self, index: int | slice) -> Any:
-        return self.fields[index]
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """Pickles and copies nested values as a flat list, since pickle itself would recurse."""
         parts: list[Any] = list(post_order(self, lambda value: filter(_is_compound, value.fields)))
@@ -99,13 +94,20 @@ class ADT(_Compound):
     tag: int
     fields: tuple[Any, ...] = attrs.field(converter=_as_fields)
 
+    def __len__(self) -> int:
+        return len(self.fields)
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self.fields)
 
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.fields[index]
 
+
+@reserves("__getitem__", "__len__")
 @attrs.frozen(eq=False, repr=False)
 class ConstructorValue(_Compound):
-    """A value of a data type. The tag says which constructor made it. Its fields can be indexed."""
+    """A value of a data type. The tag says which constructor made it."""
 
     tag: int
     fields: tuple[Any, ...] = attrs.field(converter=_as_fields)
@@ -113,12 +115,6 @@ class ConstructorValue(_Compound):
 
     def __bool__(self) -> bool:
         return True
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        """numpy sees one opaque object, where it would take `Some(1)` for the vector `[1]`."""
-        boxed = np.empty((), object)
-        boxed[()] = self
-        return boxed
 
 
 class RefValue:

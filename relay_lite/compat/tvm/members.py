@@ -9,6 +9,7 @@ from relay_lite.ir.expr import Call, Expr, Op, type_if_known
 from relay_lite.ir.integers import IntImm
 from relay_lite.ir.types import Type
 from relay_lite.ops.annotation import DeviceCopy
+from relay_lite.runtime.container import ConstructorValue
 from relay_lite.runtime.ndarray import NDArray
 
 
@@ -34,6 +35,11 @@ def _type_args(call: Call) -> Any:
 MEMBERS: dict[type, dict[str, Any]] = {
     Attrs: {"same_as": _same_as},
     Call: {"type_args": property(_type_args)},
+    # Relay's VM gave these values as sequences.
+    ConstructorValue: {
+        "__getitem__": lambda self, index: self.fields[index],
+        "__len__": lambda self: len(self.fields),
+    },
     DeviceCopy: {
         "src_dev_type": _field("src_virtual_device.device_type"),
         "dst_dev_type": _field("dst_virtual_device.device_type"),

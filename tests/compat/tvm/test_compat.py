@@ -56,6 +56,7 @@ def test_a_reserved_member_has_a_meaning_only_under_the_alias(request):
     x = relay_lite.var("x", "int8")
     tensor, call = relay_lite.nd.array([1]), inferred(-x).body
     assert not hasattr(tensor, "ctx") and call.type_args == ()
+    assert np.asarray(relay_lite.ConstructorValue(0, [1.0])).shape == ()
     tvm = request.getfixturevalue("tvm")
     assert tensor.ctx == tvm.cpu() and call.type_args == (x.type_annotation,)
     assert "add" in tvm.ir.Op.list_op_names()

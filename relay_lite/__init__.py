@@ -72,8 +72,10 @@ _lazy.publish(
         },
         "transform": {
             "compat.tvm.transform.annotated_ops": "RewriteAnnotatedOps",
+            "compat.tvm.transform.basic_blocks": "ToBasicBlockNormalForm",
             "compat.tvm.transform.closures": "EtaExpand LambdaLift",
             "compat.tvm.transform.fuse_ops": "FuseOps",
+            "compat.tvm.transform.inlining": "DefuseOps Inline",
             "compat.tvm.transform.inspecting": "AnnotateSpans InferTypeLocal PrintIR",
             "compat.tvm.transform.simplify_expr": "DivToMul SimplifyExpr",
             "compat.tvm.transform.unsupported": """AlterOpLayout CanonicalizeCast
@@ -81,6 +83,7 @@ _lazy.publish(
                 Legalize ToMixedPrecision""",
         },
         "transform.analysis": {
+            "compat.tvm.transform.basic_blocks": "check_basic_block_normal_form",
             "compat.tvm.transform.census": """all_dtypes extract_fused_functions
                 get_total_mac_number list_op_freqs""",
             "compat.tvm.transform.features": "Feature detect_feature",

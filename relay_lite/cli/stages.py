@@ -9,6 +9,7 @@ from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import cpu
 from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.transform import InferType, Pass, PassContext, Sequential
+from relay_lite.transform.context import current_name
 from relay_lite.transform.pipeline import pipeline
 
 _LOWERED = ("bytecode", "loops", "llvm", "asm")
@@ -23,7 +24,7 @@ def _after_each_pass(mod: IRModule, targets: Targets) -> Iterator[tuple[Pass, IR
 
 def stage_text(mod: IRModule, stage: str, target: TargetsLike | Targets = "llvm") -> str:
     """A pass that runs twice is shown after its first run."""
-    if stage not in STAGES:
+    if (stage := current_name(stage)) not in STAGES:
         hint = suggestion(stage, STAGES) or f"; there are {', '.join(STAGES)}"
         raise UnknownNameError(f"there is no stage {stage!r}{hint}")
     targets = Targets.of(target)

@@ -22,7 +22,9 @@ def with_types(expr: Expr, mod: IRModule | None) -> Expr:
     return infer_types(around)[_SUBJECT].body
 
 
-class Graph:
+class ExprGraph:
+    """An expression, with the users, dominators, scopes and types of its nodes."""
+
     def __init__(self, root: Expr, mod: IRModule | None = None) -> None:
         self.root, self._mod = as_expr(root), mod
 
@@ -48,7 +50,7 @@ class Graph:
 
     @functools.cached_property
     def _dominator_tree(self) -> dict[Expr, Block]:
-        """Made of blocks, since they find their ancestors in logarithmic time."""
+        """The tree is made of `Block`s, since those find an ancestor in logarithmic time."""
         tree = {self.root: Block(self.root, None)}
         for node in reversed(self.order[:-1]):
             above = (tree[user] for user in self.users[node])
@@ -56,7 +58,7 @@ class Graph:
         return tree
 
     def type_of(self, node: Expr) -> Type | None:
-        """Inferred if need be. An operator has none."""
+        """The node's type, which is inferred if need be. An operator has none."""
         if isinstance(node, Op):
             return None
         if known := type_if_known(node) or evident_type(node):
@@ -73,7 +75,7 @@ class Graph:
         return {}
 
     def _types_within(self, expr: Expr) -> dict[Expr, Type | None]:
-        twins = {expr: with_types(expr, self._mod)}
+        copies = {expr: with_types(expr, self._mod)}
         for node in reversed(list(nodes(expr))):
-            twins.update(zip(node.children(), twins[node].children(), strict=True))
-        return {node: type_if_known(twin) for node, twin in twins.items()}
+            copies.update(zip(node.children(), copies[node].children(), strict=True))
+        return {node: type_if_known(copy) for node, copy in copies.items()}

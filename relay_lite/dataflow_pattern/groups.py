@@ -6,7 +6,7 @@ import attrs
 
 from relay_lite._walk import post_order
 from relay_lite.dataflow_pattern import patterns
-from relay_lite.dataflow_pattern.graph import Graph
+from relay_lite.dataflow_pattern.graph import ExprGraph
 from relay_lite.dataflow_pattern.matcher import Matcher, NodeMap
 from relay_lite.dataflow_pattern.patterns import DFPattern
 from relay_lite.ir.analysis import nodes
@@ -17,7 +17,7 @@ PARTITIONED = "PartitionedFromPattern"
 
 
 @attrs.frozen(eq=False)
-class Group:
+class MatchGroup:
     """One match, as the piece of the graph that it covers."""
 
     number: int
@@ -29,11 +29,11 @@ class Group:
     """The nodes from there on, operands first. The last is the root."""
 
 
-def find_groups(pattern: DFPattern, graph: Graph) -> dict[Expr, Group]:
-    """By root. Later nodes choose first, and what an earlier partition made is not searched."""
+def find_groups(pattern: DFPattern, graph: ExprGraph) -> dict[Expr, MatchGroup]:
+    """The matches, by their roots. Later nodes choose first, and partitions are not searched."""
     parts = list(post_order(patterns.as_pattern(pattern), lambda part: part.children()))
     matcher, number = Matcher(graph), 0
-    groups: dict[Expr, Group] = {}
+    groups: dict[Expr, MatchGroup] = {}
     taken: set[Expr] = set()
     partitioned: set[Expr] = set()
     for node in reversed(graph.order):
@@ -44,7 +44,7 @@ def find_groups(pattern: DFPattern, graph: Graph) -> dict[Expr, Group]:
         inputs = dict.fromkeys(_inputs(parts, node_map))
         covered = list(nodes(node, _callee_first, skip=inputs))
         if covered and _stands_alone(covered, taken, graph):
-            groups[node] = Group(number, node_map, list(inputs), covered)
+            groups[node] = MatchGroup(number, node_map, list(inputs), covered)
             taken.update(covered)
         number += 1
     return groups
@@ -78,7 +78,7 @@ def _inputs(parts: Sequence[DFPattern], node_map: NodeMap) -> Iterator[Expr]:
             yield from (e for e in leaves if e not in inside and not isinstance(e, Op | Function))
 
 
-def _stands_alone(covered: Sequence[Expr], taken: set[Expr], graph: Graph) -> bool:
+def _stands_alone(covered: Sequence[Expr], taken: set[Expr], graph: ExprGraph) -> bool:
     """Whether it overlaps no other match, and nothing outside it uses any value but its root's."""
     members = set(covered)
     inner = (node for node in covered[:-1] if not isinstance(node, Op | Function | Constant))
@@ -96,9 +96,9 @@ def with_new_children(node: Expr, new: Mapping[Expr, Expr]) -> Expr:
 
 
 def replace_groups(
-    graph: Graph,
-    groups: Mapping[Expr, Group],
-    replace: Callable[[Group, Mapping[Expr, Expr]], Expr],
+    graph: ExprGraph,
+    groups: Mapping[Expr, MatchGroup],
+    replace: Callable[[MatchGroup, Mapping[Expr, Expr]], Expr],
 ) -> Expr:
     """The graph with `replace(group, new)` for each group's root, from the first to the last.
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from relay_lite._walk import Task, run_task
 from relay_lite.dataflow_pattern import patterns
-from relay_lite.dataflow_pattern.graph import Graph
+from relay_lite.dataflow_pattern.graph import ExprGraph
 from relay_lite.dataflow_pattern.patterns import CallPattern, DFPattern, DominatorPattern
 from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir import expr as ir
@@ -27,10 +27,10 @@ _COMMUTATIVE = ("add", "multiply")
 
 def match(pattern: DFPattern, expr: Expr) -> bool:
     """Whether `pattern` matches `expr` itself. It does not search below."""
-    return Matcher(Graph(expr)).match(patterns.as_pattern(pattern), expr) is not None
+    return Matcher(ExprGraph(expr)).match(patterns.as_pattern(pattern), expr) is not None
 
 
-class _Bindings:
+class _MatchTrail:
     """A node map that can be taken back to an earlier state."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class _Bindings:
 class Matcher:
     """Tries patterns on the nodes of one graph. What it learns at one node serves at the others."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ExprGraph) -> None:
         self._graph = graph
         self._conflicts = 0
         self._misfits: set[tuple[DFPattern, Expr]] = set()
@@ -65,11 +65,11 @@ class Matcher:
         return run_task(self._afresh(pattern, node))
 
     def _afresh(self, pattern: DFPattern, node: Expr) -> Task[NodeMap | None]:
-        bound = _Bindings()
+        bound = _MatchTrail()
         return bound.node_map if (yield self._visit(pattern, node, bound)) else None
 
-    def _visit(self, pattern: DFPattern, node: Expr, bound: _Bindings) -> Task[bool]:
-        """Binds nothing if it fails."""
+    def _visit(self, pattern: DFPattern, node: Expr, bound: _MatchTrail) -> Task[bool]:
+        """Matches one part. A failure binds nothing."""
         if (pattern, node) in self._misfits:
             return False
         if pattern in bound.node_map:
@@ -86,9 +86,9 @@ class Matcher:
         return False
 
     def _visit_all(
-        self, parts: Sequence[DFPattern] | None, children: Sequence[Expr], bound: _Bindings
+        self, parts: Sequence[DFPattern] | None, children: Sequence[Expr], bound: _MatchTrail
     ) -> Task[bool]:
-        """Binds nothing if it fails. `None` fits any children."""
+        """Matches parts in pairs. A failure binds nothing, and `None` fits any children."""
         if parts is None or len(parts) != len(children):
             return parts is None
         length = len(bound.trail)
@@ -98,7 +98,7 @@ class Matcher:
                 return False
         return True
 
-    def _fits(self, pattern: DFPattern, node: Expr, bound: _Bindings) -> Task[Any]:
+    def _fits(self, pattern: DFPattern, node: Expr, bound: _MatchTrail) -> Task[Any]:
         match pattern, node:
             case patterns.WildcardPattern(), _:
                 return pattern.pattern is None or (yield self._redirect(pattern, node, bound))
@@ -131,7 +131,7 @@ class Matcher:
                 return (yield self._dominator(pattern, node, bound))
         return False
 
-    def _redirect(self, pattern: DFPattern, node: Expr, bound: _Bindings) -> Task[Any]:
+    def _redirect(self, pattern: DFPattern, node: Expr, bound: _MatchTrail) -> Task[Any]:
         if (pattern, node) in self._redirecting:
             raise ArgumentError("a wildcard is redirected to itself, with no node in between")
         self._redirecting.add((pattern, node))
@@ -151,7 +151,7 @@ class Matcher:
                 return shape == tensor.shape
         return False
 
-    def _call(self, pattern: CallPattern, call: Call, bound: _Bindings) -> Task[bool]:
+    def _call(self, pattern: CallPattern, call: Call, bound: _MatchTrail) -> Task[bool]:
         for form in _equivalent_forms(pattern):
             length = len(bound.trail)
             # An integer's quotients truncate, so they cannot be regrouped.
@@ -170,7 +170,7 @@ class Matcher:
             return getattr(self._graph.type_of(node), "dtype", None) in INTEGERS
         return False
 
-    def _dominator(self, pattern: DominatorPattern, node: Expr, bound: _Bindings) -> Task[bool]:
+    def _dominator(self, pattern: DominatorPattern, node: Expr, bound: _MatchTrail) -> Task[bool]:
         if not (yield self._visit(pattern.child, node, bound)):
             return False
         if pattern.parent in bound.node_map:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from relay_lite.dataflow_pattern.graph import Graph
-from relay_lite.dataflow_pattern.groups import PARTITIONED, Group, find_groups, replace_groups
+from relay_lite.dataflow_pattern.graph import ExprGraph
+from relay_lite.dataflow_pattern.groups import PARTITIONED, MatchGroup, find_groups, replace_groups
 from relay_lite.dataflow_pattern.patterns import DFPattern
 from relay_lite.ir.analysis import ATOMS, binders
 from relay_lite.ir.expr import Call, Expr, Function, If, Let, Op, TupleGetItem, Var
@@ -20,9 +20,9 @@ def partition(
 
     The function has `attrs`, and a `PartitionedFromPattern` that lists what is in it.
     """
-    graph = Graph(expr)
+    graph = ExprGraph(expr)
 
-    def replace(group: Group, new: Mapping[Expr, Expr]) -> Expr:
+    def replace(group: MatchGroup, new: Mapping[Expr, Expr]) -> Expr:
         root = group.covered[-1]
         if isinstance(root, Function | Op) or not check(root):
             return new[root]
@@ -39,7 +39,7 @@ def partition(
     return replace_groups(graph, find_groups(pattern, graph), replace)
 
 
-def _passed_in(group: Group, graph: Graph) -> list[Expr]:
+def _passed_in(group: MatchGroup, graph: ExprGraph) -> list[Expr]:
     """The inputs, except those that may not leave a branch or a `let` of the match."""
     if not any(isinstance(node, If | Let) for node in group.covered):
         return list(group.inputs)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from relay_lite.dataflow_pattern.graph import Graph, with_types
-from relay_lite.dataflow_pattern.groups import Group, find_groups, replace_groups
+from relay_lite.dataflow_pattern.graph import ExprGraph, with_types
+from relay_lite.dataflow_pattern.groups import MatchGroup, find_groups, replace_groups
 from relay_lite.dataflow_pattern.matcher import NodeMap
 from relay_lite.dataflow_pattern.patterns import DFPattern
 from relay_lite.errors import ArgumentError, RelayError, UnsupportedError
@@ -58,7 +58,7 @@ def rewrite(
         start, active = expr, []
         for callback in pending:
             before = with_types(expr, mod) if callback.require_type else expr
-            expr = _apply(callback, Graph(before, mod))
+            expr = _apply(callback, ExprGraph(before, mod))
             if not _same(before, expr):
                 active.append(callback)
         if not active or _same(start, expr):
@@ -76,8 +76,8 @@ def _same(before: Expr, after: Expr) -> bool:
     return before is after or structural_equal(before, after, map_free_vars=True)
 
 
-def _apply(callback: DFPatternCallback, graph: Graph) -> Expr:
-    def replace(group: Group, new: Mapping[Expr, Expr]) -> Expr:
+def _apply(callback: DFPatternCallback, graph: ExprGraph) -> Expr:
+    def replace(group: MatchGroup, new: Mapping[Expr, Expr]) -> Expr:
         pre = group.covered[-1]
         node_map = {part: [new[node] for node in found] for part, found in group.node_map.items()}
         result = callback.callback(pre, new[pre], node_map)

@@ -194,7 +194,7 @@ class Targets:
 
     by_type: Mapping[int, Target]
     default: Device
-    """Where what is not marked runs: on the only target that was given, or else on the CPU."""
+    """The device of unannotated calls: that of the only target given, or else the CPU."""
 
     @staticmethod
     def of(given: "TargetsLike | Targets", host: "TargetLike | None" = None) -> "Targets":

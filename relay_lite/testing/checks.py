@@ -53,7 +53,6 @@ PUBLIC_PASSES = (
     SimplifyExactly(),
     _SPELLS_OUT_NORMS,
     transform.ToANormalForm(),
-    transform.ToBasicBlockNormalForm(),
     transform.ToGraphNormalForm(),
 )
 """Those that keep results, norms aside. `FoldScaleAxis` and `SimplifyExpr` are the compiler's."""

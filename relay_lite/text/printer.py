@@ -31,12 +31,12 @@ _TYPE_PARTS = 100
 
 def pretty_print(obj: Any) -> str:
     """A module, expression, type or pattern as text, without the contents of large constants."""
-    return _Printer(None, is_exact=False).document(obj)
+    return _TextPrinter(None, is_exact=False).document(obj)
 
 
 def brief_text(obj: Any) -> str:
     """`pretty_print` without the types of nodes, and without the middle of a long program."""
-    lines = _Printer(lambda node: "", is_exact=False).document(obj).split("\n")
+    lines = _TextPrinter(lambda node: "", is_exact=False).document(obj).split("\n")
     if (hidden := len(lines) - _BRIEF_LINES) > 1:
         lines[_BRIEF_LINES // 2 : -_BRIEF_LINES // 2] = [
             f"/* {hidden:,} more lines; str() has them */"
@@ -51,7 +51,7 @@ def astext(
 
     `annotate(node)` replaces the comment that gives a node's type.
     """
-    printer = _Printer(annotate, is_exact=True)
+    printer = _TextPrinter(annotate, is_exact=True)
     sections = [_VERSION_LINE, printer.document(obj)]
     if printer.constants:
         omitted = "/* The constants are left out; show_meta_data=True prints them. */"
@@ -59,7 +59,7 @@ def astext(
     return "\n".join(sections) + "\n"
 
 
-class _Names:
+class _UniqueNames:
     """Gives each variable a plain name that no other has."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
@@ -78,7 +78,7 @@ class _Names:
         return self._given[id(named)]
 
 
-class _Printer:
+class _TextPrinter:
     def __init__(self, annotate: Callable[[Expr], str] | None, is_exact: bool) -> None:
         self.annotate = annotate or self.type_comment
         self.is_exact = is_exact
@@ -92,8 +92,10 @@ class _Printer:
         self.forget_names()
 
     def forget_names(self) -> None:
-        self.variables = _Names(KEYWORDS)
-        self.type_params = _Names({*KEYWORDS, *literals.RESERVED_TYPE_NAMES, *self.type_names})
+        self.variables = _UniqueNames(KEYWORDS)
+        self.type_params = _UniqueNames(
+            {*KEYWORDS, *literals.RESERVED_TYPE_NAMES, *self.type_names}
+        )
 
     @in_default_mode
     @collector_paused()

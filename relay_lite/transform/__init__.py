@@ -15,7 +15,6 @@ from relay_lite.transform.fold_scale import (
     FoldScaleAxis,
     ForwardFoldScaleAxis,
 )
-from relay_lite.transform.inline import DefuseOps, Inline
 from relay_lite.transform.layouts import ConvertLayout
 from relay_lite.transform.manager import (
     FunctionPass,
@@ -29,7 +28,6 @@ from relay_lite.transform.manager import (
 from relay_lite.transform.merge_composite import MergeComposite
 from relay_lite.transform.normal_forms import (
     ToANormalForm,
-    ToBasicBlockNormalForm,
     ToGraphNormalForm,
 )
 from relay_lite.transform.partial_eval import PartialEvaluate
@@ -39,7 +37,6 @@ __all__ = [
     "CanonicalizeOps",
     "ConvertLayout",
     "DeadCodeElimination",
-    "DefuseOps",
     "DynamicToStatic",
     "EliminateCommonSubexpr",
     "FoldConstant",
@@ -48,7 +45,6 @@ __all__ = [
     "ForwardFoldScaleAxis",
     "FunctionPass",
     "InferType",
-    "Inline",
     "MergeComposite",
     "ModulePass",
     "PartialEvaluate",
@@ -59,7 +55,6 @@ __all__ = [
     "Sequential",
     "SimplifyInference",
     "ToANormalForm",
-    "ToBasicBlockNormalForm",
     "ToGraphNormalForm",
     "function_pass",
     "gradient",

@@ -4,7 +4,6 @@ from relay_lite import _lazy
 from relay_lite.ir.analysis import all_vars, bound_vars, check_constant, free_vars, post_order_visit
 from relay_lite.ir.scopes import well_formed
 from relay_lite.ir.type_variables import all_type_vars, bound_type_vars, free_type_vars
-from relay_lite.transform.normal_forms import check_basic_block_normal_form
 from relay_lite.typecheck.coverage import unmatched_cases
 from relay_lite.typecheck.kinds import check_kind
 
@@ -13,7 +12,6 @@ __all__ = [
     "all_vars",
     "bound_type_vars",
     "bound_vars",
-    "check_basic_block_normal_form",
     "check_constant",
     "check_kind",
     "free_type_vars",

@@ -15,10 +15,15 @@ _ENTERED: contextvars.ContextVar[tuple["PassContext", ...]]
 _ENTERED = contextvars.ContextVar("pass contexts", default=())
 
 
+def current_name(name: str) -> str:
+    """The first release, and files that it saved, know one pass by another name."""
+    return "ScopeAnnotations" if name == "FixMarks" else name
+
+
 def _names(names: Iterable[str] | None) -> tuple[str, ...]:
     if isinstance(names, str):
         raise ArgumentError(f"expected a list of pass names, such as [{names!r}]")
-    return tuple(names or ())
+    return tuple(map(current_name, names or ()))
 
 
 @attrs.frozen
@@ -39,7 +44,7 @@ class PassInstrument:
         pass
 
     def should_run(self, mod: IRModule, info: PassInfo) -> bool:
-        """It is not asked about a pass that the context requires."""
+        """False skips the pass. A pass that the context requires runs without asking."""
         return True
 
     def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
@@ -63,7 +68,7 @@ class PassContext:
 
     One runs if its level is at most `opt_level` or it is required by name, unless it is disabled.
     `config` holds settings for passes, by any name. With a `fallback_device`, building puts every
-    call that is not marked on that one.
+    call that has no device annotation on that device.
     """
 
     def __init__(
@@ -93,7 +98,7 @@ class PassContext:
         return entered[-1] if entered else _OUTERMOST
 
     def override_instruments(self, instruments: Iterable[PassInstrument] | None) -> None:
-        """On a context in force: those that it has are left, and these are entered."""
+        """Replaces the instruments of a context in force, leaving the old and entering the new."""
         others = _instruments(instruments)
         if self not in (_OUTERMOST, *_ENTERED.get()):
             raise ArgumentError("instruments can be changed only inside the context's `with` block")
@@ -110,7 +115,7 @@ class PassContext:
         return wanted and info.name not in self.disabled_pass
 
     def _enter_instruments(self) -> None:
-        """If one fails, those before it are left again."""
+        """If an instrument fails to enter, those before it are left again."""
         with contextlib.ExitStack() as entered:
             for instrument in self.instruments:
                 instrument.enter_pass_ctx()

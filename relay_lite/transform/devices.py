@@ -1,4 +1,4 @@
-"""Turning device marks into copies: one wherever a value changes device."""
+"""Turning device annotations into copies, with one wherever a value changes device."""
 
 from collections.abc import Mapping
 
@@ -24,31 +24,34 @@ from relay_lite.ir.types import TensorType, leaves
 from relay_lite.ops.annotation import DeviceCopy, OnDevice
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.target import Targets, TargetsLike
+from relay_lite.transform.annotation_scope import ScopeAnnotations
 from relay_lite.transform.effects import pin_effects
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, Sequential
-from relay_lite.transform.marks import FixMarks
 from relay_lite.transform.placement import Placement, outside_kernels
 from relay_lite.transform.rewrite import rebuilt
 
 
 def PlanDevices(config: TargetsLike | Device | None = None) -> Pass:
-    """Turns marks into copies, letting each mark spread through the unmarked operators around it.
+    """Turns device annotations into copies, letting each spread through the operators around it.
 
     `config` gives the default device, or the targets that imply it. A result that is on another
-    device stays marked.
+    device keeps an annotation.
     """
     default = config if isinstance(config, Device) else Targets.of(config or "llvm").default
-    steps = [FixMarks(True), InsertCopies(default, marks_spread=True, implied=default)]
+    steps = [
+        ScopeAnnotations(True),
+        InsertCopies(default, annotations_spread=True, implied=default),
+    ]
     return Sequential(steps, name="PlanDevices")
 
 
 def InsertCopies(
-    default: Device, marks_spread: bool, implied: Device | None = None, is_again: bool = False
+    default: Device, annotations_spread: bool, implied: Device | None = None, is_again: bool = False
 ) -> Pass:
-    """Unless `marks_spread`, a mark holds for one call, and only copies tell of their neighbours.
+    """Replaces device annotations by copies. Unless they spread, each holds for one call.
 
-    Each result is left marked, unless it is on the device `implied`. If this `is_again`, a call
-    with two marks is one that merging has made, and no mistake of the user's.
+    Each result keeps an annotation, unless it is on the device `implied`. When the pass runs again,
+    a call with two annotations comes from merging, and is no mistake of the user's.
     """
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
@@ -56,10 +59,10 @@ def InsertCopies(
         if not any(isinstance(call.attrs, OnDevice | DeviceCopy) for call in calls):
             return mod
         functions = {var: pin_effects(function) for var, function in mod.functions.items()}
-        placement = Placement(functions, default, marks_spread)
-        for mark, other in () if is_again else placement.conflicts:
-            problem = f"a call is marked for both {other} and {mark.attrs.virtual_device}"
-            raise TypeCheckError(located(problem, mark.span))
+        placement = Placement(functions, default, annotations_spread)
+        for annotation, other in () if is_again else placement.conflicts:
+            problem = f"a call is annotated for both {other} and {annotation.attrs.virtual_device}"
+            raise TypeCheckError(located(problem, annotation.span))
         placed = {var: _Copier(placement, implied).function(f) for var, f in functions.items()}
         return IRModule(placed, mod.type_definitions)
 
@@ -67,7 +70,7 @@ def InsertCopies(
 
 
 class _Copier:
-    """Rebuilds one function without its marks, and with the copies that its placement needs."""
+    """Rebuilds one function with the copies that its placement needs, and no annotations."""
 
     def __init__(self, placement: Placement, implied: Device | None) -> None:
         self.placement, self.implied = placement, implied
@@ -83,7 +86,7 @@ class _Copier:
             self.built[node] = self.rebuild(node)
         result = rebuilt(function, [*function.params, run_task(self.result(function.body))])
         assert isinstance(result, Function)
-        return pin_effects(result)  # A block's last effect may now be inside a copy or a mark.
+        return pin_effects(result)  # A copy or an annotation may have wrapped the last effect.
 
     def rebuild(self, node: Expr) -> tuple[Expr, Device]:
         here = self.placement[node]
@@ -138,7 +141,7 @@ class _Copier:
         return self.copies[value, target]
 
     def result(self, node: Expr, is_shared: bool = False) -> Task[Expr]:
-        # Beside its other uses, a marked copy of a `let` would bind the variable a second time.
+        # An annotated copy of a shared `let` would bind its variable a second time.
         is_shared = is_shared or self.uses[node] > 1
         if isinstance(node, Let) and not is_shared:
             var, value, _ = self.built[node][0].children()

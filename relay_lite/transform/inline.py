@@ -29,8 +29,6 @@ from relay_lite.transform.effects import (
     can_fail,
     is_effect,
     pin_effects,
-    pinned_if_need_be,
-    pure_pass,
 )
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, is_primitive
 from relay_lite.transform.rewrite import Rewriter, ascribed, conflicts, rebuilt
@@ -49,53 +47,18 @@ def InlineEverything() -> Pass:
     recursion, and each pure `let` by sharing. Kernels are undone too, to be fused afresh."""
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
-        pinned = {var: pin_effects(mod[var]) for var in _never_recursive(mod.functions)}
+        pinned = {var: pin_effects(mod[var]) for var in never_recursive(mod.functions)}
 
         def definition(op: Expr) -> Expr | None:
             return pinned.get(op) if isinstance(op, GlobalVar) else op
 
-        mod["main"] = _inlined(pin_effects(mod["main"]), definition, Purity(), every_let=True)
+        mod["main"] = inlined(pin_effects(mod["main"]), definition, Purity(), every_let=True)
         return mod
 
     return Pass(PassInfo("InlineEverything", 0), run)
 
 
-def Inline() -> Pass:
-    """Inlines the globals that have the attribute `Inline=1`, unless they recurse through such
-    globals alone or are meant for another compiler, and drops those that this leaves unused."""
-
-    def run(mod: IRModule, context: PassContext) -> IRModule:
-        own = {var: f for var, f in mod.functions.items() if not external_compiler(f)}
-        marked = {var: f for var, f in own.items() if f.attrs.get("Inline")}
-        pinned = {var: pinned_if_need_be(marked[var], mod) for var in _never_recursive(marked)}
-        called = {var for function in mod.functions.values() for var in global_vars(function)}
-        functions = {
-            var: _inlined(pinned_if_need_be(f, mod), pinned.get, Purity.within(f, mod))
-            if any(callee in pinned for callee in global_vars(f))
-            else f
-            for var, f in mod.functions.items()
-        }
-        used = {GlobalVar("main")}.union(*map(global_vars, functions.values()))
-        dropped = (pinned.keys() & called) - used
-        kept = {var: f for var, f in functions.items() if var not in dropped}
-        return IRModule(kept, mod.type_definitions)
-
-    return Pass(PassInfo("InlineGlobals", 1), run)
-
-
-def DefuseOps() -> Pass:
-    """Replaces each call of a kernel by the operator calls within it."""
-
-    def run(function: Function, mod: IRModule) -> Function:
-        def definition(op: Expr) -> Expr | None:
-            return op if is_primitive(op) and not external_compiler(op) else None
-
-        return _inlined(function, definition, Purity.within(function, mod))
-
-    return pure_pass("DefuseOps", 3, run)
-
-
-def _inlined(
+def inlined(
     caller: Function,
     definition: Callable[[Any], Expr | None],
     is_pure: Purity,
@@ -121,7 +84,8 @@ def _inlined(
             return None
         run_anyway: Container[Expr] = ()
         if callee is e.op and not is_primitive(callee) and any(map(can_fail, nodes(callee))):
-            # It may only have captured that. Copying all that follows it would be exponential.
+            # The node that can fail may be one that the callee captures, which runs anyway.
+            # Copying that, with all that uses it, would take exponential time.
             run_anyway = {rewriter.done[n] for n in unconditional() if n in rewriter.done}
         body = inner = _applied(callee, e, sizes, run_anyway)
         for _ in e.args if body is not None else ():
@@ -136,13 +100,13 @@ def _inlined(
     rules = [inline_call, *[project_tuple] * every_let]
     rewriter = Rewriter(rules, inline=inline_let)
     result = rebuilt(caller, [*caller.params, rewriter(caller.body)])
-    rules.clear()  # They are in a cycle, which would keep the function's weights.
+    rules.clear()  # This breaks a cycle that would keep the function's weights alive.
     assert isinstance(result, Function)
     return result
 
 
-def _never_recursive(functions: Mapping[GlobalVar, Function]) -> list[GlobalVar]:
-    """Those from which no cycle of calls among them can be reached."""
+def never_recursive(functions: Mapping[GlobalVar, Function]) -> list[GlobalVar]:
+    """The functions from which no cycle of calls can be reached."""
     sorter = graphlib.TopologicalSorter(
         {var: filter(functions.__contains__, global_vars(f)) for var, f in functions.items()}
     )
@@ -178,7 +142,7 @@ def _applied(
 ) -> Expr | None:
     """The body of a fresh copy of `function`, under `let`s that bind the call's arguments.
 
-    There is none if their sizes make it ill typed, which is an error only if it runs.
+    Gives None if the arguments' sizes make the body ill typed, which is an error only if it runs.
     """
 
     def specialize(t: Type) -> Type:

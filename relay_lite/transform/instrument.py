@@ -38,7 +38,7 @@ class _Timed:
     parts: list["_Timed"] = attrs.Factory(list)
 
     def lines(self, whole: float, depth: int) -> Iterator[str]:
-        """Of the passes within it."""
+        """A line for each pass that ran within this one."""
         for part in self.parts:
             own = part.seconds - sum(inner.seconds for inner in part.parts)
             times = f"{part.seconds * 1e6:.0f}us [{own * 1e6:.0f}us]"

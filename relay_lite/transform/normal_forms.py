@@ -1,18 +1,16 @@
 """The normal forms, which differ in how much is bound by `let`s and how much is only shared."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 
 import attrs
 
 from relay_lite._walk import Task, each, run_task
-from relay_lite.errors import TypeCheckError
 from relay_lite.ir.adt import Match
 from relay_lite.ir.analysis import ATOMS, nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Op, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
-from relay_lite.ir.span import located
-from relay_lite.transform.effects import Purity, pin_effects, pure_pass
+from relay_lite.transform.effects import Purity, pure_pass
 from relay_lite.transform.manager import FunctionPass, Pass, PassInfo, is_primitive
 from relay_lite.transform.rewrite import rewrite
 
@@ -21,15 +19,9 @@ def ToANormalForm() -> Pass:
     """Binds every constant and compound node with a `let`, where and when it runs."""
 
     def run(function: Function, mod: IRModule, context: object) -> Function:
-        return _Binding(function, lambda node: True).function()
+        return LetInserter(function, lambda node: True).function()
 
     return FunctionPass(PassInfo("ToANormalForm", 1), run)
-
-
-def ToBasicBlockNormalForm() -> Pass:
-    """Binds the nodes that a branch, a clause or a function shares with the code around it."""
-    info = PassInfo("ToBasicBlockNormalForm", 1)
-    return FunctionPass(info, lambda function, mod, context: in_basic_blocks(function))
 
 
 def ToGraphNormalForm() -> Pass:
@@ -42,32 +34,6 @@ def ToGraphNormalForm() -> Pass:
     return pure_pass("ToGraphNormalForm", 1, run)
 
 
-def in_basic_blocks(function: Function) -> Function:
-    if not _shared_between_scopes(function):
-        return function
-    function = pin_effects(function)  # Or what is bound could overtake what is not.
-    shared: Container[Expr] = _shared_between_scopes(function)
-    return _Binding(function, shared.__contains__).function()
-
-
-def check_basic_block_normal_form(expr: Expr) -> bool:
-    """True, or else an error that shows a node which is shared between scopes."""
-    for node in _shared_between_scopes(expr):
-        problem = f"this is not in basic block normal form, since several scopes share\n{node!r}"
-        raise TypeCheckError(located(problem, node.span))
-    return True
-
-
-def _shared_between_scopes(root: Expr) -> dict[Expr, None]:
-    scopes = Scopes(root)
-    return dict.fromkeys(
-        used
-        for node in scopes.home
-        for used, block in scopes.uses_by(node)
-        if used in scopes.home and scopes.home[used].region is not block.region
-    )
-
-
 def _needs_literals(node: Expr) -> bool:
     return isinstance(node, Call) and isinstance(node.op, Op) and node.attrs.reads_constants
 
@@ -77,14 +43,14 @@ def _bindable_constants(node: Expr) -> list[Expr]:
 
 
 @attrs.define
-class _Region:
+class _LetChain:
     """A body or a branch, whose nested `let`s become one chain."""
 
     bindings: list[tuple[Var, Expr]] = attrs.Factory(list)
     constants: dict[Expr, Expr] = attrs.Factory(dict)
 
 
-class _Binding:
+class LetInserter:
     """Walks a function in the order that it runs, and binds the nodes that `wants` picks."""
 
     def __init__(self, root: Function, wants: Callable[[Expr], bool]) -> None:
@@ -93,17 +59,17 @@ class _Binding:
         self.position = {node: at for at, node in enumerate(nodes(root))}
 
     def function(self) -> Function:
-        result = run_task(self.rebuilt(self.root, _Region()))
+        result = run_task(self.rebuilt(self.root, _LetChain()))
         assert isinstance(result, Function)
         return result
 
     def region(self, block: Block) -> Task[Expr]:
-        body: Expr = yield self.block(block, region := _Region())
+        body: Expr = yield self.block(block, region := _LetChain())
         for var, value in reversed(region.bindings):
             body = Let(var, value, body, value.span)
         return body
 
-    def block(self, block: Block, region: _Region, name: Var | None = None) -> Task[Expr]:
+    def block(self, block: Block, region: _LetChain, name: Var | None = None) -> Task[Expr]:
         """What stands for the block's result. It is bound to `name`, if there is one."""
         constants = [x for node in block.steps for x in _bindable_constants(node)]
         for node in sorted([*block.steps, *constants], key=self.position.__getitem__):
@@ -129,7 +95,7 @@ class _Binding:
             return self.operand(block.result, region)
         return self.bound(self.built.get(block.result, block.result), region, name)
 
-    def rebuilt(self, node: Expr, region: _Region) -> Task[Expr]:
+    def rebuilt(self, node: Expr, region: _LetChain) -> Task[Expr]:
         if is_primitive(node):
             return node
         parts = [
@@ -145,13 +111,13 @@ class _Binding:
             [*(node.params if isinstance(node, Function) else parts), *bodies]
         )
 
-    def operand(self, node: Expr, region: _Region) -> Expr:
+    def operand(self, node: Expr, region: _LetChain) -> Expr:
         if not (isinstance(node, Constant) and self.wants(node)):
             return self.built.get(node, node)
         if node not in region.constants:
             region.constants[node] = self.bound(node, region)
         return region.constants[node]
 
-    def bound(self, value: Expr, region: _Region, name: Var | None = None) -> Var:
+    def bound(self, value: Expr, region: _LetChain, name: Var | None = None) -> Var:
         region.bindings.append((name := name or Var("x", span=value.span), value))
         return name

@@ -22,7 +22,15 @@ from relay_lite.transform.effects import is_effect
 from relay_lite.transform.fold_constant import fold_call
 from relay_lite.transform.inline import external_compiler
 from relay_lite.transform.manager import Pass, PassInfo, is_primitive
-from relay_lite.transform.residual import Binding, Cell, Data, Deferred, Region, Value, matched
+from relay_lite.transform.residual import (
+    Deferred,
+    PartialData,
+    PartialRef,
+    PartialValue,
+    ResidualBinding,
+    ResidualBlock,
+    matched,
+)
 
 _MOST_STEPS = 50_000
 """For one call and all that it leads to."""
@@ -43,22 +51,22 @@ def PartialEvaluate() -> Pass:
 
 
 @attrs.define(eq=False)
-class _Trial:
+class _Unfolding:
     """The unfolding of one call."""
 
-    region: Region | None
+    region: ResidualBlock | None
     has_failed: bool = False
     steps: int = 0
 
 
 @attrs.frozen
-class _Frame:
-    values: dict[Expr, Value]
+class _Environment:
+    values: dict[Expr, PartialValue]
     scopes: Scopes
     type_args: Mapping[TypeVar, Type]
-    trials: Mapping[Function, _Trial]
+    trials: Mapping[Function, _Unfolding]
     """The latest of each function that has led here."""
-    outermost: _Trial | None
+    outermost: _Unfolding | None
 
     def type_of(self, node: Expr) -> Type:
         return self.specialized(node.checked_type)
@@ -68,15 +76,15 @@ class _Frame:
 
 
 @attrs.frozen(eq=False)
-class _Closure(Value):
+class _PartialClosure(PartialValue):
     function: Function
-    frame: _Frame
+    frame: _Environment
     """Where it was made."""
 
 
 class _Evaluator:
     def __init__(self, mod: IRModule) -> None:
-        self.mod, self.region = mod, Region({})
+        self.mod, self.region = mod, ResidualBlock({})
         self.needed: set[Expr] = set()
         self.never_unfolded: set[Expr] = set()
         self.failing = 0
@@ -85,34 +93,34 @@ class _Evaluator:
         for function in mod.functions.values():
             self.never_unfolded.update(_naming_dimensions(function))
 
-    def global_frame(self, function: Function) -> _Frame:
-        return _Frame({}, self.scopes[function], {}, {}, None)
+    def global_frame(self, function: Function) -> _Environment:
+        return _Environment({}, self.scopes[function], {}, {}, None)
 
     def global_function(self, function: Function) -> Task[Function]:
         return self.written_out(function, self.global_frame(function), function.type_params)
 
     def written_out(
-        self, function: Function, made_in: _Frame, own: Sequence[TypeVar] | None = None
+        self, function: Function, made_in: _Environment, own: Sequence[TypeVar] | None = None
     ) -> Task[Function]:
         """The function, for arguments and references of which nothing is known."""
         if is_primitive(function):
             return function
         own = own or [TypeVar(param.name_hint, param.kind) for param in function.type_params]
-        frame = self.entered(function, made_in, own, made_in, _Trial(None))
+        frame = self.entered(function, made_in, own, made_in, _Unfolding(None))
         params = self.unknowns(function.params, frame)
-        body = yield self.closed(frame.scopes.blocks[function][0], frame, Region({}))
+        body = yield self.closed(frame.scopes.blocks[function][0], frame, ResidualBlock({}))
         gives = frame.specialized(function.checked_type.children()[-1])
         return Function(params, body, gives, own, function.attrs, function.span)
 
     def entered(
         self,
         function: Function,
-        made_in: _Frame,
+        made_in: _Environment,
         type_args: Sequence[Type],
-        caller: _Frame,
-        trial: _Trial,
-    ) -> _Frame:
-        return _Frame(
+        caller: _Environment,
+        trial: _Unfolding,
+    ) -> _Environment:
+        return _Environment(
             {used: made_in.values[used] for used in made_in.scopes.captures[function]},
             made_in.scopes,
             {**made_in.type_args, **dict(zip(function.type_params, type_args, strict=True))},
@@ -120,13 +128,13 @@ class _Evaluator:
             caller.outermost or (trial if trial.region else None),
         )
 
-    def unknowns(self, variables: Sequence[Var], frame: _Frame) -> list[Var]:
+    def unknowns(self, variables: Sequence[Var], frame: _Environment) -> list[Var]:
         fresh = [Var(var.name_hint, frame.type_of(var), var.span) for var in variables]
         for old, new in zip(variables, fresh, strict=True):
-            frame.values[old] = Value(new, frame.type_of(old))
+            frame.values[old] = PartialValue(new, frame.type_of(old))
         return fresh
 
-    def closed(self, block: Block, frame: _Frame, region: Region) -> Task[Expr]:
+    def closed(self, block: Block, frame: _Environment, region: ResidualBlock) -> Task[Expr]:
         outer, self.region = self.region, region
         result = yield self.block(block, frame)
         self.region = outer
@@ -138,15 +146,15 @@ class _Evaluator:
     ) -> Var:
         """Binds `value`, whose operands are atoms, in the code that is left."""
         reads = () if not isinstance(value, Expr) else (value, *operands(value))
-        self.region.bindings.append(Binding(var := Var(name, t), value, reads, is_effect))
+        self.region.bindings.append(ResidualBinding(var := Var(name, t), value, reads, is_effect))
         return var
 
-    def bind(self, node: Expr, value: Value, frame: _Frame) -> None:
+    def bind(self, node: Expr, value: PartialValue, frame: _Environment) -> None:
         if value.type != (wanted := frame.type_of(node)):
-            value = Value(self.leave(value.atom, wanted), wanted)
+            value = PartialValue(self.leave(value.atom, wanted), wanted)
         frame.values[node] = value
 
-    def bind_retyped_recursion(self, let: expr.Let, frame: _Frame) -> bool:
+    def bind_retyped_recursion(self, let: expr.Let, frame: _Environment) -> bool:
         """`bind` would give the function its variable's type by a second name, which comes too
         late for the function to call itself by. So its first name gets that type."""
         function, wanted = let.value, frame.type_of(let.var)
@@ -154,21 +162,21 @@ class _Evaluator:
             return False
         if is_recursive := let.var in frame.scopes.captures.get(function, ()):
             code = functools.partial(self.written_out, function, frame)
-            frame.values[let.var] = Value(self.leave(code, wanted, name="f"), wanted)
+            frame.values[let.var] = PartialValue(self.leave(code, wanted, name="f"), wanted)
         return is_recursive
 
-    def value(self, node: Expr, frame: _Frame) -> Value:
+    def value(self, node: Expr, frame: _Environment) -> PartialValue:
         is_fixed = isinstance(node, ATOMS) and not isinstance(node, Var)
-        return Value(node, node.checked_type) if is_fixed else frame.values[node]
+        return PartialValue(node, node.checked_type) if is_fixed else frame.values[node]
 
-    def block(self, block: Block, frame: _Frame) -> Task[Value]:
+    def block(self, block: Block, frame: _Environment) -> Task[PartialValue]:
         if frame.outermost:
             frame.outermost.steps += len(block.steps) + 1
         for node in block.steps:
             self.bind(node, (yield self.step(node, frame)), frame)
         return self.value(block.result, frame)
 
-    def step(self, node: Expr, frame: _Frame) -> Task[Value]:
+    def step(self, node: Expr, frame: _Environment) -> Task[PartialValue]:
         parts = [self.value(x, frame) for x in operands(node) if not isinstance(x, Op)]
         t, contents = frame.type_of(node), self.region.contents
         match node:
@@ -185,49 +193,56 @@ class _Evaluator:
                 return (yield from self.choice(node, parts[0], frame))
             case Function():
                 return self.closure(node, frame)
-            case expr.TupleGetItem(_, index) if isinstance(parts[0], Data):
+            case expr.TupleGetItem(_, index) if isinstance(parts[0], PartialData):
                 return parts[0].fields[index]
             case expr.RefRead() if parts[0] in contents:
                 return contents[parts[0]]
         atom = self.leave(node.with_children([part.atom for part in parts]), t, is_effect(node))
         match node:
             case expr.Tuple():
-                return Data(atom, t, parts)
+                return PartialData(atom, t, parts)
             case expr.RefCreate():
-                contents[cell := Cell(atom, t)] = parts[0]
+                contents[cell := PartialRef(atom, t)] = parts[0]
                 return cell
             case expr.RefWrite():
-                if isinstance(parts[0], Cell) and parts[1].type == parts[0].type.children()[0]:
+                if (
+                    isinstance(parts[0], PartialRef)
+                    and parts[1].type == parts[0].type.children()[0]
+                ):
                     contents[parts[0]], self.region.has_written = parts[1], True
                 else:
                     self.region.forget_contents()
-                return Data(atom, t, ())
-        return Value(atom, t)
+                return PartialData(atom, t, ())
+        return PartialValue(atom, t)
 
-    def closure(self, function: Function, frame: _Frame) -> Value:
+    def closure(self, function: Function, frame: _Environment) -> PartialValue:
         t = frame.type_of(function)
         if is_primitive(function):
-            return Value(function, t)
+            return PartialValue(function, t)
         # Its own names of dimensions would mean nothing in the type of a variable.
         declared = None if dim_names(t) else t
         code = functools.partial(self.written_out, function, frame)
-        return _Closure(self.leave(code, declared, name="f"), t, function, frame)
+        return _PartialClosure(self.leave(code, declared, name="f"), t, function, frame)
 
-    def operator(self, call: Call, args: Sequence[Value], t: Type) -> Value:
+    def operator(self, call: Call, args: Sequence[PartialValue], t: Type) -> PartialValue:
         known = [_literal(arg) for arg in args]
         match fold_call(typed(call.with_children([*known, call.op]), t)):
             case Constant() as folded if folded.checked_type == t:
-                return Value(folded, t)
+                return PartialValue(folded, t)
             case expr.Tuple(fields) as folded:
-                parts = [Value(field, field.checked_type) for field in fields]
-                return Data(self.leave(folded, t), t, parts)
+                parts = [PartialValue(field, field.checked_type) for field in fields]
+                return PartialData(self.leave(folded, t), t, parts)
         atoms = [arg.atom for arg in args]
         for position, written in enumerate(call.args if call.attrs.reads_constants else ()):
             if not isinstance(written, Constant):  # It could turn a failing run into a type error.
                 atoms[position] = self.leave(atoms[position], args[position].type)
-        return Value(self.leave(call.with_children([*atoms, call.op]), t, is_effect(call)), t)
+        return PartialValue(
+            self.leave(call.with_children([*atoms, call.op]), t, is_effect(call)), t
+        )
 
-    def choice(self, node: expr.If | adt.Match, subject: Value, frame: _Frame) -> Task[Value]:
+    def choice(
+        self, node: expr.If | adt.Match, subject: PartialValue, frame: _Environment
+    ) -> Task[PartialValue]:
         blocks = frame.scopes.blocks.get(node, ())
         if isinstance(node, expr.If) and isinstance(subject.atom, Constant):
             return (yield from self.block(blocks[not subject.atom.data.item()], frame))
@@ -239,7 +254,7 @@ class _Evaluator:
                     self.bind(var, value, frame)
                 return (yield from self.block(block, frame))
             break
-        regions = [Region(dict(self.region.contents)) for _ in blocks]
+        regions = [ResidualBlock(dict(self.region.contents)) for _ in blocks]
         children = [subject.atom]
         for position, (block, region) in enumerate(zip(blocks, regions, strict=True)):
             if isinstance(node, adt.Match):
@@ -248,15 +263,17 @@ class _Evaluator:
         if any(region.has_written for region in regions):
             self.region.forget_contents()
         t, has_effects = frame.type_of(node), any(region.has_effects for region in regions)
-        return Value(self.leave(node.with_children(children), t, has_effects), t)
+        return PartialValue(self.leave(node.with_children(children), t, has_effects), t)
 
-    def call(self, node: Call, callee: Value, args: Sequence[Value], frame: _Frame) -> Task[Value]:
+    def call(
+        self, node: Call, callee: PartialValue, args: Sequence[PartialValue], frame: _Environment
+    ) -> Task[PartialValue]:
         t, type_args = frame.type_of(node), list(map(frame.specialized, node.type_args))
         left = Call(callee.atom, [arg.atom for arg in args], None, type_args, node.span)
         if isinstance(callee.atom, adt.Constructor):
-            return Data(self.leave(left, t), t, args, callee.atom)
-        result: Value | None = None
-        if isinstance(callee, _Closure):
+            return PartialData(self.leave(left, t), t, args, callee.atom)
+        result: PartialValue | None = None
+        if isinstance(callee, _PartialClosure):
             result = yield self.unfolded(callee.function, callee.frame, type_args, args, frame)
         elif isinstance(callee.atom, GlobalVar):
             function = self.mod[callee.atom]
@@ -264,16 +281,16 @@ class _Evaluator:
             result = yield self.unfolded(function, made_in, type_args, args, frame)
         if result is None and is_effect(left):
             self.region.forget_contents()
-        return result or Value(self.leave(left, t, is_effect(left)), t)
+        return result or PartialValue(self.leave(left, t, is_effect(left)), t)
 
     def unfolded(
         self,
         function: Function,
-        made_in: _Frame,
+        made_in: _Environment,
         type_args: Sequence[Type],
-        args: Sequence[Value],
-        caller: _Frame,
-    ) -> Task[Value | None]:
+        args: Sequence[PartialValue],
+        caller: _Environment,
+    ) -> Task[PartialValue | None]:
         is_sealed = is_primitive(function) or external_compiler(function)
         if self.failing or function in self.never_unfolded or is_sealed:
             return None
@@ -286,10 +303,10 @@ class _Evaluator:
             self.fail(caller.outermost)
             return None
         before = len(region.bindings), dict(region.contents)
-        frame = self.entered(function, made_in, type_args, caller, trial := _Trial(region))
+        frame = self.entered(function, made_in, type_args, caller, trial := _Unfolding(region))
         for param, arg in zip(function.params, args, strict=True):
             self.bind(param, arg, frame)
-        result: Value = yield self.block(frame.scopes.blocks[function][0], frame)
+        result: PartialValue = yield self.block(frame.scopes.blocks[function][0], frame)
         trial.region = None
         if not trial.has_failed:
             return result
@@ -298,16 +315,16 @@ class _Evaluator:
         region.contents = before[1]
         return None
 
-    def fail(self, trial: _Trial) -> None:
+    def fail(self, trial: _Unfolding) -> None:
         """One that is over has left a closure, which is being written out. It stands."""
         if trial.region is not None and not trial.has_failed:
             trial.has_failed = True
             self.failing += 1
 
 
-def _literal(value: Value) -> Expr:
+def _literal(value: PartialValue) -> Expr:
     """An operand as the constant folder reads it."""
-    if isinstance(value.type, TupleType) and isinstance(value, Data):
+    if isinstance(value.type, TupleType) and isinstance(value, PartialData):
         return typed(expr.Tuple([field.atom for field in value.fields]), value.type)
     return value.atom if isinstance(value.atom, Constant) else typed(Var("unknown"), value.type)
 

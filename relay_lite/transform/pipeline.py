@@ -3,6 +3,7 @@
 import copy
 
 from relay_lite.runtime.devices import Device
+from relay_lite.transform.annotation_scope import ScopeAnnotations
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
 from relay_lite.transform.devices import InsertCopies
@@ -13,28 +14,28 @@ from relay_lite.transform.fuse import FuseKernels
 from relay_lite.transform.inline import InlineEverything
 from relay_lite.transform.layouts import ConvertToChannelsLast
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, Sequential
-from relay_lite.transform.marks import FixMarks
 from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExactly
 
 
 def _from_level(opt_level: int, step: Pass) -> Pass:
-    """Public passes keep Relay's levels, but here the default level gets the fastest code."""
+    """The pass with another level, so that the default `opt_level` gives the fastest code."""
     result = copy.copy(step)
     result.info = PassInfo(step.info.name, opt_level)
     return result
 
 
 def pipeline(default: Device) -> Sequential:
-    """For the current context. If that has a fallback device, marks do not spread, and what is
-    unmarked runs there instead of on `default`."""
-    marks_spread = PassContext.current().fallback_device is None
+    """The passes for the current context. If that has a fallback device, device annotations do not
+    spread, and a call that has none runs there instead of on `default`."""
+    annotations_spread = PassContext.current().fallback_device is None
     default = default_device(default)
     return Sequential(
         [
-            FixMarks(marks_spread),
+            ScopeAnnotations(annotations_spread),
             InlineEverything(),
             _from_level(0, RemoveUnusedFunctions()),
-            InsertCopies(default, marks_spread),  # Early: marks would stand in the others' way.
+            # This comes early, since annotations would hide patterns from the other passes.
+            InsertCopies(default, annotations_spread),
             ExpandComposites(),
             FoldConstant(),
             _from_level(2, EliminateCommonSubexpr()),
@@ -45,7 +46,8 @@ def pipeline(default: Device) -> Sequential:
             _from_level(2, SimplifyExactly()),
             FoldConstant(),
             DeadCodeElimination(),
-            InsertCopies(default, False, is_again=True),  # Merging can share a node between two.
+            # Merging can have left a node with users on two devices.
+            InsertCopies(default, False, is_again=True),
             FuseKernels(),  # Last: the passes above do not look inside kernels.
         ],
         name="optimize",

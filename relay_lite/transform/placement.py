@@ -1,7 +1,8 @@
 """Deciding which device computes each node.
 
-Marks and copies are the evidence. It spreads along the program's edges, nearest first, so where two
-devices meet there will be a copy and never a conflict. A constant is on every device that uses it.
+Device annotations and copies place some nodes. Their devices spread along the program's edges,
+nearest first, so where two devices meet there is a copy and never a conflict. A constant is on
+every device that uses it.
 """
 
 from collections import defaultdict, deque
@@ -40,7 +41,7 @@ def _has_no_place(node: Expr) -> bool:
 
 
 def _fields(node: Expr) -> list[Expr]:
-    """What nested tuple literals hold. They have no device of their own."""
+    """The nodes that nested tuple literals hold. A literal has no device of its own."""
     parts = nodes(node, lambda n: n.fields if isinstance(n, Tuple) else ())
     return [part for part in parts if not isinstance(part, Tuple) and not _has_no_place(part)]
 
@@ -61,12 +62,15 @@ class Placement:
     """The device of every node of some functions."""
 
     def __init__(
-        self, functions: Mapping[GlobalVar, Function], default: Device, marks_spread: bool = False
+        self,
+        functions: Mapping[GlobalVar, Function],
+        default: Device,
+        annotations_spread: bool = False,
     ) -> None:
-        """Unless `marks_spread`, only those marks do that constrain their results."""
-        self.default, self._marks_spread = default, marks_spread
+        """Unless all annotations spread, only those do that constrain their results."""
+        self.default, self._annotations_spread = default, annotations_spread
         self.conflicts: list[tuple[Call, Device]] = []
-        """Each mark on a call that an earlier one has put on another device, with that device."""
+        """Each annotation that contradicts an earlier one, with the earlier one's device."""
         self._callees: dict[Expr, Function] = dict(functions.items())
         self._device: dict[Expr, Device] = {}
         self._users: dict[Expr, list[Expr]] = defaultdict(list)
@@ -82,7 +86,7 @@ class Placement:
 
     @staticmethod
     def of(function: Function, default: Device) -> "Placement":
-        """Of a function whose copies are all in place."""
+        """The placement of a function whose copies are all in place."""
         return Placement({GlobalVar("main"): function}, default)
 
     def __getitem__(self, node: Expr) -> Device:
@@ -92,8 +96,8 @@ class Placement:
         match user:
             case Call(DeviceCopy(source, _)):
                 return source
-            case Call(OnDevice(marked, _, True)):
-                return marked
+            case Call(OnDevice(device, _, True)):
+                return device
             case Let() if operand is user.value:
                 return self[user.var]
             case Call(op=callee) if operand in user.args and (known := self._callee(callee)):
@@ -104,15 +108,15 @@ class Placement:
         return op if isinstance(op, Function) and not is_primitive(op) else self._callees.get(op)
 
     def _evidence(self, order: Sequence[Expr]) -> list[Expr]:
-        """Places what marks and copies name. Gives those of them that spread."""
+        """Places the nodes that annotations and copies name, and gives those that spread."""
         sources, copies = [], []
         for node in order:
-            if isinstance(node, Call) and isinstance(mark := node.attrs, OnDevice):
-                placed = self._mark(node) if mark.constrain_body else []
-                if mark.constrain_result or not self._marks_spread:
-                    self._device[node] = mark.virtual_device
+            if isinstance(node, Call) and isinstance(annotation := node.attrs, OnDevice):
+                placed = self._annotate(node) if annotation.constrain_body else []
+                if annotation.constrain_result or not self._annotations_spread:
+                    self._device[node] = annotation.virtual_device
                     placed.append(node)
-                sources += placed if self._marks_spread or mark.constrain_result else []
+                sources += placed if self._annotations_spread or annotation.constrain_result else []
             elif isinstance(node, Call) and isinstance(node.attrs, DeviceCopy):
                 self._device[node] = node.attrs.dst_virtual_device
                 sources.append(node)
@@ -124,16 +128,16 @@ class Placement:
                     sources.append(part)
         return sources
 
-    def _mark(self, mark: Call) -> list[Expr]:
-        wanted, marked = mark.attrs.virtual_device, []
-        for part in (part for field in _fields(mark.args[0]) for part in _origin(field)):
+    def _annotate(self, annotation: Call) -> list[Expr]:
+        wanted, placed = annotation.attrs.virtual_device, []
+        for part in (part for field in _fields(annotation.args[0]) for part in _origin(field)):
             if part not in self._device:
                 self._device[part] = wanted
-                marked.append(part)
+                placed.append(part)
             elif self._device[part] != wanted and isinstance(part, Call):
                 if not (isinstance(part.op, Op) and part.attrs.is_annotation):
-                    self.conflicts.append((mark, self._device[part]))
-        return marked
+                    self.conflicts.append((annotation, self._device[part]))
+        return placed
 
     def _neighbours(self, node: Expr) -> Iterator[tuple[Expr, Expr]]:
         """The pairs that `node` would have on one device."""
@@ -159,7 +163,7 @@ class Placement:
         pending = deque(sources)
         while pending:
             node = pending.popleft()
-            if self._marks_spread or not isinstance(node, Var):
+            if self._annotations_spread or not isinstance(node, Var):
                 for other in links.get(node, ()):
                     if other not in self._device:
                         self._device[other] = self._device[node]
@@ -172,5 +176,6 @@ class Placement:
             users = [u for u in self._users[node] if isinstance(u, Call | Tuple | TupleGetItem)]
             copies = [u for u in users if isinstance(u, Call) and isinstance(u.attrs, DeviceCopy)]
             wanted = {self.wanted_by(user, node) for user in copies or users}
-            if len(wanted) > 1 or (wanted and not (self._marks_spread and node in self._device)):
+            is_placed = self._annotations_spread and node in self._device
+            if len(wanted) > 1 or (wanted and not is_placed):
                 self._device[node] = min(wanted)

@@ -12,8 +12,8 @@ from relay_lite.ir.types import Type
 
 
 @attrs.frozen(eq=False)
-class Value:
-    """Of a plain one nothing is known, unless its atom is a constant or a global."""
+class PartialValue:
+    """A value of which nothing is known, unless its atom is a constant or a global."""
 
     atom: Expr
     """What stands for it in the code that is left."""
@@ -21,20 +21,20 @@ class Value:
 
 
 @attrs.frozen(eq=False)
-class Data(Value):
+class PartialData(PartialValue):
     """A tuple, or what a constructor has made."""
 
-    fields: Sequence[Value]
+    fields: Sequence[PartialValue]
     constructor: adt.Constructor | None = None
 
 
-class Cell(Value):
+class PartialRef(PartialValue):
     """A reference that is known to be no other."""
 
 
-def matched(pattern: adt.Pattern, subject: Value) -> dict[Expr, Value] | bool:
+def matched(pattern: adt.Pattern, subject: PartialValue) -> dict[Expr, PartialValue] | bool:
     """What the pattern binds, if it is known to fit. Otherwise, whether it may fit."""
-    bindings: dict[Expr, Value] = {}
+    bindings: dict[Expr, PartialValue] = {}
     pending, is_open = [(pattern, subject)], False
     while pending:
         part, value = pending.pop()
@@ -42,7 +42,7 @@ def matched(pattern: adt.Pattern, subject: Value) -> dict[Expr, Value] | bool:
             bindings[part.var] = value
         elif isinstance(part, adt.PatternWildcard):
             continue
-        elif not isinstance(value, Data):
+        elif not isinstance(value, PartialData):
             is_open = True
         elif isinstance(part, adt.PatternConstructor) and (
             value.constructor is None or part.constructor.tag != value.constructor.tag
@@ -57,7 +57,7 @@ Deferred: TypeAlias = Callable[[], Task[Expr]]
 
 
 @attrs.frozen
-class Binding:
+class ResidualBinding:
     var: Var
     value: Expr | Deferred
     """A function is written out only if it proves to be needed as a value."""
@@ -66,12 +66,12 @@ class Binding:
 
 
 @attrs.define(eq=False)
-class Region:
+class ResidualBlock:
     """A function's body or a branch, in the code that is left."""
 
-    contents: dict[Value, Value]
-    """Of the references, as far as they are known here."""
-    bindings: list[Binding] = attrs.Factory(list)
+    contents: dict[PartialValue, PartialValue]
+    """What the references hold, as far as that is known here."""
+    bindings: list[ResidualBinding] = attrs.Factory(list)
     has_written: bool = False
 
     def forget_contents(self) -> None:

@@ -14,7 +14,10 @@ from relay_lite.transform.rewrite import rewrite
 
 
 def SimplifyExactly() -> Pass:
-    """The compiler's `SimplifyExpr`."""
+    """Applies the rules below, none of which regroups arithmetic.
+
+    A `PassContext` knows this pass as `SimplifyExpr`.
+    """
     return pure_pass("SimplifyExpr", 0, lambda function, _: rewrite(function, *EXACT_RULES))
 
 

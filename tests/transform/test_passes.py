@@ -69,6 +69,13 @@ def test_the_pass_that_breaks_a_program_is_named(body, problem):
         passes(relay.IRModule.from_expr(relay.exp(X)))
 
 
+def test_a_pass_can_be_disabled_by_its_former_name():
+    timing = relay.instrument.PassTimingInstrument()
+    with relay.PassContext(disabled_pass=["FixMarks"], instruments=[timing]):
+        relay.optimize(-X)
+    assert "FuseOps" in timing.render() and "ScopeAnnotations" not in timing.render()
+
+
 def test_a_pass_leaves_its_argument_alone_and_keeps_spans():
     span = relay.Span(relay.SourceName("here"))
     mod = relay.IRModule.from_expr(

@@ -75,7 +75,7 @@ def test_two_marks_on_one_call_are_an_error():
     total = X + Y
     both = on(total, CUDA) - on(total, OPENCL)
     for step in (transform.RewriteAnnotatedOps(1), transform.PlanDevices()):
-        with pytest.raises(TypeError, match=r"marked for both cuda\(0\) and opencl\(0\)"):
+        with pytest.raises(TypeError, match=r"annotated for both cuda\(0\) and opencl\(0\)"):
             through(both, step)
 
 

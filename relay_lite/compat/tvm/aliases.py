@@ -13,7 +13,7 @@ from relay_lite.compat.tvm.names import LEFT_OUT, MODULES
 from relay_lite.errors import NoAttributeError, UnsupportedError, no_attribute
 
 
-class Missing(ModuleType):
+class UnsupportedModule(ModuleType):
     """A module, class or function of TVM's that we lack. It can be named, but not used."""
 
     def __getattr__(self, name: str) -> Any:
@@ -36,7 +36,7 @@ class Missing(ModuleType):
         return f"<{self.__name__}, which relay_lite does not have>"
 
 
-class Alias(ModuleType):
+class AliasModule(ModuleType):
     """Each of its `_sources` is `"module"`, for all its names, or `"module: name old=ours ..."`.
 
     A module that starts with a dot is in this package.
@@ -103,8 +103,8 @@ class AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
         if not (sources := MODULES.get(spec.name) or _own_module(spec.name)):
-            return Missing(spec.name)
-        module = Alias(spec.name)
+            return UnsupportedModule(spec.name)
+        module = AliasModule(spec.name)
         module._sources = sources
         return module
 
@@ -118,6 +118,6 @@ class AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 def _own_module(name: str) -> list[str]:
     """One of ours that the parent lends, as `tvm.relay.testing` does `resnet`."""
     outer, _, last = name.rpartition(".")
-    value = parent._lent(last) if isinstance(parent := sys.modules[outer], Alias) else None
+    value = parent._lent(last) if isinstance(parent := sys.modules[outer], AliasModule) else None
     home = value.__name__ if isinstance(value, ModuleType) else ""
     return [home.removeprefix("relay_lite.")] if home.startswith("relay_lite.") else []

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-from relay_lite.compat.tvm.storage_ids import Entry, is_copy, plan_storage
+from relay_lite.compat.tvm.storage_ids import StoredTensor, is_copy, plan_storage
 from relay_lite.graph_exec.kernels.lower import kernel_structure, operator_calls
 from relay_lite.graph_exec.plan.schedule import is_view
 from relay_lite.ir.expr import Call, Constant, Function, Var
@@ -33,9 +33,9 @@ def describe_graph(
     taken = {param.name_hint for param in main.params}
     constant_names = (name for n in itertools.count() if (name := f"p{n}") not in taken)
     constants: dict[str, NDArray] = {}
-    names = _Names(mod_name)
+    names = _KernelNames(mod_name)
 
-    def references(tensors: list[Entry]) -> list[list[int]]:
+    def references(tensors: list[StoredTensor]) -> list[list[int]]:
         return [[*place[entry], 0] for entry in tensors]
 
     rows: list[dict[str, Any]] = []
@@ -70,7 +70,7 @@ def describe_graph(
     return json.dumps(graph, indent=1), constants
 
 
-class _Names:
+class _KernelNames:
     def __init__(self, mod_name: str) -> None:
         self._prefix = f"tvmgen_{mod_name}_"
         self._symbols: dict[Hashable, str] = {}

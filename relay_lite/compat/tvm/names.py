@@ -215,11 +215,11 @@ _OTHER_PASSES = """ChangeBatch Defunctionalization FakeQuantizationToInteger Fla
 
 LEFT_OUT = {
     **{
-        f"tvm.{home}.{name}": "it lacks this operator; add one through relay_lite.extend"
+        f"tvm.{home}.{name}": "this operator is unsupported; add one through relay_lite.extend"
         for home in ("relay", "relay.op")
         for name in _OPERATORS.split()
     },
-    **{f"tvm.relay.transform.{name}": "it lacks this pass" for name in _OTHER_PASSES.split()},
+    **{f"tvm.relay.transform.{name}": "this pass is unsupported" for name in _OTHER_PASSES.split()},
     "tvm.auto_scheduler": _TUNING,
     "tvm.autotvm": _TUNING,
     "tvm.build": _KERNELS,
@@ -251,4 +251,4 @@ LEFT_OUT = {
     "tvm.tir": _KERNELS,
     "tvm.topi": _KERNELS,
 }
-"""Why relay_lite lacks these. Whatever else it lacks can be imported too, with no reason given."""
+"""Why each of these is unsupported. Any other name can be imported too, with no reason given."""

@@ -4,7 +4,7 @@ from relay_lite.compat.tvm.node_json.records import PREFIX, RECORDS
 from relay_lite.ops.declaration import Operator
 
 
-class _Record(type):
+class _RecordClass(type):
     """Several of our declarations may share one of Relay's records."""
 
     def __instancecheck__(cls, instance: object) -> bool:
@@ -13,4 +13,4 @@ class _Record(type):
 
 
 __all__ = [key.removeprefix(PREFIX) for key in RECORDS]
-globals().update({name: _Record(name, (), {}) for name in __all__})
+globals().update({name: _RecordClass(name, (), {}) for name in __all__})

@@ -20,18 +20,18 @@ _SIZE_RATIO = 16  # A buffer is reused only for a tensor within this factor of i
 
 
 @attrs.define(eq=False)
-class Entry:
+class StoredTensor:
     """One tensor that a parameter, a constant, a kernel or a copy yields."""
 
     node: Expr
     type: TensorType
     device: Device
-    viewed: "Entry | None" = None
+    viewed: "StoredTensor | None" = None
     """The entry that owns its bytes, if it is a view."""
     storage_id: int = -1
 
     @property
-    def owner(self) -> "Entry":
+    def owner(self) -> "StoredTensor":
         return self.viewed or self
 
 
@@ -39,12 +39,14 @@ def is_copy(node: Expr) -> bool:
     return isinstance(node, Call) and isinstance(node.attrs, DeviceCopy)
 
 
-def plan_storage(function: Function, default: Device, has_views: bool) -> dict[Expr, list[Entry]]:
-    """The entries of each node outside kernels, in order. Tuples, projections, `let`s and marks
-    only pass theirs on. With `has_views`, a kernel that only reshapes shares its operand's id."""
+def plan_storage(
+    function: Function, default: Device, has_views: bool
+) -> dict[Expr, list[StoredTensor]]:
+    """The entries of each node outside kernels, in order. Tuples, projections, `let`s and
+    annotations only pass theirs on. With `has_views`, a reshape shares its operand's id."""
     entries = _entries(function, Placement.of(function, default), has_views)
     calls = [n for n, own in entries.items() if isinstance(n, Call) and _is_step(n, own)]
-    reads: dict[Expr, list[Entry]] = {
+    reads: dict[Expr, list[StoredTensor]] = {
         call: [entry.owner for arg in call.args for entry in entries[arg]] for call in calls
     }
     uses = Counter(entry for read in reads.values() for entry in read)
@@ -53,7 +55,7 @@ def plan_storage(function: Function, default: Device, has_views: bool) -> dict[E
     sizes: list[int] = []
     released: dict[Device, list[int]] = defaultdict(list)  # By size, then by time.
 
-    def obtain(entry: Entry) -> int:
+    def obtain(entry: StoredTensor) -> int:
         free = released[entry.device] if isinstance(entry.node, Call) else []
         wanted = entry.type.nbytes
         larger = bisect.bisect_left(free, wanted, key=sizes.__getitem__)
@@ -76,16 +78,18 @@ def plan_storage(function: Function, default: Device, has_views: bool) -> dict[E
     return entries
 
 
-def _is_step(call: Call, own: list[Entry]) -> bool:
+def _is_step(call: Call, own: list[StoredTensor]) -> bool:
     return isinstance(call.attrs, Effect) or any(entry.node is call for entry in own)
 
 
-def _entries(function: Function, placement: Placement, has_views: bool) -> dict[Expr, list[Entry]]:
+def _entries(
+    function: Function, placement: Placement, has_views: bool
+) -> dict[Expr, list[StoredTensor]]:
     order = outside_kernels(function)
     bound: dict[Expr, Expr] = {node.var: node.value for node in order if isinstance(node, Let)}
-    entries: dict[Expr, list[Entry]] = {}
+    entries: dict[Expr, list[StoredTensor]] = {}
 
-    def of(node: Expr) -> list[Entry]:
+    def of(node: Expr) -> list[StoredTensor]:
         while node in bound:
             node = bound[node]
         return entries[node]
@@ -109,7 +113,7 @@ def _entries(function: Function, placement: Placement, has_views: bool) -> dict[
                 is_shared = has_views and isinstance(node, Call) and is_view(node)
                 viewed = of(node.children()[0])[0].owner if is_shared else None
                 types: Any = leaves(node.checked_type)
-                entries[node] = [Entry(node, t, placement[node], viewed) for t in types]
+                entries[node] = [StoredTensor(node, t, placement[node], viewed) for t in types]
             case _:
                 raise ArgumentError(
                     f"only a fused function of static tensors has a memory plan, not {node!r}"

@@ -20,7 +20,7 @@ _PRODUCT = "out_dtype* transpose_a* transpose_b*"
 _RESIZE = """size roi layout* method* coordinate_transformation_mode* rounding_method* cubic_alpha*
     cubic_exclude* extrapolation_value* out_dtype*"""
 
-# A record's name, its operators, and its fields. A `dyn.` operator has its static twin's record.
+# A record's name, its operators, and its fields. A `dyn.` operator has its static form's record.
 _TABLE = [
     ("Cast", "cast reinterpret", "dtype*"),
     ("Clip", "clip", "a_min* a_max*"),
@@ -110,27 +110,27 @@ _TABLE = [
 
 
 @attrs.frozen
-class Record:
+class AttrsRecord:
     type_key: str
     operators: tuple[str, ...]
     fields: tuple[str, ...]
     spelled_out: frozenset[str]
 
 
-def _record(name: str, operators: str, fields: str) -> Record:
+def _record(name: str, operators: str, fields: str) -> AttrsRecord:
     names = tuple(fields.replace("*", "").split())
     spelled_out = frozenset(field[:-1] for field in fields.split() if field.endswith("*"))
-    return Record(f"{PREFIX}{name}Attrs", tuple(operators.split()), names, spelled_out)
+    return AttrsRecord(f"{PREFIX}{name}Attrs", tuple(operators.split()), names, spelled_out)
 
 
 RECORDS = {record.type_key: record for record in (_record(*row) for row in _TABLE)}
 _BY_OPERATOR = {name: record for record in RECORDS.values() for name in record.operators}
 
-OWN = Record("relay_lite.Attrs", (), (), frozenset())
+OWN = AttrsRecord("relay_lite.Attrs", (), (), frozenset())
 """That of an operator which Relay did not have. Every field is a node."""
 
 
-def record_of(op: Op) -> Record:
+def record_of(op: Op) -> AttrsRecord:
     return _BY_OPERATOR.get(op.name) or _BY_OPERATOR.get(op.name.removeprefix("dyn."), OWN)
 
 

@@ -37,7 +37,7 @@ _ONE_NODE_EACH = (str, int, GlobalVar, GlobalTypeVar, TensorType, SymbolicDim, S
 """Equal values of these share a node. Relay tells globals and symbols apart by that alone."""
 
 
-class _Node:
+class _JsonNode:
     """One that stands for no object of ours. A field's value is an object, or is `_Text`."""
 
     def __init__(self, type_key: str, /, **fields: Any) -> None:
@@ -65,7 +65,7 @@ def save_json(node: Any) -> str:
 @in_default_mode
 def write_json(node: Any, store: Callable[[NDArray], object]) -> str:
     """`store` gives what stands for a constant's tensor."""
-    writer = _Writer(store)
+    writer = _JsonWriter(store)
     root = writer.number(node)
     # A node may refer to later ones, so the list is its own queue.
     nodes = [writer.encoded(value) for value in writer.values]
@@ -74,7 +74,7 @@ def write_json(node: Any, store: Callable[[NDArray], object]) -> str:
     return f'{{"root": {root},\n "nodes": [\n  {lines}],\n {rest}}}'
 
 
-class _Writer:
+class _JsonWriter:
     def __init__(self, store: Callable[[NDArray], object]) -> None:
         self._store = store
         self.values: list[Any] = [None]
@@ -119,16 +119,16 @@ class _Writer:
         }
         return {"type_key": node.type_key, "attrs": fields}
 
-    def _with_fields(self, value: Any) -> _Node:
+    def _with_fields(self, value: Any) -> _JsonNode:
         match value:
-            case _Node():
+            case _JsonNode():
                 return value
             case bool() | int() | np.bool() | np.integer():
                 is_bool, number = isinstance(value, bool | np.bool), int(value)
                 dtype = "bool" if is_bool else "int32" if -(2**31) <= number < 2**31 else "int64"
-                return _Node("IntImm", dtype=_Text(dtype), value=_Text(number), span=None)
+                return _JsonNode("IntImm", dtype=_Text(dtype), value=_Text(number), span=None)
             case float() | np.floating():
-                return _Node(
+                return _JsonNode(
                     "FloatImm", dtype=_Text("float64"), value=_Text(float(value)), span=None
                 )
             case SymbolicDim():
@@ -136,28 +136,28 @@ class _Writer:
             case Device():
                 code, device_id = _spelled(value.device_type), _spelled(value.device_id)
                 where = {"device_type_int": code, "virtual_device_id": device_id}
-                return _Node("VirtualDevice", **where, target=None, memory_scope="")
+                return _JsonNode("VirtualDevice", **where, target=None, memory_scope="")
             case DictAttrs():
-                return _Node("DictAttrs", __dict__=dict(value))
+                return _JsonNode("DictAttrs", __dict__=dict(value))
             case Operator():
                 return _record(value, ())
             case IRModule():
                 return _module(value)
             case Var(name, annotation, span):
-                name_node = _Node("relay.Id", name_hint=name)
-                return _Node("relay.Var", vid=name_node, type_annotation=annotation, span=span)
+                name_node = _JsonNode("relay.Id", name_hint=name)
+                return _JsonNode("relay.Var", vid=name_node, type_annotation=annotation, span=span)
             case Constant(data, span):
                 self.tensors.append(self._store(data))
-                return _Node("relay.Constant", data=_Text(len(self.tensors) - 1), span=span)
+                return _JsonNode("relay.Constant", data=_Text(len(self.tensors) - 1), span=span)
             case Call(given, args):
                 has_record = isinstance(value.op, Op) and records.record_name(value.op)
                 record = _record(given, args) if has_record else None
                 rest = {"attrs": record, "type_args": value.type_args, "span": value.span}
-                return _Node("relay.Call", op=value.op, args=args, **rest)
+                return _JsonNode("relay.Call", op=value.op, args=args, **rest)
         return _by_layout(value)
 
 
-def _by_layout(value: Any) -> _Node:
+def _by_layout(value: Any) -> _JsonNode:
     if (key := _KEYS.get(type(value))) is None:
         raise ArgumentError(f"cannot save a {type(value).__name__} as JSON")
     fields: dict[str, Any] = {} if isinstance(value, Span) else {"span": None}
@@ -174,23 +174,23 @@ def _by_layout(value: Any) -> _Node:
             fields["tag"] = _spelled(value.tag)
         case dims.AnyDim():
             fields["dtype"] = _Text("int32")
-    return _Node(key, **fields)
+    return _JsonNode(key, **fields)
 
 
-def _module(mod: IRModule) -> _Node:
-    return _Node(
+def _module(mod: IRModule) -> _JsonNode:
+    return _JsonNode(
         "IRModule",
         functions=mod.functions,
         type_definitions=mod.type_definitions,
         global_var_map_={var.name_hint: var for var in mod.functions},
         global_type_var_map_={var.name_hint: var for var in mod.type_definitions},
-        source_map=_Node("SourceMap", source_map={}),
+        source_map=_JsonNode("SourceMap", source_map={}),
         attrs=mod.attrs,
         global_infos={},
     )
 
 
-def _record(given: Any, args: tuple[Expr, ...]) -> _Node:
+def _record(given: Any, args: tuple[Expr, ...]) -> _JsonNode:
     record = records.record_of(given.op)
     # What only Relay's record has is left unset.
     fields: dict[str, Any] = {
@@ -205,27 +205,27 @@ def _record(given: Any, args: tuple[Expr, ...]) -> _Node:
             fields["indices_or_sections"] = _Boxed(count)
         case "split", tuple(indices):
             fields["indices_or_sections"] = list(map(_Boxed, indices))
-    return _Node(record.type_key, **fields)
+    return _JsonNode(record.type_key, **fields)
 
 
-def _formula(size: SymbolicDim) -> _Node:
+def _formula(size: SymbolicDim) -> _JsonNode:
     common = {"dtype": _Text("int32"), "span": None}
 
     def combined(key: str, parts: list[Any]) -> Any:
-        return functools.reduce(lambda a, b: _Node(key, a=a, b=b, **common), parts)
+        return functools.reduce(lambda a, b: _JsonNode(key, a=a, b=b, **common), parts)
 
     match size.factor:
         case str(name):
-            return _Node("tir.Var", name=name, type_annotation=None, **common)
+            return _JsonNode("tir.Var", name=name, type_annotation=None, **common)
         case Applied(function, [a, b]) if function in _FUNCTIONS:
-            return _Node(_FUNCTIONS[function], a=a, b=b, **common)
+            return _JsonNode(_FUNCTIONS[function], a=a, b=b, **common)
         case Applied(function, args):
-            return _Node(APPLIED, function=_Text(function), args=args)
+            return _JsonNode(APPLIED, function=_Text(function), args=args)
     products = [
         combined("tir.Mul", [*map(dims.of_factor, factors), *[scale] * (scale != 1 or not factors)])
         for factors, scale in size.terms
     ]
-    total: _Node = combined("tir.Add", products)
+    total: _JsonNode = combined("tir.Add", products)
     return total
 
 

@@ -1,4 +1,4 @@
-"""Relay's first rule for marks, edge by edge as it had it."""
+"""Relay's first way to turn device annotations into copies, which goes edge by edge."""
 
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.analysis import ATOMS
@@ -14,35 +14,35 @@ from relay_lite.transform.rewrite import rebuilt
 
 
 def RewriteAnnotatedOps(fallback_device: object) -> Pass:
-    """Puts a call on the device that it is marked for, or else on the fallback.
+    """Puts a call on the device that it is annotated for, or else on the fallback.
 
-    Each edge between two devices gets a copy of its own, and no mark is left.
+    Each edge between two devices gets a copy of its own, and no annotation is left.
     """
     fallback = devices.device(fallback_device)
     return pure_pass("RewriteAnnotatedOps", 1, lambda function, _: _rewritten(function, fallback))
 
 
-def _marks(order: list[Expr]) -> dict[Expr, Device]:
-    marks: dict[Expr, Device] = {}
+def _devices(order: list[Expr]) -> dict[Expr, Device]:
+    annotations: dict[Expr, Device] = {}
     for node in order:
         if isinstance(node, Call) and isinstance(node.attrs, OnDevice):
-            wanted = marks[node] = node.attrs.virtual_device
-            if (other := marks.setdefault(node.args[0], wanted)) != wanted:
-                problem = f"a node is marked for both {other} and {wanted}"
+            wanted = annotations[node] = node.attrs.virtual_device
+            if (other := annotations.setdefault(node.args[0], wanted)) != wanted:
+                problem = f"a node is annotated for both {other} and {wanted}"
                 raise TypeCheckError(located(problem, node.span))
     for node in order:
-        if isinstance(node, TupleGetItem) and node.tuple_value in marks:
-            marks.setdefault(node, marks[node.tuple_value])
-    return marks
+        if isinstance(node, TupleGetItem) and node.tuple_value in annotations:
+            annotations.setdefault(node, annotations[node.tuple_value])
+    return annotations
 
 
 def _rewritten(function: Function, fallback: Device) -> Function:
     order = outside_kernels(function)
-    marks, built = _marks(order), dict[Expr, Expr]()
+    annotations, built = _devices(order), dict[Expr, Expr]()
 
     def operand(user: Expr, child: Expr) -> Expr:
-        value, target = built.get(child, child), marks.get(user, fallback)
-        source = marks.get(child, target if isinstance(child, ATOMS) else fallback)
+        value, target = built.get(child, child), annotations.get(user, fallback)
+        source = annotations.get(child, target if isinstance(child, ATOMS) else fallback)
         is_binder = isinstance(user, Let) and child is user.var
         if source == target or is_binder or (isinstance(user, Call) and child is user.op):
             return value

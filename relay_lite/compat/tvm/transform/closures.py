@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
+from relay_lite.compat.tvm.transform.basic_blocks import in_basic_blocks
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.analysis import free_vars, nodes
 from relay_lite.ir.builders import replaced
@@ -12,7 +13,6 @@ from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.type_variables import free_type_vars, written_types
 from relay_lite.ir.types import FuncType, TypeVar, bound_dim_names, dim_names, forgetting
 from relay_lite.transform.manager import FunctionPass, Pass, PassInfo, is_primitive
-from relay_lite.transform.normal_forms import in_basic_blocks
 from relay_lite.transform.rewrite import Rewriter
 from relay_lite.typecheck.checker import with_type_args
 from relay_lite.typecheck.infer import infer_types
@@ -49,8 +49,8 @@ def _calling(callee: Expr) -> Function:
 
 
 def LambdaLift() -> Pass:
-    """Makes each local function global. One that captures anything becomes a global, marked
-    `Closure=1`, that takes what it captures and returns it."""
+    """Makes each local function global. One that captures anything becomes a global with
+    `Closure=1`, which takes what it captures and returns it."""
 
     def run(mod: IRModule, context: object) -> IRModule:
         # From here on a function captures only variables.

@@ -27,7 +27,7 @@ _FUSED_SCALARS = "int32", "int64", "float32", "float64", "bool"
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:
-    """Turns operator calls into calls of functions marked `Primitive=1`, by Relay's rules.
+    """Turns operator calls into calls of functions with `Primitive=1`, by Relay's rules.
 
     The level defaults to the context's. At level 0 each call is a group of its own.
     """
@@ -35,7 +35,7 @@ def FuseOps(fuse_opt_level: int = -1) -> Pass:
     def run(function: Function, mod: IRModule) -> Function:
         if is_primitive(function):
             return function
-        context, grouping = PassContext.current(), _Grouping(function)
+        context, grouping = PassContext.current(), _DominatorTree(function)
         if (context.opt_level if fuse_opt_level == -1 else fuse_opt_level) > 0:
             grouping.fuse(context.config.get("relay.FuseOps.max_depth", _MOST_NODES))
         return rewrite(function, substitute=dict(grouping.replacements()))
@@ -76,22 +76,22 @@ def _edge(operand: Expr, user: Expr) -> OpPattern | None:
 
 
 @attrs.define(eq=False)
-class _Place:
+class _DominatorNode:
     """A node's place in the tree of post-dominators."""
 
     node: Expr
     kind: OpPattern
-    users: list["_Place"] = attrs.Factory(list)
-    sink: "_Place | None" = None
+    users: list["_DominatorNode"] = attrs.Factory(list)
+    sink: "_DominatorNode | None" = None
     path_kind: OpPattern = OpPattern.ELEMWISE
     """The highest kind of edge on the way to the sink."""
     depth: int = 0
-    joined: "_Place | None" = None
+    joined: "_DominatorNode | None" = None
     """With None it is the root of its group, and has the group's kind and size."""
     size: int = 1
 
     @property
-    def root(self) -> "_Place":
+    def root(self) -> "_DominatorNode":
         root = self
         while root.joined:
             root = root.joined
@@ -110,13 +110,13 @@ class _Place:
         self.sink, self.path_kind, self.depth = sink, kind, sink.depth + 1
 
 
-class _Grouping:
+class _DominatorTree:
     def __init__(self, function: Function) -> None:
         def children(node: Expr) -> Sequence[Expr]:
             return () if is_primitive(node) else node.children()
 
         order = list(nodes(function, children))
-        self.places = {node: _Place(node, _kind(node)) for node in order}
+        self.places = {node: _DominatorNode(node, _kind(node)) for node in order}
         edges: dict[Expr, list[OpPattern | None]] = defaultdict(list)
         for user in order:
             for operand in children(user):
@@ -134,7 +134,12 @@ class _Grouping:
                     self.try_to_fuse(place, place.sink, *limits, most_nodes)
 
     def try_to_fuse(
-        self, place: _Place, sink: _Place, between: OpPattern, at_sink: OpPattern, most_nodes: int
+        self,
+        place: _DominatorNode,
+        sink: _DominatorNode,
+        between: OpPattern,
+        at_sink: OpPattern,
+        most_nodes: int,
     ) -> None:
         target = sink.root
         if target.kind > at_sink:
@@ -165,13 +170,13 @@ class _Grouping:
             calls = [node for node in members if isinstance(node, Call) and is_operator_call(node)]
             if calls:
                 only_reshapes = all(isinstance(call.attrs, Reshaping) for call in calls)
-                marks = {"relay.reshape_only": 1} if only_reshapes else {}
-                yield root, kernel_call(root, members.__contains__, **marks)
+                extra = {"relay.reshape_only": 1} if only_reshapes else {}
+                yield root, kernel_call(root, members.__contains__, **extra)
             elif isinstance(root, Call) and isinstance(root.attrs, StopFusion):
                 yield root, root.args[0]
 
 
-def _limits(place: _Place, turn: int) -> tuple[OpPattern, OpPattern] | None:
+def _limits(place: _DominatorNode, turn: int) -> tuple[OpPattern, OpPattern] | None:
     """If it may fuse in this turn: the highest kinds that may lie between, and be the sink's."""
     assert place.sink
     if isinstance(place.sink.node, Tuple):

@@ -1,4 +1,8 @@
-"""Spelling out how far each device mark reaches, before inlining takes away what says so."""
+"""Making explicit how far each device annotation reaches.
+
+A `let` or a call can widen an annotation's reach, and inlining removes both. So before inlining,
+`let %y = on_device(f(%x))` becomes `let %y = on_device(f(%x), constrain_result=True)`.
+"""
 
 from relay_lite.ir.analysis import use_counts
 from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Tuple, typed
@@ -9,33 +13,34 @@ from relay_lite.transform.manager import FunctionPass, Pass, PassContext, PassIn
 from relay_lite.transform.rewrite import rebuilt, rewrite
 
 
-def FixMarks(marks_spread: bool) -> Pass:
-    """Where marks spread, bound ones hold for their users. Elsewhere, they cover whole callees."""
+def ScopeAnnotations(annotations_spread: bool) -> Pass:
+    """Where annotations spread, one that a `let` binds also holds for its users. Where they do
+    not, one on a function call covers the whole callee."""
 
     def run(function: Function, mod: IRModule, context: PassContext) -> Function:
-        if not marks_spread:
+        if not annotations_spread:
             shared = {node for node, count in use_counts(function).items() if count > 1}
             return rewrite(function, lambda e: _cover_callee(e, shared), shared=shared)
         fixed = _fix_bound(function := rewrite(function, _fix_bound)) or function
         assert isinstance(fixed, Function)
         return fixed
 
-    # Pinning effects would part a mark from its call. Wrapping a node moves none.
-    return FunctionPass(PassInfo("FixMarks", 0), run)
+    # This is no `pure_pass`, since pinning effects would part an annotation from its call.
+    return FunctionPass(PassInfo("ScopeAnnotations", 0), run)
 
 
 def _fixed(e: Expr) -> Expr:
-    """With the mark that `e` is, or those of its fields, holding for users too."""
+    """If `e` or a field of it is an annotation, makes that hold for its users too."""
     match e:
-        case Call(OnDevice(constrain_result=False) as mark, [x]):
-            return typed(mark.changed(constrain_result=True)(x), e.checked_type)
+        case Call(OnDevice(constrain_result=False) as annotation, [x]):
+            return typed(annotation.changed(constrain_result=True)(x), e.checked_type)
         case Tuple(fields):
             return rebuilt(e, [_fixed(f) if isinstance(f, Call) else f for f in fields])
     return e
 
 
 def _fix_bound(e: Expr) -> Expr | None:
-    """A mark that is a `let`'s value or a function's result holds for its users too."""
+    """An annotation that is a `let`'s value or a function's result holds for its users too."""
     match e:
         case Let(var, value, body):
             changed = rebuilt(e, [var, _fixed(value), body])
@@ -47,12 +52,12 @@ def _fix_bound(e: Expr) -> Expr | None:
 
 
 def _cover_callee(e: Expr, shared: set[Expr]) -> Expr | None:
-    """A mark on a function call or a `let` holds for all that is inside, as far as the arguments.
+    """An annotation on a function call or a `let` covers all that is inside, up to the arguments.
 
-    So it becomes a mark that spreads, between marks that do not.
+    So it becomes an annotation that spreads, fenced in by annotations that do not.
     """
     match e:
-        case Call(OnDevice(device, False, True) as mark, [Call() | Let() as inner]):
+        case Call(OnDevice(device, False, True) as annotation, [Call() | Let() as inner]):
             # A second copy of a shared call would run its effects again.
             if isinstance(inner, Call) and (isinstance(inner.op, Op) or inner in shared):
                 return None
@@ -60,5 +65,5 @@ def _cover_callee(e: Expr, shared: set[Expr]) -> Expr | None:
             for position, arg in enumerate(inner.args if isinstance(inner, Call) else ()):
                 if not isinstance(arg.checked_type, FuncType):
                     parts[position] = typed(fence(arg), arg.checked_type)
-            return mark(OnDevice(device, constrain_result=True)(rebuilt(inner, parts)))
+            return annotation(OnDevice(device, constrain_result=True)(rebuilt(inner, parts)))
     return None

@@ -1,40 +1,40 @@
-"""Compiling a graph of kernels for its devices."""
+"""Compiling one graph: order its steps, compile its distinct kernels, and plan its memory."""
 
-import importlib
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
-import attrs
-
+from relay_lite._progress import tracked
 from relay_lite._walk import collector_paused
+from relay_lite.graph_exec.backends.cpu.code import CpuGenerator
 from relay_lite.graph_exec.backends.generation import Generator
 from relay_lite.graph_exec.costs import summary_of
-from relay_lite.graph_exec.executable.actions import Action, CopyAction, Launches
+from relay_lite.graph_exec.executable.actions import Action, CopyAction, Launches, Place
 from relay_lite.graph_exec.executable.compiled import GraphImage
-from relay_lite.graph_exec.executable.host_calls import HostAction
-from relay_lite.graph_exec.plan.placement import plan_schedule
-from relay_lite.graph_exec.plan.schedule import Step, Transfer, schedule_steps
+from relay_lite.graph_exec.executable.external import ExternalCall
+from relay_lite.graph_exec.plan.aliasing import with_aliases
+from relay_lite.graph_exec.plan.layout import Slot
+from relay_lite.graph_exec.plan.placement import Plan, kernel_sources, plan_memory
+from relay_lite.graph_exec.plan.schedule import ExternalStep, KernelStep, Storage, schedule_steps
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Function
 from relay_lite.ops.declaration import detached
-from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device
+from relay_lite.runtime.devices import CUDA, OPENCL, Device
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.target import Target, Targets
 
-_GENERATORS = {
-    CPU: "cpu.code.CpuGenerator",
-    CUDA: "cuda.code.CudaGenerator",
-    OPENCL: "opencl.code.OpenCLGenerator",
-}
-
 
 def generator_for(target: Target) -> Generator:
-    """Raises if the target's options are wrong."""
-    module, _, name = _GENERATORS[target._device_type].rpartition(".")
-    found: Generator = getattr(importlib.import_module(f"{__package__}.backends.{module}"), name)(
-        target
-    )
-    return found
+    """Raises if the target's options are wrong. A back end is imported only if it is used."""
+    if target._device_type == CUDA:
+        from relay_lite.graph_exec.backends.cuda.code import CudaGenerator
+
+        return CudaGenerator(target)
+    if target._device_type == OPENCL:
+        from relay_lite.graph_exec.backends.opencl.code import OpenCLGenerator
+
+        return OpenCLGenerator(target)
+    return CpuGenerator(target)
 
 
 class GraphCompilation:
@@ -47,12 +47,14 @@ class GraphCompilation:
     ) -> None:
         """`main` has been through the pipeline. What it does not place runs on `default`. Its
         shapes may mention `symbols`, whose sizes a run is then given."""
-        self.main, self.schedule = main, schedule_steps(main, default, symbols)
+        self.main, self.schedule = main, with_aliases(schedule_steps(main, default, symbols))
         self.generators = {d: generator_for(targets[d]) for d in self.schedule.devices}
-        self.plans = {
-            device: plan_schedule(self.schedule, device, generator.machine, generator.prepare)
-            for device, generator in self.generators.items()
-        }
+        self.plans: dict[Device, Plan] = {}
+        for device, generator in self.generators.items():
+            sources = kernel_sources(self.schedule, device, generator.machine)
+            distinct = tracked(list(dict.fromkeys(sources.values())), "compiling kernels")
+            kernels = {source: generator.prepare(source) for source in distinct}
+            self.plans[device] = plan_memory(self.schedule, device, sources, kernels)
 
     @in_default_mode
     def listing(self, device: Device, is_assembly: bool) -> str:
@@ -81,22 +83,25 @@ class GraphCompilation:
     def _actions(self) -> Iterator[Action]:
         position = {device: number for number, device in enumerate(self.plans)}
         launched = dict.fromkeys(self.plans, 0)
-        for device, steps in itertools.groupby(
-            self.schedule.steps, lambda step: step.result.device if isinstance(step, Step) else None
+
+        def place(part: Storage | Slot) -> Any:
+            if isinstance(part, Slot):
+                return part
+            address = self.plans[part.device].addresses[part]
+            return Place(position[part.device], address, part.nbytes)
+
+        # The kernels that follow each other on one device make one launch sequence.
+        for _, (step, *others) in itertools.groupby(
+            self.schedule.steps, lambda step: step.device if isinstance(step, KernelStep) else step
         ):
-            if device is not None:
-                first = launched[device]
-                launched[device] += len(list(steps))
-                summaries = map(summary_of, self.plans[device].launches[first : launched[device]])
-                yield Launches(position[device], range(first, launched[device]), list(summaries))
+            if isinstance(step, KernelStep):
+                numbers = range(first := launched[step.device], first + 1 + len(others))
+                launched[step.device], launches = numbers.stop, self.plans[step.device].launches
+                summaries = [summary_of(launches[number]) for number in numbers]
+                yield Launches(position[step.device], numbers, summaries)
                 continue
-            for step in steps:
-                assert not isinstance(step, Step)
-                places = {
-                    each: (position[each.device], self.plans[each.device].addresses[each])
-                    for each in step.storages
-                }
-                if isinstance(step, Transfer):
-                    yield CopyAction(places[step.source], places[step.result], step.result.nbytes)
-                else:
-                    yield HostAction(attrs.evolve(step, call=detached(step.call)), places)
+            operands, results = list(map(place, step.operands)), list(map(place, step.results))
+            if isinstance(step, ExternalStep):
+                yield ExternalCall(detached(step.call), operands, results)
+            else:
+                yield CopyAction(*operands, *results)

@@ -6,12 +6,14 @@ from relay_lite.graph_exec.kernels.tools.tensors import Tensor
 from relay_lite.graph_exec.loops.values import select
 from relay_lite.ops.conditions import unequal
 from relay_lite.ops.declaration import Fusion, Operator, defop
+from relay_lite.runtime.native_function import NativeFunction
 from relay_lite.testing.generate.calls import allow_rounding, generated_calls
 from relay_lite.testing.generate.recipes import recipe
 from relay_lite.transform.autodiff.rules import differentiate
 
 __all__ = [
     "Fusion",
+    "NativeFunction",
     "Operator",
     "Tensor",
     "allow_rounding",

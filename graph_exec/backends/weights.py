@@ -4,7 +4,9 @@ import concurrent.futures
 import contextlib
 
 from relay_lite.graph_exec.backends.cpu.memory import allocate
-from relay_lite.graph_exec.plan.placement import Plan, Weight
+from relay_lite.graph_exec.plan.arena import aligned
+from relay_lite.graph_exec.plan.placement import Plan
+from relay_lite.graph_exec.plan.schedule import Storage
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.paging import page_out
@@ -17,12 +19,13 @@ _MOST_THREADS = 4  # Each may hold a copy of a weight on its way.
 @in_default_mode
 def pack_weights(plan: Plan) -> Array:
     block = allocate(plan.weight_bytes, "the weights")
-    ends = [*(weight.offset for weight in plan.weights), plan.weight_bytes][1:]
 
-    def place(weight: Weight, end: int) -> None:
-        packed, room = weight.pack(weight.constant), block[weight.offset : end]
-        room[: packed.nbytes].view(packed.dtype).reshape(packed.shape)[...] = packed
-        room[packed.nbytes :] = 0  # Or a saved file would hold whatever was in memory.
+    def place(weight: Storage) -> None:
+        assert weight.constant is not None
+        packed, (_, offset) = weight.pack(weight.constant), plan.addresses[weight]
+        target = block[offset : offset + aligned(weight.static_bytes)]
+        target[: packed.nbytes].view(packed.dtype).reshape(packed.shape)[...] = packed
+        target[packed.nbytes :] = 0  # Or a saved file would hold whatever was in memory.
         page_out(weight.constant)
 
     threads = min(get_num_threads(), plan.weight_bytes // _BYTES_FOR_A_THREAD, _MOST_THREADS)
@@ -33,8 +36,8 @@ def pack_weights(plan: Plan) -> Array:
             unpinned(),
             concurrent.futures.ThreadPoolExecutor(threads) as pool,
         ):
-            list(pool.map(place, plan.weights, ends))
+            list(pool.map(place, plan.weights))
             return block
-    for weight, end in zip(plan.weights, ends, strict=True):
-        place(weight, end)
+    for weight in plan.weights:
+        place(weight)
     return block

@@ -1,4 +1,7 @@
-"""What a run does in turn: stretches of kernels, copies between devices, and calls of Python."""
+"""A schedule's steps as a run performs them: launch sequences of kernels, and copies.
+
+The third kind of action, the external call, is in `external.py`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,14 +14,20 @@ from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.executable.results import Objects
 from relay_lite.graph_exec.plan.layout import Address
 from relay_lite.ir.dims import Size, evaluate
+from relay_lite.runtime.dtypes import Array
 
 
 class Action:
+    @property
+    def calls_python(self) -> bool:
+        """Whether it runs a user's Python, which may write to the arrays that the run was given."""
+        return False
+
     def perform(self, workspaces: Sequence[Workspace], objects: Objects) -> None:
         raise NotImplementedError
 
     def bound(self, pyfuncs: Mapping[str, Callable[..., Any]]) -> "Action":
-        """The same, with the Python functions that it may call. An image holds none."""
+        """This action with the module's functions that it calls, which no file can hold."""
         return self
 
 
@@ -34,7 +43,7 @@ class Summary:
 
 @attrs.frozen
 class Launches(Action):
-    """Kernels that follow each other on one device, which is given by its position."""
+    """A launch sequence: kernels that follow each other on the device at position `where`."""
 
     where: int
     numbers: range
@@ -45,21 +54,46 @@ class Launches(Action):
 
 
 @attrs.frozen
-class CopyAction(Action):
-    source: tuple[int, Address]
-    target: tuple[int, Address]
+class Place:
+    """Where a tensor lies during a run, on the device at position `where`."""
+
+    where: int
+    address: Address
     nbytes: Size
 
+    def on_host(self, workspaces: Sequence[Workspace]) -> Array:
+        """Its very bytes if the host can reach them. Otherwise, an array to stage them in."""
+        workspace, (slot, offset) = workspaces[self.where], self.address
+        nbytes = evaluate(self.nbytes, workspace.sizes)
+        if self.is_on_host(workspaces):
+            return bytes_of(workspace.table[slot], offset, nbytes)
+        return np.empty(nbytes, np.uint8)
+
+    def read(self, workspaces: Sequence[Workspace], target: Array) -> Array:
+        workspace, (slot, offset) = workspaces[self.where], self.address
+        workspace.queue.read(workspace.table[slot], offset, target)
+        return target
+
+    def write(self, workspaces: Sequence[Workspace], source: Array) -> None:
+        workspace, (slot, offset) = workspaces[self.where], self.address
+        workspace.queue.write(workspace.table[slot], offset, source)
+
+    def is_on_host(self, workspaces: Sequence[Workspace]) -> bool:
+        return workspaces[self.where].queue.device.is_host
+
+    def contents(self, workspaces: Sequence[Workspace]) -> Array:
+        """Its bytes on the host. They are copied only if they are on an accelerator."""
+        staged = self.on_host(workspaces)
+        return staged if self.is_on_host(workspaces) else self.read(workspaces, staged)
+
+
+@attrs.frozen
+class CopyAction(Action):
+    source: Place
+    target: Place
+
     def perform(self, workspaces: Sequence[Workspace], objects: Objects) -> None:
-        nbytes = evaluate(self.nbytes, workspaces[0].sizes)
-        (source, memory, offset), (target, room, start) = (
-            (workspaces[where].queue, workspaces[where].table[slot], offset)
-            for where, (slot, offset) in (self.source, self.target)
-        )
-        if target.device.is_host:
-            source.read(memory, offset, bytes_of(room, start, nbytes))
-        elif source.device.is_host:
-            target.write(room, start, bytes_of(memory, offset, nbytes))
+        if self.target.is_on_host(workspaces):
+            self.source.read(workspaces, self.target.on_host(workspaces))
         else:
-            source.read(memory, offset, staged := np.empty(nbytes, np.uint8))
-            target.write(room, start, staged)
+            self.target.write(workspaces, self.source.contents(workspaces))

@@ -1,7 +1,6 @@
 """A compiled graph, on its devices."""
 
 import functools
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -58,9 +57,8 @@ class Executable(Shippable):
         self._image, self._source = image, source
         self._programs = [code.load(self._queue(assignment[d])) for d, code in image.code.items()]
         self._actions = [action.bound(source.pyfuncs if source else {}) for action in image.actions]
-        # Binding changes only the actions that call Python. That can write to the caller's arrays
-        # during a run, so the kernels then work on copies.
-        self._calls_python = any(map(operator.is_not, self._actions, image.actions))
+        # Python can write to the caller's arrays during a run, so the kernels then work on copies.
+        self._calls_python = any(action.calls_python for action in self._actions)
         self._idle: list[list[Workspace]] = []
         self._names, self._param_types = image.names, image.param_types
         self._roles = [f"argument {name!r}" for name in self._names]

@@ -215,7 +215,7 @@ def _launch_table(name: str, plan: Plan) -> Iterator[str]:
     """The rows that `run.ll` walks, with what they refer to."""
     row, rows = "{ ptr, ptr, i64, ptr }", []
     for number, launch in enumerate(plan.launches):
-        words = [f"i64 {word}" for address in launch.addresses for word in address]
+        words = [f"i64 {word}" for address in plan.addresses_of(launch) for word in address]
         yield f"{name}.{number} = private constant {_array('i64', words)}"
         for task, measure in entry_points(launch.kernel, _name(launch.kernel)):
             yield f"declare void @{task}(ptr, ptr, ptr, i64, i64)"

@@ -1,7 +1,8 @@
 """From a fused function to one kernel."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -9,7 +10,7 @@ import attrs
 from relay_lite.graph_exec.kernels.cpu.attention import Attention
 from relay_lite.graph_exec.kernels.cpu.vectors import store_all
 from relay_lite.graph_exec.kernels.nn.matmul import oriented
-from relay_lite.graph_exec.kernels.registry import compose, schedule
+from relay_lite.graph_exec.kernels.registry import compose, declared_aliases, schedule
 from relay_lite.graph_exec.kernels.tools.tensors import (
     Indices,
     Sink,
@@ -28,6 +29,7 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Tuple, tensor_type
+from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.contraction import BatchMatmul
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import Reshaping, Transpose
@@ -46,11 +48,14 @@ class KernelSource:
     machine: Machine
     symbols: tuple[str, ...] = ()
     """The named dimensions, in the order that a run gives their sizes."""
+    aliases: Mapping[int, int] = attrs.Factory(dict)
+    """By position, each result that lies in the memory of an argument, and that argument."""
 
     @functools.cached_property
     def identity(self) -> str:
         """Equal for equal kernels, in any process."""
-        return repr((kernel_structure(self.function), self.constants, self.machine, self.symbols))
+        setting = self.constants, self.aliases, self.machine, self.symbols
+        return repr((kernel_structure(self.function), setting))
 
     @property
     def is_built_in(self) -> bool:
@@ -62,7 +67,7 @@ class KernelSource:
 
     @in_default_mode
     def lowered(self) -> Kernel:
-        return _lowered(self.function, self.constants, KernelBuilder(self.machine, self.symbols))
+        return _lowered(self, KernelBuilder(self.machine, self.symbols))
 
 
 def kernel_structure(function: Function) -> str:
@@ -81,13 +86,48 @@ def operator_calls(function: Function) -> list[Call]:
     return [node for node in nodes(function.body) if isinstance(node, Call)]
 
 
-def _lowered(function: Function, constants: Collection[int], k: KernelBuilder) -> Kernel:
+def possible_aliases(function: Function) -> dict[int, int]:
+    """By position, each result that may lie in the memory of a parameter, and that parameter.
+
+    The operator's schedule must have declared it. Only reshapes may come between the parameter, the
+    operator and the result, and nothing else in the kernel may read the parameter.
+    """
+    *_, anchor = _through_reshapes(function.body)
+    if not (isinstance(anchor, Call) and (declared := declared_aliases(anchor.attrs))):
+        return {}
+    readers = Counter(child for node in nodes(function.body) for child in node.children())
+    paths = {result: _through_reshapes(anchor.args[n]) for result, n in declared.items()}
+    return {
+        result: function.params.index(path[-1])
+        for result, path in paths.items()
+        if path[-1] in function.params and all(readers[node] == 1 for node in path)
+    }
+
+
+def _through_reshapes(node: Expr) -> list[Expr]:
+    path = [node]
+    while isinstance(node, Call) and isinstance(node.attrs, Reshaping):
+        path.append(node := node.args[0])
+    return path
+
+
+def _in_buffer(k: KernelBuilder, t: TensorType, space: MemorySpace, position: int) -> Stored:
+    return Stored.at(k, Buffer(t.dtype, product(t.exact_shape), space, position), extents_of(t))
+
+
+def _lowered(source: KernelSource, k: KernelBuilder) -> Kernel:
+    function, types = source.function, leaves(source.function.body.checked_type)
+    results = [_in_buffer(k, t, MemorySpace.RESULT, n) for n, t in enumerate(types)]
     tensors: dict[Expr, Tensor] = {}
     for position, param in enumerate(function.params):
-        t = tensor_type(param)
-        buffer = Buffer(t.dtype, product(t.exact_shape), MemorySpace.ARGUMENT, position)
-        contents = Packing() if position in constants else None
-        tensors[param] = Stored.at(k, buffer, extents_of(t), contents=contents)
+        argument = _in_buffer(k, tensor_type(param), MemorySpace.ARGUMENT, position)
+        contents = Packing() if position in source.constants else None
+        tensors[param] = attrs.evolve(argument, contents=contents)
+    # An overwritten argument is read from the result's own buffer, so that the emitters can
+    # still assume that a buffer which is written overlaps no other.
+    for result, position in source.aliases.items():
+        param = function.params[position]
+        tensors[param] = Stored.at(k, results[result].buffer, tensors[param].shape)
 
     def operand(node: Expr) -> Any:
         if isinstance(node, Tuple):
@@ -98,30 +138,32 @@ def _lowered(function: Function, constants: Collection[int], k: KernelBuilder) -
         return tensors[node]
 
     calls = operator_calls(function)
-    epilogues = [_Epilogue(k, call, calls, tensors) for call in calls if _is_anchor(call)]
+    # An operator with several results has no epilogue, so it ends its kernel.
+    has_several = isinstance(function.body.checked_type, TupleType)
+    singles = calls[:-1] if has_several else calls
+    epilogues = [_Epilogue(k, call, calls, tensors) for call in singles if _is_anchor(call)]
     stand_ins = {call: tensor for each in epilogues for call, tensor in each.stand_ins.items()}
-    for position, call in enumerate(calls):
+    for position, call in enumerate(singles):
         k.origin = position
         tensors[call] = stand_ins.get(call) or compose(
             call.attrs, k, tensor_type(call), *map(operand, call.args)
         )
 
-    t = tensor_type(function.body)
-    result = Stored.at(
-        k, Buffer(t.dtype, product(t.exact_shape), MemorySpace.RESULT), extents_of(t)
-    )
-    if not epilogues:
-        store_all(k, result.sink(), tensors[function.body])
-    elif (attention := _as_attention(k, epilogues, tensors, result)) and attention.is_worthwhile:
+    if has_several:
+        k.origin, sinks = len(singles), tuple(result.sink() for result in results)
+        schedule(calls[-1].attrs, k, sinks, *map(operand, calls[-1].args))
+    elif not epilogues:
+        store_all(k, results[0].sink(), tensors[function.body])
+    elif (attention := _as_attention(k, epilogues, tensors, *results)) and attention.is_worthwhile:
         attention.build()
     else:
         for each in epilogues:
-            end = tensors[each.end]
-            is_last = each.end is function.body
-            room = result if is_last else Stored.new(k, end.dtype, end.shape, MemorySpace.SCRATCH)
+            end, target = tensors[each.end], results[0]
+            if each.end is not function.body:
+                target = Stored.new(k, end.dtype, end.shape, MemorySpace.SCRATCH)
             k.origin = calls.index(each.anchor)
-            schedule(each.anchor.attrs, k, each.sink(room), *map(operand, each.anchor.args))
-            tensors[each.end] = room
+            schedule(each.anchor.attrs, k, each.sink(target), *map(operand, each.anchor.args))
+            tensors[each.end] = target
     return k.finish()
 
 
@@ -168,9 +210,9 @@ class _Epilogue:
             index = as_indices(forward(index))
         return index, self._tensors[self.end][index]
 
-    def sink(self, room: Stored) -> Sink:
+    def sink(self, target: Stored) -> Sink:
         own = self.stand_ins[self.anchor]
-        return Sink(own.shape, own.dtype, lambda *element: room.sink().write(*self.carry(*element)))
+        return Sink(own.shape, own.dtype, lambda *given: target.sink().write(*self.carry(*given)))
 
 
 def _as_attention(

@@ -45,7 +45,7 @@ class Buffer:
     size: Size
     space: MemorySpace
     position: int = 0
-    """Which of the kernel's arguments this is."""
+    """Which of the kernel's arguments, or of its results, this is."""
     pack: Packing | None = None
     """For a constant argument, how to rearrange it at compile time."""
     symbols: tuple[str, ...] = ()

@@ -14,8 +14,13 @@ from relay_lite.ir.span import Span, located
 ARENA, WEIGHTS, FIRST_INPUT = range(3)
 
 Address: TypeAlias = tuple[int, int]
-"""A position in that table, and an offset in bytes."""
+"""A position in a run's table of addresses, and an offset in bytes."""
 Sizes: TypeAlias = Mapping[str, int]
+
+
+@attrs.frozen(eq=False)
+class Slot:
+    """The key under which a run keeps a Python object."""
 
 
 @attrs.frozen
@@ -39,6 +44,6 @@ class MemoryLayout:
     symbols: tuple[str, ...]
     bins: Sequence[Size]
     addresses: Sequence[Sequence[Address]]
-    """For each launch, those of its buffers."""
+    """The addresses of each launch's buffers."""
     failures: Sequence[Sequence[FailureMessage]]
-    """For each launch, by the status that it leaves, less 1."""
+    """The ways in which each launch can fail. The first leaves the status 1, and so on."""

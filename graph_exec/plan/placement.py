@@ -1,13 +1,18 @@
-"""Lowering each step of a schedule, and giving each of its buffers an address."""
+"""Giving an address to each buffer that one device's steps use.
 
-from collections.abc import Callable, Hashable, Sequence
+It goes in two halves. `kernel_sources` says which kernels the steps need, and the caller compiles
+those. `plan_memory` then places the tensors, with the scratch and the packed weights that the
+compiled kernels ask for.
+"""
+
+import itertools
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import attrs
 
-from relay_lite._progress import tracked
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.kernels.lower import operator_calls
-from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace
 from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena, plan_bins
 from relay_lite.graph_exec.plan.layout import (
@@ -18,23 +23,21 @@ from relay_lite.graph_exec.plan.layout import (
     FailureMessage,
     MemoryLayout,
 )
-from relay_lite.graph_exec.plan.schedule import Schedule, Step, Storage
-from relay_lite.ir.dims import Size, evaluate
+from relay_lite.graph_exec.plan.schedule import KernelStep, Schedule, Storage
+from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import tensor_type
 from relay_lite.runtime.devices import Device
-from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.machine import Machine
 
 
 @attrs.frozen(eq=False)
 class Launch:
-    step: Step
+    step: KernelStep
     source: KernelSource
     kernel: Kernel
-    """In the form that its back end prepares."""
+    """The kernel as its back end has prepared it."""
     storages: list[Storage]
-    addresses: list[Address]
-    """Like `storages`, one for each of the kernel's buffers."""
+    """What each of the kernel's buffers stands for."""
 
     @property
     def name(self) -> str:
@@ -52,22 +55,18 @@ class Launch:
 
 
 @attrs.frozen(eq=False)
-class Weight:
-    offset: int
-    constant: Array
-    pack: Packing
-
-
-@attrs.frozen(eq=False)
 class Plan:
     """One device's share of a schedule."""
 
     launches: list[Launch]
     given: list[Storage]
     """Its inputs and outputs, as they stand in its table."""
+    uses: list[list[Storage]]
+    """For each step of the schedule, all that it reads or writes on this device."""
     addresses: dict[Storage, Address]
     arena: Arena
-    weights: list[Weight]
+    weights: list[Storage]
+    """The constants, in the order of their addresses."""
     weight_bytes: int
     symbols: tuple[str, ...]
     bins: list[Size]
@@ -77,6 +76,9 @@ class Plan:
     def slots(self) -> int:
         return FIRST_INPUT + len(self.given) + bool(self.symbols) + len(self.bins)
 
+    def addresses_of(self, launch: Launch) -> list[Address]:
+        return [self.addresses[storage] for storage in launch.storages]
+
     @property
     def layout(self) -> MemoryLayout:
         return MemoryLayout(
@@ -85,97 +87,96 @@ class Plan:
             self.slots,
             self.symbols,
             self.bins,
-            [launch.addresses for launch in self.launches],
+            list(map(self.addresses_of, self.launches)),
             [launch.failures for launch in self.launches],
         )
 
 
-class _Planner:
-    def __init__(self, tensors: Sequence[Storage]) -> None:
-        given = enumerate(tensors, FIRST_INPUT)
-        self.addresses: dict[Storage, Address] = {storage: (slot, 0) for slot, storage in given}
-        self.lifetimes: dict[Storage, tuple[int, int]] = {}
-        self.sizes_slot = FIRST_INPUT + len(tensors)
-        self.weights: list[Weight] = []
-        self.weight_bytes = 0
-        self.constants: dict[Hashable, Storage] = {}
-
-    def storage(self, buffer: Buffer, step: Step, time: int) -> Storage:
-        if buffer.space in (MemorySpace.SCRATCH, MemorySpace.THREAD_LOCAL):
-            storage = Storage(buffer.nbytes, step.result.device)
-        elif buffer.space is MemorySpace.SIZES:
-            storage = Storage(buffer.nbytes, step.result.device)
-            self.addresses[storage] = self.sizes_slot, 0
-        else:
-            storage = (
-                step.result
-                if buffer.space is MemorySpace.RESULT
-                else step.arguments[buffer.position]
-            )
-        if storage.constant is not None:
-            return self.weight(buffer, storage, step)
-        return self.used(storage, time)
-
-    def used(self, storage: Storage, time: int) -> Storage:
-        if storage not in self.addresses:
-            self.lifetimes[storage] = self.lifetimes.get(storage, (time,))[0], time
-        return storage
-
-    def weight(self, buffer: Buffer, source: Storage, step: Step) -> Storage:
-        """A constant as one kernel needs it. Each form of it is stored once."""
-        assert source.constant is not None
-        shape = tensor_type(step.function.params[buffer.position]).concrete_shape
-        if (form := (source, buffer.pack and (shape, buffer.pack))) not in self.constants:
-            storage = self.constants[form] = Storage(buffer.nbytes, source.device)
-            self.addresses[storage] = WEIGHTS, self.weight_bytes
-            constant = source.constant.reshape(shape)
-            self.weights.append(Weight(self.weight_bytes, constant, buffer.pack or Packing()))
-            self.weight_bytes += aligned(evaluate(buffer.nbytes, {}))
-        return self.constants[form]
+def kernel_sources(
+    schedule: Schedule, device: Device, machine: Machine
+) -> dict[KernelStep, KernelSource]:
+    """The kernel of each of the device's steps. Steps that compute the same share one object."""
+    distinct: dict[str, KernelSource] = {}
+    sources = {}
+    for step in schedule.steps:
+        if isinstance(step, KernelStep) and step.device == device:
+            constants = tuple(n for n, x in enumerate(step.operands) if x.constant is not None)
+            source = KernelSource(step.function, constants, machine, schedule.symbols, step.aliases)
+            sources[step] = distinct.setdefault(source.identity, source)
+    return sources
 
 
-def plan_schedule(
+def plan_memory(
     schedule: Schedule,
     device: Device,
-    machine: Machine,
-    prepare: Callable[[KernelSource], Kernel] = KernelSource.lowered,
+    sources: Mapping[KernelStep, KernelSource],
+    kernels: Mapping[KernelSource, Kernel],
 ) -> Plan:
     given = [storage for storage in schedule.inputs + schedule.outputs if storage.device == device]
-    planner = _Planner(given)
-    kernels: dict[str, tuple[KernelSource, Kernel]] = {}
-    lowered: list[tuple[Step, KernelSource, Kernel, list[Storage]]] = []
-    for time, step in enumerate(tracked(schedule.steps, "compiling kernels")):
-        if not isinstance(step, Step):
-            for storage in step.storages:
-                if storage.device == device:
-                    planner.used(storage, time)
-        elif step.result.device == device:
-            constants = (n for n, arg in enumerate(step.arguments) if arg.constant is not None)
-            source = KernelSource(step.function, tuple(constants), machine, schedule.symbols)
-            if source.identity not in kernels:
-                kernels[source.identity] = source, prepare(source)
-            source, kernel = kernels[source.identity]
-            storages = [planner.storage(buffer, step, time) for buffer in kernel.buffers]
-            lowered.append((step, source, kernel, storages))
-    lifetimes = planner.lifetimes.items()
-    fixed = {s: Lifetime(s.nbytes, *steps) for s, steps in lifetimes if isinstance(s.nbytes, int)}
-    varying = {s: (s.nbytes, *steps) for s, steps in lifetimes if s not in fixed}
-    arena, (numbers, bins) = plan_arena(list(fixed.values())), plan_bins(list(varying.values()))
-    for storage, offset in zip(fixed, arena.offsets, strict=True):
-        planner.addresses[storage] = ARENA, offset
-    for storage, number in zip(varying, numbers, strict=True):
-        planner.addresses[storage] = planner.sizes_slot + 1 + number, 0
-    launches = [
-        Launch(step, source, kernel, used, [planner.addresses[s] for s in used])
-        for step, source, kernel, used in lowered
+    sizes, sizes_slot = Storage(8 * len(schedule.symbols), device), FIRST_INPUT + len(given)
+    addresses = {storage: (slot, 0) for slot, storage in enumerate([*given, sizes], FIRST_INPUT)}
+    launches = _launches(sources, kernels, sizes)
+    launched: dict[object, list[Storage]] = {launch.step: launch.storages for launch in launches}
+    uses = [
+        [storage for storage in launched.get(step, step.storages) if storage.device == device]
+        for step in schedule.steps
     ]
-    return Plan(
-        launches,
-        given,
-        planner.addresses,
-        arena,
-        planner.weights,
-        planner.weight_bytes,
-        schedule.symbols,
-        bins,
-    )
+
+    weights = list(dict.fromkeys(s for used in uses for s in used if s.constant is not None))
+    *starts, end = itertools.accumulate((aligned(w.static_bytes) for w in weights), initial=0)
+    addresses |= {weight: (WEIGHTS, start) for weight, start in zip(weights, starts, strict=True)}
+
+    heirs = _heirs(schedule, device)
+    lifetimes: dict[Storage, tuple[int, int]] = {}
+    for time, used in enumerate(uses):
+        for storage in (heirs.get(storage, storage) for storage in used):
+            if storage not in addresses:
+                lifetimes[storage] = lifetimes.get(storage, (time,))[0], time
+    fixed = {s: Lifetime(s.nbytes, *t) for s, t in lifetimes.items() if isinstance(s.nbytes, int)}
+    varying = {s: (s.nbytes, *t) for s, t in lifetimes.items() if s not in fixed}
+    arena, (numbers, bins) = plan_arena(list(fixed.values())), plan_bins(list(varying.values()))
+    addresses |= {s: (ARENA, offset) for s, offset in zip(fixed, arena.offsets, strict=True)}
+    addresses |= {s: (sizes_slot + 1 + n, 0) for s, n in zip(varying, numbers, strict=True)}
+    addresses |= {storage: addresses[heir] for storage, heir in heirs.items()}
+    return Plan(launches, given, uses, addresses, arena, weights, end, schedule.symbols, bins)
+
+
+def _launches(
+    sources: Mapping[KernelStep, KernelSource],
+    kernels: Mapping[KernelSource, Kernel],
+    sizes: Storage,
+) -> list[Launch]:
+    packed: dict[Hashable, Storage] = {}
+
+    def storage(step: KernelStep, buffer: Buffer) -> Storage:
+        match buffer.space:
+            case MemorySpace.SIZES:
+                return sizes
+            case MemorySpace.RESULT:
+                return step.results[buffer.position]
+            case MemorySpace.SCRATCH | MemorySpace.THREAD_LOCAL:
+                return Storage(buffer.nbytes, step.device)
+        operand = step.operands[buffer.position]
+        if operand.constant is None or buffer.pack is None:
+            return operand
+        # Each packed form of a constant is stored once, however many kernels want it.
+        shape = tensor_type(step.function.params[buffer.position]).concrete_shape
+        weight = Storage(buffer.nbytes, step.device, operand.constant.reshape(shape), buffer.pack)
+        return packed.setdefault((operand, shape, buffer.pack), weight)
+
+    return [
+        Launch(step, source, kernels[source], [storage(step, b) for b in kernels[source].buffers])
+        for step, source in sources.items()
+    ]
+
+
+def _heirs(schedule: Schedule, device: Device) -> dict[Storage, Storage]:
+    """For each tensor that is overwritten, the last of the results that take over its memory.
+
+    They are all placed as that one is. So if it is an output, they lie in the output's buffer.
+    """
+    heirs: dict[Any, Any] = {}
+    for step in reversed(schedule.steps):
+        for result, operand in step.aliases.items() if step.device == device else ():
+            heirs[step.operands[operand]] = heirs.get(step.results[result], step.results[result])
+    return heirs

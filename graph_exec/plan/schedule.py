@@ -1,8 +1,11 @@
-"""From a fused function to a list of kernel calls, copies and effects on flat storage."""
+"""From a fused function to a schedule: the list of steps that a run takes, on flat storage.
+
+Every step reads operands and writes results, and that is all that memory planning asks of it. Its
+class says how the work is done: by a kernel, by a copy, or by a function outside the compiled code.
+"""
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -10,10 +13,12 @@ import attrs
 from relay_lite._visible import visible
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.loops.packing import Packing
+from relay_lite.graph_exec.plan.layout import Slot
 from relay_lite.ir import adt, expr
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size, evaluate
-from relay_lite.ir.expr import Call, Expr, Function, Op, Var, typed
+from relay_lite.ir.expr import Call, Expr, Function, Op, Var, tensor_type, typed
 from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, ObjectType, TensorType, TupleType, Type, leaves, subtypes
 from relay_lite.ops.dynamic import Twin
@@ -35,6 +40,8 @@ class Storage:
     nbytes: Size
     device: Device
     constant: Array | None = None
+    pack: Packing = attrs.Factory(Packing)
+    """How the constant is rearranged to give those bytes."""
 
     @property
     def static_bytes(self) -> int:
@@ -43,44 +50,44 @@ class Storage:
 
 @attrs.frozen(eq=False)
 class Step:
-    function: Function
-    arguments: Sequence[Storage]
-    result: Storage
+    """One unit of work. Its operands and results have their tuples flattened."""
 
-
-@attrs.frozen(eq=False)
-class Transfer:
-    source: Storage
-    result: Storage
+    device: Device
+    operands: Sequence[Storage | Slot]
+    results: Sequence[Storage | Slot]
+    aliases: Mapping[int, int] = attrs.field(factory=dict, kw_only=True)
+    """By position, each result that takes over the memory of an operand, and that operand."""
 
     @property
     def storages(self) -> list[Storage]:
-        return [self.source, self.result]
+        return _only(Storage, [*self.operands, *self.results])
 
 
 @attrs.frozen(eq=False)
-class Slot:
-    """Where a run keeps a Python object."""
+class KernelStep(Step):
+    operands: Sequence[Storage]
+    results: Sequence[Storage]
+    function: Function
 
 
 @attrs.frozen(eq=False)
-class HostCall:
-    """An effect. Its arguments and results have tuples flattened, and may be on any device."""
+class CopyStep(Step):
+    """Brings its one operand to `device` from another."""
+
+    operands: Sequence[Storage]
+    results: Sequence[Storage]
+
+
+@attrs.frozen(eq=False)
+class ExternalStep(Step):
+    """The host calls a function on its operands and results, which may be on any device."""
 
     call: Call
-    arguments: Sequence[Storage | Slot]
-    results: Sequence[Storage | Slot]
-
-    @property
-    def storages(self) -> list[Storage]:
-        """Those that take room in a run."""
-        given = (part for part in (*self.arguments, *self.results) if isinstance(part, Storage))
-        return [storage for storage in given if storage.constant is None and storage.nbytes]
 
 
 @attrs.frozen(eq=False)
 class Schedule:
-    steps: list[Step | Transfer | HostCall]
+    steps: list[Step]
     inputs: list[Storage]
     """The tensors of the parameters, with tuples flattened."""
     outputs: list[Storage]
@@ -92,13 +99,8 @@ class Schedule:
 
     @property
     def devices(self) -> list[Device]:
-        storages = *self.inputs, *_written(self.steps), *self.outputs
-        return sorted({storage.device for storage in storages})
-
-
-def _written(steps: Iterable[Step | Transfer | HostCall]) -> list[Storage]:
-    results = (step.results if isinstance(step, HostCall) else [step.result] for step in steps)
-    return _only(Storage, itertools.chain.from_iterable(results))
+        used = (storage for step in self.steps for storage in step.storages)
+        return sorted({storage.device for storage in (*self.inputs, *used, *self.outputs)})
 
 
 def _only(kind: type[_Part], parts: Iterable[object]) -> list[_Part]:
@@ -109,17 +111,10 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
     """Orders the kernels of a fused `main`. Raises if the graph executor cannot run it."""
     order = outside_kernels(function)
     require_dataflow(order, is_static=not symbols)
-    placement = Placement.of(function, default)
-    steps: list[Step | Transfer | HostCall] = []
+    placement, values = Placement.of(function, default), _Values(order)
+    steps: list[Step] = []
     # A copy from an accelerator makes the host wait, so it is put off until something needs it.
-    put_off: dict[object, Transfer] = {}
-
-    def fresh(t: Type, device: Device) -> Task[Any]:
-        if isinstance(t, TensorType):
-            return Storage(t.exact_bytes, device)
-        if isinstance(t, ObjectType):
-            return Slot()
-        return (yield each(fresh(field, device) for field in t.children()))
+    put_off: dict[object, CopyStep] = {}
 
     def ready(part: _Part) -> _Part:
         if part in put_off:
@@ -132,59 +127,68 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
             return storage
         result = attrs.evolve(storage, device=device)
         if storage.constant is None:
-            put_off[result] = Transfer(ready(storage), result)
+            put_off[result] = CopyStep(device, [ready(storage)], [result])
         return ready(result) if storage.device.is_host else result
 
-    values = _Values(order)
+    def allocated(node: Expr) -> list[Any]:
+        values[node] = run_task(_mapped(_unwritten, node.checked_type, placement[node]))
+        return list(leaves(values[node]))
+
     for node in order:
+        device = placement[node]
         match node:
-            case Var() if node in values.bound:
-                pass
+            case Var() if node not in values.bound:
+                allocated(node)
             case expr.Let():
                 values[node] = values[node.body]
-            case Call(Effect(), operands):
-                values[node] = run_task(fresh(node.checked_type, placement[node]))
-                given = list(map(ready, leaves([values[x] for x in operands])))
-                steps.append(HostCall(node, given, list(leaves(values[node]))))
-            case Var():
-                values[node] = run_task(fresh(node.checked_type, placement[node]))
             case expr.Constant():
                 data = as_numpy(node.data)
-                values[node] = Storage(data.nbytes, placement[node], data)
+                values[node] = Storage(data.nbytes, device, data)
             case expr.Tuple():
                 values[node] = [values[field] for field in node.fields]
             case expr.TupleGetItem():
                 values[node] = values[node.tuple_value][node.index]
+            case Call(Effect(), args):
+                operands = list(map(ready, leaves([values[arg] for arg in args])))
+                steps.append(ExternalStep(device, operands, allocated(node), node))
             case Call(op=Op()):
-                values[node] = run_task(_all_moved(values[node.args[0]], placement[node], moved))
+                values[node] = run_task(_mapped(moved, values[node.args[0]], device))
             case Call(op=Function() as kernel):
-                arguments = [moved(values[arg], placement[node]) for arg in node.args]
+                operands = [moved(values[arg], device) for arg in node.args]
                 # A weight is laid out for its kernel, which needs a static shape.
-                is_static = expr.tensor_type(node).is_static
-                if is_view(node) and (is_static or arguments[0].constant is None):
-                    values[node] = arguments[0]
+                if is_view(node) and (operands[0].constant is None or tensor_type(node).is_static):
+                    values[node] = operands[0]
                 else:
-                    values[node] = Storage(expr.tensor_type(node).exact_bytes, placement[node])
-                    steps.append(Step(kernel, list(map(ready, arguments)), values[node]))
+                    operands = list(map(ready, operands))
+                    steps.append(KernelStep(device, operands, allocated(node), kernel))
 
     results = list(map(ready, leaves(values[function.body])))
-    outputs, unclaimed = _only(Storage, results), set(_written(steps))
+    outputs, unclaimed = _only(Storage, results), {part for step in steps for part in step.results}
     for position, t in enumerate(_only(TensorType, leaves(function.body.checked_type))):
         if (output := outputs[position]) not in unclaimed:
-            outputs[position] = Storage(t.exact_bytes, output.device)
-            steps.append(Step(_copy_kernel(t), [output], outputs[position]))
+            outputs[position] = copy = Storage(t.exact_bytes, output.device)
+            steps.append(KernelStep(output.device, [output], [copy], _copy_kernel(t)))
         unclaimed.discard(outputs[position])
     given = list(leaves([values[param] for param in function.params]))
-    steps = [step for step in steps if isinstance(step, HostCall) or step.result.nbytes]
     objects = _only(Slot, given), _only(Slot, results)
-    return Schedule(steps, _only(Storage, given), outputs, symbols, *objects)
+    return Schedule([*filter(_has_work, steps)], _only(Storage, given), outputs, symbols, *objects)
 
 
-def _all_moved(value: Any, device: Device, moved: Callable[[Any, Device], Any]) -> Task[Any]:
-    """As a local function it would be in a cycle, which would keep the weights."""
-    if isinstance(value, list):
-        return (yield each(_all_moved(field, device, moved) for field in value))
-    return moved(value, device)
+def _has_work(step: Step) -> bool:
+    results = _only(Storage, step.results)
+    return isinstance(step, ExternalStep) or any(storage.nbytes for storage in results)
+
+
+def _unwritten(t: Type, device: Device) -> Storage | Slot:
+    return Storage(t.exact_bytes, device) if isinstance(t, TensorType) else Slot()
+
+
+def _mapped(function: Callable[[Any, Device], Any], nested: Any, device: Device) -> Task[Any]:
+    """Applies `function` to each leaf of a tuple type or of nested lists, and gives lists."""
+    if not isinstance(nested, TupleType | list):
+        return function(nested, device)
+    fields = nested.fields if isinstance(nested, TupleType) else nested
+    return (yield each(_mapped(function, field, device) for field in fields))
 
 
 class _Values(dict[Expr, Any]):

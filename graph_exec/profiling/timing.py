@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import Workspace
-from relay_lite.graph_exec.executable.actions import Action, CopyAction, Launches, Summary
-from relay_lite.graph_exec.executable.host_calls import HostAction
+from relay_lite.graph_exec.executable.actions import Action, CopyAction, Launches, Place, Summary
+from relay_lite.graph_exec.executable.external import ExternalCall
 from relay_lite.graph_exec.executable.results import Objects
-from relay_lite.graph_exec.plan.schedule import HostCall
 from relay_lite.graph_exec.profiling.peaks import measure_peaks
 from relay_lite.graph_exec.profiling.report import KernelProfile, Profile
 from relay_lite.ir.dims import Size, evaluate
@@ -49,9 +48,9 @@ class TimedStep(Action):
         match self._action:
             case Launches(where, _, [told]):
                 device = self._devices[where]
-            case CopyAction(_, (where, _), nbytes):
+            case CopyAction(_, Place(where, _, nbytes)):
                 told, device = Summary("device_copy", (), nbytes=nbytes), self._devices[where]
-            case HostAction(HostCall(call)):
+            case ExternalCall(call):
                 told, device = Summary(str(call.op), (str(call.span),) * bool(call.span)), cpu()
         return KernelProfile(
             told.name,

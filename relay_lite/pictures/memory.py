@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import attrs
 
 from relay_lite.graph_exec.plan.layout import ARENA
-from relay_lite.graph_exec.plan.schedule import Step, Storage
+from relay_lite.graph_exec.plan.schedule import Storage
 from relay_lite.pictures.compiled import Part
 from relay_lite.pictures.labels import bytes_text, counted
 from relay_lite.pictures.markup import Markup, joined, lines, shortened, tag
-from relay_lite.pictures.steps import written_by
 from relay_lite.runtime.devices import Device
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 640, 62, 6, 8, 20
@@ -28,17 +27,16 @@ class _Buffer:
 def _buffers(part: Part, device: Device) -> list[_Buffer]:
     """What lies in the arena or in a bin, rather than with the weights or the caller."""
     plan, steps = part.library.plans[device], part.library.schedule.steps
-    launched = {launch.step: launch.storages for launch in plan.launches}
     users: dict[Storage, dict[int, None]] = {}
-    for number, step in enumerate(steps):
-        for storage in launched.get(step, ()) if isinstance(step, Step) else step.storages:
+    for number, used in enumerate(plan.uses):
+        for storage in used:
             users.setdefault(storage, {})[number] = None
-    tensors = {value for step in steps for value in written_by(step)}
+    tensors = {result for step in steps for result in step.results}
     slots = {ARENA, *range(plan.slots - len(plan.bins), plan.slots)}
     return [
         _Buffer(storage, list(numbers), storage not in tensors)
         for storage, numbers in users.items()
-        if storage.device == device and storage.nbytes and plan.addresses[storage][0] in slots
+        if storage.nbytes and plan.addresses[storage][0] in slots
     ]
 
 

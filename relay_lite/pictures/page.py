@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from importlib import resources
 
-from relay_lite.graph_exec.plan.schedule import HostCall, Transfer
+from relay_lite.graph_exec.plan.schedule import CopyStep, ExternalStep
 from relay_lite.graph_exec.profiling.report import KernelProfile
 from relay_lite.pictures.compiled import Compiled, Part, Timings
 from relay_lite.pictures.diagram import DEVICE_COLORS, GREY
@@ -97,10 +97,10 @@ def _facts(
         told = f" {counted(kernels, 'kernel')}"
         yield tag("li", swatch, tag("b", str(device)), told, title=str(compiled.targets[device]))
     kinds = Counter(type(step) for part in compiled.parts for step in part.library.schedule.steps)
-    if kinds[Transfer]:
-        yield tag("li", counted(kinds[Transfer], "copy", "copies"))
-    if kinds[HostCall]:
-        yield tag("li", counted(kinds[HostCall], "effect"))
+    if kinds[CopyStep]:
+        yield tag("li", counted(kinds[CopyStep], "copy", "copies"))
+    if kinds[ExternalStep]:
+        yield tag("li", counted(kinds[ExternalStep], "effect"))
     if compiled.bytecode:
         yield tag("li", f"{counted(len(compiled.parts), 'region')} on the VM")
     elif arenas := sum(plan.arena.nbytes for _, plan in plans):

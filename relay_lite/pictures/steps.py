@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from relay_lite.graph_exec.plan.schedule import HostCall, Slot, Step, Storage, Transfer
+from relay_lite.graph_exec.plan.layout import Slot
+from relay_lite.graph_exec.plan.schedule import CopyStep, ExternalStep, KernelStep, Step, Storage
 from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ir.types import TensorType, Type, leaves
 from relay_lite.pictures import labels
@@ -12,14 +13,6 @@ from relay_lite.pictures.diagram import Box, Diagram
 from relay_lite.runtime.devices import Device
 
 _Value = Storage | Slot
-
-
-def _read_by(step: Step | Transfer | HostCall) -> Sequence[_Value]:
-    return [step.source] if isinstance(step, Transfer) else step.arguments
-
-
-def written_by(step: Step | Transfer | HostCall) -> Sequence[_Value]:
-    return step.results if isinstance(step, HostCall) else [step.result]
 
 
 def _in_order(types: Iterable[Type], tensors: list[Storage], objects: list[Slot]) -> list[_Value]:
@@ -34,7 +27,7 @@ class _Builder:
         self.weights: dict[_Value, str] = {}
         """The inputs that are written beside their one user."""
 
-    def inputs(self, steps: Sequence[Step | Transfer | HostCall], is_whole: bool) -> None:
+    def inputs(self, steps: Sequence[Step], is_whole: bool) -> None:
         schedule, named = self.part.library.schedule, []
         for number, param in enumerate(self.part.library.main.params):
             name = param.name_hint if self.part.region is None else f"in{number}"
@@ -42,8 +35,8 @@ class _Builder:
             for position, t in enumerate(types):
                 named.append((name + f".{position}" * (len(types) > 1), t))
         values = _in_order((t for _, t in named), schedule.inputs, schedule.object_inputs)
-        uses = Counter(value for step in steps for value in set(_read_by(step)))
-        in_kernels = {value for step in steps if isinstance(step, Step) for value in step.arguments}
+        uses = Counter(value for step in steps for value in set(step.operands))
+        in_kernels = {x for step in steps if isinstance(step, KernelStep) for x in step.operands}
         has_many = len(values) > labels.MANY_INPUTS
         for value, (name, t) in zip(values, named, strict=True):
             if has_many and value is not values[0] and uses[value] == 1 and value in in_kernels:
@@ -69,36 +62,36 @@ class _Builder:
     def sources(self, values: Iterable[_Value]) -> list[Box]:
         return list(dict.fromkeys(self.makers[value] for value in values if value in self.makers))
 
-    def step(self, step: Step | Transfer | HostCall, key: str) -> Box:
-        box = Box(f"#{key}", sources=self.sources(_read_by(step)), step=key)
+    def step(self, step: Step, key: str) -> Box:
+        box = Box(f"#{key}", sources=self.sources(step.operands), step=key)
         match step:
-            case Step(kernel, arguments, result):
+            case KernelStep(device, operands, _, kernel):
                 written: dict[Expr, str] = {}
-                for param, storage in zip(kernel.params, arguments, strict=True):
+                for param, storage in zip(kernel.params, operands, strict=True):
                     if storage.constant is not None:
                         shape = tensor_type(param).concrete_shape
                         written[param] = labels.constant_text(storage.constant.reshape(shape))
                     elif storage in self.weights:
                         written[param] = self.weights[storage]
-                box.title += f" {result.device}" * (len(self.colors) > 1)
+                box.title += f" {device}" * (len(self.colors) > 1)
                 box.color, box.rows = (
-                    self.colors[result.device],
+                    self.colors[device],
                     labels.kernel_rows(kernel, written),
                 )
                 box.gives = labels.short_type(kernel.body.checked_type)
-                box.details = [f"Kernel #{key}, on {result.device}"]
-            case Transfer(source, result):
-                box.title += f" copy {source.device} → {result.device}"
-                box.color, box.is_copy = self.colors[result.device], True
+                box.details = [f"Kernel #{key}, on {device}"]
+            case CopyStep(device, [source], [result]):
+                box.title += f" copy {source.device} → {device}"
+                box.color, box.is_copy = self.colors[device], True
                 box.gives = "".join(maker.gives for maker in box.sources)
                 box.details = [f"A copy of {result.nbytes} bytes"]
-            case HostCall(call):
+            case ExternalStep(call=call):
                 box.title += f" {call.op}"
                 box.gives, box.details = (
                     labels.short_type(call.checked_type),
                     labels.call_details(call),
                 )
-        self.makers.update(dict.fromkeys(written_by(step), box))
+        self.makers.update(dict.fromkeys(step.results, box))
         return self.diagram.add(box)
 
 

@@ -11,17 +11,16 @@ from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import DeviceProgram
 from relay_lite.graph_exec.executable.executable import Executable
-from relay_lite.graph_exec.executable.host_calls import HostAction
+from relay_lite.graph_exec.executable.external import ExternalCall
 from relay_lite.graph_exec.executable.results import Objects
 from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.graph_exec.graph_compilation import GraphCompilation
-from relay_lite.graph_exec.loops.program import MemorySpace
-from relay_lite.graph_exec.plan.layout import ARENA, WEIGHTS
-from relay_lite.graph_exec.plan.placement import Launch
-from relay_lite.graph_exec.plan.schedule import HostCall, Slot, Step, Storage, Transfer
-from relay_lite.ir.expr import Expr, tensor_type
+from relay_lite.graph_exec.plan.layout import ARENA, WEIGHTS, Slot
+from relay_lite.graph_exec.plan.placement import Launch, Plan
+from relay_lite.graph_exec.plan.schedule import CopyStep, ExternalStep, KernelStep, Step, Storage
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType, leaves
+from relay_lite.ir.types import TensorType, TupleType, Type, leaves
+from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device, Queue
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import DeviceArray, NDArray
@@ -98,7 +97,9 @@ class CompiledGraph:
         schedule, objects = self.library.schedule, Objects()
         inputs = map(np.asarray, self.executable._inputs(args, objects))
         values = dict(zip(schedule.inputs, inputs, strict=True))
-        effects = (action for action in self.executable._actions if isinstance(action, HostAction))
+        effects = (
+            action for action in self.executable._actions if isinstance(action, ExternalCall)
+        )
         launches = {
             launch.step: (program, number, launch)
             for plan, program in zip(
@@ -107,36 +108,38 @@ class CompiledGraph:
             for number, launch in enumerate(plan.launches)
         }
         for step in schedule.steps:
-            if isinstance(step, Transfer):
-                values[step.result] = values[step.source]
+            if isinstance(step, CopyStep):
+                values[step.results[0]] = values[step.operands[0]]
                 continue
-            if isinstance(step, HostCall):
+            if isinstance(step, ExternalStep):
                 try:
-                    _carry_out(next(effects), values, objects)
+                    _carry_out(step, next(effects), values, objects)
                 except FailedAssertionError:
                     return
                 continue
+            assert isinstance(step, KernelStep)
             program, number, launch = launches[step]
-            where = f" on {step.result.device}" * (not step.result.device.is_host)
+            where = f" on {step.device}" * (not step.device.is_host)
             announce(culprit := launch.name + where)
-            arguments = _arguments(program, launch, values)
+            arguments = _arguments(program, self.library.plans[step.device], launch, values)
             try:
                 outcomes = [run_alone(program, number, launch, arguments, n) for n in (0, 1)]
             except StrayWrite as stray:
                 yield culprit, str(stray)
                 return
             function, first = step.function.without_attr("Primitive"), outcomes[0]
-            operands = map(_viewed, (_contents(s, values) for s in step.arguments), function.params)
+            pairs = zip(step.operands, function.params, strict=True)
+            operands = [_as(_contents(x, values), param.checked_type) for x, param in pairs]
             result = (
-                first if isinstance(first, Exception) else NDArray(_viewed(first, function.body))
+                first if isinstance(first, Exception) else _value(first, function.body.checked_type)
             )
-            if problem := Reference(IRModule.from_expr(function), list(operands)).objection(result):
+            if problem := Reference(IRModule.from_expr(function), operands).objection(result):
                 yield culprit, problem
             if bytes_in(first) != bytes_in(outcomes[1]):
                 yield culprit, "it depends on unwritten memory, or on the order of its iterations"
             if isinstance(first, Exception):
                 return
-            values[step.result] = first
+            values.update(zip(step.results, first, strict=True))
 
     def _run_faults(
         self, args: Sequence[Any], reference: Reference, announce: Announce
@@ -158,36 +161,39 @@ class CompiledGraph:
                 yield culprit, "an argument was changed"
 
 
-def _carry_out(action: HostAction, values: dict[Storage, Array], objects: Objects) -> None:
-    step = action.step
-    given = [
-        objects[part] if isinstance(part, Slot) else NDArray(_as(_contents(part, values), t).copy())
-        for part, t in zip(step.arguments, leaves(step.call.args[0].checked_type), strict=True)
+def _carry_out(
+    step: Step, action: ExternalCall, values: dict[Storage, Array], objects: Objects
+) -> None:
+    takes, gives = action.types
+    operands = [
+        objects[part] if isinstance(part, Slot) else _as(_contents(part, values), t)
+        for part, t in zip(step.operands, takes, strict=True)
     ]
-    for part, value in zip(step.results, action.respond(given), strict=True):
+    results: list[Any] = [
+        np.empty(t.concrete_shape, t.dtype) if isinstance(t, TensorType) else None for t in gives
+    ]
+    assert action.function is not None
+    action.function(operands, results)
+    for part, result in zip(step.results, results, strict=True):
         if isinstance(part, Slot):
-            objects[part] = value
+            objects[part] = result
         else:
-            values[part] = np.asarray(value)
+            values[part] = result
 
 
 def _arguments(
-    program: DeviceProgram, launch: Launch, values: dict[Storage, Array]
+    program: DeviceProgram, plan: Plan, launch: Launch, values: dict[Storage, Array]
 ) -> list[Array | None]:
     """What each of a kernel's buffers starts with. A weight is read back as the device has it."""
-    found: list[Array | None] = []
-    for buffer, storage, (slot, offset) in zip(
-        launch.kernel.buffers, launch.storages, launch.addresses, strict=True
-    ):
+    step, found = launch.step, list[Array | None]()
+    given = {x: x for x in step.operands} | dict(_aliased(step))
+    for storage, (slot, offset) in zip(launch.storages, plan.addresses_of(launch), strict=True):
         if slot == WEIGHTS:
-            program.queue.read(
-                program.weights, offset, weight := np.empty(storage.static_bytes, np.uint8)
-            )
+            weight = np.empty(storage.static_bytes, np.uint8)
+            program.queue.read(program.weights, offset, weight)
             found.append(weight)
         else:
-            found.append(
-                _contents(storage, values) if buffer.space is MemorySpace.ARGUMENT else None
-            )
+            found.append(_contents(given[storage], values) if storage in given else None)
     return found
 
 
@@ -197,11 +203,12 @@ def _contents(storage: Storage, values: dict[Storage, Array]) -> Array:
     return values[storage] if storage.static_bytes else np.empty(0, np.uint8)
 
 
-def _viewed(array: Array, like: Expr) -> Array:
-    return _as(array, tensor_type(like))
+def _value(results: Sequence[Array], t: Type) -> NDArray | ADT:
+    tensors = list(map(NDArray, map(_as, results, leaves(t))))
+    return ADT(0, tensors) if isinstance(t, TupleType) else tensors[0]
 
 
-def _as(array: Array, t: TensorType) -> Array:
+def _as(array: Array, t: Any) -> Array:
     return np.frombuffer(array.tobytes(), t.dtype).reshape(t.concrete_shape)
 
 
@@ -214,24 +221,33 @@ def bytes_in(outcome: Any) -> object:
 
 def overlap(library: GraphCompilation) -> str | None:
     """Works out again, from the steps alone, that no two live buffers share a byte."""
-    launches = {each.step: each for plan in library.plans.values() for each in plan.launches}
-    touched = [
-        launches[step].storages if isinstance(step, Step) else step.storages
-        for step in library.schedule.steps
-    ]
+    schedule = library.schedule
+    launched: dict[Step, list[Storage]] = {
+        each.step: each.storages for plan in library.plans.values() for each in plan.launches
+    }
+    touched = [launched.get(step, step.storages) for step in schedule.steps]
     last_use = {storage: time for time, storages in enumerate(touched) for storage in storages}
+    last_use |= dict.fromkeys(schedule.inputs + schedule.outputs, len(touched))
+    for time, step in enumerate(schedule.steps):
+        for _, operand in _aliased(step):
+            if operand.constant is not None or last_use.get(operand, 0) >= time:
+                return f"step {time} overwrites a tensor that is still needed"
+            last_use[operand] = time - 1
     for device, plan in library.plans.items():
-        live: dict[Storage, int] = {}
-        for time, storages in enumerate(touched):
-            for storage in storages:
-                slot, offset = plan.addresses.get(storage, (None, 0))
-                if slot == ARENA and storage.static_bytes:
-                    live[storage] = offset
-            spans = sorted(
-                (offset, offset + storage.static_bytes) for storage, offset in live.items()
-            )
-            for (_, end), (start, _) in itertools.pairwise([*spans, (plan.arena.nbytes, 0)]):
-                if end > start:
+        live = {storage for storage in schedule.inputs if storage.device == device}
+        for time, step in enumerate(schedule.steps):
+            for result, operand in _aliased(step) if step.device == device else ():
+                if plan.addresses[operand] != plan.addresses[result]:
+                    return f"step {time} expects its result to lie where its operand does"
+            live |= {s for s in touched[time] if s.device == device and s.constant is None}
+            spans = [(*plan.addresses[s], s.static_bytes) for s in live if s.static_bytes]
+            spans = sorted([*spans, (ARENA, plan.arena.nbytes, 2**62)])
+            for (slot, start, size), (next_slot, next_start, _) in itertools.pairwise(spans):
+                if slot == next_slot and start + size > next_start:
                     return f"in step {time}, a buffer runs into another or out of {device}'s arena"
-            live = {storage: offset for storage, offset in live.items() if last_use[storage] > time}
+            live = {storage for storage in live if last_use[storage] > time}
     return None
+
+
+def _aliased(step: Step) -> list[tuple[Any, Any]]:
+    return [(step.results[result], step.operands[n]) for result, n in step.aliases.items()]

@@ -21,8 +21,14 @@ def _protect(pages: Array, access: int) -> None:
         raise OSError(ctypes.get_errno(), "cannot protect a guard page")
 
 
-def guarded(nbytes: int, poison: int, at_end: bool = True, contents: Array | None = None) -> Array:
-    """Bytes that end at a guard page, or start at one. With `contents` they are read-only."""
+def guarded(
+    nbytes: int,
+    poison: int,
+    at_end: bool = True,
+    contents: Array | None = None,
+    read_only: bool = True,
+) -> Array:
+    """Bytes that end at a guard page, or start at one. They may have `contents`."""
     span = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     whole = np.frombuffer(mmap.mmap(-1, span + 2 * _GUARD, mmap.MAP_PRIVATE), np.uint8)
     usable = whole[_GUARD : _GUARD + span]
@@ -32,6 +38,7 @@ def guarded(nbytes: int, poison: int, at_end: bool = True, contents: Array | Non
     block = whole[start : start + nbytes]
     if contents is not None:
         block.view(contents.dtype).reshape(contents.shape)[...] = contents
+    if contents is not None and read_only:
         _protect(usable, mmap.PROT_READ)
     _protect(whole[:_GUARD], _NO_ACCESS)
     _protect(whole[_GUARD + span :], _NO_ACCESS)

@@ -9,7 +9,7 @@ from relay_lite.errors import OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.memory import bytes_of
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.backends.interface import DeviceProgram, QueuedProgram
-from relay_lite.graph_exec.loops.program import MemorySpace
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.plan.placement import Launch
 from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.dtypes import Array
@@ -20,7 +20,7 @@ _MARGIN = 1024
 
 
 class StrayWrite(Exception):
-    """A kernel wrote outside its result and its scratch."""
+    """A kernel wrote outside its results and its scratch."""
 
 
 def run_alone(
@@ -29,24 +29,30 @@ def run_alone(
     launch: Launch,
     arguments: Sequence[Array | None],
     attempt: int,
-) -> Array | OutOfRangeError:
-    """The bytes of the result. `arguments` has the contents of each buffer that is one.
+) -> list[Array] | OutOfRangeError:
+    """The bytes of each result. `arguments` has what each buffer starts with, if it is not poison.
 
     The two attempts differ in their poison. On the CPU, they also differ in which end of a buffer
     touches a guard page, and the second runs the iterations in pieces, last piece first.
     """
+    poison = POISONS[attempt]
     try:
         if isinstance(program, NativeProgram):
             buffers = _on_host(program, number, launch, arguments, attempt)
         else:
             assert isinstance(program, QueuedProgram)
-            buffers = _on_accelerator(program, number, launch, arguments, POISONS[attempt])
+            buffers = _on_accelerator(program, number, launch, arguments, poison)
     except OutOfRangeError as problem:
         return problem
-    scopes = [buffer.space for buffer in launch.kernel.buffers]
-    if MemorySpace.RESULT not in scopes:
-        return np.full(launch.step.result.static_bytes, POISONS[attempt], np.uint8)
-    return buffers[scopes.index(MemorySpace.RESULT)]
+    written = dict(zip(launch.storages, buffers, strict=True))
+    return [
+        written[result] if result in written else np.full(result.static_bytes, poison, np.uint8)
+        for result in launch.step.results
+    ]
+
+
+def _is_read_only(buffer: Buffer) -> bool:
+    return buffer.space is MemorySpace.ARGUMENT
 
 
 def _on_host(
@@ -57,8 +63,12 @@ def _on_host(
     attempt: int,
 ) -> list[Array]:
     buffers = [
-        guarded(storage.static_bytes, POISONS[attempt], not attempt, contents)
-        for storage, contents in zip(launch.storages, arguments, strict=True)
+        guarded(
+            storage.static_bytes, POISONS[attempt], not attempt, contents, _is_read_only(buffer)
+        )
+        for storage, contents, buffer in zip(
+            launch.storages, arguments, launch.kernel.buffers, strict=True
+        )
     ]
     for position, loop in enumerate(launch.kernel.loops, program.first_loops[number]):
         pieces = _PIECES if attempt else 1
@@ -87,10 +97,10 @@ def _on_accelerator(
         queue.write(places[-1][0], 0, padded)
     program.run_alone(number, places)
     buffers = []
-    for (memory, _), before, contents in zip(places, uploads, arguments, strict=True):
+    for (memory, _), before, buffer in zip(places, uploads, launch.kernel.buffers, strict=True):
         queue.read(memory, 0, after := np.empty_like(before))
         buffers.append(after[_MARGIN:-_MARGIN])
-        if contents is None:
+        if not _is_read_only(buffer):
             before[_MARGIN:-_MARGIN] = buffers[-1]
         if not np.array_equal(before, after):
             raise StrayWrite("it wrote outside its own buffers, or to an input")

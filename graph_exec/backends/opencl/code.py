@@ -11,7 +11,6 @@ from relay_lite.graph_exec.backends.opencl.dialect import Dialect
 from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT, emit_parallel_loop
 from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.loops.program import Kernel, MemorySpace
-from relay_lite.graph_exec.plan.layout import FIRST_INPUT
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import Size, typical
 from relay_lite.runtime.devices import Queue
@@ -76,9 +75,9 @@ class OpenCLGenerator(GpuGenerator):
 
 
 def _user_of_float64(plan: Plan) -> str | None:
-    given = range(FIRST_INPUT, FIRST_INPUT + len(plan.given))
+    given = {plan.addresses[storage] for storage in plan.given}
     for launch in plan.launches:
-        for buffer, (slot, _) in zip(launch.kernel.buffers, launch.addresses, strict=True):
-            if buffer.dtype == "float64" and slot in given:
+        for buffer, address in zip(launch.kernel.buffers, plan.addresses_of(launch), strict=True):
+            if buffer.dtype == "float64" and address in given:
                 return launch.name
     return None

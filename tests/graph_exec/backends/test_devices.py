@@ -113,8 +113,13 @@ def test_a_caller_that_never_reads_cannot_queue_without_bound():
 def test_the_host_does_its_own_work_before_it_waits_for_a_device():
     program = on(-X, OPENCL) + on(relay.sum(relay.var("y", shape=(9,))), HOST)
     schedule = schedule_steps(relay.optimize(program, BOTH)[0]["main"], HOST)
-    steps = [(type(step).__name__, step.result.device) for step in schedule.steps]
-    assert steps == [("Step", OPENCL), ("Step", HOST), ("Transfer", HOST), ("Step", HOST)]
+    steps = [(type(step).__name__, step.device) for step in schedule.steps]
+    assert steps == [
+        ("KernelStep", OPENCL),
+        ("KernelStep", HOST),
+        ("CopyStep", HOST),
+        ("KernelStep", HOST),
+    ]
 
 
 def split_function():

@@ -15,7 +15,7 @@ from relay_lite.graph_exec.backends.cpu import code, jit, pool, processor
 from relay_lite.graph_exec.loops.index import Variable, as_index, flatten, unflatten, variable
 from relay_lite.graph_exec.loops.values import INDEX, Counter
 from relay_lite.graph_exec.plan.arena import ALIGNMENT, Lifetime, plan_arena
-from relay_lite.graph_exec.plan.placement import plan_schedule
+from relay_lite.graph_exec.plan.placement import kernel_sources
 from relay_lite.graph_exec.plan.schedule import schedule_steps
 from relay_lite.runtime.machine import Machine
 from relay_lite.testing.compare import relative_error
@@ -101,8 +101,8 @@ def test_each_architecture_gets_its_vectors_and_calls_no_library(
 ):
     target = processor.Processor(triple, name, frozenset(features))
     schedule = schedule_steps(relay.optimize(network())[0]["main"], relay.cpu())
-    plan = plan_schedule(schedule, relay.cpu(), target.machine)
-    sources = (code.kernel_source(launch.kernel, "k") for launch in plan.launches)
+    kernels = kernel_sources(schedule, relay.cpu(), target.machine).values()
+    sources = (code.kernel_source(kernel.lowered(), "k") for kernel in kernels)
     modules = [jit.optimized_module(source, target) for source in sources]
     external = {f.name for module in modules for f in module.functions if f.is_declaration}
     assert re.search(multiply_add, "".join(map(jit.target_machine(target).emit_assembly, modules)))

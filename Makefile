@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-shuffled test-long test-onnx test-models fuzz mutants lint format api bench bench-models gpu clean
+.PHONY: demo test test-core test-shuffled test-long test-onnx test-models fuzz mutants lint format api bench bench-models gpu clean
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+# The tests that need neither TVM's names nor saving, as if relay_lite/compat had been deleted.
+test-core: $(VENV)/has-test
+	PYTHONPATH=$(CURDIR)/tests/without_compat $(BIN)/python -m pytest -n 2 --dist worksteal
 
 # The same tests in a new order each time. It prints the seed, for --random-order-seed.
 test-shuffled: $(VENV)/has-test

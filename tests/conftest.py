@@ -1,3 +1,4 @@
+import importlib.util
 import sys
 
 import pytest
@@ -9,6 +10,15 @@ from relay_lite import _reserved
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)
 settings.load_profile("seeded")
+
+# `make test-core` runs without relay_lite/compat, and so without TVM's names and without saving.
+_HAS_COMPAT = importlib.util.find_spec("relay_lite.compat") is not None
+collect_ignore = [] if _HAS_COMPAT else ["compat", "shipping"]
+
+
+def pytest_runtest_setup(item):
+    if not _HAS_COMPAT and item.get_closest_marker("compat"):
+        pytest.skip("needs relay_lite.compat")
 
 
 @pytest.fixture(params=["debug", "graph", "vm"])

@@ -1,16 +1,12 @@
 import itertools
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import relay_lite as relay
 from relay_lite.runtime.container import describe
-
-SHARED = Path(__file__).parents[2] / "shared"
-"""Material about Relay that is no part of the project. Tests that read it skip without it."""
 
 
 def python(script):

@@ -1,7 +1,9 @@
 """Code that was written for TVM, through the alias."""
 
 import importlib
+import inspect
 import json
+import operator
 import pickle
 import subprocess
 import sys
@@ -15,7 +17,7 @@ from relay_lite._reserved import ReservedMember
 from relay_lite.compat.tvm import names
 from relay_lite.compat.tvm.members import MEMBERS
 from relay_lite.errors import UnsupportedError
-from tests.helpers import SHARED, inferred, operator_names, python, random
+from tests.helpers import inferred, operator_names, python, random
 
 
 def run(folder, *arguments):
@@ -76,6 +78,48 @@ def test_each_module_has_all_that_it_lists(tvm, name):
     exec(f"from {name} import *", scope)
     assert set(dir(importlib.import_module(name))) <= set(scope)
     assert len(scope) > 1
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "nn",
+        "image",
+        "transform",
+        "analysis",
+        "dataflow_pattern",
+        "loops",
+        "frontend",
+        "testing",
+        "op",
+        "vm",
+    ],
+)
+def test_the_alias_has_our_public_names(tvm, path):
+    ours, theirs = getattr(relay_lite, path), getattr(tvm.relay, path)
+    assert [name for name in ours.__all__ if not hasattr(theirs, name)] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "parameters"),
+    [
+        ("relay.Module", "functions type_definitions"),
+        ("relay.transform.PassContext", "opt_level fallback_device required_pass disabled_pass"),
+        ("relay.transform.Sequential", "passes opt_level name required"),
+        ("relay.transform.FoldConstant", "fold_qnn"),
+        ("relay.analysis.alpha_equal", "lhs rhs"),
+        ("relay.scatter", "data indices updates axis"),
+        ("contrib.graph_runtime.create", "graph_json_str libmod ctx"),
+        ("ir.structural_equal", "lhs rhs map_free_vars"),
+        ("ir.register_op_attr", "op_name attr_key value level"),
+        ("transform.PassInfo", "opt_level name required"),
+        ("testing.assert_allclose", "actual desired rtol atol"),
+    ],
+)
+def test_the_parameters_of_what_only_the_alias_has(tvm, path, parameters):
+    """Those of our own names are in docs/api.md, which another test holds to the source."""
+    ours, wanted = inspect.signature(operator.attrgetter(path)(tvm)).parameters, parameters.split()
+    assert list(ours)[: len(wanted)] == wanted
 
 
 def test_every_form_of_import_gives_the_same_thing(tvm):
@@ -150,6 +194,7 @@ def test_a_script_in_the_spellings_of_0_6(tvm):
     assert module.get_output(0).ctx == tvm.cpu()
     result = relay.create_executor("graph", mod=mod, ctx=tvm.cpu()).evaluate()(data, weight)
     assert result.shape == (2, 4)
+    assert relay.create_executor(mod=mod)._make_executor()(data, weight).shape == (2, 4)
 
 
 def test_devices_in_the_spellings_of_0_6(tvm):
@@ -215,6 +260,17 @@ def test_the_names_from_relax(tvm):
         call_py_func("triple", (x,), out_sinfo=R.Tensor((2,), "float32"))
 
 
+def test_a_call_of_python_takes_several_operands(tvm):
+    relax, vector = tvm.relax, tvm.relax.TensorStructInfo((3,), "int32")
+    a, b = relax.Var("a", vector), relax.Var("b", vector)
+    record = relax.op.call_py_func(relax.StringImm("minus"), (a, b), out_sinfo=vector)
+    assert tuple(record.args[1]) == (a, b)
+    main = tvm.relay.Function([a, b], record.call)
+    mod = tvm.IRModule({"main": main}, pyfuncs={"minus": operator.sub})
+    result = relax.VirtualMachine(relax.build(mod, "llvm"), tvm.cpu())["main"]([5, 6, 7], [1, 3, 5])
+    assert result.numpy().tolist() == [4, 3, 2]
+
+
 def test_running_a_script(tmp_path):
     (tmp_path / "beside.py").write_text("import tvm\nTHREE = tvm.relay.const(3)\n")
     script = "import sys, beside\nprint(__name__, sys.argv, beside.THREE.data.numpy())\nsys.exit(7)"
@@ -267,12 +323,6 @@ def test_the_plugin(tmp_path):
         assert False
     """
     assert "7 passed, 2 skipped, 1 xfailed" in under_the_plugin(tmp_path, source)
-
-
-@pytest.mark.skipif(not SHARED.is_dir(), reason="TVM's own test of callbacks is not there")
-def test_tvms_test_of_callbacks_passes_unchanged(tmp_path):
-    _, source = (SHARED / "seeds" / "callbacks.txt").read_text("utf-8").split("\n", 1)
-    assert "6 passed" in under_the_plugin(tmp_path, source)
 
 
 def test_what_passes_take_from_tvms_utilities(tvm):

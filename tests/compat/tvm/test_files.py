@@ -12,19 +12,15 @@ import attrs
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import relay_lite as relay
 from relay_lite import cli, load_json, ops, runtime, save_json
 from relay_lite.compat.tvm.node_json import records
 from relay_lite.errors import FileFormatError, UnsupportedError
-from relay_lite.ir.types import leaves
 from relay_lite.runtime import dtypes
 from relay_lite.testing import programs, tensor_programs
-from tests.helpers import SHARED
 
-RECORDED = SHARED / "relay"
-recorded = pytest.mark.skipif(not RECORDED.is_dir(), reason="Relay's own files are not here")
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 EVERY_KIND = """
@@ -113,42 +109,6 @@ def test_no_damage_to_a_parameter_file_takes_memory_or_escapes_as_another_error(
         tracemalloc.stop()
 
 
-@recorded
-def test_relays_parameter_file():
-    data = (RECORDED / "files/weights.params").read_bytes()
-    loaded, expected = runtime.load_param_dict(data), np.load(RECORDED / "files/weights.npz")
-    with expected:
-        assert loaded.keys() == set(expected)
-        for name, tensor in loaded.items():
-            assert_array_equal(tensor.numpy(), expected[name], strict=True)
-    assert runtime.save_param_dict(loaded) == data
-
-
-@recorded
-@pytest.mark.parametrize("name", ["module-adt", "module-convnet"])
-def test_relays_saved_modules(name):
-    mod = load_json((RECORDED / f"files/{name}.json").read_text())
-    parsed = relay.parse((RECORDED / f"files/{name}.rly").read_text())
-    relay.assert_structural_equal(mod, parsed)
-    assert mod["main"].checked_type == parsed["main"].checked_type
-    with np.load(RECORDED / f"files/{name}.npz") as tensors:
-        inputs = [tensors[f"in{n}"] for n in range(len(mod["main"].params))]
-        for n, output in enumerate(leaves([relay.create_executor(mod=mod).evaluate()(*inputs)])):
-            assert_allclose(output.numpy(), tensors[f"out{n}"], 1e-4, 1e-4)
-
-
-@recorded
-@pytest.mark.parametrize("name", ["module-adt", "module-convnet"])
-def test_a_saved_node_has_every_field_that_relay_requires(name):
-    def fields(text):
-        return {n["type_key"]: set(n.get("attrs", ())) for n in json.loads(text)["nodes"]}
-
-    theirs = fields(text := (RECORDED / f"files/{name}.json").read_text())
-    ours = fields(save_json(load_json(text)))
-    assert ours.keys() <= theirs.keys()
-    assert {key: theirs[key] - own for key, own in ours.items() if theirs[key] - own} == {}
-
-
 def assert_round_trips(saved):
     relay.assert_structural_equal(loaded := load_json(save_json(saved)), saved)
     return loaded
@@ -166,6 +126,41 @@ def test_every_kind_of_node_keeps_its_type_and_its_span(every_kind):
     assert loaded.attrs["origin"] == {"rows": (1, None)}
     pattern = loaded["top"].body.clauses[0].lhs.patterns[0]
     assert pattern.constructor is loaded.get_type("Stack")[1]
+
+
+EXPRESSION = "span _checked_type_ virtual_device_"
+REQUIRED_FIELDS = {
+    "IRModule": """functions type_definitions global_var_map_ global_type_var_map_ source_map attrs
+        global_infos""",
+    "GlobalVar": f"name_hint struct_info_ {EXPRESSION}",
+    "relay.Var": f"vid type_annotation {EXPRESSION}",
+    "relay.Constant": f"data {EXPRESSION}",
+    "relay.Call": f"op args attrs type_args {EXPRESSION}",
+    "relay.Function": f"params body ret_type type_params attrs {EXPRESSION}",
+    "relay.Let": f"var value body {EXPRESSION}",
+    "relay.If": f"cond true_branch false_branch {EXPRESSION}",
+    "relay.Match": f"data clauses complete {EXPRESSION}",
+    "relay.Constructor": "name_hint inputs belong_to tag span _checked_type_",
+    "relay.TypeData": "header type_vars constructors span",
+    "relay.TensorType": "shape dtype span",
+    "FuncType": "arg_types ret_type type_params type_constraints span",
+    "IntImm": "dtype value span",
+    "VirtualDevice": "device_type_int virtual_device_id target memory_scope",
+}
+
+
+def test_a_saved_node_has_every_field_that_relay_requires(every_kind):
+    nodes = json.loads(save_json(every_kind))["nodes"]
+    fields = {node["type_key"]: set(node.get("attrs", ())) for node in nodes}
+    for key, required in REQUIRED_FIELDS.items():
+        assert fields[key] >= set(required.split()), key
+
+
+def test_the_metadata_of_a_text_is_such_json():
+    section = relay.const([1.5, -2.0]).astext().partition("#[metadata]")[2]
+    (constant,) = load_json(section)["relay.Constant"]
+    assert constant.data.numpy().tolist() == [1.5, -2.0]
+    assert set(json.loads(section)["nodes"][-1]["attrs"]) == {"data", *EXPRESSION.split()}
 
 
 def test_what_is_not_a_module():
@@ -201,13 +196,6 @@ def test_generated_programs_round_trip(case):
 def test_many_generated_programs_round_trip_with_their_types(case):
     assert_round_trips(case.mod)
     assert_round_trips(relay.transform.InferType()(case.mod))
-
-
-@pytest.mark.long
-@recorded
-@pytest.mark.parametrize("path", sorted(RECORDED.glob("cases/*.rly")), ids=lambda path: path.stem)
-def test_recorded_programs_round_trip(path):
-    assert_round_trips(relay.parse(path.read_text()))
 
 
 def test_depth_takes_no_stack():
@@ -259,6 +247,18 @@ def test_a_number_is_spelled_out_in_one_record_and_a_node_in_another():
     joined = load_json(saved_call("concatenate", node("relay.attrs.ConcatenateAttrs", axis=7)))
     taken = load_json(saved_call("take", node("relay.attrs.TakeAttrs", axis=7, mode="wrap"), seven))
     assert (joined.attrs.axis, taken.attrs.axis, taken.attrs.mode) == (7, -1, "wrap")
+
+
+def test_a_pool_as_version_0_19_wrote_it():
+    """The tests above could all pass if the writer and the reader shared a mistake."""
+    sizes = {"pool_size": 7, "strides": 8, "dilation": 8, "padding": 9}
+    record = node("relay.attrs.MaxPool2DAttrs", **sizes, layout=13, out_layout=14, ceil_mode=1)
+    numbers = [node("IntImm", dtype="int32", value=value, span=0) for value in (0, 1, 3)]
+    texts = [{"type_key": "runtime.String", "repr_str": "NHWC"}, {"type_key": "runtime.String"}]
+    lists = array(12, 11), array(11, 11), array(10, 11, 10, 11)
+    loaded = load_json(saved_call("nn.max_pool2d", record, *lists, *numbers, *texts))
+    options = {"padding": (0, 1, 0, 1), "layout": "NHWC", "ceil_mode": True}
+    assert loaded.attrs == relay.nn.max_pool2d(loaded.args[0], (3, 1), **options).attrs
 
 
 def test_what_earlier_versions_wrote():

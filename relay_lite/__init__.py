@@ -22,7 +22,7 @@ _lazy.publish(
         "frontend": "frontend",
         "instrument": "transform.instrument",
         "loops": "ir.loops",
-        "op": "op",
+        "op": "ops",
         "prelude": "prelude",
         "runtime.vm": "compat.tvm.vm",
         "script": "script",
@@ -32,7 +32,7 @@ _lazy.publish(
         "vm": "compat.tvm.vm",
         # Pickles of format 1 name this one.
         "ir.upward": "loading",
-        "_hooks.op": "op",
+        "_hooks.op": "ops",
         "_hooks.transform": "transform",
         "_hooks.cuda_driver": "graph_exec.backends.cuda.driver",
         "_hooks.opencl_driver": "graph_exec.backends.opencl.driver",
@@ -186,12 +186,12 @@ if TYPE_CHECKING:
         dataflow_pattern,
         extend,
         frontend,
-        op,
         prelude,
         script,
         testing,
         transform,
     )
+    from relay_lite import ops as op
     from relay_lite.api import (
         build,
         build_config,
@@ -216,7 +216,7 @@ if TYPE_CHECKING:
     from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
     from relay_lite.ir import loops
     from relay_lite.loading import load
-    from relay_lite.op import *  # noqa: F403
+    from relay_lite.ops import *  # noqa: F403
     from relay_lite.prelude import Prelude
     from relay_lite.runtime.weights import load_weights
     from relay_lite.text import (

@@ -4,12 +4,13 @@ gradient rule and its test strategy."""
 from relay_lite.graph_exec.kernels.registry import compose, schedule
 from relay_lite.graph_exec.kernels.tools.tensors import Tensor
 from relay_lite.graph_exec.loops.values import select
+from relay_lite.ops.adjoints import differentiate
+from relay_lite.ops.builders import builder
 from relay_lite.ops.conditions import unequal
 from relay_lite.ops.declaration import Fusion, Operator, defop
 from relay_lite.runtime.native_function import NativeFunction
 from relay_lite.testing.generate.calls import allow_rounding, generated_calls
 from relay_lite.testing.generate.recipes import recipe
-from relay_lite.transform.autodiff.rules import differentiate
 
 __all__ = [
     "Fusion",
@@ -17,6 +18,7 @@ __all__ = [
     "Operator",
     "Tensor",
     "allow_rounding",
+    "builder",
     "compose",
     "defop",
     "differentiate",

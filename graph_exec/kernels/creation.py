@@ -7,7 +7,8 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import flatten, unflatten, variable
 from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value
 from relay_lite.ir.types import TensorType
-from relay_lite.ops.creation import Dimensions, Iota, SizedArgwhere
+from relay_lite.ops.creation import Dimensions, Iota
+from relay_lite.ops.indexing import SizedArgwhere
 
 
 @compose.register

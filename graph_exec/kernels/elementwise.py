@@ -14,8 +14,8 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import elementwise as ops
-from relay_lite.ops.creation import Iota
-from relay_lite.ops.dynamic import Arange
+from relay_lite.ops.creation import Arange, Iota
+from relay_lite.ops.nn.activations import LeakyRelu, Relu
 
 
 def _rounding(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
@@ -27,7 +27,7 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Negative: operator.neg,
     ops.Abs: abs,
     ops.Sign: lambda x: (x > 0).converted(x.dtype) - (x < 0).converted(x.dtype),
-    ops.Relu: lambda x: select(x < 0, 0, x),
+    Relu: lambda x: select(x < 0, 0, x),
     ops.Floor: _rounding(lambda x: compute(Opcode.FLOOR, x)),
     ops.Ceil: _rounding(lambda x: compute(Opcode.CEIL, x)),
     ops.Trunc: _rounding(lambda x: compute(Opcode.TRUNC, x)),
@@ -139,7 +139,7 @@ def _clip(op: ops.Clip, k: KernelBuilder, result: TensorType, x: Tensor) -> Tens
 
 
 @compose.register
-def _leaky_relu(op: ops.LeakyRelu, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+def _leaky_relu(op: LeakyRelu, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
     alpha = _attribute(op.alpha, x.dtype)
     return _each(result, lambda value: select(value > 0, value, value * alpha), x)
 

@@ -30,10 +30,10 @@ from relay_lite.ir.dims import product
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Tuple, tensor_type
 from relay_lite.ir.types import TensorType, TupleType, leaves
-from relay_lite.ops.contraction import BatchMatmul
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import Reshaping, Transpose
-from relay_lite.ops.normalization import Softmax
+from relay_lite.ops.nn.activations import Softmax
+from relay_lite.ops.nn.matmuls import BatchMatmul
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.machine import Machine
 

@@ -12,6 +12,9 @@ from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, si
 from relay_lite.ir.dims import Size, larger, never_negative, smaller
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import movement as ops
+from relay_lite.ops.indexing import Take
+from relay_lite.ops.nn.padding import Padding
+from relay_lite.ops.slicing import Concatenate, StridedSlice, sliced
 
 
 @compose.register
@@ -30,8 +33,8 @@ def _broadcast(op: ops.BroadcastTo, k: KernelBuilder, result: TensorType, x: Ten
 
 
 @compose.register
-def _slice(op: ops.StridedSlice, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
-    picks = list(map(ops.sliced, x.shape, op.slices(result.rank)))
+def _slice(op: StridedSlice, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
+    picks = list(map(sliced, x.shape, op.slices(result.rank)))
     return x.reindexed(
         extents_of(result),
         lambda index: [i * step + start for i, (start, step, _) in zip(index, picks, strict=True)],
@@ -40,7 +43,7 @@ def _slice(op: ops.StridedSlice, k: KernelBuilder, result: TensorType, x: Tensor
 
 @compose.register
 def _concatenate(
-    op: ops.Concatenate, k: KernelBuilder, result: TensorType, tensors: list[Tensor]
+    op: Concatenate, k: KernelBuilder, result: TensorType, tensors: list[Tensor]
 ) -> Tensor:
     axis = op.axis % result.rank
     parts = [part for part in tensors if part.shape[axis]]
@@ -62,7 +65,7 @@ def _concatenate(
 
 
 @compose.register
-def _take(op: ops.Take, k: KernelBuilder, result: TensorType, x: Tensor, picks: Tensor) -> Tensor:
+def _take(op: Take, k: KernelBuilder, result: TensorType, x: Tensor, picks: Tensor) -> Tensor:
     data = x.reshaped(x.size) if op.axis is None else x
     axis = (op.axis or 0) % len(data.shape)
     extent, after = data.shape[axis], axis + len(picks.shape) - op.batch_dims
@@ -104,7 +107,7 @@ def padded(x: Tensor, widths: Sequence[Sequence[Size]], fill: Tensor | None = No
 
 
 @compose.register
-def _pad(op: ops.Padding, k: KernelBuilder, result: TensorType, x: Tensor, fill: Tensor) -> Tensor:
+def _pad(op: Padding, k: KernelBuilder, result: TensorType, x: Tensor, fill: Tensor) -> Tensor:
     if op.pad_mode == "constant":
         return padded(x, op.pairs, fill)
     added = [[larger(width, 0) for width in pair] for pair in op.pairs]

@@ -22,7 +22,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.values import Value, literal, select, size_value
 from relay_lite.ops import reduction as ops
-from relay_lite.ops.normalization import LogSoftmax, Softmax
+from relay_lite.ops.nn.activations import LogSoftmax, Softmax
 from relay_lite.runtime.dtypes import FLOATS
 
 

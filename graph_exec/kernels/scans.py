@@ -23,7 +23,7 @@ from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal, select
 from relay_lite.ir.dims import product
-from relay_lite.ops.ordering import Cumprod, LinearRecurrence, Scan
+from relay_lite.ops.scans import Cumprod, LinearRecurrence, Scan
 from relay_lite.ops.scatter import ScatterElements
 from relay_lite.runtime.dtypes import FLOATS
 

@@ -14,7 +14,7 @@ from relay_lite.graph_exec.loops.index import Index, as_index, flatten, variable
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value
 from relay_lite.ir.dims import Size, product, typical
-from relay_lite.ops.ordering import POSITION_BITS, Argsort
+from relay_lite.ops.sorting import POSITION_BITS, Argsort
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 _Entry: TypeAlias = Sequence[Value]

@@ -21,7 +21,7 @@ from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.expr import Call, Expr, Function, Op, Var, tensor_type, typed
 from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, ObjectType, TensorType, TupleType, Type, leaves, subtypes
-from relay_lite.ops.dynamic import Twin
+from relay_lite.ops.dynamic import DynamicVariant
 from relay_lite.ops.effects import Effect
 from relay_lite.ops.elementwise import Copy
 from relay_lite.ops.movement import Reshaping
@@ -246,7 +246,9 @@ def _construct(node: Expr, is_static: bool) -> tuple[int, str] | None:
         if isinstance(part, TensorType) and not (part.is_static if is_static else part.is_exact):
             return 4, f"dynamic shapes ({part})"
     match node:
-        case Call(op=Function(body=Call(Twin() as op))):  # A scalar's type has no `?` to show it.
+        case Call(
+            op=Function(body=Call(DynamicVariant() as op))
+        ):  # A scalar's type has no `?` to show it.
             return 4, f"dynamic shapes (those that {op.op.name} is given)"
     return None
 

@@ -15,14 +15,14 @@ from relay_lite.ir.types import TensorType, dim_names, leaves, substitute_dims
 from relay_lite.ops import conditions
 from relay_lite.ops.conditions import Condition
 from relay_lite.ops.declaration import detached, infer_call, sized_call
-from relay_lite.ops.dynamic import Twin
+from relay_lite.ops.dynamic import DynamicVariant
 
 
 @attrs.frozen
 class Origin:
     """A `dyn.` operator whose lists have become sizes. An error should speak of it as written."""
 
-    twin: Twin
+    twin: DynamicVariant
     operands: Sequence[TensorType]
     lists: Sequence[Sequence[Size]]
     span: Span | None

@@ -9,7 +9,7 @@ from relay_lite.ir.expr import Expr, Function, Op, as_expr, type_if_known
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.types import Type
-from relay_lite.typecheck.evident import evident_type
+from relay_lite.ops.evident import evident_type
 from relay_lite.typecheck.infer import infer_types
 
 _SUBJECT = "the expression"

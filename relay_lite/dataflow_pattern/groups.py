@@ -11,7 +11,7 @@ from relay_lite.dataflow_pattern.matcher import Matcher, NodeMap
 from relay_lite.dataflow_pattern.patterns import DFPattern
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, type_if_known, typed
-from relay_lite.typecheck.evident import evident_type
+from relay_lite.ops.evident import evident_type
 
 PARTITIONED = "PartitionedFromPattern"
 

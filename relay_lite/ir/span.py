@@ -13,7 +13,7 @@ from relay_lite._visible import visible
 _EXCERPT_WIDTH = 120
 
 # The modules that build nodes on their caller's behalf.
-_BUILDERS = ("ir.expr", "ir.adt", "ir.builders", "op.", "ops.declaration")
+_BUILDERS = ("ir.expr", "ir.adt", "ir.builders", "ops.")
 _PACKAGE = "relay_lite."
 
 

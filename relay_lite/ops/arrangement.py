@@ -1,46 +1,30 @@
 """Operators that stack, repeat, turn, mask or block tensors, each by way of simpler ones."""
 
 import re
-from typing import ClassVar, TypeAlias, cast
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 
-from relay_lite.errors import TypeCheckError
-from relay_lite.ir.dims import MAX_ELEMENTS, Dim, Shape, Size, product
-from relay_lite.ir.expr import Constant, Expr, Tuple, tensor_type
+from relay_lite import ops
+from relay_lite.errors import ArgumentError, TypeCheckError
+from relay_lite.ir.builders import TupleWrapper, const
+from relay_lite.ir.dims import MAX_ELEMENTS, AnyDim, Dim, Shape, Size, product
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple, tensor_type
 from relay_lite.ir.types import TensorType, TupleType
+from relay_lite.ops.adjoints import copying_gradient
+from relay_lite.ops.builders import Tensors, builder, custom_builder, is_computed, whole
 from relay_lite.ops.composite import Composite, as_int64, fields_of, tensor_types
 from relay_lite.ops.conditions import below, unequal
 from relay_lite.ops.creation import Iota
-from relay_lite.ops.declaration import Fusion, Ints, Sizes, defop
+from relay_lite.ops.declaration import Fusion, Ints, Operator, Sizes, defop
+from relay_lite.ops.dynamic import DynamicVariant, vector_length
 from relay_lite.ops.elementwise import Where
-from relay_lite.ops.movement import (
-    BroadcastTo,
-    Concatenate,
-    ExpandDims,
-    Reshape,
-    Reshaping,
-    StridedSlice,
-    Transpose,
-    reshape_to,
-)
-from relay_lite.ops.padding import padded
+from relay_lite.ops.evident import evident_type
+from relay_lite.ops.movement import BroadcastTo, ExpandDims, Transpose, reshape_to
 from relay_lite.ops.rules import best_known, normalize_axis, require_integer, require_same_dtype
+from relay_lite.ops.slicing import Concatenate, StridedSlice
 from relay_lite.runtime.dtypes import Array
-
-
-@defop("contrib_reverse_reshape", Fusion.INJECTIVE)
-class ReverseReshape(Reshaping):
-    """`reshape`, with the codes and the input's dimensions both read from the right."""
-
-    newshape: Ints
-    allowzero: bool = False
-
-    def new_shape(self, shape: Shape) -> Shape:
-        try:
-            return Reshape(self.newshape[::-1], self.allowzero).new_shape(shape[::-1])[::-1]
-        except TypeCheckError:
-            raise TypeCheckError(f"cannot reshape {shape} to {list(self.newshape)}") from None
 
 
 @defop("stack", Fusion.INJECTIVE)
@@ -63,6 +47,12 @@ class Stack(Composite):
 
     def decomposed(self, tensors: Expr) -> Expr:
         return Concatenate(self.axis)(Tuple(list(map(ExpandDims(self.axis), fields_of(tensors)))))
+
+
+@custom_builder
+def stack(data: Tensors, axis: int) -> Call:
+    """Joins tensors of one shape along a new axis."""
+    return Stack(axis)(whole(data))
 
 
 def _repeated(x: Expr, parts: list[tuple[Size, Size]], shape: Sizes) -> Expr:
@@ -95,6 +85,9 @@ class Repeat(Composite):
         return _repeated(x, parts, self.result_shape(x))
 
 
+repeat = builder(Repeat)
+
+
 @defop("tile", Fusion.BROADCAST)
 class Tile(Composite):
     """Copies of the whole tensor. The shorter of `reps` and the shape gets leading ones."""
@@ -119,8 +112,29 @@ class Tile(Composite):
         return _repeated(x, parts, self.result_shape(x))
 
 
+@defop("dyn.tile", Fusion.OPAQUE)
+class DynamicTile(DynamicVariant):
+    ignored_attributes = ("reps",)
+    gradient = copying_gradient
+
+    def infer(self, x: TensorType, reps: TensorType) -> TensorType:
+        count = vector_length(reps, "reps")
+        return TensorType([*x.shape[: max(x.rank - count, 0)], *[AnyDim()] * count], x.dtype)
+
+    def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> Operator:
+        return Tile(tuple(values[0]))
+
+
+@custom_builder
+def tile(data: Expr, reps: Any) -> Call:
+    """Copies of the whole tensor, as many along each of the last axes as `reps` says."""
+    return DynamicTile()(data, reps) if is_computed(reps) else Tile(reps)(data)
+
+
 @defop("reverse", Fusion.INJECTIVE)
 class Reverse(Composite):
+    """The elements in the opposite order along `axis`."""
+
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:
@@ -132,6 +146,9 @@ class Reverse(Composite):
 
     def decomposed(self, x: Expr) -> Expr:
         return StridedSlice((MAX_ELEMENTS,), (-MAX_ELEMENTS,), (-1,), axes=(self.axis,))(x)
+
+
+reverse = builder(Reverse)
 
 
 @defop("meshgrid", Fusion.INJECTIVE)
@@ -163,6 +180,16 @@ class Meshgrid(Composite):
         return Tuple(list(map(BroadcastTo(shape), lines)))
 
 
+@custom_builder
+def meshgrid(data: Tensors, indexing: str = "ij") -> TupleWrapper:
+    """Each vector along its own axis of one grid. With `"xy"` the first two axes change places."""
+    vectors = whole(data)
+    known = vectors if isinstance(vectors, Tuple) else evident_type(vectors)
+    if not isinstance(known, Tuple | TupleType):
+        raise ArgumentError("meshgrid needs a sequence of vectors, or a tuple whose type is known")
+    return TupleWrapper(Meshgrid(indexing)(vectors), len(known.fields))
+
+
 @defop("trilu", Fusion.ELEMENTWISE)
 class Trilu(Composite):
     """Zeros below diagonal `k` of each matrix, or above it unless `upper`."""
@@ -187,6 +214,12 @@ class Trilu(Composite):
         return Where()(is_kept, x, Constant(np.zeros((), t.dtype)))
 
 
+@custom_builder
+def trilu(data: Expr, k: Any, upper: bool = True) -> Call:
+    """The upper or lower triangle of each matrix, from diagonal `k` on, and zeros elsewhere."""
+    return Trilu(upper)(data, k if isinstance(k, Expr) else const(k, "int32"))
+
+
 _Layout: TypeAlias = dict[str, int]
 """Each axis's letter, in order. A small letter has the size of its blocks, and a capital 1."""
 
@@ -201,7 +234,8 @@ def _layout(text: str) -> _Layout:
 
 @defop("layout_transform", Fusion.INJECTIVE)
 class LayoutTransform(Composite):
-    """In `NCHW4c`, `C` counts blocks of 4 channels and `c` lies within one. Zeros fill the last."""
+    """Changes from one order of axes to another. In `NCHW4c`, `C` counts blocks of 4 channels and
+    `c` lies within one. Zeros fill the last block."""
 
     src_layout: str
     dst_layout: str
@@ -246,5 +280,10 @@ class LayoutTransform(Composite):
             Transpose(tuple(map(source.index, paired(source))))(x), [*whole.values()]
         )
         missing = [(0, extents[a] * extents.get(a.lower(), 1) - n) for a, n in whole.items()]
-        split = reshape_to(padded(joined, missing), [extents[axis] for axis in paired(target)])
+        split = reshape_to(
+            ops.nn.padded(joined, missing), [extents[axis] for axis in paired(target)]
+        )
         return Transpose(tuple(map(paired(target).index, target)))(split)
+
+
+layout_transform = builder(LayoutTransform)

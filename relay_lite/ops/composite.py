@@ -1,12 +1,13 @@
-"""Operators that compile as several simpler ones, which depend on their operands' shapes."""
+"""Operators that compile as several simpler ones, or that stand for them."""
 
+from collections.abc import Callable
 from typing import Any
 
+from relay_lite import ops
 from relay_lite.ir.dims import MAX_ELEMENTS
 from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, tensor_type, typed
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.declaration import Operator, Sizes
-from relay_lite.ops.elementwise import Cast, Clip
 
 
 class Composite(Operator):
@@ -26,6 +27,21 @@ class Composite(Operator):
         return first.exact_shape
 
 
+class Abbreviation(Operator):
+    """It stands for some arithmetic, but has a kernel that is faster or more exact."""
+
+    def spelled_out(self, *args: Any, **kwargs: Any) -> Expr:
+        raise NotImplementedError
+
+
+def in_working_precision(build: Callable[..., Expr], *operands: Expr) -> Expr:
+    """`build(dtype, *operands)`, with float16 widened until the end. An epsilon of 1e-5 has only a
+    few bits left in that, and a square soon overflows."""
+    if (dtype := tensor_type(operands[0]).dtype) != "float16":
+        return build(dtype, *operands)
+    return ops.Cast(dtype)(build("float32", *map(ops.Cast("float32"), operands)))
+
+
 def tensor_types(tensors: TupleType) -> list[TensorType]:
     return [field for field in tensors.fields if isinstance(field, TensorType)]
 
@@ -41,5 +57,5 @@ def fields_of(tensors: Expr) -> list[Expr]:
 def as_int64(integers: Expr) -> Expr:
     """A uint64 that is too large stays larger than any size."""
     if tensor_type(integers).dtype == "uint64":
-        integers = Clip(0, 2 * MAX_ELEMENTS)(integers)
-    return Cast("int64")(integers)
+        integers = ops.Clip(0, 2 * MAX_ELEMENTS)(integers)
+    return ops.Cast("int64")(integers)

@@ -1,101 +1,167 @@
-"""Matrix products. Operands are cast to `out_dtype`, if there is one, before they multiply."""
+"""Einsum, which compiles as diagonals, sums and a batched matrix product for each pair."""
 
+import itertools
+import string
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias, cast
+
+import attrs
 import numpy as np
 
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
-from relay_lite.ir.dims import Shape
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.dims import Dim, Size, product, typical
+from relay_lite.ir.expr import Expr, tensor_type
+from relay_lite.ir.types import TensorType, TupleType
 from relay_lite.ops import numerics
+from relay_lite.ops.builders import builder
+from relay_lite.ops.composite import Composite, fields_of, tensor_types
 from relay_lite.ops.conditions import unequal
-from relay_lite.ops.declaration import DType, Fusion, Operator, defop
-from relay_lite.ops.rules import broadcast_shapes, require_dtype, require_rank, require_same_dtype
+from relay_lite.ops.creation import Iota, tensor_of
+from relay_lite.ops.declaration import Fusion, defop
+from relay_lite.ops.elementwise import Cast
+from relay_lite.ops.indexing import Take
+from relay_lite.ops.movement import BroadcastTo, Transpose, reshape_to
+from relay_lite.ops.reduction import Sum
+from relay_lite.ops.rules import broadcast_shapes, require_dtype, require_same_dtype
 from relay_lite.runtime.dtypes import NUMBERS, Array
 
-
-def product_dtype(a: TensorType, b: TensorType, out_dtype: str) -> str:
-    """The dtype of a sum of products. The operands' may differ only if `out_dtype` is given."""
-    if not out_dtype:
-        require_same_dtype(a, b)
-    require_dtype(TensorType(a.shape, out_dtype or a.dtype), NUMBERS)
-    return out_dtype or a.dtype
+_Label: TypeAlias = str | int
+"""A letter, or an axis under the ellipsis, counted from its end."""
+_MOST_LABELS = len(string.ascii_letters)
 
 
-def _swapped(shape: Shape, swap: bool) -> Shape:
-    return (*shape[:-2], shape[-1], shape[-2]) if swap else shape
+@defop("einsum", Fusion.INJECTIVE)
+class Einsum(Composite):
+    """numpy's `einsum`, of a sequence of tensors. An axis under an ellipsis that the result lacks
+    is summed like any other."""
+
+    equation: str
+    takes_tuple: ClassVar[bool] = True
+
+    def labels(self, ranks: Sequence[int]) -> tuple[list[list[_Label]], list[_Label]]:
+        """Those of each operand's axes, and those of the result's."""
+        problem = f"equation {self.equation!r} does not fit operands of ranks {list(ranks)}"
+        left, arrow, right = self.equation.replace(" ", "").partition("->")
+
+        def labels_of(text: str, hidden: int) -> list[_Label]:
+            before, dots, after = text.partition("...")
+            if not set(before + after) <= set(string.ascii_letters):
+                raise TypeCheckError(problem)
+            return [*before, *range(-hidden if dots else 0, 0), *after]
+
+        texts = left.split(",")
+        inputs = [labels_of(t, rank - len(t) + 3) for t, rank in zip(texts, ranks, strict=False)]
+        counts = Counter(label for labels in inputs for label in labels)
+        if not arrow:
+            lone = (x for x in counts if isinstance(x, str) and counts[x] == 1)
+            right = "..." + "".join(sorted(lone))
+        output = labels_of(right, sum(isinstance(label, int) for label in counts))
+        fits = len(texts) == len(ranks) and list(map(len, inputs)) == list(ranks)
+        if not fits or len(counts.keys() & output) != len(output) or len(counts) > _MOST_LABELS:
+            raise TypeCheckError(problem)
+        return inputs, output
+
+    def extents(self, types: Sequence[TensorType]) -> dict[_Label, Dim]:
+        """Each label's. They broadcast between operands, but not within one."""
+        sizes: dict[_Label, Dim] = {}
+        for t, labels in zip(types, self.labels([t.rank for t in types])[0], strict=True):
+            for label, extent in zip(labels, t.shape, strict=True):
+                if unequal(extent, t.shape[labels.index(label)]):
+                    raise TypeCheckError(f"the axes of {t} that are labelled {label} differ")
+                (sizes[label],) = broadcast_shapes((sizes.get(label, 1),), (extent,))
+        return sizes
+
+    def infer(self, operands: TupleType) -> TensorType:
+        types = tensor_types(operands)
+        sizes, output = self.extents(types), self.labels([t.rank for t in types])[1]
+        require_same_dtype(*types)
+        require_dtype(types[0], NUMBERS)
+        return TensorType([sizes[label] for label in output], types[0].dtype)
+
+    def reference(self, operands: list[Array]) -> Array:
+        inputs, output = self.labels([x.ndim for x in operands])
+        sizes: dict[_Label, Any] = self.extents([TensorType(x.shape) for x in operands])
+        letters = dict(zip(sizes, string.ascii_letters, strict=False))
+        *texts, result = ("".join(letters[x] for x in labels) for labels in (*inputs, output))
+        wide = (
+            np.broadcast_to(numerics.widen(x), [sizes[label] for label in labels])
+            for x, labels in zip(operands, inputs, strict=True)
+        )
+        total = np.einsum(f"{','.join(texts)}->{result}", *wide, optimize=len(operands) > 1)
+        return np.asarray(total).astype(operands[0].dtype)
+
+    def decomposed(self, operands: Expr) -> Expr:
+        types = tensor_types(cast(TupleType, operands.checked_type))
+        inputs, output = self.labels([t.rank for t in types])
+        sizes, dtype = cast(dict[_Label, Size], self.extents(types)), types[0].dtype
+        # It rounds to float16 once, at its end.
+        working = "float32" if dtype == "float16" else dtype
+        pairs = zip(fields_of(operands), inputs, strict=True)
+        terms = [_distinct(x, labels, sizes, working) for x, labels in pairs]
+
+        def kept(*group: _Term) -> set[_Label]:
+            others = (term.labels for term in terms if term not in group)
+            return {label for term in group for label in term.labels} & set(output).union(*others)
+
+        def bulk(pair: tuple[_Term, _Term]) -> int:
+            return typical(product(sizes[label] for label in kept(*pair)))
+
+        while len(terms) > 1:
+            a, b = min(itertools.combinations(terms, 2), key=bulk)
+            merged = _product(a.summed(kept(a)), b.summed(kept(b)), kept(a, b), sizes)
+            terms = [merged, *(term for term in terms if term not in (a, b))]
+        result = terms[0].summed(set(output)).arranged(output)
+        return result if working == dtype else Cast(dtype)(result)
 
 
-def _product_shape(a: TensorType, b: TensorType, transpose_a: bool, transpose_b: bool) -> Shape:
-    if a.rank < 1 + transpose_a:
-        raise TypeCheckError(f"{a} has too few axes")
-    left, right = _swapped(a.shape, transpose_a), _swapped(b.shape, transpose_b)
-    if unequal(left[-1], right[-2]):
-        raise TypeCheckError(f"cannot multiply {a} by {b}: {left[-1]} is not {right[-2]}")
-    return (*broadcast_shapes(left[:-2], right[:-2]), *left[-2:-1], right[-1])
+einsum = builder(Einsum)
 
 
-def _product(a: Array, b: Array, transpose_a: bool, transpose_b: bool, out_dtype: str) -> Array:
-    dtype = out_dtype or a.dtype
-    left, right = (numerics.widen(numerics.convert(x, dtype)) for x in (a, b))
-    result = (left.mT if transpose_a else left) @ (right.mT if transpose_b else right)
-    return np.asarray(result).astype(dtype)
+@attrs.frozen(eq=False)
+class _Term:
+    value: Expr
+    labels: tuple[_Label, ...]
+
+    def arranged(self, labels: Sequence[_Label]) -> Expr:
+        order = tuple(map(self.labels.index, labels))
+        return self.value if tuple(labels) == self.labels else Transpose(order)(self.value)
+
+    def summed(self, kept: set[_Label]) -> "_Term":
+        axes = tuple(axis for axis, label in enumerate(self.labels) if label not in kept)
+        labels = tuple(label for label in self.labels if label in kept)
+        return _Term(Sum(axes)(self.value), labels) if axes else self
 
 
-class MatrixProduct(Operator):
-    """`(..., K)` times a matrix, giving `(..., units)`."""
-
-    units: int | None
-    out_dtype: str
-    transpose_a: bool
-    transpose_b: bool
-
-    def infer(self, x: TensorType, weight: TensorType) -> TensorType:
-        require_rank(weight, 2, "the second operand")
-        shape = _product_shape(x, weight, self.transpose_a, self.transpose_b)
-        if self.units is not None and unequal(shape[-1], self.units):
-            raise TypeCheckError(f"units is {self.units}, but the weight is {weight}")
-        return TensorType(shape, product_dtype(x, weight, self.out_dtype))
-
-    def weight_types(self, data: TensorType) -> list[TensorType]:
-        if self.units is None or data.rank < 1 + self.transpose_a:
-            return []
-        shape = (_swapped(data.shape, self.transpose_a)[-1], self.units)
-        return [TensorType(_swapped(shape, self.transpose_b), data.dtype)]
-
-    def reference(self, x: Array, weight: Array) -> Array:
-        return _product(x, weight, self.transpose_a, self.transpose_b, self.out_dtype)
+def _distinct(x: Expr, labels: list[_Label], sizes: Mapping[_Label, Size], dtype: str) -> _Term:
+    """An operand with axes of the full size, and only the diagonal where a label repeats."""
+    given, shape = tensor_type(x), tuple(sizes[label] for label in labels)
+    x = x if given.dtype == dtype else Cast(dtype)(x)
+    x = x if given.shape == shape else BroadcastTo(shape)(x)
+    for label, count in Counter(labels).items():
+        if count > 1:
+            order = sorted(range(len(labels)), key=[other == label for other in labels].__getitem__)
+            labels, size = [labels[axis] for axis in order[: 1 - count]], sizes[label]
+            *powers, whole = (product([size] * n) for n in range(count + 1))
+            rows = reshape_to(Transpose(tuple(order))(x), [*(sizes[a] for a in labels[:-1]), whole])
+            x = Take(axis=-1)(rows, Iota((size,))() * tensor_of([sum(powers)], ()))
+    return _Term(x, tuple(labels))
 
 
-@defop("nn.matmul", Fusion.ANCHOR)
-class Matmul(MatrixProduct):
-    units: int | None = None
-    out_dtype: DType = ""
-    transpose_a: bool = False
-    transpose_b: bool = False
+def _product(a: _Term, b: _Term, kept: set[_Label], sizes: Mapping[_Label, Size]) -> _Term:
+    batch = [label for label in a.labels if label in b.labels and label in kept]
+    inner = [label for label in a.labels if label in b.labels and label not in kept]
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
 
+    def matrices(term: _Term, *groups: list[_Label]) -> Expr:
+        shape = [product(sizes[label] for label in group) for group in groups]
+        return reshape_to(term.arranged([label for group in groups for label in group]), shape)
 
-@defop("nn.dense", Fusion.ANCHOR)
-class Dense(MatrixProduct):
-    """`x @ weight.T`."""
-
-    units: int | None = None
-    out_dtype: DType = ""
-    transpose_a = False
-    transpose_b = True
-
-
-@defop("nn.batch_matmul", Fusion.ANCHOR)
-class BatchMatmul(Operator):
-    """A product for each position on the first of three axes. Either batch may be 1."""
-
-    out_dtype: DType = ""
-    transpose_a: bool = False
-    transpose_b: bool = False
-
-    def infer(self, a: TensorType, b: TensorType) -> TensorType:
-        for operand in (a, b):
-            require_rank(operand, 3, "each operand")
-        shape = _product_shape(a, b, self.transpose_a, self.transpose_b)
-        return TensorType(shape, product_dtype(a, b, self.out_dtype))
-
-    def reference(self, a: Array, b: Array) -> Array:
-        return _product(a, b, self.transpose_a, self.transpose_b, self.out_dtype)
+    left, right = matrices(a, batch, rows, inner), matrices(b, batch, inner, columns)
+    result, labels = (
+        ops.nn.BatchMatmul()(left, right) if inner else left * right,
+        batch + rows + columns,
+    )
+    return _Term(reshape_to(result, [sizes[label] for label in labels]), tuple(labels))

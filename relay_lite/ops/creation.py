@@ -1,21 +1,35 @@
-"""Operators that make a tensor from a shape."""
+"""Operators that make a tensor from a shape, or from a range of numbers."""
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from relay_lite.errors import TypeCheckError
-from relay_lite.ir.dims import Size, product
-from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.errors import ArgumentError, TypeCheckError
+from relay_lite.ir.dims import MAX_ELEMENTS, AnyDim, Size, product
+from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
 from relay_lite.ir.types import MAX_RANK, TensorType
 from relay_lite.ops import numerics
-from relay_lite.ops.declaration import DType, Fusion, Ints, Operator, Sizes, defop, family
-from relay_lite.ops.elementwise import Cast
-from relay_lite.ops.movement import BroadcastTo
+from relay_lite.ops.adjoints import exact_shape, identity_gradient, zero_gradient
+from relay_lite.ops.builders import builder, custom_builder, is_computed
+from relay_lite.ops.declaration import (
+    DType,
+    Fusion,
+    Gradients,
+    Ints,
+    Operator,
+    Sizes,
+    defop,
+    family,
+    require_memory_for,
+)
+from relay_lite.ops.dynamic import DynamicVariant, ValueDependent, vector_length
+from relay_lite.ops.elementwise import Abs, Cast, Ceil, Clip, Where
+from relay_lite.ops.evident import filling
+from relay_lite.ops.movement import BroadcastTo, reshape_to
 from relay_lite.ops.rules import require_dtype, require_rank
-from relay_lite.runtime.dtypes import NUMBERS, Array
+from relay_lite.runtime.dtypes import FLOATS, NUMBERS, Array
 
 
 @defop("full", Fusion.ELEMENTWISE)
@@ -32,6 +46,29 @@ class Full(Operator):
 
     def expand(self, value: Expr) -> Expr:
         return BroadcastTo(self.shape)(Cast(self.dtype)(value) if self.dtype else value)
+
+
+@defop("dyn.full", Fusion.OPAQUE)
+class DynamicFull(DynamicVariant):
+    dtype: DType = ""
+    ignored_attributes = ("shape",)
+    gradient = identity_gradient
+
+    def infer(self, value: TensorType, shape: TensorType) -> TensorType:
+        require_rank(value, 0, "the fill value")
+        return TensorType([AnyDim()] * vector_length(shape, "the shape"), self.dtype or value.dtype)
+
+    def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> Operator:
+        return Full(tuple(values[0]), self.dtype)
+
+
+@custom_builder
+def full(fill_value: Expr, shape: Any = (), dtype: str = "") -> Call:
+    """A tensor filled with a scalar, whose dtype it has unless given another."""
+    fill_value = filling(fill_value, dtype, "the fill value")
+    if is_computed(shape):
+        return DynamicFull(dtype)(fill_value, shape)
+    return Full(shape, dtype)(fill_value)
 
 
 @family
@@ -60,8 +97,48 @@ class Ones(_Filled):
     value = 1
 
 
+@family
+class _DynamicFilled(DynamicVariant):
+    dtype: DType
+    ignored_attributes = ("shape",)
+    filled: ClassVar[type[Zeros | Ones]]
+
+    def infer(self, shape: TensorType) -> TensorType:
+        return TensorType([AnyDim()] * vector_length(shape, "the shape"), self.dtype)
+
+    def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> Operator:
+        return self.filled(tuple(values[0]), self.dtype)
+
+
+@defop("dyn.zeros", Fusion.OPAQUE)
+class DynamicZeros(_DynamicFilled):
+    filled = Zeros
+
+
+@defop("dyn.ones", Fusion.OPAQUE)
+class DynamicOnes(_DynamicFilled):
+    filled = Ones
+
+
+@custom_builder
+def zeros(shape: Any, dtype: str) -> Call:
+    """A tensor of zeros."""
+    if is_computed(shape):
+        return DynamicZeros(dtype)(shape)
+    return Zeros(shape, dtype)()
+
+
+@custom_builder
+def ones(shape: Any, dtype: str) -> Call:
+    """A tensor of ones."""
+    if is_computed(shape):
+        return DynamicOnes(dtype)(shape)
+    return Ones(shape, dtype)()
+
+
 class _FilledLike(Operator):
     filled: ClassVar[type[_Filled]]
+    gradient = zero_gradient
 
     def infer(self, x: TensorType) -> TensorType:
         return x
@@ -76,12 +153,20 @@ class _FilledLike(Operator):
 
 @defop("zeros_like", Fusion.ELEMENTWISE)
 class ZerosLike(_FilledLike):
+    """Zeros in the shape and the dtype of the data."""
+
     filled = Zeros
 
 
 @defop("ones_like", Fusion.ELEMENTWISE)
 class OnesLike(_FilledLike):
+    """Ones in the shape and the dtype of the data."""
+
     filled = Ones
+
+
+zeros_like = builder(ZerosLike)
+ones_like = builder(OnesLike)
 
 
 @defop("iota", Fusion.INJECTIVE)
@@ -98,6 +183,70 @@ class Iota(Operator):
     def reference(self) -> Array:
         t = self.infer()
         return np.arange(t.size).astype(t.dtype).reshape(t.concrete_shape)
+
+
+@defop("arange", Fusion.INJECTIVE)
+class Arange(ValueDependent):
+    """`start + i * step`, up to but not including `stop`. Constants make its length static."""
+
+    dtype: DType = "float32"
+    ignored_attributes = ("start", "stop", "step")
+    refusal = ArgumentError, "cannot count with a step of 0, or over a range that is not finite"
+
+    def infer(self, start: TensorType, stop: TensorType, step: TensorType) -> TensorType:
+        for operand in (start, stop, step):
+            require_rank(operand, 0, "each operand")
+            require_dtype(operand, NUMBERS)
+            require_dtype(operand, (self.dtype,))
+        return TensorType([AnyDim()], self.dtype)
+
+    def refine(self, result: TensorType, *args: Expr) -> TensorType:
+        values = [np.asarray(arg.data) for arg in args if isinstance(arg, Constant)]
+        return TensorType([_count(*values)], self.dtype) if len(values) == len(args) else result
+
+    def reference(self, start: Array, stop: Array, step: Array) -> Array:
+        require_memory_for(positions := TensorType([_count(start, stop, step)], "int64"))
+        return np.asarray(start + np.arange(positions.size).astype(self.dtype) * step)
+
+    def deciders(self, start: Expr, stop: Expr, step: Expr) -> list[Expr]:
+        if self.dtype in FLOATS:
+            first, limit, stride = map(Cast("float64"), (start, stop, step))
+            ratio = (limit - first) / stride
+            is_sound = Abs()(ratio) < math.inf
+            count: Expr = Ceil()(ratio)
+        else:
+            # Unsigned, since the distance between two int64s may not be one.
+            first, limit, stride = map(Cast("uint64"), (start, stop, step))
+            rises, is_sound = step > 0, Cast("bool")(step)
+            gap = Where()(rises, limit - first, first - limit)
+            steps = (gap - 1) / Where()(rises, stride, -stride) + 1
+            count = Where()(Where()(rises, start < stop, stop < start), steps, gap * 0)
+        clipped = Cast("int64")(Clip(0, 2 * MAX_ELEMENTS)(count))
+        return [reshape_to(Where()(is_sound, clipped, Constant(np.int64(-1))), [1])]
+
+    def decided(self, values: Sequence[Sequence[Size]], start: Expr, _: Expr, step: Expr) -> Expr:
+        return start + Iota(tuple(values[0]), self.dtype)() * step
+
+    def gradient(self, y: Expr, dy: Expr, *bounds: Expr) -> Gradients:
+        return [dy, None, dy * Iota(exact_shape(dy), self.dtype)()]
+
+
+def _count(start: Array, stop: Array, step: Array) -> int:
+    first, limit, stride = start.item(), stop.item(), step.item()
+    if not stride or not math.isfinite((limit - first) / stride):
+        raise ArgumentError(f"cannot count from {first} to {limit} in steps of {stride}")
+    is_float = isinstance(stride, float)
+    return int(
+        max(math.ceil((limit - first) / stride) if is_float else -((first - limit) // stride), 0)
+    )
+
+
+@custom_builder
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32") -> Call:
+    """Evenly spaced numbers. Given one operand, from 0 up to that."""
+    bounds = (0, start) if stop is None else (start, stop)
+    operands = (*bounds, 1 if step is None else step)
+    return Arange(dtype)(*(filling(x, dtype, "a bound of arange") for x in operands))
 
 
 @defop("dimensions", Fusion.INJECTIVE)
@@ -127,6 +276,7 @@ class Measurement(Operator):
     """An operator that looks only at its operand's shape."""
 
     dtype: DType = "int32"
+    gradient = zero_gradient
 
     def measure(self, shape: Sizes) -> tuple[Sizes, Ints]:
         """The result's values, and its shape."""
@@ -153,29 +303,19 @@ class Measurement(Operator):
 
 @defop("shape_of", Fusion.OPAQUE)
 class ShapeOf(Measurement):
+    """The dimensions of the data, as a vector."""
+
     def measure(self, shape: Sizes) -> tuple[Sizes, Ints]:
         return shape, (len(shape),)
 
 
 @defop("ndarray_size", Fusion.INJECTIVE)
 class NdarraySize(Measurement):
+    """The number of elements in the data, as a scalar."""
+
     def measure(self, shape: Sizes) -> tuple[Sizes, Ints]:
         return (product(shape),), ()
 
 
-@defop("argwhere_sized", Fusion.OPAQUE)
-class SizedArgwhere(Operator):
-    """The first rows of `argwhere`, and rows of zeros if it has too few."""
-
-    rows: Sizes
-
-    def infer(self, condition: TensorType) -> TensorType:
-        if len(self.rows) != 1:
-            raise TypeCheckError(f"rows is one size, not {list(self.rows)}")
-        return TensorType([*self.rows, condition.rank], "int32")
-
-    def reference(self, condition: Array) -> Array:
-        result = np.zeros(cast(Ints, (*self.rows, condition.ndim)), np.int32)
-        found = np.argwhere(condition)[: len(result)]
-        result[: len(found)] = found
-        return result
+shape_of = builder(ShapeOf)
+ndarray_size = builder(NdarraySize)

@@ -7,7 +7,17 @@ import math
 import operator
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, cast, dataclass_transform
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Self,
+    TypeAlias,
+    TypeVar,
+    cast,
+    dataclass_transform,
+)
 
 import attrs
 import numpy as np
@@ -26,7 +36,7 @@ from relay_lite.ir.expr import Call, Constant, Expr, Op, Var, typed
 from relay_lite.ir.integers import integer
 from relay_lite.ir.records import Attrs
 from relay_lite.ir.span import located
-from relay_lite.ir.types import TensorType, TupleType, Type, as_type, map_type
+from relay_lite.ir.types import TensorType, TupleType, Type, as_type, leaves, map_type
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device, device
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
@@ -34,10 +44,20 @@ from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.memory import COUNTED_FROM, require_memory
 from relay_lite.runtime.ndarray import NDArray
 
-Ints: TypeAlias = tuple[int, ...]
-Sizes: TypeAlias = tuple[Size, ...]
-"""Numbers, or expressions over the dimensions that the functions around the call name."""
-DType: TypeAlias = Annotated[str, "a dtype, or '' for the operand's"]
+if TYPE_CHECKING:
+    # An attribute may be given as a number, a list or an array, though it is held in one form. With
+    # `Any` in the union, a type checker allows all of those and still checks what reads it.
+    Ints: TypeAlias = tuple[int, ...] | Any
+    Sizes: TypeAlias = tuple[Size, ...] | Any
+    DType: TypeAlias = str | Any
+else:
+    Ints, Sizes, DType = (
+        tuple[int, ...],
+        tuple[Size, ...],
+        Annotated[str, "or '' for the operand's"],
+    )
+Floats: TypeAlias = tuple[float, ...]
+Gradients: TypeAlias = Sequence[Expr | None]
 
 REGISTRY: dict[str, Op] = {}
 
@@ -63,12 +83,24 @@ class Operator(Attrs):
     op: ClassVar[Op]
     fusion: ClassVar[Fusion]
     takes_tuple: ClassVar[bool] = False
-    is_annotation: ClassVar[bool] = False
-    """Whether it computes nothing, and gives its operand, which may be of any type."""
-    is_effect: ClassVar[bool] = False
-    """Whether each executor carries it out itself, in order. Its operand may be of any type."""
     ignored_attributes: ClassVar[tuple[str, ...]] = ()
-    """Those that Relay prints, but that only repeat the operands."""
+    """The attributes that Relay's text may have, but that only repeat the operands."""
+
+    # These traits tell passes what they may do with a call, so that no pass lists operators.
+    is_annotation: ClassVar[bool] = False
+    """It computes nothing, and gives its operand, which may be of any type."""
+    is_effect: ClassVar[bool] = False
+    """Each executor carries it out itself, in order. Its operand may be of any type."""
+    is_elementwise: ClassVar[bool] = False
+    """Its result at each index depends only on the operands' elements at that index."""
+    is_for_training: ClassVar[bool] = False
+    """At inference time it is no more than its expansion."""
+    suits_any_layout: ClassVar[bool] = False
+    """It works on transposed data once its `axis`, if it has one, is renumbered."""
+    commutes_with_scaling: ClassVar[bool] = False
+    """`op(x * s)` is `op(x) * s` for any positive `s`."""
+    reads_a_part: ClassVar[bool] = False
+    """It reads no more of its operands than it gives."""
 
     @classmethod
     def from_names(cls, given: Mapping[str, Any]) -> Self:
@@ -90,6 +122,10 @@ class Operator(Attrs):
 
     def __call__(self, *args: Expr) -> Call:
         return Call(self.op, args, self)
+
+    def in_full(self) -> Self:
+        """The same operator, with its attributes in the long form that its builder gives them."""
+        return self
 
     def changed(self, **attributes: Any) -> Self:
         """The same operator, with some attributes given other values."""
@@ -140,6 +176,33 @@ class Operator(Attrs):
         """The same computation by other operators, for an operator with no kernel of its own."""
         return None
 
+    def gradient(self, *args: Any, **kwargs: Any) -> Gradients:
+        """Given the result `y`, its adjoint `dy` and the operands, gives each operand's adjoint, or
+        None where that is zero. An operator that expands needs no rule of its own.
+
+        The arguments are typed, and no operand has a `?` dimension. An adjoint may have the shape
+        and the dtype that its operand was broadcast and cast to. One that is not needed is dropped,
+        and one that is `NotImplemented` is refused if it is needed.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def has_gradient(cls) -> bool:
+        return cls.gradient is not Operator.gradient
+
+    def flops(self, *args: Any, **kwargs: Any) -> Size:
+        """Given the types of the result and of the operands, counts the operations for a profile. A
+        multiply-add is two, and by default an operator does one for each element."""
+        if self.fusion == Fusion.INJECTIVE:
+            return 0
+        counted = args[1] if self.fusion > Fusion.INJECTIVE and len(args) > 1 else args[0]
+        return sum(dims.product(t.exact_shape) for t in leaves(counted))
+
+    def sink_transpose(self, *args: Any, **kwargs: Any) -> Expr | None:
+        """Given a `Relayout` and the operands, with the first as it was before that change, gives
+        the same result with the transpose after the operator. It is None where that costs more."""
+        return None
+
 
 def _ints(value: Any) -> Ints:
     if isinstance(value, Constant):
@@ -171,6 +234,7 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
     Sizes | None: attrs.converters.optional(_sizes),
     int | None: attrs.converters.optional(integer),
     Ints | None: attrs.converters.optional(_ints),
+    Floats | None: attrs.converters.optional(lambda items: tuple(map(float, items))),
     int | Ints: lambda value: _ints(value) if isinstance(value, Iterable) else _ints(value)[0],
     tuple[Ints, ...]: lambda value: tuple(map(_ints, value)),
 }

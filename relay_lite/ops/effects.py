@@ -2,12 +2,13 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
 from relay_lite.errors import (
+    ArgumentError,
     DivisionByZeroError,
     DomainError,
     FailedAssertionError,
@@ -15,8 +16,10 @@ from relay_lite.errors import (
     TypeCheckError,
 )
 from relay_lite.ir.dims import Size
+from relay_lite.ir.expr import Call, Expr, Tuple
 from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TupleType, Type, dim_names, scalar_type, substitute_dims
+from relay_lite.ops.builders import builder, custom_builder
 from relay_lite.ops.declaration import Fusion, Operator, defop
 from relay_lite.runtime.dtypes import Array
 
@@ -51,9 +54,15 @@ class Assert(Effect):
         return _ERRORS[self.raises](located(self.message or "this assertion failed", span))
 
 
+@custom_builder
+def assert_op(condition: Expr, message: str = "") -> Call:
+    """Gives `()`, or raises an `AssertionError` if the condition is false."""
+    return Assert(message)(condition)
+
+
 @defop("entropy", Fusion.OPAQUE)
 class Entropy(Effect):
-    """Gives 64 new random bits from the operating system, as a uint64 scalar."""
+    """A uint64 scalar with 64 new random bits each time that it runs, in any process."""
 
     def infer(self) -> Type:
         return scalar_type("uint64")
@@ -61,6 +70,9 @@ class Entropy(Effect):
     def reference(self) -> Array:
         # A generator with a state of its own would repeat itself in a forked child.
         return np.array(int.from_bytes(os.urandom(8)), np.uint64)
+
+
+entropy = builder(Entropy)
 
 
 @defop("call_py_func", Fusion.OPAQUE)
@@ -84,3 +96,33 @@ class CallPyFunc(Effect):
             if t.has_holes or t.free_vars:
                 raise TypeCheckError(f"what Python takes and gives cannot be generic, as {t} is")
         return self.out_type
+
+
+_Declared = Type | Sequence[Type] | None
+
+
+def declared_result(out_sinfo: _Declared, out_type: _Declared) -> Type:
+    """Several types make a tuple, but a list of one stands for that one."""
+    declared = out_type if out_sinfo is None else out_sinfo
+    if (out_sinfo is None) == (out_type is None):
+        raise ArgumentError("call_py_func needs its result's type, as out_sinfo or as out_type")
+    if isinstance(declared, list | tuple):
+        declared = declared[0] if len(declared) == 1 else TupleType(declared)
+    if not isinstance(declared, Type):
+        raise ArgumentError(f"expected the result's type, got {type(declared).__name__}")
+    return declared
+
+
+@custom_builder
+def call_py_func(
+    name: str,
+    args: Expr | Sequence[Expr],
+    out_sinfo: _Declared = None,
+    *,
+    out_type: _Declared = None,
+) -> Call:
+    """Calls `mod.pyfuncs[name]`. `args` is a sequence of expressions, or a tuple's expression."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"expected a Python function's name, got {type(name).__name__}")
+    declared = CallPyFunc(name, declared_result(out_sinfo, out_type))
+    return declared(args if isinstance(args, Expr) else Tuple(args))

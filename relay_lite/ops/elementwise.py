@@ -2,31 +2,43 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
 from relay_lite.errors import ArgumentError, TypeCheckError
-from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
-from relay_lite.ops.declaration import DType, Fusion, Operator, defop, family
-from relay_lite.ops.movement import along_axis
-from relay_lite.ops.rules import (
-    broadcast_shapes,
-    require_dtype,
-    require_same_dtype,
-    require_vectors_along,
+from relay_lite.ops.adjoints import identity_gradient, is_zero, number, one_where, only
+from relay_lite.ops.builders import builder, custom_builder
+from relay_lite.ops.declaration import DType, Fusion, Gradients, Operator, defop, family
+from relay_lite.ops.evident import evident_dtype, operand_beside
+from relay_lite.ops.rules import broadcast_shapes, require_dtype, require_same_dtype
+from relay_lite.runtime.dtypes import (
+    ALL,
+    FLOATS,
+    INTEGERS,
+    ITEMSIZE,
+    NUMBERS,
+    Array,
+    integer_range,
+    narrowed,
 )
-from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, ITEMSIZE, NUMBERS, Array, narrowed
 from relay_lite.runtime.ndarray import as_numpy
 
 _BOOL = ("bool",)
 
 
+class Elementwise(Operator):
+    """An operator whose result at each index depends only on its operands' elements there."""
+
+    is_elementwise = True
+
+
 @family
-class Pointwise(Operator):
-    """An operator that one row of the table below declares."""
+class Pointwise(Elementwise):
+    """An operator with no attributes, which one row of the tables below declares."""
 
     dtypes: ClassVar[tuple[str, ...]]
     gives_bool: ClassVar[bool]
@@ -47,19 +59,57 @@ class Binary(Pointwise):
         return TensorType(broadcast_shapes(a.shape, b.shape), self.result_dtype(a))
 
 
-def _row(
+class _UnaryBuilder(Protocol):
+    def __call__(self, data: Expr) -> Call: ...
+
+
+class _BinaryBuilder(Protocol):
+    def __call__(self, lhs: Any, rhs: Any) -> Call: ...
+
+
+_Function: TypeAlias = Callable[..., Any]
+
+
+def _declare(
     base: type[Pointwise],
     name: str,
     dtypes: tuple[str, ...],
-    reference: Callable[..., Any],
-    gives_bool: bool = False,
-) -> type[Pointwise]:
-    members = {"dtypes": dtypes, "gives_bool": gives_bool, "reference": staticmethod(reference)}
-    members["__module__"] = __name__
-    cls: Any = type(name.rpartition(".")[2].title().replace("_", ""), (base,), members)
-    defop(name, Fusion.ELEMENTWISE if base is Unary else Fusion.BROADCAST)(cls)
-    declared: type[Pointwise] = cls
-    return declared
+    reference: _Function,
+    gradient: _Function | None,
+) -> Any:
+    """An operator with no gradient gives bools, or takes no floats."""
+    members = {
+        "__module__": __name__,
+        "dtypes": dtypes,
+        "gives_bool": gradient is None and "float32" in dtypes,
+        "reference": staticmethod(reference),
+    }
+    members |= {"gradient": lambda self, *values: gradient(*values)} if gradient else {}
+    cls: Any = type(name.title().replace("_", ""), (base,), members)
+    return defop(name, Fusion.ELEMENTWISE if base is Unary else Fusion.BROADCAST)(cls)
+
+
+def _unary(
+    name: str, dtypes: tuple[str, ...], reference: _Function, adjoint: _Function | None = None
+) -> tuple[type[Unary], _UnaryBuilder]:
+    """Gives a declaration and its builder. `adjoint(y, dy, x)` is that of the operand."""
+    gradient = adjoint and (lambda *values: [adjoint(*values)])
+    declaration: type[Unary] = _declare(Unary, name, dtypes, reference, gradient)
+    declaration.__doc__ = f"Applies `{name}` to each element."
+    return declaration, builder(declaration)
+
+
+def _binary(
+    name: str, dtypes: tuple[str, ...], reference: _Function, adjoints: _Function | None = None
+) -> tuple[type[Binary], _BinaryBuilder]:
+    """Gives a declaration and its builder. `adjoints(y, dy, a, b)` are those of the operands."""
+    declaration: type[Binary] = _declare(Binary, name, dtypes, reference, adjoints)
+
+    def build(lhs: Any, rhs: Any) -> Call:
+        return declaration()(operand_beside(lhs, rhs), operand_beside(rhs, lhs))
+
+    build.__doc__ = f"Applies `{name}` to each pair of elements. Either operand may be a number."
+    return declaration, custom_builder(build, name)
 
 
 def _precisely(function: Callable[..., Any]) -> Callable[..., Array]:
@@ -108,75 +158,144 @@ def _right_shift(a: Array, count: Array) -> Any:
     return np.where((count >= 0) & (count < 8 * a.itemsize), a >> count, -(a < 0).astype(a.dtype))
 
 
-Copy = _row(Unary, "copy", ALL, lambda x: x)
-Negative = _row(Unary, "negative", NUMBERS, np.negative)
-Abs = _row(Unary, "abs", NUMBERS, np.abs)
-Sign = _row(Unary, "sign", NUMBERS, lambda x: (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype))
-Relu = _row(Unary, "nn.relu", NUMBERS, lambda x: np.where(x < 0, 0, x))
-Floor = _row(Unary, "floor", NUMBERS, _unless_integer(np.floor))
-Ceil = _row(Unary, "ceil", NUMBERS, _unless_integer(np.ceil))
-Trunc = _row(Unary, "trunc", NUMBERS, _unless_integer(np.trunc))
-Round = _row(Unary, "round", NUMBERS, _unless_integer(_round_half_away))
-Sqrt = _row(Unary, "sqrt", FLOATS, np.sqrt)
-Rsqrt = _row(Unary, "rsqrt", FLOATS, _precisely(lambda x: 1 / np.sqrt(x)))
-Exp = _row(Unary, "exp", FLOATS, _precisely(np.exp))
-Log = _row(Unary, "log", FLOATS, _precisely(np.log))
-Log2 = _row(Unary, "log2", FLOATS, _precisely(np.log2))
-Log10 = _row(Unary, "log10", FLOATS, _precisely(np.log10))
-Erf = _row(Unary, "erf", FLOATS, _precisely(np.frompyfunc(math.erf, 1, 1)))
-Tanh = _row(Unary, "tanh", FLOATS, _precisely(np.tanh))
-Sigmoid = _row(Unary, "sigmoid", FLOATS, _precisely(_sigmoid))
-Sin = _row(Unary, "sin", FLOATS, _precisely(np.sin))
-Cos = _row(Unary, "cos", FLOATS, _precisely(np.cos))
-Tan = _row(Unary, "tan", FLOATS, _precisely(np.tan))
-Asin = _row(Unary, "asin", FLOATS, _precisely(np.arcsin))
-Acos = _row(Unary, "acos", FLOATS, _precisely(np.arccos))
-Atan = _row(Unary, "atan", FLOATS, _precisely(np.arctan))
-Sinh = _row(Unary, "sinh", FLOATS, _precisely(np.sinh))
-Cosh = _row(Unary, "cosh", FLOATS, _precisely(np.cosh))
-Asinh = _row(Unary, "asinh", FLOATS, _precisely(np.arcsinh))
-Acosh = _row(Unary, "acosh", FLOATS, _precisely(np.arccosh))
-Atanh = _row(Unary, "atanh", FLOATS, _precisely(np.arctanh))
-Log1p = _row(Unary, "log1p", FLOATS, _precisely(np.log1p))
-Expm1 = _row(Unary, "expm1", FLOATS, _precisely(np.expm1))
-Isnan = _row(Unary, "isnan", FLOATS, np.isnan, gives_bool=True)
-Isinf = _row(Unary, "isinf", FLOATS, np.isinf, gives_bool=True)
-Isfinite = _row(Unary, "isfinite", FLOATS, np.isfinite, gives_bool=True)
-LogicalNot = _row(Unary, "logical_not", _BOOL, np.logical_not)
-BitwiseNot = _row(Unary, "bitwise_not", _BOOL + INTEGERS, np.invert)
+def _sign(x: Array) -> Any:
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
-Add = _row(Binary, "add", NUMBERS, np.add)
-Subtract = _row(Binary, "subtract", NUMBERS, np.subtract)
-Multiply = _row(Binary, "multiply", NUMBERS, np.multiply)
-Divide = _row(Binary, "divide", NUMBERS, numerics.divide)
-Mod = _row(Binary, "mod", NUMBERS, np.fmod)
-FloorDivide = _row(Binary, "floor_divide", NUMBERS, _quotient(np.floor, np.floor_divide))
-FloorMod = _row(Binary, "floor_mod", NUMBERS, _remainder(np.floor, np.remainder))
-TruncDivide = _row(Binary, "trunc_divide", NUMBERS, _quotient(np.trunc, numerics.divide))
-TruncMod = _row(Binary, "trunc_mod", NUMBERS, _remainder(np.trunc, np.fmod))
+
+def _flat(y: Expr, dy: Expr, x: Expr) -> None:
+    """The adjoint of an operand in which the result is constant between its jumps."""
+
+
+def _either(condition: Expr, dy: Expr) -> Gradients:
+    return only(condition, dy), Where()(condition, number(0, dy), dy)
+
+
+def _power_adjoints(y: Expr, dy: Expr, a: Expr, b: Expr) -> Gradients:
+    """`a ** 0` is constant in `a`, and `0 ** b` in `b`, though the formulas give NaN there."""
+    is_plain = isinstance(b, Constant) and np.asarray(b.data).all()
+    base = a if is_plain else one_where(logical_and(is_zero(a), is_zero(b)), a)
+    return dy * (b * base ** (b - 1)), dy * (y * log(one_where(is_zero(a), a)))
+
+
+# These two are used before their rows.
+cos: _UnaryBuilder
+cosh: _UnaryBuilder
+
+# Each row has a name, the dtypes that it takes, its reference and its gradient.
+Copy, copy = _unary("copy", ALL, lambda x: x, lambda y, dy, x: dy)
+Negative, negative = _unary("negative", NUMBERS, np.negative, lambda y, dy, x: -dy)
+Sign, sign = _unary("sign", NUMBERS, _sign, _flat)
+Abs, abs = _unary("abs", NUMBERS, np.abs, lambda y, dy, x: dy * sign(x))
+Floor, floor = _unary("floor", NUMBERS, _unless_integer(np.floor), _flat)
+Ceil, ceil = _unary("ceil", NUMBERS, _unless_integer(np.ceil), _flat)
+Trunc, trunc = _unary("trunc", NUMBERS, _unless_integer(np.trunc), _flat)
+Round, round = _unary("round", NUMBERS, _unless_integer(_round_half_away), _flat)
+Sqrt, sqrt = _unary("sqrt", FLOATS, np.sqrt, lambda y, dy, x: dy / (y * 2))
+Rsqrt, rsqrt = _unary(
+    "rsqrt", FLOATS, _precisely(lambda x: 1 / np.sqrt(x)), lambda y, dy, x: dy * (y / x * -0.5)
+)
+Exp, exp = _unary("exp", FLOATS, _precisely(np.exp), lambda y, dy, x: dy * y)
+Expm1, expm1 = _unary("expm1", FLOATS, _precisely(np.expm1), lambda y, dy, x: dy * exp(x))
+Log, log = _unary("log", FLOATS, _precisely(np.log), lambda y, dy, x: dy / x)
+Log2, log2 = _unary("log2", FLOATS, _precisely(np.log2), lambda y, dy, x: dy / (x * math.log(2)))
+Log10, log10 = _unary(
+    "log10", FLOATS, _precisely(np.log10), lambda y, dy, x: dy / (x * math.log(10))
+)
+Log1p, log1p = _unary("log1p", FLOATS, _precisely(np.log1p), lambda y, dy, x: dy / (x + 1))
+Erf, erf = _unary(
+    "erf",
+    FLOATS,
+    _precisely(np.frompyfunc(math.erf, 1, 1)),
+    lambda y, dy, x: dy * (exp(-x * x) * (2 / math.sqrt(math.pi))),
+)
+Tanh, tanh = _unary("tanh", FLOATS, _precisely(np.tanh), lambda y, dy, x: dy * ((1 - y) * (1 + y)))
+Sigmoid, sigmoid = _unary(
+    "sigmoid", FLOATS, _precisely(_sigmoid), lambda y, dy, x: dy * (y * (1 - y))
+)
+Sin, sin = _unary("sin", FLOATS, _precisely(np.sin), lambda y, dy, x: dy * cos(x))
+Cos, cos = _unary("cos", FLOATS, _precisely(np.cos), lambda y, dy, x: -dy * sin(x))
+Tan, tan = _unary("tan", FLOATS, _precisely(np.tan), lambda y, dy, x: dy * (1 + y * y))
+Asin, asin = _unary(
+    "asin", FLOATS, _precisely(np.arcsin), lambda y, dy, x: dy * rsqrt((1 - x) * (1 + x))
+)
+Acos, acos = _unary(
+    "acos", FLOATS, _precisely(np.arccos), lambda y, dy, x: -dy * rsqrt((1 - x) * (1 + x))
+)
+Atan, atan = _unary("atan", FLOATS, _precisely(np.arctan), lambda y, dy, x: dy / (1 + x * x))
+Sinh, sinh = _unary("sinh", FLOATS, _precisely(np.sinh), lambda y, dy, x: dy * cosh(x))
+Cosh, cosh = _unary("cosh", FLOATS, _precisely(np.cosh), lambda y, dy, x: dy * sinh(x))
+Asinh, asinh = _unary("asinh", FLOATS, _precisely(np.arcsinh), lambda y, dy, x: dy / cosh(y))
+Acosh, acosh = _unary("acosh", FLOATS, _precisely(np.arccosh), lambda y, dy, x: dy / sinh(y))
+Atanh, atanh = _unary(
+    "atanh", FLOATS, _precisely(np.arctanh), lambda y, dy, x: dy / ((1 - x) * (1 + x))
+)
+Isnan, isnan = _unary("isnan", FLOATS, np.isnan)
+Isinf, isinf = _unary("isinf", FLOATS, np.isinf)
+Isfinite, isfinite = _unary("isfinite", FLOATS, np.isfinite)
+LogicalNot, logical_not = _unary("logical_not", _BOOL, np.logical_not)
+BitwiseNot, bitwise_not = _unary("bitwise_not", _BOOL + INTEGERS, np.invert)
+
+Add, add = _binary("add", NUMBERS, np.add, lambda y, dy, a, b: [dy, dy])
+Subtract, subtract = _binary("subtract", NUMBERS, np.subtract, lambda y, dy, a, b: [dy, -dy])
+Multiply, multiply = _binary("multiply", NUMBERS, np.multiply, lambda y, dy, a, b: [dy * b, dy * a])
+Divide, divide = _binary(
+    "divide", NUMBERS, numerics.divide, lambda y, dy, a, b: [dy / b, -dy * (y / b)]
+)
+Mod, mod = _binary("mod", NUMBERS, np.fmod, lambda y, dy, a, b: [dy, dy * round((y - a) / b)])
+FloorDivide, floor_divide = _binary(
+    "floor_divide", NUMBERS, _quotient(np.floor, np.floor_divide), lambda *_: [None, None]
+)
+FloorMod, floor_mod = _binary(
+    "floor_mod",
+    NUMBERS,
+    _remainder(np.floor, np.remainder),
+    lambda y, dy, a, b: [dy, -dy * (a // b)],
+)
+TruncDivide, trunc_divide = _binary(
+    "trunc_divide", NUMBERS, _quotient(np.trunc, numerics.divide), lambda *_: [None, None]
+)
+TruncMod, trunc_mod = _binary(
+    "trunc_mod",
+    NUMBERS,
+    _remainder(np.trunc, np.fmod),
+    lambda y, dy, a, b: [dy, -dy * trunc_divide(a, b)],
+)
 # Unlike np.power, float_power never turns an exponent of 0.5 into a root, which differs at -inf.
-Power = _row(Binary, "power", FLOATS, _precisely(np.float_power))
-Maximum = _row(Binary, "maximum", ALL, lambda a, b: np.where((a > b) | (a != a), a, b))
-Minimum = _row(Binary, "minimum", ALL, lambda a, b: np.where((a < b) | (a != a), a, b))
-Equal = _row(Binary, "equal", ALL, np.equal, gives_bool=True)
-NotEqual = _row(Binary, "not_equal", ALL, np.not_equal, gives_bool=True)
-Less = _row(Binary, "less", ALL, np.less, gives_bool=True)
-LessEqual = _row(Binary, "less_equal", ALL, np.less_equal, gives_bool=True)
-Greater = _row(Binary, "greater", ALL, np.greater, gives_bool=True)
-GreaterEqual = _row(Binary, "greater_equal", ALL, np.greater_equal, gives_bool=True)
-LogicalAnd = _row(Binary, "logical_and", _BOOL, np.logical_and)
-LogicalOr = _row(Binary, "logical_or", _BOOL, np.logical_or)
-LogicalXor = _row(Binary, "logical_xor", _BOOL, np.logical_xor)
-BitwiseAnd = _row(Binary, "bitwise_and", _BOOL + INTEGERS, np.bitwise_and)
-BitwiseOr = _row(Binary, "bitwise_or", _BOOL + INTEGERS, np.bitwise_or)
-BitwiseXor = _row(Binary, "bitwise_xor", _BOOL + INTEGERS, np.bitwise_xor)
-LeftShift = _row(Binary, "left_shift", INTEGERS, _left_shift)
-RightShift = _row(Binary, "right_shift", INTEGERS, _right_shift)
+Power, power = _binary("power", FLOATS, _precisely(np.float_power), _power_adjoints)
+Maximum, maximum = _binary(
+    "maximum",
+    ALL,
+    lambda a, b: np.where((a > b) | (a != a), a, b),
+    lambda y, dy, a, b: _either(a >= b, dy),
+)
+Minimum, minimum = _binary(
+    "minimum",
+    ALL,
+    lambda a, b: np.where((a < b) | (a != a), a, b),
+    lambda y, dy, a, b: _either(a <= b, dy),
+)
+Equal, equal = _binary("equal", ALL, np.equal)
+NotEqual, not_equal = _binary("not_equal", ALL, np.not_equal)
+Less, less = _binary("less", ALL, np.less)
+LessEqual, less_equal = _binary("less_equal", ALL, np.less_equal)
+Greater, greater = _binary("greater", ALL, np.greater)
+GreaterEqual, greater_equal = _binary("greater_equal", ALL, np.greater_equal)
+LogicalAnd, logical_and = _binary("logical_and", _BOOL, np.logical_and)
+LogicalOr, logical_or = _binary("logical_or", _BOOL, np.logical_or)
+LogicalXor, logical_xor = _binary("logical_xor", _BOOL, np.logical_xor)
+BitwiseAnd, bitwise_and = _binary("bitwise_and", _BOOL + INTEGERS, np.bitwise_and)
+BitwiseOr, bitwise_or = _binary("bitwise_or", _BOOL + INTEGERS, np.bitwise_or)
+BitwiseXor, bitwise_xor = _binary("bitwise_xor", _BOOL + INTEGERS, np.bitwise_xor)
+LeftShift, left_shift = _binary("left_shift", INTEGERS, _left_shift)
+RightShift, right_shift = _binary("right_shift", INTEGERS, _right_shift)
 
 
 @defop("cast", Fusion.ELEMENTWISE)
-class Cast(Operator):
+class Cast(Elementwise):
+    """The data as another dtype. A float becomes an integer by truncating and saturating."""
+
     dtype: DType
+    gradient = identity_gradient
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(x.shape, self.dtype)
@@ -187,8 +306,8 @@ class Cast(Operator):
 
 @defop("cast_like", Fusion.ELEMENTWISE)
 class CastLike(Operator):
-    """With `same_kind` it refuses to make integers of floats, or bools of numbers. It also
-    refuses a constant that the dtype cannot hold."""
+    """The data in the dtype of another tensor. With `same_kind` it refuses to make integers of
+    floats, or bools of numbers, and refuses a constant that the dtype cannot hold."""
 
     same_kind: bool = False
 
@@ -218,6 +337,7 @@ class Reinterpret(Operator):
     """The same bits as another dtype of the same size. Any byte but 0 is a true bool."""
 
     dtype: DType
+    gradient = identity_gradient  # Between floats, it changes nothing.
 
     def infer(self, x: TensorType) -> TensorType:
         if ITEMSIZE.get(self.dtype) != ITEMSIZE[x.dtype]:
@@ -229,7 +349,7 @@ class Reinterpret(Operator):
 
 
 @defop("clip", Fusion.ELEMENTWISE)
-class Clip(Operator):
+class Clip(Elementwise):
     """`max(min(x, a_max), a_min)`, with the bounds cast to the dtype of `x`."""
 
     a_min: float
@@ -246,21 +366,12 @@ class Clip(Operator):
         capped = np.where(x > high, high, x)
         return np.where(capped < low, low, capped)
 
-
-@defop("nn.leaky_relu", Fusion.ELEMENTWISE)
-class LeakyRelu(Operator):
-    alpha: float = 0.25
-
-    def infer(self, x: TensorType) -> TensorType:
-        require_dtype(x, FLOATS)
-        return x
-
-    def reference(self, x: Array) -> Array:
-        return np.where(x > 0, x, x * x.dtype.type(self.alpha))
+    def gradient(self, y: Expr, dy: Expr, x: Expr) -> Gradients:
+        return [only(Equal()(x, y), dy) if self.a_min < self.a_max else None]
 
 
 @defop("where", Fusion.BROADCAST)
-class Where(Operator):
+class Where(Elementwise):
     """`x` where the condition, of any dtype, is not zero, and `y` elsewhere."""
 
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
@@ -271,23 +382,50 @@ class Where(Operator):
     def reference(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition != 0, x, y)
 
+    def gradient(self, y: Expr, dy: Expr, condition: Expr, *choices: Expr) -> Gradients:
+        return [None, *_either(condition, dy)]
 
-@defop("nn.bias_add", Fusion.BROADCAST)
-class BiasAdd(Operator):
-    """Adds a vector that lies along `axis`."""
 
-    axis: int = 1
+cast = builder(Cast)
+reinterpret = builder(Reinterpret)
+where = builder(Where, "condition x y")
 
-    def infer(self, x: TensorType, bias: TensorType) -> TensorType:
-        require_dtype(x, NUMBERS)
-        require_vectors_along(self.axis, x, bias)
-        return x
 
-    def weight_types(self, data: TensorType) -> list[TensorType]:
-        return [TensorType(data.shape[self.axis :][:1], data.dtype)]
+@custom_builder
+def cast_like(data: Expr, dtype_like: Expr) -> Call:
+    """The data in the dtype of another tensor."""
+    return CastLike()(data, dtype_like)
 
-    def reference(self, x: Array, bias: Array) -> Array:
-        return np.moveaxis(np.moveaxis(x, self.axis, -1) + bias, -1, self.axis)
 
-    def expand(self, x: Expr, bias: Expr) -> Expr:
-        return x + along_axis(bias, self.axis, tensor_type(x).rank)
+@custom_builder
+def clip(a: Expr, a_min: float, a_max: float) -> Call:
+    """`a`, limited to the two bounds. NaN stays NaN."""
+    declared, dtype = Clip(a_min, a_max), evident_dtype(a)
+    if _would_round(a_min, dtype) or _would_round(a_max, dtype):
+        least, greatest = integer_range(dtype) if dtype else (-math.inf, math.inf)
+        capped = minimum(a, min(a_max, greatest)) if a_max < math.inf else a
+        return maximum(capped, max(a_min, least)) if a_min > -math.inf else copy(capped)
+    if dtype in NUMBERS:
+        _require_bounds(declared.a_min, declared.a_max, dtype)
+    return declared(a)
+
+
+def _would_round(bound: Any, dtype: str | None) -> bool:
+    """Whether an attribute, which is a float64, would change a bound on 64-bit integers."""
+    if dtype not in (None, "int64", "uint64") or not isinstance(bound, int | np.integer):
+        return False
+    least, greatest = integer_range(dtype or "int64")
+    return least < int(bound) < greatest and float(bound) != int(bound)
+
+
+def _require_bounds(low: float, high: float, dtype: str) -> None:
+    """A bound may lie beyond the dtype's range, so long as results can stay on its inner side."""
+    with np.errstate(all="ignore"):
+        cast = numerics.convert(np.array([low, high]), dtype).tolist()
+    for bound, held, outward in zip((low, high), cast, (-1, 1), strict=True):
+        if dtype in FLOATS:
+            is_lost = held == -outward * math.inf != bound
+        else:
+            is_lost = held * outward > bound * outward
+        if is_lost:
+            raise ArgumentError(f"a bound of clip is {bound}, which {dtype} cannot hold")

@@ -1,21 +1,24 @@
 """Operators that give one tensor the shape of another, whose elements they never read."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import Shape, Size, if_equal, product
-from relay_lite.ir.expr import Expr, tensor_type
+from relay_lite.ir.expr import Call, Expr, tensor_type
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
+from relay_lite.ops.builders import builder, custom_builder, is_computed
 from relay_lite.ops.composite import Composite
 from relay_lite.ops.conditions import below, unequal
-from relay_lite.ops.creation import Full
+from relay_lite.ops.creation import DynamicZeros, Full, tensor_of
 from relay_lite.ops.declaration import DType, Fusion, Ints, Sizes, defop
-from relay_lite.ops.movement import BroadcastTo, StridedSlice, reshape_to
+from relay_lite.ops.evident import filling_for
+from relay_lite.ops.movement import BroadcastTo, reshape_to
 from relay_lite.ops.reduction import Sum
 from relay_lite.ops.rules import broadcasts_to, normalize_axes, require_rank
+from relay_lite.ops.slicing import StridedSlice
 from relay_lite.runtime.dtypes import Array
 
 
@@ -35,8 +38,16 @@ class FullLike(Composite):
         return Full(t.exact_shape, t.dtype)(value)
 
 
+@custom_builder
+def full_like(data: Expr, fill_value: Expr) -> Call:
+    """A tensor of the shape and dtype of `data`, filled with a scalar."""
+    return FullLike()(data, filling_for(data, fill_value, "the fill value"))
+
+
 @defop("broadcast_to_like", Fusion.BROADCAST)
 class BroadcastToLike(Composite):
+    """Broadcasts the data to the shape of another tensor."""
+
     def infer(self, x: TensorType, like: TensorType) -> TensorType:
         if not broadcasts_to(x.shape, like.shape):
             raise TypeCheckError(f"cannot broadcast {x.shape} to {like.shape}")
@@ -49,9 +60,12 @@ class BroadcastToLike(Composite):
         return BroadcastTo(tensor_type(like).exact_shape)(x)
 
 
+broadcast_to_like = builder(BroadcastToLike, "data broadcast_type")
+
+
 @defop("reshape_like", Fusion.INJECTIVE)
 class ReshapeLike(Composite):
-    """Axes `lhs_begin` up to `lhs_end` give way to the other's, from `rhs_begin` to `rhs_end`."""
+    """Reshapes the `lhs` range of the data's axes to the `rhs` range of another tensor's."""
 
     lhs_begin: int = 0
     lhs_end: int | None = None
@@ -75,6 +89,9 @@ class ReshapeLike(Composite):
         return reshape_to(x, self.result_shape(x, like))
 
 
+reshape_like = builder(ReshapeLike, "data shape_like")
+
+
 def _axis_range(begin: int, end: int | None, x: TensorType) -> slice:
     first, stop = (n + x.rank * (n < 0) for n in (begin, x.rank if end is None else end))
     if not 0 <= first <= stop <= x.rank:
@@ -84,7 +101,7 @@ def _axis_range(begin: int, end: int | None, x: TensorType) -> slice:
 
 @defop("slice_like", Fusion.INJECTIVE)
 class SliceLike(Composite):
-    """The leading part of each listed axis, by default of all that both operands have."""
+    """Cuts `axes`, by default all that both have, down to the extents of another tensor."""
 
     axes: Ints | None = None
 
@@ -109,6 +126,9 @@ class SliceLike(Composite):
     def decomposed(self, x: Expr, like: Expr) -> Expr:
         shape = self.result_shape(x, like)
         return reshape_to(StridedSlice((0,) * len(shape), shape)(x), shape)
+
+
+slice_like = builder(SliceLike, "data shape_like")
 
 
 class CollapseSum(Composite):
@@ -144,8 +164,13 @@ class CollapseSum(Composite):
 
 @defop("collapse_sum_like", Fusion.REDUCTION)
 class CollapseSumLike(CollapseSum):
+    """Sums the data down to the shape of another tensor, which must broadcast to it."""
+
     def target(self, second: Shape) -> Shape:
         return second
+
+
+collapse_sum_like = builder(CollapseSumLike, "data collapse_type")
 
 
 @defop("collapse_sum_to", Fusion.REDUCTION)
@@ -157,3 +182,12 @@ class CollapseSumTo(CollapseSum):
 
     def target(self, second: Shape) -> Shape:
         return self.shape
+
+
+@custom_builder
+def collapse_sum_to(data: Expr, shape: Any) -> Call:
+    """Sums `data` down to a shape that broadcasts to its own."""
+    if is_computed(shape):
+        return collapse_sum_like(data, DynamicZeros("bool")(shape))
+    declared = CollapseSumTo(shape)
+    return declared(data, tensor_of(declared.shape, (len(declared.shape),)))

@@ -1,23 +1,42 @@
-"""Writing at computed positions."""
+"""Operators that write at computed positions."""
+
+import functools
+import operator
 
 import numpy as np
 
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import product
 from relay_lite.ir.expr import Constant, Expr, Tuple, tensor_type
 from relay_lite.ir.types import TensorType
+from relay_lite.ops.adjoints import (
+    delayed,
+    divided,
+    exact_shape,
+    flipped,
+    in_dtype_of,
+    only,
+    size,
+    type_of,
+    widened,
+)
+from relay_lite.ops.builders import builder
 from relay_lite.ops.composite import Composite
 from relay_lite.ops.conditions import below, none_is_zero, shortfall, unequal
-from relay_lite.ops.creation import Iota
-from relay_lite.ops.declaration import Fusion, defop
+from relay_lite.ops.creation import Full, Iota, OnesLike, ZerosLike
+from relay_lite.ops.declaration import Fusion, Gradients, defop
+from relay_lite.ops.elementwise import Cast, Equal, LogicalNot, Where
 from relay_lite.ops.indexing import (
     AdvIndex,
+    Gather,
     Indexing,
+    Take,
     coordinate_count,
     positions,
     require_elements,
 )
-from relay_lite.ops.movement import BroadcastTo, Take, reshape_to
+from relay_lite.ops.movement import BroadcastTo, along_axis, reshape_to
 from relay_lite.ops.rules import normalize_axis, require_dtype, require_rank, require_same_dtype
 from relay_lite.runtime.dtypes import INTEGERS, Array
 
@@ -66,6 +85,58 @@ class ScatterElements(Indexing):
         result[latest >= 0] = updates.ravel()[latest[latest >= 0]]
         return result
 
+    def gradient(self, y: Expr, dy: Expr, x: Expr, indices: Expr, updates: Expr) -> Gradients:
+        targets = _flat_targets(self.axis % type_of(x).rank, x, indices, updates)
+
+        def at_targets(whole: Expr) -> Expr:
+            return Take()(whole, targets)
+
+        def counted(in_data: Expr, in_updates: Expr) -> Expr:
+            first, others = map(Cast("int64"), (in_data, in_updates))
+            return ScatterElements(self.axis, "add")(first, indices, others)
+
+        if self.reduction == "add":
+            return [dy, None, at_targets(dy)]
+        if self.reduction == "update":
+            order = Iota(exact_shape(updates))()
+            latest = self(Full(exact_shape(x))(size(-1)), indices, order)
+            return [
+                only(latest < 0, dy),
+                None,
+                only(Equal()(at_targets(latest), order), at_targets(dy)),
+            ]
+        if self.reduction == "mul":
+            others = _other_factors(widened(updates), targets, self.axis)
+            of_updates = at_targets(widened(dy) * widened(x)) * others
+            return [dy * self(OnesLike()(x), indices, updates), None, of_updates]
+        data_wins, update_wins = Equal()(x, y), Equal()(updates, at_targets(y))
+        share = divided(dy, counted(data_wins, update_wins))
+        return [only(data_wins, share), None, only(update_wins, at_targets(share))]
+
+
+def _other_factors(factors: Expr, targets: Expr, axis: int) -> Expr:
+    """For each factor, the product of the others along `axis` that have the same target. Nothing is
+    divided or tested for 0, so its derivatives are right at zeros too."""
+
+    def earlier(factors: Expr, targets: Expr) -> Expr:
+        goes_on = Equal()(targets, delayed(targets, axis, -1))
+        starts = in_dtype_of(LogicalNot()(goes_on), factors)
+        return ops.LinearRecurrence(axis)(only(goes_on, delayed(factors, axis)), starts)
+
+    order = ops.Argsort(axis)(targets)
+    grouped = [Gather(axis)(x, order) for x in (factors, targets)]
+    later = flipped(earlier(*(flipped(x, axis) for x in grouped)), axis)
+    return ScatterElements(axis, "add")(ZerosLike()(factors), order, earlier(*grouped) * later)
+
+
+def _flat_targets(axis: int, x: Expr, indices: Expr, updates: Expr) -> Expr:
+    """Where in the flattened data each update goes."""
+    shape, counts, wide = exact_shape(x), exact_shape(updates), Cast("int64")(indices)
+    places = [along_axis(Iota((n,))(), at, len(shape)) for at, n in enumerate(counts)]
+    places[axis] = Where()(wide < 0, wide + size(shape[axis]), wide)
+    steps = (place * size(product(shape[at + 1 :])) for at, place in enumerate(places))
+    return BroadcastTo(counts)(functools.reduce(operator.add, steps))
+
 
 @defop("scatter_nd", Fusion.OPAQUE)
 class ScatterNd(Indexing, Composite):
@@ -107,3 +178,7 @@ class ScatterNd(Indexing, Composite):
             reshape_to(updates, [writes, width]),
         )
         return reshape_to(written, shape)
+
+
+scatter_elements = builder(ScatterElements)
+scatter_nd = builder(ScatterNd)

@@ -8,19 +8,18 @@ from typing import Any, ClassVar, TypeVar
 import attrs
 import numpy as np
 
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.ir.dims import Dim, Shape
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.conditions import below
 from relay_lite.ops.declaration import Ints, Operator
-from relay_lite.ops.movement import Transpose
 from relay_lite.ops.rules import require_rank
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.memory import require_memory
 
 _Item = TypeVar("_Item")
-
 KEEP, MERGE, SPLIT, REST = 0, -3, -4, -2
 """The codes of `reshape`, which serve for `?` dimensions too."""
 
@@ -60,6 +59,10 @@ class Spatial(Operator):
     """An operator on a batch of images that have channels, and one to three spatial axes."""
 
     spatial_rank: ClassVar[int]
+    layout_attribute: ClassVar[str] = "layout"
+    """The attribute that gives the layout of the data."""
+    prefers_channels_last: ClassVar[bool] = False
+    """Whether its kernel is faster that way by enough to be worth a transpose."""
 
     @property
     def spatial(self) -> str:
@@ -67,11 +70,17 @@ class Spatial(Operator):
 
     @property
     def result_layout(self) -> str:
-        given: list[str] = [self[f] for f in ("out_layout", "data_layout", "layout") if f in self]
-        return next(filter(None, given), "")
+        return str(("out_layout" in self and self["out_layout"]) or self[self.layout_attribute])
 
     def channels_first(self, x: TensorType, layout: str) -> Shape:
         return shape_in("NC" + self.spatial, x, layout, "the data")
+
+    def sink_transpose(self, change: "Relayout", x: Expr, *rest: Expr) -> Expr | None:
+        if "layout" not in self or self["layout"] != change.target:
+            return None
+        layouts = {"layout": change.source} | ({"out_layout": ""} if "out_layout" in self else {})
+        result = self.changed(**layouts)(x, *rest)
+        return Relayout(change.source, self.result_layout, may_sink=True)(result)
 
 
 @attrs.frozen
@@ -99,8 +108,8 @@ _RELAYOUTS: dict[int, Relayout] = {}
 
 
 @functools.cache
-def _transpose_for(change: Relayout) -> Transpose:
-    _RELAYOUTS[id(transpose := Transpose(change.order))] = change
+def _transpose_for(change: Relayout) -> Operator:
+    _RELAYOUTS[id(transpose := ops.Transpose(change.order))] = change
     return transpose
 
 
@@ -150,6 +159,17 @@ def window_axes(sizes: Ints, strides: Ints, dilation: Ints, padding: Ints) -> li
             pads[count:],
         )
     )
+
+
+def per_axis(entries: Ints, rank: int) -> Ints:
+    """An attribute with an entry for each spatial axis. The type rule rejects one that misfits."""
+    return entries * rank if len(entries) == 1 else entries
+
+
+def per_side(padding: Ints, rank: int) -> Ints:
+    """Padding as all the amounts before the spatial axes, and then all those after them."""
+    entries = per_axis(padding, rank)
+    return entries * 2 if len(entries) == rank else entries
 
 
 def pad_around(x: Array, widths: Sequence[tuple[int, int]], value: float = 0) -> Array:

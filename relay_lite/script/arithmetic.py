@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir.dims import AnyDim, Size, bounds
 from relay_lite.ir.expr import Constant

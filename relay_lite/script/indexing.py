@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
 from relay_lite.ir import dims
 from relay_lite.script.arithmetic import (

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import ArgumentError
+from relay_lite.ops import reduction
+from relay_lite.ops.builders import builders_of
 from relay_lite.ops.rules import normalize_axis
 from relay_lite.script import arithmetic, indexing
 from relay_lite.script.arithmetic import as_array, as_dtype, has_own_dtype, is_data, is_number
@@ -99,7 +101,7 @@ for _name in ("T", "mT", "astype", "reshape", "swapaxes", "transpose", "__getite
     _MEMBERS[_name] = _keeping_arrays(_MEMBERS[_name])
 for _name in ("neg", "pos", "abs", "invert"):
     _MEMBERS[f"__{_name}__"] = lambda self, name=_name: arithmetic.unary(name, self)
-for _name in op.reduce.__all__:
+for _name in builders_of(reduction):
     _MEMBERS[_name] = _reduction(getattr(op, _name))
 for _name in (*arithmetic.ARITHMETIC, *COMPARISONS):
     _function = functools.partial(arithmetic.binary, _name)

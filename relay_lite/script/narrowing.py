@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import ArgumentError
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, integer_range, narrowed
 from relay_lite.script.values import Check, Tensor, apply, stage

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.runtime.dtypes import integer_range
 from relay_lite.script.values import Check, Tensor, apply
 

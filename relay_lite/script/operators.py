@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import ArgumentError, no_attribute, suggestion
 from relay_lite.ir import builders
 from relay_lite.ir.expr import Constant, Expr

@@ -11,10 +11,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.types import TupleType, Type
-from relay_lite.op.effects import declared_result
+from relay_lite.ops.effects import declared_result
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.immutable import is_immutable
 from relay_lite.runtime.ndarray import NDArray, as_numpy

@@ -21,7 +21,7 @@ from relay_lite.ir.expr import Call, Function
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic
 from relay_lite.ops.effects import Entropy
-from relay_lite.ops.normalization import L2Normalize, SampleNorm
+from relay_lite.ops.nn.norms import L2Normalize, SampleNorm
 from relay_lite.runtime.devices import Device, cpu
 from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.testing.case import Case

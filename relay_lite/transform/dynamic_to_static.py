@@ -6,7 +6,7 @@ from relay_lite.ir.analysis import global_vars, nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic
-from relay_lite.ops.dynamic import Twin
+from relay_lite.ops.dynamic import DynamicVariant
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.fold_constant import FOLDING
 from relay_lite.transform.fold_sizes import deciding
@@ -18,13 +18,17 @@ def DynamicToStatic() -> Pass:
     """Makes each `dyn.` operator static whose sizes fold to constants. Nothing else is folded."""
 
     def run(function: Function, mod: IRModule) -> Function:
-        twins = [e for e in nodes(function) if isinstance(e, Call) and isinstance(e.attrs, Twin)]
-        if not twins:
+        calls = [
+            e
+            for e in nodes(function)
+            if isinstance(e, Call) and isinstance(e.attrs, DynamicVariant)
+        ]
+        if not calls:
             return function
         fold = Rewriter(FOLDING, inline=lambda var, value: isinstance(value, Constant))
         fold(function.body)
         with_constants: dict[Expr, Expr] = {}
-        for call in twins:
+        for call in calls:
             data, given = call.args[: -call.attrs.lists], call.args[-call.attrs.lists :]
             sizes = tuple(fold.done.get(operand, operand) for operand in given)
             if sizes != given and all(isinstance(size, Constant) for size in sizes):

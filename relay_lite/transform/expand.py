@@ -3,20 +3,20 @@
 from collections.abc import Callable
 
 from relay_lite.ir.expr import Call, Expr, Op
-from relay_lite.ops.normalization import Abbreviation
+from relay_lite.ops.composite import Abbreviation
+from relay_lite.ops.declaration import Operator
+from relay_lite.ops.nn.activations import BiasAdd
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.manager import Pass
 from relay_lite.transform.rewrite import Rule, rewrite
 from relay_lite.transform.simplify import project_tuple
 
-_FOR_TRAINING = "nn.batch_norm", "nn.dropout"
 
-
-def expanding(picks: Callable[[str], bool]) -> Rule:
-    """The rule that expands the operators whose names it picks."""
+def expanding(picks: Callable[[Operator], bool]) -> Rule:
+    """The rule that expands the operators that it picks."""
 
     def expand(e: Expr) -> Expr | None:
-        if isinstance(e, Call) and isinstance(e.op, Op) and picks(e.op.name):
+        if isinstance(e, Call) and isinstance(e.op, Op) and picks(e.attrs):
             expansion: Expr | None = e.attrs.expand(*e.args)
             return expansion
         return None
@@ -41,15 +41,15 @@ def SimplifyInference() -> Pass:
 
 
 def simplifying_inference(*first: Rule) -> Pass:
-    rules = *first, expanding(_FOR_TRAINING.__contains__), _spell_out
+    rules = *first, expanding(lambda op: op.is_for_training), _spell_out
     return _expansion("SimplifyInference", 0, *rules)
 
 
 def CanonicalizeOps() -> Pass:
     """Turns `nn.bias_add` into `expand_dims` and `add`."""
-    return _expansion("CanonicalizeOps", 3, expanding("nn.bias_add".__eq__))
+    return _expansion("CanonicalizeOps", 3, expanding(lambda op: isinstance(op, BiasAdd)))
 
 
 def ExpandComposites() -> Pass:
     """Leaves only the operators that have a lowering."""
-    return _expansion("ExpandComposites", 0, expanding(lambda name: True))
+    return _expansion("ExpandComposites", 0, expanding(lambda op: True))

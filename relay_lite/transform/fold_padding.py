@@ -4,9 +4,9 @@ import numpy as np
 
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
 from relay_lite.ops import numerics
-from relay_lite.ops.convolution import Convolution
-from relay_lite.ops.movement import Pad
-from relay_lite.ops.pooling import AvgPool, MaxPool, Pool
+from relay_lite.ops.nn.convolution import Convolution
+from relay_lite.ops.nn.padding import Pad
+from relay_lite.ops.nn.pooling import AvgPool, MaxPool, Pool
 from relay_lite.ops.windows import in_layout, window_axes
 from relay_lite.runtime.dtypes import Array
 from relay_lite.transform.effects import pure_pass

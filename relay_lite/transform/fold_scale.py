@@ -15,9 +15,11 @@ import numpy as np
 from relay_lite.ir.analysis import use_counts
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Var, tensor_type
 from relay_lite.ir.module import IRModule
-from relay_lite.ops.contraction import MatrixProduct
-from relay_lite.ops.convolution import Convolution
-from relay_lite.ops.elementwise import Add, BiasAdd, LeakyRelu, Multiply, Relu, Subtract
+from relay_lite.ops.declaration import Operator
+from relay_lite.ops.elementwise import Add, Multiply, Subtract
+from relay_lite.ops.nn.activations import BiasAdd
+from relay_lite.ops.nn.convolution import Convolution
+from relay_lite.ops.nn.matmuls import Linear
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.transform.effects import pure_pass
@@ -50,11 +52,11 @@ class _Folder:
                 if not (self.is_eager or (np.abs(as_numpy(amount.data)) < _LARGEST_SHIFT).all()):
                     return None
                 operands = [self.scaled(x, scale, steps_left - 1), self.times(amount, scale)]
-            case Call(Convolution() | MatrixProduct(), [x, weight]):
+            case Call(Convolution() | Linear(), [x, weight]):
                 operands = [x, self.scaled_filters(e, weight, scale)]
             case _ if not (self.is_eager and steps_left):
                 return None
-            case Call(Relu() | LeakyRelu(), [x]) if (scale > 0).all():
+            case Call(Operator(commutes_with_scaling=True), [x]) if (scale > 0).all():
                 operands = [self.scaled(x, scale, steps_left - 1)]
             case Call(BiasAdd(axis), [x, bias]) if (along := _along(scale, e, axis)) is not None:
                 operands = [self.scaled(x, scale, steps_left - 1), self.times(bias, along)]
@@ -102,7 +104,7 @@ class _Folder:
                     return None
                 data_axis = op.data_layout.index("C")
                 axis = op.kernel_layout.index("O" if is_depthwise else "I")
-            case Call(MatrixProduct() as op, [x, weight]):
+            case Call(Linear() as op, [x, weight]):
                 data_axis, axis = -2 if op.transpose_a else -1, 1 if op.transpose_b else 0
             case _:
                 return None
@@ -118,7 +120,10 @@ class _Folder:
         if found := _as_scaled(e):
             return found if found[0].checked_type == e.checked_type else None
         match e:
-            case Call(Relu() | LeakyRelu() | Add() | Subtract() | BiasAdd() as op, [x, *rest]):
+            case Call(
+                Operator(commutes_with_scaling=True) | Add() | Subtract() | BiasAdd() as op,
+                [x, *rest],
+            ):
                 if not steps_left or x.checked_type != e.checked_type:
                     return None
                 if (found := self.factored(x, steps_left - 1)) is None:

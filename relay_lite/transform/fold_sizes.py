@@ -22,12 +22,14 @@ from relay_lite.ops import movement
 from relay_lite.ops.creation import Dimensions, ShapeOf, tensor_of
 from relay_lite.ops.declaration import Operator
 from relay_lite.ops.dynamic import ValueDependent
+from relay_lite.ops.indexing import Take
 from relay_lite.ops.reduction import Max, Min, Prod, Sum
+from relay_lite.ops.slicing import Concatenate, StridedSlice
 from relay_lite.runtime.dtypes import Array
 from relay_lite.transform.rewrite import Rewriter, Rule
 
-_MOVING = movement.Reshaping, movement.Transpose, movement.BroadcastTo, movement.StridedSlice
-_PICKING = movement.Take, movement.StridedSlice
+_MOVING = movement.Reshaping, movement.Transpose, movement.BroadcastTo, StridedSlice
+_PICKING = Take, StridedSlice
 _LARGEST_COEFFICIENT = 2**31  # Beyond this, what int64 wraps could differ from what is folded.
 _MOST_TERMS, _MOST_APPLICATIONS = 16, 48
 # These give the same bits whether their operands wrap before or their results after.
@@ -178,9 +180,9 @@ def _could_wrap(value: Size) -> bool:
 def moved(call: Call, known: Sequence[Array]) -> list[Any] | None:
     """The elements of the result, if the operator only moves or picks those of `known`."""
     op = call.attrs
-    if isinstance(op, movement.Concatenate):
+    if isinstance(op, Concatenate):
         return list(op.reference(list(known)).flat)
-    if isinstance(op, movement.Take) and isinstance(picks := call.args[1], Constant):
+    if isinstance(op, Take) and isinstance(picks := call.args[1], Constant):
         positions = np.arange(known[0].size).reshape(known[0].shape)
         return [known[0].flat[at] for at in op.reference(positions, np.asarray(picks.data)).flat]
     return list(np.array(op.reference(known[0]), object).flat) if isinstance(op, _MOVING) else None

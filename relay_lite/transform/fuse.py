@@ -17,10 +17,10 @@ from relay_lite.ir.dims import product, typical
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType
-from relay_lite.ops.contraction import BatchMatmul
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import BroadcastTo, Reshaping, Transpose
-from relay_lite.ops.normalization import Softmax
+from relay_lite.ops.nn.activations import Softmax
+from relay_lite.ops.nn.matmuls import BatchMatmul
 from relay_lite.transform.effects import pin_effects
 from relay_lite.transform.manager import (
     FunctionPass,

@@ -6,11 +6,11 @@ from relay_lite import ops
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.ir.expr import Call, Expr, Function, Op, Tuple, TupleGetItem, tensor_type
 from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import TupleType
 from relay_lite.ops.arrangement import LayoutTransform
-from relay_lite.ops.convolution import Convolution, Convolving
+from relay_lite.ops.composite import Abbreviation
 from relay_lite.ops.declaration import Operator
-from relay_lite.ops.normalization import GroupNorm, InstanceNorm, L2Normalize
-from relay_lite.ops.pooling import Pool
+from relay_lite.ops.nn.convolution import Convolution, Convolving
 from relay_lite.ops.windows import Relayout, Spatial
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.manager import Pass
@@ -18,18 +18,16 @@ from relay_lite.transform.rewrite import rewrite
 from relay_lite.transform.simplify import merge_transposes, project_tuple
 from relay_lite.transform.sinking import restoring, sink_transpose
 
-_ALONG_AN_AXIS = "nn.bias_add nn.prelu nn.softmax nn.log_softmax nn.layer_norm nn.lrn"
-
 
 def ConvertToChannelsLast() -> Pass:
     """The compiler's choice, since that is where convolutions and pools vectorise best."""
 
     def convert(e: Expr) -> Expr | None:
-        if isinstance(e, Call) and isinstance(e.attrs, Convolving | Pool):
+        if isinstance(e, Call) and isinstance(e.attrs, Spatial) and e.attrs.prefers_channels_last:
             return _converted(e, f"N{e.attrs.spatial}C")
         return None
 
-    rules = convert, merge_transposes, sink_transpose, _sink_through_norm
+    rules = convert, merge_transposes, sink_transpose
     return pure_pass("ConvertToChannelsLast", 2, lambda function, _: rewrite(function, *rules))
 
 
@@ -49,7 +47,7 @@ def ConvertLayout(desired_layouts: Mapping[str, Sequence[str]]) -> Pass:
         return None
 
     def run(function: Function, mod: IRModule) -> Function:
-        rules = convert, merge_transposes, sink_transpose, _sink_through_layer, project_tuple
+        rules = convert, merge_transposes, _sink_through_layer, project_tuple
         return rewrite(rewrite(function, *rules), _by_its_layouts)
 
     return pure_pass("ConvertLayout", 3, run)
@@ -69,7 +67,7 @@ def _kernel_layout(call: Call, data_layout: str, wanted: str) -> str:
 def _converted(call: Call, layout: str, kernel_layout: str = "") -> Expr | None:
     """conv(x) -> transpose(conv(transpose(x))), where that changes its layouts."""
     op, (x, *rest) = call.attrs, call.args
-    field = "data_layout" if isinstance(op, Convolving) else "layout"
+    field = op.layout_attribute
     changes = {field: layout} | ({"kernel_layout": kernel_layout} if kernel_layout else {})
     if op.result_layout == layout and all(op[key] == new for key, new in changes.items()):
         return None
@@ -83,39 +81,20 @@ def _converted(call: Call, layout: str, kernel_layout: str = "") -> Expr | None:
     return Relayout(layout, op.result_layout, may_sink=True)(result)
 
 
-def _sink_through_norm(e: Expr) -> Expr | None:
-    """For the norms that stand between convolutions, whose kernels suit either layout."""
-    match e:
-        case Call(Operator() as op, [Call(_, [x]) as operand, *rest]) if change := restoring(
-            operand
-        ):
-            rank, moved = len(change.order), change.order
-        case _:
-            return None
-    match op:
-        case L2Normalize():
-            return change(op.changed(axis=[moved[n] for n in op.total.reduced_axes(rank)])(x))
-        case InstanceNorm() if moved[0] == 0:
-            return change(op.changed(axis=moved[op.axis])(x, *rest))
-        case GroupNorm() if op.axis % rank == 1 and moved[:2] == (0, rank - 1):
-            return change(op.with_channels_last(x, *rest))
-    return None
-
-
 def _sink_through_layer(e: Expr) -> Expr | None:
-    """For operators that the compiler would have expanded, or would rather keep along rows."""
+    """Unlike the compiler, it keeps layers whole, and sinks through those that work along rows."""
     match e:
-        case Call(Operator() as op, [Call(_, [x]) as operand, *rest]):
+        case Call(Operator(suits_any_layout=True) as op, [Call(_, [x]) as operand, *rest]):
             if (change := restoring(operand)) is None:
-                return None
-        case _:
+                return sink_transpose(e)
+        case Call(Abbreviation()):
             return None
-    if op.op.name in _ALONG_AN_AXIS.split():
-        return change(op.changed(axis=change.order[op["axis"]])(x, *rest))
-    if op.op.name not in ("nn.batch_norm", "nn.dropout", "split"):
-        return None
-    results = (op.changed(axis=change.order[op["axis"]]) if "axis" in op else op)(x, *rest)
-    fields = [TupleGetItem(results, n) for n, _ in enumerate(e.checked_type.children())]
+        case _:
+            return sink_transpose(e)
+    result = (op.changed(axis=change.order[op["axis"]]) if "axis" in op else op)(x, *rest)
+    if not isinstance(e.checked_type, TupleType):
+        return change(result)
+    fields = [TupleGetItem(result, n) for n, _ in enumerate(e.checked_type.fields)]
     images = 1 if rest else len(fields)  # A batch norm's other results are vectors.
     return Tuple([*map(change, fields[:images]), *fields[images:]])
 

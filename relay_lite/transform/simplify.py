@@ -4,9 +4,10 @@ import numpy as np
 
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, tensor_type
 from relay_lite.ops.elementwise import Add, Cast, Copy, Divide, Multiply, Power, Sqrt, Subtract
-from relay_lite.ops.movement import BroadcastTo, Concatenate, Reshaping, Transpose, reshape_to
-from relay_lite.ops.normalization import StepwiseLayerNorm
+from relay_lite.ops.movement import BroadcastTo, Reshaping, Transpose, reshape_to
+from relay_lite.ops.nn.norms import StepwiseLayerNorm
 from relay_lite.ops.reduction import Mean
+from relay_lite.ops.slicing import Concatenate
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, ITEMSIZE
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.manager import Pass

@@ -5,14 +5,11 @@ old layout. The second sinks through the operators that follow, until it meets t
 operator's first and both vanish. So a network changes layout only at its ends.
 """
 
-from collections.abc import Sequence
-
 from relay_lite.ir.expr import Call, Expr, Tuple, tensor_type
 from relay_lite.ops.declaration import Operator
-from relay_lite.ops.elementwise import Cast, Clip, LeakyRelu, Pointwise, Where
-from relay_lite.ops.movement import Concatenate, ExpandDims, Pad, StridedSlice, Take, Transpose
-from relay_lite.ops.reduction import ArgReduction, Reduction
-from relay_lite.ops.windows import Relayout, Spatial, in_layout
+from relay_lite.ops.movement import ExpandDims
+from relay_lite.ops.slicing import Concatenate
+from relay_lite.ops.windows import Relayout
 
 
 def restoring(e: Expr) -> Relayout | None:
@@ -32,7 +29,7 @@ def _before(change: Relayout, e: Expr) -> Expr:
 def sink_transpose(e: Expr) -> Expr | None:
     """op(transpose(x)) -> transpose(op(x)), with the operator's axes renumbered."""
     match e:
-        case Call(Pointwise() | Cast() | Clip() | LeakyRelu() | Where() as op, args):
+        case Call(Operator(is_elementwise=True) as op, args):
             whole = (arg for arg in args if tensor_type(arg).shape == tensor_type(e).shape)
             if change := next(filter(None, map(restoring, whole)), None):
                 return change(op(*(_before(change, arg) for arg in args)))
@@ -42,34 +39,5 @@ def sink_transpose(e: Expr) -> Expr | None:
                 return change(Concatenate(change.order[axis])(moved))
         case Call(Operator() as op, [Call(_, [x]) as operand, *rest]):
             if change := restoring(operand):
-                return _sink_through_axes(op, change, x, rest)
-    return None
-
-
-def _sink_through_axes(
-    op: Operator, change: Relayout, x: Expr, rest: Sequence[Expr]
-) -> Expr | None:
-    rank, moved = tensor_type(x).rank, change.order
-    match op:
-        case Spatial() if "layout" in op and op["layout"] == change.target:
-            layouts = {"layout": change.source} | ({"out_layout": ""} if "out_layout" in op else {})
-            result = op.changed(**layouts)(x, *rest)
-            return Relayout(change.source, op.result_layout, may_sink=True)(result)
-        case Pad(widths):
-            widths = in_layout(widths, change.target, change.source)
-            return change(op.changed(pad_width=widths)(x, *rest))
-        case StridedSlice() if len(op.begin) == len(op.end):
-            listed = range(len(op.begin)) if op.axes is None else op.axes
-            if len(op.strides or ()) <= len(listed):
-                return change(op.changed(axes=tuple(moved[axis] for axis in listed))(x))
-        case Take(batch_dims=0, axis=int(axis)) if tensor_type(rest[0]).rank == 1:
-            if moved[axis] != rank - 1:  # Picking channels would turn each load into a gather.
-                return change(op.changed(axis=moved[axis])(x, *rest))
-        case Reduction() if not (isinstance(op, ArgReduction) or rest) and op.reduced_axes(rank):
-            axes = tuple(moved[axis] for axis in op.reduced_axes(rank))
-            reduced = op.changed(axis=axes, exclude=False)(x)
-            if op.keepdims:
-                return change(reduced)
-            kept = [axis for axis in moved if axis not in axes]
-            return Transpose(tuple(map(sorted(kept).index, kept)))(reduced)
+                return op.sink_transpose(change, x, *rest)
     return None

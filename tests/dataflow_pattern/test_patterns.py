@@ -24,7 +24,7 @@ from relay_lite.dataflow_pattern import (
     rewrite,
     wildcard,
 )
-from relay_lite.op import nn
+from relay_lite.ops import nn
 from relay_lite.transform import MergeComposite
 from tests.helpers import inferred, operator_names, plain, random
 

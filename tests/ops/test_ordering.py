@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import relay_lite as relay
 from relay_lite.ir.expr import Function
-from relay_lite.ops.ordering import SizedArgsort
+from relay_lite.ops.sorting import SizedArgsort
 from relay_lite.testing import assert_agree
 from relay_lite.testing.generate import ordering
 from relay_lite.testing.generate.dataflow import RECIPES

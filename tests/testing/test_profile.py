@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
-from relay_lite.ops.contraction import Matmul
-from relay_lite.ops.movement import Take
+from relay_lite.ops.indexing import Take
+from relay_lite.ops.nn.matmuls import Matmul
 from relay_lite.runtime import dtypes
 from relay_lite.testing import Case
 from relay_lite.testing.agreement import check_case

@@ -21,7 +21,7 @@ from relay_lite.graph_exec.loops.index import Index, as_index
 from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES, MemorySpace
 from relay_lite.graph_exec.loops.values import Value
 from relay_lite.ir.dims import Size, bounds, ceil_quotient, if_equal, smaller, typical
-from relay_lite.ops.normalization import Softmax
+from relay_lite.ops.nn.activations import Softmax
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 Adjustment: TypeAlias = Callable[[Indices, Value], Value]

@@ -27,7 +27,7 @@ from relay_lite.graph_exec.loops.values import (
 )
 from relay_lite.ir.dims import Size
 from relay_lite.ir.types import TensorType
-from relay_lite.ops.resampling.resize import NEAREST, NUDGE, Resize
+from relay_lite.ops.image.resize import NEAREST, NUDGE, Resize
 
 _TAPS = {NEAREST: 1, "linear": 2, "cubic": 4}
 

@@ -13,7 +13,7 @@ from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, T
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import IndexLike, unflatten
 from relay_lite.ir.dims import product, typical
-from relay_lite.ops.convolution import Convolution
+from relay_lite.ops.nn.convolution import Convolution
 from relay_lite.ops.windows import WindowAxis, layout_order
 
 _FEW_CHANNELS = 4  # As an image has.

@@ -25,13 +25,13 @@ from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.dims import ceil_quotient, if_equal, product, typical
-from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
+from relay_lite.ops.nn.matmuls import BatchMatmul, Linear
 
 THIN = 2  # Rows or columns.
 
 
 @schedule.register
-def _matmul(op: MatrixProduct, k: KernelBuilder, out: Sink, a: Tensor, b: Tensor) -> None:
+def _matmul(op: Linear, k: KernelBuilder, out: Sink, a: Tensor, b: Tensor) -> None:
     a, b = oriented(a, op.transpose_a), oriented(b, op.transpose_b)
     m, (depth, n) = product(a.shape[:-1]), b.shape
     _multiply(k, out.reshaped(1, m, n), a.reshaped(1, m, depth), b.reshaped(1, depth, n))

@@ -40,7 +40,7 @@ from relay_lite.graph_exec.loops.values import (
     size_value,
 )
 from relay_lite.ir.dims import Size, bounds, product, typical
-from relay_lite.ops import normalization as ops
+from relay_lite.ops.nn import norms as ops
 
 _CACHED_ROW = 1024  # Vectors across rows of this length stay cached from one pass to the next.
 

@@ -23,7 +23,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.values import Value, literal, select
 from relay_lite.ir.dims import Size, bounds, ceil_quotient, exact_quotient, product
-from relay_lite.ops.pooling import AdaptiveMaxPool, AdaptivePool, AvgPool, MaxPool, Pool
+from relay_lite.ops.nn.pooling import AdaptiveMaxPool, AdaptivePool, AvgPool, MaxPool, Pool
 from relay_lite.ops.windows import layout_order
 
 _UNROLLED_TAPS = 9  # Unrolling a small window makes up for an average's test for overflow.

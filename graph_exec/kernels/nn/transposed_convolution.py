@@ -20,7 +20,7 @@ from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
 from relay_lite.graph_exec.loops.index import Index, flatten, unflatten
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
 from relay_lite.ir.dims import Size, larger, typical
-from relay_lite.ops.transposed_convolution import TransposedConvolution
+from relay_lite.ops.nn.transposed_convolution import TransposedConvolution
 from relay_lite.ops.windows import WindowAxis, layout_order
 from relay_lite.runtime.dtypes import Array
 

@@ -16,9 +16,9 @@ from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, TupleGetItem, te
 from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.declaration import Fusion, Operator, infer_call
-from relay_lite.ops.dynamic import Twin, ValueDependent
+from relay_lite.ops.dynamic import DynamicVariant, ValueDependent
 from relay_lite.ops.elementwise import Clip, Less, Negative
-from relay_lite.ops.movement import Take
+from relay_lite.ops.indexing import Take
 from relay_lite.transform.fold_sizes import known_sizes
 from relay_lite.transform.rewrite import Rewriter, Rule
 
@@ -127,7 +127,7 @@ class Operators:
             decided = op.decided(values, *args)
         except TypeCheckError as problem:
             raise TypeCheckError(located(f"{op.op}: {problem}", span)) from None
-        if isinstance(op, Twin):
+        if isinstance(op, DynamicVariant):
             self._writer.guards.origin = Origin(op, list(map(tensor_type, args)), values, span)
         return self._results(decided, args, span)
 

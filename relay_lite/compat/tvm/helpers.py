@@ -15,7 +15,7 @@ from relay_lite.ir import DictAttrs, IRModule, builders
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Expr, Function, Var
 from relay_lite.ir.types import TensorType
-from relay_lite.op.nn._forms import per_side
+from relay_lite.ops.windows import per_side
 from relay_lite.transform import InferType
 from relay_lite.transform.context import PassInfo
 

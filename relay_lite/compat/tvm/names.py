@@ -33,7 +33,7 @@ _PASSES = (
 _ARRAYS = ".version_0_6: array empty", "runtime.ndarray", *_DEVICES
 _BUILDING = ".version_0_6: build build_config create_executor"
 _OLD_OPERATORS = ".version_0_6: device_copy scatter scatter_add"
-_ANNOTATIONS = ".version_0_6: on_device", ".helpers: checkpoint", "op.annotation"
+_ANNOTATIONS = ".version_0_6: on_device", ".helpers: checkpoint", "ops.annotation"
 _NODES = "Call Constant Function If Let RefCreate RefRead RefWrite Tuple TupleGetItem"
 _WITH_FIELDS = ".helpers: " + " ".join(f"{n}WithFields=with_fields" for n in _NODES.split())
 _INTEGERS = "ir.integers: IntImm", ": Any", ".classes: PrimExpr"
@@ -149,18 +149,18 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relay.frontend.pytorch": ("frontend: from_pytorch",),
     "tvm.relay.function": (": Function", _WITH_FIELDS),
     "tvm.relay.module": (".version_0_6: Module=OldModule",),
-    "tvm.relay.nn.nn": ("op.nn",),
+    "tvm.relay.nn.nn": ("ops.nn",),
     "tvm.relay.nn.utils": (_PADDING,),
-    "tvm.relay.op": (_OLD_OPERATORS, *_OP, ": Tuple", "op"),
+    "tvm.relay.op": (_OLD_OPERATORS, *_OP, ": Tuple", "ops"),
     "tvm.relay.op.annotation": _ANNOTATIONS,
-    "tvm.relay.op.nn.nn": ("op.nn",),
+    "tvm.relay.op.nn.nn": ("ops.nn",),
     "tvm.relay.op.nn.utils": (_PADDING,),
     "tvm.relay.op.op": _OP,
     "tvm.relay.op.op_attrs": (".op_attrs",),
     # We divide the builders among other files than Relay did.
     **dict.fromkeys(
         (f"tvm.relay.op.{family}" for family in ("algorithm", "reduce", "tensor", "transform")),
-        (_OLD_OPERATORS, "op"),
+        (_OLD_OPERATORS, "ops"),
     ),
     "tvm.relay.param_dict": (_PARAMS,),
     "tvm.relay.parser": (_PARSER,),

@@ -6,7 +6,8 @@ from typing import Any
 
 import attrs
 
-from relay_lite import op, script
+from relay_lite import ops as op
+from relay_lite import script
 from relay_lite.compat.tvm import vm
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import expr

@@ -6,7 +6,8 @@ from typing import Any
 
 import attrs
 
-from relay_lite import api, op, runtime, transform
+from relay_lite import api, runtime, transform
+from relay_lite import ops as op
 from relay_lite.compat.tvm import running
 from relay_lite.compat.tvm.equality import structural_equal
 from relay_lite.ir import IRModule

@@ -9,12 +9,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeGuard, cast
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.ir import dims
 from relay_lite.ir.dims import AnyDim, Size
 from relay_lite.ir.expr import Expr, tensor_type
-from relay_lite.ops.creation import Iota, ShapeOf, tensor_of
-from relay_lite.ops.dynamic import Arange
+from relay_lite.ops.creation import Arange, Iota, ShapeOf, tensor_of
 from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.rules import broadcast_shapes
 

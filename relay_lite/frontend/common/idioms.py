@@ -6,7 +6,7 @@ out, a log-probability near 0 loses all its digits.
 
 from relay_lite.ir.expr import Call, Expr, tensor_type
 from relay_lite.ops.elementwise import Divide, Exp, Log, Subtract
-from relay_lite.ops.normalization import LogSoftmax, Softmax
+from relay_lite.ops.nn.activations import LogSoftmax, Softmax
 from relay_lite.ops.reduction import Max, Sum
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common.builder import Typer
 from relay_lite.frontend.common.containers import (

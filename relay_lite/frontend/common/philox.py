@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.ir.expr import Constant, Expr
 
 _MULTIPLIER, _KEY_STEP, _ROUNDS = 0xD256D193, 0x9E3779B9, 10

@@ -18,8 +18,9 @@ from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, Var, tensor_type
-from relay_lite.ops.movement import Concatenate, reshape_to
+from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.numerics import convert
+from relay_lite.ops.slicing import Concatenate
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import as_numpy
 

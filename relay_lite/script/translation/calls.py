@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import ArgumentError, TypeCheckError, UnsupportedError
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.expr import GlobalVar

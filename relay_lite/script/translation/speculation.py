@@ -7,7 +7,7 @@ made before the branch, as `it fits or even`.
 
 from typing import TypeGuard
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Tuple, type_if_known
 from relay_lite.ir.types import TensorType

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from types import NoneType
 from typing import Any
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.ir.expr import Call, Var
 from relay_lite.ir.types import Type, map_type

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import CallDepthError, RelayError, TypeCheckError
 from relay_lite.ir.expr import Expr, GlobalVar, Tuple, typed

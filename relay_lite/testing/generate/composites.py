@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.ops import movement
+from relay_lite.ops.nn.padding import PAD_MODES
 from relay_lite.ops.scatter import REDUCTIONS
 from relay_lite.runtime.dtypes import ALL, INTEGERS, NUMBERS, integer_range
 from relay_lite.testing.generate.graph import MAX_RANK, DrawnTensor, Extents, RandomGraph
@@ -155,7 +155,7 @@ def _mirror_pad(op: Any, g: RandomGraph) -> None:
 
 @recipe("pad_sized")
 def _sized_pad(op: Any, g: RandomGraph) -> None:
-    x, mode = g.operand(), g.pick(movement.PAD_MODES)
+    x, mode = g.operand(), g.pick(PAD_MODES)
     widths = [width for pair in pad_widths(g, x, mode) for width in pair]
     g.add(op(widths, mode), x, g.operand([x.dtype], shape=()))
 

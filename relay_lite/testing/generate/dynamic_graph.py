@@ -14,23 +14,27 @@ from relay_lite.ir.dims import AnyDim, Dim, Size
 from relay_lite.ir.expr import Call, Expr, Function, Let, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, Type
-from relay_lite.ops import arrangement, creation, matching, movement, ordering, padding
-from relay_lite.ops.convolution import Convolving
+from relay_lite.ops import arrangement, creation, matching, movement
 from relay_lite.ops.declaration import Operator, infer_call
+from relay_lite.ops.indexing import SizedArgwhere
+from relay_lite.ops.nn import padding
+from relay_lite.ops.nn.convolution import Convolving
+from relay_lite.ops.slicing import StridedSlice
+from relay_lite.ops.sorting import SizedArgsort
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.generate.graph import DrawnTensor, Extents, RandomGraph
 
 _SIZE_ATTRIBUTES: dict[type[Operator], Sequence[str]] = {
     movement.Reshape: ["newshape"],
     movement.BroadcastTo: ["shape"],
-    movement.StridedSlice: ["begin", "end", "strides"],
+    StridedSlice: ["begin", "end", "strides"],
     creation.Zeros: ["shape"],
     creation.Ones: ["shape"],
     creation.Full: ["shape"],
     creation.Iota: ["shape"],
     creation.Dimensions: ["values"],
-    creation.SizedArgwhere: ["rows"],
-    ordering.SizedArgsort: ["count"],
+    SizedArgwhere: ["rows"],
+    SizedArgsort: ["count"],
     arrangement.Tile: ["reps"],
     matching.CollapseSumTo: ["shape"],
     padding.SizedPad: ["widths"],

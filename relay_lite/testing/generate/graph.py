@@ -11,6 +11,7 @@ from relay_lite.ir.expr import Call, Constant, Expr, Let, Tuple, TupleGetItem, V
 from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops import elementwise, movement
 from relay_lite.ops.declaration import Operator, infer_call
+from relay_lite.ops.slicing import StridedSlice
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.devices import Device, cpu
 from relay_lite.runtime.dtypes import Array
@@ -149,10 +150,10 @@ class RandomGraph(Sampler):
                 tuple(shape[order.index(a)] for a in sorted(order)),
                 dtype,
             ),
-            (movement.StridedSlice((-1,), (-(2**31),), (-1,), axes=(axis,)), shape, dtype),
-            (movement.StridedSlice((1,), (2**31,), axes=(axis,)), resized(shape[axis] + 1), dtype),
+            (StridedSlice((-1,), (-(2**31),), (-1,), axes=(axis,)), shape, dtype),
+            (StridedSlice((1,), (2**31,), axes=(axis,)), resized(shape[axis] + 1), dtype),
             (
-                movement.StridedSlice((0,), (2**31,), (2,), axes=(axis,)),
+                StridedSlice((0,), (2**31,), (2,), axes=(axis,)),
                 resized(2 * shape[axis]),
                 dtype,
             ),

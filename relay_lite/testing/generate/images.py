@@ -4,8 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.ops.resampling import resize
-from relay_lite.ops.resampling.dynamic import DynamicResize2d, DynamicUpsampling
+from relay_lite.ops.image.resize import (
+    CROP,
+    METHODS,
+    NEAREST,
+    ROUNDINGS,
+    TRANSFORMATIONS,
+    DynamicResize2d,
+    Resize2d,
+)
+from relay_lite.ops.nn.scaling import DynamicUpsampling, Upsampling2d
 from relay_lite.runtime.dtypes import ALL, FLOATS, NUMBERS
 from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
 from relay_lite.testing.generate.graph import DrawnTensor, RandomGraph
@@ -33,8 +41,8 @@ def _resize(op: Any, g: RandomGraph) -> tuple[Any, DrawnTensor]:
     x, layout, extents, growth = _image(g, op.spatial_rank)
     size = [g.pick([n * growth, n, 1, *[g.extent(n * growth + 1)] * 3]) for n in extents]
     roi = [g.pick([0, 1, 0.2, 0.75, -0.3, 1.5]) for _ in extents * 2]
-    mode = g.pick([*resize.TRANSFORMATIONS, resize.CROP])
-    how = layout, g.pick(resize.METHODS), mode, g.pick(resize.ROUNDINGS)
+    mode = g.pick([*TRANSFORMATIONS, CROP])
+    how = layout, g.pick(METHODS), mode, g.pick(ROUNDINGS)
     details = g.pick([-0.5, -0.75]), g.number(0, 1), g.pick([0, -2.5, 300])
     return op(size, roi, *how, *details, g.pick(NUMBERS) * g.one_in(4)), x
 
@@ -57,10 +65,10 @@ def _upsampling(op: Any, g: RandomGraph) -> tuple[Any, DrawnTensor]:
     x, layout, extents, growth = _image(g, op.spatial_rank)
     scales = [g.pick([growth, growth, 1, 0.5, 1.3, growth - 0.25]) for _ in extents]
     if op.spatial_rank == 2:
-        method = g.pick([resize.NEAREST, "bilinear", "bicubic"])
+        method = g.pick([NEAREST, "bilinear", "bicubic"])
         return op(*scales, layout, method, g.flag()), x
-    method = g.pick([resize.NEAREST, "trilinear"])
-    return op(*scales, layout, method, g.pick(resize.TRANSFORMATIONS[:3])), x
+    method = g.pick([NEAREST, "trilinear"])
+    return op(*scales, layout, method, g.pick(TRANSFORMATIONS[:3])), x
 
 
 @recipe("nn.upsampling", "nn.upsampling3d")
@@ -88,13 +96,13 @@ def _add_dynamic(
 
 
 def _dynamic_resize(g: DynamicRandomGraph) -> None:
-    static, x = _resize(resize.Resize2d, g)
+    static, x = _resize(Resize2d, g)
     size = np.array(static.size, g.pick(["int32", "int64"]))
     _add_dynamic(g, DynamicResize2d, static, x, size, np.array(static.roi, g.pick(FLOATS)))
 
 
 def _dynamic_upsampling(g: DynamicRandomGraph) -> None:
-    static, x = _upsampling(resize.Upsampling2d, g)
+    static, x = _upsampling(Upsampling2d, g)
     scales = [np.full(g.pick([(), (1,)]), scale, g.pick(FLOATS)) for scale in static.scales()]
     static = static.changed(scale_h=scales[0].item(), scale_w=scales[1].item())
     _add_dynamic(g, DynamicUpsampling, static, x, *scales)

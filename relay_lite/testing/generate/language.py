@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, cast
 import attrs
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.ir import adt
 from relay_lite.ir.expr import (
     Call,

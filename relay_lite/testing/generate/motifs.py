@@ -11,9 +11,11 @@ from relay_lite.errors import RelayError
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, tensor_type
 from relay_lite.ir.types import TupleType
 from relay_lite.ops import REGISTRY, elementwise, movement, reduction
-from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.ops.dynamic import ValueDependent
+from relay_lite.ops.nn.activations import Relu
+from relay_lite.ops.nn.convolution import Convolution
+from relay_lite.ops.slicing import Concatenate, StridedSlice
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, DrawnTensor, RandomGraph, Recipe
 from relay_lite.testing.generate.recipes import SOME_AXES
@@ -104,7 +106,7 @@ def diamond(g: RandomGraph) -> None:
         case 0:
             right = g.add(elementwise.Multiply(), source, g.beside(source))
         case 1:
-            right = g.add(movement.StridedSlice((-1,), (-(2**31),), (-1,), axes=(axis,)), source)
+            right = g.add(StridedSlice((-1,), (-(2**31),), (-1,), axes=(axis,)), source)
         case 2:
             right = g.add(reduction.Sum((axis,), keepdims=True), source)
         case _:
@@ -189,7 +191,7 @@ def scaled_layer(g: RandomGraph) -> None:
     for _ in range(g.number(0, 2)):
         shift = g.pick([elementwise.Add, elementwise.Subtract])
         y = g.add(shift(), *(g.shuffled if g.one_in(3) else list)([y, per_channel()]))
-    y = g.add(elementwise.Relu(), y) if g.one_in(8) else y
+    y = g.add(Relu(), y) if g.one_in(8) else y
     g.add(elementwise.Multiply(), *g.shuffled([y, per_channel()]))
 
 
@@ -241,15 +243,15 @@ def moves_that_undo_each_other(g: RandomGraph) -> None:
             y = g.add(movement.Transpose(tuple(g.shuffled(range(x.rank)))), x)
             g.add(movement.Reshape(x.shape, allowzero=True), y)
         case 2:
-            g.add(movement.StridedSlice((g.number(0, 1),), x.shape[:1]), _then(g, x, "nn.pad"))
+            g.add(StridedSlice((g.number(0, 1),), x.shape[:1]), _then(g, x, "nn.pad"))
         case _:
             axis = g.axis(x)
             cut = g.number(0, x.shape[axis])
             parts = [
-                g.add(movement.StridedSlice((a,), (b,), axes=(axis,)), x)
+                g.add(StridedSlice((a,), (b,), axes=(axis,)), x)
                 for a, b in ((0, cut), (cut, 2**31))
             ]
-            g.add(movement.Concatenate(axis), g.shuffled(parts))
+            g.add(Concatenate(axis), g.shuffled(parts))
 
 
 def long_chain(g: RandomGraph) -> None:

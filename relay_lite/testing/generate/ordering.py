@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.ops.ordering import TopK
 from relay_lite.ops.scatter import REDUCTIONS
+from relay_lite.ops.sorting import TopK
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, NUMBERS, integer_range
 from relay_lite.testing.generate.graph import DrawnTensor, RandomGraph
 from relay_lite.testing.generate.recipes import SOME_AXES, recipe

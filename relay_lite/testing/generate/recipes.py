@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relay_lite import ops
-from relay_lite.ops import elementwise, movement
+from relay_lite.ops import elementwise
+from relay_lite.ops.nn.padding import PAD_MODES
 from relay_lite.runtime.dtypes import ALL, FLOATS, INTEGERS, ITEMSIZE, NUMBERS, integer_range
 from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, DrawnTensor, RandomGraph
 
@@ -215,7 +216,7 @@ def _indices(g: RandomGraph, shape: tuple[int, ...], extent: int, strays: bool) 
 
 @recipe("nn.pad")
 def _pad(op: Any, g: RandomGraph) -> None:
-    x, mode = g.operand(), g.pick(movement.PAD_MODES)
+    x, mode = g.operand(), g.pick(PAD_MODES)
     declared = op(pad_widths(g, x, mode), mode)
     g.add(declared, x, g.operand(g.pick([[x.dtype], ALL]), shape=(), constant_rarity=2))
 

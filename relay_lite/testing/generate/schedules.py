@@ -3,9 +3,9 @@
 import numpy as np
 
 from relay_lite.ops import elementwise, movement
-from relay_lite.ops.contraction import BatchMatmul, Matmul
-from relay_lite.ops.convolution import Conv2d
-from relay_lite.ops.normalization import LogSoftmax, Softmax
+from relay_lite.ops.nn.activations import LogSoftmax, Relu, Softmax
+from relay_lite.ops.nn.convolution import Conv2d
+from relay_lite.ops.nn.matmuls import BatchMatmul, Matmul
 from relay_lite.runtime.dtypes import FLOATS
 from relay_lite.testing.generate.graph import DrawnTensor, RandomGraph, Recipe
 
@@ -73,7 +73,7 @@ def fast_convolution(g: RandomGraph) -> None:
     op = Conv2d(strides=(1 + g.one_in(8),), padding=padding, data_layout=layout)
     y = g.add(op, x, g.weight((filters, channels, 3, 3), "float32"))
     if g.flag():
-        g.add(elementwise.Relu(), g.add(elementwise.Add(), y, g.beside(y)))
+        g.add(Relu(), g.add(elementwise.Add(), y, g.beside(y)))
 
 
 def long_matmul(g: RandomGraph) -> None:

@@ -9,8 +9,20 @@ import numpy as np
 
 from relay_lite.ir.expr import Call
 from relay_lite.ir.types import TensorType
-from relay_lite.ops import creation, dynamic, elementwise, movement, twins
+from relay_lite.ops import creation, elementwise, movement
+from relay_lite.ops.arrangement import DynamicTile
+from relay_lite.ops.creation import Arange, DynamicFull, DynamicOnes, DynamicZeros
 from relay_lite.ops.declaration import Operator
+from relay_lite.ops.indexing import Argwhere, DynamicOneHot, Take
+from relay_lite.ops.movement import (
+    DynamicBroadcastTo,
+    DynamicExpandDims,
+    DynamicReshape,
+    DynamicSqueeze,
+)
+from relay_lite.ops.nn.padding import DynamicPad
+from relay_lite.ops.slicing import Concatenate, DynamicStridedSlice
+from relay_lite.ops.sorting import DynamicTopK
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, NUMBERS, integer_range
 from relay_lite.testing.generate import composites
 from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
@@ -56,9 +68,7 @@ def _from_shapes(
         has = node.shape[axis]
         if has != value and g.one_in(3):
             return g.constant([value], dtype)
-        part = g.add(
-            movement.Take(), g.add(creation.ShapeOf(dtype), node), g.constant([axis], dtype)
-        )
+        part = g.add(Take(), g.add(creation.ShapeOf(dtype), node), g.constant([axis], dtype))
         if has and has != value and value % has == 0:
             return g.add(elementwise.Multiply(), part, g.constant(value // has, dtype))
         if value > 0 and has > value and has % value == 0:
@@ -68,7 +78,7 @@ def _from_shapes(
             return g.add(elementwise.Add(), part, g.constant(value - has, dtype))
         return part
 
-    return g.add(movement.Concatenate(), [element(value) for value in values])
+    return g.add(Concatenate(), [element(value) for value in values])
 
 
 # Twins of static operators, whose recipes choose the operands and the lists.
@@ -106,7 +116,7 @@ def _reshape(g: DynamicRandomGraph) -> None:
         codes = list(result.shape)
     if not allowzero:
         codes = [0 if x.shape[a : a + 1] == (n,) and g.flag() else n for a, n in enumerate(codes)]
-    _add_twin(g, dynamic.DynamicReshape(allowzero), [x], result, codes)
+    _add_twin(g, DynamicReshape(allowzero), [x], result, codes)
 
 
 def _strided_slice(g: DynamicRandomGraph) -> None:
@@ -118,9 +128,7 @@ def _strided_slice(g: DynamicRandomGraph) -> None:
 
     begin, end = ([farther(bound) for bound in bounds] for bounds in (op.begin, op.end))
     strides = op.strides or [1] * len(begin) * g.flag()
-    _add_twin(
-        g, dynamic.DynamicStridedSlice(op.slice_mode, op.axes), [x], result, begin, end, strides
-    )
+    _add_twin(g, DynamicStridedSlice(op.slice_mode, op.axes), [x], result, begin, end, strides)
 
 
 def _to_shape(name: str, twin: Callable[[str], Operator], g: DynamicRandomGraph) -> None:
@@ -130,7 +138,7 @@ def _to_shape(name: str, twin: Callable[[str], Operator], g: DynamicRandomGraph)
 
 def _tile(g: DynamicRandomGraph) -> None:
     op, data, result = _drawn(g, "tile")
-    _add_twin(g, twins.DynamicTile(), data, result, op.reps)
+    _add_twin(g, DynamicTile(), data, result, op.reps)
 
 
 def _squeeze(g: DynamicRandomGraph) -> None:
@@ -139,7 +147,7 @@ def _squeeze(g: DynamicRandomGraph) -> None:
         x = g.add(movement.ExpandDims(g.number(0, x.rank)), x)
     ones = [axis - x.rank * g.flag() for axis, n in enumerate(x.shape) if n == 1]
     op = movement.Squeeze(tuple(g.shuffled(ones)[: g.number(1, 3)]))
-    _add_twin(g, twins.DynamicSqueeze(), [x], DrawnTensor(x.expr, op.infer(x.type)), op.axis or ())
+    _add_twin(g, DynamicSqueeze(), [x], DrawnTensor(x.expr, op.infer(x.type)), op.axis or ())
 
 
 def _integers(g: DynamicRandomGraph, values: Any) -> DrawnTensor:
@@ -152,24 +160,24 @@ def _integers(g: DynamicRandomGraph, values: Any) -> DrawnTensor:
 
 def _expand_dims(g: DynamicRandomGraph) -> None:
     op, [x], result = _drawn(g, "expand_dims")
-    g.add_as(result.type, twins.DynamicExpandDims(op.num_newaxis), x, _integers(g, op.axis))
+    g.add_as(result.type, DynamicExpandDims(op.num_newaxis), x, _integers(g, op.axis))
 
 
 def _one_hot(g: DynamicRandomGraph) -> None:
     op, data, result = _drawn(g, "one_hot")
-    g.add_as(result.type, twins.DynamicOneHot(op.axis, op.dtype), *data, _integers(g, op.depth))
+    g.add_as(result.type, DynamicOneHot(op.axis, op.dtype), *data, _integers(g, op.depth))
 
 
 def _topk(g: DynamicRandomGraph) -> None:
     op, x = draw_topk(g)
-    twin = twins.DynamicTopK(op.axis, op.ret_type, op.is_ascend, op.dtype)
+    twin = DynamicTopK(op.axis, op.ret_type, op.is_ascend, op.dtype)
     g.add_as(op.infer(x.type), twin, x, _integers(g, g.pick([op.k, [op.k]])))
 
 
 def _pad(g: DynamicRandomGraph) -> None:
     op, [x, value], result = _drawn(g, "nn.pad")
     widths = _integers(g, np.reshape(op.pad_width, (x.rank, 2)))
-    g.add_as(result.type, twins.DynamicPad(op.pad_mode), x, widths, value)
+    g.add_as(result.type, DynamicPad(op.pad_mode), x, widths, value)
 
 
 # Counting and searching.
@@ -189,7 +197,7 @@ def _arange(g: DynamicRandomGraph) -> None:
         bounds = [start, min(max(stop, least), greatest), step]
     if g.one_in(12):
         bounds[:2] = bounds[1::-1]
-    op, values = dynamic.Arange(dtype), [np.array(bound, dtype) for bound in bounds]
+    op, values = Arange(dtype), [np.array(bound, dtype) for bound in bounds]
     actual = TensorType(op.reference(*values).shape, dtype)
     given = g.number(0, 2)  # With three constants it would be static.
     if g.one_in(_INVALID_RARITY):
@@ -206,7 +214,7 @@ def _positions(g: DynamicRandomGraph) -> None:
     """arange(0, x.size, 1), as a model computes positions."""
     x, dtype = g.operand(), g.pick(["int64", "int32", "float32"])
     bounds = g.constant(0, dtype), g.add(creation.NdarraySize(dtype), x), g.constant(1, dtype)
-    g.add_as(TensorType([x.size], dtype), dynamic.Arange(dtype), *bounds)
+    g.add_as(TensorType([x.size], dtype), Arange(dtype), *bounds)
 
 
 def _argwhere(g: DynamicRandomGraph) -> None:
@@ -215,7 +223,7 @@ def _argwhere(g: DynamicRandomGraph) -> None:
         x = g.add(elementwise.Greater(), x, g.constant(g.pick([0, 1]), x.dtype))
     if (value := g.value_of(x)) is None:
         x = g.parameter(value := g.data(x.shape, x.dtype, g.is_rough))
-    g.add_as(TensorType([np.count_nonzero(value), x.rank], "int32"), dynamic.Argwhere(), x)
+    g.add_as(TensorType([np.count_nonzero(value), x.rank], "int32"), Argwhere(), x)
 
 
 DYNAMIC: dict[str, Callable[[DynamicRandomGraph], None]] = {
@@ -223,10 +231,10 @@ DYNAMIC: dict[str, Callable[[DynamicRandomGraph], None]] = {
     "run-time arange": lambda g: (_positions if g.one_in(4) else _arange)(g),
     "dyn.reshape": _reshape,
     "dyn.strided_slice": _strided_slice,
-    "dyn.broadcast_to": functools.partial(_to_shape, "broadcast_to", dynamic.DynamicBroadcastTo),
-    "dyn.full": functools.partial(_to_shape, "full", dynamic.DynamicFull),
-    "dyn.zeros": functools.partial(_to_shape, "zeros", dynamic.DynamicZeros),
-    "dyn.ones": functools.partial(_to_shape, "ones", dynamic.DynamicOnes),
+    "dyn.broadcast_to": functools.partial(_to_shape, "broadcast_to", DynamicBroadcastTo),
+    "dyn.full": functools.partial(_to_shape, "full", DynamicFull),
+    "dyn.zeros": functools.partial(_to_shape, "zeros", DynamicZeros),
+    "dyn.ones": functools.partial(_to_shape, "ones", DynamicOnes),
     "dyn.tile": _tile,
     "dyn.squeeze": _squeeze,
     "dyn.expand_dims": _expand_dims,

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.ir import dims
 from relay_lite.ir.dims import AnyDim, Dim, Size
 from relay_lite.ir.expr import Constant, Expr, Function, GlobalVar, If, Let, Tuple, Var
 from relay_lite.ir.types import FuncType, TensorType, Type, map_type
-from relay_lite.ops import creation, dynamic, movement
+from relay_lite.ops import creation
+from relay_lite.ops.creation import DynamicFull
+from relay_lite.ops.slicing import Concatenate, StridedSlice
 from relay_lite.runtime.dtypes import NUMBERS
 from relay_lite.testing.generate.dynamic_graph import ascribed
 
@@ -26,11 +28,11 @@ _NAME = "n"
 
 
 def _joined(*parts: Expr) -> Expr:
-    return movement.Concatenate()(Tuple(parts))
+    return Concatenate()(Tuple(parts))
 
 
 def _reversed(x: Expr) -> Expr:
-    return movement.StridedSlice((-1,), (-(2**31),), (-1,))(x)
+    return StridedSlice((-1,), (-(2**31),), (-1,))(x)
 
 
 class Vectors:
@@ -63,11 +65,11 @@ class Vectors:
         def counted() -> Expr:
             count = op.reshape(op.clip(part(_INT), 0, 4), [1])
             shape = _joined(count, Constant(np.array(self.row, "int32")))
-            return dynamic.DynamicFull()(part(TensorType((), self.dtype)), shape)
+            return DynamicFull()(part(TensorType((), self.dtype)), shape)
 
         def cut_to_length() -> Expr:
             size = dims.of_factor(_NAME) if is_bound else self.length
-            return movement.StridedSlice((0,), (size,))(_joined(part(self.unknown), part()))
+            return StridedSlice((0,), (size,))(_joined(part(self.unknown), part()))
 
         is_bound = (self.ruler, self.named) in scope.visible
         if depth < 0:
@@ -84,7 +86,7 @@ class Vectors:
             return ascribed(part(self.unknown), t) if g.one_in(20) else g.pick(ways)()
         ways += [
             lambda: _joined(part(), part(g.pick([t, self.named]))),
-            lambda: movement.StridedSlice((g.number(-2, 1),), (2**31,), (g.number(1, 2),))(part()),
+            lambda: StridedSlice((g.number(-2, 1),), (2**31,), (g.number(1, 2),))(part()),
             # Without its own type, a branch of one length would not match one of another.
             lambda: ascribed(part(self.named), t),
             lambda: ascribed(counted(), t),
@@ -128,7 +130,7 @@ class Vectors:
         body = g.pick(
             [
                 a - b * self.filled(size),
-                _joined(movement.StridedSlice((size // 2,), (size,))(a - b), self.filled(size + 1)),
+                _joined(StridedSlice((size // 2,), (size,))(a - b), self.filled(size + 1)),
                 Function([inner], inner - self.filled(size) + a)(b),
                 Function([], _joined(self.filled(2 * size), a - b))(),
             ]

@@ -9,7 +9,7 @@ import numpy as np
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import indexing, matching, reduction
 from relay_lite.ops.arrangement import Trilu
-from relay_lite.ops.einsum import Einsum
+from relay_lite.ops.contraction import Einsum
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.oracle.bounds import Bounds, around, bounds, inexact_is_open, working_format
 from relay_lite.testing.oracle.interval import Interval, Undecidable, hull

@@ -15,13 +15,16 @@ from relay_lite.ops import (
     indexing,
     matching,
     movement,
-    normalization,
-    padding,
-    pooling,
     reduction,
 )
+from relay_lite.ops.creation import Arange
 from relay_lite.ops.declaration import Operator
+from relay_lite.ops.indexing import Argwhere, SizedArgwhere, Take
+from relay_lite.ops.nn import padding, pooling
+from relay_lite.ops.nn.activations import BiasAdd, Dropout, LeakyRelu
+from relay_lite.ops.nn.padding import Padding
 from relay_lite.ops.scatter import ScatterElements, ScatterNd
+from relay_lite.ops.slicing import Concatenate, Split, StridedSlice
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import NDArray
@@ -78,9 +81,9 @@ def _elementwise(
     | elementwise.Cast
     | elementwise.CastLike
     | elementwise.Clip
-    | elementwise.LeakyRelu
+    | LeakyRelu
     | elementwise.Where
-    | elementwise.BiasAdd,
+    | BiasAdd,
     value: Array,
     *xs: Interval,
 ) -> Bounds | None:
@@ -132,9 +135,9 @@ def _moves(
     op: movement.Reshaping
     | movement.Transpose
     | movement.BroadcastTo
-    | movement.StridedSlice
-    | movement.Split
-    | movement.Concatenate
+    | StridedSlice
+    | Split
+    | Concatenate
     | arrangement.Stack
     | arrangement.Repeat
     | arrangement.Tile
@@ -142,7 +145,7 @@ def _moves(
     | arrangement.Meshgrid
     | arrangement.LayoutTransform
     | padding.MirrorPad
-    | normalization.Dropout,
+    | Dropout,
     value: Any,
     x: Any,
 ) -> Bounds | list[Bounds] | None:
@@ -156,7 +159,7 @@ def _moves(
 
 
 @bounds.register
-def _fills(op: movement.Padding | creation.Full, value: Array, *xs: Interval) -> Bounds | None:
+def _fills(op: Padding | creation.Full, value: Array, *xs: Interval) -> Bounds | None:
     changes_dtype = xs[-1].value.dtype != value.dtype and not xs[-1].is_exact
     xs = tuple(converted(x, value.dtype) for x in xs)
     if all(x.is_exact for x in xs):
@@ -183,7 +186,7 @@ def _one_hot(op: indexing.OneHot, value: Array, indices: Interval, *fills: Inter
 
 
 @bounds.register
-def _take(op: movement.Take, value: Array, x: Interval, indices: Interval) -> Bounds | None:
+def _take(op: Take, value: Array, x: Interval, indices: Interval) -> Bounds | None:
     if x.is_exact and indices.is_exact:
         return None
     ends = [op.reference(side, indices.value) for side in (x.low, x.high)]
@@ -202,7 +205,7 @@ def _take(op: movement.Take, value: Array, x: Interval, indices: Interval) -> Bo
     return Bounds(*hull(picks, is_unsure & ~is_pair), jumps=True)
 
 
-def strays(op: movement.Take, data: Array, indices: Array) -> Array:
+def strays(op: Take, data: Array, indices: Array) -> Array:
     extent = data.size if op.axis is None else data.shape[op.axis]
     return np.asarray((indices < 0) | (indices >= extent))
 
@@ -231,7 +234,7 @@ def mended(op: Operator, args: Sequence[Any]) -> tuple[list[Any], Array, list[Ou
     return operands, np.reshape(is_stray, is_stray.shape + (1,) * after), errors
 
 
-def picked_by(op: movement.Take, data: Array, chosen: Array) -> Array:
+def picked_by(op: Take, data: Array, chosen: Array) -> Array:
     """The elements of the result that some of the indices pick, shaped to broadcast against it."""
     axis, after = (0, 0) if op.axis is None else (op.axis % data.ndim, ~op.axis % data.ndim)
     batch, own = chosen.shape[: op.batch_dims], chosen.shape[op.batch_dims :]
@@ -267,7 +270,7 @@ def _ignores_values(
 
 
 @bounds.register
-def _as_its_static_twin(op: dynamic.Twin, value: Any, *xs: Interval) -> Any:
+def _as_its_static_twin(op: dynamic.DynamicVariant, value: Any, *xs: Interval) -> Any:
     data, lists = op.parted(xs)
     if any(x.varies.any() for x in lists):
         raise Undecidable
@@ -276,14 +279,14 @@ def _as_its_static_twin(op: dynamic.Twin, value: Any, *xs: Interval) -> Any:
 
 
 @bounds.register
-def _sized_argwhere(op: creation.SizedArgwhere, value: Array, x: Interval) -> Bounds | None:
+def _sized_argwhere(op: SizedArgwhere, value: Array, x: Interval) -> Bounds | None:
     is_settled = not converted(x, np.dtype(bool)).varies.any()
     return None if is_settled else Bounds(*hull([value], True), jumps=True)
 
 
 @bounds.register
-def _sized_by_values(op: dynamic.Arange | dynamic.Argwhere, value: Array, *xs: Interval) -> None:
-    if isinstance(op, dynamic.Argwhere):
+def _sized_by_values(op: Arange | Argwhere, value: Array, *xs: Interval) -> None:
+    if isinstance(op, Argwhere):
         xs = (converted(xs[0], np.dtype(bool)),)
     if any(x.varies.any() for x in xs):
         raise Undecidable

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.ops import elementwise, losses, movement, pooling
-from relay_lite.ops.normalization import L2Normalize, LocalResponseNorm, PRelu
+from relay_lite.ops import movement
+from relay_lite.ops.image.resize import NEAREST, DynamicResize2d, Resize, SizedResize2d
+from relay_lite.ops.nn import blocks, losses, pooling
+from relay_lite.ops.nn.activations import LeakyRelu, PRelu
+from relay_lite.ops.nn.norms import L2Normalize, LocalResponseNorm
+from relay_lite.ops.nn.scaling import DynamicUpsampling, Upsampling
 from relay_lite.ops.reduction import Max
-from relay_lite.ops.resampling import blocks, resize
-from relay_lite.ops.resampling.dynamic import DynamicResize2d, DynamicUpsampling
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.oracle import elements  # noqa: F401  # Some of its rules serve here too.
 from relay_lite.testing.oracle.bounds import (
@@ -35,21 +37,21 @@ def _limits(value: Array) -> tuple[float, float, float]:
 def _prelu(op: PRelu, value: Array, x: Interval, alpha: Interval) -> Any:
     if not x.is_float:
         return inexact_is_open(op, value, x, alpha)
-    return bounds.dispatch(elementwise.LeakyRelu)(op, value, x, alpha)
+    return bounds.dispatch(LeakyRelu)(op, value, x, alpha)
 
 
 # Resizing, whose order of arithmetic is fixed.
 
 
 @bounds.register
-def _resize(op: resize.Resize, value: Array, x: Interval, *roi: Interval) -> Any:
-    if isinstance(op, resize.SizedResize2d):
+def _resize(op: Resize, value: Array, x: Interval, *roi: Interval) -> Any:
+    if isinstance(op, SizedResize2d):
         if not roi[0].is_exact:
             return inexact_is_open(op, value, *roi)
         op = op.with_region(roi[0].value)
-    if op.method == resize.NEAREST and value.dtype == x.value.dtype:
+    if op.method == NEAREST and value.dtype == x.value.dtype:
         return bounds.dispatch(movement.Transpose)(op, value, x)
-    if x.is_exact or op.method == resize.NEAREST or value.dtype.kind != "f":
+    if x.is_exact or op.method == NEAREST or value.dtype.kind != "f":
         return inexact_is_open(op, value, x)
     working = op.working_dtype(x.value.dtype.name)
 
@@ -70,7 +72,7 @@ def _resize(op: resize.Resize, value: Array, x: Interval, *roi: Interval) -> Any
 
 
 @bounds.register
-def _upsampling(op: resize.Upsampling, value: Array, x: Interval) -> Any:
+def _upsampling(op: Upsampling, value: Array, x: Interval) -> Any:
     size = [value.shape[axis] for axis in op.unsized().axes]
     return bounds(op.unsized().changed(size=size), value, x)
 
@@ -143,7 +145,9 @@ def _sum_of_products(value: Array, total: Any, a: Any, b: Any, terms: int) -> tu
 
 
 @bounds.register
-def _cross_entropy(op: losses.Entropy, value: Array, x: Interval, targets: Interval) -> Any:
+def _cross_entropy(
+    op: losses.CrossEntropyLoss, value: Array, x: Interval, targets: Interval
+) -> Any:
     if not x.value.size:
         return Bounds(np.zeros_like(value) * -1, np.zeros_like(value)) if value == 0 else None
     logs = x.size, x.error

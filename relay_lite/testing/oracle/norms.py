@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.ops import elementwise, normalization, reduction
+from relay_lite.ops import elementwise, reduction
 from relay_lite.ops.declaration import Operator
+from relay_lite.ops.nn.norms import BatchNorm, SampleNorm, StepwiseLayerNorm
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.oracle.bounds import Bounds, around, bounds, roundoff, working_format
 from relay_lite.testing.oracle.interval import Interval
@@ -49,7 +50,7 @@ def _normalized(
 
 @bounds.register
 def sample_norm(
-    op: normalization.SampleNorm,
+    op: SampleNorm,
     value: Array,
     x: Interval,
     *weights: Interval,
@@ -96,7 +97,7 @@ def sample_norm(
 
 
 @bounds.register
-def _stepwise(op: normalization.StepwiseLayerNorm, value: Array, x: Interval) -> Bounds:
+def _stepwise(op: StepwiseLayerNorm, value: Array, x: Interval) -> Bounds:
     rng, mean = np.random.default_rng(0), reduction.Mean((op.axis,), keepdims=True)
 
     def step(op: Operator, *operands: Interval) -> Interval:
@@ -112,7 +113,7 @@ def _stepwise(op: normalization.StepwiseLayerNorm, value: Array, x: Interval) ->
 
 @bounds.register
 def _batch_norm(
-    op: normalization.BatchNorm, value: Sequence[Array], x: Interval, *vectors: Interval
+    op: BatchNorm, value: Sequence[Array], x: Interval, *vectors: Interval
 ) -> list[Bounds | None]:
     result, step = value[0], 2 * roundoff(value[0])
     mean, mean_error = _along(op, vectors[2], result.ndim)

@@ -25,10 +25,9 @@ from relay_lite.ir.dims import differ
 from relay_lite.ir.expr import Call, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic, leaves
-from relay_lite.ops.dynamic import Arange
+from relay_lite.ops.creation import Arange
 from relay_lite.ops.effects import Assert
-from relay_lite.ops.indexing import AdvIndex, Gather, GatherNd
-from relay_lite.ops.movement import Take
+from relay_lite.ops.indexing import AdvIndex, Gather, GatherNd, Take
 from relay_lite.runtime.container import ADT, Closure, describe
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import NDArray

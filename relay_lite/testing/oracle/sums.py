@@ -7,10 +7,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.ops import elementwise, normalization, ordering, pooling, reduction
-from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
-from relay_lite.ops.convolution import Convolving
+from relay_lite.ops import elementwise, reduction
 from relay_lite.ops.declaration import Operator
+from relay_lite.ops.nn import pooling
+from relay_lite.ops.nn.activations import BiasAdd, LogSoftmax, Softmax
+from relay_lite.ops.nn.convolution import Convolving
+from relay_lite.ops.nn.matmuls import BatchMatmul, Linear
+from relay_lite.ops.scans import Cumsum
 from relay_lite.runtime.dtypes import Array, integer_range
 from relay_lite.testing.oracle import layers  # noqa: F401  # Importing it registers its rules.
 from relay_lite.testing.oracle.bounds import (
@@ -104,7 +107,7 @@ def _sum(
 
 
 @bounds.register
-def _running_sum(op: ordering.Cumsum, value: Array, x: Interval) -> Any:
+def _running_sum(op: Cumsum, value: Array, x: Interval) -> Any:
     if value.dtype.kind != "f":
         return inexact_is_open(op, value, x)
     x, total = converted(x, value.dtype), op.changed(dtype="float64").reference
@@ -117,7 +120,7 @@ def _running_sum(op: ordering.Cumsum, value: Array, x: Interval) -> Any:
 
 @bounds.register
 def _sum_of_products(
-    op: MatrixProduct | BatchMatmul | Convolving, value: Array, a: Interval, b: Interval
+    op: Linear | BatchMatmul | Convolving, value: Array, a: Interval, b: Interval
 ) -> Any:
     if value.dtype.kind != "f" and a.is_exact and b.is_exact:
         return None
@@ -156,7 +159,7 @@ def with_underflow(op: Operator, found: Bounds, operands: Sequence[Interval]) ->
         return attrs.evolve(
             found, rounding=found.rounding + underflow, keeps_sign=False, terms=terms
         )
-    is_shift = isinstance(op, elementwise.Add | elementwise.Subtract | elementwise.BiasAdd)
+    is_shift = isinstance(op, elementwise.Add | elementwise.Subtract | BiasAdd)
     return attrs.evolve(found, terms=terms) if is_shift else found
 
 
@@ -177,14 +180,12 @@ def _product(op: reduction.Prod, value: Array, x: Interval) -> Any:
 
 
 @bounds.register
-def _softmax(
-    op: normalization.Softmax | normalization.LogSoftmax, value: Array, x: Interval
-) -> Bounds | None:
+def _softmax(op: Softmax | LogSoftmax, value: Array, x: Interval) -> Bounds | None:
     """An element's logarithm rises with that element, and falls with the row's total."""
     if not value.size:
         return None
     low, wide, high = _as_float64([x.low, x.value, x.high])
-    logs, terms = normalization.LogSoftmax(op.axis).reference(wide), value.shape[op.axis]
+    logs, terms = LogSoftmax(op.axis).reference(wide), value.shape[op.axis]
     shift: Any = 0
     if not x.is_exact:
         peak = wide.max(op.axis, keepdims=True)
@@ -195,7 +196,7 @@ def _softmax(
     # Subtracting the row's peak rounds in proportion to the distance from it.
     steps = terms + 8 * FUNCTION_ULPS + 4 * np.where(np.isfinite(logs), -logs, 0)
     rounding = np.minimum(steps, np.finfo(np.float64).max) * roundoff(value)
-    if isinstance(op, normalization.Softmax):
+    if isinstance(op, Softmax):
         highest = np.nan_to_num(np.exp(np.minimum(logs + shift, 0)))
         shift = highest - np.nan_to_num(np.exp(logs - shift))
         rounding = highest * rounding + FUNCTION_ULPS * float(

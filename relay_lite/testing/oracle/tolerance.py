@@ -6,13 +6,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite.ops import elementwise, normalization
+from relay_lite.ops import elementwise
 from relay_lite.ops.declaration import Operator
+from relay_lite.ops.nn.activations import BiasAdd
+from relay_lite.ops.nn.norms import L2Normalize, SampleNorm
 from relay_lite.testing.oracle import layers, norms
 from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds, bounds, ulp
 from relay_lite.testing.oracle.interval import Interval
 
-_SUMS = elementwise.Add | elementwise.Subtract | elementwise.BiasAdd
+_SUMS = elementwise.Add | elementwise.Subtract | BiasAdd
 _OTHERS = elementwise.Multiply | elementwise.Divide | elementwise.Sqrt | elementwise.Cast
 
 
@@ -28,9 +30,9 @@ class Tolerance(enum.Flag):
         return attrs.evolve(x, high=x.value.copy()) if is_freed else x
 
     def bounds(self, op: Operator, value: Any, *operands: Any) -> Any:
-        if Tolerance.NORMS in self and isinstance(op, normalization.SampleNorm):
+        if Tolerance.NORMS in self and isinstance(op, SampleNorm):
             return norms.sample_norm(op, value, *operands, is_spelled_out=True)
-        if Tolerance.NORMS in self and isinstance(op, normalization.L2Normalize):
+        if Tolerance.NORMS in self and isinstance(op, L2Normalize):
             return layers.l2_normalize(op, value, *operands, is_spelled_out=True)
         found = bounds(op, value, *operands)
         if (
@@ -40,7 +42,7 @@ class Tolerance(enum.Flag):
         ):
             return found
         if isinstance(op, _SUMS):
-            add = op if isinstance(op, elementwise.BiasAdd) else elementwise.Add()
+            add = op if isinstance(op, BiasAdd) else elementwise.Add()
             rounding = 2 * add.reference(*(ulp(x.value) for x in operands))
             return attrs.evolve(found, rounding=rounding, keeps_sign=False)
         if isinstance(op, _OTHERS):

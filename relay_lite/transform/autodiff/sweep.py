@@ -20,11 +20,10 @@ from relay_lite.ir.expr import (
 )
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type, dim_names, forgetting
+from relay_lite.ops.composite import Abbreviation
 from relay_lite.ops.creation import ZerosLike
 from relay_lite.ops.elementwise import Cast
 from relay_lite.ops.matching import CollapseSumLike
-from relay_lite.ops.normalization import Abbreviation
-from relay_lite.transform.autodiff.rules import differentiate, has_rule
 from relay_lite.transform.autodiff.tuples import (
     Path,
     assembled,
@@ -166,7 +165,7 @@ def _is_exact(node: Expr) -> bool:
 
 def _expansion(node: Expr) -> Expr | None:
     if isinstance(node, Call) and all(map(_is_exact, node.args)):
-        if node.attrs.is_annotation or not has_rule(type(node.attrs)):
+        if node.attrs.is_annotation or not node.attrs.has_gradient():
             op = node.attrs
             expansion = (op.spelled_out if isinstance(op, Abbreviation) else op.expand)(*node.args)
             return None if expansion is None else with_types(expansion)
@@ -175,13 +174,13 @@ def _expansion(node: Expr) -> Expr | None:
 
 def _by_rule(call: Call, adjoints: Adjoints, varying: Container[Expr]) -> Iterator[_Share]:
     name = call.attrs.op.name
-    if not has_rule(type(call.attrs)):
+    if not call.attrs.has_gradient():
         raise UnsupportedError(located(f"operator {name} has no gradient rule", call.span))
 
     def wrong(problem: str) -> TypeCheckError:
         return TypeCheckError(located(f"the gradient rule of {name} {problem}", call.span))
 
-    results = differentiate(call.attrs, call, with_types(or_zeros(call, adjoints)), *call.args)
+    results = call.attrs.gradient(call, with_types(or_zeros(call, adjoints)), *call.args)
     if not isinstance(results, Sequence) or len(results) != len(call.args):
         raise wrong(f"must give a list of {len(call.args)}: an adjoint or None for each operand")
     for number, (arg, result) in enumerate(zip(call.args, results, strict=True), 1):

@@ -5,7 +5,6 @@ import pytest
 
 from relay_lite import structural_equal
 from relay_lite.errors import UnsupportedError
-from relay_lite.transform.autodiff.rules.registry import differentiate
 from tests.helpers import operator_names, random
 
 
@@ -78,12 +77,12 @@ def test_a_registered_gradient_replaces_ours(tvm, as_attribute):
     register = tvm.ir.register_op_attr if as_attribute else relay.op.register_gradient
     names = ["round", "FPrimalGradient"] if as_attribute else ["round"]
     declaration = relay.op.get("round").declaration
-    ours, x = differentiate.dispatch(declaration), relay.var("x", "float32")
+    ours, x = declaration.gradient, relay.var("x", "float32")
     register(*names, lambda call, adjoint: [adjoint * call.args[0]], level=11)
     try:
         mod = relay.transform.FirstOrderGradient()(tvm.IRModule.from_expr(relay.round(x)))
     finally:
-        differentiate.register(declaration, ours)
+        declaration.gradient = ours
         relay.op.get("round").reset_attr("FPrimalGradient")
     value, (slope,) = relay.create_executor(mod=mod).evaluate()(2.25)
     assert (value.numpy(), slope.numpy()) == (2, 2.25)

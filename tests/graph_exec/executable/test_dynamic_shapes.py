@@ -10,7 +10,7 @@ from relay_lite import nn
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.vm.native.layout import State
 from relay_lite.ir import dims
-from relay_lite.ops.movement import sliced
+from relay_lite.ops.slicing import sliced
 from relay_lite.testing.oracle.reference import Reference
 from tests.helpers import parse, random, type_of
 

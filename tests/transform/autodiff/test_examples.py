@@ -88,7 +88,7 @@ for rule, problem in [
     (lambda op, y, g, x: [relay.transpose(g)], r"gave Tensor\\[\\(3, 2\\)"),
 ]:
     if rule:
-        extend.differentiate.register(MyExp, rule)
+        extend.differentiate.register(MyExp)(rule)
     with pytest.raises(relay.RelayError, match=problem):
         gradient(relay.Function([x], MyExp()(x)))
 """)

@@ -10,8 +10,8 @@ import relay_lite as relay
 from relay_lite import ops
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.types import leaves
+from relay_lite.ops.composite import Abbreviation
 from relay_lite.ops.declaration import Operator
-from relay_lite.ops.normalization import Abbreviation
 from relay_lite.runtime.dtypes import FLOATS
 from relay_lite.testing import check_grad
 from relay_lite.testing.compare import relative_error
@@ -19,7 +19,6 @@ from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES, outputs, tens
 from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
 from relay_lite.testing.generate.graph import RandomGraph
 from relay_lite.transform import gradient
-from relay_lite.transform.autodiff.rules import has_rule
 from tests.helpers import function_of
 
 WITHOUT_DERIVATIVE = {
@@ -40,7 +39,9 @@ GEOMETRY_OPERANDS = "image.resize2d_sized", "dyn.image.resize2d", "dyn.nn.upsamp
 
 def test_every_operator_has_a_rule_or_an_expansion_or_no_derivative():
     declared = {name: op.declaration for name, op in ops.REGISTRY.items()}
-    lacking = {n for n, d in declared.items() if not has_rule(d) and d.expand is Operator.expand}
+    lacking = {
+        n for n, d in declared.items() if not d.has_gradient() and d.expand is Operator.expand
+    }
     lacking -= {n for n, d in declared.items() if issubclass(d, Abbreviation)}
     assert lacking <= WITHOUT_DERIVATIVE <= declared.keys()
 

@@ -5,15 +5,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relay_lite import op, ops, transform
+from relay_lite import ops, transform
+from relay_lite import ops as op
 from relay_lite.ir import IRModule
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.builders import const, replaced
 from relay_lite.ir.expr import Call, Expr, Function, Tuple, tensor_type
+from relay_lite.ops.adjoints import differentiate
 from relay_lite.ops.declaration import Operator
 from relay_lite.ops.movement import along_axis
-from relay_lite.ops.normalization import BatchNorm
-from relay_lite.transform.autodiff.rules.registry import differentiate
+from relay_lite.ops.nn.norms import BatchNorm
 from relay_lite.transform.expand import simplifying_inference
 from relay_lite.transform.fold_constant import FOLDING, fold_call, folding_by
 from relay_lite.transform.manager import FunctionPass, Pass, PassInfo
@@ -68,7 +69,7 @@ def register_gradient(op_name: str, fgradient: Gradient | None = None, level: in
     declaration = ops.get(op_name).declaration
 
     def register(given: Gradient) -> Gradient:
-        inherited = differentiate.dispatch(declaration)
+        inherited = declaration.gradient
 
         @differentiate.register(declaration)
         def rule(op: Operator, result: Expr, adjoint: Expr, *operands: Any) -> Any:

@@ -10,8 +10,8 @@ from relay_lite.ir.expr import Call, Expr, Function, Op, tensor_type, type_if_kn
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.type_variables import written_types
 from relay_lite.ir.types import TensorType, subtypes
-from relay_lite.ops.contraction import BatchMatmul, MatrixProduct
-from relay_lite.ops.convolution import Convolution, Convolving
+from relay_lite.ops.nn.convolution import Convolution, Convolving
+from relay_lite.ops.nn.matmuls import BatchMatmul, Linear
 from relay_lite.transform.manager import is_primitive
 from relay_lite.typecheck.infer import infer_types
 
@@ -44,7 +44,7 @@ def get_total_mac_number(expr: Expr) -> int:
 
 def _multiply_adds(call: Call) -> int:
     match call:
-        case Call(MatrixProduct() | BatchMatmul() as op, [left, _]):
+        case Call(Linear() | BatchMatmul() as op, [left, _]):
             depth = tensor_type(left).concrete_shape[-2 if op.transpose_a else -1]
             return tensor_type(call).size * depth
         case Call(Convolving() as op, [x, weight]):

@@ -4,9 +4,9 @@ from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Expr, Function, as_expr, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import Type
+from relay_lite.ops.evident import evident_type
 from relay_lite.text import parse
 from relay_lite.transform.manager import Pass, PassInfo
-from relay_lite.typecheck.evident import evident_type
 from relay_lite.typecheck.infer import infer_types
 
 

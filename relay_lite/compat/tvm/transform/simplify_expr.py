@@ -18,7 +18,7 @@ from relay_lite.transform.simplify import EXACT_RULES
 def SimplifyExpr() -> Pass:
     """Merges chains of reshapes, transposes, casts and clips, drops `+ 0` and `* 1`, makes the
     `_like` operators concrete, and gathers the constants of a sum or a product."""
-    make_concrete = expanding(lambda name: name.endswith("_like"))
+    make_concrete = expanding(lambda declared: declared.op.name.endswith("_like"))
     algebra = _drop_neutral, _unfill, _merge_clips, _gather_constants, _reciprocal_root
     rules = *EXACT_RULES, make_concrete, _merge_layouts, *algebra
     return pure_pass("SimplifyExpr", 0, lambda function, _: rewrite(function, *rules))

@@ -7,7 +7,7 @@ from relay_lite.compat.tvm.workloads.init import Workload, create_workload
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
-from relay_lite.op import nn, reshape, tanh
+from relay_lite.ops import nn, reshape, tanh
 
 __all__ = ["get_net", "get_workload"]
 

@@ -6,7 +6,7 @@ from relay_lite.errors import ArgumentError
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
-from relay_lite.op import nn
+from relay_lite.ops import nn
 
 __all__ = [
     "batch_norm_infer",

@@ -6,7 +6,7 @@ from relay_lite.errors import ArgumentError
 from relay_lite.ir.builders import ScopeBuilder, var
 from relay_lite.ir.expr import Expr, Function, Tuple, TupleGetItem, Var
 from relay_lite.ir.types import TensorType, TupleType
-from relay_lite.op import sigmoid, split, tanh, zeros
+from relay_lite.ops import sigmoid, split, tanh, zeros
 
 __all__ = ["get_net", "get_workload", "lstm_cell"]
 

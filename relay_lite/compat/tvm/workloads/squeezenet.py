@@ -7,7 +7,7 @@ from relay_lite.compat.tvm.workloads.init import Workload, create_workload
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
-from relay_lite.op import concatenate, nn
+from relay_lite.ops import concatenate, nn
 
 __all__ = ["get_net", "get_workload"]
 

@@ -6,7 +6,7 @@ from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Constant, Workload, create_workload
 from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
-from relay_lite.op import nn, reshape
+from relay_lite.ops import nn, reshape
 
 __all__ = ["get_net", "get_workload"]
 

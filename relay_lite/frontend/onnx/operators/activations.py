@@ -2,7 +2,7 @@
 
 import math
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.frontend.onnx.operators.elementwise import narrowed, widened

@@ -3,7 +3,7 @@
 import functools
 import math
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import FileFormatError, TypeCheckError
 from relay_lite.frontend.common import extents, heads
 from relay_lite.frontend.common.extents import Extent, as_scalar, extents_of, positions, reshaped

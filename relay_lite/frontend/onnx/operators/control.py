@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.containers import (

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_numbers

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import as_scalar
@@ -14,7 +14,7 @@ from relay_lite.frontend.onnx.files import constant_of, dtype_of
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir import dims
 from relay_lite.ir.expr import Constant, Expr
-from relay_lite.ops.dynamic import Arange
+from relay_lite.ops.creation import Arange
 from relay_lite.ops.movement import reshape_to
 from relay_lite.runtime.memory import require_memory
 

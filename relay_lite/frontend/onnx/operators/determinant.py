@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Constant, Expr

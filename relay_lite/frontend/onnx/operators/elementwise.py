@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts, in_float32
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
-from relay_lite.ops.contraction import Matmul
 from relay_lite.ops.elementwise import Cast
+from relay_lite.ops.nn.matmuls import Matmul
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS
 
 _DIRECT: dict[str, Callable[..., Expr]] = {

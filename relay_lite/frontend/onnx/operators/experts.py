@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.onnx.node import Node, converts

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx.node import Node, Results, converts, in_float32
 from relay_lite.ir.expr import Expr

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.grids import widened
 from relay_lite.frontend.onnx.node import Node, Results, converts

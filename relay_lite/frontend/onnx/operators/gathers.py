@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents, indices
 from relay_lite.frontend.common.extents import are_numbers, as_scalar
@@ -10,8 +10,9 @@ from relay_lite.frontend.common.indices import from_start
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
 from relay_lite.ops.creation import Iota
-from relay_lite.ops.movement import BroadcastTo, Reshaping, StridedSlice
+from relay_lite.ops.movement import BroadcastTo, Reshaping
 from relay_lite.ops.rules import normalize_axis, require_rank
+from relay_lite.ops.slicing import StridedSlice
 
 
 @converts("Gather")

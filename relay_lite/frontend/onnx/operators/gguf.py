@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import Node, converts

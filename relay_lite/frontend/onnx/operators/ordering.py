@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.frontend.common import extents, indices, loops
 from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.ir.dims import MAX_ELEMENTS
 from relay_lite.ir.expr import Expr
-from relay_lite.ops.ordering import SizedArgsort
 from relay_lite.ops.rules import normalize_axis
+from relay_lite.ops.sorting import SizedArgsort
 
 
 @converts("CumSum", "CumProd")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, as_scalar, reshaped
 from relay_lite.frontend.common.grids import along, counted, narrowed, number

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.frontend.onnx.node import Node, converts
 from relay_lite.frontend.onnx.operators.quantization import (
     centered,
@@ -12,8 +12,8 @@ from relay_lite.frontend.onnx.operators.quantization import (
     scale_of,
 )
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
-from relay_lite.ops.convolution import Convolution
 from relay_lite.ops.movement import along_axis
+from relay_lite.ops.nn.convolution import Convolution
 from relay_lite.ops.rules import require_dtype
 from relay_lite.runtime.ndarray import as_numpy
 

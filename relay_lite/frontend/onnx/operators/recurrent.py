@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.extents import as_scalar

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.grids import squares
 from relay_lite.frontend.onnx.node import Node, converts

@@ -6,7 +6,7 @@ Every bin gets as many samples as the largest needs, and the spare ones are mask
 
 import math
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, cast
 import attrs
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar
@@ -28,8 +28,9 @@ from relay_lite.frontend.common.grids import (
 )
 from relay_lite.frontend.onnx.node import Node, NotKnownYet, converts
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, Var, tensor_type
-from relay_lite.ops.movement import Concatenate, along_axis
+from relay_lite.ops.movement import along_axis
 from relay_lite.ops.rules import normalize_axes
+from relay_lite.ops.slicing import Concatenate
 from relay_lite.transform.fold_sizes import known_sizes
 
 _Scale: TypeAlias = float | Expr

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import containers, extents, loops
 from relay_lite.frontend.common.containers import ABSENT, OPTION, contents_of, fields_of, prelude

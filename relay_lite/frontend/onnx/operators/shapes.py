@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, as_scalar
@@ -17,9 +17,8 @@ from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ops.creation import ShapeOf
-from relay_lite.ops.dynamic import DynamicReshape
-from relay_lite.ops.movement import reshape_to
-from relay_lite.ops.resampling.blocks import DepthToSpace, SpaceToDepth
+from relay_lite.ops.movement import DynamicReshape, reshape_to
+from relay_lite.ops.nn.blocks import DepthToSpace, SpaceToDepth
 from relay_lite.ops.rules import normalize_axes, normalize_axis
 
 _TRIAL_SIZES = (1,), (2,), (5, 3, 7), (1009, 1013, 1019, 1021, 1031, 1033, 1039, 1049)

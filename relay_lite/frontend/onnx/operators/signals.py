@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from relay_lite import op
+from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped

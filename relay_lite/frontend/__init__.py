@@ -64,19 +64,19 @@ def from_onnx(
             "export_node_renamed_model_path is not supported: no node is renamed"
         )
     _require_onnx()
-    from relay_lite.frontend.onnx import options as onnx_options
+    from relay_lite.frontend.onnx import options
     from relay_lite.frontend.onnx.files import load_model
     from relay_lite.frontend.onnx.graph import import_model
     from relay_lite.typecheck.bound_params import Fingerprint, with_bound_params
 
     loaded = load_model(model)
     if opset is not None:
-        loaded = onnx_options.with_opset(loaded, opset)
+        loaded = options.with_opset(loaded, opset)
     mod, params = import_model(loaded, shapes := {} if shape is None else shape)
     if isinstance(dtype, Mapping):
-        onnx_options.check_dtypes(mod["main"], dtype)
+        options.check_dtypes(mod["main"], dtype)
     if not freeze_params:
-        mod, params = onnx_options.unfrozen(loaded, shapes, mod["main"])
+        mod, params = options.unfrozen(loaded, shapes, mod["main"])
     frozen = {n: Fingerprint.of_held(x) for n, x in loaded.weights.items() if n not in params}
     mod["main"] = with_bound_params(mod["main"], frozen)
     return mod, params

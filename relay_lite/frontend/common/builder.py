@@ -1,6 +1,7 @@
-"""Giving expressions their types as the importer builds them."""
+"""The graph builder, which types and folds expressions as an importer builds them."""
 
 import contextlib
+import functools
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -9,20 +10,45 @@ from typing import Any
 import attrs
 import numpy as np
 
+from relay_lite.frontend.common.extents import Extent, element
 from relay_lite.frontend.common.formulas import Formulas
 from relay_lite.frontend.common.idioms import recognize_softmax
-from relay_lite.ir.analysis import free_vars
-from relay_lite.ir.dims import AnyDim, Dim, Size
-from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Tuple, TupleGetItem, Var, typed
+from relay_lite.ir.adt import Constructor
+from relay_lite.ir.analysis import free_vars, nodes
+from relay_lite.ir.dims import AnyDim, Size
+from relay_lite.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    Let,
+    Tuple,
+    TupleGetItem,
+    Var,
+    tensor_type,
+    typed,
+)
+from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import TensorType, TupleType, Type, dim_names, forgetting
 from relay_lite.ops.creation import tensor_of
 from relay_lite.ops.effects import Assert
 from relay_lite.ops.elementwise import Equal
+from relay_lite.ops.movement import reshape_to
+from relay_lite.ops.slicing import Concatenate
+from relay_lite.prelude import Prelude
+from relay_lite.prelude.library import reachable
 from relay_lite.runtime.dtypes import Array
 from relay_lite.transform.fold_constant import FOLDING
 from relay_lite.transform.fold_sizes import known_sizes
 from relay_lite.transform.rewrite import Rewriter
+
+
+@functools.cache
+def prelude() -> Prelude:
+    """The prelude is loaded only for a model that needs it. Callers must not change its module."""
+    return Prelude(IRModule())
 
 
 @attrs.frozen
@@ -34,37 +60,47 @@ class _Naming:
 
 
 @attrs.frozen
-class Typer:
-    """Calling it types and folds dataflow. Control flow is built whole, and then `declared`."""
+class GraphBuilder:
+    """Lets an importer ask for the type or the value of whatever it has built so far.
+
+    Dataflow is built with the ordinary operators, and passed to `typed`. Control flow is built
+    whole and passed to `declared`. Every graph, branch and loop body is built within `scoped`.
+    """
 
     _rewriter: Rewriter
-    measured: set[Dim]
-    """The dimensions that some tensor has by now, which are therefore not negative."""
     formulas: Formulas
     _fresh_names: Iterator[str]
     remembered: ChainMap[Hashable, Any] = attrs.Factory(ChainMap)
-    """For use again, until the end of the branch or the loop body that is being built."""
+    """A cache for any client. An entry lasts until the end of the scope that made it."""
     _namings: list[_Naming] = attrs.Factory(list)
     _guards: list[Expr] = attrs.Factory(list)
     span: Span | None = None
 
     @staticmethod
-    def new(params: Sequence[Var]) -> "Typer":
-        measured: set[Dim] = set()
-        formulas = Formulas(measured)
-        rules = *FOLDING, recognize_softmax, formulas
-        taken = {name for p in params if p.type_annotation for name in dim_names(p.type_annotation)}
+    def for_inputs(params: Sequence[Var]) -> "GraphBuilder":
+        """A builder for a function of these annotated variables, which it gives their types."""
+        formulas = Formulas()
+        rewriter = Rewriter([*FOLDING, recognize_softmax, formulas])
+        taken = {name for param in params for name in dim_names(rewriter(param).checked_type)}
         names = (name for n in itertools.count() if (name := f"size{n}") not in taken)
-        return Typer(Rewriter(rules), measured, formulas, names)
+        return GraphBuilder(rewriter, formulas, names)
 
-    def __call__(self, expr: Expr) -> Expr:
+    def typed(self, expr: Expr) -> Expr:
+        """`expr` with its type, folded to a constant or to `dimensions` where it can be."""
         return self._rewriter(expr, self.span)
 
-    def at(self, span: Span) -> "Typer":
+    def at(self, span: Span) -> "GraphBuilder":
+        """The same builder, giving new nodes and their errors this place in the source."""
         return attrs.evolve(self, span=span)
 
     def var(self, name: str, t: Type) -> Var:
         return typed(Var(name, t, self.span), t)
+
+    def field(self, whole: Expr, position: int) -> Expr:
+        return self.typed(TupleGetItem(whole, position))
+
+    def fields(self, whole: Expr) -> list[Expr]:
+        return [self.field(whole, n) for n in range(len(whole.checked_type.children()))]
 
     def declared(self, expr: Expr, t: Type) -> Expr:
         """`expr`, taken to have the type that inference will find. Its parts need have none."""
@@ -87,10 +123,10 @@ class Typer:
             shape = [next(self._fresh_names) if isinstance(n, AnyDim) else n for n in t.shape]
             var = self.remembered[value] = self.var("sized", TensorType(shape, t.dtype))
             self._namings.append(_Naming(var, value))
-        return self(self.remembered[value])
+        return self.typed(self.remembered[value])
 
     def whole_numbers(self, value: Expr) -> Array | None:
-        """Formulas for a small typed tensor. Each run checks those that are not proved."""
+        """A formula for each element of a small typed tensor. Runs check those not proved."""
         found = self.formulas.elements(value)
         if found is None or any(x.divisor != 1 for x in found.flat):
             return known_sizes(value)
@@ -100,6 +136,23 @@ class Typer:
                 self.require(x.scalar, x.formula, problem)
         return np.array([x.formula for x in found.flat], object).reshape(found.shape)
 
+    def extents_in(self, x: Expr) -> list[Extent]:
+        """The elements of a typed tensor of static shape, each as a formula if it has one."""
+        if (known := self.whole_numbers(x)) is not None:
+            return list(known.flat)
+        match x:
+            case Call(Concatenate(), [Tuple(parts)]) if tensor_type(x).rank == 1:
+                return [entry for part in parts for entry in self.extents_in(part)]
+        count = tensor_type(x).size
+        vector = reshape_to(x, [count]).astype("int64")
+        return [element(vector, position) for position in range(count)]
+
+    def note_shapes(self, values: Iterable[Expr]) -> None:
+        """Records that typed values are computed, so that their dimensions cannot be negative."""
+        for value in values:
+            if isinstance(t := value.checked_type, TensorType):
+                self.formulas.measured.update(t.shape)
+
     def require(self, computed: Expr | Size, wanted: Size, problem: str) -> None:
         """Each run of the enclosing graph will check that a scalar is what the import assumed."""
         if (key := (Assert, computed, wanted)) in self.remembered or computed == wanted:
@@ -108,22 +161,26 @@ class Typer:
         scalar = computed if isinstance(computed, Expr) else tensor_of([computed], ())
         holds = Equal()(scalar.astype("int64"), tensor_of([wanted], ()))
         remedy = "fix the inputs' dimensions with `shape=`"
-        self._guards.append(self(Assert(f"{problem}; {remedy}")(holds)))
+        self._guards.append(self.typed(Assert(f"{problem}; {remedy}")(holds)))
 
-    def enclosed(self, build: Callable[[], Iterable[Expr]]) -> list[Expr]:
-        """The results of a graph, a branch or a loop's step. Only a parameter can name a
-        dimension, so what comes after each naming is a function, which is called at once."""
-        first, first_guard, measured = len(self._namings), len(self._guards), set(self.measured)
+    def scoped(self, build: Callable[[], Iterable[Expr]]) -> list[Expr]:
+        """Builds a graph, a branch or a loop body, and gives its typed results.
+
+        They come after the checks that `require` added meanwhile. Only a parameter can name a
+        dimension, so what follows each use of `named` becomes a function that is called at once.
+        """
+        first, first_guard = len(self._namings), len(self._guards)
+        measured = set(self.formulas.measured)
         self.remembered.maps.insert(0, {})
         try:
-            results = list(map(self, build()))
+            results = list(map(self.typed, build()))
             namings, guards = self._namings[first:], self._guards[first_guard:]
         finally:
             del self._namings[first:], self._guards[first_guard:], self.remembered.maps[0]
-            self.measured.intersection_update(measured)
+            self.formulas.measured.intersection_update(measured)
         if not (namings or guards):
             return results
-        whole = self(Tuple(results))
+        whole = self.typed(Tuple(results))
         t = whole.checked_type
         for guard in reversed(guards):
             whole = Let(self.var("checked", TupleType([])), guard, whole, guard.span)
@@ -136,10 +193,10 @@ class Typer:
         kept = {x for x in results if isinstance(x, Constant)}
         if guards and kept.issuperset(results):  # The guards run only if a result reads `whole`.
             kept.clear()
-        return [x if x in kept else self(TupleGetItem(whole, n)) for n, x in enumerate(results)]
+        return [x if x in kept else self.field(whole, n) for n, x in enumerate(results)]
 
     def sources(self, expr: Expr) -> list[Var]:
-        """Its free variables, but for a named tensor those of its value."""
+        """The variables that `expr` depends on, looking through those that `named` made."""
         found = dict.fromkeys(free_vars(expr))
         for naming in reversed(self._namings):
             if naming.var in found:
@@ -154,3 +211,14 @@ class Typer:
         before = len(done)
         yield lambda node: node in done and node not in within
         within.update(itertools.islice(reversed(done), len(done) - before))
+
+    def module(self, main: Function) -> IRModule:
+        """A module with the finished function as `main`, and the parts of the prelude it needs."""
+        used = [node for node in nodes(main.body) if isinstance(node, GlobalVar | Constructor)]
+        roots: list[Any] = [node for node in used if isinstance(node, GlobalVar)]
+        takes_tensors = all(isinstance(param.checked_type, TensorType) for param in main.params)
+        if len(roots) < len(used) or not takes_tensors:
+            roots += [prelude().List, prelude().Option]
+        mod = reachable(prelude().mod, roots) if roots else IRModule()
+        mod["main"] = main
+        return mod

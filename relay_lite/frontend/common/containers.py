@@ -10,24 +10,16 @@ from collections.abc import Sequence
 import attrs
 
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.common.builder import Typer
+from relay_lite.frontend.common.builder import GraphBuilder, prelude
 from relay_lite.ir.adt import Clause, Constructor, Match, PatternConstructor, PatternVar
 from relay_lite.ir.dims import AnyDim
-from relay_lite.ir.expr import Expr, Tuple, TupleGetItem, Var
-from relay_lite.ir.module import IRModule
+from relay_lite.ir.expr import Expr, Tuple, Var
 from relay_lite.ir.span import SourceName, Span
 from relay_lite.ir.types import GlobalTypeVar, TensorType, TupleType, Type, TypeCall
-from relay_lite.prelude import Prelude
 
 LIST, OPTION = GlobalTypeVar("List"), GlobalTypeVar("Option")
 ABSENT = TupleType([TupleType([])])
 """The type of an optional that is known to be empty. No sequence has it."""
-
-
-@functools.cache
-def prelude() -> Prelude:
-    """It is loaded only for a model that needs it. Callers must not change its module."""
-    return Prelude(IRModule())
 
 
 def absent() -> Expr:
@@ -39,27 +31,24 @@ def contents_of(t: Type, container: GlobalTypeVar) -> Type | None:
     return t.args[0] if isinstance(t, TypeCall) and t.func == container else None
 
 
-def fields_of(typed: Typer, value: Expr) -> list[Expr]:
-    count = len(value.checked_type.children())
-    return [typed(TupleGetItem(value, position)) for position in range(count)]
-
-
 def opened(value: Expr, constructor: Constructor, fields: Sequence[Var], result: Expr) -> Match:
-    """`result`, with the fields bound. It is an error if another constructor made the value."""
+    """Binds the fields of `value` for `result`. A run fails if another constructor made it."""
     pattern = PatternConstructor(constructor, map(PatternVar, fields))
     return Match(value, [Clause(pattern, result)], complete=False)
 
 
-def assumed_set(typed: Typer, value: Expr) -> Expr:
-    """A typed value where a tensor is due. An `Option` there is one that `If` may leave unset."""
+def assumed_set(builder: GraphBuilder, value: Expr) -> Expr:
+    """A typed value as a tensor. If it is an `Option`, a run in which it is empty fails."""
     if not isinstance(t := contents_of(value.checked_type, OPTION), TensorType):
         return value
-    if (key := (assumed_set, value)) not in typed.remembered:
-        held = typed.var("held", t)
-        span = Span(SourceName(f"{typed.span or 'an output'} needs a value that an If left unset"))
+    if (key := (assumed_set, value)) not in builder.remembered:
+        held = builder.var("held", t)
+        span = Span(
+            SourceName(f"{builder.span or 'an output'} needs a value that an If left unset")
+        )
         match = attrs.evolve(opened(value, prelude().Some, [held], held), span=span)
-        typed.remembered[key] = typed.declared(match, t)
-    result: Expr = typed.remembered[key]
+        builder.remembered[key] = builder.declared(match, t)
+    result: Expr = builder.remembered[key]
     return result
 
 
@@ -95,8 +84,8 @@ def joined(a: Type, b: Type) -> Type:
     return list_type(a, b)
 
 
-def converted(typed: Typer, value: Expr, t: Type) -> Expr:
-    """A typed value, as one of a type that its own was `joined` into."""
+def converted(builder: GraphBuilder, value: Expr, t: Type) -> Expr:
+    """Converts a typed value to a type that its own was `joined` into."""
     own = value.checked_type
     if own == t:
         return value
@@ -105,22 +94,22 @@ def converted(typed: Typer, value: Expr, t: Type) -> Expr:
         if own == ABSENT:
             result = prelude().none()
         elif (own_inner := contents_of(own, OPTION)) is None:
-            result = prelude().Some(converted(typed, value, inner))
+            result = prelude().Some(converted(builder, value, inner))
         else:
-            held = typed.var("held", own_inner)
-            some = prelude().Some(converted(typed, held, inner))
+            held = builder.var("held", own_inner)
+            some = prelude().Some(converted(builder, held, inner))
             clauses = opened(value, prelude().Some, [held], some).clauses
             otherwise = Clause(PatternConstructor(prelude().none), prelude().none())
             result = Match(value, [*clauses, otherwise])
     elif not isinstance(own, TupleType):
         result = value
     elif (item := contents_of(t, LIST)) is not None:
-        result = prelude().list_expr(converted(typed, x, item) for x in fields_of(typed, value))
+        result = prelude().list_expr(converted(builder, x, item) for x in builder.fields(value))
     else:
-        pairs = zip(fields_of(typed, value), t.children(), strict=True)
-        return typed(Tuple([converted(typed, field, wanted) for field, wanted in pairs]))
-    return typed.ascribed(result, t)
+        pairs = zip(builder.fields(value), t.children(), strict=True)
+        return builder.typed(Tuple([converted(builder, field, wanted) for field, wanted in pairs]))
+    return builder.ascribed(result, t)
 
 
-def as_list(typed: Typer, sequence: Expr) -> Expr:
-    return converted(typed, sequence, list_type(sequence.checked_type))
+def as_list(builder: GraphBuilder, sequence: Expr) -> Expr:
+    return converted(builder, sequence, list_type(sequence.checked_type))

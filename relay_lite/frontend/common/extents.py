@@ -1,6 +1,6 @@
 """Building with sizes, whether they are numbers, named dimensions or computed at run time.
 
-Each function uses the operator with exact shapes where it can, and its `dyn.` twin otherwise.
+Each function uses the operator with exact shapes where it can, and its dynamic variant otherwise.
 """
 
 import functools

@@ -8,7 +8,7 @@ and each run checks that the two agree.
 
 import functools
 import math
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -57,19 +57,19 @@ class Element:
     """One element of a small tensor that depends only on named dimensions."""
 
     scalar: Expr
-    """It as the model computes it, but on scalars."""
+    """The element as the model computes it, with scalars in place of the tensors."""
     formula: Size
     divisor: Size = 1
     """A float that is yet to be rounded is `formula / divisor`."""
     is_proved: bool = False
-    """Whether the two are equal in every run."""
+    """Whether `scalar` equals the formula in every run."""
 
 
 @attrs.frozen
 class Formulas:
-    """As a rewrite rule it notes formulas, and replaces only what is constant in every run."""
+    """A rewrite rule that notes formulas, and replaces only what is constant in every run."""
 
-    measured: Container[Dim]
+    measured: set[Dim] = attrs.Factory(set)
     """The dimensions that some tensor has, which are neither negative nor huge."""
     _noted: dict[Expr, Array] = attrs.Factory(dict)
     _scalars: dict[Hashable, Expr] = attrs.Factory(dict)
@@ -99,7 +99,7 @@ class Formulas:
         return None
 
     def elements(self, e: Expr) -> Array | None:
-        """An `Element` for each of a typed tensor's, if all have formulas."""
+        """The elements of a typed tensor, if all of them have formulas."""
         match e:
             case Call(Dimensions(values, shape)):
                 found = [Element(self._size(value), value, is_proved=True) for value in values]

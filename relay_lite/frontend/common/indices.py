@@ -1,29 +1,17 @@
-"""ONNX's indices, which may count from the end, as the positions that the core operators take."""
+"""Turning the indices that frameworks allow into the positions that the operators take."""
 
 from collections.abc import Mapping
 
 from relay_lite import ops as op
-from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar
-from relay_lite.frontend.onnx.node import Node, needs_fixed_shapes
 from relay_lite.ir.expr import Expr, tensor_type
 
 
 def from_start(indices: Expr, extent: Extent) -> Expr:
-    """int64 positions. One that was out of range still is."""
+    """Makes int64 positions of indices that may count from the end. One out of range stays so."""
     wide = indices.astype("int64")
     return op.where(wide < as_scalar(0), wide + as_scalar(extent), wide)
-
-
-def coordinate_count(node: Node, most: int) -> int:
-    """How many numbers make up each index in input 1, along its last axis."""
-    count = node.shape(1)[-1]
-    if not isinstance(count, int):
-        raise needs_fixed_shapes("the last dimension of its indices must be static")
-    if count > most:
-        raise TypeCheckError(f"its indices have {count} coordinates, for {most} axes")
-    return count
 
 
 def last_axis_first(x: Expr, rank: int) -> Expr:

@@ -1,4 +1,8 @@
-"""Loops, as local functions that call themselves last. What they yield gathers in lists."""
+"""Loops, built as local functions that call themselves last.
+
+A turn is one run of the body. It gives the next state, and may yield tensors, which are gathered in
+lists and can be stacked afterwards.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,14 +12,12 @@ import attrs
 
 from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
-from relay_lite.frontend.common.builder import Typer
+from relay_lite.frontend.common.builder import GraphBuilder, prelude
 from relay_lite.frontend.common.containers import (
     LIST,
     converted,
-    fields_of,
     joined,
     opened,
-    prelude,
 )
 from relay_lite.frontend.common.extents import Extent, as_scalar, broadcast, extents_of, minus
 from relay_lite.ir.analysis import ATOMS, nodes
@@ -26,14 +28,14 @@ from relay_lite.ir.types import TensorType, TupleType, scalar_type
 from relay_lite.ops.creation import Dimensions
 from relay_lite.ops.rules import normalize_axis
 
-Step: TypeAlias = Callable[[Expr, list[Expr]], tuple[Sequence[Expr], Sequence[Expr]]]
+LoopBody: TypeAlias = Callable[[Expr, list[Expr]], tuple[Sequence[Expr], Sequence[Expr]]]
 """From the turn's number and the state to the next state, and the tensors that the turn yields."""
 _COUNTER = scalar_type("int64")
 
 
 @attrs.frozen
-class Outcome:
-    typed: Typer
+class LoopResult:
+    builder: GraphBuilder
     turns: Expr
     state: list[Expr]
     yielded: list[Expr]
@@ -45,39 +47,42 @@ class Outcome:
         """What was yielded, along a new axis. `length` is the turns, if they are known."""
         known = AnyDim() if length is None or isinstance(length, Expr) else length
         items = self.yielded[position]
-        return concatenated(self.typed, items, self.turns, axis, known, True, not backwards)
+        return concatenated(self.builder, items, self.turns, axis, known, True, not backwards)
 
 
 def loop(
-    typed: Typer, state: Sequence[Expr], goes_on: Callable[[Expr, list[Expr]], Expr], step: Step
-) -> Outcome:
+    builder: GraphBuilder,
+    state: Sequence[Expr],
+    goes_on: Callable[[Expr, list[Expr]], Expr],
+    step: LoopBody,
+) -> LoopResult:
     """Takes steps while `goes_on(turn, state)`. The step is built again until the types that it
     was given cover those that it gives."""
-    start = list(map(typed, state))
+    start = list(map(builder.typed, state))
     types, assumed = [value.checked_type for value in start], None
     while types != assumed:
         assumed = types
-        with typed.block() as is_outside:
-            turn, carried = typed.var("turn", _COUNTER), [typed.var("state", t) for t in types]
-            test = typed(goes_on(turn, list(carried)))
-            results = typed.enclosed(functools.partial(_stepped, step, turn, carried))
+        with builder.block() as is_outside:
+            turn, carried = builder.var("turn", _COUNTER), [builder.var("state", t) for t in types]
+            test = builder.typed(goes_on(turn, list(carried)))
+            results = builder.scoped(functools.partial(_stepped, step, turn, carried))
             onward, items = results[: len(carried)], results[len(carried) :]
             types = [joined(t, x.checked_type) for t, x in zip(types, onward, strict=True)]
-            onward = [converted(typed, x, t) for x, t in zip(onward, types, strict=True)]
+            onward = [converted(builder, x, t) for x, t in zip(onward, types, strict=True)]
 
-    lists = [typed.var("yielded", LIST(item.checked_type)) for item in items]
-    params, again = [turn, *carried, *lists], Var("loop", span=typed.span)
+    lists = [builder.var("yielded", LIST(item.checked_type)) for item in items]
+    params, again = [turn, *carried, *lists], Var("loop", span=builder.span)
     result = TupleType([param.checked_type for param in params])
     grown = [prelude().Cons(item, earlier) for item, earlier in zip(items, lists, strict=True)]
     body = If(test, again(turn + as_scalar(1), *onward, *grown), Tuple(params))
-    first = [converted(typed, x, t) for x, t in zip(start, types, strict=True)]
+    first = [converted(builder, x, t) for x, t in zip(start, types, strict=True)]
     call = again(as_scalar(0), *first, *(prelude().Nil() for _ in lists))
     whole = _defined(again, Function(params, body, result), call, is_outside)
-    turns, *rest = fields_of(typed, typed.declared(whole, result))
-    return Outcome(typed, turns, rest[: len(start)], rest[len(start) :])
+    turns, *rest = builder.fields(builder.declared(whole, result))
+    return LoopResult(builder, turns, rest[: len(start)], rest[len(start) :])
 
 
-def _stepped(step: Step, turn: Expr, state: Sequence[Expr]) -> list[Expr]:
+def _stepped(step: LoopBody, turn: Expr, state: Sequence[Expr]) -> list[Expr]:
     onward, items = step(turn, list(state))
     if len(onward) != len(state):
         raise TypeCheckError(f"it carries {len(state)} values, but gives {len(onward)}")
@@ -100,23 +105,25 @@ def _defined(name: Var, function: Function, use: Expr, is_outside: Callable[[Exp
     return result
 
 
-def counted(typed: Typer, count: Extent, state: Sequence[Expr], step: Step) -> Outcome:
-    limit = typed(as_scalar(count))
-    return loop(typed, state, lambda turn, _: turn < limit, step)
+def counted(
+    builder: GraphBuilder, count: Extent, state: Sequence[Expr], step: LoopBody
+) -> LoopResult:
+    limit = builder.typed(as_scalar(count))
+    return loop(builder, state, lambda turn, _: turn < limit, step)
 
 
 def repeat(
-    typed: Typer,
+    builder: GraphBuilder,
     count: Extent,
     state: Sequence[Expr],
     step: Callable[[Expr, list[Expr]], Sequence[Expr]],
 ) -> list[Expr]:
     """The state after `count` steps."""
-    return counted(typed, count, state, lambda turn, now: (step(turn, now), ())).state
+    return counted(builder, count, state, lambda turn, now: (step(turn, now), ())).state
 
 
 def concatenated(
-    typed: Typer,
+    builder: GraphBuilder,
     items: Expr,
     count: Expr,
     axis: int,
@@ -126,8 +133,8 @@ def concatenated(
 ) -> Expr:
     """The first `count` tensors of a `List`, joined to `length` along an axis. Joining them as
     a tree copies each element a logarithmic number of times."""
-    head, tail = typed.var("head", items.checked_type.children()[-1]), Var("tail")
-    lone = typed(op.expand_dims(head, axis) if is_new_axis else head)
+    head, tail = builder.var("head", items.checked_type.children()[-1]), Var("tail")
+    lone = builder.typed(op.expand_dims(head, axis) if is_new_axis else head)
     item = tensor_type(lone)
     axis = normalize_axis(axis, item.rank)
 
@@ -144,7 +151,7 @@ def concatenated(
             parts.append(TupleGetItem(taken, 0))
             left = TupleGetItem(taken, 1)
         all_parts = attrs.evolve(
-            op.concatenate(parts[:: -1 if backwards else 1], axis), span=typed.span
+            op.concatenate(parts[:: -1 if backwards else 1], axis), span=builder.span
         )
         body = If(n >= as_scalar(ways), Tuple([all_parts, left]), body)
     function = Function([rest, n], body, TupleType([with_length(AnyDim()), items.checked_type]))
@@ -152,7 +159,7 @@ def concatenated(
     if not isinstance(length, int) or length == 0:
         shape = [0 if isinstance(size, AnyDim) else size for size in with_length(0).shape]
         whole = If(count > as_scalar(0), whole, op.zeros(shape, item.dtype))
-    return typed.seen_as(typed.declared(whole, with_length(AnyDim())), with_length(length))
+    return builder.seen_as(builder.declared(whole, with_length(AnyDim())), with_length(length))
 
 
 def at_turn(x: Expr, turn: Expr, axis: int = 0, backwards: bool = False) -> Expr:

@@ -8,12 +8,8 @@ import attrs
 from relay_lite import ops as op
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar
-from relay_lite.frontend.common.grids import (
-    along,
-    counted,
-    measured,
-    number,
-)
+from relay_lite.frontend.common.grids import along, counted, measured
+from relay_lite.frontend.common.precision import number
 from relay_lite.ir.expr import Expr, tensor_type
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 
 from relay_lite.errors import ArgumentError, suggestion
-from relay_lite.frontend.common.containers import LIST, OPTION, contents_of, prelude
+from relay_lite.frontend.common.builder import prelude
+from relay_lite.frontend.common.containers import LIST, OPTION, contents_of
 from relay_lite.frontend.onnx.files import Model, dtype_of
 from relay_lite.frontend.onnx.inputs import declared_shape, parameters
 from relay_lite.ir.dims import AnyDim

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from relay_lite.errors import ArgumentError, FileFormatError, MissingFileError, UnsupportedError
 from relay_lite.frontend.onnx.external import ExternalData
-from relay_lite.frontend.onnx.wire import TruncatedError, read_weights_apart
+from relay_lite.frontend.onnx.wire import TruncatedError, stream_initializers
 from relay_lite.ir.expr import Constant
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.dtypes import Array
@@ -102,7 +102,7 @@ def _read_model(file: BinaryIO, name: str, external: ExternalData | None) -> Mod
         return as_numpy(constant_of(tensor, raw).data)
 
     def weights() -> Iterator[Array]:
-        for tensor, inside in read_weights_apart(file, proto):
+        for tensor, inside in stream_initializers(file, proto):
             listed.append(tensor.name)
             if _is_plain(tensor):
                 yield weight(tensor, inside)
@@ -209,7 +209,7 @@ def dtype_of(code: int, what: str) -> str:
 def constant_of(
     tensor: onnx.TensorProto | onnx.SparseTensorProto, raw: Array | None = None
 ) -> Constant:
-    """`raw` is its raw data, if that was read apart."""
+    """`raw` is its raw data, if that was read separately."""
     if isinstance(tensor, onnx.SparseTensorProto):
         return Constant(adopt(_dense(tensor)))
     what = f"tensor {tensor.name!r}"

@@ -1,8 +1,8 @@
-"""From a whole model to a module."""
+"""Importing a whole ONNX model as a module."""
 
 import contextlib
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import onnx
 from relay_lite._visible import visible
 from relay_lite._walk import collector_paused
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.common.builder import Typer
+from relay_lite.frontend.common.builder import GraphBuilder
 from relay_lite.frontend.common.containers import (
     ABSENT,
     OPTION,
@@ -19,22 +19,19 @@ from relay_lite.frontend.common.containers import (
     converted,
     joined,
     list_type,
-    prelude,
 )
+from relay_lite.frontend.common.random import Nonces
+from relay_lite.frontend.common.specialization import Question
 from relay_lite.frontend.onnx import operators, schemas  # noqa: F401  (the operators register)
 from relay_lite.frontend.onnx.files import Model, dtype_of
 from relay_lite.frontend.onnx.inputs import innermost, parameters
 from relay_lite.frontend.onnx.node import CONVERTERS
-from relay_lite.frontend.onnx.nonces import Nonces
-from relay_lite.frontend.onnx.questions import Question
-from relay_lite.frontend.onnx.scope import FunctionKey, Scope, function_key
-from relay_lite.ir.adt import Constructor
-from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import Expr, Function, GlobalVar, Let, Tuple, Var
+from relay_lite.frontend.onnx.scope import FunctionKey, GraphScope, function_key
+from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.expr import Expr, Function, Let, Tuple
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, scalar_type
 from relay_lite.ops.effects import Entropy
-from relay_lite.prelude.library import reachable
 from relay_lite.runtime.floats import in_default_mode
 
 _RUN_NUMBER = "run_number"
@@ -48,48 +45,40 @@ def import_model(
     """The module, and a value for the last parameter of one that has a seeded random operator."""
     require_supported(model.proto)
     params = parameters(model.inputs, given)
-    graph, typed, name = model.proto.graph, Typer.new(params), _RUN_NUMBER
-    while any(param.name_hint == name for param in params):
+    graph, builder = model.proto.graph, GraphBuilder.for_inputs(params)
+    inputs: dict[str, Any] = {param.name_hint: param for param in params}
+    name = _RUN_NUMBER
+    while name in inputs:
         name += "_"
-    run_number, entropy = (typed.var(each, scalar_type("uint64")) for each in (name, "entropy"))
-    inputs: dict[str, Any] = {param.name_hint: typed(param) for param in params}
+    run_number, entropy = (builder.var(each, scalar_type("uint64")) for each in (name, "entropy"))
     weights: Any = model.weights
     opsets, functions = schemas.opsets_of(model.proto), _functions_of(model.proto)
     nonces = Nonces(run_number, entropy)
-    scope = Scope(typed, ChainMap(inputs, weights), opsets, functions, nonces, answers or {})
+    scope = GraphScope(builder, ChainMap(inputs, weights), opsets, functions, nonces, answers or {})
     names = [output.name for output in graph.output]
     pairs = zip(scope.results(graph), graph.output, strict=True)
-    results = [_as_declared(typed, result, output.type) for result, output in pairs]
-    body = results[0] if len(results) == 1 else typed(Tuple(results))
-    used = {node for node in nodes(body) if isinstance(node, Var | GlobalVar | Constructor)}
+    results = [_as_declared(builder, result, output.type) for result, output in pairs]
+    body = results[0] if len(results) == 1 else builder.typed(Tuple(results))
+    used = free_vars(body) if scope.random_nodes else []
     if entropy in used:
-        body = typed.declared(Let(entropy, Entropy()(), body), body.checked_type)
+        body = builder.declared(Let(entropy, Entropy()(), body), body.checked_type)
     is_seeded = run_number in used
-    mod = _library_for(used, params)
-    mod["main"] = Function(params + [run_number] * is_seeded, body, attrs={"output_names": names})
-    return mod, {name: np.zeros((), "uint64")} if is_seeded else {}
+    main = Function(params + [run_number] * is_seeded, body, attrs={"output_names": names})
+    return builder.module(main), {name: np.zeros((), "uint64")} if is_seeded else {}
 
 
-def _library_for(used: Iterable[Expr], params: Iterable[Var]) -> IRModule:
-    """As much of the prelude as the model needs."""
-    roots: list[Any] = [node for node in used if isinstance(node, GlobalVar)]
-    if any(isinstance(node, Constructor) for node in used) or not all(
-        isinstance(param.checked_type, TensorType) for param in params
-    ):
-        roots += [prelude().List, prelude().Option]
-    return reachable(prelude().mod, roots) if roots else IRModule()
-
-
-def _as_declared(typed: Typer, result: Expr, declared: onnx.TypeProto) -> Expr:
+def _as_declared(builder: GraphBuilder, result: Expr, declared: onnx.TypeProto) -> Expr:
     """A result has the same form, whatever the importer could tell of it."""
-    result = assumed_set(typed, result) if declared.HasField("tensor_type") else result
+    result = assumed_set(builder, result) if declared.HasField("tensor_type") else result
     t = result.checked_type
     if t == ABSENT:
-        return converted(typed, result, OPTION(TensorType(())))
+        return converted(builder, result, OPTION(TensorType(())))
     if isinstance(t, TupleType):
         with contextlib.suppress(UnsupportedError):  # Tensors of several ranks stay a tuple.
             t = list_type(t)
-    return converted(typed, result, joined(t, ABSENT) if declared.HasField("optional_type") else t)
+    return converted(
+        builder, result, joined(t, ABSENT) if declared.HasField("optional_type") else t
+    )
 
 
 def _functions_of(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:

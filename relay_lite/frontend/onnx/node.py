@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
@@ -11,47 +11,43 @@ import onnx
 
 from relay_lite.api import evaluate
 from relay_lite.errors import FileFormatError, UnsupportedError
-from relay_lite.frontend.common.containers import prelude
-from relay_lite.frontend.common.extents import Extent, element, extents_of
-from relay_lite.frontend.onnx.questions import Question, question_of
+from relay_lite.frontend.common.builder import prelude
+from relay_lite.frontend.common.extents import Extent, extents_of
+from relay_lite.frontend.common.precision import in_dtype
+from relay_lite.frontend.common.specialization import (
+    NotKnownYet,
+    needs_fixed_shapes,
+    question_of,
+)
+from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size
-from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, Var, tensor_type
-from relay_lite.ops.movement import reshape_to
+from relay_lite.ir.expr import Call, Constant, Expr, Op, Var, tensor_type
 from relay_lite.ops.numerics import convert
-from relay_lite.ops.slicing import Concatenate
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import as_numpy
 
 if TYPE_CHECKING:
-    from relay_lite.frontend.onnx.scope import Scope
+    from relay_lite.frontend.onnx.scope import GraphScope
 
 Results: TypeAlias = Sequence[Expr | None]
 """An output that is not computed is None, or is left off the end."""
 
 
-class NotKnownYet(UnsupportedError):
-    """The model can be imported once these inputs have values, or the question an answer or, if
-    there are neither, once all inputs have fixed shapes."""
+class OnnxNode:
+    """A node, as its converter gets it. `node[0]` is the first operand.
+
+    Operands are typed, and are constants or `dimensions` wherever they can be computed.
+    """
 
     def __init__(
-        self, message: str, inputs: Iterable[str] = (), question: Question | None = None
-    ) -> None:
-        super().__init__(message)
-        self.inputs, self.question = frozenset(inputs), question
-
-
-class Node:
-    """Operands are typed, and are constants or `dimensions` wherever they can be computed."""
-
-    def __init__(
-        self, proto: onnx.NodeProto, opset: int, inputs: Sequence[Expr | None], scope: "Scope"
+        self, proto: onnx.NodeProto, opset: int, inputs: Sequence[Expr | None], scope: "GraphScope"
     ) -> None:
         self.op_type, self.opset, self.output_count = proto.op_type, opset, len(proto.output)
         self.unread = {a.name: onnx.helper.get_attribute_value(a) for a in proto.attribute}
         """The attributes not yet asked for. One that is left over is refused, never ignored."""
-        self.typed, self.subgraph = scope.typed, scope.subgraph
+        self.builder, self.typed, self.subgraph = scope.builder, scope.builder.typed, scope.subgraph
         self._proto, self._inputs, self._scope = proto, inputs, scope
 
     def __getitem__(self, position: int) -> Expr:
@@ -67,7 +63,7 @@ class Node:
     def inputs(self) -> list[Expr]:
         return [operand for operand in self._inputs if operand is not None]
 
-    def with_inputs(self, *inputs: Expr | None) -> "Node":
+    def with_inputs(self, *inputs: Expr | None) -> "OnnxNode":
         """The same node on other operands. An attribute that either reads is read for both."""
         other = copy.copy(self)
         other._inputs = [None if x is None else self.typed(x) for x in inputs]
@@ -91,6 +87,27 @@ class Node:
         value = self.unread.pop(name, default)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
+    def choice(self, name: str, default: Any, *others: Any) -> Any:
+        """An attribute that must be its default, or one of the other values."""
+        if (value := self.attribute(name, default)) not in (default, *others):
+            raise UnsupportedError(f"{name}={value!r} is not supported")
+        return value
+
+    def dtype_attribute(self, name: str, default: str) -> str:
+        return dtype_of(code, f"its {name}") if (code := self.attribute(name)) else default
+
+    def ignore(self, *attributes: str) -> None:
+        for name in attributes:
+            self.attribute(name)
+
+    def refuse(self, inputs: Mapping[int, str], **neutral: object) -> None:
+        """Refuses these optional inputs, and any other value for these attributes."""
+        for position, name in inputs.items():
+            if self.optional(position) is not None:
+                raise UnsupportedError(f"its input {name} is not supported")
+        for name, plain in neutral.items():
+            self.choice(name, plain)
+
     def other_attributes(self) -> dict[str, Any]:
         return {name: self.attribute(name) for name in list(self.unread)}
 
@@ -104,7 +121,7 @@ class Node:
             return None
         if isinstance(operand, Constant):
             return as_numpy(operand.data)
-        if sources := self.typed.sources(operand):
+        if sources := self.builder.sources(operand):
             raise self._needs_values(role, sources)
         calls = (x for x in nodes(operand) if isinstance(x, Call) and isinstance(x.op, Op))
         if any(call.attrs.symbols for call in calls):
@@ -142,21 +159,15 @@ class Node:
         if operand is None or isinstance(operand, Constant):
             return self.numbers(position, name)
         self.static_shape(position, name)
-        return self._entries(operand)
-
-    def _entries(self, x: Expr) -> list[Extent]:
-        if (known := self.typed.whole_numbers(x)) is not None:
-            return list(known.flat)
-        match x:
-            case Call(Concatenate(), [Tuple(parts)]) if tensor_type(x).rank == 1:
-                return [entry for part in parts for entry in self._entries(part)]
-        count = tensor_type(x).size
-        vector = reshape_to(x, [count]).astype("int64")
-        return [element(vector, position) for position in range(count)]
+        return self.builder.extents_in(operand)
 
     def scalar(self, value: float) -> Constant:
         """A number in the dtype of the first input."""
         return Constant(convert(np.array(value), self.dtype()))
+
+    def narrowed(self, result: Expr) -> Expr:
+        """Casts a result to the dtype of the first input."""
+        return in_dtype(self.typed(result), self.dtype())
 
     def draw(self, is_seeded: bool) -> tuple[Expr, int]:
         """A uint64 scalar that differs for each run and for each turn of a loop, and a number that
@@ -184,11 +195,7 @@ class Node:
         return self._scope.expanded(self._proto, self._inputs)
 
 
-def needs_fixed_shapes(reason: str, question: Question | None = None) -> UnsupportedError:
-    return NotKnownYet(f"{reason}; fix the inputs' dimensions with `shape=`", question=question)
-
-
-Converter: TypeAlias = Callable[[Node], Expr | Results]
+Converter: TypeAlias = Callable[[OnnxNode], Expr | Results]
 CONVERTERS: dict[str, Converter] = {}
 
 
@@ -197,7 +204,7 @@ def in_float32(converter: Converter) -> Converter:
     each result rounds once. It suits operators whose floats all have one dtype."""
 
     @functools.wraps(converter)
-    def convert(node: Node) -> Expr | Results:
+    def convert(node: OnnxNode) -> Expr | Results:
         if node.dtype() != "float16":
             return converter(node)
         built = converter(

@@ -1,4 +1,4 @@
-"""The options of Relay's `from_onnx` that the importer has no need of itself."""
+"""The `opset`, `dtype` and `freeze_params` options of `from_onnx`, applied around the importer."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,9 +7,9 @@ import attrs
 import onnx
 
 from relay_lite.errors import ArgumentError
+from relay_lite.frontend.common.specialization import NotKnownYet
 from relay_lite.frontend.onnx.files import Model
 from relay_lite.frontend.onnx.graph import import_model
-from relay_lite.frontend.onnx.node import NotKnownYet
 from relay_lite.frontend.onnx.schemas import domain_of, type_proto
 from relay_lite.ir.analysis import free_vars, nodes
 from relay_lite.ir.expr import Constant, Function

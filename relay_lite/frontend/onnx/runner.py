@@ -14,12 +14,11 @@ import attrs
 import onnx
 
 from relay_lite.errors import FailedAssertionError, RelayError, TypeCheckError
+from relay_lite.frontend.common.specialization import NotKnownYet, Question
 from relay_lite.frontend.onnx.feeds import Feed, Inputs, Shape, argument, result
 from relay_lite.frontend.onnx.files import Model
 from relay_lite.frontend.onnx.graph import import_model
 from relay_lite.frontend.onnx.inputs import UnknownRank, declared_shape
-from relay_lite.frontend.onnx.node import NotKnownYet
-from relay_lite.frontend.onnx.questions import Question
 from relay_lite.frontend.onnx.schemas import type_proto
 from relay_lite.frontend.onnx.scope import LoopBodyError
 from relay_lite.frontend.onnx.versions import KeyLocks, Recent

@@ -18,17 +18,16 @@ from relay_lite.errors import (
     TypeCheckError,
     UnsupportedError,
 )
-from relay_lite.frontend.common.builder import Typer
+from relay_lite.frontend.common.builder import GraphBuilder
 from relay_lite.frontend.common.containers import assumed_set
+from relay_lite.frontend.common.random import Nonces
+from relay_lite.frontend.common.specialization import Question
 from relay_lite.frontend.onnx import schemas
 from relay_lite.frontend.onnx.files import constant_of
-from relay_lite.frontend.onnx.node import CONVERTERS, Node, Results
-from relay_lite.frontend.onnx.nonces import Nonces
-from relay_lite.frontend.onnx.questions import Question
+from relay_lite.frontend.onnx.node import CONVERTERS, OnnxNode, Results
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.span import SourceName, Span, located
-from relay_lite.ir.types import TensorType
 from relay_lite.transform.common_subexpr import is_compared_by_content
 
 FunctionKey = tuple[str, str, str]
@@ -52,8 +51,10 @@ class _Unavailable:
 
 
 @attrs.frozen
-class Scope:
-    typed: Typer
+class GraphScope:
+    """The names that the nodes of one graph or function can see."""
+
+    builder: GraphBuilder
     values: ChainMap[str, Any]
     """An expression for each name, or None for an input that a function's caller left out."""
     opsets: Mapping[str, int]
@@ -61,7 +62,7 @@ class Scope:
     nonces: Nonces
     answers: Mapping[Question, bool]
     attributes: Mapping[str, onnx.AttributeProto] = attrs.Factory(dict)
-    """Those of the function that this is in."""
+    """The attributes that the enclosing function was called with."""
     is_in_schema: bool = False
     """The nodes of a standard operator's body are not the user's, so errors do not name them."""
     depth: int = 0
@@ -84,17 +85,17 @@ class Scope:
                     raise FileFormatError("a graph's output is missing")
                 yield result
 
-        return self.typed.enclosed(build)
+        return self.builder.scoped(build)
 
     def convert(self, position: int, written: onnx.NodeProto) -> None:
-        span = self.typed.span
+        span = self.builder.span
         if span is None or not self.is_in_schema:
             span = Span(SourceName(f"{visible(written.op_type)} node {written.name or position!r}"))
-        here = attrs.evolve(self, typed=self.typed.at(span))
+        here = attrs.evolve(self, builder=self.builder.at(span))
         inputs = list(map(self.value, written.input))
         if written.op_type not in _TAKE_OPTIONALS and function_key(written) not in self.functions:
-            inputs = [None if x is None else assumed_set(here.typed, x) for x in inputs]
-        inputs = [None if x is None else here.typed.named(x) for x in inputs]
+            inputs = [None if x is None else assumed_set(here.builder, x) for x in inputs]
+        inputs = [None if x is None else here.builder.named(x) for x in inputs]
         try:
             results = here._applied_once(self._resolved(written, inputs), inputs)
         except RelayError as problem:
@@ -142,11 +143,11 @@ class Scope:
             tuple(label(x) if x is not None and is_compared_by_content(x) else x for x in inputs),
             tuple(map(bool, proto.output)),
         )
-        results: Results | None = self.typed.remembered.get(key)
+        results: Results | None = self.builder.remembered.get(key)
         if results is None:
             drawn, results = len(self.random_nodes), self.applied(proto, inputs)
             if drawn == len(self.random_nodes):
-                self.typed.remembered[key] = results
+                self.builder.remembered[key] = results
         return results
 
     def applied(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
@@ -158,15 +159,13 @@ class Scope:
         schemas.check(proto, opset)
         if name not in CONVERTERS:
             return self.expanded(proto, inputs)
-        node = Node(proto, opset, inputs, self)
+        node = OnnxNode(proto, opset, inputs, self)
         built = CONVERTERS[name](node)
         if node.unread:
             raise UnsupportedError(f"attribute {visible(min(node.unread))} is not supported")
         untyped = [built] if isinstance(built, Expr) else built
-        results = [None if x is None else self.typed(x) for x in untyped]
-        for result in results:
-            if result is not None and isinstance(result.checked_type, TensorType):
-                self.typed.measured.update(result.checked_type.shape)
+        results = [None if x is None else self.builder.typed(x) for x in untyped]
+        self.builder.note_shapes(x for x in results if x is not None)
         return results
 
     def expanded(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
@@ -199,7 +198,7 @@ class Scope:
     def subgraph(
         self, graph: onnx.GraphProto, args: Sequence[Expr], turn: Expr | None = None
     ) -> list[Expr]:
-        """Its results. `turn` is the number of a loop's turn, which random operators need."""
+        """The results of a nested graph. Random operators in a loop's body need its `turn`."""
         given: dict[str, Any] = {tensor.name: constant_of(tensor) for tensor in graph.initializer}
         names = [value.name for value in graph.input]
         if len(args) > len(names) or not given.keys() >= set(names[len(args) :]):
@@ -212,7 +211,7 @@ class Scope:
         except TypeCheckError as problem:
             raise LoopBodyError(*problem.args) from problem.__cause__
 
-    def _within(self, given: MutableMapping[str, Any], **changes: Any) -> "Scope":
+    def _within(self, given: MutableMapping[str, Any], **changes: Any) -> "GraphScope":
         _require_shallow(self.depth)
         values = self.values.new_child(given)
         return attrs.evolve(self, values=values, depth=self.depth + 1, **changes)
@@ -224,7 +223,7 @@ def _require_shallow(depth: int) -> None:
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> list[tuple[int, onnx.NodeProto]]:
-    """With their positions, each after those that it needs. Graph editors leave files unsorted."""
+    """Numbers the nodes, and puts each after those it needs. Graph editors leave them unsorted."""
     listed = list(nodes)
     makers = {name: position for position, node in enumerate(listed) for name in node.output}
 

@@ -1,4 +1,4 @@
-"""Parsing a model's file with its weights one at a time. Protobuf would hold them all, twice."""
+"""Parses a model's file, reading its weights one at a time. Protobuf would hold them all, twice."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class TruncatedError(DecodeError):
     """A field that is well formed so far runs past the end of the file."""
 
 
-def read_weights_apart(
+def stream_initializers(
     file: BinaryIO, model: onnx.ModelProto
 ) -> Iterator[tuple[onnx.TensorProto, Array | None]]:
     """Gives each of the graph's initializers, with its raw data beside it if it has any, and

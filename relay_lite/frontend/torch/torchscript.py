@@ -1,4 +1,4 @@
-"""What PyTorch's exporter for TorchScript lacks to write its own transformer layers.
+"""ONNX exports for the transformer layers that PyTorch's TorchScript exporter cannot write.
 
 Each function takes the exporter's graph and an `aten` operator's arguments, and adds ONNX nodes.
 """

@@ -1,4 +1,4 @@
-"""PyTorch modules, by way of PyTorch's own export to ONNX."""
+"""Importing a PyTorch module by way of PyTorch's own export to ONNX."""
 
 import contextlib
 import io

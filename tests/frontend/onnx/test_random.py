@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto
 
 import relay_lite as relay
-from relay_lite.frontend.common.philox import philox
+from relay_lite.frontend.common.random import philox
 from relay_lite.frontend.onnx import backend
 from tests.frontend.onnx.models import Graph, model_of, parsed
 from tests.graph_exec.export.test_export import Exported, needs

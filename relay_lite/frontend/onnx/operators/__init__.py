@@ -1,7 +1,36 @@
-"""The converters, a file for each family. Importing a file registers them."""
+"""The converters, in a file for each family of operators. Importing a file registers them."""
 
-import importlib
-import pkgutil
-
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+from relay_lite.frontend.onnx.operators import (  # noqa: F401
+    activations,
+    attention,
+    bodies,
+    control,
+    convolutions,
+    creation,
+    determinant,
+    elementwise,
+    experts,
+    fused,
+    fused_attention,
+    fused_norms,
+    gathers,
+    gguf,
+    matmul,
+    norms,
+    ordering,
+    pools,
+    quantization,
+    quantized_layers,
+    quantized_matmul,
+    random,
+    recurrent,
+    reductions,
+    regions,
+    resize,
+    sampling,
+    scatters,
+    sequences,
+    shapes,
+    signals,
+    suppression,
+)

@@ -7,12 +7,11 @@ from relay_lite import ops as op
 from relay_lite.errors import FileFormatError, TypeCheckError
 from relay_lite.frontend.common import extents, heads
 from relay_lite.frontend.common.extents import Extent, as_scalar, extents_of, positions, reshaped
-from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
 from relay_lite.ir.expr import Expr, tensor_type
 
 
-def _mask_as_bias(node: Node, keys: Extent) -> Expr | None:
+def _mask_as_bias(node: OnnxNode, keys: Extent) -> Expr | None:
     if (mask := node.optional(3)) is None:
         return None
     hidden = node.scalar(-math.inf)
@@ -27,7 +26,7 @@ def _mask_as_bias(node: Node, keys: Extent) -> Expr | None:
     return op.concatenate([mask, rest], -1)
 
 
-def _limits(node: Node, queries: Extent, keys: Extent) -> list[Expr]:
+def _limits(node: OnnxNode, queries: Extent, keys: Extent) -> list[Expr]:
     """The conditions on their places under which a query sees a key."""
     limits: list[Expr] = []
     offset = as_scalar(0 if node.optional(4) is None else node.shape(4)[2])
@@ -46,7 +45,7 @@ def _limits(node: Node, queries: Extent, keys: Extent) -> list[Expr]:
     return limits + [behind >= as_scalar(-right)] * (right >= 0)
 
 
-def _bias(node: Node, queries: Extent, keys: Extent) -> Expr | None:
+def _bias(node: OnnxNode, queries: Extent, keys: Extent) -> Expr | None:
     bias = _mask_as_bias(node, keys)
     if limits := _limits(node, queries, keys):
         own = node.scalar(0) if bias is None else bias
@@ -54,33 +53,32 @@ def _bias(node: Node, queries: Extent, keys: Extent) -> Expr | None:
     return bias
 
 
-def _operands(node: Node) -> list[Expr]:
+def _operands(node: OnnxNode) -> list[Expr]:
     counts = [node.attribute("q_num_heads", 0), *[node.attribute("kv_num_heads", 0)] * 2]
     if {node.rank(n) for n in range(3)} not in ({3}, {4}):
         raise TypeCheckError("its queries, keys and values must all have rank 3, or all rank 4")
     if (node.optional(4) is None) != (node.optional(5) is None):
         raise FileFormatError("it must have both a past key and a past value, or neither")
     query, key, value = (
-        node[n] if node.rank() == 4 else heads.split_heads(node, node[n], count)
+        node[n] if node.rank() == 4 else heads.split_heads(node.builder, node[n], count)
         for n, count in enumerate(counts)
     )
     pairs = (node.optional(4), key), (node.optional(5), value)
-    return [query, *(heads.appended(node, past, new) for past, new in pairs)]
+    return [query, *(heads.appended(node.builder, past, new) for past, new in pairs)]
 
 
 @converts("Attention")
-def _attention(node: Node) -> Results:
+def _attention(node: OnnxNode) -> Results:
     query, key, value = _operands(node)
     if (scale := node.attribute("scale")) is None:
         scale = heads.default_scale(query)
-    scores = heads.scores_of(node, query, key, scale)
-    capped = heads.capped(node, scores, node.attribute("softcap", 0))
+    scores = heads.scores_of(node.builder, query, key, scale)
+    capped = heads.capped(node.builder, scores, node.attribute("softcap", 0))
     bias = _bias(node, *extents_of(scores)[2:])
-    biased, dtype = heads.added(node, capped, bias), tensor_type(scores).dtype
-    code = node.attribute("softmax_precision")
-    precision = dtype if code is None else dtype_of(code, "its softmax")
+    biased, dtype = heads.added(node.builder, capped, bias), tensor_type(scores).dtype
+    precision = node.dtype_attribute("softmax_precision", dtype)
     weights: Expr = op.nn.softmax(biased.astype(precision)).astype(dtype)
-    result: Expr = heads.mixed(node, weights, value).astype(node.dtype())
+    result: Expr = heads.mixed(node.builder, weights, value).astype(node.dtype())
     weights = weights.astype(node.dtype())
     if bias is not None:  # A query that sees no key gets zeros.
         is_blind = op.all(op.equal(bias, node.scalar(-math.inf)), -1, keepdims=True)
@@ -89,5 +87,5 @@ def _attention(node: Node) -> Results:
             for x in map(node.typed, (weights, result))
         )
     shown = (scores, capped, biased, weights)[node.attribute("qk_matmul_output_mode", 0)]
-    merged = result if node.rank() == 4 else heads.merge_heads(node, result)
+    merged = result if node.rank() == 4 else heads.merge_heads(node.builder, result)
     return [merged, key, value, shown.astype(node.dtype())]

@@ -1,10 +1,13 @@
-"""The operators whose function bodies serve, but have steps that could overflow in float16."""
+"""Operators that are imported by ONNX's own function bodies, but in float32 rather than float16.
 
-from relay_lite.frontend.onnx.node import Node, converts, in_float32
+Some step of each body could overflow in float16.
+"""
+
+from relay_lite.frontend.onnx.node import OnnxNode, converts, in_float32
 
 converts(
     "NegativeLogLikelihoodLoss",
     "RotaryEmbedding",
     "SoftmaxCrossEntropyLoss",
     "ai.onnx.preview.FlexAttention",
-)(in_float32(Node.expanded))
+)(in_float32(OnnxNode.expanded))

@@ -1,35 +1,33 @@
 """ONNX's branches and loops."""
 
-import functools
 from collections.abc import Sequence
 
-import numpy as np
 import onnx
 
 from relay_lite import ops as op
 from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, loops
+from relay_lite.frontend.common.branches import either
 from relay_lite.frontend.common.containers import (
     OPTION,
     absent,
     assumed_set,
     contents_of,
-    converted,
-    fields_of,
-    joined,
 )
-from relay_lite.frontend.onnx.node import Node, NotKnownYet, converts
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.common.specialization import NotKnownYet
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.dims import differ
-from relay_lite.ir.expr import Constant, Expr, If, Tuple, tensor_type
-from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.ir.types import TensorType, Type
 from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.rules import normalize_axis
 
-_TRUE = Constant(np.array(True))
+_TRUE = number(True, "bool")
 
 
 @converts("If")
-def _if(node: Node) -> list[Expr]:
+def _if(node: OnnxNode) -> list[Expr]:
     graphs = [node.attribute("then_branch"), node.attribute("else_branch")]
     if isinstance(condition := node.typed(reshape_to(node[0], ())), Constant):
         return node.subgraph(graphs[not condition.data.item()], ())
@@ -38,9 +36,9 @@ def _if(node: Node) -> list[Expr]:
         if any(len(results) != node.output_count for results in branches):
             raise FileFormatError(f"each branch must give {node.output_count} output(s)")
         pairs = zip(graphs, branches, branches[::-1], strict=True)
-        marked = [_without_placeholders(node, *each) for each in pairs]
-        is_plain = marked == branches or _can_be_compiled_for(node, condition)
-        return _either(node, condition, branches if is_plain else marked)
+        cleaned = [_without_placeholders(node, *each) for each in pairs]
+        is_plain = cleaned == branches or _can_be_compiled_for(node, condition)
+        return either(node.builder, condition, *(branches if is_plain else cleaned))
     except RelayError as problem:
         if isinstance(problem, NotKnownYet) and problem.question is not None:
             raise
@@ -55,22 +53,22 @@ def _if(node: Node) -> list[Expr]:
     return node.subgraph(graphs[not is_true], ())
 
 
-def _decided(node: Node, condition: Expr) -> bool:
-    if (formula := node.typed.whole_numbers(condition)) is not None:
+def _decided(node: OnnxNode, condition: Expr) -> bool:
+    if (formula := node.builder.whole_numbers(condition)) is not None:
         return node.holds(formula.item(), "its condition cannot depend on a dynamic dimension")
     return bool(node.known(0, "condition"))
 
 
-def _can_be_compiled_for(node: Node, condition: Expr) -> bool:
+def _can_be_compiled_for(node: OnnxNode, condition: Expr) -> bool:
     """Whether only sizes and flags among the model's inputs decide it."""
     return all(
         node.is_input(x) and isinstance(t := x.checked_type, TensorType) and set(t.shape) <= {1}
-        for x in node.typed.sources(condition)
+        for x in node.builder.sources(condition)
     )
 
 
 def _without_placeholders(
-    node: Node, graph: onnx.GraphProto, results: list[Expr], others: list[Expr]
+    node: OnnxNode, graph: onnx.GraphProto, results: list[Expr], others: list[Expr]
 ) -> list[Expr]:
     """At a `break`, `continue` or `raise`, PyTorch gives a scalar 0 for each tensor that nothing
     will read. Here that becomes an empty optional, so a read would be an error."""
@@ -87,22 +85,14 @@ def _without_placeholders(
     ]
 
 
-def _either(node: Node, condition: Expr, branches: Sequence[list[Expr]]) -> list[Expr]:
-    typed = node.typed
-    types = [joined(a.checked_type, b.checked_type) for a, b in zip(*branches, strict=True)]
-    bodies = [Tuple(map(functools.partial(converted, typed), each, types)) for each in branches]
-    whole = If(condition, typed(bodies[0]), typed(bodies[1]), typed.span)
-    return fields_of(typed, typed.declared(whole, TupleType(types)))
-
-
 @converts("Loop")
-def _loop(node: Node) -> list[Expr]:
+def _loop(node: OnnxNode) -> list[Expr]:
     """As in ONNX Runtime, the body can end the loop even if the node has no condition."""
-    typed, body = node.typed, node.attribute("body")
+    builder, body = node.builder, node.attribute("body")
     limit, start = node.optional(0), node.optional(1)
     state = node.inputs[(limit is not None) + (start is not None) :]
     count = None if limit is None else extents.larger(node.sizes(0, "trip count")[0], 0)
-    start = _TRUE if start is None else typed(reshape_to(start, ()))
+    start = _TRUE if start is None else builder.typed(reshape_to(start, ()))
     is_counted = _is_true(start)  # Whether nothing but the count ends it.
 
     def step(turn: Expr, now: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
@@ -110,13 +100,13 @@ def _loop(node: Node) -> list[Expr]:
         # Some exporters declare these two as vectors.
         ranks = (len(value.type.tensor_type.shape.dim) for value in body.input)
         given = [reshape_to(x, [1] * next(ranks)) for x in (turn, _TRUE)]
-        goes_on, *rest = node.subgraph(body, [*map(typed, given), *now[1:]], turn)
-        is_counted &= _is_true(goes_on := typed(reshape_to(goes_on, ())))
-        return [goes_on, *rest[: len(state)]], [assumed_set(typed, x) for x in rest[len(state) :]]
+        goes_on, *rest = node.subgraph(body, [*map(builder.typed, given), *now[1:]], turn)
+        is_counted &= _is_true(goes_on := builder.typed(reshape_to(goes_on, ())))
+        return [goes_on, *rest[: len(state)]], [assumed_set(builder, x) for x in rest[len(state) :]]
 
-    most = None if count is None else typed(extents.as_scalar(count))
+    most = None if count is None else builder.typed(extents.as_scalar(count))
     outcome = loops.loop(
-        typed,
+        builder,
         [start, *state],
         lambda turn, now: now[0] if most is None else op.logical_and(now[0], turn < most),
         step,
@@ -130,7 +120,7 @@ def _is_true(condition: Expr) -> bool:
 
 
 @converts("Scan")
-def _scan(node: Node) -> list[Expr]:
+def _scan(node: OnnxNode) -> list[Expr]:
     if node.opset < 9:
         raise UnsupportedError("its meaning before opset 9 is not supported")
     body, carried = node.attribute("body"), len(node.inputs) - node.attribute("num_scan_inputs")
@@ -149,14 +139,14 @@ def _scan(node: Node) -> list[Expr]:
         walks = zip(scanned, in_axes, in_backwards, strict=True)
         items = [node.typed(loops.at_turn(x, turn, axis, back)) for x, axis, back in walks]
         results = node.subgraph(body, [*now, *items], turn)
-        return results[:carried], [assumed_set(node.typed, x) for x in results[carried:]]
+        return results[:carried], [assumed_set(node.builder, x) for x in results[carried:]]
 
-    outcome = loops.counted(node.typed, length, state, step)
+    outcome = loops.counted(node.builder, length, state, step)
     forms = enumerate(zip(out_axes, out_backwards, strict=True))
     return [*outcome.state, *(outcome.stacked(n, length, *form) for n, form in forms)]
 
 
-def _as_long_as(node: Node, length: extents.Extent, x: Expr, axis: int) -> Expr:
+def _as_long_as(node: OnnxNode, length: extents.Extent, x: Expr, axis: int) -> Expr:
     t = tensor_type(x)
     shape, axis = list(t.shape), normalize_axis(axis, t.rank)
     if isinstance(length, Expr):
@@ -165,4 +155,4 @@ def _as_long_as(node: Node, length: extents.Extent, x: Expr, axis: int) -> Expr:
     if differ(shape[axis], length):
         raise TypeCheckError(f"it scans {length} and {shape[axis]} items side by side")
     shape[axis] = length
-    return node.typed.seen_as(x, TensorType(shape, t.dtype))
+    return node.builder.seen_as(x, TensorType(shape, t.dtype))

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from relay_lite import ops as op
-from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_numbers
-from relay_lite.frontend.common.grids import number
-from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.frontend.onnx.windows import for_rank, padded_first, window_of
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.onnx.node import OnnxNode, converts
+from relay_lite.frontend.onnx.windows import auto_pad, for_rank, padded_first, pairs_of, window_of
 from relay_lite.ir.expr import Expr
 
 
 @converts("Conv")
-def _conv(node: Node) -> Expr:
+def _conv(node: OnnxNode) -> Expr:
     weight = node.static_shape(1, "weight")
     sizes, groups = node.attribute("kernel_shape", weight[2:]), node.attribute("group", 1)
     convolve = for_rank(node, op.nn.conv1d, op.nn.conv2d, op.nn.conv3d)
@@ -30,12 +30,12 @@ def _conv(node: Node) -> Expr:
     return _with_bias(node, result)
 
 
-def _sum_dtype(node: Node) -> str:
+def _sum_dtype(node: OnnxNode) -> str:
     """In float16, a sum could overflow before the bias brings it back."""
     return "float32" if node.dtype() == "float16" and node.optional(2) is not None else ""
 
 
-def _with_bias(node: Node, sums: Expr) -> Expr:
+def _with_bias(node: OnnxNode, sums: Expr) -> Expr:
     if (bias := node.optional(2)) is None:
         return sums
     if dtype := _sum_dtype(node):
@@ -44,7 +44,7 @@ def _with_bias(node: Node, sums: Expr) -> Expr:
 
 
 @converts("ConvTranspose")
-def _conv_transpose(node: Node) -> Expr:
+def _conv_transpose(node: OnnxNode) -> Expr:
     convolve = for_rank(
         node, op.nn.conv1d_transpose, op.nn.conv2d_transpose, op.nn.conv3d_transpose
     )
@@ -75,13 +75,11 @@ def _conv_transpose(node: Node) -> Expr:
 
 
 def _crops(
-    node: Node, strides: Sequence[int], reaches: Sequence[int]
+    node: OnnxNode, strides: Sequence[int], reaches: Sequence[int]
 ) -> list[tuple[Extent, Extent]]:
     """What is cut from both ends of each axis. A result that is too short grows at its end."""
-    rank, side = len(reaches), node.attribute("auto_pad", "NOTSET")
+    rank, side = len(reaches), auto_pad(node)
     pads, wanted = node.attribute("pads", [0] * 2 * rank), node.attribute("output_shape")
-    if side not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
-        raise UnsupportedError(f"auto_pad={side!r} is not supported")
     totals: list[Extent]
     if wanted:
         axes = zip(node.shape()[2:], strides, reaches, wanted[-rank:], strict=True)
@@ -91,9 +89,7 @@ def _crops(
     elif min(pads) < 0:
         raise TypeCheckError(f"pads {pads} cannot be negative")
     else:
-        return (
-            [(0, 0)] * rank if side == "VALID" else list(zip(pads[:rank], pads[rank:], strict=True))
-        )
+        return [(0, 0)] * rank if side == "VALID" else pairs_of(pads)
     odd = int(side != "SAME_UPPER")
     befores = (extents.quotient(extents.plus(extents.larger(n, 0), odd), 2) for n in totals)
     return [(before, extents.minus(n, before)) for before, n in zip(befores, totals, strict=True)]

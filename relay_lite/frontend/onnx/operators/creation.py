@@ -11,7 +11,7 @@ from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.common.indices import from_start
 from relay_lite.frontend.onnx.files import constant_of, dtype_of
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir import dims
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.creation import Arange
@@ -22,7 +22,7 @@ _MAX_RANGE = 2**28
 
 
 @converts("Constant")
-def _constant(node: Node) -> Expr:
+def _constant(node: OnnxNode) -> Expr:
     if (tensor := node.attribute("value", node.attribute("sparse_value"))) is not None:
         return constant_of(tensor)
     for name, dtype in (("float", "float32"), ("int", "int64")):
@@ -33,14 +33,14 @@ def _constant(node: Node) -> Expr:
 
 
 @converts("ConstantOfShape")
-def _constant_of_shape(node: Node) -> Expr:
+def _constant_of_shape(node: OnnxNode) -> Expr:
     tensor = node.attribute("value")
     fill = Constant(np.float32(0)) if tensor is None else reshape_to(constant_of(tensor), ())
     return extents.broadcast(fill, node.sizes(0, "shape"))
 
 
 @converts("Range")
-def _range(node: Node) -> Expr:
+def _range(node: OnnxNode) -> Expr:
     stash = node.attribute("stash_type", onnx.TensorProto.FLOAT)
     if not all(isinstance(operand, Constant) for operand in node.inputs):
         is_half = node.dtype() == "float16"
@@ -53,9 +53,9 @@ def _range(node: Node) -> Expr:
     return Constant((start + np.arange(count) * delta).astype(node.dtype()))
 
 
-def _dynamic_range(node: Node, working: str) -> Expr:
+def _dynamic_range(node: OnnxNode, working: str) -> Expr:
     operands = [node.typed(reshape_to(operand, ())) for operand in node.inputs]
-    match [x.item() for x in map(node.typed.whole_numbers, operands) if x is not None]:
+    match [x.item() for x in map(node.builder.whole_numbers, operands) if x is not None]:
         case [start, limit, int(delta)] if delta:
             distance = limit - start if delta > 0 else start - limit
             result = extents.positions(dims.larger(dims.ceil_quotient(distance, abs(delta)), 0))
@@ -68,22 +68,21 @@ def _dynamic_range(node: Node, working: str) -> Expr:
 
 
 @converts("EyeLike")
-def _eye_like(node: Node) -> Expr:
-    code = node.attribute("dtype")
+def _eye_like(node: OnnxNode) -> Expr:
     rows, columns = map(extents.positions, node.shape())
     ones = op.equal(columns - op.expand_dims(rows, 1), as_scalar(node.attribute("k", 0)))
-    return ones.astype(node.dtype() if code is None else dtype_of(code, "its result"))
+    return ones.astype(node.dtype_attribute("dtype", node.dtype()))
 
 
 @converts("Trilu")
-def _trilu(node: Node) -> Expr:
+def _trilu(node: OnnxNode) -> Expr:
     given = node.optional(1)
     edge = as_scalar(0) if given is None else reshape_to(given, ())
     return op.trilu(node[0], edge, node.attribute("upper", 1))
 
 
 @converts("OneHot")
-def _one_hot(node: Node) -> Expr:
+def _one_hot(node: OnnxNode) -> Expr:
     (given,) = node.sizes(1, "depth")
     depth = int(given) if isinstance(given, float) else given
     hot = from_start(node[0], depth) if node.opset >= 11 else node[0].astype("int64")

@@ -2,21 +2,20 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from relay_lite import ops as op
 from relay_lite.frontend.common import extents, loops
-from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.ir.expr import Constant, Expr
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.onnx.node import OnnxNode, converts
+from relay_lite.ir.expr import Expr
 
 
 @converts("Det")
-def _determinant(node: Node) -> Expr:
+def _determinant(node: OnnxNode) -> Expr:
     *batch, size, _ = node.shape()
     if size == 0:
         return extents.broadcast(node.scalar(1), batch)
     dtype = "float32" if node.dtype() == "float16" else node.dtype()
-    zero, one = (Constant(np.array(number, dtype)) for number in (0, 1))
+    zero, one = number(0, dtype), number(1, dtype)
     count, rows = extents.product(batch), extents.positions(size)
 
     def eliminate(step: Expr, state: Sequence[Expr]) -> list[Expr]:
@@ -38,7 +37,7 @@ def _determinant(node: Node) -> Expr:
 
     start = [
         extents.reshaped(node[0].astype(dtype), [count, size, size]),
-        extents.broadcast(Constant(np.float64(1)), [count]),
+        extents.broadcast(number(1, "float64"), [count]),
     ]
-    product = loops.repeat(node.typed, size, start, eliminate)[1]
+    product = loops.repeat(node.builder, size, start, eliminate)[1]
     return extents.reshaped(product.astype(node.dtype()), batch)

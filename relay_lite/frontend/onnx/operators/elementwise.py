@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from relay_lite import ops as op
-from relay_lite.errors import UnsupportedError
+from relay_lite.frontend.common.precision import in_dtype, round_half_even
 from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.node import Node, converts, in_float32
-from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
+from relay_lite.frontend.onnx.node import OnnxNode, converts, in_float32
+from relay_lite.ir.expr import Call, Constant, Expr
 from relay_lite.ops.elementwise import Cast
 from relay_lite.ops.nn.matmuls import Matmul
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS
@@ -50,6 +50,9 @@ _DIRECT: dict[str, Callable[..., Expr]] = {
     "Neg": op.negative,
     "Not": op.logical_not,
     "Or": op.logical_or,
+    "Relu": op.nn.relu,
+    "Round": round_half_even,
+    "Sigmoid": op.sigmoid,
     "Sin": op.sin,
     "Sinh": op.sinh,
     "Sqrt": op.sqrt,
@@ -60,58 +63,39 @@ _DIRECT: dict[str, Callable[..., Expr]] = {
     "Xor": op.logical_xor,
 }
 _VARIADIC = {"Max": op.maximum, "Min": op.minimum}
-_SHIFTS = {"LEFT": op.left_shift, "RIGHT": op.right_shift}
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
-def widened(x: Expr) -> Expr:
-    """A typed tensor with float16 as float32, so that a formula of several steps rounds once."""
-    return x.astype("float32") if tensor_type(x).dtype == "float16" else x
-
-
-def narrowed(node: Node, result: Expr) -> Expr:
-    """`result` in the dtype of the node's first input."""
-    result = node.typed(result)
-    return result if tensor_type(result).dtype == node.dtype() else result.astype(node.dtype())
-
-
 @converts(*_DIRECT)
-def _direct(node: Node) -> Expr:
+def _direct(node: OnnxNode) -> Expr:
     return _DIRECT[node.op_type](*node.inputs)
 
 
 @converts(*_VARIADIC)
-def _variadic(node: Node) -> Expr:
+def _variadic(node: OnnxNode) -> Expr:
     return functools.reduce(_VARIADIC[node.op_type], node.inputs)
 
 
 @converts("Sum", "Mean")
 @in_float32
-def _sum(node: Node) -> Expr:
+def _sum(node: OnnxNode) -> Expr:
     total: Expr = functools.reduce(op.add, node.inputs)
     return total if node.op_type == "Sum" else total / len(node.inputs)
 
 
 @converts("Reciprocal")
-def _reciprocal(node: Node) -> Expr:
+def _reciprocal(node: OnnxNode) -> Expr:
     return node.scalar(1) / node[0]
 
 
 @converts("Sign")
-def _sign(node: Node) -> Expr:
+def _sign(node: OnnxNode) -> Expr:
     x = node[0]
     return op.where(op.isnan(x), x, op.sign(x)) if node.dtype() in FLOATS else op.sign(x)
 
 
-@converts("Round")
-def _round(node: Node) -> Expr:
-    """`round` takes a half away from zero, and ONNX takes it to the even neighbour."""
-    x, nearest = node[0], op.round(node[0])
-    return op.where(op.equal(op.abs(nearest - x), 0.5), op.round(x * 0.5) * 2, nearest)
-
-
 @converts("IsInf")
-def _is_infinite(node: Node) -> Expr:
+def _is_infinite(node: OnnxNode) -> Expr:
     positive, negative = node.attribute("detect_positive", 1), node.attribute("detect_negative", 1)
     if positive and negative:
         return op.isinf(node[0])
@@ -120,7 +104,7 @@ def _is_infinite(node: Node) -> Expr:
 
 
 @converts("Mod")
-def _mod(node: Node) -> Expr:
+def _mod(node: OnnxNode) -> Expr:
     a, b = node.inputs
     if node.attribute("fmod", 0):
         return op.mod(a, b)
@@ -134,14 +118,13 @@ def _mod(node: Node) -> Expr:
 
 
 @converts("BitShift")
-def _shift(node: Node) -> Expr:
-    if (direction := node.attribute("direction")) not in _SHIFTS:
-        raise UnsupportedError(f"direction={direction!r} is not supported")
-    return _SHIFTS[direction](*node.inputs)
+def _shift(node: OnnxNode) -> Expr:
+    is_left = node.choice("direction", "LEFT", "RIGHT") == "LEFT"
+    return (op.left_shift if is_left else op.right_shift)(*node.inputs)
 
 
 @converts("Pow")
-def _power(node: Node) -> Expr:
+def _power(node: OnnxNode) -> Expr:
     """The exponent may have another dtype, and the result has the base's."""
     if node.dtype(0) in INTEGERS and node.dtype(1) in INTEGERS:
         return _integer_power(node)
@@ -155,7 +138,7 @@ def _power(node: Node) -> Expr:
     return op.power(node[0].astype(dtype), node[1].astype(dtype)).astype(node.dtype())
 
 
-def _integer_power(node: Node) -> Expr:
+def _integer_power(node: OnnxNode) -> Expr:
     """By squaring, since a float has too few bits. A negative power truncates."""
     base, exponent = node.inputs
     is_negative = op.less(exponent, 0)
@@ -171,11 +154,10 @@ def _integer_power(node: Node) -> Expr:
 
 
 @converts("Cast", "CastLike")
-def _cast(node: Node) -> Expr:
-    for float8_only in ("saturate", "round_mode"):
-        node.attribute(float8_only)
+def _cast(node: OnnxNode) -> Expr:
+    node.ignore("saturate", "round_mode")  # They concern only float8.
     if node.op_type == "CastLike":
-        return node[0] if node.dtype(0) == node.dtype(1) else node[0].astype(node.dtype(1))
+        return in_dtype(node[0], node.dtype(1))
     dtype = dtype_of(node.attribute("to"), "the result")
     match node[0]:
         # Only `MatMulInteger` builds this, and its sums are whole numbers already.
@@ -185,12 +167,12 @@ def _cast(node: Node) -> Expr:
 
 
 @converts("BitCast")
-def _reinterpret(node: Node) -> Expr:
+def _reinterpret(node: OnnxNode) -> Expr:
     return op.reinterpret(node[0], dtype_of(node.attribute("to"), "the result"))
 
 
 @converts("Clip")
-def _clip(node: Node) -> Expr:
+def _clip(node: OnnxNode) -> Expr:
     result = node[0]
     for position, name, limit, side in ((1, "min", op.maximum, -1), (2, "max", op.minimum, 1)):
         bound = node.optional(position)

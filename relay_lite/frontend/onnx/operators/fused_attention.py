@@ -1,29 +1,21 @@
-"""Attention as ONNX Runtime's own operators have it."""
+"""The attention operators of ONNX Runtime's own domain, `com.microsoft`."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.common import extents, grids, heads
+from relay_lite.frontend.common import extents, heads
 from relay_lite.frontend.common.extents import Extent, as_scalar, extents_of, positions, reshaped
 from relay_lite.frontend.common.indices import leading
-from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.common.specialization import static_size
+from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
 from relay_lite.ir.expr import Expr, tensor_type
 
 _NOWHERE = 2**62
-
-
-def refuse(node: Node, inputs: Mapping[int, str], **neutral: object) -> None:
-    """Those inputs, and any other value for these attributes."""
-    for position, name in inputs.items():
-        if node.optional(position) is not None:
-            raise UnsupportedError(f"its input {name} is not supported")
-    for name, plain in neutral.items():
-        if (value := node.attribute(name, plain)) != plain:
-            raise UnsupportedError(f"{name}={value!r} is not supported")
 
 
 def cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
@@ -58,15 +50,15 @@ def _is_seen(mask: Expr, batch: Extent, queries: Extent, keys: Extent) -> Expr:
 
 
 def _attend(
-    node: Node, qkv: Sequence[Expr], past: Extent, mask: Expr | None, bias: Expr | None
+    node: OnnxNode, qkv: Sequence[Expr], past: Extent, mask: Expr | None, bias: Expr | None
 ) -> Expr:
     query, key, value = qkv
     (batch, _, queries, _), keys = extents_of(query), extents_of(key)[2]
     scale = node.attribute("scale", 0) or heads.default_scale(query)
-    scores = heads.scores_of(node, query, key, scale)
+    scores = heads.scores_of(node.builder, query, key, scale)
     dtype = tensor_type(scores).dtype
     filler = max(node.attribute("mask_filter_value", -10000), float(np.finfo(dtype).min))
-    zero, hidden = grids.number(0, dtype), grids.number(filler, dtype)
+    zero, hidden = number(0, dtype), number(filler, dtype)
     penalty: Expr | None = None
     if mask is not None and extents_of(mask)[1:] != (1,):  # That would treat all keys alike.
         penalty = op.where(_is_seen(mask, batch, queries, keys), zero, hidden)
@@ -78,55 +70,61 @@ def _attend(
             offset = op.expand_dims(op.where(is_last, as_scalar(keys), offset), 1)
         is_seen = heads.distances(queries, keys, offset) >= as_scalar(0)
         penalty = op.where(is_seen, zero if penalty is None else penalty, heads.lowest(dtype))
-    scores = heads.added(node, scores, bias)
+    scores = heads.added(node.builder, scores, bias)
     scores = scores if penalty is None else scores + penalty
-    return heads.merge_heads(node, heads.mixed(node, op.nn.softmax(scores), value))
+    return heads.merge_heads(node.builder, heads.mixed(node.builder, op.nn.softmax(scores), value))
 
 
 @converts("com.microsoft.Attention")
-def _attention(node: Node) -> Results:
-    refuse(node, {}, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
+def _attention(node: OnnxNode) -> Results:
+    node.refuse({}, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
     widths = node.attribute("qkv_hidden_sizes") or [node.static_shape(1, "weights")[-1] // 3] * 3
-    # As three products, each writes its heads where attention reads them.
-    products = [op.nn.matmul(node[0], weight) for weight in cut(node[1], widths)]
+    # As three matmuls, each writes its heads where attention reads them.
+    matmuls = [op.nn.matmul(node[0], weight) for weight in cut(node[1], widths)]
     count = node.attribute("num_heads", 0)
-    projected = _biased(products, node.optional(2), widths)
-    query, *cache = (heads.split_heads(node, x, count) for x in projected)
+    projected = _biased(matmuls, node.optional(2), widths)
+    query, *cache = (heads.split_heads(node.builder, x, count) for x in projected)
     past: Extent = 0
     if (both := node.optional(4)) is not None:
         past = node.shape(4)[3]
-        cache = [heads.appended(node, extents.element(both, n), x) for n, x in enumerate(cache)]
+        cache = [
+            heads.appended(node.builder, extents.element(both, n), x) for n, x in enumerate(cache)
+        ]
     result = _attend(node, [query, *cache], past, node.optional(3), node.optional(5))
     present = [op.expand_dims(x, 0) for x in cache]
     return [result, op.concatenate(present, 0) if node.wants(1) else None]
 
 
-def _unpacked(node: Node, position: int, count: int) -> list[Expr]:
+def _unpacked(node: OnnxNode, position: int, count: int) -> list[Expr]:
     """From (batch, length, heads, count, size), each as (batch, length, heads * size)."""
-    batch, length, number, _, size = node.shape(position)
+    batch, length, head_count, _, size = node.shape(position)
     parts = (op.take(node[position], as_scalar(n), 3, mode="fast") for n in range(count))
-    return [node.typed(reshaped(x, (batch, length, extents.times(number, size)))) for x in parts]
+    return [
+        node.typed(reshaped(x, (batch, length, extents.times(head_count, size)))) for x in parts
+    ]
 
 
 @converts("com.microsoft.MultiHeadAttention")
-def _multi_head_attention(node: Node) -> Results:
-    refuse(node, {8: "past_sequence_length", 9: "cache_indirection"})
+def _multi_head_attention(node: OnnxNode) -> Results:
+    node.refuse({8: "past_sequence_length", 9: "cache_indirection"})
     if node.optional(1) is None:
         given = _unpacked(node, 0, 3)
     else:
         given = [node[0], *(_unpacked(node, 1, 2) if node.rank(1) == 5 else (node[1], node[2]))]
     count, ranks = node.attribute("num_heads", 0), [tensor_type(x).rank for x in given]
-    sizes = (heads.number(extents_of(x)[-1], "hidden size") for x in given)
+    sizes = (static_size(extents_of(x)[-1], "hidden size") for x in given)
     widths = [size * (count if rank == 4 else 1) for size, rank in zip(sizes, ranks, strict=True)]
     bias = node.optional(3)
     shifts: Sequence[Expr | None] = [None] * 3 if bias is None else cut(bias, widths)
     # Keys and values that come in heads are from a cache, and have had their bias.
     query, *cache = (
-        x if rank == 4 else heads.split_heads(node, x if shift is None else x + shift, count)
+        x
+        if rank == 4
+        else heads.split_heads(node.builder, x if shift is None else x + shift, count)
         for x, rank, shift in zip(given, ranks, shifts, strict=True)
     )
     past = 0 if node.optional(6) is None else node.shape(6)[2]
-    cache = [heads.appended(node, node.optional(6 + n), x) for n, x in enumerate(cache)]
+    cache = [heads.appended(node.builder, node.optional(6 + n), x) for n, x in enumerate(cache)]
     return [_attend(node, [query, *cache], past, node.optional(4), node.optional(5)), *cache]
 
 
@@ -135,15 +133,15 @@ def _angles(tables: Sequence[Expr], places: Expr, axis: int) -> list[Expr]:
     return [op.expand_dims(op.take(table, places, 0, mode="fast"), axis) for table in tables]
 
 
-def _leading_elements(node: Node, x: Expr, shape: Sequence[Extent]) -> Expr:
+def _leading_elements(node: OnnxNode, x: Expr, shape: Sequence[Extent]) -> Expr:
     """A typed tensor read as if its shape were smaller, as ONNX Runtime reads one too wide."""
     flat = node.typed(reshaped(x, [extents.product(extents_of(x))]))
     return node.typed(reshaped(leading(flat, {0: extents.product(shape)}), shape))
 
 
 @converts("com.microsoft.RotaryEmbedding")
-def _rotary_embedding(node: Node) -> Expr:
-    refuse(node, {}, is_packed_batching=0, scale=1)
+def _rotary_embedding(node: OnnxNode) -> Expr:
+    node.refuse({}, is_packed_batching=0, scale=1)
     shape, tables = node.shape(), [node[2], node[3]]
     count, turned = node.attribute("num_heads", 0), node.attribute("rotary_embedding_dim", 0)
     length, places = shape[-2], node[1].astype("int64")
@@ -155,49 +153,51 @@ def _rotary_embedding(node: Node) -> Expr:
         ]
     x = node[0]
     if node.rank() == 3:
-        width, angles = heads.number(shape[2], "hidden size"), node.shape(2)[1]
-        size = width // count if turned else 2 * heads.number(angles, "count of angles")
+        width, angles = static_size(shape[2], "hidden size"), node.shape(2)[1]
+        size = width // count if turned else 2 * static_size(angles, "count of angles")
         x = reshaped(x, (*shape[:2], width // size, size))
     cos, sin = _angles(tables, places, 2 if node.rank() == 3 else 1)
-    return reshaped(heads.rotated(node, x, cos, sin, node.attribute("interleaved", 0)), shape)
+    return reshaped(
+        heads.rotated(node.builder, x, cos, sin, node.attribute("interleaved", 0)), shape
+    )
 
 
-def _written(node: Node, past: Expr | None, new: Expr, starts: Expr, total: Extent) -> Expr:
+def _written(node: OnnxNode, past: Expr | None, new: Expr, starts: Expr, total: Extent) -> Expr:
     """A cache of at least `total` rows: each sequence's up to its start, the new, and zeros."""
     batch, count, length, size = extents_of(new)
-    room = 0 if past is None else extents_of(past)[2]
-    rows, joined = positions(extents.larger(room, total)), extents.plus(room, length)
-    picks = op.where(rows < starts, rows, rows - starts + as_scalar(room))
+    capacity = 0 if past is None else extents_of(past)[2]
+    rows, joined = positions(extents.larger(capacity, total)), extents.plus(capacity, length)
+    picks = op.where(rows < starts, rows, rows - starts + as_scalar(capacity))
     firsts = positions(extents.times(batch, count)) * as_scalar(joined)
     picks = reshaped(firsts, (batch, count, 1)) + op.minimum(
         picks, as_scalar(joined) - as_scalar(1)
     )
     # A length that the cache cannot have is an IndexError.
-    fits = op.logical_and(starts >= as_scalar(0), starts <= as_scalar(room))
+    fits = op.logical_and(starts >= as_scalar(0), starts <= as_scalar(capacity))
     picks = op.where(fits, picks, as_scalar(_NOWHERE))
     flat = reshaped(
-        heads.appended(node, past, new), (extents.product([batch, count, joined]), size)
+        heads.appended(node.builder, past, new), (extents.product([batch, count, joined]), size)
     )
     is_filled = op.expand_dims(rows < starts + as_scalar(length), -1)
     return node.typed(op.where(is_filled, op.take(flat, picks, 0, mode="fast"), node.scalar(0)))
 
 
 @converts("com.microsoft.GroupQueryAttention")
-def _group_query_attention(node: Node) -> Results:
+def _group_query_attention(node: OnnxNode) -> Results:
     rare = "head_sink", "k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens"
     plain = {"k_quant_type": "NONE", "v_quant_type": "NONE", "sliding_window_cache": 0, "causal": 1}
-    refuse(node, dict(enumerate(rare, 11)), qk_output=0, kv_cache_bit_width=0, **plain)
-    node.attribute("qk_norm_epsilon")  # It goes with the weights of the norms.
+    node.refuse(dict(enumerate(rare, 11)), qk_output=0, kv_cache_bit_width=0, **plain)
+    node.ignore("qk_norm_epsilon")  # It goes with the weights of the norms.
     if node.attribute("smooth_softmax", 0) == 1:
         raise UnsupportedError("smooth_softmax=1 is not supported")
     counts = [node.attribute("num_heads", 0), *[node.attribute("kv_num_heads", 0)] * 2]
     batch, length, width = node.shape()
     if node.optional(1) is None:
-        size = heads.number(width, "hidden size") // sum(counts)
+        size = static_size(width, "hidden size") // sum(counts)
         given = cut(node[0], [count * size for count in counts])
     else:
         given = [node[0], node[1], node[2]]
-    query, key, value = map(heads.split_heads, [node] * 3, given, counts)
+    query, key, value = map(heads.split_heads, [node.builder] * 3, given, counts)
 
     added = extents_of(key)[2]
     if added != 0 and extents.are_numbers([added, length]) and added != length:
@@ -214,9 +214,9 @@ def _group_query_attention(node: Node) -> Results:
             first = op.take(given_places, as_scalar(0), mode="clip")
             places = op.where(is_prompt, first + positions(length), given_places)
         angles = [node.typed(x) for x in _angles([node[7], node[8]], places, 1)]
-        query = heads.rotated(node, query, angles[0], angles[1], is_interleaved)
+        query = heads.rotated(node.builder, query, angles[0], angles[1], is_interleaved)
         cos, sin = (leading(x, {2: added}) for x in angles)
-        key = heads.rotated(node, key, cos, sin, is_interleaved)
+        key = heads.rotated(node.builder, key, cos, sin, is_interleaved)
     kept = starts
     if added != length:  # A layer that shares another's cache adds nothing to it.
         is_whole = op.equal(as_scalar(added), as_scalar(length))
@@ -225,11 +225,11 @@ def _group_query_attention(node: Node) -> Results:
     value = _written(node, node.optional(4), value, kept, total)
 
     scale, keys = node.attribute("scale", 0) or heads.default_scale(query), extents_of(key)[2]
-    scores = heads.scores_of(node, query, key, scale)
-    scores = heads.capped(node, scores, node.attribute("softcap", 0))
+    scores = heads.scores_of(node.builder, query, key, scale)
+    scores = heads.capped(node.builder, scores, node.attribute("softcap", 0))
     if (bias := node.optional(10)) is not None:
-        # The cache may have room to spare.
-        scores = heads.added(node, scores, op.take(bias, positions(keys), 3))
+        # The cache may be longer than its contents.
+        scores = heads.added(node.builder, scores, op.take(bias, positions(keys), 3))
     behind = heads.distances(length, keys, op.expand_dims(starts, 1))
     is_seen = op.logical_and(behind >= as_scalar(0), positions(keys) < op.expand_dims(ends, 1))
     if (window := node.attribute("local_window_size", -1)) >= 0:
@@ -238,4 +238,4 @@ def _group_query_attention(node: Node) -> Results:
         op.where(is_seen, scores, heads.lowest(tensor_type(scores).dtype))
     )
     weights = op.zeros_like(weights) if window == 0 else weights
-    return [heads.merge_heads(node, heads.mixed(node, weights, value)), key, value]
+    return [heads.merge_heads(node.builder, heads.mixed(node.builder, weights, value)), key, value]

@@ -2,30 +2,28 @@
 
 import functools
 
-import numpy as np
-
 from relay_lite import ops as op
 from relay_lite.frontend.common import extents
-from relay_lite.frontend.common.grids import widened
-from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.frontend.common.precision import number, widened
+from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
 from relay_lite.frontend.onnx.operators.norms import centered, inverse_rms
-from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.ir.expr import Expr, tensor_type
 
 _EPSILON = 1e-12
 
 
-def _sum(node: Node, *terms: Expr | None) -> Expr:
+def _sum(node: OnnxNode, *terms: Expr | None) -> Expr:
     return node.typed(functools.reduce(op.add, [widened(x) for x in terms if x is not None]))
 
 
-def _layer_norm(node: Node, x: Expr, gain: Expr, shift: Expr | None, epsilon: float) -> Expr:
+def _layer_norm(node: OnnxNode, x: Expr, gain: Expr, shift: Expr | None, epsilon: float) -> Expr:
     shift = None if shift is None else widened(shift)
     (result,) = node.call("LayerNormalization", x, widened(gain), shift, epsilon=epsilon)
     return result.astype(tensor_type(gain).dtype)
 
 
 @converts("com.microsoft.SkipLayerNormalization")
-def _skip_layer_norm(node: Node) -> Results:
+def _skip_layer_norm(node: OnnxNode) -> Results:
     total = _sum(node, node[0], node[1], node.optional(4))
     epsilon, (mean, distances) = node.attribute("epsilon", _EPSILON), centered(node, total, [-1])
     result = _layer_norm(node, total, node[2], node.optional(3), epsilon)
@@ -34,7 +32,7 @@ def _skip_layer_norm(node: Node) -> Results:
 
 
 @converts("com.microsoft.SkipSimplifiedLayerNormalization")
-def _skip_simplified_layer_norm(node: Node) -> Results:
+def _skip_simplified_layer_norm(node: OnnxNode) -> Results:
     total = _sum(node, node[0], node[1], node.optional(3))
     factor = inverse_rms(total, [-1], node.attribute("epsilon", _EPSILON))
     result = total * factor * widened(node[2])
@@ -42,8 +40,8 @@ def _skip_simplified_layer_norm(node: Node) -> Results:
 
 
 @converts("com.microsoft.EmbedLayerNormalization")
-def _embed_layer_norm(node: Node) -> Results:
-    node.attribute("mask_index_type")  # It serves only shape inference.
+def _embed_layer_norm(node: OnnxNode) -> Results:
+    node.ignore("mask_index_type")  # It serves only shape inference.
     batch, length = node.shape()
     if (places := node.optional(8)) is None:
         places = extents.positions(length)
@@ -51,7 +49,7 @@ def _embed_layer_norm(node: Node) -> Results:
     rows = (op.take(node[table], ids, 0, mode="fast") for table, ids in lookups if ids is not None)
     total = _sum(node, *map(node.typed, rows))
     result = _layer_norm(node, total, node[5], node[6], node.attribute("epsilon", _EPSILON))
-    lengths = extents.broadcast(Constant(np.int32(0)), [batch])
+    lengths = extents.broadcast(number(0, "int32"), [batch])
     if (mask := node.optional(7)) is not None:
         lengths = op.sum(op.equal(mask.astype("int64"), extents.as_scalar(1)).astype("int32"), 1)
     return [result, lengths, total.astype(node.dtype(2))]

@@ -7,7 +7,8 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents, indices
 from relay_lite.frontend.common.extents import are_numbers, as_scalar
 from relay_lite.frontend.common.indices import from_start
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.common.specialization import static_size
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
 from relay_lite.ops.creation import Iota
 from relay_lite.ops.movement import BroadcastTo, Reshaping
@@ -16,7 +17,7 @@ from relay_lite.ops.slicing import StridedSlice
 
 
 @converts("Gather")
-def _gather(node: Node) -> Expr:
+def _gather(node: OnnxNode) -> Expr:
     axis = normalize_axis(node.attribute("axis", 0), node.rank())
     extent = node.shape()[axis]
     if not are_numbers([extent, *node.shape(1)]) and _has_no_negatives(node[1]):
@@ -35,26 +36,28 @@ def _has_no_negatives(indices: Expr) -> bool:
 
 
 @converts("GatherElements")
-def _gather_elements(node: Node) -> Expr:
+def _gather_elements(node: OnnxNode) -> Expr:
     axis = normalize_axis(node.attribute("axis", 0), node.rank())
     return op.gather(node[0], axis, from_start(node[1], node.shape()[axis]))
 
 
 @converts("GatherND")
-def _gather_nd(node: Node) -> Expr:
+def _gather_nd(node: OnnxNode) -> Expr:
     batch = node.attribute("batch_dims", 0)
-    indexed = node.shape()[batch:][: indices.coordinate_count(node, node.rank() - batch)]
-    picks = from_start(node[1], extents.as_vector(indexed))
+    count = static_size(node.shape(1)[-1], "count of coordinates")
+    if count > len(indexed := node.shape()[batch:]):
+        raise TypeCheckError(f"its indices have {count} coordinates, for {len(indexed)} axes")
+    picks = from_start(node[1], extents.as_vector(indexed[:count]))
     return op.gather_nd(node[0], indices.last_axis_first(picks, node.rank(1)), batch)
 
 
 @converts("NonZero")
-def _non_zero(node: Node) -> Expr:
+def _non_zero(node: OnnxNode) -> Expr:
     return op.transpose(op.argwhere(node[0])).astype("int64")
 
 
 @converts("Compress")
-def _compress(node: Node) -> Expr:
+def _compress(node: OnnxNode) -> Expr:
     require_rank(tensor_type(node[1]), 1, "its condition")
     shape, axis = node.shape(), node.attribute("axis")
     extent = extents.product(shape) if axis is None else shape[normalize_axis(axis, len(shape))]
@@ -63,7 +66,7 @@ def _compress(node: Node) -> Expr:
 
 
 @converts("ReverseSequence")
-def _reverse_sequence(node: Node) -> Expr:
+def _reverse_sequence(node: OnnxNode) -> Expr:
     axes = [node.attribute("batch_axis", 1), node.attribute("time_axis", 0)]
     if sorted(axes) != [0, 1]:
         raise TypeCheckError(f"its batch and time axes must be 0 and 1, but are {axes}")

@@ -8,9 +8,8 @@ import numpy as np
 
 from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.frontend.onnx.operators.quantization import folded_apart
+from relay_lite.frontend.onnx.node import OnnxNode, converts
+from relay_lite.frontend.onnx.operators.quantization import folded_separately
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.movement import reshape_to
 
@@ -152,9 +151,9 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Expr]]] = {
 
 
 @converts("DequantizePacked")
-def _dequantize_packed(node: Node) -> Expr:
+def _dequantize_packed(node: OnnxNode) -> Expr:
     name, shape = node.attribute("format"), node.attribute("shape")
-    dtype = dtype_of(node.attribute("output_dtype", 1), "the result")
+    dtype = node.dtype_attribute("output_dtype", "float32")
     family, _, layout = name.partition(":")
     if family != "gguf" or layout not in _FORMATS:
         raise UnsupportedError(f"format={name!r} is not supported")
@@ -165,4 +164,4 @@ def _dequantize_packed(node: Node) -> Expr:
     blocks = _Blocks(node.typed(reshape_to(node[0], [count, size])))
     if count == 0:
         return op.zeros(shape, dtype)
-    return folded_apart(reshape_to(decode(blocks), shape).astype(dtype))
+    return folded_separately(reshape_to(decode(blocks), shape).astype(dtype))

@@ -1,46 +1,28 @@
-"""ONNX's matrix products."""
+"""ONNX's matmuls, and `Einsum`."""
 
 import numpy as np
 
 from relay_lite import ops as op
-from relay_lite.frontend.common import extents
-from relay_lite.frontend.common.extents import Extent, reshaped
-from relay_lite.frontend.common.grids import number
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.common.matmul import matmul
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.numerics import convert
 from relay_lite.runtime.dtypes import FLOATS
 
 
 @converts("MatMul")
-def _matmul(node: Node) -> Expr:
-    """numpy's rule: a vector gains an axis that the result loses again, and batches broadcast."""
-    (a, b), left, right = node.inputs, node.shape(0), node.shape(1)
-    kept = (*left[-2:-1], *right[1:][-1:])
-    if len(right) == 1:
-        return reshaped(op.nn.matmul(a, reshaped(b, (*right, 1))), left[:-1])
-    if len(right) == 2:
-        return op.nn.matmul(a, b)
-    batch = extents.common_shape(left[:-2], right[:-2])
-
-    def batched(x: Expr, shape: tuple[Extent, ...]) -> Expr:
-        matrix = (1, *shape)[-2:]
-        if all(extent == 1 for extent in shape[:-2]):
-            return reshaped(x, (1, *matrix))
-        whole = x if shape[:-2] == batch else extents.broadcast(x, batch + matrix)
-        return reshaped(whole, (extents.product(batch), *matrix))
-
-    product = op.nn.batch_matmul(batched(a, left), batched(b, right), transpose_b=False)
-    return reshaped(product, batch + kept)
+def _matmul(node: OnnxNode) -> Expr:
+    return matmul(node[0], node[1])
 
 
 @converts("Gemm")
-def _gemm(node: Node) -> Expr:
+def _gemm(node: OnnxNode) -> Expr:
     alpha, beta = node.attribute("alpha", 1), node.attribute("beta", 1)
     is_fractional = node.dtype() not in FLOATS and (alpha % 1 or beta % 1 or min(alpha, beta) < 0)
 
     is_scaled = alpha != 1 or node.optional(2) is not None
-    # In float16, the product could overflow where the result does not.
+    # In float16, the matmul could overflow where the result does not.
     dtype = "float32" if node.dtype() == "float16" and is_scaled else node.dtype()
 
     def scaled(x: Expr, factor: float) -> Expr:
@@ -57,5 +39,5 @@ def _gemm(node: Node) -> Expr:
 
 
 @converts("Einsum")
-def _einsum(node: Node) -> Expr:
+def _einsum(node: OnnxNode) -> Expr:
     return op.einsum(node.inputs, node.attribute("equation"))

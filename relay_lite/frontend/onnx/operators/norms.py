@@ -6,23 +6,16 @@ from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_known, reshaped
-from relay_lite.frontend.common.grids import (
-    along,
-    measured,
-    narrowed,
-    number,
-    squares,
-    widened,
-    working_dtype,
-)
+from relay_lite.frontend.common.grids import along, measured
+from relay_lite.frontend.common.precision import in_dtype, number, squares, widened, working_dtype
 from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
 from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ops.movement import along_axis
 from relay_lite.ops.rules import normalize_axis
 
 
-def centered(node: Node, x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
+def centered(node: OnnxNode, x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
     """The mean, and the distances from it. The second step takes away what rounding left of it."""
     mean = op.mean(x, axes, keepdims=True)
     rough = x - mean
@@ -40,14 +33,14 @@ def inverse_rms(x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
     return op.rsqrt(_mean_square(x, axes) + epsilon).astype(tensor_type(x).dtype)
 
 
-def _per_channel(node: Node, x: Expr, dtype: str) -> Expr:
+def _per_channel(node: OnnxNode, x: Expr, dtype: str) -> Expr:
     """`x` scaled by the second input, and shifted by the third."""
     scale, shift = (along_axis(node[i].astype(dtype), 1, node.rank()) for i in (1, 2))
     return x * scale + shift
 
 
 @converts("BatchNormalization")
-def _batch_norm(node: Node) -> Results:
+def _batch_norm(node: OnnxNode) -> Results:
     momentum, epsilon = node.attribute("momentum", 0.9), node.attribute("epsilon", 1e-5)
     is_spatial = node.attribute("spatial", 1) or node.rank(1) == 1
     dtype = max(map(node.dtype, range(5)))  # The statistics may be wider than the data.
@@ -67,7 +60,7 @@ def _batch_norm(node: Node) -> Results:
     return [(op.squeeze(result, [1]) if node.rank() == 1 else result).astype(node.dtype())]
 
 
-def _trained(node: Node, dtype: str, momentum: float, epsilon: float) -> Results:
+def _trained(node: OnnxNode, dtype: str, momentum: float, epsilon: float) -> Results:
     """The batch normalised by its own statistics, and the running ones moved towards those."""
     axes = (0, *range(2, node.rank()))
     mean, distances = centered(node, node[0].astype(dtype), axes)
@@ -79,11 +72,11 @@ def _trained(node: Node, dtype: str, momentum: float, epsilon: float) -> Results
         moved = kept + op.squeeze(current, axes) * number(1 - momentum, dtype)
         return moved.astype(node.dtype(position))
 
-    return [narrowed(node, result), running(3, mean), running(4, variance)]
+    return [node.narrowed(result), running(3, mean), running(4, variance)]
 
 
 @converts("InstanceNormalization")
-def _instance_norm(node: Node) -> Expr:
+def _instance_norm(node: OnnxNode) -> Expr:
     if node.rank() < 3:
         raise TypeCheckError(f"it needs a spatial axis, which {node[0].checked_type} lacks")
     gamma, beta = (node[i].astype(node.dtype()) for i in (1, 2))
@@ -91,8 +84,8 @@ def _instance_norm(node: Node) -> Expr:
 
 
 @converts("GroupNormalization")
-def _group_norm(node: Node) -> Expr:
-    node.attribute("stash_type")
+def _group_norm(node: OnnxNode) -> Expr:
+    node.ignore("stash_type")
     groups, (x, gamma, beta) = node.attribute("num_groups"), node.inputs
     if node.opset < 21:  # The scale and the shift are for each group.
         shape = groups, extents.quotient(node.shape()[1], groups)
@@ -103,33 +96,31 @@ def _group_norm(node: Node) -> Expr:
 
 
 @converts("MeanVarianceNormalization")
-def _mean_variance_norm(node: Node) -> Expr:
+def _mean_variance_norm(node: OnnxNode) -> Expr:
     """Its function body subtracts one square from another, and serves only float32."""
     axes = node.attribute("axes", [0, 2, 3]) or range(node.rank())
     _, distances = centered(node, widened(node[0]), axes)
     deviation = op.sqrt(_mean_square(distances, axes))
     divisor = (deviation + node.attribute("epsilon", 1e-9)).astype(working_dtype(node.dtype()))
-    return narrowed(node, distances / divisor)
+    return node.narrowed(distances / divisor)
 
 
 @converts("LpNormalization")
-def _lp_normalization(node: Node) -> Expr:
-    axis, p = node.attribute("axis", -1), node.attribute("p", 2)
-    if p not in (1, 2):
-        raise UnsupportedError(f"p={p} is not supported")
+def _lp_normalization(node: OnnxNode) -> Expr:
+    axis, p = node.attribute("axis", -1), node.choice("p", 2, 1)
     x = node[0].astype("float64")  # There the square of a float32 cannot overflow or vanish.
     total = op.sum(x * x if p == 2 else op.abs(x), axis, keepdims=True)
     norm = op.where(total, op.sqrt(total) if p == 2 else total, number(1, "float64"))
-    return narrowed(node, x / norm)
+    return node.narrowed(x / norm)
 
 
 @converts("LRN")
-def _local_response_norm(node: Node) -> Expr:
+def _local_response_norm(node: OnnxNode) -> Expr:
     bias, alpha = node.attribute("bias", 1), node.attribute("alpha", 1e-4)
     return op.nn.lrn(node[0], node.attribute("size"), 1, bias, alpha, node.attribute("beta", 0.75))
 
 
-def _over_rows(node: Node, axis: int, compute: Callable[[Expr, Extent], Expr]) -> Expr:
+def _over_rows(node: OnnxNode, axis: int, compute: Callable[[Expr, Extent], Expr]) -> Expr:
     """`compute(rows, length)` on the first input with the axes from `axis` on merged."""
     shape = node.shape()
     axis = normalize_axis(axis, len(shape))
@@ -139,20 +130,18 @@ def _over_rows(node: Node, axis: int, compute: Callable[[Expr, Extent], Expr]) -
     return reshaped(compute(reshaped(node[0], (*shape[:axis], length)), length), shape)
 
 
-def _normalized(node: Node, rows: Expr, length: Extent, epsilon: float) -> Expr:
+def _normalized(node: OnnxNode, rows: Expr, length: Extent, epsilon: float) -> Expr:
     unused = extents.broadcast(node.scalar(0), [length])
     return op.nn.layer_norm(rows, unused, unused, epsilon=epsilon, center=False, scale=False)
 
 
 @converts("LayerNormalization")
-def _layer_norm(node: Node) -> Results:
+def _layer_norm(node: OnnxNode) -> Results:
     stash_type = node.attribute("stash_type", 1)  # The work is done in float32 at least.
     epsilon, axis = node.attribute("epsilon", 1e-5), node.attribute("axis", -1)
     # The result has the dtype of the scale, which ONNX Runtime lets differ from the input's.
     dtype = working_dtype(max(node.dtype(), node.dtype(1)))
-    wide = node.with_inputs(
-        *(x if tensor_type(x).dtype == dtype else x.astype(dtype) for x in node.inputs)
-    )
+    wide = node.with_inputs(*(in_dtype(x, dtype) for x in node.inputs))
     result = _over_rows(wide, axis, lambda rows, n: _normalized(wide, rows, n, epsilon)) * wide[1]
     if (bias := wide.optional(2)) is not None:
         result = result + bias
@@ -166,8 +155,8 @@ def _layer_norm(node: Node) -> Results:
 
 
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
-def _rms_norm(node: Node) -> Results:
-    node.attribute("stash_type")  # The statistics are always kept in float32 at least.
+def _rms_norm(node: OnnxNode) -> Results:
+    node.ignore("stash_type")  # The statistics are always kept in float32 at least.
     axes = range(normalize_axis(node.attribute("axis", -1), node.rank()), node.rank())
     x = node.typed(widened(node[0]))
     factor = inverse_rms(x, axes, node.attribute("epsilon", 1e-5))
@@ -175,7 +164,7 @@ def _rms_norm(node: Node) -> Results:
 
 
 @converts("Softmax", "LogSoftmax")
-def _softmax(node: Node) -> Expr:
+def _softmax(node: OnnxNode) -> Expr:
     softmax = op.nn.softmax if node.op_type == "Softmax" else op.nn.log_softmax
     if node.opset >= 13:
         return softmax(node[0], node.attribute("axis", -1))

@@ -1,11 +1,11 @@
-"""ONNX's operators that follow an axis in order, or put it in order."""
+"""ONNX's running totals, `TopK` and `Unique`."""
 
 from collections.abc import Sequence
 
 from relay_lite import ops as op
 from relay_lite.frontend.common import extents, indices, loops
 from relay_lite.frontend.common.extents import as_scalar
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.dims import MAX_ELEMENTS
 from relay_lite.ir.expr import Expr
 from relay_lite.ops.rules import normalize_axis
@@ -13,7 +13,7 @@ from relay_lite.ops.sorting import SizedArgsort
 
 
 @converts("CumSum", "CumProd")
-def _scan(node: Node) -> Expr:
+def _scan(node: OnnxNode) -> Expr:
     (axis,), is_reversed = node.numbers(1, "axis"), node.attribute("reverse", 0)
 
     def turned(x: Expr) -> Expr:
@@ -24,8 +24,8 @@ def _scan(node: Node) -> Expr:
 
 
 @converts("TopK")
-def _top_k(node: Node) -> list[Expr]:
-    node.attribute("sorted")  # It allows any order.
+def _top_k(node: OnnxNode) -> list[Expr]:
+    node.ignore("sorted")  # It allows any order.
     axis = normalize_axis(node.attribute("axis", -1), node.rank())
     rises = not node.attribute("largest", 1)
     (count,) = node.sizes(1, "k")
@@ -40,7 +40,7 @@ def _top_k(node: Node) -> list[Expr]:
 
 
 @converts("Unique")
-def _unique(node: Node) -> list[Expr]:
+def _unique(node: OnnxNode) -> list[Expr]:
     shape, axis = node.shape(), node.attribute("axis")
     if axis is None:
         rows = extents.reshaped(node[0], [extents.product(shape), 1])
@@ -70,7 +70,7 @@ def _unique(node: Node) -> list[Expr]:
     return [op.take(node[0], firsts, axis), firsts, groups, counts]
 
 
-def _order_of_rows(node: Node, rows: Expr) -> Expr:
+def _order_of_rows(node: OnnxNode, rows: Expr) -> Expr:
     """A dictionary's, by a stable sort on each column from the last to the first."""
     count, width = extents.extents_of(rows)
     if width in (0, 1):
@@ -81,4 +81,4 @@ def _order_of_rows(node: Node, rows: Expr) -> Expr:
         column = op.take(rows, as_scalar(extents.minus(width, 1)) - step, 1)
         return [op.take(state[0], op.argsort(op.take(column, state[0], 0)), 0)]
 
-    return loops.repeat(node.typed, width, [extents.positions(count)], refine)[0]
+    return loops.repeat(node.builder, width, [extents.positions(count)], refine)[0]

@@ -1,30 +1,29 @@
-"""ONNX's pools, and the inverse of one."""
+"""ONNX's pooling operators, and `MaxUnpool`."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from relay_lite import ops as op
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, as_scalar, reshaped
-from relay_lite.frontend.common.grids import along, counted, narrowed, number
-from relay_lite.frontend.onnx.node import Node, Results, converts
+from relay_lite.frontend.common.grids import along, counted
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
 from relay_lite.frontend.onnx.windows import for_rank, padded_first, window_of
 from relay_lite.ir.dims import never_negative
-from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.ir.expr import Expr, tensor_type
 
 
-def _geometry(node: Node) -> tuple[list[int], dict[str, Any], bool]:
+def _geometry(node: OnnxNode) -> tuple[list[int], dict[str, Any], bool]:
     """The window's sizes, its other attributes, and `ceil_mode`."""
     is_automatic = node.unread.get("auto_pad", b"") not in (b"NOTSET", b"")
     sizes, ceil_mode = node.attribute("kernel_shape"), node.attribute("ceil_mode", 0)
     return sizes, window_of(node, sizes), bool(ceil_mode) and not is_automatic
 
 
-def _averager(node: Node) -> Callable[..., Expr]:
+def _averager(node: OnnxNode) -> Callable[..., Expr]:
     return for_rank(node, op.nn.avg_pool1d, op.nn.avg_pool2d, op.nn.avg_pool3d)
 
 
@@ -35,7 +34,7 @@ def _with_overhang(window: dict[str, Any]) -> dict[str, Any]:
     return window | {"padding": [*padding[:rank], *(n + stride - 1 for n, stride in ends)]}
 
 
-def _lengths(node: Node, sizes: Sequence[int], window: dict[str, Any]) -> dict[int, Extent]:
+def _lengths(node: OnnxNode, sizes: Sequence[int], window: dict[str, Any]) -> dict[int, Extent]:
     """The result's length along each axis that has a stride, if the input may be shorter than a
     window. As in ONNX Runtime, a first window may overhang by less than a stride."""
     rank, padding, lengths, is_short = len(sizes), window["padding"], {}, False
@@ -52,7 +51,7 @@ def _lengths(node: Node, sizes: Sequence[int], window: dict[str, Any]) -> dict[i
 
 
 def _empty_result(
-    node: Node, sizes: Sequence[int], window: dict[str, Any], ceil_mode: bool
+    node: OnnxNode, sizes: Sequence[int], window: dict[str, Any], ceil_mode: bool
 ) -> Expr | None:
     """As in ONNX Runtime, an axis has no window if the first would overhang by a stride or more,
     but by less than two. Only a fixed size is looked at."""
@@ -72,7 +71,7 @@ def _empty_result(
 
 
 def _pooled(
-    node: Node,
+    node: OnnxNode,
     pool: Callable[[bool], Expr],
     sizes: Sequence[int],
     window: dict[str, Any],
@@ -92,7 +91,7 @@ def _pooled(
 
 
 @converts("AveragePool")
-def _average_pool(node: Node) -> Expr:
+def _average_pool(node: OnnxNode) -> Expr:
     # What a last window overhangs is padding to ONNX's reference, and nothing to PyTorch and ONNX
     # Runtime. Exported models need the latter, and PyTorch has no dilated averages. Without
     # `ceil_mode` only ONNX Runtime has an overhang, which it counts before opset 19.
@@ -100,7 +99,7 @@ def _average_pool(node: Node) -> Expr:
     return average_pool(node, is_dilated if node.unread.get("ceil_mode") else node.opset < 19)
 
 
-def average_pool(node: Node, pads_overhang: bool) -> Expr:
+def average_pool(node: OnnxNode, pads_overhang: bool) -> Expr:
     """With `pads_overhang`, what a window overhangs counts as padding."""
     pool, (sizes, window, ceil_mode) = _averager(node), _geometry(node)
     with_padding = node.attribute("count_include_pad", 0)
@@ -119,7 +118,7 @@ def average_pool(node: Node, pads_overhang: bool) -> Expr:
 
 
 @converts("LpPool")
-def _lp_pool(node: Node) -> Expr:
+def _lp_pool(node: OnnxNode) -> Expr:
     pool, (sizes, window, ceil_mode), p = _averager(node), _geometry(node), node.attribute("p", 2)
 
     def summed(overhangs: bool, powers: Expr) -> Expr:
@@ -134,19 +133,19 @@ def _lp_pool(node: Node) -> Expr:
 
 
 @converts("GlobalLpPool")
-def _global_lp_pool(node: Node) -> Expr:
+def _global_lp_pool(node: OnnxNode) -> Expr:
     summed = functools.partial(op.sum, axis=(0, 1), keepdims=True, exclude=True)
     return _lp_norm(node, node.attribute("p", 2), summed)
 
 
-def _lp_norm(node: Node, p: float, summed: Callable[[Expr], Expr]) -> Expr:
+def _lp_norm(node: OnnxNode, p: float, summed: Callable[[Expr], Expr]) -> Expr:
     """In float64, since the powers may leave the range of float32 where their root does not."""
     total = summed(op.power(op.abs(node[0].astype("float64")), number(p, "float64")))
-    return narrowed(node, op.sqrt(total) if p == 2 else op.power(total, number(1 / p, "float64")))
+    return node.narrowed(op.sqrt(total) if p == 2 else op.power(total, number(1 / p, "float64")))
 
 
 @converts("MaxPool")
-def _max_pool(node: Node) -> Results:
+def _max_pool(node: OnnxNode) -> Results:
     pool = for_rank(node, op.nn.max_pool1d, op.nn.max_pool2d, op.nn.max_pool3d)
     sizes, window, ceil_mode = _geometry(node)
     x, rest = padded_first(node[0], window, node.scalar(-math.inf))
@@ -167,11 +166,11 @@ def _max_pool(node: Node) -> Results:
     return [peaks, along(planes, len(spatial)) * as_scalar(extents.product(spatial)) + places]
 
 
-def _places(node: Node, peaks: Expr, sizes: Sequence[int], window: dict[str, Any]) -> Expr:
+def _places(node: OnnxNode, peaks: Expr, sizes: Sequence[int], window: dict[str, Any]) -> Expr:
     """The first row-major position in its plane at which each window has its peak."""
     rank, spatial, lengths = len(sizes), node.shape()[2:], extents.extents_of(peaks)[2:]
     seen, place = node[0], as_scalar(0)
-    is_real: Expr = Constant(np.array(True))
+    is_real: Expr = number(True, "bool")
     for axis in range(rank):
         starts = along(counted(lengths[axis]), 1) * as_scalar(window["strides"][axis])
         taps = counted(sizes[axis]) * as_scalar(window["dilation"][axis])
@@ -188,7 +187,7 @@ def _places(node: Node, peaks: Expr, sizes: Sequence[int], window: dict[str, Any
 
 
 @converts("MaxUnpool")
-def _max_unpool(node: Node) -> Expr:
+def _max_unpool(node: OnnxNode) -> Expr:
     old, sizes = node.shape(), node.attribute("kernel_shape")
     rank = len(sizes)
     strides, pads = node.attribute("strides", [1] * rank), node.attribute("pads", [0] * 2 * rank)
@@ -203,7 +202,7 @@ def _max_unpool(node: Node) -> Expr:
 
 
 def _without_late_windows(
-    node: Node, result: Expr, sizes: Sequence[int], window: dict[str, Any]
+    node: OnnxNode, result: Expr, sizes: Sequence[int], window: dict[str, Any]
 ) -> Expr:
     """Unlike Relay, ONNX drops a last window that would start in the padding."""
     spatial, padding, strides = node.shape()[2:], window["padding"], window["strides"]
@@ -225,6 +224,6 @@ def _without_late_windows(
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(node: Node) -> Expr:
+def _global_pool(node: OnnxNode) -> Expr:
     reduce = op.mean if node.op_type == "GlobalAveragePool" else op.max
     return reduce(node[0], (0, 1), keepdims=True, exclude=True)

@@ -1,4 +1,4 @@
-"""Between real numbers and their integer codes, and the elementwise operators on codes."""
+"""Quantising real numbers to integer codes and back, and the elementwise operators on codes."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,8 @@ import numpy as np
 from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
-from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.common.precision import round_half_even
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.operators.pools import average_pool
 from relay_lite.frontend.onnx.operators.reductions import extreme
 from relay_lite.ir.expr import Constant, Expr
@@ -22,7 +22,7 @@ _CODES = ("int8", "uint8", "int16", "uint16")
 _SHIFTER = np.float32(1.5 * 2**23)  # Adding it leaves the nearest integer in the lowest bits.
 
 
-def parameter(node: Node, position: int, axis: int = -1, rank: int = 1) -> Expr | None:
+def parameter(node: OnnxNode, position: int, axis: int = -1, rank: int = 1) -> Expr | None:
     """A scale or a zero point. One number becomes a scalar, and a vector lies along `axis`."""
     if (given := node.optional(position)) is None or node.rank(position) != 1:
         return given
@@ -31,13 +31,13 @@ def parameter(node: Node, position: int, axis: int = -1, rank: int = 1) -> Expr 
     return node.typed(along_axis(given, normalize_axis(axis, rank), rank))
 
 
-def scale_of(node: Node, position: int, axis: int = -1, rank: int = 1) -> Expr:
+def scale_of(node: OnnxNode, position: int, axis: int = -1, rank: int = 1) -> Expr:
     """A `parameter` that is required, in float32."""
     scale = parameter(node, position, axis, rank)
     return (node[position] if scale is None else scale).astype("float32")
 
 
-def folded_apart(x: Expr) -> Expr:
+def folded_separately(x: Expr) -> Expr:
     """Folds arithmetic on weights. The importer's own folding would keep each step's result."""
     return Rewriter(FOLDING)(x)
 
@@ -61,7 +61,7 @@ def encoded(steps: Expr, zero: Expr | None, dtype: str) -> Expr:
     return op.clip(codes, *integer_range(dtype)).astype(dtype)
 
 
-def _scale_and_zero(node: Node) -> tuple[Expr, Expr | None]:
+def _scale_and_zero(node: OnnxNode) -> tuple[Expr, Expr | None]:
     """The second and third inputs, shaped to broadcast against the first."""
     axis, block, rank = node.attribute("axis", 1), node.attribute("block_size", 0), node.rank()
 
@@ -76,37 +76,33 @@ def _scale_and_zero(node: Node) -> tuple[Expr, Expr | None]:
     return node[1] if scale is None else scale, spread(2)
 
 
-def _named_dtype(node: Node, attribute: str, default: str) -> str:
-    return dtype_of(code, f"its {attribute}") if (code := node.attribute(attribute)) else default
-
-
 @converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def _quantize(node: Node) -> Expr:
-    node.attribute("saturate")  # It concerns only float8.
+def _quantize(node: OnnxNode) -> Expr:
+    node.ignore("saturate")  # It concerns only float8.
     scale, zero = _scale_and_zero(node)
-    dtype = _named_dtype(node, "output_dtype", "uint8" if zero is None else node.dtype(2))
+    dtype = node.dtype_attribute("output_dtype", "uint8" if zero is None else node.dtype(2))
     follows_scale = node.opset >= 23 and node.dtype(1) in FLOATS
-    precision = _named_dtype(node, "precision", node.dtype(1) if follows_scale else "float32")
+    precision = node.dtype_attribute("precision", node.dtype(1) if follows_scale else "float32")
     steps: Expr = node[0].astype(precision) / scale.astype(precision)
     if precision == "float64":
-        steps = node.call("Round", steps)[0]
+        steps = round_half_even(steps)
     return _of_first_input(node, encoded(steps.astype("float32"), zero, dtype))
 
 
 @converts("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def _dequantize(node: Node) -> Expr:
+def _dequantize(node: OnnxNode) -> Expr:
     scale, zero = _scale_and_zero(node)
     steps = centered(node[0], zero, "float32" if node.dtype() in _CODES else "int64")
     real = steps.astype("float32") * scale.astype("float32")
-    return _of_first_input(node, real.astype(_named_dtype(node, "output_dtype", node.dtype(1))))
+    return _of_first_input(node, real.astype(node.dtype_attribute("output_dtype", node.dtype(1))))
 
 
-def _of_first_input(node: Node, result: Expr) -> Expr:
-    return folded_apart(result) if isinstance(node[0], Constant) else result
+def _of_first_input(node: OnnxNode, result: Expr) -> Expr:
+    return folded_separately(result) if isinstance(node[0], Constant) else result
 
 
 @converts("DynamicQuantizeLinear")
-def _quantize_dynamically(node: Node) -> list[Expr]:
+def _quantize_dynamically(node: OnnxNode) -> list[Expr]:
     x, axes = node[0], range(node.rank())
     low = op.minimum(0, extreme(x, axes, keepdims=False, greatest=False))
     high = op.maximum(0, extreme(x, axes, keepdims=False, greatest=True))
@@ -115,13 +111,13 @@ def _quantize_dynamically(node: Node) -> list[Expr]:
     return [encoded(x / scale, zero, "uint8"), scale, zero]
 
 
-def decoded(node: Node, position: int) -> Expr:
+def decoded(node: OnnxNode, position: int) -> Expr:
     """An input, decoded by the scale and the zero point that follow it."""
     steps = centered(node[position], parameter(node, position + 2), "float32")
     return steps * scale_of(node, position + 1)
 
 
-def _zero_or_0(node: Node, position: int) -> Expr:
+def _zero_or_0(node: OnnxNode, position: int) -> Expr:
     zero = parameter(node, position)
     return Constant(np.float32(0)) if zero is None else zero.astype("float32")
 
@@ -132,7 +128,7 @@ def _fused(a: Expr, b: Expr, c: Expr) -> Expr:
 
 
 @converts("com.microsoft.QLinearAdd")
-def _add(node: Node) -> Expr:
+def _add(node: OnnxNode) -> Expr:
     """The steps are ONNX Runtime's, since their order decides what is close to a half."""
     a_ratio, b_ratio = (scale_of(node, position) / scale_of(node, 6) for position in (1, 4))
     offset = _zero_or_0(node, 7) - _fused(
@@ -142,21 +138,21 @@ def _add(node: Node) -> Expr:
 
 
 @converts("com.microsoft.QLinearMul")
-def _multiply(node: Node) -> Expr:
+def _multiply(node: OnnxNode) -> Expr:
     a, b = (centered(node[at], parameter(node, at + 2), "float32") for at in (0, 3))
     ratio = scale_of(node, 1) * scale_of(node, 4) / scale_of(node, 6)
     return encoded(a * b * ratio + _zero_or_0(node, 7), None, node.dtype())
 
 
 @converts("com.microsoft.QLinearSigmoid", "com.microsoft.QLinearLeakyRelu")
-def _activate(node: Node) -> Expr:
+def _activate(node: OnnxNode) -> Expr:
     name = node.op_type.removeprefix("QLinear")
     (result,) = node.call(name, decoded(node, 0), **node.other_attributes())
     return encoded(result / scale_of(node, 3), parameter(node, 4), node.dtype())
 
 
 @converts("com.microsoft.QLinearSoftmax")
-def _softmax(node: Node) -> Expr:
+def _softmax(node: OnnxNode) -> Expr:
     axis, shape = normalize_axis(node.attribute("axis", -1), node.rank()), node.shape()
     x = decoded(node, 0)
     if node.attribute("opset", 13) < 13:  # All the axes from that one on are a row.
@@ -166,13 +162,13 @@ def _softmax(node: Node) -> Expr:
 
 
 @converts("com.microsoft.QLinearWhere")
-def _where(node: Node) -> Expr:
+def _where(node: OnnxNode) -> Expr:
     chosen = op.where(node[0], decoded(node, 1), decoded(node, 4))
     return encoded(chosen / scale_of(node, 7), parameter(node, 8), node.dtype(1))
 
 
 @converts("com.microsoft.QLinearAveragePool")
-def _average(node: Node) -> Expr:
+def _average(node: OnnxNode) -> Expr:
     order = list(range(node.rank()))
     if node.attribute("channels_last", 0):
         order.insert(1, order.pop())
@@ -189,19 +185,19 @@ def _average(node: Node) -> Expr:
 
 
 @converts("com.microsoft.QLinearConcat")
-def _concatenate(node: Node) -> Expr:
+def _concatenate(node: OnnxNode) -> Expr:
     parts = [decoded(node, position) for position in range(2, len(node.inputs), 3)]
     (joined,) = node.call("Concat", *parts, **node.other_attributes())
     return encoded(joined / scale_of(node, 0), parameter(node, 1), node.dtype(1))
 
 
 @converts("com.microsoft.QLinearGlobalAveragePool")
-def _global_average(node: Node) -> Expr:
+def _global_average(node: OnnxNode) -> Expr:
     first = 1 if node.attribute("channels_last", 0) else 2
     return _averaged_over(node, range(first, first + node.rank() - 2))
 
 
-def _averaged_over(node: Node, axes: Sequence[int]) -> Expr:
+def _averaged_over(node: OnnxNode, axes: Sequence[int]) -> Expr:
     count = extents.as_scalar(extents.product([node.shape()[axis] for axis in axes]))
     total = op.sum(centered(node[0], parameter(node, 2), "int32"), axes, keepdims=True)
     ratio = scale_of(node, 1) / (scale_of(node, 3) * count.astype("float32"))

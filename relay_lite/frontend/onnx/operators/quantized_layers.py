@@ -3,18 +3,18 @@
 import numpy as np
 
 from relay_lite import ops as op
-from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
-from relay_lite.frontend.onnx.node import Node, Results, converts
-from relay_lite.frontend.onnx.operators.fused_attention import cut, refuse
-from relay_lite.frontend.onnx.operators.quantization import folded_apart
+from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
+from relay_lite.frontend.onnx.operators.fused_attention import cut
+from relay_lite.frontend.onnx.operators.quantization import folded_separately
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.movement import reshape_to
 
 
 @converts("com.microsoft.QAttention")
-def _attention(node: Node) -> Results:
-    refuse(node, {}, do_rotary=0, past_present_share_buffer=0)
+def _attention(node: OnnxNode) -> Results:
+    node.refuse({}, do_rotary=0, past_present_share_buffer=0)
     operands = (node.optional(position) for position in (0, 1, 3, 4, 6, 7, 2))
     (projected,) = node.call("com.microsoft.MatMulIntegerToFloat", *operands)
     qkv = cut(projected, [node.static_shape(1, "weights")[-1] // 3] * 3)
@@ -29,7 +29,7 @@ def _attention(node: Node) -> Results:
 
 
 @converts("com.microsoft.QEmbedLayerNormalization")
-def _embed_layer_norm(node: Node) -> Results:
+def _embed_layer_norm(node: OnnxNode) -> Results:
     def table(at: int) -> Expr | None:
         if node.optional(at) is None:
             return None
@@ -49,13 +49,11 @@ def _unpacked(packed: Expr, rows: int, bits: int, count: int) -> Expr:
 
 
 @converts("com.microsoft.MatMulNBits")
-def _matmul_in_blocks(node: Node) -> Expr:
-    refuse(node, {4: "g_idx"}, weight_prepacked=0)
-    node.attribute("accuracy_level")  # It allows less precision, and never asks for it.
+def _matmul_in_blocks(node: OnnxNode) -> Expr:
+    node.refuse({4: "g_idx"}, weight_prepacked=0)
+    node.ignore("accuracy_level")  # It allows less precision, and never asks for it.
     rows, depth, block = (node.attribute(name, 0) for name in ("N", "K", "block_size"))
-    if (bits := node.attribute("bits", 4)) not in (2, 4, 8):
-        raise UnsupportedError(f"bits={bits} is not supported")
-    blocks = -(-depth // block)
+    bits, blocks = node.choice("bits", 4, 2, 8), -(-depth // block)
     if (size := extents.product(node.shape(1))) != rows * blocks * block * bits // 8:
         raise TypeCheckError(f"{size} bytes are not {rows} x {depth} weights of {bits} bits")
     zero: Expr = node.scalar(2 ** (bits - 1))
@@ -65,5 +63,5 @@ def _matmul_in_blocks(node: Node) -> Expr:
     codes = reshape_to(_unpacked(node[1], rows, bits, blocks * block), (rows, blocks, block))
     real = (codes.astype(node.dtype()) - zero) * reshape_to(node[2], (rows, blocks, 1))
     weight = extents.sliced(reshape_to(real, (rows, blocks * block)), [1], [0], [depth], [1])
-    result = op.nn.dense(node[0], folded_apart(weight))
+    result = op.nn.dense(node[0], folded_separately(weight))
     return result if node.optional(5) is None else result + node[5]

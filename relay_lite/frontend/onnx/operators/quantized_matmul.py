@@ -1,13 +1,13 @@
-"""Products and convolutions of 8-bit codes. Their sums are exact."""
+"""Matmuls and convolutions of 8-bit codes. Their sums are exact."""
 
 import numpy as np
 
 from relay_lite import ops as op
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.operators.quantization import (
     centered,
     encoded,
-    folded_apart,
+    folded_separately,
     parameter,
     scale_of,
 )
@@ -21,12 +21,12 @@ _WIDEST_STEP = 255
 """Between a code and its zero point."""
 
 
-def _steps(node: Node, codes: Expr, zero: Expr | None) -> Expr:
+def _steps(node: OnnxNode, codes: Expr, zero: Expr | None) -> Expr:
     """The codes less their zero point. Weights stay in 8 bits if they can."""
     require_dtype(tensor_type(codes), ("int8", "uint8"))
     if not isinstance(codes, Constant):
         return node.typed(centered(codes, zero, "int16"))
-    steps = folded_apart(centered(codes, zero, "int16"))
+    steps = folded_separately(centered(codes, zero, "int16"))
     if isinstance(steps, Constant):
         values = as_numpy(steps.data)
         if np.array_equal(narrow := values.astype(np.int8), values):
@@ -48,7 +48,7 @@ def _sum_dtype(weight: Expr, summed: tuple[int, ...]) -> str:
     return "float32" if reach * _WIDEST_STEP <= 2**24 else "int32"
 
 
-def _matmul(node: Node, a: Expr, a_zero: Expr | None, b: Expr, b_zero: Expr | None) -> Expr:
+def _matmul(node: OnnxNode, a: Expr, a_zero: Expr | None, b: Expr, b_zero: Expr | None) -> Expr:
     """Whole numbers, in int32 or float32."""
     a, b, rank = _steps(node, a, a_zero), _steps(node, b, b_zero), tensor_type(b).rank
     dtype = _sum_dtype(b, (max(rank - 2, 0),))
@@ -57,7 +57,9 @@ def _matmul(node: Node, a: Expr, a_zero: Expr | None, b: Expr, b_zero: Expr | No
     return node.call("MatMul", a.astype(dtype), b.astype(dtype))[0]
 
 
-def _convolution(node: Node, x: Expr, x_zero: Expr | None, w: Expr, w_zero: Expr | None) -> Expr:
+def _convolution(
+    node: OnnxNode, x: Expr, x_zero: Expr | None, w: Expr, w_zero: Expr | None
+) -> Expr:
     """In int32. The weight stays an integer, or Winograd's method might round the sums."""
     x, w, attributes = _steps(node, x, x_zero), _steps(node, w, w_zero), node.other_attributes()
     dtype = _sum_dtype(w, tuple(range(1, tensor_type(w).rank)))
@@ -69,26 +71,26 @@ def _convolution(node: Node, x: Expr, x_zero: Expr | None, w: Expr, w_zero: Expr
 
 
 @converts("MatMulInteger")
-def _matmul_integer(node: Node) -> Expr:
+def _matmul_integer(node: OnnxNode) -> Expr:
     a_zero, b_zero = parameter(node, 2, axis=0, rank=2), parameter(node, 3)
     return _matmul(node, node[0], a_zero, node[1], b_zero).astype("int32")
 
 
 @converts("ConvInteger")
-def _conv_integer(node: Node) -> Expr:
+def _conv_integer(node: OnnxNode) -> Expr:
     w_zero = parameter(node, 3, axis=0, rank=node.rank(1))
     return _convolution(node, node[0], parameter(node, 2), node[1], w_zero)
 
 
 @converts("QLinearMatMul")
-def _linear_matmul(node: Node) -> Expr:
+def _linear_matmul(node: OnnxNode) -> Expr:
     total = _matmul(node, node[0], parameter(node, 2, axis=0, rank=2), node[3], parameter(node, 5))
     ratio = scale_of(node, 1, axis=0, rank=2) * scale_of(node, 4) / scale_of(node, 6)
     return encoded(total.astype("float32") * ratio, parameter(node, 7), node.dtype(7))
 
 
 @converts("QLinearConv")
-def _linear_conv(node: Node) -> Expr:
+def _linear_conv(node: OnnxNode) -> Expr:
     rank = node.rank()
     total = _convolution(node, node[0], parameter(node, 2), node[3], parameter(node, 5, 0, rank))
     if (bias := node.optional(8)) is not None:
@@ -98,7 +100,7 @@ def _linear_conv(node: Node) -> Expr:
 
 
 @converts("com.microsoft.QGemm")
-def _gemm(node: Node) -> Expr:
+def _gemm(node: OnnxNode) -> Expr:
     a, b = (
         node.typed(op.transpose(node[position])) if node.attribute(flag, 0) else node[position]
         for position, flag in ((0, "transA"), (3, "transB"))
@@ -120,19 +122,19 @@ def _scaled(total: Expr, scale: Expr, bias: Expr | None) -> Expr:
 
 
 @converts("com.microsoft.MatMulIntegerToFloat")
-def _matmul_to_float(node: Node) -> Expr:
+def _matmul_to_float(node: OnnxNode) -> Expr:
     total = _matmul(node, node[0], parameter(node, 4), node[1], parameter(node, 5))
     scale = scale_of(node, 2) * scale_of(node, 3)
     return _scaled(total, scale, node.optional(6)).astype(node.dtype(2))
 
 
-def quantized_product(node: Node, a: Expr, b: Expr, b_scale: Expr, b_zero: Expr | None) -> Expr:
-    """Of real numbers, which are quantised to their own range, and codes."""
+def quantized_matmul(node: OnnxNode, a: Expr, b: Expr, b_scale: Expr, b_zero: Expr | None) -> Expr:
+    """Multiplies real numbers by codes, after quantising the former to their own range."""
     codes, scale, zero = node.call("DynamicQuantizeLinear", a, outputs=3)
     return _scaled(_matmul(node, codes, zero, b, b_zero), scale * b_scale, None)
 
 
 @converts("com.microsoft.DynamicQuantizeMatMul")
-def _quantize_and_matmul(node: Node) -> Expr:
-    result = quantized_product(node, node[0], node[1], scale_of(node, 2), parameter(node, 3))
+def _quantize_and_matmul(node: OnnxNode) -> Expr:
+    result = quantized_matmul(node, node[0], node[1], scale_of(node, 2), parameter(node, 3))
     return result if node.optional(4) is None else result + node[4]

@@ -9,17 +9,16 @@ from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent
-from relay_lite.frontend.common.philox import philox
-from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.frontend.onnx.operators.elementwise import narrowed, widened
+from relay_lite.frontend.common.precision import widened
+from relay_lite.frontend.common.random import philox
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.operators.reductions import extreme
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ops.rules import require_dtype, require_rank
 from relay_lite.runtime.dtypes import FLOATS
 
 
-def _bits(node: Node, shape: Sequence[Extent]) -> Expr:
+def _bits(node: OnnxNode, shape: Sequence[Extent]) -> Expr:
     """A random uint64 for each element."""
     seed = node.attribute("seed")
     nonce, serial = node.draw(is_seeded=seed is not None)
@@ -30,26 +29,25 @@ def _bits(node: Node, shape: Sequence[Extent]) -> Expr:
     return node.typed(extents.reshaped(philox(counters + philox(nonce, key), key), shape))
 
 
-def _uniform(node: Node, shape: Sequence[Extent], dtype: str) -> Expr:
+def _uniform(node: OnnxNode, shape: Sequence[Extent], dtype: str) -> Expr:
     """From 0 up to but not including 1, in float32 at least."""
     digits, whole, real = (53, "int64", dtype) if dtype == "float64" else (24, "int32", "float32")
     return op.right_shift(_bits(node, shape), 64 - digits).astype(whole).astype(real) * 2.0**-digits
 
 
-def _shape_and_dtype(node: Node) -> tuple[Sequence[Extent], str]:
+def _shape_and_dtype(node: OnnxNode) -> tuple[Sequence[Extent], str]:
     shape = node.shape() if node.inputs else node.attribute("shape")
-    default = node.dtype() if node.inputs else "float32"
-    return shape, dtype_of(code, "the result") if (code := node.attribute("dtype")) else default
+    return shape, node.dtype_attribute("dtype", node.dtype() if node.inputs else "float32")
 
 
-def _real(node: Node, result: Expr, dtype: str) -> Expr:
+def _real(node: OnnxNode, result: Expr, dtype: str) -> Expr:
     result = node.typed(result.astype(dtype))
     require_dtype(tensor_type(result), FLOATS)
     return result
 
 
 @converts("RandomUniform", "RandomUniformLike")
-def _random_uniform(node: Node) -> Expr:
+def _random_uniform(node: OnnxNode) -> Expr:
     shape, dtype = _shape_and_dtype(node)
     low, high = node.attribute("low", 0.0), node.attribute("high", 1.0)
     share = _uniform(node, shape, dtype)
@@ -60,7 +58,7 @@ def _random_uniform(node: Node) -> Expr:
 
 
 @converts("RandomNormal", "RandomNormalLike")
-def _random_normal(node: Node) -> Expr:
+def _random_normal(node: OnnxNode) -> Expr:
     """Box and Muller's transform, of the two halves of a draw."""
     shape, dtype = _shape_and_dtype(node)
     bits, real = _bits(node, shape), "float64" if dtype == "float64" else "float32"
@@ -71,13 +69,13 @@ def _random_normal(node: Node) -> Expr:
 
 
 @converts("Bernoulli")
-def _bernoulli(node: Node) -> Expr:
+def _bernoulli(node: OnnxNode) -> Expr:
     shape, dtype = _shape_and_dtype(node)
     return op.less(_uniform(node, shape, node.dtype()), widened(node[0])).astype(dtype)
 
 
 @converts("Multinomial")
-def _multinomial(node: Node) -> Expr:
+def _multinomial(node: OnnxNode) -> Expr:
     """Bisects the running sum of the probabilities."""
     require_rank(tensor_type(node[0]), 2, "its input")
     (batch, classes), logits = node.shape(), node.typed(node[0].astype("float64"))
@@ -90,8 +88,7 @@ def _multinomial(node: Node) -> Expr:
     for bit in reversed(range(classes.bit_length() if isinstance(classes, int) else 31)):
         reached = op.take(sums, passed + (2**bit - 1), axis=1, batch_dims=1, mode="clip")
         passed = op.where(op.less_equal(reached, target), passed + 2**bit, passed)
-    code = node.attribute("dtype")
-    return op.minimum(passed, last).astype(dtype_of(code, "the result") if code else "int32")
+    return op.minimum(passed, last).astype(node.dtype_attribute("dtype", "int32"))
 
 
 def _is_zero(x: Expr | None) -> bool:
@@ -99,11 +96,10 @@ def _is_zero(x: Expr | None) -> bool:
 
 
 @converts("Dropout")
-def _dropout(node: Node) -> list[Expr]:
+def _dropout(node: OnnxNode) -> list[Expr]:
     ratio, is_training = node.optional(1), node.optional(2)
     if is_training is None or _is_zero(is_training) or _is_zero(ratio):
-        for training_only in ("ratio", "seed"):
-            node.attribute(training_only)
+        node.ignore("ratio", "seed")
         mask = Constant(np.ones((), "bool" if node.opset >= 10 else node.dtype()))
         return [node[0], extents.broadcast(mask, node.shape())]
     if not isinstance(is_training, Constant):
@@ -113,4 +109,4 @@ def _dropout(node: Node) -> list[Expr]:
     ratio = (Constant(np.float32(0.5)) if ratio is None else ratio).astype(dtype)
     ratio = op.reshape(ratio, [])
     is_kept = op.greater_equal(_uniform(node, node.shape(), dtype), ratio)
-    return [narrowed(node, x * is_kept.astype(dtype) * (1 / (1 - ratio))), is_kept]
+    return [node.narrowed(x * is_kept.astype(dtype) * (1 / (1 - ratio))), is_kept]

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. The inputs of all steps go through one product, and a loop does the rest."""
+"""RNN, GRU and LSTM. The inputs of all steps go through one matmul, and a loop does the rest."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -9,8 +9,8 @@ from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.extents import as_scalar
-from relay_lite.frontend.onnx.node import Node, converts, in_float32
-from relay_lite.frontend.onnx.operators.quantized_matmul import quantized_product
+from relay_lite.frontend.onnx.node import OnnxNode, converts, in_float32
+from relay_lite.frontend.onnx.operators.quantized_matmul import quantized_matmul
 from relay_lite.ir.expr import Expr
 
 _Activation: TypeAlias = Callable[[Expr], Expr]
@@ -36,16 +36,16 @@ _ACTIVATIONS: dict[str, tuple[float, ...]] = {
 }
 
 
-def _kind(node: Node) -> str:
+def _kind(node: OnnxNode) -> str:
     return node.op_type.removeprefix("DynamicQuantize")
 
 
-def _is_quantized(node: Node) -> bool:
+def _is_quantized(node: OnnxNode) -> bool:
     """If so, its weights are transposed codes, whose scales and zero points are inputs 8 to 11."""
     return node.op_type != _kind(node)
 
 
-def _activation(node: Node, written: str, scales: Sequence[Iterator[float]]) -> _Activation:
+def _activation(node: OnnxNode, written: str, scales: Sequence[Iterator[float]]) -> _Activation:
     if not (name := next((n for n in _ACTIVATIONS if n.lower() == written.lower()), "")):
         raise UnsupportedError(f"activation {written!r} is not supported")
     numbers = list(map(float, map(next, scales, _ACTIVATIONS[name])))
@@ -61,22 +61,22 @@ def _activation(node: Node, written: str, scales: Sequence[Iterator[float]]) -> 
 class _Cell:
     """One direction's weights. A step takes the input's share of the gates, and the state."""
 
-    node: Node
+    node: OnnxNode
     direction: int
     hidden: int
     activations: Sequence[_Activation]
     clip: float | None
     is_variant: bool
-    """A GRU resets after its product, or an LSTM forgets what it does not take in."""
+    """A GRU resets after its matmul, or an LSTM forgets what it does not take in."""
 
     def weight(self, position: int) -> Expr:
         return self.node.typed(op.take(self.node[position], as_scalar(self.direction), 0))
 
-    def product(self, x: Expr, position: int) -> Expr:
+    def projected(self, x: Expr, position: int) -> Expr:
         if not _is_quantized(self.node):
             return op.nn.dense(x, self.weight(position))
         scale, zero = (self.weight(2 * position + n) for n in (6, 7))
-        return quantized_product(self.node, x, self.weight(position), scale, zero)
+        return quantized_matmul(self.node, x, self.weight(position), scale, zero)
 
     def gates(self, x: Expr, first: int, count: int = 1, axis: int = -1) -> Expr:
         return extents.sliced(
@@ -90,7 +90,7 @@ class _Cell:
 
     def shares(self, x: Expr) -> Expr:
         """Of all steps. The recurrent bias is in it too, unless a GRU's reset scales that."""
-        result = self.product(x, 1)
+        result = self.projected(x, 1)
         if self.node.optional(3) is None:
             return result
         count = max(self.node.static_shape(2, "recurrent weight")[1:]) // self.hidden
@@ -102,26 +102,26 @@ class _Cell:
         return result + (own + recurrent)
 
     def rnn(self, share: Expr, h: Expr) -> list[Expr]:
-        return [self.activated(0, self.product(h, 2) + share)]
+        return [self.activated(0, self.projected(h, 2) + share)]
 
     def gru(self, share: Expr, h: Expr) -> list[Expr]:
         weight = self.weight(2)
-        product = op.nn.dense(h, weight if self.is_variant else self.gates(weight, 0, 2, axis=0))
+        sums = op.nn.dense(h, weight if self.is_variant else self.gates(weight, 0, 2, axis=0))
         update, reset = (
-            self.activated(0, self.gates(product, n) + self.gates(share, n)) for n in (0, 1)
+            self.activated(0, self.gates(sums, n) + self.gates(share, n)) for n in (0, 1)
         )
         recalled: Expr
         if not self.is_variant:
             recalled = op.nn.dense(reset * h, self.gates(weight, 2, axis=0))
         elif self.node.optional(3) is None:
-            recalled = reset * self.gates(product, 2)
+            recalled = reset * self.gates(sums, 2)
         else:
-            recalled = reset * (self.gates(product, 2) + self.gates(self.weight(3), 5))
+            recalled = reset * (self.gates(sums, 2) + self.gates(self.weight(3), 5))
         candidate = self.activated(1, recalled + self.gates(share, 2))
         return [(self.node.scalar(1) - update) * candidate + update * h]
 
     def lstm(self, share: Expr, h: Expr, c: Expr) -> list[Expr]:
-        sums = self.product(h, 2) + share
+        sums = self.projected(h, 2) + share
 
         def gate(number: int, cell: Expr) -> Expr:
             total = self.gates(sums, number)
@@ -135,7 +135,7 @@ class _Cell:
         return [gate(1, cell) * self.activations[2](cell), cell]
 
 
-def _cells(node: Node, count: int) -> list[_Cell]:
+def _cells(node: OnnxNode, count: int) -> list[_Cell]:
     directions, rows, columns = node.static_shape(2, "recurrent weight")
     hidden = rows if _is_quantized(node) else columns
     if (directions, hidden) != (count, node.attribute("hidden_size", hidden)):
@@ -170,20 +170,18 @@ def _one_direction(cell: _Cell, x: Expr, start: list[Expr], backwards: bool) -> 
             onward = [op.where(is_live, new, old) for new, old in zip(onward, state, strict=True)]
         # The batch may have several names, which each run checks to be one size.
         pairs = zip(map(node.typed, onward), state, strict=True)
-        return [node.typed.seen_as(x, old.checked_type) for x, old in pairs], [shown][
-            : node.wants(0)
-        ]
+        onward = [node.builder.seen_as(x, old.checked_type) for x, old in pairs]
+        return onward, [shown] if node.wants(0) else []
 
-    outcome = loops.counted(node.typed, steps, start, step)
+    outcome = loops.counted(node.builder, steps, start, step)
     return [outcome.stacked(0, steps, backwards=backwards) if node.wants(0) else x, *outcome.state]
 
 
 @converts("RNN", "GRU", "LSTM", "com.microsoft.DynamicQuantizeLSTM")
 @in_float32
-def _recurrent(node: Node) -> list[Expr | None]:
-    if (direction := node.attribute("direction", "forward")) not in _DIRECTIONS:
-        raise UnsupportedError(f"direction {direction!r} is not supported")
-    directions, batch_first = _DIRECTIONS[direction], node.attribute("layout", 0)
+def _recurrent(node: OnnxNode) -> list[Expr | None]:
+    directions = _DIRECTIONS[node.choice("direction", *_DIRECTIONS)]
+    batch_first = node.attribute("layout", 0)
 
     def swapped(x: Expr) -> Expr:
         return op.transpose(x, [1, 0, 2]) if batch_first else x

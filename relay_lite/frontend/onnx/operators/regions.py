@@ -10,26 +10,19 @@ from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.common.grids import (
-    along,
-    counted,
-    measured,
-    narrowed,
-    number,
-    widened,
-    working_dtype,
-)
+from relay_lite.frontend.common.grids import along, counted, measured
+from relay_lite.frontend.common.precision import number, widened, working_dtype
 from relay_lite.frontend.common.taps import Taps, channels_first, gathered, linear_taps, weighted
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Expr
 
 
-def _images(node: Node, numbers: Expr) -> Expr:
+def _images(node: OnnxNode, numbers: Expr) -> Expr:
     """For each region the number of its image, or an IndexError."""
     return along(op.take(counted(node.shape()[0]), numbers, 0, mode="fast"), 4)
 
 
-def _most(node: Node, counts: Expr) -> Extent:
+def _most(node: OnnxNode, counts: Expr) -> Extent:
     """The greatest of the counts and 1."""
     listed = op.reshape(counts.astype("int64"), (-1,))
     return node.typed(op.max(op.concatenate([listed, extents.as_vector([1])], 0)))
@@ -40,7 +33,7 @@ def _corner(rois: Expr, column: int) -> Expr:
 
 
 @converts("RoiAlign")
-def _roi_align(node: Node) -> Expr:
+def _roi_align(node: OnnxNode) -> Expr:
     usual = "half_pixel" if node.opset >= 16 else "output_half_pixel"
     transformation = node.attribute("coordinate_transformation_mode", usual)
     mode, ratio = node.attribute("mode", "avg").lower(), node.attribute("sampling_ratio", 0)
@@ -75,11 +68,11 @@ def _roi_align(node: Node) -> Expr:
         used = op.where(along(op.logical_and(*are_used), 3), terms, number(-math.inf, dtype))
         has_samples = along(op.minimum(*counts) > zero, 3)
         result = op.where(has_samples, op.max(used, within_bin, keepdims=True), zero)
-    return narrowed(node, channels_first(op.squeeze(result, within_bin), 4))
+    return node.narrowed(channels_first(op.squeeze(result, within_bin), 4))
 
 
 @converts("MaxRoiPool")
-def _max_roi_pool(node: Node) -> Expr:
+def _max_roi_pool(node: OnnxNode) -> Expr:
     dtype = working_dtype(node.dtype())
     zero, one = number(0, dtype), number(1, dtype)
     rois = reshaped(node[1], (node.shape(1)[0], 5)).astype(dtype)

@@ -16,21 +16,15 @@ from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar
-from relay_lite.frontend.common.grids import (
-    along,
-    counted,
-    cubic_weight,
-    measured,
-    narrowed,
-    number,
-    widened,
-    working_dtype,
-)
-from relay_lite.frontend.onnx.node import Node, NotKnownYet, converts
+from relay_lite.frontend.common.grids import along, counted, cubic_weight, measured
+from relay_lite.frontend.common.precision import number, round_half_even, widened, working_dtype
+from relay_lite.frontend.common.specialization import NotKnownYet
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, Var, tensor_type
 from relay_lite.ops.movement import along_axis
 from relay_lite.ops.rules import normalize_axes
 from relay_lite.ops.slicing import Concatenate
+from relay_lite.runtime.dtypes import FLOATS
 from relay_lite.transform.fold_sizes import known_sizes
 
 _Scale: TypeAlias = float | Expr
@@ -43,7 +37,7 @@ _SCALE_STEPS, _REGION_STEPS = 2**32, 2**24
 
 
 @attrs.frozen
-class _Axis:
+class _ResizedAxis:
     position: int
     old: Extent
     new: Extent
@@ -62,9 +56,9 @@ class _Axis:
 
 
 @converts("Resize", "Upsample")
-def _resize(node: Node) -> Expr:
+def _resize(node: OnnxNode) -> Expr:
     listed = normalize_axes(node.attribute("axes") or range(node.rank()), node.rank())
-    method, axes = _Method(node), _axes(node, listed)
+    method, axes = _Resampler(node), _axes(node, listed)
     if method.transformation == "tf_crop_and_resize" and (roi := _floats(node, 1, "roi")):
         ends = zip(axes, roi[: len(axes)], roi[len(axes) :], strict=True)
         axes = [
@@ -83,11 +77,13 @@ def _resize(node: Node) -> Expr:
             last = as_scalar(extents.minus(axis.old, 1)) * below
             misses = op.logical_or(above < as_scalar(0), above > last)
             is_outside.append(along_axis(misses, axis.position, node.rank()))
-    x, fill = narrowed(node, x), node.scalar(node.attribute("extrapolation_value", 0))
+    if method.mode != "nearest" and node.dtype() not in FLOATS:
+        x = round_half_even(node.typed(x))
+    x, fill = node.narrowed(x), node.scalar(node.attribute("extrapolation_value", 0))
     return op.where(functools.reduce(op.logical_or, is_outside), fill, x) if is_outside else x
 
 
-def _is_given(node: Node, position: int) -> bool:
+def _is_given(node: OnnxNode, position: int) -> bool:
     """Whether an operand is one of the model's inputs, which a run can be compiled for."""
     if not isinstance(node.optional(position), Var):
         return False
@@ -98,7 +94,7 @@ def _is_given(node: Node, position: int) -> bool:
     return True
 
 
-def _floats(node: Node, position: int, name: str) -> list[_Scale]:
+def _floats(node: OnnxNode, position: int, name: str) -> list[_Scale]:
     """A list that is compiled for if the caller gives it, and computed if the model does."""
 
     def entries(x: Expr) -> list[_Scale]:
@@ -115,9 +111,9 @@ def _floats(node: Node, position: int, name: str) -> list[_Scale]:
     return entries(operand)
 
 
-def _axes(node: Node, listed: Sequence[int]) -> list[_Axis]:
+def _axes(node: OnnxNode, listed: Sequence[int]) -> list[_ResizedAxis]:
     olds = [node.shape()[axis] for axis in listed]
-    policy = node.attribute("keep_aspect_ratio_policy", "stretch")
+    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     scales = _floats(node, 1 if node.opset < 11 else 2, "scales")
     news = node.numbers(3, "sizes") if _is_given(node, 3) else node.sizes(3, "sizes")
     if bool(scales) == bool(news) or len(scales or news) != len(listed):
@@ -128,23 +124,20 @@ def _axes(node: Node, listed: Sequence[int]) -> list[_Axis]:
         raise TypeCheckError("one of its sizes is negative")
     if scales:
         ratios = [_fractions(node, [scale], _SCALE_STEPS) for scale in scales]
-        return list(map(_Axis, listed, olds, map(_scaled, olds, scales), ratios))
+        return list(map(_ResizedAxis, listed, olds, map(_scaled, olds, scales), ratios))
     if policy == "stretch":
-        return list(map(_Axis, listed, olds, news, zip(news, olds, strict=True)))
-    if policy not in ("not_larger", "not_smaller"):
-        raise UnsupportedError(f"keep_aspect_ratio_policy={policy!r} is not supported")
+        return list(map(_ResizedAxis, listed, olds, news, zip(news, olds, strict=True)))
     above, below = map(as_scalar, (news[0], olds[0]))
     for new, old in zip(map(as_scalar, news[1:]), map(as_scalar, olds[1:]), strict=True):
         is_kept = (op.less if policy == "not_larger" else op.greater)(above * old, new * below)
         above, below = op.where(is_kept, above, new), op.where(is_kept, below, old)
     common = _settled(node, above), _settled(node, below)
     rounded = ((as_scalar(n) * above * 2 + below) // (below * 2) for n in olds)
-    return list(
-        map(_Axis, listed, olds, [_settled(node, n) for n in rounded], [common] * len(olds))
-    )
+    news = [_settled(node, n) for n in rounded]
+    return list(map(_ResizedAxis, listed, olds, news, [common] * len(olds)))
 
 
-def _fractions(node: Node, values: Sequence[_Scale], finest: int) -> Any:
+def _fractions(node: OnnxNode, values: Sequence[_Scale], finest: int) -> Any:
     """The numerators, and then the least denominator, of fractions that round to these floats."""
     if all(
         isinstance(value, float) and value.is_integer() and abs(value) < finest for value in values
@@ -159,7 +152,7 @@ def _fractions(node: Node, values: Sequence[_Scale], finest: int) -> Any:
     return tuple(_settled(node, part.astype("int64")) for part in parts)
 
 
-def _settled(node: Node, scalar: Expr) -> Extent:
+def _settled(node: OnnxNode, scalar: Expr) -> Extent:
     known = known_sizes(scalar := node.typed(scalar))
     return scalar if known is None else cast(Extent, known.item())
 
@@ -180,14 +173,12 @@ def _scaled(extent: Extent, scale: _Scale) -> Extent:
     return (measured(extent, "float32") * _float32(scale)).astype("int64")
 
 
-class _Method:
+class _Resampler:
     """How a node resamples an axis."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: OnnxNode) -> None:
         self._node, self._is_old = node, node.opset < 11
-        self.mode = node.attribute("mode", "nearest").replace("bilinear", "linear")
-        if self.mode not in ("nearest", *_RADII):
-            raise UnsupportedError(f"mode={self.mode!r} is not supported")
+        self.mode = node.choice("mode", "nearest", "bilinear", *_RADII).removeprefix("bi")
         self.dtype = working_dtype(node.dtype())
         usual = "asymmetric" if self._is_old else "half_pixel"
         self.transformation = node.attribute("coordinate_transformation_mode", usual)
@@ -196,7 +187,7 @@ class _Method:
         self._antialiases = node.attribute("antialias", 0)
         self._excludes_outside = node.attribute("exclude_outside", 0)
 
-    def coordinates(self, axis: _Axis) -> tuple[Expr, Expr]:
+    def coordinates(self, axis: _ResizedAxis) -> tuple[Expr, Expr]:
         """Where in the input each result lies: numerators, and their denominator."""
         at, zero, one = counted(axis.new), as_scalar(0), as_scalar(1)
         old, new, outputs, inputs = map(as_scalar, (axis.old, axis.new, *axis.scale))
@@ -221,7 +212,7 @@ class _Method:
         problem = f"coordinate_transformation_mode={self.transformation!r} is not supported"
         raise UnsupportedError(problem)
 
-    def resampled(self, x: Expr, axis: _Axis, above: Expr, below: Expr) -> Expr:
+    def resampled(self, x: Expr, axis: _ResizedAxis, above: Expr, below: Expr) -> Expr:
         if self.mode == "nearest":
             return op.take(x, (above + self._lift(axis, below)) // below, axis.position)
         picks, weights, taps = self._filter(axis, above, below)
@@ -236,7 +227,7 @@ class _Method:
 
         return functools.reduce(op.add, map(term, range(taps)))
 
-    def _lift(self, axis: _Axis, below: Expr) -> Expr:
+    def _lift(self, axis: _ResizedAxis, below: Expr) -> Expr:
         """What to add to a numerator, so that rounding down gives the nearest pixel."""
         if self._is_old:
             return op.where(op.less(*map(as_scalar, axis.scale)), below - 1, as_scalar(0))
@@ -251,7 +242,7 @@ class _Method:
                 return below // 2
         raise UnsupportedError(f"nearest_mode={self._rounding!r} is not supported")
 
-    def _filter(self, axis: _Axis, above: Expr, below: Expr) -> tuple[Expr, Expr, Extent]:
+    def _filter(self, axis: _ResizedAxis, above: Expr, below: Expr) -> tuple[Expr, Expr, Extent]:
         """Positions and weights with a row for each result, and the length of the rows."""
         zero, one = number(0, self.dtype), number(1, self.dtype)
         outputs, inputs = map(as_scalar, axis.scale if self._antialiases else (1, 1))

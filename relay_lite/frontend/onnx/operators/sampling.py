@@ -6,18 +6,11 @@ import math
 import numpy as np
 
 from relay_lite import ops as op
-from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.common.grids import (
-    along,
-    counted,
-    cubic_weight,
-    measured,
-    narrowed,
-    number,
-    working_dtype,
-)
+from relay_lite.frontend.common.grids import along, counted, cubic_weight, measured
+from relay_lite.frontend.common.precision import number, round_half_even, working_dtype
 from relay_lite.frontend.common.taps import (
     Taps,
     channels_first,
@@ -25,18 +18,15 @@ from relay_lite.frontend.common.taps import (
     interpolated,
     linear_taps,
 )
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.windows import window_of
 from relay_lite.ir.expr import Constant, Expr
 
 
 @converts("GridSample")
-def _grid_sample(node: Node) -> Expr:
-    mode, padding = node.attribute("mode", "linear"), node.attribute("padding_mode", "zeros")
-    if mode.removeprefix("bi") not in ("nearest", "linear", "cubic"):
-        raise UnsupportedError(f"mode={mode!r} is not supported")
-    if padding not in ("zeros", "border", "reflection"):
-        raise UnsupportedError(f"padding_mode={padding!r} is not supported")
+def _grid_sample(node: OnnxNode) -> Expr:
+    mode = node.choice("mode", "linear", "nearest", "cubic", "bilinear", "bicubic")
+    padding = node.choice("padding_mode", "zeros", "border", "reflection")
     batch, _, *spatial = node.shape()
     rank, aligns = len(spatial), node.attribute("align_corners", 0)
     dtype = max(working_dtype(node.dtype(0)), working_dtype(node.dtype(1)))
@@ -50,7 +40,7 @@ def _grid_sample(node: Node) -> Expr:
         unit = op.take(grid, as_scalar(rank - 1 - axis), -1) + one
         places = unit * half * (size - one) if aligns else (unit * size - one) * half
         if mode == "nearest":
-            picks, weights = along(node.call("Round", places)[0], 1), along(one, 1)
+            picks, weights = along(round_half_even(places), 1), along(one, 1)
         elif mode.endswith("linear"):
             taps = linear_taps(places, spatial[axis], dtype)
             picks, weights = taps.picks, taps.weights
@@ -61,8 +51,8 @@ def _grid_sample(node: Node) -> Expr:
             return Taps(picks, weights, op.logical_and(picks >= zero, picks < size))
         if padding == "reflection":
             period = op.maximum((size - one if aligns else size) * number(2, dtype), one)
-            phase = op.floor_mod(picks, period)
-            picks = op.where(phase < size, phase, period - phase - (zero if aligns else one))
+            folded = op.floor_mod(picks, period)
+            picks = op.where(folded < size, folded, period - folded - (zero if aligns else one))
         if mode != "nearest":  # Past the reach of whole numbers the weights do not add up.
             weights = op.where(op.isinf(along(places, 1)), one, weights)
             weights = weights / op.sum(weights, -1, keepdims=True)
@@ -79,25 +69,23 @@ def _grid_sample(node: Node) -> Expr:
 
 
 @converts("AffineGrid")
-def _affine_grid(node: Node) -> Expr:
+def _affine_grid(node: OnnxNode) -> Expr:
     batch, _, *spatial = node.sizes(1, "size")
     rank, dtype = len(spatial), working_dtype(node.dtype())
     aligns, one = node.attribute("align_corners", 0), number(1, "float64")
     theta = reshaped(node[0], (batch, *[1] * rank, rank, rank + 1)).astype(dtype)
     result: Expr = op.take(theta, as_scalar(rank), -1)
     for axis, extent in enumerate(spatial):
-        doubled, size = (
-            counted(extent, "float64") * number(2, "float64"),
-            measured(extent, "float64"),
-        )
+        doubled = counted(extent, "float64") * number(2, "float64")
+        size = measured(extent, "float64")
         places = (doubled / op.maximum(size - one, one) if aligns else (doubled + one) / size) - one
         column = op.take(theta, as_scalar(rank - 1 - axis), -1)
         result = result + column * along(places.astype(dtype), rank - axis)
-    return narrowed(node, result)
+    return node.narrowed(result)
 
 
 @converts("DeformConv")
-def _deform_conv(node: Node) -> Expr:
+def _deform_conv(node: OnnxNode) -> Expr:
     """The windows are sampled into columns, which the weight then multiplies."""
     (batch, channels, *spatial), lengths = node.shape(), node.shape(2)[2:]
     filters, depth, *sizes = node.static_shape(1, "weight")
@@ -124,15 +112,15 @@ def _deform_conv(node: Node) -> Expr:
     rows = extents.times(batch, area)
     columns = reshaped(op.transpose(columns, (0, 3, 1, 4, 2)), (rows, groups, depth * count))
     weight = reshaped(node[1], (groups, filters // groups, depth * count)).astype(dtype)
-    product = op.transpose(op.nn.batch_matmul(op.transpose(columns, (1, 0, 2)), weight), (1, 0, 2))
-    result = channels_first(reshaped(product, (batch, *lengths, filters)), rank + 2)
+    sums = op.transpose(op.nn.batch_matmul(op.transpose(columns, (1, 0, 2)), weight), (1, 0, 2))
+    result = channels_first(reshaped(sums, (batch, *lengths, filters)), rank + 2)
     if (bias := node.optional(3)) is not None:
         result = op.nn.bias_add(result, bias.astype(dtype))
-    return narrowed(node, result)
+    return node.narrowed(result)
 
 
 @converts("Col2Im")
-def _col2im(node: Node) -> Expr:
+def _col2im(node: OnnxNode) -> Expr:
     """Each pixel sums over the blocks that can cover it, so nothing is scattered."""
     spatial, sizes = node.sizes(1, "image_shape"), node.numbers(2, "block_shape")
     (batch, rows, _), window, rank = node.shape(), window_of(node, sizes, len(sizes)), len(sizes)

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from relay_lite import ops as op
-from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents, indices
 from relay_lite.frontend.common.extents import as_scalar
-from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.onnx.node import OnnxNode, converts
+from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ops.rules import normalize_axis, require_dtype
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 
 
-def _scattered(node: Node, scatter: Callable[[Expr, Expr, str], Expr]) -> Expr:
+def _scattered(node: OnnxNode, scatter: Callable[[Expr, Expr, str], Expr]) -> Expr:
     """`scatter` takes the data, the updates and a reduction."""
     x, updates = node[0], node[2]
     reduction, dtype = node.attribute("reduction", "none"), node.dtype()
@@ -30,32 +28,30 @@ def _scattered(node: Node, scatter: Callable[[Expr, Expr, str], Expr]) -> Expr:
     if dtype in FLOATS:
         return (total(lambda whole: whole) / count).astype(dtype)
     # Long division, on digits whose sums cannot overflow.
-    base = Constant(np.array(2**32, wide))
+    base = number(2**32, wide)
     high, low = total(lambda whole: whole // base), total(lambda whole: whole % base)
     return (high // count * base + (high % count * base + low) // count).astype(dtype)
 
 
 @converts("Scatter", "ScatterElements")
-def _scatter_elements(node: Node) -> Expr:
+def _scatter_elements(node: OnnxNode) -> Expr:
     axis = node.attribute("axis", 0)
     return _scattered(node, lambda x, new, how: op.scatter_elements(x, node[1], new, axis, how))
 
 
 @converts("ScatterND")
-def _scatter_nd(node: Node) -> Expr:
+def _scatter_nd(node: OnnxNode) -> Expr:
     places = indices.last_axis_first(node[1], node.rank(1))
     return _scattered(node, lambda x, new, how: op.scatter_nd(x, places, new, how))
 
 
 @converts("TensorScatter")
-def _tensor_scatter(node: Node) -> Expr:
+def _tensor_scatter(node: OnnxNode) -> Expr:
     shape, rank = node.shape(), node.rank()
     axis = normalize_axis(node.attribute("axis", -2), rank)
     places = indices.spread(extents.positions(node.shape(1)[axis]), axis, rank)
     if (starts := node.optional(2)) is not None:
         places = places + indices.spread(starts, 0, rank)
-    if (mode := node.attribute("mode", "linear")) == "circular":
+    if node.choice("mode", "linear", "circular") == "circular":
         places = op.floor_mod(places, as_scalar(shape[axis]))
-    elif mode != "linear":
-        raise UnsupportedError(f"mode {mode!r} is not supported")
     return op.scatter_elements(node[0], places, node[1], axis)

@@ -7,10 +7,10 @@ import numpy as np
 from relay_lite import ops as op
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import containers, extents, loops
-from relay_lite.frontend.common.containers import ABSENT, OPTION, contents_of, fields_of, prelude
+from relay_lite.frontend.common.builder import prelude
+from relay_lite.frontend.common.containers import ABSENT, OPTION, contents_of
 from relay_lite.frontend.common.extents import Extent, as_scalar
-from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.node import Node, converts
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.adt import Clause, Match, PatternConstructor, PatternWildcard
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple
@@ -22,24 +22,26 @@ _MOST_FIELDS = 64
 """A tensor that is cut into more parts than this is cut by a loop."""
 
 
-def _items(node: Node) -> list[Expr] | None:
+def _items(node: OnnxNode) -> list[Expr] | None:
     """Those of the first input, if its length is known."""
     if isinstance(t := node[0].checked_type, TensorType):
         raise TypeCheckError(f"it needs a sequence, not {t}")
-    return fields_of(node.typed, node[0]) if isinstance(t, TupleType) else None
+    return node.builder.fields(node[0]) if isinstance(t, TupleType) else None
 
 
-def _library(node: Node, name: str, result: Type, *args: Expr) -> Expr:
-    return node.typed.declared(Call(getattr(prelude(), name), args, span=node.typed.span), result)
+def _library(node: OnnxNode, name: str, result: Type, *args: Expr) -> Expr:
+    return node.builder.declared(
+        Call(getattr(prelude(), name), args, span=node.builder.span), result
+    )
 
 
-def _length(node: Node) -> Expr:
+def _length(node: OnnxNode) -> Expr:
     if (items := _items(node)) is not None:
         return as_scalar(len(items))
     return node.typed(_library(node, "length", scalar_type("int32"), node[0]).astype("int64"))
 
 
-def _position(node: Node, operand: int, spare: int) -> int | Expr:
+def _position(node: OnnxNode, operand: int, spare: int) -> int | Expr:
     """Counted from the front and checked. Up to `spare` positions past the last item are valid."""
     given, length = node.optional(operand), _length(node)
     if given is None:
@@ -55,79 +57,78 @@ def _position(node: Node, operand: int, spare: int) -> int | Expr:
     return node.typed(op.take(valid, wanted, 0, mode="fast").astype("int32"))
 
 
-def _spliced(node: Node, position: Expr, dropped: int, added: Sequence[Expr]) -> Expr:
+def _spliced(node: OnnxNode, position: Expr, dropped: int, added: Sequence[Expr]) -> Expr:
     """The sequence as a `List`, with some items from `position` on exchanged for others."""
-    typed, middle = node.typed, node.typed(Tuple(added))
+    builder, middle = node.builder, node.typed(Tuple(added))
     t = containers.list_type(node[0].checked_type, middle.checked_type)
     item = t.children()[-1]
 
     def shifted(_: Expr, lists: list[Expr]) -> list[Expr]:
         passed, rest = lists
         longer = prelude().Cons(_library(node, "hd", item, rest), passed)
-        return [typed.declared(longer, t), _library(node, "tl", t, rest)]
+        return [builder.declared(longer, t), _library(node, "tl", t, rest)]
 
-    start = [containers.converted(typed, x, t) for x in (typed(Tuple([])), node[0])]
-    passed, rest = loops.repeat(typed, position.astype("int64"), start, shifted)
+    start = [containers.converted(builder, x, t) for x in (builder.typed(Tuple([])), node[0])]
+    passed, rest = loops.repeat(builder, position.astype("int64"), start, shifted)
     for _ in range(dropped):
         rest = _library(node, "tl", t, rest)
-    rest = _library(node, "concat", t, containers.converted(typed, middle, t), rest)
+    rest = _library(node, "concat", t, containers.converted(builder, middle, t), rest)
     return _library(node, "concat", t, _library(node, "rev", t, passed), rest)
 
 
 @converts("SequenceEmpty", "SequenceConstruct")
-def _construct(node: Node) -> Expr:
-    dtype_of(node.attribute("dtype", 1), "the sequence")
+def _construct(node: OnnxNode) -> Expr:
+    node.dtype_attribute("dtype", "float32")  # It refuses a dtype that we lack.
     return Tuple(node.inputs)
 
 
 @converts("SequenceLength")
-def _sequence_length(node: Node) -> Expr:
+def _sequence_length(node: OnnxNode) -> Expr:
     return _length(node)
 
 
 @converts("SequenceAt")
-def _at(node: Node) -> Expr:
+def _at(node: OnnxNode) -> Expr:
     if isinstance(position := _position(node, 1, spare=0), int):
-        return fields_of(node.typed, node[0])[position]
+        return node.builder.fields(node[0])[position]
     if _items(node) == []:
         raise UnsupportedError("its sequence starts empty, so the rank of an item is not known")
-    items = containers.as_list(node.typed, node[0])
+    items = containers.as_list(node.builder, node[0])
     return _library(node, "nth", items.checked_type.children()[-1], items, position)
 
 
 @converts("SequenceInsert", "SequenceErase")
-def _edit(node: Node) -> Expr:
+def _edit(node: OnnxNode) -> Expr:
     added = [node[1]] if node.op_type == "SequenceInsert" else []
     position, dropped = _position(node, 1 + len(added), spare=len(added)), 1 - len(added)
     if not isinstance(position, int):
         return _spliced(node, position, dropped, added)
-    items = fields_of(node.typed, node[0])
+    items = node.builder.fields(node[0])
     return Tuple([*items[:position], *added, *items[position + dropped :]])
 
 
 @converts("ConcatFromSequence")
-def _concatenate(node: Node) -> Expr:
+def _concatenate(node: OnnxNode) -> Expr:
     axis, is_new = node.attribute("axis"), node.attribute("new_axis", 0)
     if (items := _items(node)) is not None:
         return op.concatenate([op.expand_dims(x, axis) if is_new else x for x in items], axis)
     if not is_new:
-        return loops.concatenated(node.typed, node[0], _length(node), axis, AnyDim())
+        return loops.concatenated(node.builder, node[0], _length(node), axis, AnyDim())
     t = node[0].checked_type
 
     def step(_: Expr, rest: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
         return [_library(node, "tl", t, *rest)], [_library(node, "hd", t.children()[-1], *rest)]
 
-    return loops.counted(node.typed, _length(node), [node[0]], step).stacked(0, None, axis)
+    return loops.counted(node.builder, _length(node), [node[0]], step).stacked(0, None, axis)
 
 
-def _cut_by_loop(node: Node, count: Extent, part: Callable[[Expr], Expr]) -> Expr:
+def _cut_by_loop(node: OnnxNode, count: Extent, part: Callable[[Expr], Expr]) -> Expr:
     last = node.typed(as_scalar(extents.minus(count, 1)))
-    return loops.counted(node.typed, count, [], lambda turn, _: ((), [part(last - turn)])).yielded[
-        0
-    ]
+    done = loops.counted(node.builder, count, [], lambda turn, _: ((), [part(last - turn)]))
+    return done.yielded[0]
 
 
-def _split_by_lengths(node: Node, axis: int) -> Expr:
+def _split_by_lengths(node: OnnxNode, axis: int) -> Expr:
     (count,), lengths = node.shape(1), node.typed(node[1].astype("int64"))
     if isinstance(count, int) and count <= _MOST_FIELDS:
         return Tuple(node.call("Split", node[0], lengths, axis=axis, outputs=count))
@@ -155,7 +156,7 @@ def _split_by_lengths(node: Node, axis: int) -> Expr:
 
 
 @converts("SplitToSequence")
-def _split(node: Node) -> Expr:
+def _split(node: OnnxNode) -> Expr:
     x, split = node[0], node.optional(1)
     axis = normalize_axis(node.attribute("axis", 0), node.rank())
     extent, keeps_axis = node.shape()[axis], node.attribute("keepdims", 1)
@@ -180,9 +181,9 @@ def _split(node: Node) -> Expr:
 
 
 @converts("SequenceMap")
-def _map(node: Node) -> list[Expr]:
+def _map(node: OnnxNode) -> list[Expr]:
     """ONNX's own definition would walk a list again for each item."""
-    typed, body = node.typed, node.attribute("body")
+    builder, body = node.builder, node.attribute("body")
     walked = [n for n, x in enumerate(node.inputs) if not isinstance(x.checked_type, TensorType)]
 
     def applied(items: Sequence[Expr], turn: Expr) -> list[Expr]:
@@ -190,7 +191,7 @@ def _map(node: Node) -> list[Expr]:
         return node.subgraph(body, list(given.values()), turn)
 
     if all(isinstance(node[n].checked_type, TupleType) for n in walked):
-        rows = zip(*(fields_of(typed, node[n]) for n in walked), strict=True)
+        rows = zip(*(builder.fields(node[n]) for n in walked), strict=True)
         results = [applied(row, as_scalar(number)) for number, row in enumerate(rows)]
         return [Tuple([row[n] for row in results]) for n in range(node.output_count)]
 
@@ -198,33 +199,33 @@ def _map(node: Node) -> list[Expr]:
         heads = [_library(node, "hd", x.checked_type.children()[-1], x) for x in lists]
         return [_library(node, "tl", x.checked_type, x) for x in lists], applied(heads, turn)
 
-    lists = [containers.as_list(typed, node[n]) for n in walked]
-    outcome = loops.counted(typed, _length(node), lists, step)
+    lists = [containers.as_list(builder, node[n]) for n in walked]
+    outcome = loops.counted(builder, _length(node), lists, step)
     return [_library(node, "rev", x.checked_type, x) for x in outcome.yielded]
 
 
 @converts("Optional")
-def _optional(node: Node) -> Expr:
-    node.attribute("type")
+def _optional(node: OnnxNode) -> Expr:
+    node.ignore("type")
     return node.inputs[0] if node.inputs else containers.absent()
 
 
 @converts("OptionalHasElement")
-def _has_element(node: Node) -> Expr:
+def _has_element(node: OnnxNode) -> Expr:
     yes, no = Constant(np.array(True)), Constant(np.array(False))
     if not node.inputs or node[0].checked_type == ABSENT:
         return no
     if contents_of(node[0].checked_type, OPTION) is None:
         return yes
     clauses = [Clause(PatternConstructor(prelude().none), no), Clause(PatternWildcard(), yes)]
-    return node.typed.declared(Match(node[0], clauses), scalar_type("bool"))
+    return node.builder.declared(Match(node[0], clauses), scalar_type("bool"))
 
 
 @converts("OptionalGetElement")
-def _get_element(node: Node) -> Expr:
+def _get_element(node: OnnxNode) -> Expr:
     if node[0].checked_type == ABSENT:
         raise TypeCheckError("its optional is empty")
     if (t := contents_of(node[0].checked_type, OPTION)) is None:
         return node[0]
-    held = node.typed.var("held", t)
-    return node.typed.declared(containers.opened(node[0], prelude().Some, [held], held), t)
+    held = node.builder.var("held", t)
+    return node.builder.declared(containers.opened(node[0], prelude().Some, [held], held), t)

@@ -6,16 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, cast
 
-import numpy as np
-
 from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, as_scalar
-from relay_lite.frontend.onnx.node import Node, converts, needs_fixed_shapes
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.common.specialization import needs_fixed_shapes
+from relay_lite.frontend.onnx.node import OnnxNode, converts
+from relay_lite.frontend.onnx.windows import pairs_of
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
-from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ops.creation import ShapeOf
 from relay_lite.ops.movement import DynamicReshape, reshape_to
 from relay_lite.ops.nn.blocks import DepthToSpace, SpaceToDepth
@@ -25,7 +26,7 @@ _TRIAL_SIZES = (1,), (2,), (5, 3, 7), (1009, 1013, 1019, 1021, 1031, 1033, 1039,
 
 
 @converts("Shape")
-def _shape(node: Node) -> Expr:
+def _shape(node: OnnxNode) -> Expr:
     part = slice(node.attribute("start", 0), node.attribute("end"))
     if are_known(shape := node.shape()[part]):
         return extents.as_vector(shape)
@@ -37,12 +38,12 @@ def _shape(node: Node) -> Expr:
 
 
 @converts("Size")
-def _size(node: Node) -> Expr:
+def _size(node: OnnxNode) -> Expr:
     return as_scalar(extents.product(node.shape()))
 
 
 @converts("Reshape")
-def _reshape(node: Node) -> Expr:
+def _reshape(node: OnnxNode) -> Expr:
     codes, allowzero = node.sizes(1, "shape"), node.attribute("allowzero", 0)
     if any(isinstance(code, int) and code < -1 for code in codes):  # Relay has more codes.
         raise TypeCheckError(
@@ -58,7 +59,7 @@ def _reshape(node: Node) -> Expr:
         return extents.with_numbers(op.reshape(node[0], node[1], allowzero), new)
     # In some run a formula may come to 0 or -1, and so be a code.
     computed = [n for n, size in enumerate(new) if size == codes[n] and not isinstance(size, int)]
-    is_size, meant, taken = node.typed.formulas.is_size, list(new), list(new)
+    is_size, meant, taken = node.builder.formulas.is_size, list(new), list(new)
     for axis in computed:
         if not allowzero and axis < len(old) and new[axis] != old[axis]:
             meant[axis] = dims.select(new[axis], new[axis], old[axis])
@@ -73,7 +74,7 @@ def _reshape(node: Node) -> Expr:
             differs = dims.larger(differs, dims.select(ours, 0, dims.select(theirs, 1, 0)))
     if differs != 0 and -1 not in new:  # Unless ONNX's shape is empty too, it has no result.
         differs = dims.select(functools.reduce(dims.smaller, meant), 0, differs)
-    node.typed.require(differs, 0, "a size of this empty tensor is 0, which ONNX takes as a code")
+    node.builder.require(differs, 0, "a size of this empty tensor is 0, which ONNX takes as a code")
     if taken.count(-1) == 1 and 0 not in taken:
         return reshape_to(node[0], [_left_over(old, taken) if n == -1 else n for n in taken])
     return reshape_to(node[0], taken)
@@ -104,7 +105,7 @@ def _left_over(old: Sequence[Size], new: Sequence[Size]) -> Size:
 
 
 @converts("Flatten")
-def _flatten(node: Node) -> Expr:
+def _flatten(node: OnnxNode) -> Expr:
     shape, axis = node.shape(), node.attribute("axis", 1)
     if axis != len(shape):
         axis = normalize_axis(axis, len(shape))
@@ -112,7 +113,7 @@ def _flatten(node: Node) -> Expr:
 
 
 @converts("Squeeze")
-def _squeeze(node: Node) -> Expr:
+def _squeeze(node: OnnxNode) -> Expr:
     axes = node.numbers(1, "axes")
     if not axes and node.optional(1) is not None:
         return node[0]
@@ -125,7 +126,7 @@ def _squeeze(node: Node) -> Expr:
 
 
 @converts("Unsqueeze")
-def _unsqueeze(node: Node) -> Expr:
+def _unsqueeze(node: OnnxNode) -> Expr:
     listed, shape = node.numbers(1, "axes"), node.shape()
     rank = len(shape) + len(listed)
     axes = normalize_axes(listed, rank)
@@ -136,23 +137,23 @@ def _unsqueeze(node: Node) -> Expr:
 
 
 @converts("Transpose")
-def _transpose(node: Node) -> Expr:
+def _transpose(node: OnnxNode) -> Expr:
     return op.transpose(node[0], node.attribute("perm"))
 
 
 @converts("Expand")
-def _expand(node: Node) -> Expr:
+def _expand(node: OnnxNode) -> Expr:
     old, asked = node.shape(), node.sizes(1, "shape")
     if are_known(old) and are_known(asked):
         new = extents.common_shape(old, asked)
         if all(size in (1, got) for size, got in zip(asked[::-1], new[::-1], strict=False)):
             return op.broadcast_to(node[0], new)
     # Only the run tells which of the two shapes gives way, and an elementwise operator checks both.
-    return op.where(extents.broadcast(Constant(np.array(True)), asked), node[0], node[0])
+    return op.where(extents.broadcast(number(True, "bool"), asked), node[0], node[0])
 
 
 @converts("Tile")
-def _tile(node: Node) -> Expr:
+def _tile(node: OnnxNode) -> Expr:
     copies = node.sizes(1, "repeats")
     shape = [extents.times(*pair) for pair in zip(copies, node.shape(), strict=True)]
     if extents.are_known(copies):
@@ -161,13 +162,13 @@ def _tile(node: Node) -> Expr:
 
 
 @converts("DepthToSpace", "SpaceToDepth")
-def _blockwise(node: Node) -> Expr:
+def _blockwise(node: OnnxNode) -> Expr:
     declaration = DepthToSpace if node.op_type == "DepthToSpace" else SpaceToDepth
     return declaration(node.attribute("blocksize"), mode=node.attribute("mode", "DCR"))(node[0])
 
 
 @converts("Concat")
-def _concat(node: Node) -> Expr:
+def _concat(node: OnnxNode) -> Expr:
     """As in ONNX Runtime, an operand of length 0 need not have the rest's other sizes."""
     rank = max(tensor_type(x).rank for x in node.inputs)
     axis = normalize_axis(node.attribute("axis"), rank)
@@ -182,7 +183,7 @@ def _concat(node: Node) -> Expr:
     return op.concatenate(parts, axis)
 
 
-def _agreeing(node: Node, parts: list[Expr], axis: int, other: int) -> list[Expr]:
+def _agreeing(node: OnnxNode, parts: list[Expr], axis: int, other: int) -> list[Expr]:
     """Gives those that may have no length along `axis` the rest's size along `other`. A reshape
     checks that nothing but an empty tensor changes."""
     shapes = [tensor_type(x).exact_shape for x in parts]
@@ -203,7 +204,7 @@ def _agreeing(node: Node, parts: list[Expr], axis: int, other: int) -> list[Expr
 
 
 @converts("Split")
-def _split(node: Node) -> list[Expr]:
+def _split(node: OnnxNode) -> list[Expr]:
     x, shape = node[0], node.shape()
     axis = normalize_axis(node.attribute("axis", 0), len(shape))
     extent, count = shape[axis], node.attribute("num_outputs", node.output_count)
@@ -243,7 +244,7 @@ def _split(node: Node) -> list[Expr]:
 
 
 @converts("Slice")
-def _slice(node: Node) -> Expr:
+def _slice(node: OnnxNode) -> Expr:
     starts, ends, shape = node.sizes(1, "starts"), node.sizes(2, "ends"), node.shape()
     axes = normalize_axes(node.numbers(3, "axes") or range(len(starts)), len(shape))
     steps = node.sizes(4, "steps") or [1] * len(starts)
@@ -265,12 +266,10 @@ def _is_at_least(extent: Extent, least: int) -> bool:
 
 
 @converts("Pad")
-def _pad(node: Node) -> Expr:
+def _pad(node: OnnxNode) -> Expr:
     rank, amounts = node.rank(), node.sizes(1, "pads")
     axes = normalize_axes(node.numbers(3, "axes") or range(rank if amounts else 0), rank)
-    pairs = dict(
-        zip(axes, zip(amounts[: len(axes)], amounts[len(axes) :], strict=True), strict=True)
-    )
+    pairs = dict(zip(axes, pairs_of(amounts), strict=True))
     given = node.optional(2)
     fill = node.scalar(node.attribute("value", 0)) if given is None else reshape_to(given, ())
     mode = node.attribute("mode", "constant")

@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with constant matrices, and the mel filter bank.
+"""Fourier transforms, as matmuls with constant matrices, and the mel filter bank.
 
 The last axis of a signal holds its real part and, if it has one, its imaginary part.
 """
@@ -13,9 +13,10 @@ from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.common.grids import along, counted, narrowed, number, working_dtype
-from relay_lite.frontend.onnx.files import dtype_of
-from relay_lite.frontend.onnx.node import Node, converts, needs_fixed_shapes
+from relay_lite.frontend.common.grids import along, counted
+from relay_lite.frontend.common.precision import number, working_dtype
+from relay_lite.frontend.common.specialization import needs_fixed_shapes
+from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.ops.rules import normalize_axis
 from relay_lite.runtime.dtypes import Array
@@ -71,8 +72,8 @@ class _Signals:
 
     def _direct(self, sign: int, bins: int) -> "_Signals":
         turns = _turns(sign * np.outer(np.arange(self.length), np.arange(bins)), self.length)
-        images = np.stack([turns, turns * 1j][: self.parts], 1)
-        matrix = np.stack([images.real, images.imag], -1).reshape(-1, 2 * bins).astype(self.dtype)
+        columns = np.stack([turns, turns * 1j][: self.parts], 1)
+        matrix = np.stack([columns.real, columns.imag], -1).reshape(-1, 2 * bins).astype(self.dtype)
         rows = reshaped(self.value, (extents.product(self.batch), len(matrix)))
         return self._then(
             reshaped(op.nn.matmul(rows, Constant(matrix)), (*self.batch, bins, 2)), bins
@@ -99,10 +100,10 @@ class _Signals:
 
     def _chirped(self, sign: int) -> "_Signals":
         """Bluestein's method: a convolution with a chirp, at a length that factors."""
-        n, room = self.length, 1 << (2 * self.length - 1).bit_length()
+        n, size = self.length, 1 << (2 * self.length - 1).bit_length()
         chirp = _turns(sign * np.arange(n, dtype=np.int64) ** 2, 2 * n)
-        circular = np.concatenate([chirp, np.zeros(room - 2 * n + 1), chirp[:0:-1]]).conj()
-        spectrum = self.times(chirp).resized(room).transformed(1).times(np.fft.fft(circular) / room)
+        circular = np.concatenate([chirp, np.zeros(size - 2 * n + 1), chirp[:0:-1]]).conj()
+        spectrum = self.times(chirp).resized(size).transformed(1).times(np.fft.fft(circular) / size)
         return spectrum.transformed(-1, n).times(chirp)
 
 
@@ -122,7 +123,7 @@ def _require_positive(value: int, role: str) -> int:
 
 
 @converts("DFT")
-def _dft(node: Node) -> Expr:
+def _dft(node: OnnxNode) -> Expr:
     rank, dtype = node.rank(), working_dtype(node.dtype())
     (axis,) = node.numbers(2, "axis") or [1 if node.opset < 20 else -2]
     if (axis := normalize_axis(axis, rank)) == rank - 1:
@@ -147,11 +148,11 @@ def _dft(node: Node) -> Expr:
         result = whole.transformed(-1).resized(n, 1).value
     else:
         result = signals.resized(n).transformed(-1).value / number(n, dtype)
-    return narrowed(node, op.transpose(result, np.argsort(order)))
+    return node.narrowed(op.transpose(result, np.argsort(order)))
 
 
 @converts("STFT")
-def _stft(node: Node) -> Expr:
+def _stft(node: OnnxNode) -> Expr:
     x = op.expand_dims(node[0], 2) if node.rank() == 2 else node[0]
     batch, total, parts = extents.extents_of(node.typed(x))
     window, dtype = node.optional(2), working_dtype(node.dtype())
@@ -166,13 +167,13 @@ def _stft(node: Node) -> Expr:
         framed = framed * reshaped(window, (length, 1)).astype(dtype)
     signals = _signals(framed, (batch, frames, length, parts), dtype)
     n = _require_positive(signals.length, "frame_length")
-    return narrowed(
-        node, signals.transformed(1, n // 2 + 1 if node.attribute("onesided", 1) else n).value
+    return node.narrowed(
+        signals.transformed(1, n // 2 + 1 if node.attribute("onesided", 1) else n).value
     )
 
 
 @converts("MelWeightMatrix")
-def _mel_weight_matrix(node: Node) -> Expr:
+def _mel_weight_matrix(node: OnnxNode) -> Expr:
     roles = "num_mel_bins", "dft_length", "sample_rate", "lower_edge_hertz", "upper_edge_hertz"
     (bands,), (length,), (rate,), (low,), (high,) = map(node.numbers, range(5), roles)
     # Equal steps in mels are equal ratios of 700 + hertz.
@@ -185,4 +186,4 @@ def _mel_weight_matrix(node: Node) -> Expr:
     rising = (bins - left) / np.maximum(center - left, 1)
     falling = (right - bins) / np.maximum(right - center, 1)
     weights = np.where(bins == center, 1, np.where(bins < center, rising, falling).clip(0))
-    return Constant(weights.astype(dtype_of(node.attribute("output_datatype", 1), "the result")))
+    return Constant(weights.astype(node.dtype_attribute("output_datatype", "float32")))

@@ -6,20 +6,19 @@ class keeps its first box that is still open, and closes those that overlap it.
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from relay_lite import ops as op
 from relay_lite.frontend.common import extents, indices, loops
 from relay_lite.frontend.common.extents import as_scalar
-from relay_lite.frontend.onnx.node import Node, converts
-from relay_lite.ir.expr import Constant, Expr, tensor_type
+from relay_lite.frontend.common.precision import number
+from relay_lite.frontend.onnx.node import OnnxNode, converts
+from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ops.movement import reshape_to
 
-_ZERO = Constant(np.float32(0))
+_ZERO = number(0, "float32")
 
 
 @converts("NonMaxSuppression")
-def _non_max_suppression(node: Node) -> Expr:
+def _non_max_suppression(node: OnnxNode) -> Expr:
     most, most_overlap = _setting(node, 2) or as_scalar(0), _setting(node, 3) or _ZERO
     batches, classes, per_class = node.shape(1)
     found = node.typed(_candidates(node))
@@ -46,18 +45,18 @@ def _non_max_suppression(node: Node) -> Expr:
         return [op.logical_and(is_open, stays), op.logical_or(is_kept, is_best)], []
 
     start = [places < past_all, places < as_scalar(0)]
-    is_kept = loops.loop(node.typed, start, goes_on, step).state[1]
+    is_kept = loops.loop(node.builder, start, goes_on, step).state[1]
     return op.take(found, indices.true_positions(is_kept), 0)
 
 
-def _setting(node: Node, position: int) -> Expr | None:
+def _setting(node: OnnxNode, position: int) -> Expr | None:
     given = node.optional(position)
     if given is None or 0 in tensor_type(given).shape:
         return None
     return node.typed(reshape_to(given, ()))
 
 
-def _candidates(node: Node) -> Expr:
+def _candidates(node: OnnxNode) -> Expr:
     """Rows of (batch, class, box). Sorting is stable, so of two equal scores the earlier leads."""
     least, scores = _setting(node, 4), node[1]
     found = op.argwhere(op.ones_like(scores) if least is None else scores > least).astype("int64")
@@ -74,7 +73,7 @@ def _edges(boxes: Expr, is_centered: bool) -> list[Expr]:
     a, b, c, d = (op.take(boxes, as_scalar(column), 1) for column in range(4))
     if not is_centered:  # Any two opposite corners.
         return [op.minimum(a, c), op.minimum(b, d), op.maximum(a, c), op.maximum(b, d)]
-    half = Constant(np.float32(0.5))
+    half = number(0.5, "float32")
     return [a - c * half, b - d * half, a + c * half, b + d * half]
 
 

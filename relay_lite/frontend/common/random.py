@@ -1,5 +1,6 @@
-"""Philox2x32-10 (Salmon et al., 2011), in integer operators: the same bits on every executor."""
+"""Random bits from integer operators alone, so that every executor draws the same ones."""
 
+import attrs
 import numpy as np
 
 from relay_lite import ops as op
@@ -7,10 +8,30 @@ from relay_lite.ir.expr import Constant, Expr
 
 _MULTIPLIER, _KEY_STEP, _ROUNDS = 0xD256D193, 0x9E3779B9, 10
 _LOW_WORD = 2**32 - 1
+_ODD_MIXER = 0x9E3779B97F4A7C15
+
+
+@attrs.frozen
+class Nonces:
+    """The uint64 scalars that make a draw differ in each run, and in each turn of a loop."""
+
+    seeded: Expr
+    """This follows from the run's number, so a seed gives the same series of draws every time."""
+    unseeded: Expr
+    """This comes from the system's entropy."""
+
+    def at_turn(self, turn: Expr) -> "Nonces":
+        def mixed(nonce: Expr) -> Expr:
+            return (nonce + 1) * Constant(np.uint64(_ODD_MIXER)) + turn.astype("uint64")
+
+        return Nonces(mixed(self.seeded), mixed(self.unseeded))
 
 
 def philox(counter: Expr, key: int) -> Expr:
-    """Scrambles each uint64 of `counter`, whose low half is the first word. The key has 32 bits."""
+    """Philox2x32-10 (Salmon et al., 2011) of each uint64, whose low half is the first word.
+
+    The key has 32 bits.
+    """
 
     def word(number: int) -> Constant:
         return Constant(np.uint64(number))

@@ -51,8 +51,8 @@ def test_a_call_is_rebuilt_from_its_parts():
 
 
 def test_attributes_keep_their_order_when_a_subclass_changes_a_default():
-    assert ops.normalization.BatchNorm(2, 0.5).axis == 2
-    assert ops.convolution.Conv2d().keys() == ops.convolution.Convolution().keys()
+    assert ops.nn.BatchNorm(2, 0.5).axis == 2
+    assert ops.nn.Conv2d().keys() == ops.nn.Convolution().keys()
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,9 @@ def _lowered(source: KernelSource, k: KernelBuilder) -> Kernel:
             if each.end is not function.body:
                 target = Stored.new(k, end.dtype, end.shape, MemorySpace.SCRATCH)
             k.origin = calls.index(each.anchor)
-            schedule(each.anchor.attrs, k, each.sink(target), *map(operand, each.anchor.args))
+            # A reshape to named dimensions can hide from the planner that a result is empty.
+            if 0 not in tensor_type(each.anchor).shape:
+                schedule(each.anchor.attrs, k, each.sink(target), *map(operand, each.anchor.args))
             tensors[each.end] = target
     return k.finish()
 

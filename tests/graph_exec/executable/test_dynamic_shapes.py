@@ -144,6 +144,13 @@ def test_shapes_that_cannot_fit_are_an_error_only_where_they_run():
         run([1, 2, 3], True)
 
 
+@pytest.mark.parametrize("layer", ["nn.dense(%x, [[1f], [2f]])", "nn.softmax(%x)", "cumsum(%x)"])
+def test_an_empty_result_may_be_reshaped_to_named_dimensions(layer):
+    text = f"""def @main(%x: Tensor[(0, 1), float32], %like: Tensor[(n), float32]) {{
+      reshape({layer}, newshape=[2, {{n - 3}}], allowzero=True) }}"""
+    assert relay.compile(parse(text))(random(0, 1), random(3)).shape == (2, 0)
+
+
 @pytest.mark.parametrize("mode", ["bytecode", "compiled"])
 def test_a_constant_takes_a_shape_that_the_run_decides(mode):
     text = "def @main(%s: Tensor[(2), int64]) { dyn.reshape([1, 2, 3, 4], %s) }"

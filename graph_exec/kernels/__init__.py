@@ -13,6 +13,7 @@ from relay_lite.graph_exec.kernels import (
     movement,
     reduction,
     scans,
+    scatter,
     sorting,
 )
 from relay_lite.graph_exec.kernels.image import resize

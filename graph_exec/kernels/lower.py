@@ -1,4 +1,8 @@
-"""From a fused function to one kernel."""
+"""Lowering a fused function to one kernel.
+
+An *anchor* is an operator that owns its loops, and has a `schedule`. The operators before it are
+composed into the tensors that it reads, and those after it, its *epilogue*, into what it writes to.
+"""
 
 import functools
 from collections import Counter
@@ -28,7 +32,7 @@ from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product
 from relay_lite.ir.equality import label
-from relay_lite.ir.expr import Call, Constant, Expr, Function, Tuple, tensor_type
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, tensor_type
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import Reshaping, Transpose
@@ -40,7 +44,7 @@ from relay_lite.runtime.machine import Machine
 
 @attrs.frozen(eq=False)
 class KernelSource:
-    """All that decides a kernel."""
+    """Everything that a kernel's code depends on."""
 
     function: Function
     constants: tuple[int, ...]
@@ -53,7 +57,7 @@ class KernelSource:
 
     @functools.cached_property
     def identity(self) -> str:
-        """Equal for equal kernels, in any process."""
+        """A key that is equal for equal kernels, in any process."""
         setting = self.constants, self.aliases, self.machine, self.symbols
         return repr((kernel_structure(self.function), setting))
 
@@ -71,7 +75,7 @@ class KernelSource:
 
 
 def kernel_structure(function: Function) -> str:
-    """Equal for functions that compute the same."""
+    """A key that is equal for functions that compute the same."""
     position = {node: index for index, node in enumerate(nodes(function))}
     parts = [
         (type(n).__name__, label(n), *(position[c] for c in n.children()))
@@ -138,19 +142,18 @@ def _lowered(source: KernelSource, k: KernelBuilder) -> Kernel:
         return tensors[node]
 
     calls = operator_calls(function)
-    # An operator with several results has no epilogue, so it ends its kernel.
+    # A kernel with several results ends in the operator that gives them, so it has no epilogue.
     has_several = isinstance(function.body.checked_type, TupleType)
-    singles = calls[:-1] if has_several else calls
-    epilogues = [_Epilogue(k, call, calls, tensors) for call in singles if _is_anchor(call)]
-    stand_ins = {call: tensor for each in epilogues for call, tensor in each.stand_ins.items()}
-    for position, call in enumerate(singles):
+    anchors = [] if has_several else filter(_is_anchor, calls)
+    epilogues = [_Epilogue(k, anchor, function, tensors) for anchor in anchors]
+    tensors |= {node: tensor for each in epilogues for node, tensor in each.stand_ins.items()}
+    for position, call in enumerate(calls):
         k.origin = position
-        tensors[call] = stand_ins.get(call) or compose(
-            call.attrs, k, tensor_type(call), *map(operand, call.args)
-        )
+        if call not in tensors and not _is_anchor(call):
+            tensors[call] = compose(call.attrs, k, tensor_type(call), *map(operand, call.args))
 
     if has_several:
-        k.origin, sinks = len(singles), tuple(result.sink() for result in results)
+        sinks = tuple(result.sink() for result in results)
         schedule(calls[-1].attrs, k, sinks, *map(operand, calls[-1].args))
     elif not epilogues:
         store_all(k, results[0].sink(), tensors[function.body])
@@ -163,14 +166,16 @@ def _lowered(source: KernelSource, k: KernelBuilder) -> Kernel:
                 target = Stored.new(k, end.dtype, end.shape, MemorySpace.SCRATCH)
             k.origin = calls.index(each.anchor)
             # A reshape to named dimensions can hide from the planner that a result is empty.
-            if 0 not in tensor_type(each.anchor).shape:
-                schedule(each.anchor.attrs, k, each.sink(target), *map(operand, each.anchor.args))
+            if 0 not in tensor_type(each.start).shape:
+                schedule(each.anchor.attrs, k, each.out(target), *map(operand, each.anchor.args))
             tensors[each.end] = target
-    return k.finish()
+    # A result that took over an argument holds its value, even if the kernel changes none of it.
+    kernel, kept = k.finish(), (results[result].buffer for result in source.aliases)
+    return attrs.evolve(kernel, buffers=list(dict.fromkeys([*kernel.buffers, *kept])))
 
 
 def _is_anchor(call: Call) -> bool:
-    return bool(call.attrs.fusion >= Fusion.REDUCTION)
+    return call.attrs.fusion >= Fusion.REDUCTION or isinstance(call.checked_type, TupleType)
 
 
 class _Epilogue:
@@ -181,27 +186,31 @@ class _Epilogue:
     """
 
     def __init__(
-        self, k: KernelBuilder, anchor: Call, calls: Sequence[Call], tensors: Mapping[Expr, Tensor]
+        self, k: KernelBuilder, anchor: Call, function: Function, tensors: Mapping[Expr, Tensor]
     ) -> None:
         self.anchor, self._tensors = anchor, tensors
         self._moves: list[Call] = []
         self._in_hand: dict[Expr, Value] = {}
-        downstream: dict[Expr, None] = {anchor: None}
-        for call in calls:
-            if not _is_anchor(call) and downstream.keys() & call.args:
+        order = list(nodes(function.body))
+        picks = (node for node in order if isinstance(node, TupleGetItem))
+        self.start = next((pick for pick in picks if pick.tuple_value is anchor), anchor)
+        """The anchor, or the one of its several results that the program uses."""
+        downstream: dict[Expr, None] = {self.start: None}
+        for call in order:
+            if isinstance(call, Call) and not _is_anchor(call) and downstream.keys() & call.args:
                 downstream[call] = None
                 if isinstance(call.attrs, Reshaping | Transpose):
                     self._moves.append(call)
         self.end = next(reversed(downstream))
         """The kernel's result, or the next anchor's operand."""
-        self.stand_ins = {stage: self._stand_in(k, stage) for stage in (anchor, *self._moves)}
+        self.stand_ins = {stage: self._stand_in(k, stage) for stage in (self.start, *self._moves)}
 
-    def _stand_in(self, k: KernelBuilder, stage: Call) -> Tensor:
+    def _stand_in(self, k: KernelBuilder, stage: Expr) -> Tensor:
         t = tensor_type(stage)
         return Tensor(k, extents_of(t), t.dtype, lambda index: self._in_hand[stage])
 
     def carry(self, index: Indices, value: Value) -> tuple[Indices, Value]:
-        self._in_hand[self.anchor] = value
+        self._in_hand[self.start] = value
         for move in self._moves:
             source = self._tensors[move.args[0]]
             self._in_hand[move] = source[index]
@@ -213,8 +222,17 @@ class _Epilogue:
         return index, self._tensors[self.end][index]
 
     def sink(self, target: Stored) -> Sink:
-        own = self.stand_ins[self.anchor]
+        own = self.stand_ins[self.start]
         return Sink(own.shape, own.dtype, lambda *given: target.sink().write(*self.carry(*given)))
+
+    def out(self, target: Stored) -> Sink | tuple[Sink, ...]:
+        """What the anchor's schedule writes to. The results that are not used go nowhere."""
+        if not isinstance(self.start, TupleGetItem):
+            return self.sink(target)
+        types = leaves(self.anchor.checked_type)
+        sinks = [Sink(extents_of(t), t.dtype, lambda index, value: None) for t in types]
+        sinks[self.start.index] = self.sink(target)
+        return tuple(sinks)
 
 
 def _as_attention(

@@ -1,20 +1,21 @@
-"""Sorting, by a heap for each row that holds the best so far, with the worst of those on top.
+"""Sorting. Each row has a heap of the best elements so far, with the worst of those on top.
 
-So the first few of a long row cost little more than reading it, and all of it costs n log n.
+Finding the first few of a long row then costs little more than reading it, and sorting all of it
+costs n log n.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from relay_lite.graph_exec.kernels.registry import schedule
 from relay_lite.graph_exec.kernels.tools.arithmetic import cast, extreme, minimum, widened
-from relay_lite.graph_exec.kernels.tools.tensors import Sink, Tensor
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Tensor
 from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, variable
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value
 from relay_lite.ir.dims import Size, product, typical
-from relay_lite.ops.sorting import POSITION_BITS, Argsort
+from relay_lite.ops.sorting import POSITION_BITS, Argsort, TopK
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 _Entry: TypeAlias = Sequence[Value]
@@ -46,7 +47,7 @@ def _bit_length(k: KernelBuilder, count: Size) -> Value:
 
 
 class _Heap:
-    """Room for `count` entries, from `start` in each of the buffers."""
+    """A binary heap of `count` entries, which lie from `start` in each of the buffers."""
 
     def __init__(
         self, k: KernelBuilder, words: Sequence[Buffer], start: Index, count: Size
@@ -65,7 +66,7 @@ class _Heap:
         for word, value in zip(self._words, entry, strict=True):
             self._k.store(word, self._offset(slot), value)
 
-    def sink(self, entry: _Entry, slot: Index, size: Value) -> None:
+    def sift_down(self, entry: _Entry, slot: Index, size: Value) -> None:
         """Puts `entry` in place of the one at `slot`, and moves it down among the first `size`."""
         k = self._k
         hole, limit = k.local(slot.value), k.local(size)
@@ -88,29 +89,55 @@ class _Heap:
 
 @schedule.register
 def _argsort(op: Argsort, k: KernelBuilder, out: Sink, x: Tensor) -> None:
-    axis = op.axis % len(x.shape)
-    others, length, count = x.shape[:axis] + x.shape[axis + 1 :], x.shape[axis], out.shape[axis]
-    if not product(out.shape):
+    def write(index: Indices, position: Value) -> None:
+        out[index] = cast(position, out.dtype)
+
+    _sort(k, x, op.axis % len(x.shape), out.shape, op.is_ascend, write)
+
+
+@schedule.register
+def _topk(op: TopK, k: KernelBuilder, out: tuple[Sink, Sink], x: Tensor) -> None:
+    (values, positions), axis = out, op.axis % len(x.shape)
+
+    def write(index: Indices, position: Value) -> None:
+        found = variable(position, 0, x.shape[axis] - 1)
+        values[index] = x[*index[:axis], found, *index[axis + 1 :]]
+        positions[index] = cast(position, positions.dtype)
+
+    _sort(k, x, axis, values.shape, op.is_ascend, write)
+
+
+def _sort(
+    k: KernelBuilder,
+    x: Tensor,
+    axis: int,
+    shape: Extents,
+    is_ascend: bool,
+    write: Callable[[Indices, Value], None],
+) -> None:
+    """For each index of `shape`, gives `write` the position on `axis` of what belongs there."""
+    others, length, count = x.shape[:axis] + x.shape[axis + 1 :], x.shape[axis], shape[axis]
+    if not product(shape):
         return
     is_packed = ITEMSIZE[x.dtype] <= 4
-    words = [Buffer(INDEX, product(out.shape), MemorySpace.SCRATCH) for _ in range(2 - is_packed)]
+    words = [Buffer(INDEX, product(shape), MemorySpace.SCRATCH) for _ in range(2 - is_packed)]
     with k.parallel(*others) as row, k.when(k.below(as_index(0), count)):
         before, after, top = row[:axis], row[axis:], as_index(0)
         heap = _Heap(k, words, flatten(row, others) * count, count)
 
         def entry(position: Index) -> _Entry:
             key = _key(x[*before, position, *after])
-            key = key if op.is_ascend else ~key
+            key = key if is_ascend else ~key
             return [(key << POSITION_BITS) | position.value] if is_packed else [key, position.value]
 
         with k.serial(count) as (step,):
             slot = count - 1 - step
-            heap.sink(entry(slot), slot, size_value(count))
+            heap.sift_down(entry(slot), slot, size_value(count))
         with k.serial(length - count) as (step,):
             candidate = entry(step + count)
             with k.when(_is_before(candidate, heap[top]), trips=0):
-                heap.sink(candidate, top, size_value(count))
+                heap.sift_down(candidate, top, size_value(count))
         with k.serial(count) as (step,):
             slot = count - 1 - step
-            out[*before, slot, *after] = cast(heap[top][-1] & (2**POSITION_BITS - 1), out.dtype)
-            heap.sink(heap[slot], top, slot.value)
+            write((*before, slot, *after), heap[top][-1] & (2**POSITION_BITS - 1))
+            heap.sift_down(heap[slot], top, slot.value)

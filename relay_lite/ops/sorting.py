@@ -92,7 +92,7 @@ argsort = builder(Argsort)
 sort = builder(Sort)
 
 
-@defop("topk", Fusion.OPAQUE)
+@defop("topk", Fusion.ANCHOR)
 class TopK(Composite):
     """The first `k` of what `sort` and `argsort` give, or all if `k` is less than 1."""
 
@@ -119,6 +119,10 @@ class TopK(Composite):
         order = Argsort(self.axis, self.is_ascend).reference(x)
         best = np.take(order, np.arange(self.k), self.axis) if self.k > 0 else order
         return self._asked(np.take_along_axis(x, best, self.axis), best.astype(self.dtype), tuple)
+
+    def expand(self, *args: Expr) -> Expr | None:
+        """Only the form with both results has a kernel of its own."""
+        return None if self.ret_type == "both" else super().expand(*args)
 
     def decomposed(self, x: Expr) -> Expr:
         return self.with_count(self.k, x)

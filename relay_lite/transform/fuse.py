@@ -1,9 +1,11 @@
 """Grouping operator calls into the kernels that the compiler builds.
 
-A kernel has one result and at most one anchor: an operator that owns its loops. First each anchor
-takes the operators that can follow it element by element. Then every other operator joins the
-kernel that uses it, if that would compute each of its elements at most once. Last, the three
-kernels of an attention become one, which is the only kind with several anchors.
+A kernel has at most one anchor: an operator that owns its loops. First each anchor takes the
+operators that can follow it element by element. If several of its results are used, none can, and
+the kernel has those results.
+
+Then every other operator joins the kernel that uses it, if that would compute each of its elements
+at most once. Last, the three kernels of an attention become one, which has several anchors.
 """
 
 import heapq
@@ -14,9 +16,19 @@ import attrs
 
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product, typical
-from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, Var, tensor_type
+from relay_lite.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Op,
+    Tuple,
+    TupleGetItem,
+    Var,
+    tensor_type,
+)
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.declaration import Fusion
 from relay_lite.ops.movement import BroadcastTo, Reshaping, Transpose
 from relay_lite.ops.nn.activations import Softmax
@@ -49,10 +61,11 @@ def FuseKernels() -> Pass:
 
 @attrs.define(eq=False)
 class _Group:
-    root: Call
+    root: Expr
     members: set[Expr]
     weight: int
-    anchor: Call | None
+    first: Expr
+    """The member that the group began with, which is its anchor if it has one."""
     keeps_order: bool
     """Whether no transpose follows the anchor."""
     is_attention: bool = False
@@ -77,9 +90,10 @@ def _inputs(node: Expr) -> Sequence[Expr]:
 
 def _kind(node: Expr) -> Fusion:
     if isinstance(node, Call) and is_operator_call(node):
-        types = (part.checked_type for part in (node, *_inputs(node)))
+        types = *leaves(node.checked_type), *(part.checked_type for part in _inputs(node))
         if all(isinstance(t, TensorType) and t.is_exact for t in types):
-            return Fusion(node.attrs.fusion)
+            has_several = isinstance(node.checked_type, TupleType)
+            return Fusion(max(node.attrs.fusion, Fusion.ANCHOR * has_several))
     return Fusion.OPAQUE
 
 
@@ -129,7 +143,7 @@ class _Grouping:
                 first = self.anchor_before(scores)
             case _:
                 return
-        if first is None or not isinstance(first.attrs, BatchMatmul):
+        if not (isinstance(first, Call) and isinstance(first.attrs, BatchMatmul)):
             return
         batches, _, keys = shape = tensor_type(first).shape
         is_alike = tensor_type(weights).shape == shape and tensor_type(scores).shape[-1] == keys
@@ -142,21 +156,20 @@ class _Grouping:
                 whole.members |= part.members
                 self.group_of.update(dict.fromkeys(part.members, whole))
 
-    def anchor_before(self, operand: Expr) -> Call | None:
-        """That of the kernel which gives `operand` to one user, and in the order computed."""
+    def anchor_before(self, operand: Expr) -> Expr | None:
+        """The anchor of the kernel that gives `operand` to one user, in the order computed."""
         group = self.group_of.get(operand)
         if group is None or group.root is not operand or len(self.users[operand]) > 1:
             return None
-        return group.anchor if group.keeps_order else None
+        return (
+            group.first if group.keeps_order and self.kind[group.first] == Fusion.ANCHOR else None
+        )
 
     def new_group(self, members: Sequence[Expr]) -> None:
-        first, root = members[0], members[-1]
-        assert isinstance(first, Call) and isinstance(root, Call)
-        anchor = first if self.kind[first] == Fusion.ANCHOR else None
         turns = any(
             isinstance(node, Call) and isinstance(node.attrs, Transpose) for node in members
         )
-        group = _Group(root, set(members), sum(map(_weight, members)), anchor, not turns)
+        group = _Group(members[-1], set(members), sum(map(_weight, members)), members[0], not turns)
         self.groups[group] = None
         self.group_of.update(dict.fromkeys(members, group))
 
@@ -181,6 +194,8 @@ class _Grouping:
         return members[:length]
 
     def can_follow(self, node: Expr, latest: Expr, is_only_user: bool) -> bool:
+        if isinstance(node, TupleGetItem):
+            return is_only_user
         if node in self.group_of or self.kind[node] > Fusion.INJECTIVE:
             return False
         shape = tensor_type(latest).shape
@@ -201,7 +216,7 @@ class _Grouping:
             if (
                 len(groups) == 1
                 and (group := groups.pop())
-                and self.kind[group.root] != Fusion.OPAQUE
+                and self.kind[group.first] != Fusion.OPAQUE
             ):
                 if group.weight + _weight(node) <= self.limit and self.is_read_once(node):
                     group.weight += _weight(node)
@@ -209,8 +224,8 @@ class _Grouping:
                     self.group_of[node] = group
         if node not in self.group_of:
             self.new_group([node])
-        is_root = self.group_of[node].root is node
-        self.access[node] = (node, False) if is_root else self.access_by(*users[0], node)
+        leads = self.group_of[node].root is node or self.kind[node] > Fusion.INJECTIVE
+        self.access[node] = (node, False) if leads else self.access_by(*users[0], node)
 
     def is_read_once(self, node: Expr) -> bool:
         accesses = {self.access_by(user, slot, node) for user, slot in self.users[node]}
@@ -218,17 +233,17 @@ class _Grouping:
         return len(accesses) == 1 and (costs_nothing or not accesses.pop()[1])
 
     def access_by(self, user: Expr, slot: int, node: Expr) -> tuple[Hashable, bool]:
+        if self.kind[user] > Fusion.INJECTIVE:
+            return (user, slot), False  # An anchor stores any operand that it would read again.
         indices, repeats = self.access[user]
         kind, read, result = self.kind[user], tensor_type(node), tensor_type(user)
         if kind <= Fusion.BROADCAST:
             if read.shape == result.shape:
                 return indices, repeats
             return (indices, read.shape), repeats or _size(read) < _size(result)
-        if kind == Fusion.INJECTIVE:
-            assert isinstance(user, Call)
-            enlarges = _size(read) < _size(result) and not user.attrs.takes_tuple
-            return (user, slot), repeats or enlarges
-        return (user, slot), False  # An anchor stores any operand that it would read again.
+        assert isinstance(user, Call)
+        enlarges = _size(read) < _size(result) and not user.attrs.takes_tuple
+        return (user, slot), repeats or enlarges
 
 
 def kernel_call(root: Expr, is_inside: Callable[[Expr], bool], **attributes: int) -> Call:

@@ -17,7 +17,7 @@ class OpPattern(enum.IntEnum):
     OPAQUE = 8
 
 
-_OPAQUE_IN_RELAY = "arange", "argsort", "cumsum", "cumprod", "scatter_elements"
+_OPAQUE_IN_RELAY = "arange", "argsort", "cumsum", "cumprod", "scatter_elements", "topk"
 """Our kernels fuse these with their neighbours, and Relay's did not."""
 
 

@@ -23,6 +23,7 @@ from relay_lite.runtime.target import Targets
 from relay_lite.testing import assert_agree
 from relay_lite.testing.compare import relative_error
 from relay_lite.testing.fuzz import Campaign
+from tests.graph_exec.plan import programs
 from tests.helpers import function_of, random
 from tests.testing.test_profile import on_arbitrary_bits
 
@@ -136,6 +137,10 @@ def test_kernels_agree_and_a_run_replays_one_graph(simulated):
         exe(ARGS[0], [0, 5])
     assert (simulated.calls["cuGraphLaunch"], simulated.calls["cuLaunchKernel"]) == (1, 0)
     assert_array_equal(exe(*ARGS), first)
+
+
+def test_kernels_work_in_place_and_give_several_results(simulated):
+    assert_agree(programs.general_steps(), *programs.ARGS, opt_levels=[3], targets=SMALL_GROUPS)
 
 
 def test_a_run_waits_only_when_its_result_is_read(simulated):

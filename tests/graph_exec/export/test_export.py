@@ -19,6 +19,8 @@ from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.ir.types import leaves
 from relay_lite.runtime import dtypes
 from relay_lite.testing.oracle.reference import Reference
+from tests.graph_exec.plan.programs import ARGS as STEP_ARGS
+from tests.graph_exec.plan.programs import general_steps
 from tests.helpers import first_of, parse, random
 from tests.shipping.programs import LANGUAGE_ARGS, language, network
 from tests.testing.test_profile import on_arbitrary_bits
@@ -86,6 +88,12 @@ def test_a_graph_gives_the_bits_of_the_jit_on_many_threads(export, tmp_path):
     own = {line.split()[-1] for line in symbols if line[0] != " "}
     assert own == {"net_new", "net_run", "net_message", "net_free"}
     assert all("@GLIBC" in line for line in symbols if " U " in line)
+
+
+def test_kernels_work_in_place_and_give_several_results(export):
+    out = blank(expected := relay.evaluate(general_steps())(*STEP_ARGS))
+    assert export(relay.compile(general_steps()))(*STEP_ARGS, *out) == "success"
+    assert all(map(np.array_equal, out, expected))
 
 
 def test_the_whole_language_with_its_errors(export):

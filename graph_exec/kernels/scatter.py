@@ -1,0 +1,54 @@
+"""Writing at computed positions, each of which is checked."""
+
+import operator
+from collections.abc import Callable
+from typing import TypeAlias
+
+from relay_lite.graph_exec.kernels.cpu.vectors import store_all
+from relay_lite.graph_exec.kernels.indexing import checker
+from relay_lite.graph_exec.kernels.registry import in_place, is_in_place, schedule
+from relay_lite.graph_exec.kernels.tools.arithmetic import (
+    cast,
+    maximum,
+    minimum,
+    widened,
+)
+from relay_lite.graph_exec.kernels.tools.lines import Line, for_each_line
+from relay_lite.graph_exec.kernels.tools.tensors import Sink, Stored, Tensor
+from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.program import MemorySpace
+from relay_lite.graph_exec.loops.values import Value
+from relay_lite.ops.scatter import ScatterElements
+
+_Combiners: TypeAlias = dict[str, Callable[[Value, Value], Value]]
+
+_ON_NUMBERS: _Combiners = {"add": operator.add, "mul": operator.mul, "min": minimum, "max": maximum}
+_ON_BOOLS: _Combiners = _ON_NUMBERS | {"add": operator.or_, "mul": operator.and_}
+
+
+@schedule.register
+@in_place(result=0, operand=0)
+def _scatter(
+    op: ScatterElements, k: KernelBuilder, out: Sink, x: Tensor, indices: Tensor, updates: Tensor
+) -> None:
+    """No two lines write to one element. Lanes that share a broadcast index move as one vector."""
+    axis, picks = op.axis % len(x.shape), indices.broadcast(updates.shape)
+    place = checker(k, x.shape[axis], may_count_back=True)
+    combine = (_ON_BOOLS if x.dtype == "bool" else _ON_NUMBERS).get(op.reduction)
+    totals, target = x, out
+    if not is_in_place(x):
+        if combine is not None:  # What has gone through an epilogue cannot be read back.
+            totals = Stored.new(k, x.dtype, x.shape, MemorySpace.SCRATCH)
+            target = totals.sink()
+        store_all(k, target, x)
+
+    def write(at: Line) -> None:
+        with k.serial(updates.shape[axis]) as (step,):
+            index, value = at(place(picks[at(step)])), updates[at(step)]
+            if combine is not None:
+                value = cast(combine(widened(totals[index]), widened(value)), x.dtype)
+            target[index] = value
+
+    for_each_line(k, updates.shape, axis, write)
+    if target is not out:
+        store_all(k, out, totals)

@@ -87,6 +87,8 @@ def builder(declaration: Any, operands: str = "", /, *, name: str = "", **defaul
     build.__module__ = declaration.__module__
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
     parameters = [inspect.Parameter(key, kind, default=defaults.get(key, empty)) for key in order]
+    operand = Tensors if declaration.takes_tuple else Expr
+    parameters[: len(names)] = [p.replace(annotation=operand) for p in parameters[: len(names)]]
     vars(build)["__signature__"] = inspect.Signature(parameters)
     return _registered(build, name or declaration.op.name)
 

@@ -76,12 +76,12 @@ def _declare(
     dtypes: tuple[str, ...],
     reference: _Function,
     gradient: _Function | None,
+    gives_bool: bool,
 ) -> Any:
-    """An operator with no gradient gives bools, or takes no floats."""
     members = {
         "__module__": __name__,
         "dtypes": dtypes,
-        "gives_bool": gradient is None and "float32" in dtypes,
+        "gives_bool": gives_bool,
         "reference": staticmethod(reference),
     }
     members |= {"gradient": lambda self, *values: gradient(*values)} if gradient else {}
@@ -90,20 +90,28 @@ def _declare(
 
 
 def _unary(
-    name: str, dtypes: tuple[str, ...], reference: _Function, adjoint: _Function | None = None
+    name: str,
+    dtypes: tuple[str, ...],
+    reference: _Function,
+    adjoint: _Function | None = None,
+    gives_bool: bool = False,
 ) -> tuple[type[Unary], _UnaryBuilder]:
     """Gives a declaration and its builder. `adjoint(y, dy, x)` is that of the operand."""
     gradient = adjoint and (lambda *values: [adjoint(*values)])
-    declaration: type[Unary] = _declare(Unary, name, dtypes, reference, gradient)
+    declaration: type[Unary] = _declare(Unary, name, dtypes, reference, gradient, gives_bool)
     declaration.__doc__ = f"Applies `{name}` to each element."
     return declaration, builder(declaration)
 
 
 def _binary(
-    name: str, dtypes: tuple[str, ...], reference: _Function, adjoints: _Function | None = None
+    name: str,
+    dtypes: tuple[str, ...],
+    reference: _Function,
+    adjoints: _Function | None = None,
+    gives_bool: bool = False,
 ) -> tuple[type[Binary], _BinaryBuilder]:
     """Gives a declaration and its builder. `adjoints(y, dy, a, b)` are those of the operands."""
-    declaration: type[Binary] = _declare(Binary, name, dtypes, reference, adjoints)
+    declaration: type[Binary] = _declare(Binary, name, dtypes, reference, adjoints, gives_bool)
 
     def build(lhs: Any, rhs: Any) -> Call:
         return declaration()(operand_beside(lhs, rhs), operand_beside(rhs, lhs))
@@ -181,7 +189,7 @@ def _power_adjoints(y: Expr, dy: Expr, a: Expr, b: Expr) -> Gradients:
 cos: _UnaryBuilder
 cosh: _UnaryBuilder
 
-# Each row has a name, the dtypes that it takes, its reference and its gradient.
+# Each row has a name, the dtypes that it takes, its reference and, if it gives floats, its gradient.
 Copy, copy = _unary("copy", ALL, lambda x: x, lambda y, dy, x: dy)
 Negative, negative = _unary("negative", NUMBERS, np.negative, lambda y, dy, x: -dy)
 Sign, sign = _unary("sign", NUMBERS, _sign, _flat)
@@ -229,9 +237,9 @@ Acosh, acosh = _unary("acosh", FLOATS, _precisely(np.arccosh), lambda y, dy, x: 
 Atanh, atanh = _unary(
     "atanh", FLOATS, _precisely(np.arctanh), lambda y, dy, x: dy / ((1 - x) * (1 + x))
 )
-Isnan, isnan = _unary("isnan", FLOATS, np.isnan)
-Isinf, isinf = _unary("isinf", FLOATS, np.isinf)
-Isfinite, isfinite = _unary("isfinite", FLOATS, np.isfinite)
+Isnan, isnan = _unary("isnan", FLOATS, np.isnan, gives_bool=True)
+Isinf, isinf = _unary("isinf", FLOATS, np.isinf, gives_bool=True)
+Isfinite, isfinite = _unary("isfinite", FLOATS, np.isfinite, gives_bool=True)
 LogicalNot, logical_not = _unary("logical_not", _BOOL, np.logical_not)
 BitwiseNot, bitwise_not = _unary("bitwise_not", _BOOL + INTEGERS, np.invert)
 
@@ -274,12 +282,12 @@ Minimum, minimum = _binary(
     lambda a, b: np.where((a < b) | (a != a), a, b),
     lambda y, dy, a, b: _either(a <= b, dy),
 )
-Equal, equal = _binary("equal", ALL, np.equal)
-NotEqual, not_equal = _binary("not_equal", ALL, np.not_equal)
-Less, less = _binary("less", ALL, np.less)
-LessEqual, less_equal = _binary("less_equal", ALL, np.less_equal)
-Greater, greater = _binary("greater", ALL, np.greater)
-GreaterEqual, greater_equal = _binary("greater_equal", ALL, np.greater_equal)
+Equal, equal = _binary("equal", ALL, np.equal, gives_bool=True)
+NotEqual, not_equal = _binary("not_equal", ALL, np.not_equal, gives_bool=True)
+Less, less = _binary("less", ALL, np.less, gives_bool=True)
+LessEqual, less_equal = _binary("less_equal", ALL, np.less_equal, gives_bool=True)
+Greater, greater = _binary("greater", ALL, np.greater, gives_bool=True)
+GreaterEqual, greater_equal = _binary("greater_equal", ALL, np.greater_equal, gives_bool=True)
 LogicalAnd, logical_and = _binary("logical_and", _BOOL, np.logical_and)
 LogicalOr, logical_or = _binary("logical_or", _BOOL, np.logical_or)
 LogicalXor, logical_xor = _binary("logical_xor", _BOOL, np.logical_xor)

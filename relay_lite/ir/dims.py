@@ -83,7 +83,7 @@ class SymbolicDim:
 
     @property
     def factor(self) -> Factor | None:
-        """The only factor, if there is nothing else to it."""
+        """The factor that the whole formula consists of, if it is a lone one."""
         match self.terms:
             case [([lone], 1)]:
                 return lone
@@ -113,7 +113,7 @@ class SymbolicDim:
 
     @functools.cached_property
     def applications(self) -> int:
-        """How many functions its text applies."""
+        """How many applications of functions the formula has, when it is written out."""
         applied = (f for monomial, _ in self.terms for f in monomial if isinstance(f, Applied))
         return sum(1 + sum(getattr(arg, "applications", 0) for arg in f.args) for f in applied)
 
@@ -208,7 +208,7 @@ def of_factor(factor: Factor) -> SymbolicDim:
 
 
 def bounds(size: Size) -> tuple[int, int]:
-    """It lies from the first to the second in every run."""
+    """The least and the greatest value that a size can have in any run."""
     return (size, size) if isinstance(size, int) else size.bounds
 
 
@@ -217,7 +217,7 @@ def never_negative(size: Size) -> bool:
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
-    """If it is plain to see that there is no remainder."""
+    """The quotient, if the formulas show that there is no remainder, and otherwise None."""
     if isinstance(dividend, int) and isinstance(divisor, int):
         return None if not divisor or dividend % divisor else dividend // divisor
     if dividend in (0, divisor):
@@ -241,7 +241,7 @@ def common_factor(a: Size, b: Size) -> Size:
 
 
 def quotient(dividend: Size, divisor: Size) -> Size:
-    """Rounded down. A divisor of 0 gives 0."""
+    """The quotient, rounded down. A divisor of 0 gives 0."""
     if divisor == 0:
         return 0
     if isinstance(dividend, int) and isinstance(divisor, int):
@@ -282,13 +282,13 @@ def if_equal(a: Size, b: Size, then: Size, otherwise: Size) -> Size:
 
 
 def arguments_of(function: str, size: Size) -> tuple[Size, ...]:
-    """Empty unless `size` is just that function, applied."""
+    """The arguments, if `size` is a lone application of that function, and otherwise none."""
     factor = size.factor if isinstance(size, SymbolicDim) else None
     return factor.args if isinstance(factor, Applied) and factor.function == function else ()
 
 
 def broadcast(*sizes: Size) -> Size:
-    """The size of those that are not 1, given that they all have one size."""
+    """The size that dimensions broadcast to, given that all but the 1s are equal."""
     parts = {part for size in sizes for part in arguments_of("broadcast", size) or [size]} - {1}
     for part in sorted(parts, key=lambda part: (not isinstance(part, int), str(part))):
         if isinstance(part, int) or part.bounds[0] > 1:
@@ -376,7 +376,7 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
 
 
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
-    """`values` has all its symbols."""
+    """The number that a size stands for. `values` must have all of its symbols."""
     result = substitute(size, values)
     assert isinstance(result, int), result
     return result
@@ -384,7 +384,7 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
 
 @functools.lru_cache(4096)
 def typical(size: Size) -> int:
-    """For estimating costs: what it is if every symbol is moderate, and a multiple of nothing."""
+    """A size's value for estimating costs, with each symbol moderate and a multiple of nothing."""
     return size if isinstance(size, int) else max(evaluate(size, dict.fromkeys(size.names, 127)), 1)
 
 

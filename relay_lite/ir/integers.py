@@ -33,7 +33,7 @@ class IntImm(int):
 
 
 def integer(value: SupportsIndex) -> int:
-    """Like `operator.index`, it refuses a float."""
+    """An integer as an `IntImm`. Like `operator.index`, it refuses a float."""
     return _interned(operator.index(value))
 
 

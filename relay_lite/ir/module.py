@@ -135,11 +135,11 @@ class IRModule:
         return IRModule(self.functions, self.type_definitions, attributes, pyfuncs=self.pyfuncs)
 
     def get_attr(self, attr_key: str) -> Any:
-        """None if it has no such attribute."""
+        """An attribute of the module, or None."""
         return self.attrs.get(attr_key)
 
     def functions_items(self) -> list[tuple[GlobalVar, Function]]:
-        """In the order of their names."""
+        """The pairs of a global and its function, in the order of their names."""
         return [self._functions[name] for name in sorted(self._functions)]
 
     def get_global_var(self, name: str) -> GlobalVar:

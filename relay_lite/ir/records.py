@@ -40,7 +40,7 @@ class Attrs:
 
 
 def require_shallow(depth: int) -> None:
-    """Of a list within an attribute. Python itself recurses to hash, compare and print those."""
+    """Refuses lists nested too deep in an attribute, since Python recurses to compare them."""
     if depth >= _DEEPEST:
         raise ArgumentError(f"an attribute's lists are nested more than {_DEEPEST} deep")
 

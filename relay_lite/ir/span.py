@@ -28,7 +28,7 @@ class SourceName:
 
 @attrs.frozen
 class Span:
-    """A stretch of source, counted from 1, up to but not including `end_column`.
+    """A range of source text, counted from 1, up to but not including `end_column`.
 
     Line 0 means that the source has no lines.
     """

@@ -50,7 +50,8 @@ def _occurrences(root: Expr | Type, mod: IRModule | None) -> Iterator[tuple[Type
 
 
 def all_type_vars(expr: Expr | Type, mod: IRModule | None = None) -> list[TypeVar]:
-    """In order of first appearance. With `mod`, a constructor binds those of its data type."""
+    """Every type variable, in order of first appearance. With `mod`, a constructor binds those of
+    its data type."""
     return list({id(var): var for var, _ in _occurrences(expr, mod)}.values())
 
 

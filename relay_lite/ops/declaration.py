@@ -123,6 +123,10 @@ class Operator(Attrs):
     def __call__(self, *args: Expr) -> Call:
         return Call(self.op, args, self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the operator and not its class, which may move."""
+        return _unpickled, (self.op.name, {**self})
+
     def in_full(self) -> Self:
         """The same operator, with its attributes in the long form that its builder gives them."""
         return self
@@ -290,6 +294,10 @@ def get(op_name: str) -> Op:
     if op_name not in REGISTRY:
         raise UnknownNameError(f"there is no operator {op_name}{suggestion(op_name, REGISTRY)}")
     return REGISTRY[op_name]
+
+
+def _unpickled(name: str, attributes: Mapping[str, Any]) -> Any:
+    return get(name).declaration(**attributes)
 
 
 def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:

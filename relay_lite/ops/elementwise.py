@@ -189,7 +189,7 @@ def _power_adjoints(y: Expr, dy: Expr, a: Expr, b: Expr) -> Gradients:
 cos: _UnaryBuilder
 cosh: _UnaryBuilder
 
-# Each row has a name, the dtypes that it takes, its reference and, if it gives floats, its gradient.
+# A row has a name, the dtypes that it takes, its reference and, if it gives floats, its gradient.
 Copy, copy = _unary("copy", ALL, lambda x: x, lambda y, dy, x: dy)
 Negative, negative = _unary("negative", NUMBERS, np.negative, lambda y, dy, x: -dy)
 Sign, sign = _unary("sign", NUMBERS, _sign, _flat)

@@ -29,10 +29,14 @@ def DynamicToStatic() -> Pass:
         fold(function.body)
         with_constants: dict[Expr, Expr] = {}
         for call in calls:
-            data, given = call.args[: -call.attrs.lists], call.args[-call.attrs.lists :]
-            sizes = tuple(fold.done.get(operand, operand) for operand in given)
-            if sizes != given and all(isinstance(size, Constant) for size in sizes):
-                with_constants[call] = rebuilt(call, [*data, *sizes, call.op])
+            given = call.attrs.parted(call.args)[1]
+            sizes = {operand: fold.done.get(operand, operand) for operand in given}
+            if sizes.keys() != {*sizes.values()} and all(
+                isinstance(x, Constant) for x in sizes.values()
+            ):
+                with_constants[call] = rebuilt(
+                    call, [*(sizes.get(x, x) for x in call.args), call.op]
+                )
         result = rewrite(function, deciding(*FOLDING), substitute=with_constants)
         if result is function or is_dynamic(result.body.checked_type):
             return result

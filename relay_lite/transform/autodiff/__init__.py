@@ -1,8 +1,8 @@
 """Reverse-mode differentiation.
 
-`sweep.py` takes adjoints back through dataflow, by the operators' `rules`. A function that is only
-dataflow needs no more (`first_order.py`). Any other records a sweep for each stretch of dataflow
-that it runs, and runs those afterwards, last first (`higher_order.py`).
+`sweep.py` takes adjoints back through dataflow, by each operator's `gradient`. A function that is
+only dataflow needs no more (`first_order.py`). Any other records a sweep for each segment of
+dataflow that it runs, and runs those afterwards, last first (`higher_order.py`).
 """
 
 from relay_lite.errors import ArgumentError, UnsupportedError
@@ -50,7 +50,7 @@ def gradient(
 
 
 def _checked(function: Function, mod: IRModule) -> tuple[Function, IRModule]:
-    """Typed copies of both."""
+    """Typed copies of the function and the module."""
     name, both = fresh_name("gradient", mod), mod.clone()
     both[name] = function
     both = infer_types(both)

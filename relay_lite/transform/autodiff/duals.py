@@ -50,7 +50,7 @@ def fresh_name(wanted: str, taken: Container[str]) -> str:
 
 
 def new_cell(value: Expr) -> Expr:
-    """The value only stands in for an adjoint, and costs nothing."""
+    """A cell with no adjoint yet. The value in it is a placeholder, which costs nothing."""
     return RefCreate(Tuple([Constant(np.False_), value]))
 
 
@@ -77,7 +77,7 @@ def new_tape() -> Expr:
 
 
 def record(step: Expr, tape: Var, scope: ScopeBuilder) -> None:
-    """The earlier steps follow by a tail call, so a long tape takes no stack."""
+    """Adds a step to the tape. It tail-calls the earlier steps, so a long tape takes no stack."""
     earlier, body = scope.let("earlier", RefRead(tape)), ScopeBuilder()
     body.let("_", step)
     body.ret(earlier())
@@ -85,11 +85,11 @@ def record(step: Expr, tape: Var, scope: ScopeBuilder) -> None:
 
 
 class DualTypes:
-    """Translates types. A data type whose own fields change gets a twin in the module."""
+    """Translates types. A data type whose own fields change gets a dual version in the module."""
 
     def __init__(self, mod: IRModule) -> None:
         self._mod, self._known = mod, dict[Type, Type]()
-        self._twins: dict[Type, GlobalTypeVar] = {}
+        self._headers: dict[Type, GlobalTypeVar] = {}
         self._undefined: list[GlobalTypeVar] = []
         definitions = mod.type_definitions.values()
         self._names = {each.header.name_hint for each in definitions}
@@ -99,44 +99,44 @@ class DualTypes:
         if t not in self._known:
             self._known[t] = map_type(t, self._changed)
             while self._undefined:
-                self._define_twin(self._mod[self._undefined.pop()])
+                self._define_dual(self._mod[self._undefined.pop()])
         return self._known[t]
 
     def constructor(self, made: Constructor) -> Constructor:
-        twin = self(made.belong_to)
-        assert isinstance(twin, GlobalTypeVar)
+        header = self(made.belong_to)
+        assert isinstance(header, GlobalTypeVar)
         position = self._mod[made.belong_to].constructors.index(self._mod.get_constructor(made.tag))
-        return self._mod[twin].constructors[position]
+        return self._mod[header].constructors[position]
 
     def _changed(self, t: Type) -> Type:
         if isinstance(t, FuncType):
             return FuncType([*t.arg_types, TAPE], t.ret_type, t.type_params)
         if isinstance(t, GlobalTypeVar):
-            if t not in self._twins:
+            if t not in self._headers:
                 held: Iterable[Type] = post_order(t, self._field_parts)
                 if not any(is_float(part) or isinstance(part, FuncType) for part in held):
-                    return self._twins.setdefault(t, t)
-                self._twins[t] = GlobalTypeVar(self._twin_name(t.name_hint))
+                    return self._headers.setdefault(t, t)
+                self._headers[t] = GlobalTypeVar(self._dual_name(t.name_hint))
                 self._undefined.append(t)
-            return self._twins[t]
+            return self._headers[t]
         return TupleType([t, RefType(TupleType([scalar_type("bool"), t]))]) if is_float(t) else t
 
     def _field_parts(self, t: Type) -> Iterable[Type]:
         made = self._mod[t].constructors if isinstance(t, GlobalTypeVar) else ()
         return (part for each in made for field in each.inputs for part in subtypes(field))
 
-    def _define_twin(self, definition: TypeData) -> None:
-        twin = self._twins[definition.header]
+    def _define_dual(self, definition: TypeData) -> None:
+        header = self._headers[definition.header]
         constructors = [
             Constructor(
-                self._twin_name(made.name_hint),
+                self._dual_name(made.name_hint),
                 [map_type(field, self._changed) for field in made.inputs],
-                twin,
+                header,
             )
             for made in definition.constructors
         ]
-        self._mod[twin] = TypeData(twin, definition.type_vars, constructors, definition.span)
+        self._mod[header] = TypeData(header, definition.type_vars, constructors, definition.span)
 
-    def _twin_name(self, name: str) -> str:
+    def _dual_name(self, name: str) -> str:
         self._names.add(fresh := fresh_name(f"{name}_dual", self._names))
         return fresh

@@ -33,7 +33,7 @@ from relay_lite.transform.rewrite import rebuilt
 
 
 def inlined(function: Function, mod: IRModule) -> Function:
-    """The only `let`s that it leaves pin an effect, or check a shape."""
+    """The function as one graph, but for `let`s that pin an effect or check a shape."""
     main, former = GlobalVar("main"), GlobalVar(fresh_name("former_main", mod))
     functions = {former if var == main else var: f for var, f in mod.functions.items()}
     functions = {
@@ -74,7 +74,7 @@ def differentiated(graph: Function) -> Function:
 
 
 def result_type(function: Function) -> TupleType:
-    """That of its gradient."""
+    """The type that the function's gradient returns."""
     *params, result = function.checked_type.children()
     return TupleType([result, TupleType(params)])
 

@@ -37,7 +37,7 @@ from relay_lite.typecheck.checker import constructor_type
 
 
 def differentiated(function: Function, mod: IRModule) -> Function:
-    """Adds to `mod`, which is typed, what the result needs."""
+    """The gradient function. The globals that it needs are added to `mod`, which is typed."""
     recording, scope = Recording(mod), ScopeBuilder()
     enter = _Conversion(recording, "enter", _entered, is_inward=True)
     seed = _Conversion(recording, "seed", _seeded)
@@ -92,9 +92,9 @@ class _Conversion:
         return run_task(self._converted(value, t, {}))
 
     def _ends(self, t: Type, parameters: _Parameters) -> tuple[Type, ...]:
-        """The types before and after."""
-        twins = [twin for twin, _ in parameters.values()]
-        dual = instantiate(self._recording.dual_type(t), list(parameters), twins)
+        """The types before and after the conversion."""
+        dual_vars = [translated for translated, _ in parameters.values()]
+        dual = instantiate(self._recording.dual_type(t), list(parameters), dual_vars)
         return (t, dual)[:: self._direction]
 
     def _converted(self, value: Expr, t: Type, parameters: _Parameters) -> Task[Expr]:
@@ -126,10 +126,10 @@ class _Conversion:
         mod, name = self._recording.mod, f"{self._name}_{header.name_hint}"
         self._globals[header] = self._recording.new_global(name)
         own = mod[header].type_vars
-        twins = [TypeVar(f"{var.name_hint}_dual") for var in own]
-        ends = (pair[:: self._direction] for pair in zip(own, twins, strict=True))
+        dual_vars = [TypeVar(f"{var.name_hint}_dual") for var in own]
+        ends = (pair[:: self._direction] for pair in zip(own, dual_vars, strict=True))
         converters = [Var("convert", FuncType([before], after)) for before, after in ends]
-        parameters = dict(zip(own, zip(twins, converters, strict=True), strict=True))
+        parameters = dict(zip(own, zip(dual_vars, converters, strict=True), strict=True))
 
         clauses = []
         for made in mod[header].constructors:
@@ -141,4 +141,4 @@ class _Conversion:
         before, after = self._ends(header(*own), parameters)
         data = Var("data", before)
         body = adt.Match(data, clauses)
-        mod[self._globals[header]] = Function([data, *converters], body, after, [*own, *twins])
+        mod[self._globals[header]] = Function([data, *converters], body, after, [*own, *dual_vars])

@@ -29,8 +29,8 @@ from relay_lite.ir.span import located
 from relay_lite.ir.types import Type
 from relay_lite.ops.elementwise import LogicalOr
 from relay_lite.transform.autodiff import duals
-from relay_lite.transform.autodiff.stretches import Stretches, is_operator_call
 from relay_lite.transform.autodiff.sweep import Adjoints, Sweep, variable, with_types
+from relay_lite.transform.autodiff.tape_segments import TapeSegments, is_operator_call
 from relay_lite.transform.autodiff.tuples import (
     Path,
     assembled,
@@ -43,40 +43,40 @@ from relay_lite.typecheck.checker import constructor_type
 
 
 class Recording:
-    """Gives each global that a translated function reaches a twin in the module."""
+    """Gives each global that a translated function reaches a dual version in the module."""
 
     def __init__(self, mod: IRModule) -> None:
         self.mod, self.dual_type = mod, duals.DualTypes(mod)
-        self._twins: dict[GlobalVar, GlobalVar] = {}
+        self._duals_by_name: dict[GlobalVar, GlobalVar] = {}
         self._undefined: list[GlobalVar] = []
 
     def translated(self, function: Function) -> Function:
-        result = _Translation(self, function).result()
+        result = _FunctionTranslation(self, function).result()
         while self._undefined:
             var = self._undefined.pop()
-            self.mod[self._twins[var]] = _Translation(self, self.mod[var]).result()
+            self.mod[self._duals_by_name[var]] = _FunctionTranslation(self, self.mod[var]).result()
         return result
 
-    def twin(self, var: GlobalVar) -> GlobalVar:
-        if var not in self._twins:
-            self._twins[var] = self.new_global(f"{var.name_hint}_dual")
+    def dual_of(self, var: GlobalVar) -> GlobalVar:
+        if var not in self._duals_by_name:
+            self._duals_by_name[var] = self.new_global(f"{var.name_hint}_dual")
             self._undefined.append(var)
-        return self._twins[var]
+        return self._duals_by_name[var]
 
     def new_global(self, wanted: str) -> GlobalVar:
-        """A function of nothing holds the name until the caller defines it."""
+        """Reserves a name, with an empty function, until the caller defines it."""
         var = GlobalVar(duals.fresh_name(wanted, self.mod))
         self.mod[var] = Function([], Tuple([]))
         return var
 
 
-class _Translation:
-    """Of one function, and those within it."""
+class _FunctionTranslation:
+    """The translation of one function, and of the functions within it."""
 
     def __init__(self, recording: Recording, function: Function) -> None:
         self._recording, self._type, self._function = recording, recording.dual_type, function
         self._scopes = Scopes(function)
-        self._stretches, self._sweep = Stretches(function, self._scopes), Sweep(function)
+        self._segments, self._sweep = TapeSegments(function, self._scopes), Sweep(function)
         self._duals: dict[Expr, Expr] = {}
         self._plain: dict[Expr, Expr] = {}
         """What operators take in place of a node: its value, of its own type."""
@@ -100,11 +100,11 @@ class _Translation:
         return var
 
     def _dual(self, node: Expr) -> Expr:
-        match node := self._stretches.source(node):
+        match node := self._segments.source(node):
             case Constant():
                 return self._paired(node)
             case GlobalVar():
-                return self._recording.twin(node)
+                return self._recording.dual_of(node)
             case adt.Constructor():
                 made = self._type.constructor(node)
                 t = constructor_type(self._recording.mod, made)
@@ -134,7 +134,7 @@ class _Translation:
             self._cells[value := leaf(part, (0,))] = leaf(part, (1,))
             return value
 
-        if isinstance(node := self._stretches.source(node), Constant):
+        if isinstance(node := self._segments.source(node), Constant):
             return node
         if node not in self._plain:
             self._plain[node] = assembled(node.checked_type, unpaired)
@@ -169,7 +169,7 @@ class _Translation:
             name = self._function_names.get(node)
             self._duals[node] = var = self._new_var(name) if name else Var("closure")
             scope.let(var, (yield self._closure(node)))
-        elif node in self._stretches.passed_on or not isinstance(node, Tuple):
+        elif node in self._segments.passed_on or not isinstance(node, Tuple):
             value = yield self._expression(node, tape, scope)
             scope.let(self._new_var(node), value)
 
@@ -180,7 +180,7 @@ class _Translation:
                 result = yield self._closure(node)
             case Let(var, value):
                 yield each(self._step(step, tape, scope) for step in blocks[0].steps)
-                if var not in self._duals and var not in self._stretches.aliases:
+                if var not in self._duals and var not in self._segments.aliases:
                     scope.let(self._new_var(var), self._dual(value))
                 result = yield self._block(blocks[1], tape, scope)
             case If(cond):
@@ -227,7 +227,7 @@ class _Translation:
             for arg in node.args
         ]
         call = with_types(node.with_children([*args, node.op]))
-        root = self._stretches.root_of.get(node)
+        root = self._segments.root_of.get(node)
         if root not in (None, node):
             self._plain[node] = call
             return
@@ -240,7 +240,7 @@ class _Translation:
             }
             self._cells.update((leaf(value, path), cell) for path, cell in cells.items())
             duals.record(self._backward_step(call, cells), tape, scope)
-        if node in self._stretches.passed_on:
+        if node in self._segments.passed_on:
             scope.let(self._new_var(node), self._paired(value))
 
     def _backward_step(self, root: Expr, cells: dict[Path, Var]) -> Expr:

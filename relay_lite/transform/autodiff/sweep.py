@@ -35,7 +35,7 @@ from relay_lite.transform.autodiff.tuples import (
 from relay_lite.transform.rewrite import Rewriter
 
 Adjoints: TypeAlias = dict[Path, Expr]
-"""Of the floats in one value."""
+"""The adjoint of each float tensor in one value."""
 _Share: TypeAlias = tuple[Expr, Path, Expr]
 """A node, a leaf of it, and a term of that leaf's adjoint."""
 
@@ -50,7 +50,7 @@ def variable(name: str, t: Type) -> Var:
 
 
 def or_zeros(value: Expr, adjoints: Adjoints) -> Expr:
-    """One expression of the value's type."""
+    """A value's whole adjoint as one expression, with zeros for the parts that have none."""
     return assembled(
         value.checked_type, lambda path, _: adjoints.get(path) or ZerosLike()(leaf(value, path))
     )

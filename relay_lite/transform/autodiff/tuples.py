@@ -16,7 +16,7 @@ def is_float(t: Type) -> TypeGuard[TensorType]:
 
 
 def leaf_types(t: Type) -> list[Type]:
-    """Each once, however often the tuples share it."""
+    """The types that nested tuples hold, each once however often the tuples share it."""
     parts = subtypes(t, enters=lambda part: isinstance(part, TupleType))
     return [part for part in parts if not isinstance(part, TupleType)]
 
@@ -36,7 +36,7 @@ def float_paths(t: Type) -> Iterator[Path]:
 
 
 def leaf(whole: Expr, path: Path) -> Expr:
-    """It is typed, as `whole` must be."""
+    """The part of a typed tuple that a path leads to, with its type."""
     for index in path:
         if isinstance(whole, Tuple):
             whole = whole.fields[index]

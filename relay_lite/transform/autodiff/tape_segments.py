@@ -1,6 +1,6 @@
-"""Cutting a function's operator calls into *stretches*, each of which is one step on the tape.
+"""Cutting a function's operator calls into *segments*, each of which is one step on the tape.
 
-A stretch has one result, its root. The adjoints of its other calls never leave the step, so they
+A segment has one result, its root. The adjoints of its other calls never leave the step, so they
 need no cells, and can be fused.
 """
 
@@ -21,7 +21,7 @@ def is_operator_call(node: Expr) -> TypeGuard[Call]:
     return is_on_tensors or not node.attrs.is_annotation
 
 
-class Stretches:
+class TapeSegments:
     def __init__(self, function: Function, scopes: Scopes) -> None:
         self.aliases: dict[Expr, Expr] = {}
         """The variables that only name a call or a constant."""
@@ -68,6 +68,6 @@ class Stretches:
         return has_floats(node)
 
     def _join(self, node: Expr, root: Expr) -> None:
-        """A call that two stretches use is the root of its own."""
+        """A call that two segments use is the root of its own."""
         if node in self._varying:
             self.root_of[node] = root if self.root_of.get(node, root) is root else node

@@ -14,7 +14,7 @@ from relay_lite.graph_exec.executable.compiled import GraphImage
 from relay_lite.graph_exec.executable.external import ExternalCall
 from relay_lite.graph_exec.plan.aliasing import with_aliases
 from relay_lite.graph_exec.plan.layout import Slot
-from relay_lite.graph_exec.plan.placement import Plan, kernel_sources, plan_memory
+from relay_lite.graph_exec.plan.placement import Plan, needed_kernels, plan_memory
 from relay_lite.graph_exec.plan.schedule import ExternalStep, KernelStep, Storage, schedule_steps
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Function
@@ -51,7 +51,7 @@ class GraphCompilation:
         self.generators = {d: generator_for(targets[d]) for d in self.schedule.devices}
         self.plans: dict[Device, Plan] = {}
         for device, generator in self.generators.items():
-            sources = kernel_sources(self.schedule, device, generator.machine)
+            sources = needed_kernels(self.schedule, device, generator.machine)
             distinct = tracked(list(dict.fromkeys(sources.values())), "compiling kernels")
             kernels = {source: generator.prepare(source) for source in distinct}
             self.plans[device] = plan_memory(self.schedule, device, sources, kernels)

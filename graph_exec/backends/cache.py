@@ -27,7 +27,7 @@ from relay_lite.graph_exec.plain_data import decoded, encoded
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import replacing
 
-_Product = TypeVar("_Product")
+_Compiled = TypeVar("_Compiled")
 
 _FOLDERS = 256
 _DEFAULT_MEGABYTES = "512"
@@ -35,7 +35,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
 
-def cached(key: str, build: Callable[[], _Product]) -> _Product:
+def cached(key: str, build: Callable[[], _Compiled]) -> _Compiled:
     """`build()`, or what it gave for this key before. A folder that cannot be used costs time."""
     if not ((limit := _limit()) and (release := release_digest())):
         return build()
@@ -49,18 +49,18 @@ def cached(key: str, build: Callable[[], _Product]) -> _Product:
             if file.read(_CHECKSUM_BYTES) == _checksum(name, payload := file.read()):
                 with contextlib.suppress(OSError):
                     os.utime(path)
-                return cast(_Product, _unpacked(payload))
-    payload = _packed(product := build())
+                return cast(_Compiled, _unpacked(payload))
+    payload = _packed(compiled := build())
     with contextlib.suppress(OSError):
         path.unlink(missing_ok=True)  # Or the new entry would keep a bad one's permissions.
         with replacing(path, 0o644, is_durable=False) as entry:
             entry.writelines([_checksum(name, payload), payload])
         _trim(folder, limit // _FOLDERS)
-    return product
+    return compiled
 
 
 def _private_folder(name: str) -> Path | None:
-    """Makes it, within one of our own within the chosen one, since trimming deletes files."""
+    """Makes a folder of entries. Trimming deletes files, so it lies within one of our own."""
     setting = os.environ.get("RELAY_LITE_CACHE_DIR")
     try:
         chosen = Path(setting or platformdirs.user_cache_dir("relay_lite")).expanduser()
@@ -112,7 +112,7 @@ def _checksum(name: str, payload: bytes) -> bytes:
     return hashlib.sha256(name.encode() + payload).digest()
 
 
-def _packed(product: object) -> bytes:
+def _packed(compiled: object) -> bytes:
     """A line of JSON, and then the bytes that it refers to."""
     stored = bytearray()
 
@@ -121,7 +121,7 @@ def _packed(product: object) -> bytes:
         stored.extend(data if isinstance(data, bytes) else data.tobytes())
         return [start, len(stored)]
 
-    table = json.dumps(encoded(product, store), separators=(",", ":"))
+    table = json.dumps(encoded(compiled, store), separators=(",", ":"))
     return table.encode() + b"\n" + stored
 
 
@@ -130,11 +130,11 @@ def _unpacked(payload: bytes) -> object:
     return decoded(json.loads(table), lambda place: np.frombuffer(stored[slice(*place)], np.uint8))
 
 
-def _trim(folder: Path, room: int) -> None:
+def _trim(folder: Path, capacity: int) -> None:
     with os.scandir(folder) as listing:
         entries = [(entry.stat(), entry.path) for entry in listing]
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        if status.st_size <= room:
-            room -= status.st_size
+        if status.st_size <= capacity:
+            capacity -= status.st_size
         else:
             Path(path).unlink(missing_ok=True)

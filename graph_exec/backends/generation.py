@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.interface import DeviceCode
+from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.loops.program import (
     Buffer,
@@ -18,13 +19,15 @@ from relay_lite.graph_exec.loops.program import (
 )
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import Size, bounds
+from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.machine import Machine
+from relay_lite.runtime.paging import pageable
 from relay_lite.runtime.target import Target
 
 
 class Generator(abc.ABC):
     machine: Machine
-    """What to schedule for."""
+    """The machine that kernels are scheduled for."""
 
     @abc.abstractmethod
     def __init__(self, target: Target) -> None:
@@ -32,7 +35,7 @@ class Generator(abc.ABC):
 
     @abc.abstractmethod
     def prepare(self, source: KernelSource) -> Kernel:
-        """One kernel, as far compiled as it can be by itself."""
+        """Compiles one kernel, as far as that can be done without the others."""
 
     @abc.abstractmethod
     def code(self, plan: Plan) -> DeviceCode: ...
@@ -45,7 +48,7 @@ class GpuGenerator(Generator):
     """Each parallel loop becomes a function that the host launches."""
 
     def __init__(self, target: Target, most_arguments: int) -> None:
-        """`most_arguments` is what every such device lets a function take."""
+        """Every such device lets a function take `most_arguments`."""
         most = min(target._limit("max_num_threads"), target._limit("max_threads_per_block"), 256)
         self.machine = Machine.gpu(1 << most.bit_length() - 1)
         self._most_arguments = min(target._limit("max_function_args", least=2), most_arguments)
@@ -67,10 +70,13 @@ class GpuGenerator(Generator):
         return {p: (f"loop{n}", kernel) for n, (p, kernel) in enumerate(kernels.items())}
 
     def grids(self, plan: Plan) -> list[list[tuple[str, Size, int]]]:
-        """The function, group count and group size of each parallel loop of each launch."""
-        functions = self.functions(plan)
-        loops = (launch.kernel.loops for launch in plan.launches)
+        functions, loops = self.functions(plan), (launch.kernel.loops for launch in plan.launches)
         return [[(functions[p][0], p.extent, p.workers) for p in own] for own in loops]
+
+    @staticmethod
+    def weights(plan: Plan) -> Array:
+        """They may be paged out, since the device will have its own copy."""
+        return pageable([pack_weights(plan)])[0]
 
 
 def _shared(statements: Sequence[Statement]) -> set[Buffer]:

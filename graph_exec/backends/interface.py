@@ -1,14 +1,18 @@
-"""The half of a back end that runs: code, that code on a device, and the state of one run."""
+"""The half of a back end that runs.
+
+`DeviceCode` is plain data that can be saved. Loading it on a device gives a `DeviceProgram`, which
+all runs share, and each run borrows a `Workspace` of that for its own memory.
+"""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Address, MemoryLayout, Sizes
-from relay_lite.ir.dims import evaluate
+from relay_lite.ir.dims import Size, evaluate
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.paging import page_out
@@ -69,7 +73,7 @@ class Workspace(abc.ABC):
 
     @abc.abstractmethod
     def run(self, launches: range) -> None:
-        """An accelerator only queues them."""
+        """Runs these kernels, or on an accelerator queues them."""
 
     def finish(self) -> None:
         """Lets go of the tensors, and raises the error of the first kernel that had one."""
@@ -77,19 +81,41 @@ class Workspace(abc.ABC):
         self.raise_any_failure()
 
     def raise_any_failure(self) -> None:  # noqa: B027
-        """Of the kernels that have only been queued so far."""
+        """Raises the error of the first queued kernel that had one."""
+
+
+@attrs.frozen(eq=False)
+class QueuedCode(DeviceCode):
+    """Code for an accelerator, whose driver compiles the source and queues the kernels."""
+
+    source: str
+    grids: Sequence[Sequence[tuple[str, Size, int]]]
+    """The function, group count and group size of each parallel loop of each launch."""
 
 
 class QueuedProgram(DeviceProgram):
     """On an accelerator, the host is not there to see a kernel fail. So each launch that can fail
     has a word to report in, and one more address, which names that word."""
 
-    def __init__(self, code: DeviceCode, queue: Queue) -> None:
+    def __init__(self, code: QueuedCode, queue: Queue) -> None:
         super().__init__(code, queue)
+        self._grids = code.grids
         self.addresses: list[list[Address]] = [
             [*own, (code.layout.slots, number * STATUS_BYTES)]
             for number, own in enumerate(code.layout.addresses)
         ]
+
+    def workspace(self) -> Workspace:
+        return QueuedWorkspace(self)
+
+    def grids(self, number: int, sizes: Sizes) -> Iterator[tuple[str, int, int]]:
+        """The function, group count and group size of each of a launch's loops that has work."""
+        for function, extent, workers in self._grids[number]:
+            if groups := evaluate(extent, sizes):
+                yield function, groups, workers
+
+    def submit(self) -> None:
+        """Starts the kernels that have been queued, if the driver waits to be asked."""
 
     @abc.abstractmethod
     def launch(
@@ -98,7 +124,7 @@ class QueuedProgram(DeviceProgram):
         """Queues one kernel."""
 
     def run_alone(self, number: int, places: Sequence[tuple[Any, int]]) -> None:
-        """For checking: one kernel, on any memory and offsets."""
+        """Runs one kernel on any memory and offsets, so that it can be checked."""
         status = self.queue.allocate(STATUS_BYTES, "a kernel's status")
         self.queue.write(status, 0, reported := np.zeros(1, np.int64))
         memories, offsets = zip(*places, (status, 0), strict=True)
@@ -111,7 +137,7 @@ class QueuedProgram(DeviceProgram):
 class QueuedWorkspace(Workspace):
     def __init__(self, program: QueuedProgram) -> None:
         super().__init__(program)
-        failures = program.layout.failures
+        self._program, failures = program, program.layout.failures
         self._failures = failures if any(failures) else []
         self._status = self.queue.allocate(len(failures) * STATUS_BYTES, "a run's status")
 
@@ -119,6 +145,11 @@ class QueuedWorkspace(Workspace):
         super().start(tensors, sizes)
         self.table.append(self._status)
         self.queue.write(self._status, 0, np.zeros(len(self._failures), np.int64))
+
+    def run(self, launches: range) -> None:
+        for number in launches:
+            self._program.launch(number, self.table, self._program.addresses[number], self.sizes)
+        self._program.submit()
 
     def raise_any_failure(self) -> None:
         """It waits for the device only if there is a kernel that can fail."""

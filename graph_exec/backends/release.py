@@ -11,8 +11,8 @@ _COMPILER_PACKAGES = "graph_exec", "ir", "ops", "runtime"
 
 @functools.cache
 def release_digest() -> str | None:
-    """A release's number alone would not tell one edit of a checkout from the next. There is none
-    if the source is not there, or may not be what this process has loaded."""
+    """A digest of the compiler's source, since a version number would not tell two edits apart.
+    It is None if the source is not there, or may not be what this process has loaded."""
     root, digest = Path(_start.__file__).parent, hashlib.sha256()
     paths = [root / "__init__.py", root / "errors.py"]  # The first has the release's number.
     for package in _COMPILER_PACKAGES:

@@ -86,10 +86,10 @@ def _first_fit(buffers: Sequence[Lifetime], order: Sequence[int]) -> list[int]:
 
 
 def plan_bins(buffers: Sequence[tuple[Size, int, int]]) -> tuple[list[int], list[Size]]:
-    """For buffers whose bytes depend on the run, each with its first and last step: the number of
-    the block that each lies in, and each block's bytes.
+    """Puts buffers whose bytes depend on the run, each given with its first and last step, in
+    blocks called *bins*. Gives the number of each buffer's bin, and each bin's bytes.
 
-    Offsets that suit one run would not suit the next, so a buffer takes over a whole block: the
+    Offsets that suit one run would not suit the next, so a buffer takes over a whole bin: the
     nearest in size of those that are no smaller, or no larger, in every run.
     """
     sizes: list[Size] = []

@@ -1,6 +1,6 @@
 """Giving an address to each buffer that one device's steps use.
 
-It goes in two halves. `kernel_sources` says which kernels the steps need, and the caller compiles
+It goes in two halves. `needed_kernels` says which kernels the steps need, and the caller compiles
 those. `plan_memory` then places the tensors, with the scratch and the packed weights that the
 compiled kernels ask for.
 """
@@ -92,7 +92,7 @@ class Plan:
         )
 
 
-def kernel_sources(
+def needed_kernels(
     schedule: Schedule, device: Device, machine: Machine
 ) -> dict[KernelStep, KernelSource]:
     """The kernel of each of the device's steps. Steps that compute the same share one object."""

@@ -54,6 +54,5 @@ def _code(kernel: Kernel, count: int, processor: Processor) -> bytes:
     declarations: dict[str, None] = {}
     emitter, args = LLVMEmitter(declarations), [f"%arg{n}" for n in range(count)]
     emit_inline(emitter, kernel, args, "%result")
-    heading = f"define void @scalar({', '.join(f'ptr {p}' for p in ['%result', *args])}) #0 {{"
-    lines = [heading, "entry:", *emitter.private_buffers(), *emitter.code.lines, "  ret void", "}"]
-    return jit.object_code("\n".join([*lines, *declarations]), processor)
+    heading = f"define void @scalar({', '.join(f'ptr {p}' for p in ['%result', *args])})"
+    return jit.object_code("\n".join([emitter.definition(heading), *declarations]), processor)

@@ -120,7 +120,9 @@ def test_a_program_across_devices(reloaded, shape):
 def test_a_library_for_a_gpu_is_saved_and_loaded_with_none(path):
     (lib := relay.build(network(), "cuda")).export_library(path)
     loaded, gpu = relay.runtime.load_module(path), relay.cuda()
-    assert loaded._image.code[gpu].ptx == lib._image.code[gpu].ptx and not loaded.was_recompiled
+    assert (
+        loaded._image.code[gpu].source == lib._image.code[gpu].source and not loaded.was_recompiled
+    )
 
 
 def test_relays_library_round_trips_with_its_graph_and_parameters(reloaded, path):

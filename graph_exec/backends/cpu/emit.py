@@ -49,25 +49,16 @@ def emit_parallel_loop(
     # A function of its own, since only parameters can be declared not to alias.
     params = "".join(f", ptr noalias {emitter.pointers[buffer]}" for _, buffer in used)
     body = f"void @{name}.body(i64 %begin, i64 %end, ptr %status"
-    return "\n".join(
-        [
-            f"define internal {body}{params}) noinline #0 {{",
-            "entry:",
-            *emitter.private_buffers(),
-            *emitter.code.lines,
-            "  ret void",
-            "}",
-            f"define void @{name}({_RUN_PARAMS}, ptr %scratch, i64 %begin, i64 %end) #0 {{",
-            *entry.code.lines,
-            f"  call {body}{''.join(pointers)})",
-            "  ret void",
-            "}",
-        ]
+    entry.code.do(f"call {body}{''.join(pointers)})")
+    task = entry.definition(
+        f"define void @{name}({_RUN_PARAMS}, ptr %scratch, i64 %begin, i64 %end)"
     )
+    return emitter.definition(f"define internal {body}{params}) noinline") + "\n" + task
 
 
 def fixed_measure(loop: ParallelLoop, buffers: Sequence[Buffer]) -> int | None:
-    """Twice the iterations, plus 1 if threads pay off. There is none if that depends on the run."""
+    """A loop's *measure* is twice its iterations, plus 1 if threads pay off. This gives it, or
+    None if it depends on the run's sizes."""
     match loop.extent, loop.work, _thread_scratch(buffers)[1]:
         case int(extent), int(work), int(nbytes):
             return 2 * extent + int(_is_shared(extent, work, nbytes))
@@ -85,12 +76,11 @@ def emit_measure(
     emitter, sizes = _with_sizes(buffers, declarations), (loop.work, _thread_scratch(buffers)[1])
     is_large = _is_shared(extent := size_value(loop.extent), *map(size_value, sizes))
     result = emitter.name(extent * 2 + is_large.converted(extent.dtype))
-    heading = f"define i64 @{name}({_RUN_PARAMS}) #0 {{"
-    return "\n".join([heading, *emitter.code.lines, f"  ret i64 {result}", "}"])
+    return emitter.definition(f"define i64 @{name}({_RUN_PARAMS})", end=f"ret i64 {result}")
 
 
 def _thread_scratch(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, Size], Size]:
-    """Where each buffer of that scope starts on a worker's, and where they end."""
+    """Where each thread-local buffer starts in a pool thread's scratch, and their total bytes."""
     own = [buffer for buffer in buffers if buffer.space is MemorySpace.THREAD_LOCAL]
     sizes = (ceil_quotient(buffer.nbytes, CACHE_LINE) * CACHE_LINE for buffer in own)
     *starts, end = itertools.accumulate(sizes, initial=0)

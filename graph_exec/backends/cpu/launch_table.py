@@ -15,8 +15,8 @@ _ROW = np.dtype([(field, np.int64) for field in ("task", "addresses", "fixed", "
 
 
 class LaunchTable:
-    """Weights, arena, inputs and outputs all arrive with a run, so any number of threads can run
-    it at once."""
+    """One row for each parallel loop. It holds no tensor's address, since those arrive with each
+    run, so any number of threads can walk it at once."""
 
     def __init__(
         self,

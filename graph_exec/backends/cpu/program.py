@@ -29,14 +29,14 @@ class CpuCode(DeviceCode):
     processor: Processor
     objects: Sequence[bytes]
     entries: Sequence[Sequence[EntryPoint]]
-    """For each launch, those of its parallel loops."""
+    """The entry points of each launch's parallel loops."""
 
     def load(self, queue: Queue) -> DeviceProgram:
         return (NativeProgram if self.processor.is_here else _ForeignProgram)(self, queue)
 
 
 class _ForeignProgram(DeviceProgram):
-    """It is there to be saved or exported."""
+    """Code for another processor, which can be saved or exported but not run."""
 
     def __init__(self, code: CpuCode, queue: Queue) -> None:
         super().__init__(code, queue)
@@ -74,7 +74,7 @@ class NativeProgram(DeviceProgram):
 
     @in_default_mode
     def run_part(self, loop: int, buffers: Sequence[Array], begin: int, end: int) -> None:
-        """For checking: some iterations of one parallel loop, on this thread and on any memory."""
+        """Runs some iterations of one loop on this thread and on any memory, to check them."""
         words = (ctypes.c_int64 * (1 + len(buffers)))(0, *(b.ctypes.data for b in buffers))
         places = (ctypes.c_int64 * (2 * len(buffers)))()
         places[::2] = list(range(len(buffers)))

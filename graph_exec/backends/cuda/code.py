@@ -2,38 +2,18 @@
 
 from collections.abc import Sequence
 
-import attrs
-
 from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.backends.cuda.program import MOST_GROUPS, CudaCode
 from relay_lite.graph_exec.backends.generation import GpuGenerator
-from relay_lite.graph_exec.backends.interface import DeviceCode, DeviceProgram
 from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter, stored_type
-from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
 from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
-from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace, ParallelLoop
 from relay_lite.graph_exec.plan.placement import Plan
-from relay_lite.ir.dims import Size, bounds
-from relay_lite.runtime.devices import Queue
-from relay_lite.runtime.paging import pageable
+from relay_lite.ir.dims import bounds
 from relay_lite.runtime.target import Target
 
 _ARCHITECTURES = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)]
-MOST_GROUPS = 2**31 - 1
 _MOST_ARGUMENTS = 4096 // 8  # A kernel's parameters can take 4 KiB.
-
-
-@attrs.frozen(eq=False)
-class CudaCode(DeviceCode):
-    ptx: str
-    grids: Sequence[Sequence[tuple[str, Size, int]]]
-    indirect: Sequence[bool]
-    """For each launch, whether its slots and offsets are too many to be arguments."""
-
-    def load(self, queue: Queue) -> DeviceProgram:
-        from relay_lite.graph_exec.backends.cuda.program import CudaProgram
-
-        return CudaProgram(self, queue)
 
 
 class CudaGenerator(GpuGenerator):
@@ -48,9 +28,9 @@ class CudaGenerator(GpuGenerator):
         for launch in plan.launches:
             if any(bounds(loop.extent)[0] > MOST_GROUPS for loop in launch.kernel.loops):
                 raise UnsupportedError(f"{launch.name} is too large for a CUDA grid")
-        ptx, (weights,) = self.listing(plan, is_assembly=True), pageable([pack_weights(plan)])
         indirect = [self._is_indirect(launch.kernel) for launch in plan.launches]
-        return CudaCode(plan.layout, weights, ptx, self.grids(plan), indirect)
+        ptx = self.listing(plan, is_assembly=True)
+        return CudaCode(plan.layout, self.weights(plan), ptx, self.grids(plan), indirect)
 
     def _is_indirect(self, kernel: Kernel) -> bool:
         return 1 + 2 * (len(kernel.buffers) + 1) > self._most_arguments
@@ -92,7 +72,8 @@ def _emit_parallel_loop(
         emitter.names[counter] = emitter.code.let(f"zext i32 {number} to i64")
     emitter.block(loop.body)
 
-    entry, pointers = Instructions(declarations), []
+    kernel, pointers = LLVMEmitter(declarations), []
+    entry = kernel.code
     used = [n for n, buffer in enumerate(buffers) if buffer in emitter.pointers]
     for n in (len(buffers), *used):
         for word, part in enumerate(("slot", "offset") if is_indirect else (), 2 * n):
@@ -103,30 +84,18 @@ def _emit_parallel_loop(
         start = entry.let(f"getelementptr i8, ptr addrspace(1) {base}, i64 %offset{n}")
         pointers.append("ptr " + entry.let(f"addrspacecast ptr addrspace(1) {start} to ptr"))
 
-    shared, preamble = [], emitter.private_buffers()
+    shared, preamble = [], []
     for buffer, pointer in emitter.pointers.items():
         if buffer.space is MemorySpace.SHARED:
             symbol, array = f"@{name}_{pointer[1:]}", f"[{buffer.size} x {stored_type(buffer)}]"
             shared.append(f"{symbol} = internal addrspace(3) global {array} undef, align 16")
-            preamble.append(f"  {pointer} = addrspacecast ptr addrspace(3) {symbol} to ptr")
+            preamble.append(f"{pointer} = addrspacecast ptr addrspace(3) {symbol} to ptr")
 
     params = "".join(f", ptr noalias {emitter.pointers[buffers[n]]}" for n in used)
     places = "".join(f", i64 %slot{n}, i64 %offset{n}" for n in range(len(buffers) + 1))
     places = ", ptr addrspace(1) %places" if is_indirect else places
-    return "\n".join(
-        [
-            *shared,
-            f"define internal void @{name}_body(ptr %status{params}) alwaysinline #0 {{",
-            "entry:",
-            *preamble,
-            *emitter.code.lines,
-            "  ret void",
-            "}",
-            f"define ptx_kernel void @{name}(ptr addrspace(1) %table{places})"
-            f' "nvvm.maxntid"="{loop.workers}" #0 {{',
-            *entry.lines,
-            f"  call void @{name}_body({', '.join(pointers)})",
-            "  ret void",
-            "}",
-        ]
-    )
+    entry.do(f"call void @{name}_body({', '.join(pointers)})")
+    body = f"define internal void @{name}_body(ptr %status{params}) alwaysinline"
+    heading = f"define ptx_kernel void @{name}(ptr addrspace(1) %table{places})"
+    heading += f' "nvvm.maxntid"="{loop.workers}"'
+    return "\n".join([*shared, emitter.definition(body, preamble), kernel.definition(heading)])

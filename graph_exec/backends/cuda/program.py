@@ -7,19 +7,30 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
 from relay_lite.errors import DeviceError, RelayError
-from relay_lite.graph_exec.backends.cuda.code import MOST_GROUPS, CudaCode
 from relay_lite.graph_exec.backends.cuda.driver import CudaQueue, Memory, api, call
-from relay_lite.graph_exec.backends.interface import QueuedProgram, QueuedWorkspace
+from relay_lite.graph_exec.backends.interface import QueuedCode, QueuedProgram, QueuedWorkspace
 from relay_lite.graph_exec.plan.layout import Address, Sizes
-from relay_lite.ir.dims import evaluate
 from relay_lite.runtime.devices import Queue
 
+MOST_GROUPS = 2**31 - 1
 _POINTER_BYTES = 8
 _Places: TypeAlias = list[int] | Memory
 """A slot and an offset for each of a launch's buffers, as arguments or on the device."""
+
+
+@attrs.frozen(eq=False)
+class CudaCode(QueuedCode):
+    """Its source is PTX."""
+
+    indirect: Sequence[bool]
+    """For each launch, whether its slots and offsets are too many to be arguments."""
+
+    def load(self, queue: Queue) -> "CudaProgram":
+        return CudaProgram(self, queue)
 
 
 class CudaProgram(QueuedProgram):
@@ -27,20 +38,19 @@ class CudaProgram(QueuedProgram):
 
     def __init__(self, code: CudaCode, queue: Queue) -> None:
         assert isinstance(queue, CudaQueue)
-        if (wanted := int(re.findall(r"\.target sm_(\d+)", code.ptx)[0])) > queue.capability:
+        if (wanted := int(re.findall(r"\.target sm_(\d+)", code.source)[0])) > queue.capability:
             raise DeviceError(
                 f"{queue.device} is an sm_{queue.capability}, too old for -arch=sm_{wanted}"
             )
         super().__init__(code, queue)
-        text = np.frombuffer(code.ptx.encode() + b"\0", np.uint8)
+        text = np.frombuffer(code.source.encode() + b"\0", np.uint8)
         with self.queue.current():
             module = call("cuModuleLoadData", text.ctypes.data, action="load the kernels")
             self.queue.free_with(
                 self, ("cuStreamSynchronize", self.queue.stream), ("cuModuleUnload", module)
             )
             names = dict.fromkeys(name for grids in code.grids for name, _, _ in grids)
-            functions = {name: call("cuModuleGetFunction", module, name.encode()) for name in names}
-        self.loops = [[(functions[f], n, size) for f, n, size in own] for own in code.grids]
+            self._functions = {n: call("cuModuleGetFunction", module, n.encode()) for n in names}
         self._indirect = code.indirect
         self.places = list(itertools.starmap(self._places, enumerate(self.addresses)))
 
@@ -68,20 +78,19 @@ class CudaProgram(QueuedProgram):
     ) -> None:
         words = (table.address, *([places.address] if isinstance(places, Memory) else places))
         arguments = words, (ctypes.c_uint64,) * len(words)
-        for function, extent, workers in self.loops[number]:
-            if (groups := evaluate(extent, sizes)) > MOST_GROUPS:
+        for function, groups, workers in self.grids(number, sizes):
+            if groups > MOST_GROUPS:
                 raise DeviceError(f"a kernel of {groups:,} groups is too large for a CUDA grid")
-            if groups:
-                grid = groups, 1, 1, workers, 1, 1
-                call("cuLaunchKernel", function, *grid, 0, stream, arguments, 0)
+            grid = groups, 1, 1, workers, 1, 1
+            call("cuLaunchKernel", self._functions[function], *grid, 0, stream, arguments, 0)
 
 
 class _CudaWorkspace(QueuedWorkspace):
     queue: CudaQueue
+    _program: CudaProgram
 
     def __init__(self, program: CudaProgram) -> None:
         super().__init__(program)
-        self._program = program
         self._on_device = self.queue.allocate(
             (program.layout.slots + 1) * _POINTER_BYTES, "a run's addresses"
         )

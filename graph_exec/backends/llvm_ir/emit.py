@@ -48,7 +48,7 @@ def stored_type(buffer: Buffer, lanes: int = 1) -> str:
 
 
 class LLVMEmitter:
-    """Its code needs `%status`, and the `pointers` to its buffers, to be defined before it."""
+    """Writes one function, which must define `%status` and the `pointers` to its buffers."""
 
     def __init__(self, declarations: dict[str, None], buffers: Sequence[Buffer] = ()) -> None:
         self.buffers, self.declarations = buffers, declarations
@@ -57,13 +57,15 @@ class LLVMEmitter:
         self.names: ChainMap[Value, str] = ChainMap()
         self.label = "entry"
 
-    def private_buffers(self) -> list[str]:
-        """The lines that the function must start with."""
-        return [
-            f"  {pointer} = alloca [{buffer.size} x {stored_type(buffer)}], align 64"
+    def definition(self, heading: str, entry: Sequence[str] = (), end: str = "ret void") -> str:
+        """All that has been emitted, as a function. Its first block starts with `entry`."""
+        private = [
+            f"{pointer} = alloca [{buffer.size} x {stored_type(buffer)}], align 64"
             for buffer, pointer in self.pointers.items()
             if buffer.space is MemorySpace.PRIVATE
         ]
+        lines = [*(f"  {line}" for line in (*private, *entry)), *self.code.lines, f"  {end}"]
+        return "\n".join([f"{heading} #0 {{", "entry:", *lines, "}"])
 
     def name(self, value: Value) -> str:
         """The register or literal for `value`, computing here what is not yet computed."""
@@ -124,7 +126,7 @@ class LLVMEmitter:
         return f", !llvm.loop {node}"
 
     def outlined(self, body: Sequence[Statement]) -> None:
-        """The function's definition joins the declarations."""
+        """Calls a new function that runs `body`. Its definition joins the declarations."""
         inner = LLVMEmitter(self.declarations, self.buffers)
         # Every value at hand is passed, and LLVM drops those that go unused.
         given = [v for v in self.names if isinstance(v, Counter | Load)]
@@ -138,10 +140,9 @@ class LLVMEmitter:
         params += [f"ptr noalias {inner.pointers.pop(buffer)}" for buffer in shared]
         args = [" ".join(self.typed(value)) for value in given]
         args += [f"ptr {self._base_of(buffer)}" for buffer in shared]
-        callee = f"void @apart{len(self.declarations)}"
-        heading = f"define internal {callee}({', '.join(['ptr %status', *params])}) noinline #0 {{"
-        lines = [heading, "entry:", *inner.private_buffers(), *inner.code.lines, "  ret void", "}"]
-        self.declarations["\n".join(lines)] = None
+        callee = f"void @outlined{len(self.declarations)}"
+        heading = f"define internal {callee}({', '.join(['ptr %status', *params])}) noinline"
+        self.declarations[inner.definition(heading)] = None
         self.code.do(f"call {callee}({', '.join(['ptr %status', *args])})")
 
     def statement(self, statement: Statement) -> None:

@@ -1,41 +1,17 @@
 """A plan as OpenCL C."""
 
-from collections.abc import Sequence
-
-import attrs
-
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.generation import GpuGenerator
-from relay_lite.graph_exec.backends.interface import DeviceCode, DeviceProgram
-from relay_lite.graph_exec.backends.opencl.dialect import Dialect
-from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT, emit_parallel_loop
-from relay_lite.graph_exec.backends.weights import pack_weights
+from relay_lite.graph_exec.backends.opencl.dialect import OFFSET_UNIT, Dialect
+from relay_lite.graph_exec.backends.opencl.emit import emit_parallel_loop
+from relay_lite.graph_exec.backends.opencl.program import OpenCLCode
 from relay_lite.graph_exec.loops.program import Kernel, MemorySpace
 from relay_lite.graph_exec.plan.placement import Plan
-from relay_lite.ir.dims import Size, typical
-from relay_lite.runtime.devices import Queue
-from relay_lite.runtime.paging import pageable
+from relay_lite.ir.dims import typical
 from relay_lite.runtime.target import Target
 
 _MOST_BYTES = OFFSET_UNIT * 2**32
 _MOST_ARGUMENTS = 94  # A device need take only 128, and pyopencl warns from 96.
-
-
-@attrs.frozen(eq=False)
-class OpenCLCode(DeviceCode):
-    source: str
-    """The kernels, which need the definitions of a `Dialect`."""
-    grids: Sequence[Sequence[tuple[str, Size, int]]]
-    gathered: Sequence[Sequence[tuple[int, Size]]]
-    """For each launch, the position and the bytes of each buffer that has no argument."""
-    user_of_float64: str | None
-    """The first kernel to touch a float64 input or result. A device that would have to compute such
-    a program in integers is the wrong one for it."""
-
-    def load(self, queue: Queue) -> DeviceProgram:
-        from relay_lite.graph_exec.backends.opencl.program import OpenCLProgram
-
-        return OpenCLProgram(self, queue)
 
 
 class OpenCLGenerator(GpuGenerator):
@@ -47,9 +23,8 @@ class OpenCLGenerator(GpuGenerator):
             raise UnsupportedError("on OpenCL, the weights and the arena can each take 32 GiB")
         kernels = [launch.kernel for launch in plan.launches]
         gathered = [[(n, k.buffers[n].nbytes) for n in self._gathered(k)] for k in kernels]
-        user = _user_of_float64(plan)
-        source, (weights,) = self._source(plan), pageable([pack_weights(plan)])
-        return OpenCLCode(plan.layout, weights, source, self.grids(plan), gathered, user)
+        source, user = self._source(plan), _user_of_float64(plan)
+        return OpenCLCode(plan.layout, self.weights(plan), source, self.grids(plan), gathered, user)
 
     def listing(self, plan: Plan, is_assembly: bool) -> str:
         return Dialect().source(self._source(plan))

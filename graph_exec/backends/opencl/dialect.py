@@ -4,6 +4,9 @@ from importlib import resources
 
 import attrs
 
+OFFSET_UNIT = 8
+"""Offsets count this many bytes and have 32 bits, since a kernel's arguments must be small."""
+
 _OWN_QUOTIENTS = """\
 #define f32_div(a, b) (a / b)
 #define f32_sqrt sqrt"""
@@ -14,10 +17,10 @@ _WIDE_QUOTIENTS = """\
 
 @attrs.frozen
 class Dialect:
-    """Kernels give the same results in each."""
+    """What one device can do. Kernels give the same results in every dialect."""
 
     most_workers: int = 256
-    """In a group. It is a power of two."""
+    """The size of the largest work-group, which is a power of two."""
     has_float64: bool = True
     rounds_quotients: bool = True
     """Whether its float32 quotients and square roots are correctly rounded."""

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from relay_lite._walk import post_order
+from relay_lite.graph_exec.backends.opencl.dialect import OFFSET_UNIT
 from relay_lite.graph_exec.loops.program import (
     Barrier,
     Buffer,
@@ -36,9 +37,6 @@ from relay_lite.graph_exec.loops.values import (
     literal,
 )
 from relay_lite.runtime.dtypes import ITEMSIZE, integer_range
-
-OFFSET_UNIT = 8
-"""Offsets count this many bytes, and have 32 bits, since a kernel has little room for them."""
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _OTHERS = {"bool": "uchar", "float16": "ushort", "float32": "float", "float64": "f64"}
@@ -143,12 +141,12 @@ def emit_parallel_loop(
     status = Buffer("int64", 1, MemorySpace.SCRATCH)
     emitter.buffers[status] = "status"
 
-    apart = [buffer for n, buffer in enumerate([*buffers, status]) if n not in gathered]
-    starts = {b: f"memory{n} + (ulong)offset{n} * {OFFSET_UNIT}" for n, b in enumerate(apart)}
+    direct = [buffer for n, buffer in enumerate([*buffers, status]) if n not in gathered]
+    starts = {b: f"memory{n} + (ulong)offset{n} * {OFFSET_UNIT}" for n, b in enumerate(direct)}
     for n, position in enumerate(gathered):
         starts[buffers[position]] = f"gathered + ((__global ulong *)gathered)[{n}]"
-    params = [f"__global char *memory{n}" for n in range(len(apart))]
-    params += [f"uint offset{n}" for n in range(len(apart))]
+    params = [f"__global char *memory{n}" for n in range(len(direct))]
+    params += [f"uint offset{n}" for n in range(len(direct))]
     params += ["__global char *gathered"] * bool(gathered)
     head = []
     for buffer, pointer in emitter.buffers.items():

@@ -5,19 +5,32 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from relay_lite.errors import DeviceError
-from relay_lite.graph_exec.backends.interface import QueuedProgram, QueuedWorkspace
-from relay_lite.graph_exec.backends.opencl.code import OpenCLCode
-from relay_lite.graph_exec.backends.opencl.dialect import Dialect
+from relay_lite.graph_exec.backends.interface import QueuedCode, QueuedProgram
+from relay_lite.graph_exec.backends.opencl.dialect import OFFSET_UNIT, Dialect
 from relay_lite.graph_exec.backends.opencl.driver import OpenCLQueue, api
-from relay_lite.graph_exec.backends.opencl.emit import OFFSET_UNIT
 from relay_lite.graph_exec.plan.arena import aligned
 from relay_lite.graph_exec.plan.layout import Address, Sizes
-from relay_lite.ir.dims import evaluate
+from relay_lite.ir.dims import Size, evaluate
 from relay_lite.runtime import forking
 from relay_lite.runtime.devices import Queue
+
+
+@attrs.frozen(eq=False)
+class OpenCLCode(QueuedCode):
+    """Its source is OpenCL C, which needs the definitions of a `Dialect`."""
+
+    gathered: Sequence[Sequence[tuple[int, Size]]]
+    """For each launch, the position and the bytes of each buffer that has no argument."""
+    user_of_float64: str | None
+    """The first kernel to touch a float64 input or result. A device that would have to compute such
+    a program in integers is the wrong one for it."""
+
+    def load(self, queue: Queue) -> "OpenCLProgram":
+        return OpenCLProgram(self, queue)
 
 
 class OpenCLProgram(QueuedProgram):
@@ -28,16 +41,13 @@ class OpenCLProgram(QueuedProgram):
         if (user := code.user_of_float64) and not queue.hardware.double_fp_config:
             raise DeviceError(f"{queue.device} has no float64, in which {user} computes")
         super().__init__(code, queue)
-        kernels, most = _built(code, queue) if any(code.grids) else ({}, 1)
-        self.loops = [
-            [(kernels[f], n, min(size, most)) for f, n, size in own] for own in code.grids
-        ]
+        self._kernels, self._most_workers = _built(code, queue) if any(code.grids) else ({}, 1)
         self._gathered = code.gathered
         self._queueing = forking.Lock()
         """A kernel holds its arguments between their being set and its being queued."""
 
-    def workspace(self) -> QueuedWorkspace:
-        return _Workspace(self)
+    def submit(self) -> None:
+        self.queue.submit()
 
     def launch(
         self, number: int, table: Sequence[Any], addresses: Sequence[Address], sizes: Sizes
@@ -50,17 +60,17 @@ class OpenCLProgram(QueuedProgram):
         offsets = (np.uint32(offset // OFFSET_UNIT) for _, offset in places)
         arguments = [*(memory for memory, _ in places), *offsets, *last]
         with self._queueing, self.queue.checked("run a kernel"):
-            for kernel, extent, workers in self.loops[number]:
-                if groups := evaluate(extent, sizes):
-                    for position, argument in enumerate(arguments):
-                        kernel.set_arg(position, argument)
-                    shape = (groups * workers,), (workers,)
-                    api().enqueue_nd_range_kernel(self.queue.commands, kernel, *shape)
+            for function, groups, wanted in self.grids(number, sizes):
+                kernel, workers = self._kernels[function], min(wanted, self._most_workers)
+                for position, argument in enumerate(arguments):
+                    kernel.set_arg(position, argument)
+                shape = (groups * workers,), (workers,)
+                api().enqueue_nd_range_kernel(self.queue.commands, kernel, *shape)
 
     def _gather(self, parts: Sequence[tuple[Any, int, int]]) -> Any:
         """One buffer with a copy of each (memory, offset, bytes), after a table of their starts."""
-        rooms = [8 * len(parts), *(nbytes for _, _, nbytes in parts)]
-        *starts, end = itertools.accumulate(map(aligned, rooms))
+        lengths = [8 * len(parts), *(nbytes for _, _, nbytes in parts)]
+        *starts, end = itertools.accumulate(map(aligned, lengths))
         whole = self.queue.allocate(end, "a kernel's operands")
         self.queue.write(whole, 0, np.array(starts, np.uint64))
         with self.queue.checked("copy a kernel's operands"):
@@ -94,15 +104,3 @@ def _built(code: OpenCLCode, queue: OpenCLQueue) -> tuple[dict[str, Any], int]:
             if not lower:
                 return kernels, most
             allowed = min(lower)
-
-
-class _Workspace(QueuedWorkspace):
-    def __init__(self, program: OpenCLProgram) -> None:
-        super().__init__(program)
-        self._program = program
-
-    def run(self, launches: range) -> None:
-        program = self._program
-        for number in launches:
-            program.launch(number, self.table, program.addresses[number], self.sizes)
-        program.queue.submit()

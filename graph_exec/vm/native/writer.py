@@ -20,10 +20,9 @@ class FunctionWriter(LLVMEmitter):
     def symbol(self, name: str) -> str:
         return self.symbols[name]
 
-    def definition(self, heading: str, entry: Sequence[str]) -> str:
-        """`entry` is the first block, which leads to the others."""
-        first = [*self.private_buffers(), *(f"  {line}" for line in entry)]
-        return "\n".join([f"{heading} #0 {{", "entry:", *first, *self.code.lines, "}"])
+    def definition(self, heading: str, entry: Sequence[str] = (), end: str = "") -> str:
+        """The code has its own returns. `entry` is the first block, which leads to the others."""
+        return super().definition(heading, entry, end)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:

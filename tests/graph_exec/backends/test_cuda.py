@@ -35,7 +35,7 @@ X = relay.var("x", shape=(3,))
 def ptx_of(program, target="cuda"):
     targets = Targets.of(target)
     library = library_of(relay.optimize(program, target)[0]["main"], targets)
-    return [code.ptx for device, code in library.image().code.items() if not device.is_host]
+    return [code.source for device, code in library.image().code.items() if not device.is_host]
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +106,7 @@ def simulated(monkeypatch):
 
     def noting_the_source(generator, plan):
         code = generate(generator, plan)
-        fake.sources[code.ptx] = generator.source(plan)
+        fake.sources[code.source] = generator.source(plan)
         return code
 
     monkeypatch.setattr(CudaGenerator, "code", noting_the_source)

@@ -15,7 +15,7 @@ from relay_lite.graph_exec.backends.cpu import code, jit, pool, processor
 from relay_lite.graph_exec.loops.index import Variable, as_index, flatten, unflatten, variable
 from relay_lite.graph_exec.loops.values import INDEX, Counter
 from relay_lite.graph_exec.plan.arena import ALIGNMENT, Lifetime, plan_arena
-from relay_lite.graph_exec.plan.placement import kernel_sources
+from relay_lite.graph_exec.plan.placement import needed_kernels
 from relay_lite.graph_exec.plan.schedule import schedule_steps
 from relay_lite.runtime.machine import Machine
 from relay_lite.testing.compare import relative_error
@@ -101,7 +101,7 @@ def test_each_architecture_gets_its_vectors_and_calls_no_library(
 ):
     target = processor.Processor(triple, name, frozenset(features))
     schedule = schedule_steps(relay.optimize(network())[0]["main"], relay.cpu())
-    kernels = kernel_sources(schedule, relay.cpu(), target.machine).values()
+    kernels = needed_kernels(schedule, relay.cpu(), target.machine).values()
     sources = (code.kernel_source(kernel.lowered(), "k") for kernel in kernels)
     modules = [jit.optimized_module(source, target) for source in sources]
     external = {f.name for module in modules for f in module.functions if f.is_declaration}

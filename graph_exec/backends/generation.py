@@ -50,7 +50,7 @@ class GpuGenerator(Generator):
     def __init__(self, target: Target, most_arguments: int) -> None:
         """Every such device lets a function take `most_arguments`."""
         most = min(target._limit("max_num_threads"), target._limit("max_threads_per_block"), 256)
-        self.machine = Machine.gpu(1 << most.bit_length() - 1)
+        self.machine = Machine.gpu(1 << most.bit_length() - 1, 0)
         self._most_arguments = min(target._limit("max_function_args", least=2), most_arguments)
         self._shared_bytes = target._limit("max_shared_memory_per_block")
 

@@ -19,9 +19,11 @@ from relay_lite.graph_exec.kernels import (
 from relay_lite.graph_exec.kernels.image import resize
 from relay_lite.graph_exec.kernels.lower import KernelSource
 from relay_lite.graph_exec.kernels.nn import (
+    activations,
     convolution,
-    matmul,
+    matmuls,
     norms,
+    padding,
     pooling,
     transposed_convolution,
 )

@@ -1,21 +1,121 @@
-"""Elementwise operators. Each float16 one is computed in float32 and rounded."""
+"""Elementwise operators. Each float16 one is computed in float32 and rounded.
+
+An operator without attributes is a formula on values. Those written out here serve float32 and
+float64 on every device, are within 4 ULP, and are right for infinities, NaN, zeros and subnormals.
+"""
 
 import functools
 import math
 import operator
 from collections.abc import Callable
 
+from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.kernels.registry import compose
 from relay_lite.graph_exec.kernels.tools import arithmetic
-from relay_lite.graph_exec.kernels.tools.arithmetic import cast, widened
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.tensors import Tensor, extents_of
-from relay_lite.graph_exec.loops import elementary, libm, mathlib
-from relay_lite.graph_exec.loops.builder import KernelBuilder
-from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
+from relay_lite.graph_exec.loops import functions
+from relay_lite.graph_exec.loops.functions import exp, log1p, sqrt
+from relay_lite.graph_exec.loops.mathlib import polynomial, with_sign_of
+from relay_lite.graph_exec.loops.values import (
+    Opcode,
+    Operand,
+    Value,
+    alike,
+    compute,
+    literal,
+    multiply_add,
+    select,
+    widened,
+)
+from relay_lite.ir.expr import Op
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import elementwise as ops
-from relay_lite.ops.creation import Arange, Iota
-from relay_lite.ops.nn.activations import LeakyRelu, Relu
+
+_HUGE = 2.0**60  # Adding 1 to it changes nothing, and its square is finite.
+
+
+def _inverse_factorials(x: Value, first: int, step: int) -> list[float]:
+    """As many coefficients as a series in `x` needs, for a magnitude of up to 1."""
+    return [1 / math.factorial(n) for n in range(first, 12 if x.dtype == "float32" else 20, step)]
+
+
+def _expm1(x: Value) -> Value:
+    near = multiply_add(x * x, polynomial(x, _inverse_factorials(x, 2, 1)), x)
+    return with_sign_of(x, select(abs(x) < 1, near, exp(x) - 1))
+
+
+def _half_exp(size: Value) -> Value:
+    """exp(size) / 2, which stays finite a little longer than exp(size)."""
+    is_large = size > 32
+    scale = select(is_large, literal(math.e / 2, size.dtype), 0.5)
+    return exp(select(is_large, size - 1, size)) * scale
+
+
+def _sinh(x: Value) -> Value:
+    size, square, half = abs(x), x * x, _half_exp(abs(x))
+    near = multiply_add(size * square, polynomial(square, _inverse_factorials(x, 3, 2)), size)
+    return with_sign_of(x, select(size < 1, near, half - 0.25 / half))
+
+
+def _cosh(x: Value) -> Value:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def _log1p_or_of_twice(moderate: Value, size: Value) -> Value:
+    """log1p(moderate), or log(2 * size) where that is the same and `moderate` may overflow."""
+    is_huge = size > _HUGE
+    logarithm = log1p(select(is_huge, size, moderate))
+    return select(is_huge, logarithm + math.log(2), logarithm)
+
+
+def _asinh(x: Value) -> Value:
+    size, square = abs(x), x * x
+    return with_sign_of(x, _log1p_or_of_twice(size + square / (sqrt(square + 1) + 1), size))
+
+
+def _acosh(x: Value) -> Value:
+    excess = x - 1
+    root = sqrt(multiply_add(excess, excess, excess + excess))
+    return select(x < 1, math.nan, _log1p_or_of_twice(excess + root, x))
+
+
+def _atanh(x: Value) -> Value:
+    size = abs(x)
+    twice = size + size
+    result = log1p(multiply_add(twice, size / (1 - size), twice)) * 0.5
+    return select(size > 1, math.nan, with_sign_of(x, result))
+
+
+def _angle(rise: Value, run: Value) -> Value:
+    """atan(rise / run), where neither is negative. Turning back by an eighth or a quarter of a
+    turn leaves a slope of at most 1/2."""
+    is_flat, is_steep = rise + rise < run, rise > run + run
+    above = select(is_flat, rise, select(is_steep, -run, rise - run))
+    slope = above / select(is_flat, run, select(is_steep, rise, rise + run))
+    terms = [(-1) ** n / (2 * n + 1) for n in range(1, 11 if rise.dtype == "float32" else 25)]
+    rest = multiply_add(slope * slope * slope, polynomial(slope * slope, terms), slope)
+    return select(is_flat, rest, select(is_steep, rest + math.pi / 2, rest + math.pi / 4))
+
+
+def _other_leg(x: Value) -> Value:
+    """sqrt(1 - x * x), with no cancellation near 1."""
+    size = abs(x)
+    return sqrt(select(size < 0.5, 1 - x * x, (1 - size) * (1 + size)))
+
+
+def _atan(x: Value) -> Value:
+    return with_sign_of(x, _angle(abs(x), literal(1, x.dtype)))
+
+
+def _asin(x: Value) -> Value:
+    return with_sign_of(x, _angle(abs(x), _other_leg(x)))
+
+
+def _acos(x: Value) -> Value:
+    angle = _angle(_other_leg(x), abs(x))
+    return select(x < 0, math.pi - angle, angle)
 
 
 def _rounding(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
@@ -27,13 +127,12 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Negative: operator.neg,
     ops.Abs: abs,
     ops.Sign: lambda x: (x > 0).converted(x.dtype) - (x < 0).converted(x.dtype),
-    Relu: lambda x: select(x < 0, 0, x),
     ops.Floor: _rounding(lambda x: compute(Opcode.FLOOR, x)),
     ops.Ceil: _rounding(lambda x: compute(Opcode.CEIL, x)),
     ops.Trunc: _rounding(lambda x: compute(Opcode.TRUNC, x)),
     ops.Round: _rounding(arithmetic.round_half_away),
-    ops.Sqrt: lambda x: compute(Opcode.SQRT, x),
-    ops.Rsqrt: lambda x: 1 / compute(Opcode.SQRT, x),
+    ops.Sqrt: sqrt,
+    ops.Rsqrt: lambda x: 1 / sqrt(x),
     ops.Isnan: lambda x: x.ne(x),
     ops.Isinf: lambda x: abs(x).eq(math.inf),
     ops.Isfinite: lambda x: abs(x) < math.inf,
@@ -42,13 +141,13 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Add: operator.add,
     ops.Subtract: operator.sub,
     ops.Multiply: operator.mul,
-    ops.Divide: arithmetic.divide,
+    ops.Divide: operator.truediv,
     ops.FloorDivide: arithmetic.floor_divide,
     ops.FloorMod: arithmetic.floor_remainder,
     ops.TruncDivide: arithmetic.trunc_divide,
     ops.TruncMod: arithmetic.trunc_remainder,
-    ops.Maximum: arithmetic.maximum,
-    ops.Minimum: arithmetic.minimum,
+    ops.Maximum: functions.maximum,
+    ops.Minimum: functions.minimum,
     ops.Equal: Value.eq,
     ops.NotEqual: Value.ne,
     ops.Less: operator.lt,
@@ -63,94 +162,89 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.BitwiseXor: operator.xor,
     ops.LeftShift: lambda a, count: arithmetic.shift(a, count, left=True),
     ops.RightShift: lambda a, count: arithmetic.shift(a, count, left=False),
-}
-_BRANCHING_FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
-    ops.Exp: mathlib.exp,
-    ops.Log: mathlib.log,
-    ops.Log2: functools.partial(mathlib.log, base=2),
-    ops.Log10: functools.partial(mathlib.log, base=10),
-    ops.Sigmoid: mathlib.sigmoid,
-    ops.Erf: libm.erf,
-    ops.Tanh: libm.tanh,
-    ops.Sin: libm.sin,
-    ops.Cos: functools.partial(libm.sin, cosine=True),
-    ops.Tan: elementary.tan,
-    ops.Asin: elementary.asin,
-    ops.Acos: elementary.acos,
-    ops.Atan: elementary.atan,
-    ops.Sinh: elementary.sinh,
-    ops.Cosh: elementary.cosh,
-    ops.Asinh: elementary.asinh,
-    ops.Acosh: elementary.acosh,
-    ops.Atanh: elementary.atanh,
-    ops.Log1p: elementary.log1p,
-    ops.Expm1: elementary.expm1,
-    ops.Power: libm.power,
-    ops.Mod: lambda k, a, b: libm.fmod(k, a, b) if a.is_float else arithmetic.remainder(a, b),
+    ops.Exp: exp,
+    ops.Log: functions.log,
+    ops.Log2: functools.partial(functions.log, base=2),
+    ops.Log10: functools.partial(functions.log, base=10),
+    ops.Sigmoid: functions.sigmoid,
+    ops.Erf: functions.erf,
+    ops.Tanh: functions.tanh,
+    ops.Sin: functions.sin,
+    ops.Cos: functions.cos,
+    ops.Tan: lambda x: functions.sin(x) / functions.cos(x),
+    ops.Asin: _asin,
+    ops.Acos: _acos,
+    ops.Atan: _atan,
+    ops.Sinh: _sinh,
+    ops.Cosh: _cosh,
+    ops.Asinh: _asinh,
+    ops.Acosh: _acosh,
+    ops.Atanh: _atanh,
+    ops.Log1p: log1p,
+    ops.Expm1: _expm1,
+    ops.Power: functions.power,
+    ops.Mod: functions.remainder,
 }
 
 
-def _each(result: TensorType, formula: Callable[..., Value], *operands: Tensor) -> Tensor:
+def apply_elementwise(name: str, *operands: Operand) -> Value:
+    """A built-in elementwise operator without attributes, such as "floor", applied to values."""
+    values, declaration = alike(operands), Op.get(name).declaration
+    if declaration not in _FORMULAS:
+        raise ArgumentError(f"{name} is not an elementwise operator without attributes")
+    result = declaration().infer(*(TensorType((), value.dtype) for value in values))
+    return _FORMULAS[declaration](*map(widened, values)).converted(result.dtype)
+
+
+def mapped_over(result: TensorType, formula: Callable[..., Value], *operands: Tensor) -> Tensor:
+    """The tensor whose elements are `formula` of the operands', broadcast and widened."""
     shape = extents_of(result)
     spread = [operand.broadcast(shape) for operand in operands]
     return Tensor(
         operands[0].k,
         shape,
         result.dtype,
-        lambda index: cast(formula(*[widened(x[index]) for x in spread]), result.dtype),
+        lambda index: formula(*[widened(x[index]) for x in spread]),
     )
 
 
 @compose.register
 def _pointwise(op: ops.Pointwise, k: KernelBuilder, result: TensorType, *xs: Tensor) -> Tensor:
-    if type(op) in _BRANCHING_FORMULAS:
-        return _each(result, functools.partial(_BRANCHING_FORMULAS[type(op)], k), *xs)
-    return _each(result, _FORMULAS[type(op)], *xs)
+    return mapped_over(result, _FORMULAS[type(op)], *xs)
 
 
 @compose.register
 def _cast(op: ops.Cast, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
-    return _each(result, lambda value: value, x)
+    return mapped_over(result, lambda value: value, x)
 
 
 @compose.register
 def _reinterpret(op: ops.Reinterpret, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
     if "bool" in (x.dtype, op.dtype) or x.dtype == op.dtype:
-        return x.mapped(op.dtype, lambda value: cast(value, op.dtype))
+        return x.mapped(op.dtype, lambda value: value)
     return x.mapped(op.dtype, lambda value: value.bits_as(op.dtype))
 
 
-def _attribute(number: float, dtype: str) -> Value:
+def attribute_value(number: float, dtype: str) -> Value:
     """A float attribute, cast to an operand's dtype."""
     if dtype == "float32":  # A literal is rounded as it is written, so no float64 is left to run.
         return literal(number, dtype)
-    return widened(cast(literal(number, "float64"), dtype))
+    return widened(literal(number, "float64").converted(dtype))
 
 
 @compose.register
 def _clip(op: ops.Clip, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
-    low, high = _attribute(op.a_min, x.dtype), _attribute(op.a_max, x.dtype)
+    low, high = attribute_value(op.a_min, x.dtype), attribute_value(op.a_max, x.dtype)
 
     def clip(value: Value) -> Value:
         capped = select(value > high, high, value)
         return select(capped < low, low, capped)
 
-    return _each(result, clip, x)
-
-
-@compose.register
-def _leaky_relu(op: LeakyRelu, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
-    alpha = _attribute(op.alpha, x.dtype)
-    return _each(result, lambda value: select(value > 0, value, value * alpha), x)
+    return mapped_over(result, clip, x)
 
 
 @compose.register
 def _where(op: ops.Where, k: KernelBuilder, result: TensorType, *operands: Tensor) -> Tensor:
-    return _each(result, lambda condition, x, y: select(cast(condition, "bool"), x, y), *operands)
-
-
-@compose.register
-def _arange(op: Arange, k: KernelBuilder, result: TensorType, *bounds: Tensor) -> Tensor:
-    start, _, step = bounds
-    counts = compose(Iota(result.exact_shape, result.dtype), k, result)
-    return _each(result, operator.add, start, _each(result, operator.mul, counts, step))
+    return mapped_over(
+        result, lambda condition, x, y: select(condition.converted("bool"), x, y), *operands
+    )

@@ -11,10 +11,11 @@ from typing import Any
 
 import attrs
 
-from relay_lite.graph_exec.kernels.cpu.attention import Attention
-from relay_lite.graph_exec.kernels.cpu.vectors import store_all
-from relay_lite.graph_exec.kernels.nn.matmul import oriented
 from relay_lite.graph_exec.kernels.registry import compose, declared_aliases, schedule
+from relay_lite.graph_exec.kernels.schedules import builder_for
+from relay_lite.graph_exec.kernels.tools.builder import Attention, KernelBuilder
+from relay_lite.graph_exec.kernels.tools.matmul import oriented
+from relay_lite.graph_exec.kernels.tools.memory import store_all
 from relay_lite.graph_exec.kernels.tools.tensors import (
     Indices,
     Sink,
@@ -25,10 +26,10 @@ from relay_lite.graph_exec.kernels.tools.tensors import (
     permuting,
     reshaping,
 )
-from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal
+from relay_lite.graph_exec.loops.verify import verify
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product
 from relay_lite.ir.equality import label
@@ -71,7 +72,10 @@ class KernelSource:
 
     @in_default_mode
     def lowered(self) -> Kernel:
-        return _lowered(self, KernelBuilder(self.machine, self.symbols))
+        kernel = _lowered(self, builder_for(self.machine, self.symbols))
+        if not self.is_built_in:
+            verify(kernel)
+        return kernel
 
 
 def kernel_structure(function: Function) -> str:
@@ -156,10 +160,10 @@ def _lowered(source: KernelSource, k: KernelBuilder) -> Kernel:
         sinks = tuple(result.sink() for result in results)
         schedule(calls[-1].attrs, k, sinks, *map(operand, calls[-1].args))
     elif not epilogues:
-        store_all(k, results[0].sink(), tensors[function.body])
-    elif (attention := _as_attention(k, epilogues, tensors, *results)) and attention.is_worthwhile:
-        attention.build()
-    else:
+        store_all(results[0].sink(), tensors[function.body])
+    elif not (
+        (attention := _as_attention(epilogues, tensors, *results)) and k.attention(attention)
+    ):
         for each in epilogues:
             end, target = tensors[each.end], results[0]
             if each.end is not function.body:
@@ -236,7 +240,7 @@ class _Epilogue:
 
 
 def _as_attention(
-    k: KernelBuilder, epilogues: Sequence[_Epilogue], tensors: Mapping[Expr, Tensor], result: Stored
+    epilogues: Sequence[_Epilogue], tensors: Mapping[Expr, Tensor], result: Stored
 ) -> Attention | None:
     match [each.anchor for each in epilogues]:
         case [
@@ -247,7 +251,6 @@ def _as_attention(
             before, after, last = epilogues
             as_rows = reshaping(tensors[scores].shape, tensors[softmax].shape)
             return Attention(
-                k,
                 oriented(tensors[queries], first.transpose_a),
                 oriented(tensors[keys], first.transpose_b),
                 oriented(tensors[values], second.transpose_b),

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.tensors import Sink, Stored, Tensor
-from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.declaration import Operator

@@ -4,20 +4,14 @@ import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
-from relay_lite.graph_exec.kernels.cpu.vectors import store_all
 from relay_lite.graph_exec.kernels.indexing import checker
 from relay_lite.graph_exec.kernels.registry import in_place, is_in_place, schedule
-from relay_lite.graph_exec.kernels.tools.arithmetic import (
-    cast,
-    maximum,
-    minimum,
-    widened,
-)
-from relay_lite.graph_exec.kernels.tools.lines import Line, for_each_line
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.memory import store_all
 from relay_lite.graph_exec.kernels.tools.tensors import Sink, Stored, Tensor
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.functions import maximum, minimum
 from relay_lite.graph_exec.loops.program import MemorySpace
-from relay_lite.graph_exec.loops.values import Value
+from relay_lite.graph_exec.loops.values import Value, widened
 from relay_lite.ops.scatter import ScatterElements
 
 _Combiners: TypeAlias = dict[str, Callable[[Value, Value], Value]]
@@ -40,15 +34,13 @@ def _scatter(
         if combine is not None:  # What has gone through an epilogue cannot be read back.
             totals = Stored.new(k, x.dtype, x.shape, MemorySpace.SCRATCH)
             target = totals.sink()
-        store_all(k, target, x)
+        store_all(target, x)
 
-    def write(at: Line) -> None:
+    for at in k.lines(updates.shape, axis):
         with k.serial(updates.shape[axis]) as (step,):
             index, value = at(place(picks[at(step)])), updates[at(step)]
             if combine is not None:
-                value = cast(combine(widened(totals[index]), widened(value)), x.dtype)
+                value = combine(widened(totals[index]), widened(value))
             target[index] = value
-
-    for_each_line(k, updates.shape, axis, write)
     if target is not out:
-        store_all(k, out, totals)
+        store_all(out, totals)

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.tools.arithmetic import cast, extreme, minimum, widened
+from relay_lite.graph_exec.kernels.tools.arithmetic import extreme
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Tensor
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.functions import minimum
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, variable
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
-from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value
+from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value, widened
 from relay_lite.ir.dims import Size, product, typical
 from relay_lite.ops.sorting import POSITION_BITS, Argsort, TopK
 from relay_lite.runtime.dtypes import ITEMSIZE
@@ -40,7 +41,7 @@ def _is_before(a: _Entry, b: _Entry) -> Value:
 def _bit_length(k: KernelBuilder, count: Size) -> Value:
     if isinstance(count, int):
         return literal(count.bit_length(), INDEX)
-    length = k.local(literal(0, INDEX))
+    length = k.local(0, INDEX)
     with k.serial(POSITION_BITS) as (bit,):
         length.set(select((size_value(count) >> bit.value) > 0, bit.value + 1, length.get()))
     return length.get()
@@ -90,7 +91,7 @@ class _Heap:
 @schedule.register
 def _argsort(op: Argsort, k: KernelBuilder, out: Sink, x: Tensor) -> None:
     def write(index: Indices, position: Value) -> None:
-        out[index] = cast(position, out.dtype)
+        out[index] = position
 
     _sort(k, x, op.axis % len(x.shape), out.shape, op.is_ascend, write)
 
@@ -102,7 +103,7 @@ def _topk(op: TopK, k: KernelBuilder, out: tuple[Sink, Sink], x: Tensor) -> None
     def write(index: Indices, position: Value) -> None:
         found = variable(position, 0, x.shape[axis] - 1)
         values[index] = x[*index[:axis], found, *index[axis + 1 :]]
-        positions[index] = cast(position, positions.dtype)
+        positions[index] = position
 
     _sort(k, x, axis, values.shape, op.is_ascend, write)
 

@@ -1,4 +1,4 @@
-"""Writing kernels. A schedule's `with` and `for` statements mirror the loops that it builds.
+"""Building loop IR. The `with` and `for` statements of a schedule mirror the loops that it builds.
 
 Vector code is written for one lane. Within `lanes`, an index may contain the lane's number; a load
 or a store then works out whether it is a broadcast, consecutive or scattered, and which lanes are
@@ -6,13 +6,15 @@ active.
 """
 
 import contextlib
+import contextvars
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import attrs
 
+from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, unflatten, variable
 from relay_lite.graph_exec.loops.prefetch import prefetches
 from relay_lite.graph_exec.loops.program import (
@@ -36,7 +38,9 @@ from relay_lite.graph_exec.loops.values import (
     INDEX,
     Counter,
     LaneNumbers,
+    Operand,
     Value,
+    as_value,
     literal,
     select,
     size_value,
@@ -54,6 +58,16 @@ from relay_lite.runtime.machine import Machine
 
 _START = literal(0, INDEX)
 _MOST_UNROLLED = 160
+_BUILDER = contextvars.ContextVar["LoopBuilder"]("builder")
+_OUTSIDE = "a kernel does all its work within `k.parallel`, `k.elementwise` or `k.rows`"
+_Item = TypeVar("_Item")
+
+
+def current_builder() -> "LoopBuilder":
+    """The builder whose parallel loop is being built, for functions of values that branch."""
+    if (builder := _BUILDER.get(None)) is None:
+        raise ArgumentError(_OUTSIDE)
+    return builder
 
 
 @attrs.frozen
@@ -66,9 +80,15 @@ class _Place:
     width: int = 1
     lane: Index = attrs.Factory(lambda: as_index(0))
     mask: Value | None = None
+    is_in_loop: bool = False
+    """Whether the place is within a parallel loop."""
+    shared_pass: object = None
+    """What stands for the loop around the place, if lanes or workers share its iterations."""
 
 
-class KernelBuilder:
+class LoopBuilder:
+    """Collects the parallel loops of one kernel, and estimates their work."""
+
     def __init__(self, machine: Machine, symbols: tuple[str, ...] = ()) -> None:
         self.machine = machine
         self.failures: list[KernelFailure] = []
@@ -82,22 +102,27 @@ class KernelBuilder:
         self._scattered = 0
         self._is_wanted: Size = 1
         self._place = _Place()
+        self._depth = 0
+        """How many blocks have been opened, and have not been built to their end."""
 
     def finish(self) -> Kernel:
+        if self._depth:
+            raise ArgumentError("a kernel's loop cannot be left early, by `break` or `return`")
         return Kernel(self._loops, list(self._buffers), self.failures)
 
-    def cheapest(self, alternatives: Sequence[Callable[[], None]]) -> None:
-        """Builds each of several ways to do one job, and keeps the one with the least work."""
+    def cheapest(self, ways: Iterable[Iterator[_Item]]) -> Iterator[_Item]:
+        """Runs the caller's loop body within each way of building a parallel loop, and keeps only
+        the way that needs the least work."""
         before = self._loops, self._buffers, self._work
         outcomes = []
-        for build in alternatives:
+        for way in ways:
             self._loops, self._buffers, self._work = list(before[0]), dict(before[1]), before[2]
-            build()
+            yield from way
             outcomes.append((self._loops, self._buffers, self._work))
         self._loops, self._buffers, self._work = min(outcomes, key=lambda way: typical(way[2]))
 
     def widest(self, build: Callable[[int], None], most: int, least: int) -> None:
-        """`build(width)`, with the width halved while that may spare a scatter or a gather."""
+        """Calls `build(width)`, and halves the width while that may spare a scatter or a gather."""
         work = self._work
         while True:
             scattered = self._scattered
@@ -121,10 +146,29 @@ class KernelBuilder:
     def _at(self, **changes: Any) -> Iterator[None]:
         outer = self._place
         self._place = attrs.evolve(outer, remembered=outer.remembered.new_child(), **changes)
+        self._depth += 1
         try:
             yield
         finally:
             self._place = outer
+        self._depth -= 1
+
+    def _emit(self, statement: Statement) -> None:
+        if not self._place.is_in_loop:
+            raise ArgumentError(_OUTSIDE)
+        self._place.statements.append(statement)
+
+    def bookmark(self) -> contextlib.AbstractContextManager[None]:
+        """A context that can be entered later, to insert statements at the current place."""
+        place, position = self._place, len(self._place.statements)
+
+        @contextlib.contextmanager
+        def inserting() -> Iterator[None]:
+            later, self._place = self._place, attrs.evolve(place, statements=[])
+            yield
+            place.statements[position:position], self._place = self._place.statements, later
+
+        return inserting()
 
     @contextlib.contextmanager
     def parallel(self, *extents: Size) -> Iterator[tuple[Index, ...]]:
@@ -141,20 +185,31 @@ class KernelBuilder:
     @contextlib.contextmanager
     def groups(self, *extents: Size, workers: int) -> Iterator[tuple[Index, ...]]:
         """A parallel loop whose workers share each iteration. The last index is the worker's."""
+        if self._place.is_in_loop:
+            raise ArgumentError("parallel loops do not nest; give all the extents to one of them")
         counter, worker = Counter(INDEX, 1), Counter(INDEX, 1)
         extent, work_before = product(extents), self._work
         body: list[Statement] = []
-        with self._at(statements=body, trips=extent * workers * self._is_wanted):
+        with self._at(statements=body, trips=extent * workers * self._is_wanted, is_in_loop=True):
             index = unflatten(variable(counter, 0, extent - 1), extents)
+            token = _BUILDER.set(self)
             yield *index, variable(worker, 0, workers - 1)
+            _BUILDER.reset(token)
         if extent:
             work = self._work - work_before
             self._loops.append(
                 ParallelLoop(counter, extent * self._is_wanted, body, work, worker, workers)
             )
 
+    def shared_pass(self) -> contextlib.AbstractContextManager[None]:
+        """Marks the body of a loop whose iterations several lanes or workers may share. What needs
+        those iterations to run in order is refused there, on every machine alike."""
+        if self._place.shared_pass is not None:
+            raise ArgumentError("passes over a row do not nest; finish one before the next starts")
+        return self._at(shared_pass=object())
+
     def barrier(self) -> None:
-        self._place.statements.append(Barrier())
+        self._emit(Barrier())
 
     @contextlib.contextmanager
     def repeat(self, times: Value) -> Iterator[None]:
@@ -162,11 +217,11 @@ class KernelBuilder:
         body: list[Statement] = []
         with self._at(statements=body):
             yield
-        self._place.statements.append(Loop(Counter(INDEX, 1), times.converted(INDEX), body))
+        self._emit(Loop(Counter(INDEX, 1), times.converted(INDEX), body))
 
     @contextlib.contextmanager
     def serial(self, *extents: Size, unrolled: bool = False) -> Iterator[tuple[Index, ...]]:
-        """Nested loops that run in order. `unrolled` asks for those that are small to be."""
+        """Nested loops that run in order. With `unrolled`, the small ones are unrolled."""
         with contextlib.ExitStack() as nest:
             yield tuple(nest.enter_context(self._loop(extent, unrolled)) for extent in extents)
 
@@ -180,19 +235,19 @@ class KernelBuilder:
             copies = extent if unrolled and isinstance(extent, int) else 1
             copies = copies if copies > 1 and copies * code_size(body) <= _MOST_UNROLLED else 1
             with self.when(self.below(as_index(0), extent)):
-                self._place.statements.append(Loop(counter, size_value(extent), body, copies))
+                self._emit(Loop(counter, size_value(extent), body, copies))
 
     @contextlib.contextmanager
     def outlined(self) -> Iterator[None]:
+        """Statements that a CPU compiles as a function of their own."""
         body: list[Statement] = []
         with self._at(statements=body):
             yield
-        self._place.statements.append(OutlinedFunction(body))
+        self._emit(OutlinedFunction(body))
 
     @contextlib.contextmanager
-    def fetched_early(self) -> Iterator[None]:
-        """Statements whose accesses to what cannot stay cached are announced at the start of the
-        block that they are in."""
+    def prefetched(self) -> Iterator[None]:
+        """Statements whose large buffers are prefetched at the start of the enclosing block."""
         body: list[Statement] = []
         with self._at(statements=body):
             yield
@@ -209,7 +264,7 @@ class KernelBuilder:
         with self._at(statements=body, mask=mask, trips=0 if condition is False else trips):
             yield
         if isinstance(condition, Value):
-            self._place.statements.append(When(condition.any(), body))
+            self._emit(When(condition.any(), body))
 
     def tile(self, number: Index, size: int, extent: Size) -> Iterator[tuple[Index, Size]]:
         """The start and the size of one of the tiles that cover `extent`.
@@ -245,7 +300,7 @@ class KernelBuilder:
 
     @property
     def width(self) -> int:
-        """That of the vectors here."""
+        """How many lanes the vectors at this place have."""
         return self._place.width
 
     @property
@@ -294,22 +349,20 @@ class KernelBuilder:
         if start.lanes > 1 and load.mask is None and isinstance(stride, int):
             if (first := offset - lane * stride).lanes == 1:
                 load = attrs.evolve(load, offset=first.value, stride=stride)
-        self._place.statements.append(load)
+        self._emit(load)
         return load
 
     def store(self, buffer: Buffer, offset: IndexLike, value: Value) -> None:
         assert value.dtype == buffer.dtype, (value.dtype, buffer.dtype)
         start, lanes = self._access(buffer, as_index(offset))
         if lanes > 1:
-            self._place.statements.append(
-                Store(buffer, start, value.splat(lanes), self._place.mask)
-            )
+            self._emit(Store(buffer, start, value.splat(lanes), self._place.mask))
         else:  # Only the first lane is active.
             scalar = value if value.lanes == 1 else value.part(0, 1)
-            self._place.statements.append(Store(buffer, start, scalar, None))
+            self._emit(Store(buffer, start, scalar, None))
 
     def prefetch(self, buffer: Buffer, offset: Index) -> None:
-        self._place.statements.append(Prefetch(buffer, offset.value))
+        self._emit(Prefetch(buffer, offset.value))
 
     def _access(self, buffer: Buffer, offset: Index) -> tuple[Value, int]:
         """The offset to give a load or a store, and its lanes."""
@@ -325,9 +378,13 @@ class KernelBuilder:
         """Adds to the estimate of the kernel's cost, for each time that this place is reached."""
         self._work += work * self._place.trips
 
-    def local(self, initial: Value, lanes: int | None = None) -> "Local":
-        """A variable with a value for each lane."""
-        local = Local(self, initial.dtype, lanes or self._place.width)
+    def local(
+        self, initial: Operand, dtype: str | None = None, lanes: int | None = None
+    ) -> "Local":
+        """A variable with a value for each lane. By default it has the dtype of `initial`."""
+        if not (dtype := dtype or getattr(initial, "dtype", None)):
+            raise ArgumentError(f"a variable needs a dtype, as in `k.local({initial}, x.dtype)`")
+        local = Local(self, dtype, lanes or self._place.width)
         local.set(initial)
         return local
 
@@ -342,7 +399,7 @@ class KernelBuilder:
         own lanes."""
         if isinstance(condition, bool):
             return first() if condition else second()
-        result = self.local(literal(0, dtype))
+        result = self.local(0, dtype)
         with self.when(condition):
             result.set(first())
         with self.when(~condition):
@@ -363,31 +420,38 @@ class KernelBuilder:
 
         def report(condition: Value) -> None:
             with self.when(condition, trips=0):
-                self._place.statements.append(Fail(number))
+                self._emit(Fail(number))
 
         return report
 
 
 class Local:
-    def __init__(self, builder: KernelBuilder, dtype: str, lanes: int) -> None:
-        self._builder, self._lanes = builder, lanes
+    """A variable of a kernel, which keeps its value from one iteration of a loop to the next."""
+
+    def __init__(self, builder: LoopBuilder, dtype: str, lanes: int) -> None:
+        self._builder, self._lanes, self._home = builder, lanes, builder._place
         self._buffer = Buffer(dtype, lanes, MemorySpace.PRIVATE)
-        self._mask = builder._place.mask
 
     def get(self) -> Value:
         load = Load(self._buffer.dtype, self._lanes, self._buffer, _START, None)
-        self._builder._place.statements.append(load)
+        self._builder._emit(load)
         return load
 
-    def set(self, value: Value) -> None:
-        """Changes the active lanes."""
-        place = self._builder._place
-        if place.mask is not None and place.mask is not self._mask:
+    def set(self, value: Operand) -> None:
+        """Converts `value` to the variable's dtype, and changes the active lanes."""
+        place, value = self._builder._place, as_value(value, self._buffer.dtype)
+        if place.shared_pass is not self._home.shared_pass:
+            raise ArgumentError(
+                "a pass over a row visits its elements in no fixed order, so it cannot set a"
+                " variable from outside; use `row.sum` or `row.reduce`"
+            )
+        if place.mask is not None and place.mask is not self._home.mask:
             value = select(place.mask, value, self.get())
-        place.statements.append(Store(self._buffer, _START, value.splat(self._lanes), None))
+        self._builder._emit(Store(self._buffer, _START, value.splat(self._lanes), None))
 
 
 def power_of_two_from(n: int) -> int:
+    """The least power of two that is at least `n`."""
     return 1 << max(n - 1, 0).bit_length()
 
 

@@ -13,8 +13,16 @@ from typing import TypeAlias
 
 from attrs import field, frozen
 
+from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.loops.values import Value, size_value, unsigned_division
-from relay_lite.ir.dims import Size, common_factor, exact_quotient, never_negative, typical
+from relay_lite.ir.dims import (
+    Size,
+    SymbolicDim,
+    common_factor,
+    exact_quotient,
+    never_negative,
+    typical,
+)
 
 _AGES = itertools.count()
 _UNBOUNDED = 2**50  # No offset into a tensor is this large.
@@ -64,7 +72,7 @@ _Atom: TypeAlias = Variable | _Division
 
 
 class Index:
-    """`constant` plus each term's atom times its coefficient."""
+    """A position on an axis: `constant`, plus each term's atom times its coefficient."""
 
     def __init__(self, terms: Mapping[_Atom, Size], constant: Size) -> None:
         self.terms = {atom: scale for atom, scale in terms.items() if scale}
@@ -112,7 +120,7 @@ class Index:
         return sum(1 + a.dividend.divisions for a in self.terms if isinstance(a, _Division))
 
     def is_below(self, limit: Size) -> bool:
-        """Whether the bounds show it."""
+        """Whether the bounds show that it is below `limit`."""
         return never_negative(limit - self.high - 1)
 
     def is_linear_in(self, other: "Index") -> bool:
@@ -126,7 +134,11 @@ class Index:
     __radd__ = __add__
 
     def __mul__(self, factor: Size) -> "Index":
+        if not isinstance(factor, int | SymbolicDim):
+            raise _not_an_index(factor)
         return Index({a: scale * factor for a, scale in self.terms.items()}, self.constant * factor)
+
+    __rmul__ = __mul__
 
     def __sub__(self, other: "IndexLike") -> "Index":
         return self + as_index(other) * -1
@@ -185,7 +197,18 @@ IndexLike: TypeAlias = Index | Size
 
 
 def as_index(index: IndexLike) -> Index:
-    return index if isinstance(index, Index) else Index({}, index)
+    if isinstance(index, Index):
+        return index
+    if not isinstance(index, int | SymbolicDim):
+        raise _not_an_index(index)
+    return Index({}, index)
+
+
+def _not_an_index(given: object) -> ArgumentError:
+    return ArgumentError(
+        f"an index is a sum of loop indices times dimensions, and has no {type(given).__name__};"
+        " unpack a loop's tuple, as in `as (i,)`, and use `i.value` to compute with an index"
+    )
 
 
 def variable(value: Value, low: Size, high: Size) -> Index:

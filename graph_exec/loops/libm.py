@@ -1,54 +1,24 @@
-"""What a CPU leaves to its C library: `fmod`, large angles, and most functions of a float64.
+"""The functions that a kernel calls in the C library, written out for a machine that has none.
 
-A GPU has none, so here each is also written out, for one lane.
+They are `fmod`, the sine of a large angle, and the functions of a float64. Each is for one lane.
 """
 
 import functools
 import math
-from collections.abc import Callable
 from typing import TypeAlias
 
 from relay_lite.graph_exec.loops import mathlib
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.builder import current_builder
 from relay_lite.graph_exec.loops.mathlib import FORMATS, polynomial, power_of_two, with_sign_of
-from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, multiply_add, select
+from relay_lite.graph_exec.loops.values import Value, literal, multiply_add, select
 
 _Pair: TypeAlias = tuple[Value, Value]
 """A number with twice the bits: the nearest float, and what that leaves."""
 
 
-def _library(
-    k: KernelBuilder, name: str, stand_in: Callable[..., Value], *operands: Value
-) -> Value:
-    if k.machine.is_gpu:
-        return stand_in(k, *operands)
-    return compute(Opcode.LIBRARY, *operands, detail=name)
-
-
-def tanh(k: KernelBuilder, x: Value) -> Value:
-    return mathlib.tanh(x) if x.dtype == "float32" else _library(k, "tanh", _tanh, x)
-
-
-def erf(k: KernelBuilder, x: Value) -> Value:
-    return mathlib.erf(x) if x.dtype == "float32" else _library(k, "erf", _erf, x)
-
-
-def power(k: KernelBuilder, x: Value, y: Value) -> Value:
-    return mathlib.power(k, x, y) if x.dtype == "float32" else _library(k, "pow", _power, x, y)
-
-
-def sin(k: KernelBuilder, x: Value, cosine: bool = False) -> Value:
-    def of_any_angle() -> Value:
-        return _library(k, "cos" if cosine else "sin", functools.partial(_sin, cosine=cosine), x)
-
-    is_moderate = x.dtype == "float32" and ~(abs(x) > 2.0**20)
-    return k.choose(x.dtype, is_moderate, lambda: mathlib.moderate_sin(x, cosine), of_any_angle)
-
-
-def fmod(k: KernelBuilder, a: Value, b: Value) -> Value:
+def fmod(a: Value, b: Value) -> Value:
     """Long division, in which every step is exact."""
-    if not k.machine.is_gpu:
-        return a % b
+    k = current_builder()
     form, divisor = FORMATS[a.dtype], abs(b)
     gap = (abs(a).bits_as(form.integer) - divisor.bits_as(form.integer)) >> form.fraction_bits
     is_subnormal = divisor < 2.0 ** (1 - form.bias)
@@ -66,18 +36,19 @@ def fmod(k: KernelBuilder, a: Value, b: Value) -> Value:
     return select((abs(a) < math.inf) & (divisor > 0), with_sign_of(a, rest.get()), math.nan)
 
 
-def _tanh(k: KernelBuilder, x: Value) -> Value:
+def tanh(x: Value) -> Value:
     size, square = abs(x), x * x
     # Lambert's continued fraction, less its first term.
     tail: Value = literal(23, x.dtype)
     for odd in range(21, 1, -2):
         tail = square / tail + odd
     near = size - size * (square / (square + tail))
-    far = 1 - 2 / (mathlib.exp(k, select(size > 20, 20, size) * 2) + 1)
+    far = 1 - 2 / (mathlib.exp(select(size > 20, 20, size) * 2) + 1)
     return with_sign_of(x, select(size < 0.875, near, far))
 
 
-def _erf(k: KernelBuilder, x: Value) -> Value:
+def erf(x: Value) -> Value:
+    k = current_builder()
     size, scale = select(abs(x) > 6, 6, abs(x)), 2 / math.sqrt(math.pi)
     square = size * size
 
@@ -91,7 +62,7 @@ def _erf(k: KernelBuilder, x: Value) -> Value:
         with k.serial(depth) as (step,):
             n = (depth - step).value.converted(x.dtype)
             tail.set(n * (n - 0.5) / (square + 2 * n + 0.5 - tail.get()))
-        return 1 - scale / 2 * size * mathlib.exp(k, -square) / (square + 0.5 - tail.get())
+        return 1 - scale / 2 * size * mathlib.exp(-square) / (square + 0.5 - tail.get())
 
     return with_sign_of(x, k.choose(x.dtype, size < 1, by_series, by_fraction))
 
@@ -103,13 +74,13 @@ def _exact_sum(a: Value, b: Value) -> _Pair:
 
 
 def _exact_product(a: Value, b: Value) -> _Pair:
-    """A GPU's multiply-add always rounds once."""
+    """This relies on a multiply-add that rounds once, which every GPU has."""
     product = a * b
     return product, multiply_add(a, b, -product)
 
 
 def _precise_log(x: Value) -> _Pair:
-    """Of a positive finite number, by log(m) = 2 atanh(s), where s = (m - 1) / (m + 1)."""
+    """The logarithm of a positive finite number, by a series in s = (m - 1) / (m + 1)."""
     lift = select(x < 2.0**-1022, literal(54, "int64"), 0)
     bits = (x * power_of_two(lift, x.dtype)).bits_as("int64")
     exponent = (bits - literal(math.sqrt(0.5), x.dtype).bits_as("int64")) >> 52
@@ -131,12 +102,12 @@ def _precise_log(x: Value) -> _Pair:
     )
 
 
-def _power(k: KernelBuilder, x: Value, y: Value) -> Value:
+def power(x: Value, y: Value) -> Value:
     size = abs(x)
     logarithm, rest = _precise_log(size)
     logarithm = select(size.eq(0), -math.inf, select(size < math.inf, logarithm, size))
     exponent, error = _exact_product(logarithm, y)
-    rough = mathlib.exp(k, exponent)
+    rough = mathlib.exp(exponent)
     is_ordinary = (rough > 0) & (rough < math.inf)
     corrected = multiply_add(rough, multiply_add(rest, y, error), rough)
     return mathlib.signed_power(x, y, select(is_ordinary, corrected, rough))
@@ -144,14 +115,14 @@ def _power(k: KernelBuilder, x: Value, y: Value) -> Value:
 
 @functools.cache
 def _two_over_pi() -> list[int]:
-    """Its bits in words of 64, after one word of the zeros before the point."""
+    """The bits of 2/pi in words of 64, after one word of the zeros before the point."""
     bits = 64 * 20
     one = 1 << (bits + 64)
 
-    def arctan_of_inverse(n: int) -> int:
+    def machin_term(n: int) -> int:
         return sum((-1) ** i * (one // n ** (2 * i + 1) // (2 * i + 1)) for i in range(bits // 4))
 
-    pi = 16 * arctan_of_inverse(5) - 4 * arctan_of_inverse(239)
+    pi = 16 * machin_term(5) - 4 * machin_term(239)
     scaled = (2 * one << bits) // pi
     return [scaled >> shift & (2**64 - 1) for shift in range(bits, -1, -64)]
 
@@ -190,7 +161,7 @@ def _quarter_turns(size: Value) -> tuple[Value, Value]:
     return r, (high + 2**61) >> 62
 
 
-def _sin(k: KernelBuilder, x: Value, cosine: bool) -> Value:
+def sin(x: Value, cosine: bool = False) -> Value:
     wide = x.converted("float64")
     size = abs(wide)
     r, quadrant = _quarter_turns(size)

@@ -1,7 +1,7 @@
 """Transcendental functions as vector arithmetic. LLVM's own would call libm once for each lane.
 
-Each is within 4 ULP, and right for infinities, NaN, zeros and subnormals. Only exp, log and sigmoid
-take float64; `libm.py` has the rest.
+Each is within 4 ULP, and right for infinities, NaN, zeros and subnormals. Only `exp` and `log` take
+float64 too. Lowerings call these through `functions.py`, which picks the method for each dtype.
 """
 
 import functools
@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.builder import current_builder
 from relay_lite.graph_exec.loops.values import (
     Opcode,
     Value,
@@ -115,10 +115,12 @@ def _any_exp(x: Value) -> Value:
     return select(vanishes, 0, result)
 
 
-def exp(k: KernelBuilder, x: Value) -> Value:
+def exp(x: Value) -> Value:
     """Most vectors hold no extreme value, and take a shorter way to the same bits."""
     is_extreme = abs(x) > (FORMATS[x.dtype].bias - 2) * math.log(2)
-    return k.choose(x.dtype, is_extreme.any(), lambda: _any_exp(x), lambda: _moderate_exp(x))
+    return current_builder().choose(
+        x.dtype, is_extreme.any(), lambda: _any_exp(x), lambda: _moderate_exp(x)
+    )
 
 
 def _log_tail(f: float) -> float:
@@ -135,7 +137,7 @@ def _normal_log(x: Value, scaled_by: Value | None = None, base: int | None = Non
     count = (exponent if scaled_by is None else exponent - scaled_by).converted(x.dtype)
     if x.dtype == "float32":
         rest = f * f * polynomial(f, [-0.5, *_fit(_log_tail, -0.293, 0.415, 7)])
-    else:  # By log(1 + f) = 2 atanh(s), whose series converges quickly.
+    else:  # The series of log(1 + f) in s converges quickly.
         s = f / (f + 2)
         rest = s * (s * s * polynomial(s * s, [2 / n for n in range(3, 23, 2)]) - f)
     if base is None:
@@ -147,7 +149,7 @@ def _normal_log(x: Value, scaled_by: Value | None = None, base: int | None = Non
     return multiply_add(count, high, multiply_add(f, scale, small))
 
 
-def log(k: KernelBuilder, x: Value, base: int | None = None) -> Value:
+def log(x: Value, base: int | None = None) -> Value:
     form = FORMATS[x.dtype]
     is_tiny, is_bounded = x < 2.0 ** (1 - form.bias), x < math.inf
 
@@ -157,12 +159,7 @@ def log(k: KernelBuilder, x: Value, base: int | None = None) -> Value:
         return select(x <= 0, select(x < 0, literal(math.nan, x.dtype), -math.inf), result)
 
     is_extreme = (is_tiny | ~is_bounded).any()
-    return k.choose(x.dtype, is_extreme, any_log, lambda: _normal_log(x, base=base))
-
-
-def sigmoid(k: KernelBuilder, x: Value) -> Value:
-    small = exp(k, -abs(x))
-    return select(x < 0, small, 1) / (small + 1)
+    return current_builder().choose(x.dtype, is_extreme, any_log, lambda: _normal_log(x, base=base))
 
 
 def _tanh_tail(square: float) -> float:
@@ -193,7 +190,7 @@ def erf(x: Value) -> Value:
 
 
 def moderate_sin(x: Value, cosine: bool) -> Value:
-    """For a magnitude of at most 2**20."""
+    """The sine or the cosine of a float32 whose magnitude is at most 2**20."""
     # float64 has the bits to subtract a multiple of pi/2 without losing what is left.
     wide = x.converted("float64")
     count, quadrant = _nearest_integer(wide, 2 / math.pi)
@@ -210,10 +207,10 @@ def turned_sin(r: Value, quadrant: Value) -> Value:
     return select((quadrant & 2).ne(0), -value, value)
 
 
-def power(k: KernelBuilder, x: Value, y: Value) -> Value:
+def power(x: Value, y: Value) -> Value:
     # float64 absorbs the error that the exponent magnifies.
-    exponent = log(k, abs(x).converted("float64")) * y.converted("float64")
-    return signed_power(x, y, exp(k, exponent).converted(x.dtype))
+    exponent = log(abs(x).converted("float64")) * y.converted("float64")
+    return signed_power(x, y, exp(exponent).converted(x.dtype))
 
 
 def signed_power(x: Value, y: Value, magnitude: Value) -> Value:

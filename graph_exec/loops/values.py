@@ -1,29 +1,35 @@
-"""Scalars and vectors. Arithmetic on them builds a graph of pure nodes, which have no place of
-their own: an emitter computes each where it is first needed."""
+"""Scalars and vectors within a kernel.
+
+Arithmetic on values builds a graph of pure nodes. A node has no place among the statements: an
+emitter computes it where it is first needed.
+"""
 
 import enum
 import functools
+import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from attrs import frozen
 
-from relay_lite.ir.dims import Factor, Size, never_negative
+from relay_lite.errors import ArgumentError
+from relay_lite.ir.dims import Factor, Size, SymbolicDim, never_negative
+from relay_lite.runtime.dtypes import ITEMSIZE
 
 Number: TypeAlias = bool | int | float
 INDEX = "int64"
 
 
 class Opcode(enum.Enum):
-    """Signedness and rounding follow the dtype. Integers wrap."""
+    """An operation on values. Signedness and rounding follow the dtype, and integers wrap."""
 
     ADD = enum.auto()
     SUB = enum.auto()
     MUL = enum.auto()
     DIV = enum.auto()
     """Integers truncate. This and REM are undefined for a divisor of 0, and for MIN / -1.
-    A GPU has no REM of floats."""
+    REM of floats needs a C library."""
     REM = enum.auto()
     NEG = enum.auto()
     MULADD = enum.auto()
@@ -55,7 +61,7 @@ class Opcode(enum.Enum):
     """The consecutive lanes that start at `detail`."""
     ANY = enum.auto()
     LIBRARY = enum.auto()
-    """The C math function named by `detail`, on each lane. A GPU has none."""
+    """The function of the C library that `detail` names, on each lane."""
 
 
 def _operator(opcode: Opcode, swapped: bool = False) -> Callable[["Value", "Operand"], "Value"]:
@@ -67,7 +73,11 @@ def _operator(opcode: Opcode, swapped: bool = False) -> Callable[["Value", "Oper
 
 @frozen(eq=False)
 class Value:
-    """One lane, or several of one dtype. `==` is identity; `eq` and `ne` compare lanes."""
+    """A scalar or a vector that a kernel computes, and that is not known until the kernel runs.
+
+    Python's operators combine it with a value of the same dtype, a number or a dimension. `==` is
+    identity, so use `eq` and `ne` to compare.
+    """
 
     dtype: str
     lanes: int
@@ -75,13 +85,28 @@ class Value:
     __add__, __radd__ = _operator(Opcode.ADD), _operator(Opcode.ADD, swapped=True)
     __sub__, __rsub__ = _operator(Opcode.SUB), _operator(Opcode.SUB, swapped=True)
     __mul__, __rmul__ = _operator(Opcode.MUL), _operator(Opcode.MUL, swapped=True)
-    __truediv__, __rtruediv__ = _operator(Opcode.DIV), _operator(Opcode.DIV, swapped=True)
-    __mod__ = _operator(Opcode.REM)
     __and__, __or__, __xor__ = _operator(Opcode.AND), _operator(Opcode.OR), _operator(Opcode.XOR)
     __lshift__, __rshift__ = _operator(Opcode.SHL), _operator(Opcode.SHR)
     __lt__, __gt__ = _operator(Opcode.LT), _operator(Opcode.LT, swapped=True)
     __le__, __ge__ = _operator(Opcode.LE), _operator(Opcode.LE, swapped=True)
     eq, ne = _operator(Opcode.EQ), _operator(Opcode.NE)
+    __array_ufunc__ = None  # This makes numpy's scalars defer to the operators above.
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        """Integers truncate, and a divisor of 0 gives 0, as in the language."""
+        a, b = alike((self, other))
+        if a.is_float:
+            return compute(Opcode.DIV, a, b)
+        quotient = select(b.eq(0), 0, compute(Opcode.DIV, a, _safe_divisor(b)))
+        return select(b.eq(-1), -a, quotient) if b.is_signed else quotient
+
+    def __rtruediv__(self, other: "Operand") -> "Value":
+        return alike((other, self))[0] / self
+
+    def __mod__(self, other: "Operand") -> "Value":
+        """The remainder has the sign of the dividend. An integer divisor of 0 gives 0."""
+        a, b = alike((self, other))
+        return compute(Opcode.REM, a, b if a.is_float else _safe_divisor(b))
 
     def __neg__(self) -> "Value":
         return compute(Opcode.NEG, self) if self.is_float else 0 - self
@@ -92,8 +117,13 @@ class Value:
     def __abs__(self) -> "Value":
         return compute(Opcode.ABS, self) if self.is_float else select(self < 0, -self, self)
 
-    def __bool__(self) -> bool:
-        raise TypeError("a kernel's value is not known while the kernel is being built")
+    def _refuse(self) -> NoReturn:
+        raise ArgumentError(
+            "a kernel's value is not known while the kernel is being built; in place of Python's"
+            " `if`, `max` or `math.sqrt`, use `select`, `maximum` or `sqrt` from relay_lite.extend"
+        )
+
+    __bool__ = __float__ = _refuse
 
     @property
     def is_float(self) -> bool:
@@ -104,7 +134,19 @@ class Value:
         return self.dtype.startswith("int")
 
     def converted(self, dtype: str) -> "Value":
-        return self if dtype == self.dtype else Compute(dtype, self.lanes, Opcode.CONVERT, (self,))
+        """The value in another dtype, by the language's rules for a cast."""
+        if dtype == self.dtype:
+            return self
+        if dtype not in ITEMSIZE:
+            raise ArgumentError(f"a value cannot be converted to {dtype!r}, which is not a dtype")
+        if self.dtype == "float16" and dtype != "float32":
+            return self.converted("float32").converted(dtype)
+        if dtype == "float16" and self.dtype != "float32":
+            single = _round_to_odd(self) if self.dtype == "float64" else self.converted("float32")
+            return single.converted(dtype)
+        return (
+            self.ne(0) if dtype == "bool" else Compute(dtype, self.lanes, Opcode.CONVERT, (self,))
+        )
 
     def bits_as(self, dtype: str) -> "Value":
         if isinstance(self, Literal) and {self.dtype, dtype} <= {"int64", "uint64"}:
@@ -126,7 +168,7 @@ class Value:
         return self if self.lanes == 1 else Compute("bool", 1, Opcode.ANY, (self,))
 
 
-Operand: TypeAlias = Value | Number
+Operand: TypeAlias = Value | Number | SymbolicDim
 
 
 @frozen(eq=False)
@@ -138,7 +180,7 @@ class Literal(Value):
 
 @frozen(eq=False)
 class LaneNumbers(Value):
-    """0, 1, 2, ..."""
+    """The vector in which each lane holds its own number: 0, 1, 2 and so on."""
 
 
 @frozen(eq=False)
@@ -167,34 +209,76 @@ def literal(number: Number, dtype: str) -> Literal:
     return Literal(dtype, 1, number)
 
 
-def _alike(operands: tuple[Operand, ...], lanes: int = 1) -> tuple[Value, ...]:
-    """Gives Python numbers the others' dtype, and repeats scalars across the others' lanes."""
+def as_value(x: Operand, dtype: str) -> Value:
+    """A number, a dimension or a value, as a value of `dtype`."""
+    if isinstance(x, Value | SymbolicDim):
+        return (x if isinstance(x, Value) else size_value(x)).converted(dtype)
+    if not isinstance(x, int | float | numbers.Real):
+        raise ArgumentError(
+            f"a kernel computes with values, numbers and dimensions, not with a {type(x).__name__};"
+            " index a tensor, call `get()` on a variable, or take the `value` of an index"
+        )
+    if not dtype.startswith("float") and x % 1:
+        raise ArgumentError(f"{x} is not an {dtype}; convert the value first, with `converted`")
+    return literal(x, dtype)
+
+
+def alike(operands: tuple[Operand, ...], lanes: int = 1) -> tuple[Value, ...]:
+    """Gives numbers and dimensions the dtype of the values, and repeats scalars in every lane."""
     values = [operand for operand in operands if isinstance(operand, Value)]
-    dtype, lanes = values[0].dtype, max(lanes, *(value.lanes for value in values))
-    assert all(value.dtype == dtype for value in values), [value.dtype for value in values]
-    return tuple(
-        x.splat(lanes) if isinstance(x, Value) else Literal(dtype, lanes, x) for x in operands
-    )
+    if len(dtypes := {value.dtype for value in values}) != 1:
+        problem = f"one is {' and one is '.join(sorted(dtypes))}" if values else "none is a value"
+        raise ArgumentError(f"operands need one dtype, but {problem}; use `as_value(x, dtype)`")
+    dtype, lanes = dtypes.pop(), max(lanes, *(value.lanes for value in values))
+    return tuple((x if isinstance(x, Value) else as_value(x, dtype)).splat(lanes) for x in operands)
+
+
+def working_dtype(dtype: str) -> str:
+    """The dtype in which arithmetic on `dtype` is done."""
+    return "float32" if dtype == "float16" else dtype
+
+
+def widened(x: Value) -> Value:
+    return x.converted(working_dtype(x.dtype))
 
 
 def compute(opcode: Opcode, *operands: Operand, detail: Any = None) -> Value:
-    values = _alike(operands)
+    values = alike(operands)
     dtype = "bool" if opcode in _COMPARISONS else values[0].dtype
+    if values[0].dtype == "float16":
+        return compute(opcode, *map(widened, values), detail=detail).converted(dtype)
     return Compute(dtype, values[0].lanes, opcode, values, detail)
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    a, b = _alike((if_true, if_false), condition.lanes)
+    """`if_true` in the lanes where `condition` holds, and `if_false` in the others."""
+    if not isinstance(condition, Value) or condition.dtype != "bool":
+        raise ArgumentError("`select` needs a bool value, such as `a < b` or `a.eq(b)`")
+    a, b = alike((if_true, if_false), condition.lanes)
     return Compute(a.dtype, a.lanes, Opcode.SELECT, (condition, a, b))
 
 
 def multiply_add(a: Operand, b: Operand, c: Operand) -> Value:
-    x, y, z = _alike((a, b, c))
+    x, y, z = alike((a, b, c))
     return compute(Opcode.MULADD, x, y, z) if x.is_float else x * y + z
+
+
+def _safe_divisor(b: Value) -> Value:
+    """Puts 1 in place of the integer divisors that can trap."""
+    return select(b.eq(0) | b.eq(-1) if b.is_signed else b.eq(0), 1, b)
+
+
+def _round_to_odd(x: Value) -> Value:
+    """A float32 that rounds to the same float16 as `x`: an inexact one gets its last bit set."""
+    nearest = x.converted("float32")
+    back, bits = nearest.converted("float64"), nearest.bits_as("int32")
+    toward_zero = select(abs(back) > abs(x), bits - 1, bits)
+    return select(back.ne(x), toward_zero | 1, bits).bits_as("float32")
 
 
 @functools.lru_cache(4096)
 def size_value(size: Size) -> Value:
+    """A dimension as an int64. A named one is computed from the sizes of each run."""
     if isinstance(size, int):
         return literal(size, INDEX)
     terms = []
@@ -229,8 +313,8 @@ def _factor(factor: Factor) -> Value:
 
 
 def unsigned_division(dividend: Value, divisor: Value, is_remainder: bool) -> Value:
-    """A divisor of 0 gives nonsense, but no trap."""
+    """Divides two int64s that are not negative. A divisor of 0 gives nonsense, but no trap."""
     a, b = dividend.bits_as("uint64"), divisor.bits_as("uint64")
     if not isinstance(divisor, Literal):
         b = select(b.eq(0), 1, b)
-    return (a % b if is_remainder else a / b).bits_as(INDEX)
+    return compute(Opcode.REM if is_remainder else Opcode.DIV, a, b).bits_as(INDEX)

@@ -12,7 +12,7 @@ from relay_lite.graph_exec.backends.cpu.launch_table import LaunchTable
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import host
-from relay_lite.graph_exec.loops.builder import KernelBuilder, Local
+from relay_lite.graph_exec.loops.builder import Local, LoopBuilder
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.loops.values import multiply_add
@@ -40,7 +40,7 @@ def measure_peaks(threads: int) -> Peaks:
     length = _STREAMED_BYTES // (4 * parts * _STREAMS * lanes)
     source = Buffer("float32", _STREAMED_BYTES // 4, MemorySpace.ARGUMENT)
     result = Buffer("float32", parts * lanes, MemorySpace.RESULT)
-    k = KernelBuilder(host().machine)
+    k = LoopBuilder(host().machine)
 
     def keep(totals: Sequence[Local], place: Index) -> None:
         k.store(result, place, sum((total.get() for total in totals[1:]), totals[0].get()))

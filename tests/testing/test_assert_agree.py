@@ -14,7 +14,7 @@ import relay_lite as relay
 from relay_lite import nn
 from relay_lite.cli import main
 from relay_lite.graph_exec.kernels import elementwise
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.builder import LoopBuilder
 from relay_lite.graph_exec.plan import arena, placement
 from relay_lite.ops.elementwise import Subtract
 from relay_lite.testing import (
@@ -133,16 +133,16 @@ def test_a_wrong_kernel_is_named(monkeypatch):
 
 
 def test_a_kernel_that_strays_past_its_buffer_hits_a_guard_page(monkeypatch):
-    lanes = KernelBuilder.lanes
-    monkeypatch.setattr(KernelBuilder, "lanes", lambda k, width, active: lanes(k, width, width))
+    lanes = LoopBuilder.lanes
+    monkeypatch.setattr(LoopBuilder, "lanes", lambda k, width, active: lanes(k, width, width))
     found = failure(function_of(relay.negative, x := random(7)), x, shrink_seconds=0)
     assert found.culprit == "the kernel of negative"
     assert "touched memory that is not its own" in found.finding
 
 
 def test_a_kernel_that_leaves_memory_unwritten_shows_the_poison(monkeypatch):
-    lanes = KernelBuilder.lanes
-    monkeypatch.setattr(KernelBuilder, "lanes", lambda k, width, n: lanes(k, width, n - 1))
+    lanes = LoopBuilder.lanes
+    monkeypatch.setattr(LoopBuilder, "lanes", lambda k, width, n: lanes(k, width, n - 1))
     found = failure(function_of(relay.abs, x := np.zeros(7, "float32")), x, shrink_seconds=0)
     assert "the result[6] is nan, but should be 0.0" in found.finding
 

@@ -9,8 +9,7 @@ import pytest
 import relay_lite as relay
 from relay_lite import nn
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.kernels.cpu import attention, tiles
-from relay_lite.graph_exec.kernels.nn import convolution
+from relay_lite.graph_exec.kernels.cpu import attention, tiles, winograd
 from relay_lite.runtime.machine import Machine
 from relay_lite.testing import assert_agree
 from relay_lite.testing.compare import relative_error
@@ -37,9 +36,9 @@ def reached(monkeypatch):
         original = getattr(owner, name)
         monkeypatch.setattr(owner, name, watched)
 
-    watch(attention.Attention, "build", lambda self: "attention")
-    watch(convolution, "convolve_in_patches", lambda *args: f"patches of {args[-1]}")
-    watch(tiles.TiledMatmul, "_stretches", lambda *args: "stretches")
+    watch(attention, "_in_blocks", lambda *args: "attention")
+    watch(winograd, "convolve_in_patches", lambda *args: f"patches of {args[-1]}")
+    watch(tiles.TiledMatmul, "_k_blocks", lambda *args: "K blocks")
     return counts
 
 
@@ -49,7 +48,7 @@ def reached(monkeypatch):
     [
         (schedules.attention, 12, {"attention"}),
         (schedules.fast_convolution, 6, {"patches of 4"}),
-        (schedules.long_matmul, 3, {"stretches"}),
+        (schedules.long_matmul, 3, {"K blocks"}),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

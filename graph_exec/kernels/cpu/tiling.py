@@ -1,11 +1,11 @@
-"""Choosing how to cut up a matrix product, from the machine's registers and cache."""
+"""Choosing how to cut up a matmul, from the machine's registers and cache."""
 
 import math
 
 import attrs
 
 from relay_lite.graph_exec.kernels.tools.arithmetic import sum_dtype
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, variable
 from relay_lite.graph_exec.loops.values import Value, select, size_value
 from relay_lite.ir.dims import Size, ceil_quotient, larger, typical
@@ -17,8 +17,8 @@ _MAX_VECTORS = 8
 _IN_FLIGHT = 8  # Multiply-adds that must be independent to keep two units of latency 4 busy.
 _FEW_TILES = 12  # With fewer in a block, its panels would take most of the memory's bandwidth.
 _SHARED_CACHE = 6  # A core's part of it, at a guess, as a multiple of its own.
-_STRETCHED_TILES = 20
-_LONGEST_STRETCH = 1024  # A float32 sum of this many terms is still accurate.
+_K_BLOCKED_TILES = 20
+_LONGEST_K_BLOCK = 1024  # A float32 sum of this many terms is still accurate.
 _REPEATED = 0.015  # The share of rows that may be computed twice, to spare a second tile's code.
 
 
@@ -32,9 +32,9 @@ class Tiling:
     block: Size = 1
     """How many tiles, one below the other, pass over a panel before the next panel is taken."""
     streams: bool = False
-    """Whether the panels come from beyond the core's cache, and so are fetched ahead."""
-    stretch: int | None = None
-    """If the reduction is too long to do at once, the most steps that are summed in registers."""
+    """Whether the panels come from beyond the core's cache, and so are prefetched."""
+    k_block: int | None = None
+    """If the sum is too long to do at once, it is cut into K blocks of at most this many steps."""
 
     @property
     def columns(self) -> int:
@@ -45,13 +45,13 @@ class Tiling:
         """A tile over several of this one's panels, to have enough sums in flight. Each panel is a
         stream that the processor fetches ahead by itself."""
         panels = min(max(_IN_FLIGHT // self.vectors, 1), -(-typical(width) // self.columns))
-        return Tiling(1, self.vectors * panels, self.lanes, stretch=self.stretch)
+        return Tiling(1, self.vectors * panels, self.lanes, k_block=self.k_block)
 
     def for_few_rows(self, height: int, dtype: str, depth: Size) -> "Tiling":
         """One block of equal tiles over this one's panels, so that a single tile's code serves."""
         rows = math.gcd(height, 1 << (self.rows.bit_length() - 1))
-        stretch = None if sum_dtype(dtype, depth) == dtype else _LONGEST_STRETCH
-        return Tiling(rows, self.vectors, self.lanes, height // rows, stretch=stretch)
+        k_block = None if sum_dtype(dtype, depth) == dtype else _LONGEST_K_BLOCK
+        return Tiling(rows, self.vectors, self.lanes, height // rows, k_block=k_block)
 
     def cost(self, m: int, n: int) -> float:
         """One step of an (m, n) result's reduction, in vector multiply-adds. Loads mostly overlap
@@ -82,27 +82,27 @@ def register_tile(machine: Machine, dtype: str, height: Size, width: Size) -> Ti
 def choose_tiling(
     machine: Machine, dtype: str, height: Size, width: Size, depth: Size, row_size: Size
 ) -> Tiling:
-    """For a (height, depth) by (depth, width) product, in which each further row of the left
+    """Tiles a (height, depth) by (depth, width) matmul, in which each further row of the left
     operand touches `row_size` more elements of memory."""
     tile = register_tile(machine, dtype, height, width)
-    room, steps = machine.cache_bytes // ITEMSIZE[dtype], typical(depth)
+    capacity, steps = machine.cache_bytes // ITEMSIZE[dtype], typical(depth)
     count, tile_size = ceil_quotient(height, tile.rows), tile.rows * typical(row_size)
     # With a row or two, the hints would be half of the loads. That pays only against main memory.
-    cached = room // 2 if typical(height) > 2 else room * _SHARED_CACHE
+    cached = capacity // 2 if typical(height) > 2 else capacity * _SHARED_CACHE
     streams = steps * typical(width) > cached
     # A panel and the next one, which is on its way, must leave some of the cache free.
-    longest = max(room // 5 * 2 // tile.columns, 1)
+    longest = max(capacity // 5 * 2 // tile.columns, 1)
     if sum_dtype(dtype, depth) != dtype or (steps > longest and typical(count) > 1):
-        stretch = min(longest, _LONGEST_STRETCH)
-        block = evenly(count, _STRETCHED_TILES) if isinstance(count, int) else _STRETCHED_TILES
-        return attrs.evolve(tile, block=block, streams=streams, stretch=stretch)
+        k_block = min(longest, _LONGEST_K_BLOCK)
+        block = evenly(count, _K_BLOCKED_TILES) if isinstance(count, int) else _K_BLOCKED_TILES
+        return attrs.evolve(tile, block=block, streams=streams, k_block=k_block)
     if not streams:
         return tile  # All the panels stay cached, so the left operand and the result pass by.
     # Rows that fit beside the panels are read once, but the panels are read for each block. If few
     # fit, it costs less to read many rows again for each panel, from the cache that cores share.
-    fitting = (room * 3 // 4 - 2 * steps * tile.columns) // tile_size
+    fitting = (capacity * 3 // 4 - 2 * steps * tile.columns) // tile_size
     if fitting < min(_FEW_TILES, typical(count)):
-        fitting = max(_SHARED_CACHE * room // tile_size, _FEW_TILES)
+        fitting = max(_SHARED_CACHE * capacity // tile_size, _FEW_TILES)
     return attrs.evolve(tile, block=evenly(count, fitting), streams=True)
 
 
@@ -118,7 +118,7 @@ class Band:
     first: Index
     height: int
     is_full: Value | bool = True
-    lacking: int = 1
+    shortfall: int = 1
     """How many rows fewer it has if it is not full."""
 
     @staticmethod
@@ -128,14 +128,14 @@ class Band:
         last band may still reach past the end."""
         count = ceil_quotient(extent, size)
         if isinstance(extent, int) and isinstance(count, int):
-            height, lacking = -(-extent // count), 1
+            height, shortfall = -(-extent // count), 1
             if height * count - extent <= _REPEATED * extent:
                 return Band(overlapping(number, height, extent), height)
-        elif not (lacking := (height := size) // 3):
+        elif not (shortfall := (height := size) // 3):
             return Band(number * size, size)
-        full = larger(count - (height * count - extent) // lacking, 0)
-        first = number * (height - lacking) + clamped(number, full + 1) * lacking
-        return Band(first, height, k.below(number, full), lacking)
+        full = larger(count - (height * count - extent) // shortfall, 0)
+        first = number * (height - shortfall) + clamped(number, full + 1) * shortfall
+        return Band(first, height, k.below(number, full), shortfall)
 
 
 def overlapping(number: Index, size: int, extent: int) -> Index:

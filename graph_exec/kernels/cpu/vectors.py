@@ -1,41 +1,38 @@
-"""The schedule for kernels whose elements are independent: one vector for each iteration."""
+"""Laying a CPU's vectors over a shape, or along a row."""
 
-import functools
 from collections.abc import Iterator
 
 import attrs
 
-from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
-from relay_lite.graph_exec.loops.builder import KernelBuilder
-from relay_lite.graph_exec.loops.index import unflatten
-from relay_lite.graph_exec.loops.program import MemorySpace
+from relay_lite.graph_exec.kernels.tools.rows import KEPT_BYTES, Combine, Element, Row, Values
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices
+from relay_lite.graph_exec.loops.builder import LoopBuilder
+from relay_lite.graph_exec.loops.index import Index, as_index, flatten, unflatten
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical
+from relay_lite.runtime.dtypes import ITEMSIZE
 
 MOST_REGISTERS = 4
-"""The most that one value spans. That gives the processor independent work to hide latency with."""
+"""The most registers that one value spans. Several give the processor work to hide latency with."""
 
 
-def vector_width(k: KernelBuilder, extent: Size) -> int:
+def vector_width(k: LoopBuilder, extent: Size) -> int:
     """The lanes to cover `extent` with, which may be more than one register holds."""
-    if k.machine.is_gpu:
-        return 1
     native = k.machine.lanes()
     widths = [1 << power for power in range((native * MOST_REGISTERS).bit_length())]
     return min(widths, key=lambda w: -(-typical(extent) // w) * (4 * max(w, native) + native))
 
 
-def merge_points(k: KernelBuilder, shape: Extents) -> list[int]:
+def merge_points(shape: Extents) -> list[int]:
     """The axes from which the trailing ones can be merged into one that vectors run along.
 
     Merging fills vectors when the last axis is short, but can turn a broadcast into a gather.
     """
-    if k.machine.is_gpu:
-        return [0]
     return [axis for axis in reversed(range(len(shape))) if shape[axis] not in (0, 1)] or [0]
 
 
-def sweep(k: KernelBuilder, shape: Extents, merge_from: int) -> Iterator[Indices]:
-    """A parallel loop over each index of `shape`."""
+def in_vectors(k: LoopBuilder, shape: Extents, merge_from: int) -> Iterator[Indices]:
+    """A parallel loop over `shape`, with one vector of the merged trailing axes in an iteration."""
     outer, inner = shape[:merge_from], shape[merge_from:]
     extent = product(inner)
     width = vector_width(k, extent)
@@ -46,31 +43,46 @@ def sweep(k: KernelBuilder, shape: Extents, merge_from: int) -> Iterator[Indices
                 yield (*index, *unflatten(start + lane, inner))
 
 
-def store_all(k: KernelBuilder, out: Sink, source: Tensor) -> None:
-    def build(merge_from: int) -> None:
-        for index in sweep(k, out.shape, merge_from):
-            out[index] = source[index]
-
-    if source.size:
-        k.cheapest([functools.partial(build, axis) for axis in merge_points(k, out.shape)])
+def in_scalars(k: LoopBuilder, shape: Extents) -> Iterator[Indices]:
+    """A parallel loop over `shape`, with one index in an iteration."""
+    with k.parallel(*shape) as index:
+        yield index
 
 
-def in_scratch(k: KernelBuilder, source: Tensor) -> Stored:
-    """A row-major copy, made by a parallel loop of its own."""
-    copy = Stored.new(k, source.dtype, source.shape, MemorySpace.SCRATCH)
-    store_all(k, copy.sink(), source)
-    return copy
+@attrs.frozen
+class VectorRow(Row):
+    """A row along which vectors run. Each lane has a partial result, until the pass ends."""
 
+    merge_from: int
+    """The first of the row's axes that the vectors span."""
 
-def in_memory(k: KernelBuilder, source: Tensor) -> Stored:
-    """`source` in a form that is cheap to read many times."""
-    return source if isinstance(source, Stored) else in_scratch(k, source)
+    @property
+    def _lanes(self) -> int:
+        return vector_width(self.k, product(self.extents[self.merge_from :]))
 
+    @property
+    def _partial_results(self) -> int:
+        return self._lanes
 
-def in_rows(k: KernelBuilder, source: Tensor) -> Stored:
-    """`source` with its last axis consecutive. A constant is rearranged at compile time."""
-    if isinstance(source, Stored) and source.has_consecutive_rows:
-        return source
-    if isinstance(source, Stored) and source.contents is not None:
-        return Stored.at(k, attrs.evolve(source.buffer, pack=source.contents), source.shape)
-    return in_scratch(k, source)
+    def _positions(self) -> Iterator[Index]:
+        outer, inner = self.extents[: self.merge_from], product(self.extents[self.merge_from :])
+        with self.k.serial(*outer) as index:
+            for offset in self.k.vectors(inner, self._lanes):
+                yield flatten(index, outer) * inner + offset
+
+    def _combined(self, partial: Values, combine: Combine) -> Values:
+        lanes = self._lanes
+        while lanes := lanes // 2:
+            self.k.charge(1)
+            partial = combine(*([x.part(start, lanes) for x in partial] for start in (0, lanes)))
+        return partial
+
+    def keep(self, element: Element) -> Element:
+        with self.k.when(False):
+            dtype = element(self._at(as_index(0))).dtype
+        if self.longest * ITEMSIZE[dtype] > KEPT_BYTES:
+            return element
+        buffer = Buffer(dtype, self.longest, MemorySpace.PRIVATE)
+        for index in self:
+            self.k.store(buffer, self.position(index), element(index))
+        return lambda index: self.k.load(buffer, self.position(index))

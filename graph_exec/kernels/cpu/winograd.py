@@ -1,8 +1,8 @@
-"""3 x 3 convolutions by Winograd's minimal filtering, which needs up to 4 times fewer products.
+"""3 x 3 convolutions by Winograd's minimal filtering, which needs up to 4 times fewer multiplies.
 
 A patch of the output is At (G w Gt * Bt x B) A. The weights are transformed at compile time, and
 the input by one parallel loop. A second takes a block of patches and a panel of filters: it
-does a matrix product over the channels for each point of the transform, and turns the sums back
+does a matmul over the channels for each point of the transform, and turns the sums back
 while they are cached. A patch that `winograd_guard.py` finds uneven is summed directly instead.
 """
 
@@ -13,21 +13,22 @@ import attrs
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
+from relay_lite.graph_exec.kernels.cpu.matmul import packed
 from relay_lite.graph_exec.kernels.cpu.tiles import TiledMatmul
 from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, clamped, evenly, register_tile
 from relay_lite.graph_exec.kernels.cpu.vectors import MOST_REGISTERS
 from relay_lite.graph_exec.kernels.cpu.winograd_guard import is_uneven, measure_pixels
-from relay_lite.graph_exec.kernels.movement import padded
-from relay_lite.graph_exec.kernels.nn.matmul import packed
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.tensors import (
     Extents,
     Indices,
     Sink,
     Stored,
     Tensor,
-    vector_room,
+    padded,
+    vector_array,
 )
-from relay_lite.graph_exec.loops.builder import KernelBuilder, negated
+from relay_lite.graph_exec.loops.builder import negated
 from relay_lite.graph_exec.loops.index import Index, unflatten
 from relay_lite.graph_exec.loops.program import CACHE_LINE, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
@@ -41,7 +42,7 @@ _TAPS = 3
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 FEWEST_CHANNELS = 16
 _BYTES_PER_CYCLE = 5  # Of weights, from memory to one core.
-_CYCLES_PER_TRANSFORMED = 5  # For a vector, on its way into or out of the products.
+_CYCLES_PER_TRANSFORMED = 5  # For a vector, on its way into or out of the matmuls.
 _WORTHWHILE = 0.85
 _FEWEST_PATCHES, _MOST_PATCHES = 18, 56  # In a block, which reads its panel's weights once.
 _ENOUGH_PARTS = 16  # For threads to share.
@@ -98,17 +99,17 @@ def patch_side(
 
 
 def convolve_in_patches(
-    k: KernelBuilder, out: Sink, x: Stored, weight: Tensor, axes: Sequence[WindowAxis], side: int
+    out: Sink, x: Stored, weight: Tensor, axes: Sequence[WindowAxis], side: int
 ) -> None:
     """Channels are last, and the weight is (height, width, filters, channels)."""
-    filters, span = out.shape[-1], side + _TAPS - 1
+    k, filters, span = x.k, out.shape[-1], side + _TAPS - 1
     panels = -(-typical(filters) // (k.machine.lanes() * MOST_REGISTERS))
     patches = _Patches(out.shape[:-1], side, -(-_ENOUGH_PARTS // panels))
     tiling = register_tile(k.machine, "float32", patches.in_a_block, filters)
     tiling = attrs.evolve(tiling, block=-(-patches.in_a_block // tiling.rows), streams=True)
     inputs, uneven = _transformed_input(k, x, measure_pixels(k, x, weight), axes, patches)
     matrix = weight.transposed((0, 1, 3, 2)).reshaped(1, _TAPS**2 * weight.shape[-1], filters)
-    plain = packed(k, matrix, tiling.columns)
+    plain = packed(matrix, tiling.columns)
     weights = _transformed_panels(plain, side)
     with k.parallel(patches.blocks, weights.shape[0]) as (block, panel):
         sums = patches.planes(k, MemorySpace.THREAD_LOCAL, (), tiling.columns)
@@ -133,7 +134,7 @@ def convolve_in_patches(
 
 
 def _all_set(flags: Stored) -> Value:
-    found = flags.k.local(literal(True, "bool"))
+    found = flags.k.local(True, "bool")
     with flags.k.serial(*flags.shape) as index:
         found.set(found.get() & flags[index])
     return found.get()
@@ -154,7 +155,7 @@ def _sum_directly(
     under = Stored.new(k, "float32", (span, span, channels), MemorySpace.THREAD_LOCAL)
     with k.serial(span, span) as (i, j):
         for channel in k.vectors(channels, k.machine.lanes()):
-            under.sink()[i, j, channel] = whole[top + i, left + j, channel]
+            under[i, j, channel] = whole[top + i, left + j, channel]
     windows = under.reindexed(
         (side**2, _TAPS, _TAPS, channels),
         lambda at: (at[0] // side + at[1], at[0] % side + at[2], at[3]),
@@ -208,7 +209,7 @@ def _at_each_point(planes: Stored, *within: Index) -> Stored:
 
 
 def _transformed_panels(panels: Stored, side: int) -> Stored:
-    """(panel, point, point, 1, channel, column): each product has a single panel."""
+    """(panel, point, point, 1, channel, column): each matmul has a single panel."""
     assert panels.buffer.pack
     _, count, depth, columns = panels.shape
     shape = count, *[side + _TAPS - 1] * 2, 1, depth // _TAPS**2, columns
@@ -219,17 +220,17 @@ def _transformed_panels(panels: Stored, side: int) -> Stored:
 def _transformed_input(
     k: KernelBuilder, x: Stored, levels: Stored, axes: Sequence[WindowAxis], patches: _Patches
 ) -> tuple[Stored, Stored]:
-    """With whether each patch is uneven."""
+    """Builds the loop that transforms each patch, and finds out whether it is uneven."""
     channels, matrix = typical(x.shape[-1]), _matrices(patches.side)[0]
     planes = patches.planes(k, MemorySpace.SCRATCH, (patches.blocks,), channels)
     uneven = Stored.new(k, "bool", (patches.blocks, patches.in_a_block), MemorySpace.SCRATCH)
     margins = axes[1].before, axes[1].after + patches.side
     with k.parallel(patches.blocks, patches.in_a_block) as (block, patch):
-        # Copies fill up the last block, so that no product reads unwritten memory.
+        # Copies fill up the last block, so that no matmul reads unwritten memory.
         number = clamped(block * patches.in_a_block + patch, patches.count)
         image, top, left = corner = patches.corner(number)
         found = is_uneven(levels, axes, corner, patches.side, patches.places[1:])
-        uneven.sink()[block, patch] = found
+        uneven[block, patch] = found
 
         def read_row(channel: Index, i: Index) -> Iterator[list[Value]]:
             with k.when(is_inside := k.within(row := top + i - axes[0].before, x.shape[1])):
@@ -241,7 +242,7 @@ def _transformed_input(
         for channel in k.vectors(channels, k.machine.lanes()):
             for j, values in _both_ways(k, matrix, functools.partial(read_row, channel)):
                 for i, value in enumerate(values):
-                    planes.sink()[block, i, j, patch, channel] = value
+                    planes[block, i, j, patch, channel] = value
     return planes, uneven
 
 
@@ -254,16 +255,16 @@ def _store_patch(
     corner: Indices,
     channel: Index,
 ) -> None:
-    """Its `sums` turned back, or else its `direct` results."""
+    """Stores a patch: its `sums` transformed back, or else its `direct` results."""
     (image, top, left), span = corner, typical(sums.shape[0])
     matrix = _matrices(side := span - _TAPS + 1)[2]
     for i, values in _both_ways(k, matrix, lambda j: [[sums[n, j] for n in range(span)]]):
-        finished = vector_room(k, "float32", side)
+        finished = vector_array(k, "float32", side)
         for place, value in enumerate(values):
-            finished.sink()[place,] = value
+            finished[place,] = value
         with k.when(is_direct, trips=0):
             for place in range(side):
-                finished.sink()[place,] = direct[i, place]
+                finished[place,] = direct[i, place]
         for row in k.if_below(top + i, out.shape[1]):
             with k.serial(side, unrolled=True) as (j,):
                 for column in k.if_below(left + j, out.shape[2]):
@@ -276,11 +277,11 @@ def _both_ways(
     """Applies `matrix` along each line of a square, and then across the lines. Gives what lies
     across them at each place along them. `read_line` gives a line once for each of its branches."""
     size, span = matrix.shape
-    halfway = vector_room(k, "float32", span, size)
+    halfway = vector_array(k, "float32", span, size)
     with k.serial(span) as (line,):
         for values in read_line(line):
             for place, value in enumerate(_applied(matrix, values)):
-                halfway.sink()[line, place] = value
+                halfway[line, place] = value
     with k.serial(size) as (along,):
         yield along, _applied(matrix, [halfway[n, along] for n in range(span)])
 

@@ -8,21 +8,21 @@ NaN, an infinity, or values near either end of float32's range. Uneven patches a
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.kernels.movement import padded
-from relay_lite.graph_exec.kernels.tools.arithmetic import maximum
-from relay_lite.graph_exec.kernels.tools.rows import Row, for_each_row
-from relay_lite.graph_exec.kernels.tools.statistics import Fold, fold_each
-from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Stored, Tensor
-from relay_lite.graph_exec.loops.builder import KernelBuilder, power_of_two_from
+from relay_lite.graph_exec.kernels.cpu.vectors import VectorRow
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.rows import Fold
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Stored, Tensor, padded
+from relay_lite.graph_exec.loops.builder import power_of_two_from
+from relay_lite.graph_exec.loops.functions import maximum
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import MemorySpace
-from relay_lite.graph_exec.loops.values import Value, literal, select, size_value
+from relay_lite.graph_exec.loops.values import Value, select, size_value
 from relay_lite.ir.dims import typical
 from relay_lite.ops.windows import WindowAxis
 from relay_lite.runtime.dtypes import Array
@@ -64,33 +64,30 @@ def measure_pixels(k: KernelBuilder, x: Stored, weight: Tensor) -> Stored:
     weights = Stored.at(k, attrs.evolve(weight.buffer, size=2 * shape[1], pack=pack), shape)
     levels = Stored.new(k, "float32", (3, *x.shape[:-1]), MemorySpace.SCRATCH)
 
-    def terms(row: Row, channel: Index) -> Sequence[Value]:
-        size = abs(x[row.at(channel)]) * _MAGNIFIED
+    def terms(index: Indices) -> Sequence[Value]:
+        size, channel = abs(x[index]) * _MAGNIFIED, index[-1]
         return size * weights[0, channel], *[size * weights[1, channel]] * 2
 
-    def measure(row: Row) -> None:
-        folds = Fold.SUM, Fold.SUM, Fold.GREATEST
-        for which, level in enumerate(fold_each(row, "float32", folds, partial(terms, row))):
-            levels.sink()[which, *row.kept] = level
-
-    for_each_row(k, x.shape, [3], measure)
+    for row in k.rows(x.shape):
+        for which, level in enumerate(row.fold([Fold.SUM, Fold.SUM, Fold.GREATEST], terms)):
+            levels[which, *row.index] = level
     return levels
 
 
 def is_uneven(
     levels: Stored, axes: Sequence[WindowAxis], corner: Indices, side: int, results: Extents
 ) -> Value:
-    """Of the patch at `corner`, in an output whose height and width are `results`."""
+    """Whether the patch at `corner` is uneven, in an output of height and width `results`."""
     k, (image, top, left), taps = levels.k, corner, axes[0].size
     span, width = side + taps - 1, power_of_two_from(side + taps - 1)
     margins = [(axis.before, axis.after + width) for axis in axes]
     under = Stored.new(k, "float32", (3, span, width), MemorySpace.PRIVATE)
     with k.serial(span) as (i,), k.lanes(width, width) as j, k.serial(3, unrolled=True) as (which,):
-        under.sink()[which, i, j] = padded(levels.part(which, image), margins)[top + i, left + j]
+        under[which, i, j] = padded(levels.part(which, image), margins)[top + i, left + j]
 
     def over_square(size: int, start: float, combine: Any, element: Callable[..., Value]) -> Value:
-        row = Row(k, (size, size), [0, 1], (), merge_from=1, longest=size**2)
-        return row.fold(literal(start, "float32"), combine, lambda p: element(*row.at(p)))
+        row = VectorRow(k, (size, size), [0, 1], (), longest=size**2, merge_from=1)
+        return row.reduce(combine, start, lambda index: element(*index))
 
     def window(i: Index, j: Index) -> Value:
         places = [(i + down, j + across) for down in range(taps) for across in range(taps)]

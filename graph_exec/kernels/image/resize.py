@@ -9,17 +9,18 @@ from collections.abc import Callable
 
 import attrs
 
-from relay_lite.graph_exec.kernels.cpu.vectors import in_memory
 from relay_lite.graph_exec.kernels.registry import compose
-from relay_lite.graph_exec.kernels.tools.arithmetic import cast, floor_divide
+from relay_lite.graph_exec.kernels.tools.arithmetic import floor_divide
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.memory import in_memory
 from relay_lite.graph_exec.kernels.tools.tensors import Indices, Stored, Tensor, extents_of
-from relay_lite.graph_exec.loops.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, variable
 from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import (
     INDEX,
     Opcode,
     Value,
+    as_value,
     compute,
     literal,
     select,
@@ -33,16 +34,13 @@ _TAPS = {NEAREST: 1, "linear": 2, "cubic": 4}
 
 
 @attrs.frozen(eq=False)
-class _Axis:
+class _ResizedAxis:
     op: Resize
     position: int
     old: Size
     new: Size
     dtype: str
     region: Callable[[], tuple[Value, Value]]
-
-    def _real(self, size: Size) -> Value:
-        return size_value(size).converted(self.dtype)
 
     def _ratio(self, index: Index) -> tuple[Value, Value]:
         """Where in the input a result lies, as a numerator and a positive denominator."""
@@ -60,14 +58,14 @@ class _Axis:
         return at * (old - 1), select(new > 1, new - 1, 1)
 
     def _in_region(self, index: Index) -> Value:
-        at, old, new = index.value.converted(self.dtype), self._real(self.old), self._real(self.new)
+        at, old, new = (as_value(x, self.dtype) for x in (index.value, self.old, self.new))
         start, end = self.region()
         spread = start * (old - 1) + at * (end - start) * (old - 1) / (new - 1)
         return select(new > 1, spread, 0.5 * (start + end) * (old - 1))
 
     def is_outside(self, index: Indices) -> Value:
         place = self._in_region(index[self.position])
-        return (place < 0) | (place > self._real(self.old) - 1)
+        return (place < 0) | (place > as_value(self.old, self.dtype) - 1)
 
     def _place(self, index: Index) -> tuple[Value, Value, Value]:
         """A result lies at `left + rest / unit`. All three are floats in a region."""
@@ -107,8 +105,7 @@ class _Axis:
         pixels = [left + step for step in (-1, 0, 1, 2)]
         weights = [a * t * s * s, near_left, near_right, a * s * t * t]
         if self.op.cubic_exclude:
-            old = size_value(self.old).converted(left.dtype)
-            misses = ((pixel < 0) | (pixel >= old) for pixel in pixels)
+            misses = ((pixel < 0) | (pixel >= self.old) for pixel in pixels)
             weights = [select(miss, 0, w) for miss, w in zip(misses, weights, strict=True)]
             weights = [weight / functools.reduce(operator.add, weights) for weight in weights]
         return list(zip(pixels, weights, strict=True))
@@ -121,8 +118,8 @@ class _Axis:
         with k.parallel(self.new) as (at,):
             for tap, (pixel, weight) in enumerate(self._taps(at)):
                 whole = pixel.converted(INDEX)
-                pixels.sink()[tap, at] = select(whole < 0, 0, select(whole > last, last, whole))
-                weights.sink()[tap, at] = weight
+                pixels[tap, at] = select(whole < 0, 0, select(whole > last, last, whole))
+                weights[tap, at] = weight
         return pixels, weights
 
     def resized(self, x: Tensor) -> Tensor:
@@ -136,7 +133,7 @@ class _Axis:
 
         def mixed(index: Indices) -> Value:
             terms = (
-                cast(read(index, n), self.dtype) * weights[n, index[axis]] for n in range(count)
+                read(index, n).converted(self.dtype) * weights[n, index[axis]] for n in range(count)
             )
             return functools.reduce(operator.add, terms)
 
@@ -151,27 +148,27 @@ def _resize(
 
     def region(number: int) -> tuple[Value, Value]:
         start, end = (
-            cast(roi[n,] if roi else literal((op.roi or ())[n], "float64"), dtype)
+            (roi[n,] if roi else literal((op.roi or ())[n], "float64")).converted(dtype)
             for n in (number, number + op.spatial_rank)
         )
         return start, end
 
     axes = [
-        _Axis(op, axis, x.shape[axis], shape[axis], dtype, functools.partial(region, number))
+        _ResizedAxis(op, axis, x.shape[axis], shape[axis], dtype, functools.partial(region, number))
         for number, axis in enumerate(op.axes)
     ]
     is_dear = True  # Whether reading `x` several times costs more than storing it.
     for axis in reversed(axes):
-        x = axis.resized(in_memory(k, x) if is_dear and op.method != NEAREST else x)
-        gathers = axis.position == result.rank - 1 and not k.machine.is_gpu
+        x = axis.resized(in_memory(x) if is_dear and op.method != NEAREST else x)
+        gathers = axis.position == result.rank - 1 and k.machine.lanes() > 1
         is_dear = gathers or op.method == "cubic"
 
     def element(index: Indices) -> Value:
-        value = cast(x[index], result.dtype)
+        value = x[index].converted(result.dtype)
         if not op.crops:
             return value
         is_outside = functools.reduce(operator.or_, (axis.is_outside(index) for axis in axes))
-        fill = cast(literal(op.extrapolation_value, "float64"), result.dtype)
+        fill = literal(op.extrapolation_value, "float64").converted(result.dtype)
         return select(is_outside, fill, value)
 
     return Tensor(k, shape, result.dtype, element)

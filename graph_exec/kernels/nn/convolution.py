@@ -3,20 +3,24 @@
 import math
 from collections.abc import Sequence
 
-from relay_lite.graph_exec.kernels.cpu.vectors import in_rows
-from relay_lite.graph_exec.kernels.cpu.winograd import convolve_in_patches, patch_side
-from relay_lite.graph_exec.kernels.movement import padded
-from relay_lite.graph_exec.kernels.nn.matmul import as_left_operand, contract
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.tools.depthwise import convolve_depthwise
-from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor, inverse
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.matmul import as_left_operand
+from relay_lite.graph_exec.kernels.tools.memory import in_rows
+from relay_lite.graph_exec.kernels.tools.tensors import (
+    Indices,
+    Sink,
+    Stored,
+    Tensor,
+    inverse,
+    padded,
+)
 from relay_lite.graph_exec.loops.index import IndexLike, unflatten
 from relay_lite.ir.dims import product, typical
 from relay_lite.ops.nn.convolution import Convolution
 from relay_lite.ops.windows import WindowAxis, layout_order
 
-_FEW_CHANNELS = 4  # As an image has.
+_FEW_CHANNELS = 4  # An image has at most this many.
 
 
 @schedule.register
@@ -41,21 +45,19 @@ def convolve(
     groups: int,
     is_sparse: bool = False,
 ) -> None:
-    """The weight is (*window, filters, channels of a group). If it `is_sparse`, it is known to
-    have so many zeros that Winograd's method would find every patch uneven."""
+    """Channels are last, and the weight is (*window, filters, channels of a group). A weight that
+    `is_sparse` has so many zeros that Winograd's method would find every patch uneven."""
     if x.shape[-1] == groups > 1:
-        weight = in_rows(k, weight.reshaped(*weight.shape[:-2], out.shape[-1]))
-        convolve_depthwise(k, out, as_left_operand(k, x, out.dtype), weight, axes)
-    elif groups == 1 and not is_sparse and (side := patch_side(k.machine, out, weight, axes)):
-        convolve_in_patches(k, out, as_left_operand(k, x, out.dtype), weight, axes, side)
-    else:
-        _implicit_product(k, out, x, weight, axes, groups)
+        weight = in_rows(weight.reshaped(*weight.shape[:-2], out.shape[-1]))
+        k.depthwise(out, as_left_operand(x, out.dtype), weight, axes)
+    elif groups > 1 or is_sparse or not k.winograd(out, x, weight, axes):
+        _as_matmul(k, out, x, weight, axes, groups)
 
 
-def _implicit_product(
+def _as_matmul(
     k: KernelBuilder, out: Sink, x: Tensor, weight: Tensor, axes: Sequence[WindowAxis], groups: int
 ) -> None:
-    """A matrix product for each group, whose rows are the output's positions."""
+    """Builds a matmul for each group, whose rows are the output's positions, with no im2col."""
     places, filters = out.shape[:-1], out.shape[-1] // groups
     rank, depth = len(axes), typical(x.shape[-1]) // groups
     # The sum runs over the window and the channels in the order that they lie in. Turning a few
@@ -65,7 +67,7 @@ def _implicit_product(
     # Padding a copy costs one pass over the input, and leaves the inner loop without a test.
     widths = [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)]
     layout = (0, *(1 + axis for axis in order))
-    data = as_left_operand(k, padded(x, widths).transposed(layout), out.dtype)
+    data = as_left_operand(padded(x, widths).transposed(layout), out.dtype)
 
     def input_index(index: Indices) -> list[IndexLike]:
         group, row, *within = index
@@ -81,4 +83,4 @@ def _implicit_product(
     summed = (axis if axis < rank else rank + 2 for axis in order)
     right = by_group.transposed((rank, *summed, rank + 1))
     results = out.reshaped(rows, groups, filters).transposed((1, 0, 2))
-    contract(k, results, left, right.reshaped(groups, math.prod(window), filters))
+    k.implicit_matmul(results, left, right.reshaped(groups, math.prod(window), filters))

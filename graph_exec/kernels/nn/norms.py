@@ -14,30 +14,21 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.kernels.cpu.vectors import in_memory, store_all
-from relay_lite.graph_exec.kernels.reduction import elements_of
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.tools.arithmetic import cast, widened, working_dtype
-from relay_lite.graph_exec.kernels.tools.rows import Row, for_each_row
-from relay_lite.graph_exec.kernels.tools.statistics import (
-    Fold,
-    Values,
-    between,
-    fold_each,
-    mean_of,
-    shrinking,
-)
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.memory import in_memory
+from relay_lite.graph_exec.kernels.tools.rows import Fold, Values
+from relay_lite.graph_exec.kernels.tools.statistics import between, elements_of, mean_of, shrinking
 from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.graph_exec.loops.functions import sqrt
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import (
-    Opcode,
     Value,
-    compute,
     literal,
     multiply_add,
-    size_value,
+    widened,
+    working_dtype,
 )
 from relay_lite.ir.dims import Size, bounds, product, typical
 from relay_lite.ops.nn import norms as ops
@@ -77,11 +68,11 @@ def _scaled(epsilon: float, unit: Value) -> Value:
 
 
 def _standardizing(count: Size, epsilon: float) -> list[_Pass]:
-    """They end with the arguments of `_standardized`."""
+    """The passes that find the last four arguments of `_standardized`."""
     factor = shrinking(bounds(count)[1])
 
     def averaged(total: Value) -> Value:
-        return total / size_value(count).converted(total.dtype)
+        return total / count
 
     def placed(found: Values, _: Values) -> Values:
         total, low, high = found
@@ -94,7 +85,7 @@ def _standardizing(count: Size, epsilon: float) -> list[_Pass]:
     def spread(found: Values, known: Values) -> Values:
         rest, square = map(averaged, found)
         variance = Fold.GREATEST(literal(0, rest.dtype), square - rest * rest)
-        return *known, rest, 1 / compute(Opcode.SQRT, variance + _scaled(epsilon, known[0]))
+        return *known, rest, 1 / sqrt(variance + _scaled(epsilon, known[0]))
 
     return [
         _Pass(list(Fold), lambda x, _: (x * factor, x, x), placed),
@@ -110,27 +101,21 @@ def _normalize(
     out: Sink, x: Tensor, axes: Sequence[int], passes: Sequence[_Pass], finish: _Finish
 ) -> None:
     """A sample is all the elements that differ only in `axes`, which must rise."""
-    k, dtype = x.k, working_dtype(x.dtype)
     last_kept = max((axis for axis in range(len(x.shape)) if axis not in axes), default=-1)
     leading = [axis for axis in axes if axis < last_kept]
     trailing, length = len(axes) - len(leading), product(x.shape[axis] for axis in leading)
     if typical(length) > (1 if trailing else _CACHED_ROW):
-        _normalize_in_passes(out, in_memory(k, x), leading, trailing, passes, finish)
+        _normalize_in_passes(out, in_memory(x), leading, trailing, passes, finish)
         return
 
-    def normalize(row: Row) -> None:
+    for row in x.k.rows(x.shape, axes):
         element = elements_of(row, x)
-
-        def after(known: Values, each: _Pass) -> Values:
-            found = fold_each(row, dtype, each.folds, lambda p: each.terms(element(p), known))
-            return each.conclusion(found, known)
-
-        known: Values = functools.reduce(after, passes, ())
-        for position in row.positions():
-            index = row.at(position)
-            out[index] = cast(finish(index, element(position), known), out.dtype)
-
-    for_each_row(k, x.shape, axes, normalize)
+        known: Values = ()
+        for each in passes:
+            found = row.fold(each.folds, lambda index: each.terms(element(index), known))
+            known = each.conclusion(found, known)
+        for index in row:
+            out[index] = finish(index, element(index), known)
 
 
 def _normalize_in_passes(
@@ -146,41 +131,32 @@ def _normalize_in_passes(
     k, dtype = x.k, working_dtype(x.dtype)
     shape = tuple(extent for axis, extent in enumerate(x.shape) if axis not in leading)
 
-    def stored(room: list[Stored], index: Indices, values: Values) -> None:
-        room += (Stored.new(k, dtype, shape, MemorySpace.SCRATCH) for _ in values[len(room) :])
-        for tensor, value in zip(room, values, strict=True):
-            tensor.sink()[index] = value
+    def store(tensors: list[Stored], index: Indices, values: Values) -> None:
+        tensors += (
+            Stored.new(k, dtype, shape, MemorySpace.SCRATCH) for _ in values[len(tensors) :]
+        )
+        for tensor, value in zip(tensors, values, strict=True):
+            tensor[index] = value
 
-    def after(known: list[Stored], each: _Pass) -> list[Stored]:
+    def at(tensors: Sequence[Stored], index: Sequence[Index]) -> Values:
+        return [tensor[index] for tensor in tensors]
+
+    known = list[Stored]()
+    for each in passes:
         partial, concluded = list[Stored](), list[Stored]()
-
-        def fold_leading(row: Row) -> None:
-            own = [tensor[row.kept] for tensor in known]
-            found = fold_each(
-                row, dtype, each.folds, lambda p: each.terms(widened(x[row.at(p)]), own)
-            )
+        for row in k.rows(x.shape, leading):
+            own = at(known, row.index)
+            found = row.fold(each.folds, lambda index: each.terms(widened(x[index]), own))
             with row.once():
-                stored(partial, row.kept, found)
-
-        def fold_trailing(row: Row) -> None:
-            def at(tensors: Sequence[Stored], position: Index) -> Values:
-                return [tensor[row.at(position)] for tensor in tensors]
-
-            found = fold_each(row, dtype, each.folds, functools.partial(at, partial))
-            for position in row.positions():
-                stored(concluded, row.at(position), each.conclusion(found, at(known, position)))
-
-        for_each_row(k, x.shape, leading, fold_leading)
-        for_each_row(k, shape, range(len(shape) - trailing, len(shape)), fold_trailing)
-        return concluded
-
-    known = functools.reduce(after, passes, list[Stored]())
-
-    def result(index: Indices) -> Value:
-        kept = [position for axis, position in enumerate(index) if axis not in leading]
-        return cast(finish(index, widened(x[index]), [tensor[kept] for tensor in known]), out.dtype)
-
-    store_all(k, out, Tensor(k, out.shape, out.dtype, result))
+                store(partial, row.index, found)
+        for row in k.rows(shape, range(len(shape) - trailing, len(shape))):
+            found = row.fold(each.folds, functools.partial(at, partial))
+            for index in row:
+                store(concluded, index, each.conclusion(found, at(known, index)))
+        known = concluded
+    for index in k.elementwise(out.shape):
+        sample = [position for axis, position in enumerate(index) if axis not in leading]
+        out[index] = finish(index, widened(x[index]), at(known, sample))
 
 
 @schedule.register
@@ -192,7 +168,7 @@ def _sample_norm(
     shape, axes = op.samples(x.shape)
     along = x.shape[op.axis], *[1] * (len(x.shape) - 1 - op.axis % len(x.shape))
     gamma, beta = (
-        in_memory(k, vector).reshaped(*along).broadcast(x.shape).reshaped(*shape)
+        in_memory(vector).reshaped(*along).broadcast(x.shape).reshaped(*shape)
         for vector in (gamma, beta)
     )
 
@@ -212,7 +188,7 @@ def _l2_normalize(op: ops.L2Normalize, k: KernelBuilder, out: Sink, x: Tensor) -
 
     def length(found: Values, known: Values) -> Values:
         floored = Fold.GREATEST(_scaled(op.eps, known[0]), *found)
-        return *known, 1 / compute(Opcode.SQRT, floored)
+        return *known, 1 / sqrt(floored)
 
     passes = [
         _Pass(
@@ -227,12 +203,10 @@ def _l2_normalize(op: ops.L2Normalize, k: KernelBuilder, out: Sink, x: Tensor) -
 
 @schedule.register
 def _stepwise(op: ops.StepwiseLayerNorm, k: KernelBuilder, out: Sink, x: Tensor) -> None:
-    def normalize(row: Row) -> None:
+    for row in k.rows(x.shape, op.axis):
         element = elements_of(row, x)
-        mean = mean_of(row, x.dtype, element)
-        variance = mean_of(row, x.dtype, lambda p: (d := element(p) - mean) * d)
-        deviation = compute(Opcode.SQRT, variance + op.epsilon)
-        for position in row.positions():
-            out[row.at(position)] = (element(position) - mean) / deviation
-
-    for_each_row(k, x.shape, [op.axis % len(x.shape)], normalize)
+        mean = mean_of(row, element)
+        variance = mean_of(row, lambda index: (d := element(index) - mean) * d)
+        deviation = sqrt(variance + op.epsilon)
+        for index in row:
+            out[index] = (element(index) - mean) / deviation

@@ -7,21 +7,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from relay_lite.graph_exec.kernels.cpu.vectors import in_memory, store_all
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.tools.arithmetic import (
-    cast,
-    extreme,
-    maximum,
-    sum_dtype,
-    working_dtype,
-)
+from relay_lite.graph_exec.kernels.tools.arithmetic import extreme, sum_dtype
 from relay_lite.graph_exec.kernels.tools.averages import average, summands
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.memory import in_memory
 from relay_lite.graph_exec.kernels.tools.statistics import shrinking
 from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Tensor
-from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
+from relay_lite.graph_exec.loops.builder import all_hold
+from relay_lite.graph_exec.loops.functions import maximum
 from relay_lite.graph_exec.loops.index import Index
-from relay_lite.graph_exec.loops.values import Value, literal, select
+from relay_lite.graph_exec.loops.values import Value, literal, select, working_dtype
 from relay_lite.ir.dims import Size, bounds, ceil_quotient, exact_quotient, product
 from relay_lite.ops.nn.pooling import AdaptiveMaxPool, AdaptivePool, AvgPool, MaxPool, Pool
 from relay_lite.ops.windows import layout_order
@@ -31,30 +27,32 @@ _UNROLLED_TAPS = 9  # Unrolling a small window makes up for an average's test fo
 
 def _with_channels_last(op: Pool | AdaptivePool, out: Sink, x: Tensor) -> tuple[Sink, Tensor]:
     last = f"N{op.spatial}C"
-    x = in_memory(x.k, x.transposed(layout_order(op.layout, last)))
+    x = in_memory(x.transposed(layout_order(op.layout, last)))
     return out.transposed(layout_order(op.result_layout, last)), x
 
 
 _Visit: TypeAlias = Callable[[Callable[[Value], None]], Value]
-"""Gives each value of a window to its argument, and returns the count to divide by."""
+"""A function that gives each value of a window to its argument, and returns the divisor."""
 
 
 def _greatest(k: KernelBuilder, dtype: str, visit: _Visit) -> tuple[Value, Value]:
     """The greatest value of a window, and its count."""
     peak = k.local(extreme(wide := working_dtype(dtype), False))
-    count = visit(lambda value: peak.set(maximum(peak.get(), cast(value, wide))))
+    count = visit(lambda value: peak.set(maximum(peak.get(), value.converted(wide))))
     return peak.get(), count
 
 
 def _average(k: KernelBuilder, dtype: str, terms: Size, visit: _Visit) -> Value:
-    """Of at most `terms` values. If it is not finite, they are summed again at a smaller scale."""
+    """The mean of at most `terms` values. If it is not finite, they are scaled and added again."""
     wide = sum_dtype(working_dtype(dtype), terms)
 
     def of(scaled: Callable[[Value], Value]) -> Value:
-        totals = [k.local(literal(0, part.dtype)) for part in summands(literal(0, wide), terms)]
+        totals = [k.local(0, part.dtype) for part in summands(literal(0, wide), terms)]
 
         def include(value: Value) -> None:
-            for total, part in zip(totals, summands(scaled(cast(value, wide)), terms), strict=True):
+            for total, part in zip(
+                totals, summands(scaled(value.converted(wide)), terms), strict=True
+            ):
                 total.set(total.get() + part)
 
         count = visit(include)
@@ -85,7 +83,7 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
 
     def visit(index: Indices, include: Callable[[Value], None]) -> Value:
         image, *position, channel = index
-        count = k.local(literal(0, "int32"))
+        count = k.local(0, "int32")
         with k.serial(*window, unrolled=is_unrolled) as tap:
             reach = [
                 p * a.stride + t * a.dilation for a, p, t in zip(axes, position, tap, strict=True)
@@ -97,16 +95,15 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
                 count.set(count.get() + 1)
         return count.get()
 
-    def element(index: Indices) -> Value:
-        here, terms = functools.partial(visit, index), math.prod(axis.size for axis in axes)
+    for index in k.elementwise(out.shape):
+        here = functools.partial(visit, index)
         if isinstance(op, AvgPool):
-            return cast(_average(k, x.dtype, terms, here), out.dtype)
+            out[index] = _average(k, x.dtype, math.prod(axis.size for axis in axes), here)
+            continue
         peak, count = _greatest(k, x.dtype, here)
         if peak.is_float:
             peak = select(count.eq(0), float(np.finfo(x.dtype).min), peak)
-        return cast(peak, out.dtype)
-
-    store_all(k, out, Tensor(k, out.shape, out.dtype, element))
+        out[index] = peak
 
 
 @schedule.register
@@ -127,10 +124,9 @@ def _adaptive_pool(op: AdaptivePool, k: KernelBuilder, out: Sink, x: Tensor) -> 
                 include(x[image, *map(Index.__add__, starts, tap), channel])
         return functools.reduce(Value.__mul__, (length.value for length in lengths))
 
-    def element(index: Indices) -> Value:
+    for index in k.elementwise(out.shape):
         here = functools.partial(visit, index)
         if isinstance(op, AdaptiveMaxPool):
-            return cast(_greatest(k, x.dtype, here)[0], out.dtype)
-        return cast(_average(k, x.dtype, product(longest), here), out.dtype)
-
-    store_all(k, out, Tensor(k, out.shape, out.dtype, element))
+            out[index] = _greatest(k, x.dtype, here)[0]
+        else:
+            out[index] = _average(k, x.dtype, product(longest), here)

@@ -14,11 +14,12 @@ import numpy as np
 
 from relay_lite.graph_exec.kernels.nn.convolution import convolve
 from relay_lite.graph_exec.kernels.registry import schedule
-from relay_lite.graph_exec.kernels.tools.arithmetic import cast, sum_dtype, working_dtype
+from relay_lite.graph_exec.kernels.tools.arithmetic import sum_dtype
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor
-from relay_lite.graph_exec.loops.builder import KernelBuilder, all_hold
+from relay_lite.graph_exec.loops.builder import all_hold
 from relay_lite.graph_exec.loops.index import Index, flatten, unflatten
-from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
+from relay_lite.graph_exec.loops.values import Value, literal, multiply_add, working_dtype
 from relay_lite.ir.dims import Size, larger, typical
 from relay_lite.ops.nn.transposed_convolution import TransposedConvolution
 from relay_lite.ops.windows import WindowAxis, layout_order
@@ -164,7 +165,7 @@ def _over_true_terms(
 ) -> Value:
     k, depth, window = x.k, typical(weight.shape[-2]), [axis.window.size for axis in axes]
     wide = sum_dtype(working_dtype(dtype), depth * math.prod(window))
-    total = k.local(literal(0, wide))
+    total = k.local(0, wide)
     with k.serial(*window) as taps:
         pixel, place, checks = [], [], list[Value | bool]()
         for axis, p, tap, r, extent in zip(axes, position, taps, phase, x.shape[1:], strict=False):
@@ -174,6 +175,6 @@ def _over_true_terms(
             checks += k.within(pixel[-1], extent), k.within(source, axis.size), k.below(gap, 1)
         with k.when(all_hold(checks)), k.serial(depth) as (channel,):
             factors = x[image, *pixel, group * depth + channel], weight[*place, group, channel, own]
-            a, b = (cast(cast(factor, dtype), wide) for factor in factors)
+            a, b = (factor.converted(dtype).converted(wide) for factor in factors)
             total.set(multiply_add(a, b, total.get()))
-    return cast(total.get(), dtype)
+    return total.get().converted(dtype)

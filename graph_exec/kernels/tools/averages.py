@@ -1,9 +1,11 @@
-"""The two ends of an average: what to add up, and how to divide. `ops/averages.py` has the method
-that keeps a sum of integers from wrapping."""
+"""What to add up for an average, and how to divide the total.
+
+An integer is split into limbs whose sums cannot wrap. `ops/averages.py` explains the method.
+"""
 
 from collections.abc import Sequence
 
-from relay_lite.graph_exec.kernels.tools.arithmetic import divide, floor_divide, remainder
+from relay_lite.graph_exec.kernels.tools.arithmetic import floor_divide
 from relay_lite.graph_exec.loops.values import Value
 from relay_lite.ir.dims import Size
 from relay_lite.ops.averages import limb_bits
@@ -11,7 +13,7 @@ from relay_lite.runtime.dtypes import ITEMSIZE, SIGNED
 
 
 def summands(x: Value, terms: Size) -> list[Value]:
-    """A float itself, or an integer's limbs as int64s. The first is the highest, with the sign."""
+    """A float as it is, or the limbs of an integer as int64s, the highest and signed one first."""
     if x.is_float:
         return [x]
     bits = limb_bits(terms)
@@ -21,17 +23,18 @@ def summands(x: Value, terms: Size) -> list[Value]:
 
 
 def average(totals: Sequence[Value], terms: Size, count: Value, dtype: str) -> Value:
-    """From the sum of each of the `summands` of at most `terms` values of this dtype."""
+    """The mean of `count` values of `dtype`, from the totals of their `summands`. `terms` is the
+    bound on `count` that they were split for."""
     highest, *others = totals
     if highest.is_float or not others:
-        return divide(highest, count.converted(highest.dtype)).converted(dtype)
+        return (highest / count.converted(highest.dtype)).converted(dtype)
     bits, count = limb_bits(terms), count.converted("int64")
     quotient = floor_divide(highest, count)
     rest, divisor = (highest - quotient * count).converted("uint64"), count.converted("uint64")
     for total in others:
         dividend = (rest << bits) + total.converted("uint64")
-        quotient = (quotient << bits) + divide(dividend, divisor).converted("int64")
-        rest = remainder(dividend, divisor)
+        quotient = (quotient << bits) + (dividend / divisor).converted("int64")
+        rest = dividend % divisor
     if dtype in SIGNED:  # So far it has been rounded down, and not toward zero.
         quotient += ((quotient < 0) & rest.ne(0)).converted("int64")
     return quotient.converted(dtype)

@@ -1,226 +1,205 @@
-"""The schedule for kernels that make passes over rows: reductions, softmax and norms.
+"""Passes over the rows of a tensor, as reductions, softmax and norms make them.
 
-A row is all the elements that differ only in the reduced axes. Vectors run either along one row,
-and are folded at its end, or across neighbouring rows. The cheaper way is kept. On a GPU, either a
-group of workers shares a row and folds it as a tree, or each worker has a row of its own.
+A row is all the elements that differ only in some axes. A lowering gets its rows from `k.rows`, and
+is the same whether vectors run along a row or across rows, or a GPU's work-group shares the row.
 """
 
-import functools
+import contextlib
+import enum
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 import attrs
 
-from relay_lite.graph_exec.kernels.cpu.vectors import merge_points, sweep, vector_width
-from relay_lite.graph_exec.kernels.tools.arithmetic import sum_dtype
-from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.errors import ArgumentError
+from relay_lite.graph_exec.kernels.tools.arithmetic import extreme, sum_dtype
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink
+from relay_lite.graph_exec.loops.builder import Local, LoopBuilder
+from relay_lite.graph_exec.loops.functions import maximum, minimum
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, unflatten
-from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
-from relay_lite.graph_exec.loops.values import Value, literal
-from relay_lite.ir.dims import Size, bounds, ceil_quotient, product, select, typical
-from relay_lite.runtime.dtypes import ITEMSIZE
-from relay_lite.runtime.machine import Machine
+from relay_lite.graph_exec.loops.values import INDEX, Operand, Value, select, working_dtype
+from relay_lite.ir.dims import Size, bounds, product
+from relay_lite.ir.dims import select as select_size
 
-Element: TypeAlias = Callable[[Index], Value]
-"""A value for each position in a row."""
+Values: TypeAlias = Sequence[Value]
+Element: TypeAlias = Callable[[Indices], Value]
+"""A function from the index of one of a row's elements to a value."""
+Combine: TypeAlias = Callable[[Values, Values], Values]
 
-Combine: TypeAlias = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
+KEPT_BYTES = 16 * 1024
+"""How much of the stack, and so of the first-level cache, a row that is kept may take."""
+_USUAL_ROW = KEPT_BYTES // 8
 
-_SHORT_ROW = 16  # One worker reads this many neighbours about as fast as a group would.
-_MANY_ROWS = 2048  # Enough to fill a GPU at one worker each.
-_KEPT_BYTES = 16 * 1024  # Of the stack, and so of the first-level cache.
-_USUAL_ROW = _KEPT_BYTES // 8
+
+class Fold(enum.Enum):
+    """A reduction of floats, with the value that it starts from. Only a sum keeps every NaN."""
+
+    SUM = 0.0
+    LEAST = math.inf
+    GREATEST = -math.inf
+
+    def __call__(self, a: Value, b: Value) -> Value:
+        return a + b if self is Fold.SUM else select(a < b if self is Fold.LEAST else a > b, a, b)
 
 
 @attrs.frozen
 class Row:
-    k: KernelBuilder
+    """One row of a tensor. Iterating over it gives the whole index of each of its elements.
+
+    Iterating is one pass over the row, as is each reduction, and a pass visits the elements in no
+    fixed order. This class has one lane walk along the row, and its subclasses share the row out.
+    """
+
+    k: LoopBuilder
     shape: Extents
     axes: Sequence[int]
-    kept: Indices
-    """The row's index in the other axes."""
-    merge_from: int | None
-    """If vectors run along the row, the first of the reduced axes that they span."""
+    index: Indices
+    """The row's position in the other axes."""
     longest: int
-    """What its length is at most."""
+    """An upper bound on the row's length."""
 
     @property
     def extents(self) -> Extents:
+        """The extents of the axes that the row lies along."""
         return tuple(self.shape[axis] for axis in self.axes)
 
     @property
     def length(self) -> Size:
+        """The number of elements in the row."""
         return product(self.extents)
 
-    @property
-    def _width(self) -> int | None:
-        if self.merge_from is None:
-            return None
-        return vector_width(self.k, product(self.extents[self.merge_from :]))
+    def __iter__(self) -> Iterator[Indices]:
+        for index in self._indices():
+            with self.k.shared_pass():
+                yield index
 
-    @property
-    def _parts(self) -> int:
-        """How many partial results a fold keeps."""
-        return self._width or 1
+    def position(self, index: Indices) -> Index:
+        """How far along the row the element at `index` lies."""
+        return flatten((index[axis] for axis in self.axes), self.extents)
 
-    def once(self) -> AbstractContextManager[None]:
-        """For storing what the whole row gave."""
-        return self.k.when(True)
+    def sum(self, element: Element) -> Value:
+        """The sum of `element(index)` over the row. The sum of bools is their count, an int64."""
+        return self.fold([Fold.SUM], lambda index: [element(index)])[0]
 
-    def at(self, position: Index) -> Indices:
-        """The whole index of one of the row's elements."""
-        reduced, kept = iter(unflatten(position, self.extents)), iter(self.kept)
-        return tuple(
-            next(reduced if axis in self.axes else kept) for axis in range(len(self.shape))
-        )
+    def max(self, element: Element) -> Value:
+        """The greatest `element(index)` of the row, or NaN if any is NaN."""
+        return self.reduce(maximum, -math.inf, element)
 
-    def positions(self) -> Iterator[Index]:
-        """One pass over the row."""
-        if not self.length:
-            return
-        outer = self.extents[: self.merge_from]
-        inner = product(self.extents[len(outer) :])
-        with self.k.serial(*outer) as index:
-            for offset in self.k.vectors(inner, self._width) if self._width else [as_index(0)]:
-                yield flatten(index, outer) * inner + offset
+    def min(self, element: Element) -> Value:
+        """The least `element(index)` of the row, or NaN if any is NaN."""
+        return self.reduce(minimum, math.inf, element)
 
-    def fold_many(
-        self,
-        initial: Sequence[Value],
-        combine: Combine,
-        element: Callable[[Index], Sequence[Value]],
-    ) -> Sequence[Value]:
-        """Reduces the row with a commutative and associative function of several values."""
-        totals = [self.k.local(value, self._width) for value in initial]
-        for position in self.positions():
-            combined = combine([total.get() for total in totals], element(position))
+    def reduce(
+        self, combine: Callable[[Value, Value], Value], identity: Operand, element: Element
+    ) -> Value:
+        """Reduces `element(index)` over the row by `combine`, which commutes and associates."""
+        return self.reduce_many(lambda a, b: [combine(*a, *b)], [identity], lambda i: [element(i)])[
+            0
+        ]
+
+    def reduce_many(
+        self, combine: Combine, identity: Sequence[Operand], element: Callable[[Indices], Values]
+    ) -> Values:
+        """Does what `reduce` does, on several values at once. For an integer, an infinite identity
+        stands for the greatest or the least of its dtype."""
+        before_the_pass, totals = self.k.bookmark(), list[Local]()
+        for index in self._indices():
+            with self.k.shared_pass():
+                terms = element(index)
+            if not totals:  # Only the terms tell which dtypes the totals have.
+                with before_the_pass:
+                    totals += map(self._total, identity, terms)
+            combined = combine([total.get() for total in totals], terms)
             for total, value in zip(totals, combined, strict=True):
                 total.set(value)
-        return self._gathered([total.get() for total in totals], combine)
+        return self._combined([total.get() for total in totals], combine)
 
-    def _gathered(self, result: Sequence[Value], combine: Combine) -> Sequence[Value]:
-        """Folds the partial results into one."""
-        lanes = self._width or 1
-        while lanes > 1:
-            lanes //= 2
-            self.k.charge(1)
-            result = combine(
-                *([value.part(start, lanes) for value in result] for start in (0, lanes))
-            )
-        return result
+    def fold(self, folds: Sequence[Fold], element: Callable[[Indices], Values]) -> Values:
+        """Makes several of the usual reductions in one pass. `element` gives a term for each."""
+        dtypes = list[str]()
 
-    def fold(
-        self, initial: Value, combine: Callable[[Value, Value], Value], element: Element
-    ) -> Value:
-        return self.fold_many([initial], lambda a, b: [combine(*a, *b)], lambda p: [element(p)])[0]
+        def terms(index: Indices) -> Values:
+            found = [x.converted(INDEX) if _dtype(x) == "bool" else x for x in element(index)]
+            dtypes[:] = (term.dtype for term in found)
+            return list(map(widened_for, folds, found))
 
-    def sum_dtype(self, dtype: str) -> str:
-        return sum_dtype(dtype, self.longest // self._parts)
+        def widened_for(fold: Fold, term: Value) -> Value:
+            count = self.longest // self._partial_results if fold is Fold.SUM else 1
+            return term.converted(sum_dtype(working_dtype(term.dtype), count))
 
-    def sum(self, dtype: str, element: Element) -> Value:
-        wide = self.sum_dtype(dtype)
-        total = self.fold(literal(0, wide), Value.__add__, lambda p: element(p).converted(wide))
-        return total.converted(dtype)
+        def combine(a: Values, b: Values) -> Values:
+            return [fold(x, y) for fold, x, y in zip(folds, a, b, strict=True)]
 
-    def keep(self, dtype: str, element: Element) -> Element:
-        """The same values, computed once for several passes if the row is short enough to store."""
-        if self._width is None or self.longest * ITEMSIZE[dtype] > _KEPT_BYTES:
-            return element
-        buffer = Buffer(dtype, self.longest, MemorySpace.PRIVATE)
-        for position in self.positions():
-            self.k.store(buffer, position, element(position))
-        return functools.partial(self.k.load, buffer)
+        totals = self.reduce_many(combine, [fold.value for fold in folds], terms)
+        return list(map(Value.converted, totals, dtypes))
 
+    def keep(self, element: Element) -> Element:
+        """A function like `element` for use in several passes. Where it pays, the values are
+        computed once and stored."""
+        return element
 
-@attrs.frozen
-class _GroupRow(Row):
-    """A row whose elements are dealt out in turn to a group of workers."""
+    def write(self, out: Sink, value: Operand) -> None:
+        """Writes the row's one result. In `out`, the row's axes are missing or have extent 1."""
+        others = [extent for axis, extent in enumerate(self.shape) if axis not in self.axes]
+        if product(others) != product(out.shape):
+            raise ArgumentError(f"a result of shape {out.shape} has no one element for each row")
+        with self.once():
+            out.reshaped(*others)[self.index] = value
 
-    worker: Index
+    def once(self) -> contextlib.AbstractContextManager[None]:
+        """Statements that only one of the workers that share the row runs."""
+        return contextlib.nullcontext()
+
+    def _total(self, identity: Operand, term: Value) -> Local:
+        dtype = _dtype(term)
+        if identity in (math.inf, -math.inf):
+            identity = extreme(dtype, greatest=identity == math.inf)
+        return self.k.local(identity, dtype, self._lanes)
+
+    def _at(self, position: Index) -> Indices:
+        own, others = iter(unflatten(position, self.extents)), iter(self.index)
+        return tuple(next(own if axis in self.axes else others) for axis in range(len(self.shape)))
+
+    def _indices(self) -> Iterator[Indices]:
+        # The body of a pass over an empty row is built all the same, and is then dropped.
+        with self.k.when(self.length != 0):
+            yield from map(self._at, self._positions() if self.length else [as_index(0)])
+
+    # A schedule that shares a row out overrides the rest.
 
     @property
-    def _parts(self) -> int:
-        return typical(self.worker.high) + 1
+    def _lanes(self) -> int:
+        """How many lanes a total has during a pass."""
+        return self.k.width
 
-    def once(self) -> AbstractContextManager[None]:
-        return self.k.when(self.k.below(self.worker, 1))
-
-    def positions(self) -> Iterator[Index]:
-        with self.k.serial(ceil_quotient(self.length, self._parts)) as (step,):
-            yield from self.k.if_below(step * self._parts + self.worker, self.length)
-
-    def _gathered(self, result: Sequence[Value], combine: Combine) -> Sequence[Value]:
-        """Halves the partial results until one is left, in shared memory. Every worker gets it."""
-        k, count = self.k, self._parts
-        buffers = [Buffer(value.dtype, count, MemorySpace.SHARED) for value in result]
-
-        def publish(values: Sequence[Value]) -> None:
-            for buffer, value in zip(buffers, values, strict=True):
-                k.store(buffer, self.worker, value)
-
-        publish(result)
-        k.barrier()
-        while count := count // 2:
-            with k.when(k.below(self.worker, count)):
-                publish(
-                    combine(*([k.load(b, self.worker + n) for b in buffers] for n in (0, count)))
-                )
-            k.barrier()
-        return [k.load(buffer, 0) for buffer in buffers]
-
-
-def _workers_for_a_row(machine: Machine, shape: Extents, axes: Sequence[int]) -> int:
-    """Neighbouring workers should read neighbouring elements, and there should be enough."""
-    shape = tuple(map(typical, shape))
-    length = typical(product(shape[axis] for axis in axes))
-    if length <= _SHORT_ROW:
+    @property
+    def _partial_results(self) -> int:
+        """How many partial results the row has at the end of a pass."""
         return 1
-    is_consecutive = product(shape[axes[-1] + 1 :]) == 1
-    if not is_consecutive and typical(product(shape)) // length >= _MANY_ROWS:
-        return 1
-    return min(machine.workers, max(32, 1 << (length // 8).bit_length()))
+
+    def _positions(self) -> Iterator[Index]:
+        with self.k.serial(*self.extents) as index:
+            yield flatten(index, self.extents)
+
+    def _combined(self, partial: Values, combine: Combine) -> Values:
+        """Combines the partial results of a pass into one."""
+        return partial
 
 
-def for_each_row(
-    k: KernelBuilder, shape: Extents, axes: Sequence[int], body: Callable[[Row], None]
-) -> None:
-    """Builds a parallel loop that runs `body` on each row. `axes` must rise."""
-    for flag, longest in length_classes(product(shape[axis] for axis in axes)):
-        with k.provided(flag):
-            _rows_up_to(k, shape, axes, body, longest)
+def _dtype(term: Value) -> str:
+    if not isinstance(term, Value):
+        raise ArgumentError(
+            f"a row's element function must give a value, not {type(term).__name__}"
+        )
+    return term.dtype
 
 
 def length_classes(length: Size) -> list[tuple[Size, int]]:
-    """Whether a row is in each class, as 0 or 1, and the longest in it. What is safe for a row of
-    any length is too slow for the usual ones."""
+    """Divides the rows of a dynamic length into short and long ones, since what is safe for any
+    length is too slow for the usual ones. Each class has a flag of 0 or 1, and its longest row."""
     shortest, longest = bounds(length)
     if shortest > _USUAL_ROW or longest <= _USUAL_ROW or shortest == longest:
         return [(1, longest)]
-    is_long = select(length - _USUAL_ROW, 1, 0)
+    is_long = select_size(length - _USUAL_ROW, 1, 0)
     return [(1 - is_long, _USUAL_ROW), (is_long, longest)]
-
-
-def _rows_up_to(
-    k: KernelBuilder, shape: Extents, axes: Sequence[int], body: Callable[[Row], None], longest: int
-) -> None:
-    kept = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
-
-    def along(merge_from: int) -> None:
-        with k.parallel(*kept) as index:
-            body(Row(k, shape, axes, index, merge_from, longest))
-
-    def across(merge_from: int) -> None:
-        for index in sweep(k, kept, merge_from):
-            body(Row(k, shape, axes, index, None, longest))
-
-    if not k.machine.is_gpu:
-        extents = tuple(shape[axis] for axis in axes)
-        ways = [functools.partial(along, axis) for axis in merge_points(k, extents)]
-        k.cheapest(ways + [functools.partial(across, axis) for axis in merge_points(k, kept)])
-    elif (workers := _workers_for_a_row(k.machine, shape, axes)) == 1:
-        across(0)
-    else:
-        with k.groups(*kept, workers=workers) as (*index, worker):
-            body(_GroupRow(k, shape, axes, tuple(index), None, longest, worker))

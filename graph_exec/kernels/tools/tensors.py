@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 import attrs
 import numpy as np
 
-from relay_lite.graph_exec.loops.builder import KernelBuilder
+from relay_lite.errors import ArgumentError
+from relay_lite.graph_exec.loops.builder import all_hold
 from relay_lite.graph_exec.loops.index import (
     Index,
     IndexLike,
@@ -18,10 +19,13 @@ from relay_lite.graph_exec.loops.index import (
 )
 from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
-from relay_lite.graph_exec.loops.values import INDEX, Counter, Value, literal
+from relay_lite.graph_exec.loops.values import INDEX, Counter, Operand, Value, as_value, literal
 from relay_lite.ir.dims import Size, larger, product, select
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.dtypes import Array
+
+if TYPE_CHECKING:
+    from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 
 Indices: TypeAlias = tuple[Index, ...]
 Extents: TypeAlias = tuple[Size, ...]
@@ -32,18 +36,25 @@ def as_indices(index: Sequence[IndexLike]) -> Indices:
     return tuple(map(as_index, index))
 
 
+def _checked(index: Sequence[IndexLike] | IndexLike, shape: Extents) -> Indices:
+    indices = as_indices(index if isinstance(index, Sequence) else [index])
+    if len(indices) != len(shape):
+        raise ArgumentError(f"a tensor of shape {shape} has no index of length {len(indices)}")
+    return indices
+
+
 def any_index(shape: Extents) -> Indices:
-    """For asking how an address depends on an index."""
+    """An index that stands for all of them, to find out how an address depends on it."""
     return tuple(variable(Counter(INDEX, 1), 0, extent - 1) for extent in shape)
 
 
 def extents_of(t: TensorType) -> Extents:
-    """Index arithmetic must be able to see that an extent such as `n - 2` is not negative."""
+    """The shape of `t`, in a form that shows that an extent such as `n - 2` is not negative."""
     return tuple(larger(size, 0) for size in t.exact_shape)
 
 
 def unbroadcast(index: Index, extent: Size, broadcast_to: Size) -> Index:
-    """The position on an axis for one on that axis broadcast. It may depend on the run."""
+    """Maps a position on a broadcast axis back to the operand's, whose extent may be 1."""
     return index if extent == broadcast_to else index * select(extent - 1, 1, 0)
 
 
@@ -77,20 +88,28 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 @attrs.frozen(eq=False)
 class Tensor:
-    k: KernelBuilder
+    """A tensor within a kernel. Indexing it builds the code that loads or computes one element.
+
+    `element` takes an index to a value, which is then converted to `dtype`.
+    """
+
+    k: "KernelBuilder"
     shape: Extents
     dtype: str
-    element: Callable[[Indices], Value]
+    element: Callable[[Indices], Operand]
 
-    def __getitem__(self, index: Sequence[IndexLike]) -> Value:
+    def __getitem__(self, index: Sequence[IndexLike] | IndexLike) -> Value:
+        indices = _checked(index, self.shape)
         if 0 in self.shape:  # Only code that never runs can ask.
             return literal(0, self.dtype)
-        indices = as_indices(index)
-        return self.k.remember((self, indices), lambda: self.element(indices))
+        return self.k.remember((self, indices), lambda: as_value(self.element(indices), self.dtype))
 
     @property
     def size(self) -> Size:
         return product(self.shape)
+
+    def converted(self, dtype: str) -> "Tensor":
+        return Tensor(self.k, self.shape, dtype, self.__getitem__)
 
     def mapped(self, dtype: str, function: Callable[[Value], Value]) -> "Tensor":
         return Tensor(self.k, self.shape, dtype, lambda index: function(self[index]))
@@ -124,7 +143,7 @@ class Stored(Tensor):
 
     @staticmethod
     def at(
-        k: KernelBuilder,
+        k: "KernelBuilder",
         buffer: Buffer,
         shape: Extents,
         offset: Callable[[Indices], Index] | None = None,
@@ -137,7 +156,7 @@ class Stored(Tensor):
         )
 
     @staticmethod
-    def new(k: KernelBuilder, dtype: str, shape: Extents, space: MemorySpace) -> "Stored":
+    def new(k: "KernelBuilder", dtype: str, shape: Extents, space: MemorySpace) -> "Stored":
         return Stored.at(k, Buffer(dtype, product(shape), space), shape)
 
     def reindexed(self, shape: Extents, source_of: IndexMap) -> "Stored":
@@ -172,6 +191,9 @@ class Stored(Tensor):
             return view
         return attrs.evolve(view, contents=self.contents.then(change, tuple(axes)))
 
+    def __setitem__(self, index: Sequence[IndexLike] | IndexLike, value: Operand) -> None:
+        self.sink()[index] = value
+
     def sink(self) -> "Sink":
         def write(index: Indices, value: Value) -> None:
             self.k.store(self.buffer, self.offset(index), value)
@@ -181,14 +203,18 @@ class Stored(Tensor):
 
 @attrs.frozen(eq=False)
 class Sink:
-    """Where an operator that owns its loops puts each element: through the fused epilogue."""
+    """The result of an operator that owns its loops. Assigning to an index converts the value to
+    `dtype`, and passes it on through the operators that are fused after this one."""
 
     shape: Extents
     dtype: str
     write: Callable[[Indices, Value], None]
 
-    def __setitem__(self, index: Sequence[IndexLike], value: Value) -> None:
-        self.write(as_indices(index), value)
+    def __setitem__(self, index: Sequence[IndexLike] | IndexLike, value: Operand) -> None:
+        self.write(_checked(index, self.shape), as_value(value, self.dtype))
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise ArgumentError("a result cannot be read back; keep the value in a `k.local`")
 
     def reindexed(self, shape: Extents, target_of: IndexMap) -> "Sink":
         return Sink(shape, self.dtype, lambda i, value: self.write(as_indices(target_of(i)), value))
@@ -203,7 +229,25 @@ class Sink:
         return self.reindexed(tuple(self.shape[axis] for axis in order), permuting(inverse(order)))
 
 
-def vector_room(k: KernelBuilder, dtype: str, *shape: int) -> Stored:
-    """Room on the stack for a value of each lane at each index, which a loop can then visit."""
-    room, lane = Stored.new(k, dtype, (*shape, k.width), MemorySpace.PRIVATE), k.lane
-    return room.reindexed(shape, lambda index: (*index, lane))
+def vector_array(k: "KernelBuilder", dtype: str, *shape: int) -> Stored:
+    """An array on the stack with a whole vector at each index, so that a loop can visit them."""
+    array, lane = Stored.new(k, dtype, (*shape, k.width), MemorySpace.PRIVATE), k.lane
+    return array.reindexed(shape, lambda index: (*index, lane))
+
+
+def padded(x: Tensor, widths: Sequence[Sequence[Size]], fill: Tensor | None = None) -> Tensor:
+    """`x` with (before, after) more elements on each axis: the scalar `fill`, or zeros."""
+    k, shape = x.k, tuple(larger(n + sum(pair), 0) for n, pair in zip(x.shape, widths, strict=True))
+
+    def filler() -> Value:
+        return literal(0, x.dtype) if fill is None else fill[()].converted(x.dtype)
+
+    def element(index: Indices) -> Value:
+        source = [i - before for i, (before, _) in zip(index, widths, strict=True)]
+        checks = (
+            k.within(i, n) for i, n, pair in zip(source, x.shape, widths, strict=True) if any(pair)
+        )
+        inside = all_hold([x.size != 0, *checks])
+        return k.choose(x.dtype, inside, lambda: x[source], filler)
+
+    return Tensor(k, shape, x.dtype, element) if any(map(any, widths)) else x

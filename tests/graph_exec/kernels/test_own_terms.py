@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import relay_lite as relay
 from relay_lite import nn
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.kernels.nn import convolution
+from relay_lite.graph_exec.kernels.cpu import winograd
 from relay_lite.runtime.machine import Machine
 from tests.helpers import function_of, random, run
 
@@ -50,10 +50,10 @@ def awkward_images():
 @pytest.fixture
 def with_winograd(monkeypatch):
     """On any processor, and the test fails if the method was not used."""
-    sides, original = [], convolution.convolve_in_patches
+    sides, original = [], winograd.convolve_in_patches
     monkeypatch.setattr(Processor, "machine", Machine(32, 16, 2**19, fast_convolution=True))
     monkeypatch.setattr(
-        convolution, "convolve_in_patches", lambda *args: (sides.append(args[-1]), original(*args))
+        winograd, "convolve_in_patches", lambda *args: (sides.append(args[-1]), original(*args))
     )
     yield
     assert sides

@@ -1,0 +1,85 @@
+"""How a CPU runs each kind of work. Where there are several ways, the cheapest is kept."""
+
+from collections.abc import Iterator, Sequence
+
+from relay_lite.graph_exec.kernels.cpu import winograd
+from relay_lite.graph_exec.kernels.cpu.attention import build_attention
+from relay_lite.graph_exec.kernels.cpu.matmul import multiply_in_tiles
+from relay_lite.graph_exec.kernels.cpu.tiling import overlapping
+from relay_lite.graph_exec.kernels.cpu.vectors import (
+    VectorRow,
+    in_scalars,
+    in_vectors,
+    merge_points,
+)
+from relay_lite.graph_exec.kernels.tools.builder import Attention, KernelBuilder
+from relay_lite.graph_exec.kernels.tools.depthwise import convolve_run, taps_in_registers
+from relay_lite.graph_exec.kernels.tools.matmul import as_left_operand, is_thin, multiply_by_rows
+from relay_lite.graph_exec.kernels.tools.rows import Row
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.loops.builder import power_of_two_from
+from relay_lite.ir.dims import ceil_quotient, typical
+from relay_lite.ops.windows import WindowAxis
+
+_LONGEST_RUN = 8
+
+
+class CpuSchedules(KernelBuilder):
+    def _elementwise(self, shape: Extents) -> Iterator[Indices]:
+        return self.cheapest(self._vectorized(shape))
+
+    def _lines(self, shape: Extents) -> Iterator[Indices]:
+        """A vector holds neighbouring lines, unless that costs more than it saves."""
+        return self.cheapest([in_scalars(self, shape), *self._vectorized(shape)])
+
+    def _vectorized(self, shape: Extents) -> list[Iterator[Indices]]:
+        return [in_vectors(self, shape, axis) for axis in merge_points(shape)]
+
+    def _rows(self, shape: Extents, axes: Sequence[int], longest: int) -> Iterator[Row]:
+        """Vectors run either along one row, or across neighbouring rows."""
+        others = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+
+        def along(merge_from: int) -> Iterator[Row]:
+            with self.parallel(*others) as index:
+                yield VectorRow(self, shape, axes, index, longest, merge_from)
+
+        def across(indices: Iterator[Indices]) -> Iterator[Row]:
+            return (Row(self, shape, axes, index, longest) for index in indices)
+
+        merges = merge_points(tuple(shape[axis] for axis in axes))
+        return self.cheapest([*map(along, merges), *map(across, self._vectorized(others))])
+
+    def matmul(self, out: Sink, a: Tensor, b: Tensor) -> None:
+        """A constant is packed at compile time, so tiles serve it however few rows there are."""
+        _, m, n = out.shape
+        is_constant = isinstance(b, Stored) and b.contents is not None
+        if is_thin(n) or (is_thin(m) and not is_constant):
+            multiply_by_rows(out, a, b)
+        else:
+            multiply_in_tiles(out, as_left_operand(a, out.dtype), b, may_be_one_row=is_constant)
+
+    def implicit_matmul(self, out: Sink, a: Stored, b: Tensor) -> None:
+        multiply_in_tiles(out, a, b, may_be_one_row=False)
+
+    def depthwise(self, out: Sink, x: Stored, weight: Stored, axes: Sequence[WindowAxis]) -> None:
+        """Vectors run along the channels, and each holds a run of neighbouring results."""
+        *outer, width, _ = out.shape
+        channels, taps, run = typical(out.shape[-1]), taps_in_registers(axes[-1]), 1
+        if isinstance(width, int):
+            runs = range(1, min(width, _LONGEST_RUN) + 1)
+            run = min(runs, key=lambda n: -(-width // n) * (n + taps))
+        lanes = min(self.machine.lanes(), power_of_two_from(channels))
+        with self.parallel(*outer, ceil_quotient(width, run)) as (*index, number):
+            for channel in self.vectors(channels, lanes):
+                first = overlapping(number, run, width) if isinstance(width, int) else number
+                convolve_run(out, x, weight, axes, (*index, first, channel), run)
+
+    def winograd(self, out: Sink, x: Tensor, weight: Tensor, axes: Sequence[WindowAxis]) -> bool:
+        if side := winograd.patch_side(self.machine, out, weight, axes):
+            winograd.convolve_in_patches(out, as_left_operand(x, out.dtype), weight, axes, side)
+        return bool(side)
+
+    def attention(self, attention: Attention) -> bool:
+        if pays := not is_thin(*attention.out.shape[1:], *attention.keys.shape[1:]):
+            build_attention(attention)
+        return pays

@@ -1,0 +1,43 @@
+"""How a GPU runs each kind of work. Each worker has one lane."""
+
+from collections.abc import Iterator, Sequence
+
+from relay_lite.graph_exec.kernels.gpu.matmul import multiply_in_blocks
+from relay_lite.graph_exec.kernels.gpu.rows import GroupRow, workers_for_a_row
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.depthwise import convolve_run
+from relay_lite.graph_exec.kernels.tools.matmul import as_left_operand, is_thin, multiply_by_rows
+from relay_lite.graph_exec.kernels.tools.rows import Row
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
+from relay_lite.ir.dims import typical
+from relay_lite.ops.windows import WindowAxis
+
+
+class GpuSchedules(KernelBuilder):
+    def _elementwise(self, shape: Extents) -> Iterator[Indices]:
+        with self.parallel(*shape) as index:
+            yield index
+
+    _lines = _elementwise
+
+    def _rows(self, shape: Extents, axes: Sequence[int], longest: int) -> Iterator[Row]:
+        others = [extent for axis, extent in enumerate(shape) if axis not in axes]
+        if (workers := workers_for_a_row(self.machine, shape, axes)) == 1:
+            with self.parallel(*others) as index:
+                yield Row(self, shape, axes, index, longest)
+        else:
+            with self.groups(*others, workers=workers) as index:
+                yield GroupRow(self, shape, axes, index[:-1], longest, worker=index[-1])
+
+    def matmul(self, out: Sink, a: Tensor, b: Tensor) -> None:
+        if is_thin(*out.shape[1:]):
+            multiply_by_rows(out, a, b)
+        else:
+            multiply_in_blocks(out, as_left_operand(a, out.dtype), b)
+
+    def implicit_matmul(self, out: Sink, a: Stored, b: Tensor) -> None:
+        multiply_in_blocks(out, a, b)
+
+    def depthwise(self, out: Sink, x: Stored, weight: Stored, axes: Sequence[WindowAxis]) -> None:
+        with self.parallel(*out.shape[:-1], typical(out.shape[-1])) as index:
+            convolve_run(out, x, weight, axes, index, run=1)

@@ -1,0 +1,61 @@
+"""The parts of a matmul that are the same on every machine."""
+
+import attrs
+import numpy as np
+
+from relay_lite.graph_exec.kernels.tools.memory import in_memory, in_scratch
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.loops.values import Value, widened, working_dtype
+from relay_lite.ir.dims import Size, ceil_quotient, product, typical
+
+
+def is_thin(*extents: Size) -> bool:
+    """Whether a matmul with these extents reuses too little to repay packing an operand."""
+    return min(map(typical, extents)) <= 2
+
+
+def multiply_by_rows(out: Sink, a: Tensor, b: Tensor) -> None:
+    """Builds a thin matmul, in which each result is a sum over one row."""
+    (_, m, n), depth = out.shape, a.shape[-1]
+    shape = *out.shape, depth
+    left = in_memory(a).reshaped(a.shape[0], m, 1, depth).broadcast(shape)
+    right = in_memory(b).transposed((0, 2, 1)).reshaped(b.shape[0], 1, n, depth).broadcast(shape)
+
+    def term(index: Indices) -> Value:
+        x, y = (widened(each[index].converted(out.dtype)) for each in (left, right))
+        return x * y
+
+    for row in a.k.rows(shape):
+        row.write(out, row.sum(term))
+
+
+def oriented(x: Tensor, transpose: bool) -> Tensor:
+    """`x`, with its last two axes swapped if `transpose` says so."""
+    rank = len(x.shape)
+    return x.transposed([*range(rank - 2), rank - 1, rank - 2]) if transpose else x
+
+
+def as_left_operand(x: Tensor, dtype: str) -> Stored:
+    """`x` in memory, cast to `dtype` and widened, with its last axis consecutive."""
+    is_widened = x.dtype == dtype == working_dtype(dtype)
+    if is_widened and isinstance(x, Stored) and x.has_consecutive_rows:
+        return x
+    return in_scratch(x.converted(dtype).converted(working_dtype(dtype)))
+
+
+def panel_shape(b: Tensor, columns: int) -> Extents:
+    """A right operand of (batch, depth, n) is packed as (batch, panel, depth, column), so that each
+    step of a sum reads consecutive elements. Zeros fill the last panel."""
+    batches, depth, n = b.shape
+    return batches, ceil_quotient(n, columns), depth, columns
+
+
+def packed_constant(b: Tensor, columns: int) -> Stored | None:
+    """The panels of `b` if it is a constant, which is packed at compile time."""
+    if not isinstance(b, Stored) or (pack := b.contents) is None:
+        return None
+    batches, count, depth, _ = shape = panel_shape(b, columns)
+    if missing := count * columns - b.shape[2]:
+        pack = pack.then(np.pad, ((0, 0), (0, 0), (0, missing)))
+    pack = pack.then(np.reshape, (batches, depth, count, columns)).then(np.swapaxes, 1, 2)
+    return Stored.at(b.k, attrs.evolve(b.buffer, size=product(shape), pack=pack), shape)

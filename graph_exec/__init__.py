@@ -1,5 +1,5 @@
-"""The compiler's lower half, and the executors that run what it makes.
+"""The compiler's lower half, and the executable that runs what it makes.
 
-Compiling gives an *image*: plain data, with the code and the packed weights. What runs an image
-imports no pass and no kernel, so that a saved one starts quickly.
+Compiling gives a `CompiledModule`: plain data, with the code and the packed weights. An
+`Executable` runs one, and imports no pass and no kernel, so that a saved one starts quickly.
 """

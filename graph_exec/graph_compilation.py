@@ -10,18 +10,21 @@ from relay_lite.graph_exec.backends.cpu.code import CpuGenerator
 from relay_lite.graph_exec.backends.generation import Generator
 from relay_lite.graph_exec.costs import summary_of
 from relay_lite.graph_exec.executable.actions import Action, CopyAction, Launches, Place
-from relay_lite.graph_exec.executable.compiled import GraphImage
+from relay_lite.graph_exec.executable.compiled import CompiledGraph
 from relay_lite.graph_exec.executable.external import ExternalCall
+from relay_lite.graph_exec.executable.guards import Guards
 from relay_lite.graph_exec.plan.aliasing import with_aliases
 from relay_lite.graph_exec.plan.layout import Slot
 from relay_lite.graph_exec.plan.placement import Plan, needed_kernels, plan_memory
 from relay_lite.graph_exec.plan.schedule import ExternalStep, KernelStep, Storage, schedule_steps
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Function
+from relay_lite.ir.types import FuncType, TensorType, leaves
 from relay_lite.ops.declaration import detached
 from relay_lite.runtime.devices import CUDA, OPENCL, Device
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.target import Target, Targets
+from relay_lite.typecheck.signature import Signature
 
 
 def generator_for(target: Target) -> Generator:
@@ -38,7 +41,7 @@ def generator_for(target: Target) -> Generator:
 
 
 class GraphCompilation:
-    """All that the compiler knows of a graph. Only its `image` is needed to run it."""
+    """All that the compiler knows of a graph. Only what `compiled` gives is needed to run it."""
 
     @in_default_mode
     @collector_paused()
@@ -62,22 +65,23 @@ class GraphCompilation:
 
     @in_default_mode
     @collector_paused()
-    def image(self) -> GraphImage:
+    def compiled(self, guards: Guards | None = None) -> CompiledGraph:
         params, schedule, used = self.main.params, self.schedule, set(free_vars(self.main.body))
         position = {storage: n for n, storage in enumerate(schedule.inputs + schedule.outputs)}
-        return GraphImage(
-            [param.name_hint for param in params],
-            [param.checked_type for param in params],
+        function = FuncType([param.checked_type for param in params], self.main.body.checked_type)
+        results = (t for t in leaves(function.ret_type) if isinstance(t, TensorType))
+        return CompiledGraph(
+            Signature([param.name_hint for param in params], function),
             frozenset(n for n, param in enumerate(params) if param in used),
-            self.main.body.checked_type,
-            not schedule.symbols,
+            schedule.symbols,
             [storage.device for storage in schedule.inputs],
-            [storage.device for storage in schedule.outputs],
+            [(t, storage.device) for t, storage in zip(results, schedule.outputs, strict=True)],
             schedule.object_inputs,
             schedule.object_outputs,
             {device: self.generators[device].code(plan) for device, plan in self.plans.items()},
             [[position[storage] for storage in plan.given] for plan in self.plans.values()],
             list(self._actions()),
+            guards,
         )
 
     def _actions(self) -> Iterator[Action]:

@@ -27,12 +27,12 @@ from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValu
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.memory import free_failed_run
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.typecheck.arguments import in_order
 from relay_lite.typecheck.checker import constructor_function
 from relay_lite.typecheck.infer import infer_types
 from relay_lite.typecheck.marshalling import Boundary, Callback, Marshaller, loosened
 from relay_lite.typecheck.pyfuncs import python_callback
 from relay_lite.typecheck.shapes import bind_sizes, check_operands, check_value
+from relay_lite.typecheck.signature import Signature
 
 _CALLERS_ERRSTATE: contextvars.ContextVar[Any] = contextvars.ContextVar("errstate")
 
@@ -132,9 +132,9 @@ class FunctionValue(Closure):
     def _taken(
         self, marshaller: Marshaller, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[list[Any], Type]:
-        names = [param.name_hint for param in self.function.params]
+        signature = Signature([param.name_hint for param in self.function.params], loosened(self))
         marshaller.sizes.update(self.sizes)
-        return marshaller.arguments(loosened(self), names, in_order(names, args, kwargs))
+        return marshaller.arguments(signature, signature.ordered(args, kwargs))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         marshaller = Marshaller(self.interpreter.boundary)

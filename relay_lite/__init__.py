@@ -15,7 +15,7 @@ _lazy.publish(
     modules={
         "analysis": "transform.analysis",
         "backend": "compat.tvm.backend",
-        "build_module": "api",
+        "build_module": "compat.tvm.build_module",
         "contrib": "compat.tvm.contrib",
         "dataflow_pattern": "dataflow_pattern",
         "extend": "extend",
@@ -30,8 +30,9 @@ _lazy.publish(
         **{f"testing.{name}": f"compat.tvm.workloads.{name}" for name in _WORKLOADS.split()},
         "transform": "transform",
         "vm": "compat.tvm.vm",
-        # Pickles of format 1 name this one.
-        "ir.upward": "loading",
+        # Pickles of format 1 name these two.
+        "graph_exec.vm.machine": "compat.tvm.vm",
+        "ir.upward": "compat.tvm.saved",
         "_hooks.op": "ops",
         "_hooks.transform": "transform",
         "_hooks.cuda_driver": "graph_exec.backends.cuda.driver",
@@ -40,7 +41,8 @@ _lazy.publish(
     # For each module that borrows names: their homes, and the names from each.
     names={
         "": {
-            "api": "build build_config compile create_executor evaluate optimize",
+            "api": "compile create_executor evaluate optimize",
+            "compat.tvm.build_module": "build build_config",
             "compat.tvm.graph_module": "GraphModule",
             "compat.tvm.node_json.reader": "load_json",
             "compat.tvm.node_json.writer": "save_json",
@@ -48,8 +50,8 @@ _lazy.publish(
             "compat.tvm.vm": "VirtualMachine",
             "frontend.session": """ExecutionMode GraphOptimizationLevel InferenceSession
                 SessionOptions get_available_providers""",
+            "graph_exec.executable.executable": "load",
             "interpreter": "get_recursion_limit set_recursion_limit",
-            "loading": "load",
             "prelude": "Prelude",
             "runtime.weights": "load_weights",
             "text": "astext fromtext parse parse_expr pretty_print",
@@ -59,7 +61,7 @@ _lazy.publish(
             "compat.tvm.param_files": """load_param_dict load_param_dict_from_file save_param_dict
                 save_param_dict_to_file""",
             "compat.tvm.runtime_module": "Module enabled",
-            "loading": "load_module",
+            "compat.tvm.saved": "load_module",
         },
         "testing": {
             "compat.tvm.workloads.init": "create_workload",
@@ -94,8 +96,10 @@ _lazy.publish(
             "compat.tvm.node_json.writer": "write_json",
             "compat.tvm.op_patterns": "op_pattern",
             "compat.tvm.param_files": "load_param_dict_from_file",
+            "compat.tvm.vm": "VirtualMachine",
+            "graph_exec.compiler": "compile_source",
             "graph_exec.export": "export",
-            "loading": "unpickle",
+            "graph_exec.profiling.timing": "profile",
             "pictures.notebook": "html",
             "prelude.library": "import_file",
             "text.printer": "astext brief_text pretty_print",
@@ -181,7 +185,6 @@ from relay_lite.runtime import (
 from relay_lite.runtime import ndarray as nd
 
 if TYPE_CHECKING:
-    from relay_lite import api as build_module
     from relay_lite import (
         dataflow_pattern,
         extend,
@@ -193,14 +196,13 @@ if TYPE_CHECKING:
     )
     from relay_lite import ops as op
     from relay_lite.api import (
-        build,
-        build_config,
         compile,
         create_executor,
         evaluate,
         optimize,
     )
-    from relay_lite.compat.tvm import backend, contrib, vm
+    from relay_lite.compat.tvm import backend, build_module, contrib, vm
+    from relay_lite.compat.tvm.build_module import build, build_config
     from relay_lite.compat.tvm.graph_module import GraphModule
     from relay_lite.compat.tvm.node_json.reader import load_json
     from relay_lite.compat.tvm.node_json.writer import save_json
@@ -213,9 +215,9 @@ if TYPE_CHECKING:
         SessionOptions,
         get_available_providers,
     )
+    from relay_lite.graph_exec.executable.executable import load
     from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
     from relay_lite.ir import loops
-    from relay_lite.loading import load
     from relay_lite.ops import *  # noqa: F403
     from relay_lite.prelude import Prelude
     from relay_lite.runtime.weights import load_weights

@@ -24,8 +24,12 @@ transform: ModuleType
 cuda_driver: ModuleType
 opencl_driver: ModuleType
 
+# What an executable needs the compiler for.
+compile_source: Callable[[Any], Any]
 export: Callable[..., Path]
-unpickle: Callable[..., Any]
+profile: Callable[..., Any]
+VirtualMachine: type
+"""It has the members that Relay's users expect of an executable."""
 
 # Relay's own file formats, and its facts about operators.
 JsonReader: Callable[..., Any]

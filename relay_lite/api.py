@@ -7,7 +7,6 @@ import attrs
 
 from relay_lite._progress import stage
 from relay_lite._walk import post_order
-from relay_lite.compat.tvm import options
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.analysis import free_vars
@@ -27,7 +26,7 @@ from relay_lite.ir.module import IRModule, Translatable, with_main
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime import devices
-from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device
+from relay_lite.runtime.devices import CPU, TYPE_NAMES, Device, DevicesLike
 from relay_lite.runtime.foreign import is_array
 from relay_lite.runtime.target import Target, TargetLike, Targets, TargetsLike
 from relay_lite.transform.inline import external_compiler
@@ -43,23 +42,10 @@ from relay_lite.typecheck.bound_params import (
 from relay_lite.typecheck.infer import infer_types
 
 if TYPE_CHECKING:
-    from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
     from relay_lite.graph_exec.executable.executable import Executable
-    from relay_lite.graph_exec.vm.machine import VirtualMachine
-
-__all__ = [
-    "bind_params_by_name",
-    "build",
-    "build_config",
-    "compile",
-    "create_executor",
-    "evaluate",
-    "optimize",
-]
 
 Program = IRModule | Expr | Translatable
 Params = Mapping[str, Any] | None
-DevicesLike = Device | Iterable[Device] | None
 
 
 def _constant_for(var: Var, value: Any) -> Expr:
@@ -146,106 +132,41 @@ def compile(
     *,
     exec_mode: str | None = None,
     passes: Iterable[Pass] = (),
-) -> "Executable | VirtualMachine":
+) -> "Executable":
     """Compiles `main`, under the current `PassContext`, and loads it.
 
-    A static graph gets the graph executor, and any other program the VM. An `exec_mode`, which is
-    `"compiled"` or `"bytecode"`, asks for the VM in any case. There is a target for each type of
-    device; the default is `"llvm"`, or what `device` implies. Each of `passes` runs first, whatever
-    its level, once `params` are constants.
+    A straight line of operators runs as one graph, and any other program on the VM. An `exec_mode`
+    of `"compiled"` or `"bytecode"` asks for that mode of the VM in any case, and `"graph"` refuses
+    a program that needs the VM. There is a target for each type of device; the default is `"llvm"`,
+    or what `device` implies. Each of `passes` runs first, whatever its level, once `params` are
+    constants.
     """
-    from relay_lite.graph_exec.compiler import static_graph
-
     on = devices.listed(device)
     module, targets = infer_types(as_module(mod, params)), targets_for(target, on)
     for step in Sequential(passes).passes:
         module = step(module)
-    require_own_compiler(module)
-    if exec_mode is None and (main := static_graph(module, targets)) is not None:
-        return _on_graph_executor(module, targets, on, main)
-    return _on_vm(module, targets, on, exec_mode)
+    return _executable(module, targets, on, exec_mode)
 
 
-@stage("compiling")
-def _on_graph_executor(
-    mod: IRModule, targets: Targets, on: Sequence[Device], fused: Function | None = None
+def _executable(
+    mod: IRModule, targets: Targets, on: Sequence[Device], exec_mode: str | None
 ) -> "Executable":
-    from relay_lite.graph_exec.compiler import library_of, source_of
-    from relay_lite.graph_exec.executable.compiled import assign
+    from relay_lite.graph_exec.compiler import compile_module
     from relay_lite.graph_exec.executable.executable import Executable
 
-    image = library_of(fused or pipeline(targets.default)(mod)["main"], targets).image()
-    return Executable(image, assign(image.code, targets, on), source_of(mod, targets, "graph"))
-
-
-def _on_vm(
-    mod: IRModule, targets: Targets, on: Sequence[Device], exec_mode: str | None = None
-) -> "VirtualMachine":
-    from relay_lite.graph_exec.vm import machine
-    from relay_lite.graph_exec.vm.compiler import Compilation
-
-    compiled = Compilation(mod, ["main"], targets, exec_mode)
-    return machine.VirtualMachine(machine.Executable(compiled.image(), compiled.source()), on)
-
-
-@stage("compiling")
-def build(
-    ir_mod: Program,
-    target: TargetsLike | None = None,
-    target_host: "TargetLike | None" = None,
-    executor: options.Executor = options.Executor("graph"),  # noqa: B008
-    runtime: options.Runtime = options.Runtime("cpp"),  # noqa: B008
-    workspace_memory_pools: None = None,
-    constant_memory_pools: None = None,
-    params: Params = None,
-    mod_name: str = "default",
-) -> "GraphExecutorFactory":
-    """Compiles, for use with `GraphModule(lib[mod_name](*devices))`. It needs no device."""
-    from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
-    from relay_lite.graph_exec.compiler import library_of, source_of
-
-    if (str(executor), str(runtime)) != ("graph", "cpp"):
-        problem = f"the executor {executor} and the runtime {runtime}"
-        raise UnsupportedError(f"cannot build for {problem}; there are only graph and cpp")
-    if workspace_memory_pools or constant_memory_pools:
-        raise UnsupportedError("memory pools are not supported; each device has one arena")
-    mod, targets = as_module(ir_mod, params), targets_for(target, (), target_host)
     require_own_compiler(mod)
-    main = pipeline(targets.default)(mod)["main"]
-    image = library_of(main, targets).image()
-    source = source_of(IRModule({"main": main}, pyfuncs=mod.pyfuncs), targets, "graph")
-    bound = bound_params(mod["main"])
-    unused = [name for name in params or () if isinstance(name, str) and name not in bound]
-    factory = GraphExecutorFactory(
-        image, source, mod_name, bound, fingerprints=bound, unused=unused
-    )
-    factory.ir_mod = as_module(ir_mod, None)
-    return factory
-
-
-def build_config(
-    opt_level: int = 2,
-    required_pass: Iterable[str] | None = None,
-    disabled_pass: Iterable[str] | None = None,
-    trace: None = None,
-    *,
-    fallback_device: object = None,
-) -> PassContext:
-    """Relay's older way to make a `PassContext`."""
-    if trace is not None:
-        raise UnsupportedError("there is no trace; give a PassContext instruments instead")
-    return PassContext(opt_level, required_pass, disabled_pass, fallback_device=fallback_device)
+    return Executable(compile_module(mod, targets, exec_mode), on)
 
 
 def optimize(
     mod: Program, target: TargetsLike | None = None, params: Params = None
 ) -> tuple[IRModule, dict[str, Any]]:
-    """The fused module that `build` would lower, and its parameters: none, as all are bound."""
+    """The fused module that graphs are made from, and its parameters: none, as all are bound."""
     require_own_compiler(module := as_module(mod, params))
     return pipeline(targets_for(target, ()).default)(module), {}
 
 
-class Executor:
+class ModuleExecutor:
     """Evaluates expressions in a module, which it never changes."""
 
     def __init__(self, mod: IRModule, prepare: Callable[[IRModule], Any]) -> None:
@@ -259,7 +180,7 @@ class Executor:
         `binds` gives values to free variables.
         """
         if isinstance(expr, Translatable):
-            return Executor(IRModule.from_expr(expr), self._prepare).evaluate(None, binds)
+            return ModuleExecutor(IRModule.from_expr(expr), self._prepare).evaluate(None, binds)
         entry = as_expr(GlobalVar("main") if expr is None else expr)
         is_function = isinstance(entry, Function | GlobalVar)
         if isinstance(entry, GlobalVar):
@@ -302,7 +223,7 @@ def create_executor(
     params: Params = None,
     *,
     exec_mode: str | None = None,
-) -> Executor:
+) -> ModuleExecutor:
     """`kind` is `"debug"` or `"interpreter"` for the interpreter, `"graph"` or `"vm"`.
 
     The interpreter runs on the host, whatever the devices and the targets. `exec_mode` is the VM's.
@@ -314,13 +235,6 @@ def create_executor(
     on = devices.listed(device)
     targets = targets_for(target, on)
     module = as_module(IRModule() if mod is None else mod, params)
-    if kind not in ("graph", "vm"):
-        return Executor(module, lambda mod: Interpreter(mod).function())
-
-    def compiled(mod: IRModule) -> Any:
-        require_own_compiler(mod)
-        if kind == "graph":
-            return _on_graph_executor(mod, targets, on)
-        return _on_vm(mod, targets, on, exec_mode)["main"]
-
-    return Executor(module, compiled)
+    if kind in ("graph", "vm"):
+        return ModuleExecutor(module, lambda mod: _executable(mod, targets, on, exec_mode or kind))
+    return ModuleExecutor(module, lambda mod: Interpreter(mod).function())

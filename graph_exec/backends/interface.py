@@ -52,9 +52,11 @@ class Workspace(abc.ABC):
         self.table = [self.queue.allocate(program.layout.arena_bytes, "the arena"), program.weights]
         """The memory that each address's slot stands for."""
         self.sizes: Sizes = {}
-        self._symbols, self._bins = program.layout.symbols, program.layout.bins
-        self._room = [-1] * (len(self._bins) + 1) if self._symbols else []
-        self._sized: list[Any] = [None] * len(self._room)
+        self._layout, count = program.layout, len(program.layout.symbols)
+        self._sized: list[Any] = [self.queue.allocate(8 * count, "a run's sizes")] if count else []
+        """The end of the table: the sizes of the symbols, and then the bins."""
+        self._sized += [None] * len(self._layout.bins)
+        self._capacities = [-1] * len(self._layout.bins)
 
     def start(self, tensors: Sequence[Any], sizes: Sizes) -> None:
         """Takes the memory of the device's inputs and outputs."""
@@ -63,13 +65,16 @@ class Workspace(abc.ABC):
         self.table[FIRST_INPUT:] = *tensors, *self._sized
 
     def _resize(self, sizes: Sizes) -> None:
-        numbers = np.array([sizes[name] for name in self._symbols], np.int64)
-        for slot, size in enumerate([numbers.nbytes, *self._bins]):
-            if (nbytes := evaluate(size, sizes)) > self._room[slot]:
-                self._sized[slot] = self.queue.allocate(nbytes, "an intermediate tensor")
-                self._room[slot] = nbytes
-        self.queue.write(self._sized[0], 0, numbers)
+        """Bins only grow, so that runs whose sizes vary soon stop allocating."""
+        for number, nbytes in enumerate(self._layout.bin_bytes(sizes)[0]):
+            if nbytes > self._capacities[number]:
+                self._sized[1 + number] = self.queue.allocate(nbytes, "an intermediate tensor")
+                self._capacities[number] = nbytes
+        self._store_sizes(list(map(sizes.__getitem__, self._layout.symbols)))
         self.sizes = sizes
+
+    def _store_sizes(self, numbers: list[int]) -> None:
+        self.queue.write(self._sized[0], 0, np.array(numbers, np.int64))
 
     @abc.abstractmethod
     def run(self, launches: range) -> None:

@@ -1,67 +1,52 @@
-"""What a saved executable holds: a program for any machine, and an image for those like this."""
+"""What a saved executable holds: the program, for any machine, and its code, for one like this.
 
+The compiler is imported only if a file's code does not fit this processor or this release.
+"""
+
+import contextlib
 import functools
 import io
-from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO, Protocol
+from collections.abc import Mapping
+from typing import Any, BinaryIO
 
 import attrs
 
 from relay_lite import _hooks
 from relay_lite._walk import collector_paused
+from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.backends.cpu.processor import Processor, host, processor_for
 from relay_lite.graph_exec.backends.release import release_digest
+from relay_lite.graph_exec.executable.compiled import CompiledModule, ModuleSource, PythonFunctions
 from relay_lite.graph_exec.executable.container import ContainerReader, ContainerWriter
-from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.graph_exec.plain_data import decoded, encoded
 from relay_lite.ir.module import IRModule
-from relay_lite.runtime.devices import Device
+from relay_lite.runtime.devices import CPU, Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.paging import pageable
 from relay_lite.runtime.target import Target, Targets
 
 
-class Image(Protocol):
-    @property
-    def processor(self) -> Processor | None: ...
-
-    def support(self, triple: str) -> dict[str, bytes]: ...
-
-
-@attrs.frozen
-class Contents:
-    source: ModuleSource
-    image: Image | None
-    """None if it is for another processor, or from another release."""
-    library: Mapping[str, Any] | None = None
-    """What `relay.build` adds."""
-    features: frozenset[str] = frozenset()
-    """The processor's extensions that the code in a file was compiled with."""
-
-
-def as_bytes(contents: Contents) -> bytes:
-    write(file := io.BytesIO(), contents)
+def as_bytes(compiled: CompiledModule, library: Mapping[str, Any] | None = None) -> bytes:
+    write(file := io.BytesIO(), compiled, library)
     return file.getvalue()
 
 
 @collector_paused()
-def write(file: BinaryIO, contents: Contents) -> None:
-    writer, source, image = ContainerWriter(file), contents.source, contents.image
-    assert image is not None
-    processor = image.processor
+def write(file: BinaryIO, compiled: CompiledModule, library: Mapping[str, Any] | None) -> None:
+    """`library` is what `relay.build` adds to the manifest."""
+    writer, source, processor = ContainerWriter(file), compiled.source, compiled.processor
+    code = compiled.graphs, compiled.control_flow, compiled.support()
     native = {
         "release": release_digest(),
         "triple": processor and processor.triple,
         "features": sorted(processor.features if processor else ()),
-        "image": encoded(
-            (image, image.support(processor.triple) if processor else {}), writer.section
-        ),
+        "image": encoded(code, writer.section),
     }
     program = _hooks.write_json(source.read(), lambda tensor: writer.tensor(tensor._array))
     manifest = {
         "program": writer.section(program.encode()),
-        "executor": source.executor,
+        "executor": source.exec_mode,
         "entries": source.entries,
         "targets": list(map(str, source.targets.by_type.values())),
         "default_device": _numbers(source.targets.default),
@@ -69,7 +54,7 @@ def write(file: BinaryIO, contents: Contents) -> None:
         "required_pass": source.required_pass,
         "disabled_pass": source.disabled_pass,
         "fallback_device": source.fallback_device and _numbers(source.fallback_device),
-        "library": contents.library,
+        "library": library,
         "native": native,
     }
     writer.finish(manifest)
@@ -79,18 +64,36 @@ def _numbers(device: Device) -> list[int]:
     return [device.device_type, device.device_id]
 
 
-@collector_paused()
-def read(reader: ContainerReader, pyfuncs: Mapping[str, Callable[..., Any]]) -> Contents:
-    native, image, support = reader.manifest["native"], None, {}
-    with reader.checking():
+def read(reader: ContainerReader, pyfuncs: PythonFunctions) -> CompiledModule:
+    native, code = reader.manifest["native"], None
+    with collector_paused(), reader.checking():
         is_this_release = native["release"] and native["release"] == release_digest()
         if is_this_release and _is_here(native["triple"], native["features"]):
             section = functools.cache(reader.section)  # What was written once is copied once.
-            image, support = decoded(native["image"], lambda place: section(tuple(place)))
-    for name, code in support.items():
-        jit.SUPPORT.setdefault((name, native["triple"]), code)
-    library, features = reader.manifest["library"], frozenset(native["features"])
-    return Contents(_source(reader, pyfuncs), image, library, features)
+            code = decoded(native["image"], lambda place: section(tuple(place)))
+    source = _source(reader, pyfuncs)
+    if code is None:
+        source = _for_this_machine(source, frozenset(native["features"]))
+        compiled: CompiledModule = _hooks.compile_source(source)
+        return attrs.evolve(compiled, was_recompiled=True)
+    graphs, control_flow, support = code
+    for name, object_code in support.items():
+        jit.SUPPORT.setdefault((name, native["triple"]), object_code)
+    return CompiledModule(source, graphs, control_flow)
+
+
+def _for_this_machine(source: ModuleSource, saved: frozenset[str]) -> ModuleSource:
+    """A file's target stands, unless it names a processor that is not here, or meant a better one
+    to the release that saved it. The program may need the `saved` features, as float16 does."""
+    target = source.targets.by_type[CPU]
+    with contextlib.suppress(UnsupportedError):
+        processor = processor_for(target)
+        has_narrowed = saved <= host().features and not saved <= processor.features
+        if processor.is_here and not has_narrowed:
+            return source
+    options = {name: x for name, x in target.attrs.items() if name == "fast-convolution"}
+    by_type = {**source.targets.by_type, CPU: Target({"kind": "llvm", **options})}
+    return attrs.evolve(source, targets=attrs.evolve(source.targets, by_type=by_type))
 
 
 def read_source(reader: ContainerReader) -> ModuleSource:
@@ -112,7 +115,7 @@ def _program(reader: ContainerReader) -> IRModule:
     return mod
 
 
-def _source(reader: ContainerReader, pyfuncs: Mapping[str, Callable[..., Any]]) -> ModuleSource:
+def _source(reader: ContainerReader, pyfuncs: PythonFunctions) -> ModuleSource:
     manifest = reader.manifest
     targets = {target._device_type: target for target in map(Target, manifest["targets"])}
     return ModuleSource(

@@ -1,6 +1,9 @@
-"""A compiled graph as plain data, on no device yet."""
+"""What compiling gives: plain data, with the code and the packed weights, on no device yet."""
 
-from collections.abc import Collection, Mapping, Sequence
+import abc
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -10,57 +13,126 @@ from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.cpu.program import CpuCode
 from relay_lite.graph_exec.backends.interface import DeviceCode
 from relay_lite.graph_exec.executable.actions import Action
-from relay_lite.ir.types import Type
+from relay_lite.graph_exec.plan.formulas import Evaluator, evaluator
+from relay_lite.ir.module import IRModule
+from relay_lite.ir.types import TensorType
 from relay_lite.runtime.devices import Device, queue_of
 from relay_lite.runtime.target import Targets
+from relay_lite.typecheck.signature import Signature
+
+if TYPE_CHECKING:  # Guards need the operators, which a saved static graph does without.
+    from relay_lite.graph_exec.executable.guards import Guards
+
+PythonFunctions = Mapping[str, Callable[..., Any]]
 
 
 @attrs.frozen(eq=False)
-class GraphImage:
-    names: Sequence[str]
-    param_types: Sequence[Type]
+class ModuleSource:
+    """What a module was compiled from, and how. With this it can be compiled again elsewhere."""
+
+    read: Callable[[], IRModule]
+    """Gives the module, which may lack types. A saved one is decoded only if it is needed."""
+    pyfuncs: PythonFunctions
+    exec_mode: str
+    """`"graph"`, or one of the VM's modes."""
+    entries: tuple[str, ...]
+    """The globals that Python can call."""
+    targets: Targets
+    # The rest is from the `PassContext`.
+    opt_level: int
+    required_pass: tuple[str, ...]
+    disabled_pass: tuple[str, ...]
+    fallback_device: Device | None
+
+    @property
+    def default_device(self) -> Device:
+        return self.fallback_device or self.targets.default
+
+
+@attrs.frozen(eq=False)
+class CompiledGraph:
+    """A straight line of steps, with each device's code and weights."""
+
+    signature: Signature
     used_params: frozenset[int]
-    result_type: Type
-    is_static: bool
+    symbols: tuple[str, ...]
+    """The dimensions whose sizes each run is given."""
     input_devices: Sequence[Device]
-    """For each tensor among the parameters, with tuples flattened."""
-    output_devices: Sequence[Device]
+    """The device of each tensor among the parameters, with tuples flattened."""
+    outputs: Sequence[tuple[TensorType, Device]]
+    """The tensors of the result. Their shapes are in terms of the symbols."""
     object_inputs: Sequence[object]
-    """The slot of each `Object` among them."""
+    """The slot of each `Object` among the parameters."""
     object_outputs: Sequence[object]
     code: Mapping[Device, DeviceCode]
     shares: Sequence[Sequence[int]]
-    """For each device, the positions of its own among the inputs and then the outputs."""
+    """For each device, the positions of its own tensors among the inputs and then the outputs."""
     actions: Sequence[Action]
+    guards: "Guards | None" = None
+
+    @functools.cached_property
+    def output_shapes(self) -> Evaluator:
+        return evaluator(t.exact_shape for t, _ in self.outputs)
+
+
+class ControlFlow(abc.ABC):
+    """The code that decides which graphs run. The VM provides it."""
+
+    processor: Processor
+
+    @abc.abstractmethod
+    def support(self, triple: str) -> dict[str, bytes]:
+        """The object code that it needs besides its own, by name."""
+
+    @abc.abstractmethod
+    def load(
+        self, graphs: Sequence[Any], pyfuncs: PythonFunctions, device: Device
+    ) -> dict[str, Any]:
+        """The functions that Python can call, by name, given the module's `LoadedGraph`s."""
+
+
+@attrs.frozen(eq=False)
+class CompiledModule:
+    source: ModuleSource
+    graphs: Sequence[CompiledGraph]
+    control_flow: ControlFlow | None = None
+    """If there is none, the only graph is `main`."""
+    was_recompiled: bool = False
 
     @property
     def processor(self) -> Processor | None:
-        return next((c.processor for c in self.code.values() if isinstance(c, CpuCode)), None)
+        """The processor that its native code is for, if it has any."""
+        if self.control_flow:
+            return self.control_flow.processor
+        codes = self.graphs[0].code.values()
+        return next((code.processor for code in codes if isinstance(code, CpuCode)), None)
 
-    def support(self, triple: str) -> dict[str, bytes]:
-        """The code that it needs besides its own."""
-        return {"pool": pool_code(triple)}
+    def support(self) -> dict[str, bytes]:
+        """The object code that it needs besides its own, by name."""
+        if self.processor is None:
+            return {}
+        triple = self.processor.triple
+        own = self.control_flow.support(triple) if self.control_flow else {}
+        return {"pool": pool_code(triple), **own}
 
-
-def assign(
-    used: Collection[Device], targets: Targets, given: Sequence[Device]
-) -> dict[Device, Device]:
-    """The real device for each of the program's. It is that very one, but for a program that
-    has only device 0 of a type, which runs on the first of that type that is given."""
-    for device in given:
-        if device.device_type not in targets.by_type:
-            raise ArgumentError(f"{device} was given, but the target is {targets}")
-        if not device.is_host:
-            queue_of(device)
-    chosen = {device: device for device in used}
-    for kind in {device.device_type for device in given}:
-        own = [device for device in used if device.device_type == kind]
-        if own == [Device(kind)] and Device(kind) not in given:
-            chosen[own[0]] = next(device for device in given if device.device_type == kind)
-    # The CPU need not be listed, so long as something that is listed has work.
-    is_used = any(device.is_host or device in chosen.values() for device in given)
-    for device in chosen.values():
-        if given and device not in given and not (device.is_host and is_used):
-            problem = f"a part of the program is on {device}"
-            raise ArgumentError(f"{problem}, which is not among {list(given)}")
-    return chosen
+    def assignment(self, given: Sequence[Device]) -> dict[Device, Device]:
+        """The real device for each of the program's. That is the very same one, except that a
+        program which has only device 0 of a type runs on the first of that type that is given."""
+        targets, used = self.source.targets, {d for graph in self.graphs for d in graph.code}
+        for device in given:
+            if device.device_type not in targets.by_type:
+                raise ArgumentError(f"{device} was given, but the target is {targets}")
+            if not device.is_host:
+                queue_of(device)
+        chosen = {device: device for device in sorted(used or {self.source.default_device})}
+        for kind in {device.device_type for device in given}:
+            own = [device for device in chosen if device.device_type == kind]
+            if own == [Device(kind)] and Device(kind) not in given:
+                chosen[own[0]] = next(device for device in given if device.device_type == kind)
+        # The CPU need not be listed, so long as something that is listed has work.
+        is_used = any(device.is_host or device in chosen.values() for device in given)
+        for device in chosen.values():
+            if given and device not in given and not (device.is_host and is_used):
+                problem = f"a part of the program is on {device}"
+                raise ArgumentError(f"{problem}, which is not among {list(given)}")
+        return chosen

@@ -1,6 +1,6 @@
 """Tuples as an executor sees them, which is flattened, and the buffers that a caller gives."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from relay_lite.errors import ArgumentError
 from relay_lite.ir.types import TensorType, TupleType, Type, leaves
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.ndarray import NDArray, from_dlpack
+from relay_lite.runtime.ndarray import DeviceArray, NDArray, from_dlpack
 
 Objects: TypeAlias = dict[object, Any]
 """The Python objects of one run, by their slots."""
@@ -23,7 +23,7 @@ def nested(t: Type, parts: Iterator[Any]) -> Task[Any]:
 
 
 def flattened(value: Any, t: Type) -> list[Any]:
-    """By the type, since an object may itself be a tuple."""
+    """The parts of a value that are not tuples. It goes by the type: an object may be a tuple."""
     parts, pending = [], [(value, t)]
     while pending:
         part, t = pending.pop()
@@ -34,13 +34,9 @@ def flattened(value: Any, t: Type) -> list[Any]:
     return parts
 
 
-def split_out(
-    names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Any, Mapping[str, Any]]:
-    """The keyword `out`, unless it is for a parameter of that name, and the other keywords."""
-    if "out" not in kwargs or "out" in names[len(args) :]:
-        return None, kwargs
-    return kwargs["out"], {name: value for name, value in kwargs.items() if name != "out"}
+def pop_out(names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Takes the keyword `out` from `kwargs`, unless it is for a parameter of that name."""
+    return kwargs.pop("out") if "out" in kwargs and "out" not in names[len(args) :] else None
 
 
 def destinations(out: Any, types: Sequence[Type]) -> list[NDArray]:
@@ -55,7 +51,7 @@ def destinations(out: Any, types: Sequence[Type]) -> list[NDArray]:
         if tensor.device.is_host and (flaw := _flaw(tensor._array)):
             raise ArgumentError(f"{what} {flaw}")
         for earlier in range(number):
-            if overlap(tensor, tensors[earlier], np.shares_memory):
+            if overlap(memory_of(tensor), memory_of(tensors[earlier]), np.shares_memory):
                 raise ArgumentError(f"{what} shares memory with out[{earlier}]")
     return tensors
 
@@ -67,14 +63,17 @@ def _flaw(buffer: Array) -> str | None:
     return "is broadcast, so its elements share memory" if buffer.size and 0 in steps else None
 
 
-def overlap(a: NDArray, b: NDArray, test: Callable[..., bool] = np.may_share_memory) -> bool:
-    if a.device.is_host and b.device.is_host:
-        return test(a._array, b._array)
-    return a is b
+def memory_of(tensor: NDArray) -> Any:
+    """What a device's queue knows a tensor by. On the host that is its array."""
+    return tensor._memory if isinstance(tensor, DeviceArray) else tensor._array
+
+
+def overlap(a: Any, b: Any, test: Callable[..., bool] = np.may_share_memory) -> bool:
+    return test(a, b) if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else a is b
 
 
 def copy_into(out: Any, result: Any) -> Any:
-    """For a result whose shapes were not known until it was there."""
+    """Copies a result whose shapes were not known beforehand into the caller's buffers."""
     tensors = list(leaves(result))
     if not all(isinstance(tensor, NDArray) for tensor in tensors):
         raise ArgumentError("out can be given only for a result that is all tensors")

@@ -1,6 +1,6 @@
 """Exporting a program as an object file or a shared library, with a C header.
 
-Every program goes by way of the VM's native mode, in which a static graph is one region.
+Every program goes by way of the VM's native mode, even one that is a single graph.
 """
 
 import os
@@ -15,13 +15,12 @@ from typing import BinaryIO
 from relay_lite._progress import stage
 from relay_lite.errors import ArgumentError, FileWriteError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
-from relay_lite.graph_exec.compiler import context_of
-from relay_lite.graph_exec.executable.source import ModuleSource
+from relay_lite.graph_exec.compiler import Compilation, accelerators, context_of
+from relay_lite.graph_exec.executable.compiled import ModuleSource
 from relay_lite.graph_exec.export.entry import ExportedModel
 from relay_lite.graph_exec.export.header import SIGNATURE, header_text
 from relay_lite.graph_exec.export.interface import Interface, identifier
 from relay_lite.graph_exec.export.object_file import link, write_object
-from relay_lite.graph_exec.vm.compiler import Compilation, accelerators
 from relay_lite.runtime.files import as_path, read_file, replacing
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.typecheck.infer import infer_types
@@ -45,7 +44,7 @@ def export(
     if others := accelerators(interface.mod, source.default_device):
         raise UnsupportedError(f"export_c is for programs on the CPU, and {others[0]} has work")
     with context_of(source):
-        compiled = Compilation(interface.mod, ["main"], source.targets, "compiled")
+        compiled = Compilation(interface.mod, source.targets, "compiled")
     entry = ExportedModel(interface, compiled)
     code = link(entry.modules(), entry.exports, compiled.processor)
     with replacing(header) as text, replacing(file, 0o777 if parts["shared"] else 0o666) as binary:

@@ -13,13 +13,13 @@ from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.code import NativeKernel, entry_points, kernel_source
 from relay_lite.graph_exec.backends.cpu.pool import pool_source
 from relay_lite.graph_exec.backends.weights import pack_weights
+from relay_lite.graph_exec.compiler import Compilation
 from relay_lite.graph_exec.export.interface import Interface, Port
 from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES
 from relay_lite.graph_exec.loops.values import size_value
 from relay_lite.graph_exec.plan.arena import aligned
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.graph_exec.vm.bytecode import Instruction, VMOp
-from relay_lite.graph_exec.vm.compiler import Compilation
 from relay_lite.graph_exec.vm.native import heap, layout
 from relay_lite.graph_exec.vm.native.layout import Kind, State, Status
 from relay_lite.graph_exec.vm.native.regions import is_too_large
@@ -42,13 +42,14 @@ _ALWAYS_0 = State.PYTHON_API
 
 class ExportedModel:
     def __init__(self, interface: Interface, compiled: Compilation) -> None:
-        assert compiled.translation is not None
-        self._interface, self._compiled, self._program = interface, compiled, compiled.translation
+        assert compiled.native is not None and compiled.bytecode is not None
+        self._main = compiled.bytecode.entries["main"]
+        self._interface, self._compiled, self._program = interface, compiled, compiled.native
         if calls := list(self._program.pyfuncs.values()):
             name = calls[0].attrs.func_name
             raise UnsupportedError(f"cannot export a call of the Python function {name!r}")
-        libraries = compiled.libraries.items()
-        self._plans = {r: plan for r, library in libraries for plan in library.plans.values()}
+        graphs = compiled.graphs.items()
+        self._plans = {r: plan for r, graph in graphs for plan in graph.plans.values()}
         self.exports = [f"{interface.name}_{verb}" for verb in ("new", "run", "message", "free")]
         self.weights_symbol = f"{interface.name}_weights"
         self.weights: list[Array] = [
@@ -110,7 +111,7 @@ class ExportedModel:
 
     def _call(self) -> str:
         interface, declarations = self._interface, dict.fromkeys(_DECLARATIONS)
-        entry = self._program.numbers[self._compiled.bytecode.entries["main"]]
+        entry = self._program.numbers[self._main]
         writer = _RunWriter(declarations)
         writer.start_block("start")
         writer.take(interface, entry)

@@ -1,11 +1,13 @@
 """What is left of a plan once its kernels are compiled: where a run finds each buffer."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
 
 from relay_lite.errors import OutOfRangeError
+from relay_lite.graph_exec.plan.formulas import Evaluator, evaluator
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.span import Span, located
 
@@ -47,3 +49,7 @@ class MemoryLayout:
     """The addresses of each launch's buffers."""
     failures: Sequence[Sequence[FailureMessage]]
     """The ways in which each launch can fail. The first leaves the status 1, and so on."""
+
+    @functools.cached_property
+    def bin_bytes(self) -> Evaluator:
+        return evaluator([self.bins])

@@ -6,19 +6,19 @@ Blocks only jump forwards, so every loop is a tail call.
 """
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
 
 from relay_lite._visible import visible
 from relay_lite.errors import RelayError
-from relay_lite.ir import dims
+from relay_lite.graph_exec.executable.guards import Guards
 from relay_lite.ir.dims import Size
-from relay_lite.ir.expr import Expr
+from relay_lite.ir.expr import Var
 from relay_lite.ir.span import Span, located
-from relay_lite.ir.types import FuncType, TensorType
-from relay_lite.typecheck.shapes import wrong_shape
+from relay_lite.ir.types import TensorType
+from relay_lite.typecheck.signature import Signature
 
 
 class VMOp(enum.IntEnum):
@@ -116,9 +116,8 @@ class BytecodeFunction:
     params: list[Register]
     blocks: list[BasicBlock] = attrs.Factory(list)
     registers: int = 0
-    signature: FuncType | None = None
+    signature: Signature | None = None
     """Only a closure's entry has one. It takes the closure and then its arguments, all as words."""
-    param_names: Sequence[str] = ()
 
     def instructions(self) -> Iterator[Instruction]:
         return (each for block in self.blocks for each in block.instructions)
@@ -137,34 +136,27 @@ class Formula:
 
 
 @attrs.frozen(eq=False)
-class Expectation:
-    """That a node's value, which has the shape `actual`, fits its type."""
+class Region:
+    """A straight run of tensor operators. One that has outputs is compiled as a graph."""
 
-    node: Expr
-    declared: TensorType
-    named: Mapping[str, Size]
-    """What the type's names stand for."""
-    actual: tuple[Size, ...]
-
-    @property
-    def gaps(self) -> list[Size]:
-        """All are 0 if it does."""
-        wanted = (dims.substitute(dim, self.named) for dim in self.declared.shape)
-        gaps = (size - dim for size, dim in zip(self.actual, wanted, strict=True))
-        return [gap for gap in gaps if gap != 0 and not isinstance(gap, dims.AnyDim)]
+    symbols: tuple[str, ...]
+    guards: Guards
+    inputs: Sequence[Var]
+    outputs: Sequence[TensorType]
+    kernels: Sequence[str]
+    """The names of each kernel's operators."""
 
     @property
-    def symbols(self) -> tuple[str, ...]:
-        return symbols_in([*self.actual, *self.named.values()])
-
-    def error(self, values: Sequence[int]) -> RelayError:
-        sizes = dict(zip(self.symbols, values, strict=True))
-        named = {name: dims.evaluate(size, sizes) for name, size in self.named.items()}
-        shape = [dims.evaluate(size, sizes) for size in self.actual]
-        return wrong_shape(self.node, shape, self.declared, named)
+    def status_word(self) -> int:
+        """Which of a native run's words has its kernels' status. That is 0 if a guard failed."""
+        return len(self.symbols) + len(self.inputs) + len(self.outputs)
 
     def __str__(self) -> str:
-        return f"{', '.join(f'{gap} = 0' for gap in self.gaps)} of ({', '.join(self.symbols)})"
+        params = ", ".join([*self.symbols, *(str(var.checked_type) for var in self.inputs)])
+        lines = [f"({params}) -> ({', '.join(map(str, self.outputs))})"]
+        for condition, call in self.guards.conditions.items():
+            lines.append(f"require {' or '.join(f'{gap} = 0' for gap in condition)}, for {call.op}")
+        return "\n  ".join([*lines, *(f"kernel {kernel}" for kernel in self.kernels)])
 
 
 @attrs.frozen
@@ -178,10 +170,6 @@ class DeferredError:
 
     def __str__(self) -> str:
         return self.message.partition("\n")[0]
-
-
-def symbols_in(sizes: Sequence[dims.Dim]) -> tuple[str, ...]:
-    return tuple(sorted(frozenset().union(*map(dims.names, sizes))))
 
 
 @attrs.frozen(eq=False)

@@ -8,10 +8,10 @@ from relay_lite.graph_exec.vm.bytecode import (
     Bytecode,
     BytecodeFunction,
     Instruction,
+    Region,
     Register,
     VMOp,
 )
-from relay_lite.graph_exec.vm.region import Region
 
 
 def disassemble(bytecode: Bytecode) -> str:

@@ -12,15 +12,15 @@ import numpy as np
 
 from relay_lite.errors import CallDepthError, OutOfMemoryError
 from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.executable.executable import Executable, on_device
-from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Demand, VMOp
+from relay_lite.graph_exec.executable.graph import REMEMBERED_SHAPES, LoadedGraph, on_device
+from relay_lite.graph_exec.executable.results import memory_of
+from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Demand, Region, VMOp
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
-from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir import dims
 from relay_lite.ir.expr import Call, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
-from relay_lite.ir.types import Type, substitute_dims
+from relay_lite.ir.types import Type
 from relay_lite.ops.effects import Entropy
 from relay_lite.runtime import ndarray
 from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
@@ -30,26 +30,17 @@ from relay_lite.runtime.recursion import get_recursion_limit, require_memory_for
 from relay_lite.typecheck.marshalling import Callback, Marshaller
 
 
-class RegionRunner:
-    def __init__(self, region: Region, executable: Executable | None) -> None:
-        self._region, self._executable = region, executable
-        self._sized = functools.lru_cache(32)(functools.partial(_sized, region, executable))
+class _GraphStep:
+    """A region that has a graph. Its operands are the sizes of its symbols, and then its inputs."""
+
+    def __init__(self, graph: LoadedGraph) -> None:
+        self._graph, self._sized = graph, functools.lru_cache(REMEMBERED_SHAPES)(graph.sized)
 
     def __call__(self, operands: Sequence[NDArray]) -> list[NDArray]:
-        count, executable = len(self._region.symbols), self._executable
-        sizes, outputs = self._sized(*(size.item() for size in operands[:count]))
-        if executable is None:
-            return []
-        inputs = list(map(on_device, operands[count:], executable._input_devices))
-        return executable._run(inputs, executable._new_outputs(outputs), sizes, {})
-
-
-def _sized(region: Region, executable: Executable | None, *values: int) -> tuple[Any, Any]:
-    sizes = dict(zip(region.symbols, values, strict=True))
-    if region.always_fails or not region.guards.hold(sizes):
-        raise region.guards.error(sizes)
-    types: Any = (substitute_dims(t, sizes) for t in region.outputs)
-    return sizes, executable._described(types) if executable else []
+        graph, count = self._graph, len(self._graph.compiled.symbols)
+        sizes, allocators = self._sized(*(size.item() for size in operands[:count]))
+        inputs = map(on_device, operands[count:], graph.input_devices)
+        return graph.run(list(map(memory_of, inputs)), sizes, allocators, {})
 
 
 @functools.lru_cache(1024)
@@ -73,7 +64,7 @@ class Dispatcher(Engine):
         self,
         bytecode: Bytecode,
         mod: IRModule,
-        executables: Mapping[Region, Executable],
+        graphs: Mapping[Region, LoadedGraph],
         scalars: Mapping[Call, bytes],
     ) -> None:
         super().__init__(bytecode, mod)
@@ -81,13 +72,12 @@ class Dispatcher(Engine):
             call: _scalar_function(code, len(call.args), tensor_type(call).dtype)
             for call, code in scalars.items()
         }
-        for region in bytecode.details(VMOp.RUN):
-            self._kernels[region] = RegionRunner(region, executables.get(region))
+        self._kernels |= {region: _GraphStep(graph) for region, graph in graphs.items()}
 
     def call(
         self, closure: CompiledClosure, args: Sequence[Any], marshaller: Marshaller
     ) -> tuple[Any, Type]:
-        values, t = marshaller.arguments(closure.checked_type, closure.entry.param_names, args)
+        values, t = marshaller.arguments(closure.signature, args)
         waiting: list[tuple[Any, ...]] = []
         try:
             return self._loop(closure.entry, [closure, *values], waiting), t
@@ -145,7 +135,7 @@ class Dispatcher(Engine):
                 return values
             case VMOp.RETAIN | VMOp.RELEASE:
                 return ()
-            case VMOp.RUN:
+            case VMOp.RUN if detail in self._kernels:
                 outputs: list[NDArray] = self._kernels[detail](values)
                 return outputs
             case VMOp.PACK:
@@ -171,12 +161,14 @@ class Dispatcher(Engine):
                 return [ndarray.array(values[0].shape[detail])]
             case VMOp.FAIL:
                 raise detail.error(*values)
-        numbers = [value.item() for value in values]
-        sizes = dict(zip(detail.symbols, numbers, strict=True))
+        # What is left computes or checks sizes. A region that has no graph has only its guards.
+        sizes = dict(zip(detail.symbols, (value.item() for value in values), strict=False))
         if opcode is VMOp.DIM:
             return [ndarray.array((dims.evaluate(detail.size, sizes) + 2**63) % 2**64 - 2**63)]
-        if any(dims.evaluate(gap, sizes) for gap in detail.gaps):
-            raise detail.error(numbers)
+        if opcode is VMOp.RUN and not detail.guards.hold(sizes):
+            raise detail.guards.error(sizes)
+        if opcode is VMOp.CHECK and (problem := detail.error(sizes)):
+            raise problem
         return ()
 
 

@@ -2,24 +2,24 @@
 
 import functools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import attrs
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.executable.results import copy_into, split_out
+from relay_lite.graph_exec.executable.results import copy_into, pop_out
 from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, VMOp
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import FuncType, Type
 from relay_lite.runtime.container import Closure
 from relay_lite.runtime.floats import in_default_mode
-from relay_lite.typecheck.arguments import in_order
 from relay_lite.typecheck.marshalling import Boundary, Marshaller
 from relay_lite.typecheck.pyfuncs import python_callback
 from relay_lite.typecheck.shapes import check_value
+from relay_lite.typecheck.signature import Signature
 from relay_lite.typecheck.unify import Unifier
 
 _SOME_FUNCTION = Expr()
@@ -80,10 +80,18 @@ class CompiledClosure(Closure):
     """The type under which Python got it. Generic code has forgotten what that is."""
 
     @property
-    def checked_type(self) -> FuncType:
-        t = self.instance[1].resolve(self.instance[0]) if self.instance else self.entry.signature
+    def signature(self) -> Signature:
+        declared = self.entry.signature
+        assert declared is not None
+        if self.instance is None:
+            return declared
+        t = self.instance[1].resolve(self.instance[0])
         assert isinstance(t, FuncType)
-        return t
+        return Signature(declared.names, t)
+
+    @property
+    def checked_type(self) -> FuncType:
+        return self.signature.checked_type
 
     def seen_as(self, checked_type: Any, unifier: Any) -> "CompiledClosure":
         return attrs.evolve(self, instance=(checked_type, unifier))
@@ -91,22 +99,17 @@ class CompiledClosure(Closure):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(args, kwargs)
 
-    def copied(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """Checked arguments that nothing else holds, in the form that Python passes them."""
-        marshaller, names = Marshaller(self.engine.boundary), self.entry.param_names
-        return marshaller.arguments(self.checked_type, names, in_order(names, args, kwargs))[0]
-
     @in_default_mode
-    def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        out, kwargs = split_out(self.entry.param_names, args, kwargs)
-        engine, copies = self.engine, self.engine.shares_tensors
-        unifier = self.instance[1] if self.instance and self.checked_type.has_holes else None
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        engine, signature = self.engine, self.signature
+        out = pop_out(signature.names, args, kwargs)
+        unifier = self.instance[1] if self.instance and signature.checked_type.has_holes else None
         marshaller = Marshaller(engine.boundary, unifier)
-        result, t = engine.call(self, in_order(self.entry.param_names, args, kwargs), marshaller)
+        result, t = engine.call(self, signature.ordered(args, kwargs), marshaller)
         if engine.bytecode.has_dynamic_shapes:
             check_value(_SOME_FUNCTION, result, marshaller.unifier.resolve(t), marshaller.sizes)
-        result = marshaller.give(result, t, copies)
+        result = marshaller.give(result, t, engine.shares_tensors)
         return result if out is None else copy_into(out, result)
 
     def __reduce__(self) -> NoReturn:
-        raise UnsupportedError("a compiled function holds native code; pickle its VirtualMachine")
+        raise UnsupportedError("a compiled function holds native code; pickle its executable")

@@ -1,47 +1,47 @@
-"""A program for the VM as plain data, on no device yet."""
+"""The VM's part of a compiled module, as plain data."""
 
 from collections.abc import Mapping, Sequence
 
 import attrs
 
-from relay_lite.graph_exec.backends.cpu.pool import pool_code
 from relay_lite.graph_exec.backends.cpu.processor import Processor
-from relay_lite.graph_exec.executable.compiled import GraphImage
-from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Instruction
+from relay_lite.graph_exec.executable.compiled import ControlFlow, PythonFunctions
+from relay_lite.graph_exec.executable.graph import LoadedGraph
+from relay_lite.graph_exec.vm.bytecode import Bytecode, Region
+from relay_lite.graph_exec.vm.dispatch import Dispatcher
+from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine, ForeignEngine
 from relay_lite.graph_exec.vm.native.heap import heap_code
 from relay_lite.graph_exec.vm.native.reader import reader_code
-from relay_lite.graph_exec.vm.region import Region
+from relay_lite.graph_exec.vm.native.runner import NativeCode, NativeRunner
 from relay_lite.ir.adt import TypeData
 from relay_lite.ir.expr import Call
-from relay_lite.runtime.dtypes import Array
+from relay_lite.ir.module import IRModule
+from relay_lite.runtime.devices import Device
 
 
 @attrs.frozen(eq=False)
-class NativeCode:
-    """The bytecode as object code, which holds no addresses and no mutable globals, and what
-    Python must know to run it. `NativeProgramWriter` explains the fields."""
-
-    object_code: bytes
-    entries: Sequence[BytecodeFunction | None]
-    pyfuncs: Mapping[int, Call]
-    sites: Sequence[Instruction]
-    constants: Sequence[Array]
-    words: int
-    frame_bytes: int
-
-
-@attrs.frozen(eq=False)
-class MachineImage:
+class VMProgram(ControlFlow):
     bytecode: Bytecode
     data_types: Sequence[TypeData]
     processor: Processor
-    regions: Mapping[Region, GraphImage]
-    """Those that have kernels."""
+    regions: Sequence[Region]
+    """For each of the module's graphs, the region that it computes."""
     native: NativeCode | None
     scalars: Mapping[Call, bytes]
     """For the dispatch loop, the object code of each operator on scalars."""
 
     def support(self, triple: str) -> dict[str, bytes]:
-        """The code that it needs besides its own."""
-        own = {"heap": heap_code(triple), "reader": reader_code(triple)} if self.native else {}
-        return {"pool": pool_code(triple), **own}
+        return {"heap": heap_code(triple), "reader": reader_code(triple)} if self.native else {}
+
+    def load(
+        self, graphs: Sequence[LoadedGraph], pyfuncs: PythonFunctions, device: Device
+    ) -> dict[str, CompiledClosure]:
+        mod = IRModule(None, {each.header: each for each in self.data_types}, pyfuncs=pyfuncs)
+        by_region = dict(zip(self.regions, graphs, strict=True))
+        if not self.processor.is_here:
+            engine: Engine = ForeignEngine(self.bytecode, mod, self.processor)
+        elif self.native:
+            engine = NativeRunner(self.bytecode, mod, by_region, self.native, device)
+        else:
+            engine = Dispatcher(self.bytecode, mod, by_region, self.scalars)
+        return {name: CompiledClosure(engine, code) for name, code in self.bytecode.entries.items()}

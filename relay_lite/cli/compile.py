@@ -16,7 +16,7 @@ from relay_lite.cli.programs import (
     files_read,
     open_program,
 )
-from relay_lite.graph_exec.executable.source import ModuleSource
+from relay_lite.graph_exec.executable.compiled import ModuleSource
 from relay_lite.ir.module import IRModule
 
 
@@ -65,7 +65,7 @@ def _as_before(mod: IRModule, source: ModuleSource, options: argparse.Namespace)
     from relay_lite.graph_exec.compiler import context_of
 
     targets: Any = options.target or source.targets
-    keeps_mode = source.executor != "graph" and not (options.target or options.shape)
-    mode = options.exec_mode or (source.executor if keeps_mode else None)
+    keeps_mode = source.exec_mode != "graph" and not (options.target or options.shape)
+    mode = options.exec_mode or (source.exec_mode if keeps_mode else None)
     with context_of(source):
         return api.compile(mod, target=targets, exec_mode=mode)

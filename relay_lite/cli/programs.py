@@ -28,7 +28,6 @@ from relay_lite.typecheck.infer import infer_types
 
 if TYPE_CHECKING:
     from relay_lite.graph_exec.executable.executable import Executable
-    from relay_lite.graph_exec.vm.machine import VirtualMachine
     from relay_lite.text.syntax import Document
 
 
@@ -166,11 +165,12 @@ class SavedProgram(TextProgram):
         super().__init__(mod, mod, {})
 
     @functools.cached_property
-    def executable(self) -> "Executable | VirtualMachine":
+    def executable(self) -> "Executable":
         """Only running it needs its devices."""
-        from relay_lite.loading import callable_of
+        from relay_lite.graph_exec.executable import archive
+        from relay_lite.graph_exec.executable.executable import Executable
 
-        return callable_of(self._reader, None, {})
+        return Executable(archive.read(self._reader, {}))
 
 
 class OnnxProgram:

@@ -36,34 +36,26 @@ def stage_text(mod: IRModule, stage: str, target: TargetsLike | Targets = "llvm"
 
 
 def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
-    """A program that is no static graph is shown as the VM compiles it."""
     from relay_lite.graph_exec.backends.cpu import jit
-    from relay_lite.graph_exec.compiler import library_of, static_graph
+    from relay_lite.graph_exec.compiler import Compilation
     from relay_lite.graph_exec.loops.printer import kernel_text
-    from relay_lite.graph_exec.vm.bytecode import VMOp
-    from relay_lite.graph_exec.vm.compiler import Compilation
     from relay_lite.graph_exec.vm.disassembly import disassemble
 
-    parts, libraries, is_assembly = [], [], stage == "asm"
-    if stage != "bytecode" and (main := static_graph(mod := InferType()(mod), targets)):
-        libraries.append(("", library_of(main, targets)))
-    else:
-        program = Compilation(mod, ["main"], targets, None)
-        if stage == "bytecode":
-            return disassemble(program.bytecode)
-        if program.translation and stage != "loops":
-            source = program.translation.source
-            parts.append(jit.listing(source, program.processor, is_assembly).strip())
-        numbered = enumerate(map(program.libraries.get, program.bytecode.details(VMOp.RUN)))
-        libraries += ((f"region{number} on ", library) for number, library in numbered if library)
-    for name, library in libraries:
-        for device, plan in library.plans.items():
-            parts += [f"=== {name}{device}"] * bool(name or len(library.plans) > 1)
+    program = Compilation(mod, targets, "vm" if stage == "bytecode" else None)
+    parts, is_assembly = [], stage == "asm"
+    if program.bytecode and stage == "bytecode":
+        return disassemble(program.bytecode)
+    if program.native and stage != "loops":
+        parts.append(jit.listing(program.native.source, program.processor, is_assembly).strip())
+    for number, graph in program.numbered_graphs():
+        name = "" if number is None else f"region{number} on "
+        for device, plan in graph.plans.items():
+            parts += [f"=== {name}{device}"] * bool(name or len(graph.plans) > 1)
             if stage == "loops":
                 sources = dict.fromkeys(launch.source for launch in plan.launches)
                 parts += [kernel_text(s.lowered(), f"k{n}") for n, s in enumerate(sources)]
             else:
-                parts.append(library.listing(device, is_assembly).strip())
+                parts.append(graph.listing(device, is_assembly).strip())
     return "\n\n".join(parts) or "The program has no kernels."
 
 

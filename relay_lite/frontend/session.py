@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from relay_lite import api, frontend
-from relay_lite.errors import ArgumentError, DeviceError, UnknownNameError, suggestion
+from relay_lite.errors import (
+    ArgumentError,
+    DeviceError,
+    UnknownNameError,
+    UnsupportedError,
+    suggestion,
+)
 from relay_lite.runtime import devices
 from relay_lite.runtime.threads import using_threads
 
@@ -145,15 +151,26 @@ class InferenceSession:
         run_options: None = None,
     ) -> list[Any]:
         """Those outputs, or all: arrays, lists for sequences, and None for an empty optional."""
-        if isinstance(output_names, str) or not isinstance(input_feed, Mapping):
+        if isinstance(output_names, str) or not isinstance(input_feed, (dict, Mapping)):
             raise ArgumentError("run takes a list of output names or None, and a dict of inputs")
         for name in output_names or ():
             if name not in self._positions:
                 hint = suggestion(str(name), self._positions)
                 raise UnknownNameError(f"the model has no output {name!r}{hint}")
-        with using_threads(self._threads):
+        if self._threads:
+            with using_threads(self._threads):
+                results = self._runner.run(input_feed)
+        else:  # Entering a context would cost a small model a third of its time.
             results = self._runner.run(input_feed)
         return [results[self._positions[n]] for n in output_names] if output_names else results
+
+    @property
+    def executable(self) -> Any:
+        """The model compiled for its inputs as it declares them, to save, export or profile."""
+        if self._runner.declared_version is None:
+            problem = "this model cannot be compiled until its feed is known"
+            raise UnsupportedError(f"{problem}; give from_onnx the shapes, and compile its module")
+        return self._runner.declared_version.function
 
     def get_inputs(self) -> list[NodeArg]:
         return list(map(_described, self._runner.model.inputs))

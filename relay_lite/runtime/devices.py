@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -93,6 +93,9 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
         known = ", ".join(TYPE_NAMES.values())
         raise UnsupportedError(f"device {dev_type!r} is not supported; there are {known}")
     return Device(code, int(spelled[2] or spelled[3] or dev_id))
+
+
+DevicesLike: TypeAlias = Device | Iterable[Device] | None
 
 
 def listed(given: object) -> list[Device]:

@@ -11,9 +11,8 @@ import attrs
 from relay_lite import transform
 from relay_lite.errors import DeviceError, InternalError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
-from relay_lite.graph_exec.compiler import source_of
+from relay_lite.graph_exec.compiler import VM_MODES, accelerators, source_of
 from relay_lite.graph_exec.graph_compilation import GraphCompilation
-from relay_lite.graph_exec.vm.compiler import MODES, accelerators
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import const, replaced
 from relay_lite.ir.equality import assert_structural_equal, structural_equal
@@ -25,7 +24,7 @@ from relay_lite.ops.nn.norms import L2Normalize, SampleNorm
 from relay_lite.runtime.devices import Device, cpu
 from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.testing.case import Case
-from relay_lite.testing.compiled import CompiledGraph
+from relay_lite.testing.compiled import CheckedGraph
 from relay_lite.testing.on_vm import CompiledProgram
 from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter, call_budget
 from relay_lite.testing.oracle.tolerance import Tolerance
@@ -82,7 +81,7 @@ class Settings:
     must_compile: bool = False
     single_passes: Sequence[Pass] = PUBLIC_PASSES
     passes_may_round: bool = False
-    exec_modes: Sequence[str] = MODES
+    exec_modes: Sequence[str] = VM_MODES
     vm_only: bool = False
 
 
@@ -153,7 +152,7 @@ class Trial:
         main = self.optimized(level, targets.default)["main"]
         try:
             library = GraphCompilation(main, _for_every_annotation(targets), default)
-            graph = CompiledGraph(library, source_of(self.source, targets, "graph"))
+            graph = CheckedGraph(library, source_of(self.source, targets))
         except DeviceError:
             raise
         except Exception as problem:

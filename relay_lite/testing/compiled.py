@@ -1,8 +1,8 @@
 """The checks of a compiled graph: its memory plan, each kernel alone, and then whole runs."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from relay_lite.errors import FailedAssertionError, OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.memory import HostQueue
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.interface import DeviceProgram
+from relay_lite.graph_exec.executable.compiled import CompiledGraph, CompiledModule, ModuleSource
 from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.graph_exec.executable.external import ExternalCall
+from relay_lite.graph_exec.executable.graph import LoadedGraph
 from relay_lite.graph_exec.executable.results import Objects
-from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.graph_exec.graph_compilation import GraphCompilation
 from relay_lite.graph_exec.plan.layout import ARENA, WEIGHTS, Slot
 from relay_lite.graph_exec.plan.placement import Launch, Plan
@@ -57,29 +58,37 @@ class _GuardedQueue(HostQueue):
     adopt = Queue.adopt
 
 
-class PoisonedExecutable(Executable):
-    def _queue(self, device: Device) -> Queue:
-        return _GuardedQueue(device) if device.is_host else super()._queue(device)
+class PoisonedGraph(LoadedGraph):
+    def queue(self, device: Device) -> Queue:
+        return _GuardedQueue(device) if device.is_host else super().queue(device)
 
     @staticmethod
-    def _new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
+    def new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
         poisoned = guarded(nbytes, POISONS[1]).view(dtype).reshape(shape)
         if device.is_host:
             return NDArray(poisoned, device)
         return DeviceArray(shape, dtype, device).copyfrom(poisoned)
 
     def poison_arenas(self, poison: int) -> None:
-        if not self._idle:
-            self._idle.append([program.workspace() for program in self._programs])
-        for program, workspace in zip(self._programs, self._idle[-1], strict=True):
+        if not self.idle:
+            self.idle.append([program.workspace() for program in self.programs])
+        for program, workspace in zip(self.programs, self.idle[-1], strict=True):
             filling = np.full(program.layout.arena_bytes, poison, np.uint8)
             program.queue.write(workspace.table[ARENA], 0, filling)
 
 
-class CompiledGraph:
+class PoisonedExecutable(Executable):
+    graph_class = PoisonedGraph
+
+    def _load(self, graph: CompiledGraph, assignment: Mapping[Device, Device]) -> LoadedGraph:
+        return self.graph_class(graph, assignment, self.compiled.source.pyfuncs)
+
+
+class CheckedGraph:
     def __init__(self, library: GraphCompilation, source: ModuleSource) -> None:
         self.library = library
-        self.executable = PoisonedExecutable(library.image(), {d: d for d in library.plans}, source)
+        self.executable = PoisonedExecutable(CompiledModule(source, [library.compiled()]))
+        self.graph = cast(PoisonedGraph, self.executable.graphs[0])
         current_pool()  # So that each child need not compile the pool.
 
     def fault(self, args: Sequence[Any], reference: Reference, timeout: float) -> Finding | None:
@@ -91,20 +100,20 @@ class CompiledGraph:
             return "the memory plan", problem
         return isolated(run, self.library.plans, timeout)
 
+    def _inputs(self, args: Sequence[Any], objects: Objects) -> list[NDArray]:
+        main = self.executable["main"]
+        return [main.placed(n, x, False) for n, x in enumerate(main.tensors_among(args, objects))]
+
     def _kernel_faults(self, args: Sequence[Any], announce: Announce) -> Iterator[Finding]:
         """Each kernel is held to the interpreter on the very inputs that it got, so no error
         builds up."""
         schedule, objects = self.library.schedule, Objects()
-        inputs = map(np.asarray, self.executable._inputs(args, objects))
+        inputs = map(np.asarray, self._inputs(args, objects))
         values = dict(zip(schedule.inputs, inputs, strict=True))
-        effects = (
-            action for action in self.executable._actions if isinstance(action, ExternalCall)
-        )
+        effects = (action for action in self.graph.actions if isinstance(action, ExternalCall))
         launches = {
             launch.step: (program, number, launch)
-            for plan, program in zip(
-                self.library.plans.values(), self.executable._programs, strict=True
-            )
+            for plan, program in zip(self.library.plans.values(), self.graph.programs, strict=True)
             for number, launch in enumerate(plan.launches)
         }
         for step in schedule.steps:
@@ -144,11 +153,11 @@ class CompiledGraph:
     def _run_faults(
         self, args: Sequence[Any], reference: Reference, announce: Announce
     ) -> Iterator[Finding]:
-        before, outcomes = bytes_in(self.executable._inputs(args, {})), []
+        before, outcomes = bytes_in(self._inputs(args, {})), []
         for threads in THREADS:
             announce(culprit := "the graph executor" if threads == 1 else "the thread pool")
             set_num_threads(threads)
-            self.executable.poison_arenas(POISONS[threads % 2])
+            self.graph.poison_arenas(POISONS[threads % 2])
             try:
                 outcomes.append(self.executable(*args))
             except (OutOfRangeError, FailedAssertionError) as problem:
@@ -157,7 +166,7 @@ class CompiledGraph:
                 yield culprit, objection + f" on {threads} threads" * (threads > 1)
             if bytes_in(outcomes[-1]) != bytes_in(outcomes[0]):
                 yield culprit, f"the result on {threads} threads is not the one on 1"
-            if bytes_in(self.executable._inputs(args, {})) != before:
+            if bytes_in(self._inputs(args, {})) != before:
                 yield culprit, "an argument was changed"
 
 

@@ -4,7 +4,7 @@ import random
 
 import attrs
 
-from relay_lite.graph_exec.vm.compiler import MODES
+from relay_lite.graph_exec.compiler import VM_MODES
 from relay_lite.runtime.devices import TYPE_NAMES, Device
 from relay_lite.testing.agreement import MAX_UNDECIDED, Agreement, Disagreement, check_case
 from relay_lite.testing.case import Case
@@ -59,9 +59,9 @@ class Campaign:
             opt_levels=[rng.choice([3, 3, 3, 1, 1, 0])],
             targets=[rng.choice(settings.targets)],
             single_passes=rng.sample(PUBLIC_PASSES, 1 if is_static else 5),
-            exec_modes=MODES
+            exec_modes=VM_MODES
             if self.vm_only
-            else rng.sample(MODES, int(not is_static or number % 8 == 0)),
+            else rng.sample(VM_MODES, int(not is_static or number % 8 == 0)),
         )
 
     def examine(self, number: int, shrink_seconds: float) -> Report:

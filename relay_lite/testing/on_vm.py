@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.vm.compiler import Compilation
-from relay_lite.graph_exec.vm.machine import Executable, VirtualMachine
+from relay_lite.graph_exec.compiler import compile_module
 from relay_lite.graph_exec.vm.native.runner import NativeRunner
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import RefWrite
@@ -18,7 +17,13 @@ from relay_lite.runtime.devices import Device
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.target import Targets
 from relay_lite.runtime.threads import set_num_threads
-from relay_lite.testing.compiled import Finding, PoisonedExecutable, bytes_in, isolated
+from relay_lite.testing.compiled import (
+    Finding,
+    PoisonedExecutable,
+    PoisonedGraph,
+    bytes_in,
+    isolated,
+)
 from relay_lite.testing.isolation import Announce
 from relay_lite.testing.oracle.reference import Reference
 
@@ -26,28 +31,27 @@ _THREADS = (1, 3)
 _MADE: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
-class _WatchedRegion(PoisonedExecutable):
+class _WatchedGraph(PoisonedGraph):
     @staticmethod
-    def _new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
-        output = PoisonedExecutable._new_output(shape, dtype, nbytes, device)
+    def new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
+        output = PoisonedGraph.new_output(shape, dtype, nbytes, device)
         if device.is_host:
             _MADE[id(output._array)] = output._array
         return output
 
 
-class _WatchedExecutable(Executable):
-    _region_executable = _WatchedRegion
+class _WatchedExecutable(PoisonedExecutable):
+    graph_class = _WatchedGraph
 
 
 class CompiledProgram:
     def __init__(self, mod: IRModule, targets: Targets, exec_mode: str) -> None:
-        compiled = Compilation(mod, ["main"], targets, exec_mode)
-        self.machine = VirtualMachine(_WatchedExecutable(compiled.image(), compiled.source()))
+        self.machine = _WatchedExecutable(compile_module(mod, targets, exec_mode))
         self.name = f"the VM's {exec_mode} mode"
         writes = (n for f in mod.functions.values() for n in nodes(f) if isinstance(n, RefWrite))
         # A cycle needs a write of something that can lead back to a reference.
         self.may_cycle = not all(
-            self.machine._engine.boundary.holds_only_data(t := write.value.checked_type)
+            self.machine["main"].engine.boundary.holds_only_data(t := write.value.checked_type)
             and not t.free_vars
             for write in writes
         )
@@ -71,7 +75,7 @@ class CompiledProgram:
                 yield objection + f" on {threads} threads" * (threads > 1)
             if bytes_in(arrays) != before:
                 yield "an argument was changed"
-            engine = self.machine._engine
+            engine = self.machine["main"].engine
             # An error's traceback holds the frames that hold the error. A full collection is slow.
             for generation in (1, 2):
                 if _MADE:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.dims import differ
+from relay_lite.ir.dims import substitute
 from relay_lite.ir.expr import Constant
-from relay_lite.ir.types import TensorType, TupleType
+from relay_lite.ir.types import TensorType, TupleType, Type, dim_names
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import ITEMSIZE, Array, convert_exactly
 from relay_lite.runtime.memory import require_memory
@@ -37,13 +37,33 @@ def listed(names: Sequence[str], most: int = 8) -> str:
     return f"({', '.join(map(repr, names[:most]))}{more})"
 
 
+def fits(shape: Sequence[int], t: TensorType, sizes: Mapping[str, int]) -> bool:
+    """Whether a tensor may have this shape. A dimension that `sizes` leaves open fits any size."""
+    for size, dim in zip(shape, t.shape, strict=False):
+        if isinstance(wanted := substitute(dim, sizes), int) and wanted != size:
+            return False
+    return len(shape) == len(t.shape)
+
+
+def require_fit(role: str, shape: Sequence[int], t: TensorType, sizes: Mapping[str, int]) -> None:
+    """Refuses a tensor that comes from Python, unless it `fits`."""
+    if not fits(shape, t, sizes):
+        wanted = with_sizes_text(t, sizes) if fits(shape, t, {}) else t
+        raise ArgumentError(f"{role} must be {wanted}, but has shape {shape}")
+
+
+def with_sizes_text(t: Type, sizes: Mapping[str, int]) -> str:
+    known = [f"{name} = {size}" for name, size in sizes.items() if name in dim_names(t)]
+    return f"{t} with {', '.join(known)}" if known else str(t)
+
+
 def as_tensor(value: Any, wanted: TensorType, what: str) -> Array:
     """`value` with the wanted dtype, checked against the static dimensions. It may share memory."""
     source = value.data if isinstance(value, Constant) else value
     try:
         array = as_numpy(source)
         if array.shape != wanted.shape and array.dtype.kind in "biuf":
-            if array.ndim != wanted.rank or any(map(differ, array.shape, wanted.shape)):
+            if not fits(array.shape, wanted, {}):
                 raise ArgumentError(f"has shape {array.shape}")
         if array.dtype != wanted.dtype:
             require_memory(array.size * ITEMSIZE[wanted.dtype], f"converting {what}")

@@ -34,9 +34,10 @@ from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValu
 from relay_lite.runtime.dtypes import dtype_name
 from relay_lite.runtime.foreign import is_array
 from relay_lite.runtime.ndarray import DeviceArray, NDArray, as_numpy
-from relay_lite.typecheck.arguments import as_fields, as_tensor
+from relay_lite.typecheck.arguments import as_fields, as_tensor, require_fit
 from relay_lite.typecheck.checker import constructor_type, with_type_args
-from relay_lite.typecheck.shapes import bind_sizes, fits, has_dynamic_shapes, with_sizes_text
+from relay_lite.typecheck.shapes import has_dynamic_shapes
+from relay_lite.typecheck.signature import Signature
 from relay_lite.typecheck.unify import Unifier
 
 _ConstructorFields: TypeAlias = tuple[Constructor, tuple[Type, ...]]
@@ -100,26 +101,26 @@ class Marshaller:
 
     def arguments(
         self,
-        signature: FuncType,
-        names: Sequence[str],
+        signature: Signature,
         values: Sequence[Any],
         copies: bool = True,
         checked: Container[int] = (),
     ) -> tuple[list[Any], Type]:
-        """The arguments as values of the language, and the type of the result for them.
+        """Ordered arguments as values of the language, and the type of the result for them.
 
         The executor has `checked` those at some positions itself, and gets `()` for them.
         """
-        signature = self.opened(signature)
-        reading = _Reading(self, copies)
+        function, reading = self.opened(signature.checked_type), _Reading(self, copies)
         taken = [
-            ADT(0, ()) if n in checked else reading.value(values[n], t, f"argument {names[n]!r}")
-            for n, t in enumerate(signature.arg_types)
+            ADT(0, ()) if n in checked else reading.value(values[n], t, signature.roles[n])
+            for n, t in enumerate(function.arg_types)
         ]
-        for value, t in zip(taken, signature.arg_types, strict=True):
-            bind_sizes(self.sizes, value, t)
+        if any(t.has_dynamic_dims for t in function.arg_types) and signature.named_axes:
+            shapes = [x.shape for x, t in signature.flattened(taken) if type(t) is TensorType]
+            sizes = zip(signature.named_axes, signature.bind(shapes, self.sizes), strict=False)
+            self.sizes = dict(sizes) | self.sizes
         reading.finish()
-        return taken, signature.ret_type
+        return taken, function.ret_type
 
     def take(self, value: Any, wanted: Type, what: str) -> Any:
         """A value that arrives while the program runs."""
@@ -275,11 +276,8 @@ class _Reading:
 
     def finish(self) -> None:
         """Checks the named dimensions, now that all have their sizes."""
-        sizes = self.marshaller.sizes
         for what, wanted, shape in self._dynamic:
-            if not fits(shape, wanted, sizes):
-                problem = f"must be {with_sizes_text(wanted, sizes)}, but has shape {shape}"
-                raise ArgumentError(f"{what} {problem}")
+            require_fit(what, shape, wanted, self.marshaller.sizes)
 
     def value(self, root: Any, root_type: Type, what: str) -> Any:
         done: list[Any] = []

@@ -6,14 +6,15 @@ from typing import Any
 from relay_lite._visible import visible
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.analysis import nodes
-from relay_lite.ir.dims import SymbolicDim, differ, substitute
+from relay_lite.ir.dims import SymbolicDim
 from relay_lite.ir.expr import Call, Expr, Var, type_if_known
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
-from relay_lite.ir.types import TensorType, TupleType, Type, dim_names
+from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops.declaration import infer_call
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.typecheck.arguments import fits, with_sizes_text
 
 
 def has_dynamic_shapes(mod: IRModule) -> bool:
@@ -54,16 +55,6 @@ def bind_sizes(sizes: dict[str, int], argument: Any, expected: Type) -> None:
         for dim, size in zip(t.shape, tensor.shape, strict=True):
             if isinstance(dim, SymbolicDim) and dim.name:
                 sizes.setdefault(dim.name, size)
-
-
-def fits(shape: Sequence[int], t: TensorType, sizes: Mapping[str, int]) -> bool:
-    pairs = zip(shape, t.shape, strict=True)
-    return len(shape) == t.rank and not any(differ(n, substitute(dim, sizes)) for n, dim in pairs)
-
-
-def with_sizes_text(t: Type, sizes: Mapping[str, int]) -> str:
-    known = [f"{name} = {size}" for name, size in sizes.items() if name in dim_names(t)]
-    return f"{t} with {', '.join(known)}" if known else str(t)
 
 
 def wrong_shape(

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import relay_lite as relay
 from relay_lite.errors import ArgumentError, FileFormatError
-from relay_lite.graph_exec.executable.executable import Executable
+from relay_lite.graph_exec.executable.graph import LoadedGraph
 from relay_lite.runtime import dtypes
 from tests.helpers import parse, python, random
 from tests.shipping.test_saving import mutated
@@ -64,13 +64,14 @@ def address(array):
 @pytest.fixture
 def reached(monkeypatch):
     """The addresses that the kernels are given: those of the inputs, and then of the outputs."""
-    seen, run = [], Executable._run
+    seen, run = [], LoadedGraph.run
 
-    def noting(self, inputs, outputs, *rest):
-        seen[:] = map(address, inputs + outputs)
-        return run(self, inputs, outputs, *rest)
+    def noting(self, memories, *rest):
+        outputs = run(self, memories, *rest)
+        seen[:] = map(address, memories)
+        return outputs
 
-    monkeypatch.setattr(Executable, "_run", noting)
+    monkeypatch.setattr(LoadedGraph, "run", noting)
     return seen
 
 

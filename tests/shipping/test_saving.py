@@ -1,5 +1,6 @@
 """Saved executables."""
 
+import gzip
 import os
 import pickle
 import random as python_random
@@ -121,7 +122,8 @@ def test_a_library_for_a_gpu_is_saved_and_loaded_with_none(path):
     (lib := relay.build(network(), "cuda")).export_library(path)
     loaded, gpu = relay.runtime.load_module(path), relay.cuda()
     assert (
-        loaded._image.code[gpu].source == lib._image.code[gpu].source and not loaded.was_recompiled
+        loaded.compiled.graphs[0].code[gpu].source == lib.compiled.graphs[0].code[gpu].source
+        and not loaded.was_recompiled
     )
 
 
@@ -162,7 +164,7 @@ def test_code_that_needs_a_feature_that_this_processor_lacks_is_compiled_again(p
     lesser = processor.baseline(processor.host().triple)
     monkeypatch.setattr(processor, "host", lambda: lesser)
     loaded = relay.load(path)
-    assert loaded.was_recompiled and loaded._image.processor == lesser
+    assert loaded.was_recompiled and loaded.compiled.processor == lesser
     assert_allclose(loaded(IMAGE)[0], exe(IMAGE)[0], 1e-4)
 
 
@@ -217,6 +219,15 @@ def test_the_files_of_format_1_open():
     assert lists(module.get_output(0)) == [[0, 5]] and list(lib.params) == ["p0"]
 
 
+def test_the_pickles_of_format_1_open():
+    """Release 0.1.0 wrote them. Each negates its argument."""
+    found = pickle.loads(gzip.decompress((FIXTURES / "executables.pickle.gz").read_bytes()))
+    (module := relay.GraphModule(found["library"]["default"](relay.cpu()))).run(x=[1, 2])
+    assert lists(found["static"]([1, 2])) == lists(module.get_output(0)) == [-1, -2]
+    for vm in found["dynamic"], relay.VirtualMachine(found["vm"]):
+        assert lists(vm.run([1, 2, 3])) == [-1, -2, -3] and vm.was_recompiled
+
+
 def test_the_constants_of_a_format_1_library_keep_their_names():
     """Its graph's JSON is saved, and parameter files go by that."""
     lib = relay.runtime.load_module(FIXTURES / "constants.rlx")
@@ -230,7 +241,9 @@ def test_a_file_keeps_the_processor_that_its_target_meant_when_it_was_saved(path
     """This machine's own triple once meant this very processor, and now means the least one."""
     exe = relay.compile(-relay.var("x", shape=(2,), dtype="float16"))
     targets = Targets.of(f"llvm -mtriple={processor.host().triple}")
-    exe._source = attrs.evolve(exe._source, targets=targets)
+    exe.compiled = attrs.evolve(
+        exe.compiled, source=attrs.evolve(exe.compiled.source, targets=targets)
+    )
     exe.save(path)
     monkeypatch.setattr(archive, "release_digest", lambda: "later")
     assert lists(relay.load(path)([1, 2])) == [-1, -2]

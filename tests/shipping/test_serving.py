@@ -98,7 +98,7 @@ def test_a_copy_shares_the_code_and_has_its_own_inputs():
     first.set_input("main", 2)
     vm.set_input("main", 3)
     assert [each.run().item() for each in (first, second, vm)] == [-2, -1, -3]
-    assert first.executable is vm.executable and copy.deepcopy(graph) is graph
+    assert first.graphs is vm.graphs and copy.deepcopy(graph).graphs is graph.graphs
 
 
 def test_a_spawned_worker_takes_executables_by_pickle():

@@ -235,7 +235,7 @@ def test_a_mark_spreads_to_what_feeds_it_but_not_past_its_result():
 )
 def test_a_mark_whose_result_is_fixed_takes_its_users_along(marked):
     assert copies(through(marked, transform.PlanDevices())) == []
-    assert list(relay.build(marked, ["llvm", "cuda"])._image.code) == [CUDA]
+    assert list(relay.build(marked, ["llvm", "cuda"]).compiled.graphs[0].code) == [CUDA]
 
 
 def test_planning_again_changes_nothing():

@@ -158,7 +158,7 @@ def test_a_built_in_weight_does_not_undo_a_change_to_the_graphs_constants(lib, e
 def test_a_library_with_no_fingerprints_takes_only_weights_that_it_can_recognise():
     """The first release saved just the names."""
     lib = relay.build(LAYER, params={"w": OLD, "b": BIAS})
-    older = type(lib)(lib._image, lib._source, "default", ["b", "w"])
+    older = type(lib)(lib.compiled, "default", ["b", "w"])
     executor = relay.GraphModule(older["default"](CPU))
     executor.run(x=ROW, b=BIAS)
     with pytest.raises(ArgumentError, match=r"'w' .* cannot tell"):

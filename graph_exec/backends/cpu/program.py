@@ -3,6 +3,7 @@
 import bisect
 import ctypes
 import itertools
+import struct
 import threading
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -11,7 +12,7 @@ import attrs
 
 from relay_lite.errors import OutOfRangeError
 from relay_lite.graph_exec.backends.cpu.launch_table import EntryPoint, LaunchTable
-from relay_lite.graph_exec.backends.cpu.memory import address_of
+from relay_lite.graph_exec.backends.cpu.memory import DATA_WORD, MEMORY, address_of
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.interface import DeviceCode, DeviceProgram, Workspace
@@ -51,6 +52,7 @@ class NativeProgram(DeviceProgram):
         super().__init__(code, queue)
         self.first_loops = [0, *itertools.accumulate(map(len, code.entries))]
         self.table = LaunchTable(code.objects, code.entries, code.layout.addresses)
+        self.first_rows = list(map(self.table.address, self.first_loops))
 
     def workspace(self) -> Workspace:
         return _CpuWorkspace(self)
@@ -91,14 +93,30 @@ class _CpuWorkspace(Workspace):
         self._words = (ctypes.c_void_p * (1 + program.layout.slots))()  # The status comes first.
         self.addresses = (ctypes.c_void_p * program.layout.slots).from_buffer(self._words, 8)
         self.addresses[:FIRST_INPUT] = list(map(address_of, self.table))
+        self._start = ctypes.addressof(self.addresses)
+
+    # These methods are a large part of a small graph's time, and so make few calls of their own.
 
     def start(self, tensors: Sequence[Array], sizes: Sizes) -> None:
-        super().start(tensors, sizes)
-        self.addresses[FIRST_INPUT:] = list(map(address_of, self.table[FIRST_INPUT:]))
+        if sizes != self.sizes:
+            self._resize(sizes)
+        self.table[FIRST_INPUT:] = tensors
+        self.table += self._sized
+        addresses, slot = self.addresses, FIRST_INPUT
+        for array in tensors:
+            addresses[slot] = MEMORY[(id(array) >> 3) + DATA_WORD]  # This is `address_of`.
+            slot += 1
+
+    def _store_sizes(self, numbers: list[int]) -> None:
+        struct.pack_into(f"{len(numbers)}q", self._sized[0].data, 0, *numbers)
+        self.addresses[-len(self._sized) :] = list(map(address_of, self._sized))
 
     def run(self, launches: range) -> None:
         program, pool = self._program, current_pool()
         first, stop = program.first_loops[launches.start], program.first_loops[launches.stop]
-        rows = program.table.address(first)
-        if status := pool.run_awhile(rows, stop - first, pool.address, self.addresses):
+        rows = program.first_rows[launches.start]
+        if status := pool.run_awhile(rows, stop - first, pool.address, self._start):
             program.carry_on(status, first, stop, self.addresses, self.sizes)
+
+    def finish(self) -> None:
+        del self.table[FIRST_INPUT:]

@@ -14,6 +14,7 @@ from relay_lite.graph_exec.vm.bytecode import (
     DeferredError,
     Demand,
     Instruction,
+    Region,
     Register,
     VMOp,
 )
@@ -22,7 +23,6 @@ from relay_lite.graph_exec.vm.lowering.operators import Operators, fail
 from relay_lite.graph_exec.vm.lowering.representation import Representation
 from relay_lite.graph_exec.vm.lowering.values import KnownFunction, KnownTuple, Value
 from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter, scalar_dtype
-from relay_lite.graph_exec.vm.region import Region
 from relay_lite.ir import adt, expr, scopes
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op
@@ -44,15 +44,19 @@ def lower_module(
     """`mod` is typed. Python can call the globals named. Each region that computes anything gets
     a function, which `pipeline` has fused."""
     program, graphs = Lifter(mod), dict[Region, Function]()
+
+    def lowering_of(code: BytecodeFunction) -> FunctionLowering:
+        return FunctionLowering(program, BytecodeWriter(code, program.numbers), keeps_annotations)
+
     entries = {n: program.entry(program.lift(program.global_value(GlobalVar(n)))) for n in names}
     while program.unwritten or program.unwritten_entries:
         if program.unwritten:
             lifted = program.unwritten.popleft()
-            lowering = _Lowering(program, lifted.code, keeps_annotations)
+            lowering = lowering_of(lifted.code)
             run_task(lowering.function(lifted))
         else:
             code, lifted = program.unwritten_entries.popleft()
-            lowering = _Lowering(program, code, keeps_annotations)
+            lowering = lowering_of(code)
             lowering.entry(lifted)
         graphs |= lowering.writer.finish(pipeline)
     return Bytecode(program.codes, entries, program.has_dynamic_shapes), graphs
@@ -67,12 +71,12 @@ class _Activation:
     sizes: dict[str, Size]
 
 
-class _Lowering:
+class FunctionLowering:
     """A task that gives a value gives None instead if no run goes on from there."""
 
-    def __init__(self, program: Lifter, code: BytecodeFunction, keeps_annotations: bool) -> None:
+    def __init__(self, program: Lifter, writer: BytecodeWriter, keeps_annotations: bool) -> None:
         self.program, self.keeps_annotations = program, keeps_annotations
-        self.writer = BytecodeWriter(code, program.numbers)
+        self.writer = writer
         self.forms = Representation(program, self.writer)
         folds = PassContext.current()._enables(FoldConstant().info)
         self.operators = Operators(self.writer, FOLDING if folds else ())
@@ -349,7 +353,7 @@ def _tests(root: adt.Pattern, subject: Value) -> tuple[list[Register], list[Dema
 class _Join:
     """Where branches come together again. In tail position they return instead."""
 
-    def __init__(self, lowering: _Lowering, t: Type, is_tail: bool) -> None:
+    def __init__(self, lowering: FunctionLowering, t: Type, is_tail: bool) -> None:
         self._lowering, self._is_tail = lowering, is_tail
         self._block, self._register, self._is_reached = (
             BasicBlock(),

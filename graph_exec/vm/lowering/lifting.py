@@ -9,11 +9,12 @@ import functools
 import itertools
 from collections import Counter, deque
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import attrs
 
-from relay_lite.graph_exec.vm.bytecode import BytecodeFunction, Register, symbols_in
+from relay_lite.graph_exec.executable.guards import symbols_in
+from relay_lite.graph_exec.vm.bytecode import BytecodeFunction, Register
 from relay_lite.graph_exec.vm.lowering.values import KnownFunction, Value, identity
 from relay_lite.graph_exec.vm.lowering.writer import scalar_dtype
 from relay_lite.ir import adt
@@ -21,9 +22,10 @@ from relay_lite.ir.analysis import nodes, use_counts
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, Var, type_if_known
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Scopes
-from relay_lite.ir.types import FuncType, TensorType, dim_names
+from relay_lite.ir.types import TensorType, dim_names
 from relay_lite.typecheck.checker import constructor_function
 from relay_lite.typecheck.shapes import has_dynamic_shapes
+from relay_lite.typecheck.signature import Signature
 
 _MOST_SPECIALISATIONS = 16
 
@@ -146,8 +148,7 @@ class Lifter:
             function = lifted.known.function
             params = [Register() for _ in range(1 + len(function.params))]
             code = self._entries[lifted] = self._code(f"{lifted.code.name}.entry", params)
-            code.signature = cast(FuncType, function.checked_type)
-            code.param_names = [param.name_hint for param in function.params]
+            code.signature = Signature.of(function)
             self.unwritten_entries.append((code, lifted))
         return self._entries[lifted]
 

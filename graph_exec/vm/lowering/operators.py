@@ -6,10 +6,10 @@ from typing import Any, cast
 import numpy as np
 
 from relay_lite.errors import RelayError, TypeCheckError
+from relay_lite.graph_exec.executable.guards import DynamicCall
 from relay_lite.graph_exec.vm.bytecode import BasicBlock, DeferredError, VMOp
 from relay_lite.graph_exec.vm.lowering.values import KnownTuple
 from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter, is_literal, scalar_dtype
-from relay_lite.graph_exec.vm.region import Origin
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, TupleGetItem, tensor_type, typed
@@ -82,7 +82,8 @@ class Operators:
         """One whose operand is still to be computed by a kernel is better fused with that."""
         op = call.attrs
         return (
-            op.fusion <= Fusion.INJECTIVE
+            self._writer.has_instructions
+            and op.fusion <= Fusion.INJECTIVE
             and not (op.can_fail or op.symbols or any(map(self._writer.is_deferred, call.args)))
             and all(scalar_dtype(part.checked_type) for part in (call, *call.args))
         )
@@ -118,7 +119,8 @@ class Operators:
             [self._built(number, [vector], span) for number in row] if sizes is None else []
             for vector, row, sizes in zip(vectors, numbers, known, strict=True)
         ]
-        self._writer.close_region()
+        if any(sizes is None for sizes in known):
+            self._writer.close_region()
         values = [
             [self._named(op, scalar, span) for scalar in row] if sizes is None else list(sizes.flat)
             for row, sizes in zip(scalars, known, strict=True)
@@ -128,7 +130,8 @@ class Operators:
         except TypeCheckError as problem:
             raise TypeCheckError(located(f"{op.op}: {problem}", span)) from None
         if isinstance(op, DynamicVariant):
-            self._writer.guards.origin = Origin(op, list(map(tensor_type, args)), values, span)
+            operands = list(map(tensor_type, args))
+            self._writer.guards.sources.append(DynamicCall(op, operands, values, span))
         return self._results(decided, args, span)
 
     def _named(self, op: ValueDependent, number: Expr, span: Span | None) -> Size:

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from relay_lite.errors import TypeCheckError
+from relay_lite.graph_exec.executable.guards import Guards, symbols_of
 from relay_lite.graph_exec.kernels.lower import operator_calls
-from relay_lite.graph_exec.vm.bytecode import symbols_in
-from relay_lite.graph_exec.vm.region import Guards, Region, symbols_of
-from relay_lite.ir import dims
+from relay_lite.graph_exec.vm.bytecode import Region
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Function, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
@@ -16,13 +15,20 @@ from relay_lite.transform.placement import outside_kernels
 
 
 def closed_region(
-    outputs: Sequence[Expr], guards: Guards, pipeline: Pass
+    outputs: Sequence[Expr],
+    guards: Guards,
+    pipeline: Pass,
+    inputs: Sequence[Var] = (),
+    symbols: tuple[str, ...] = (),
 ) -> tuple[Region, Function | None]:
-    """With the fused function from its inputs to a tuple of its outputs. There is none if there
-    are no outputs, or if the guards cannot hold."""
+    """The region that computes these tensors, and the fused function from its inputs to a tuple of
+    them. There is no function if there are no outputs, or if the guards cannot hold.
+
+    The region takes the `inputs` and `symbols` given, and after them any others that it mentions.
+    """
     order = list(nodes(body := Tuple(outputs)))[:-1]
-    inputs = [node for node in order if isinstance(node, Var)]
-    symbols = symbols_in(dims.as_shape(guards.symbols.union(*map(symbols_of, order))))
+    inputs = list(dict.fromkeys([*inputs, *(node for node in order if isinstance(node, Var))]))
+    symbols += tuple(sorted(guards.symbols.union(*map(symbols_of, order)).difference(symbols)))
     # Empty parameters bind the symbols, which makes it a program that passes can be run on.
     witnesses = [Var(name, TensorType([name, 0], "bool")) for name in symbols]
     fused = None
@@ -34,8 +40,9 @@ def closed_region(
         # A pass took one condition for granted, and found that another then fails.
         if not guards.conditions:
             raise
+        guards.refuse_all()
     types, kernels = list(map(tensor_type, outputs)), _kernels(fused) if fused else []
-    return Region(symbols, guards, inputs, types, kernels, bool(outputs) and not fused), fused
+    return Region(symbols, guards, inputs, types, kernels), fused
 
 
 def _kernels(fused: Function) -> list[str]:

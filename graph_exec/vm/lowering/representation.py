@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from relay_lite._walk import Task, each, run_task
-from relay_lite.graph_exec.vm.bytecode import Expectation, Instruction, Register, VMOp
+from relay_lite.graph_exec.executable.guards import Expectation
+from relay_lite.graph_exec.vm.bytecode import Instruction, Register, VMOp
 from relay_lite.graph_exec.vm.lowering.lifting import Lifted, Lifter
 from relay_lite.graph_exec.vm.lowering.values import KnownFunction, KnownTuple, Value
 from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
-from relay_lite.ir.expr import Expr, Var, tensor_type
+from relay_lite.ir.expr import Expr, tensor_type
 from relay_lite.ir.types import TensorType, TupleType, Type, bound_dim_names, dim_names
 from relay_lite.ops.rules import best_known
 
@@ -132,19 +133,15 @@ class Representation:
     def _checked_tensor(
         self, value: Value, node: Expr, declared: TensorType, sizes: Mapping[str, Size]
     ) -> Expr:
-        tensor, writer = self.tensor(value, declared), self._writer
+        tensor = self.tensor(value, declared)
         if not (self._program.has_dynamic_shapes and declared.shape):
             return tensor
         actual = tensor_type(tensor).exact_shape
         named = {name: size for name, size in sizes.items() if name in dim_names(declared)}
         if not (expected := Expectation(node, declared, named, actual)).gaps:
             return tensor
-        writer.close_region()  # Its errors come first, and until they have, a shape is a guess.
-        writer.emit(Instruction(VMOp.CHECK, [], writer.sizes(expected.symbols), expected))
-        if not isinstance(tensor := writer.operand(tensor), Var):
-            return tensor
         wanted = (dims.substitute(dim, named) for dim in declared.shape)
         shape = [best_known(pair) for pair in zip(wanted, actual, strict=True)]
-        if any(isinstance(size, int) and size < 0 for size in shape):
-            return tensor
-        return writer.tensor(writer.register(tensor), TensorType(shape, declared.dtype))
+        is_possible = not any(isinstance(size, int) and size < 0 for size in shape)
+        known = TensorType(shape, declared.dtype) if is_possible else None
+        return self._writer.checked(tensor, expected, known)

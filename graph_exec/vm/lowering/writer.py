@@ -7,18 +7,18 @@ from typing import Any
 
 import attrs
 
+from relay_lite.graph_exec.executable.guards import Expectation, Guards, symbols_in
 from relay_lite.graph_exec.vm.bytecode import (
     BasicBlock,
     BytecodeFunction,
     Formula,
     Instruction,
+    Region,
     Register,
     VMOp,
-    symbols_in,
 )
 from relay_lite.graph_exec.vm.lowering.ownership import settle_ownership
 from relay_lite.graph_exec.vm.lowering.regions import closed_region
-from relay_lite.graph_exec.vm.region import Guards, Region
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Var, tensor_type, typed
@@ -48,6 +48,9 @@ class _OpenRegion:
 
 
 class BytecodeWriter:
+    has_instructions = True
+    """Whether an operator on scalars can be an instruction, where it would else be a kernel."""
+
     def __init__(self, code: BytecodeFunction, numbers: "itertools.count[int]") -> None:
         """`numbers` keeps the names of symbols apart, across the whole program."""
         self.code, self._numbers = code, numbers
@@ -118,8 +121,8 @@ class BytecodeWriter:
 
     # Tensors.
 
-    def tensor(self, register: Register, t: TensorType) -> Var:
-        var = typed(Var(f"t{len(self._registers)}", t), t)
+    def tensor(self, register: Register, t: TensorType, name: str | None = None) -> Var:
+        var = typed(Var(name or f"t{len(self._registers)}", t), t)
         self._registers[var] = register
         return var
 
@@ -144,6 +147,15 @@ class BytecodeWriter:
         formula = Formula(node.attrs.values[0], symbols_in(node.attrs.values))
         return self.let(VMOp.DIM, self.sizes(formula.symbols), formula, dtype)
 
+    def checked(self, tensor: Expr, expected: Expectation, known: TensorType | None) -> Expr:
+        """Checks a tensor's shape, and gives it the type that is then `known`, if there is one."""
+        self.close_region()  # Its errors come first, and until they have, a shape is a guess.
+        self.emit(Instruction(VMOp.CHECK, [], self.sizes(expected.symbols), expected))
+        tensor = self.operand(tensor)
+        if known is None or not isinstance(tensor, Var):
+            return tensor
+        return self.tensor(self.register(tensor), known)
+
     # Regions.
 
     def defer(self, node: Expr) -> Expr:
@@ -157,7 +169,7 @@ class BytecodeWriter:
 
     def guard(self, call: Call) -> None:
         self.guards.add(call)
-        self._is_region_used |= bool(self.guards.calls)
+        self._is_region_used |= bool(self.guards)
 
     def is_deferred(self, tensor: Expr) -> bool:
         return self._owners.get(tensor) is self._regions[-1]
@@ -187,7 +199,7 @@ class BytecodeWriter:
         """Gives the fused function of each region that has one."""
         graphs = {}
         for each in self._regions[:-1]:
-            if each.outputs or each.guards.calls:
+            if each.outputs or each.guards:
                 region, fused = closed_region(list(each.outputs), each.guards, pipeline)
                 if fused:
                     graphs[region] = fused

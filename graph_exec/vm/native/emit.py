@@ -16,6 +16,7 @@ from relay_lite.graph_exec.vm.bytecode import (
     Bytecode,
     BytecodeFunction,
     Instruction,
+    Region,
     Register,
     VMOp,
 )
@@ -23,7 +24,6 @@ from relay_lite.graph_exec.vm.native import heap, layout
 from relay_lite.graph_exec.vm.native.layout import DTYPES, Kind, State, Status, header, immediate
 from relay_lite.graph_exec.vm.native.regions import emit_region
 from relay_lite.graph_exec.vm.native.writer import FunctionWriter
-from relay_lite.graph_exec.vm.region import Region
 from relay_lite.graph_exec.vm.scalars import emit_inline, scalar_kernel
 from relay_lite.ir.expr import Call
 from relay_lite.runtime.dtypes import ITEMSIZE, Array

@@ -4,11 +4,12 @@ import functools
 import operator
 from collections.abc import Sequence
 
+from relay_lite.graph_exec.executable.guards import Guards
 from relay_lite.graph_exec.loops.values import Value, literal, select, size_value
 from relay_lite.graph_exec.plan.placement import Plan
+from relay_lite.graph_exec.vm.bytecode import Region
 from relay_lite.graph_exec.vm.native.layout import State, Status
 from relay_lite.graph_exec.vm.native.writer import FunctionWriter
-from relay_lite.graph_exec.vm.region import Guards, Region
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
 from relay_lite.ir.expr import tensor_type
 
@@ -27,8 +28,7 @@ def emit_region(
     writer.start_block("start")
     writer.symbols = {s: writer.get(writer.word_at(n)) for n, s in enumerate(region.symbols)}
     writer.put(writer.word_at(region.status_word), 0)
-    is_wrong = literal(True, "bool") if region.always_fails else _is_broken(region.guards)
-    writer.leave_if(writer.name(is_wrong), "%site")
+    writer.leave_if(writer.name(_is_broken(region.guards)), "%site")
     if plan is not None:
         _emit_run(writer, region, plan, first_constant)
     writer.do("ret i64 0")

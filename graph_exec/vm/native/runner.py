@@ -3,28 +3,31 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+import attrs
 import numpy as np
 
 from relay_lite.errors import CallDepthError, RelayError
 from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.backends.cpu.memory import MEMORY, HostQueue
+from relay_lite.graph_exec.backends.cpu.memory import MEMORY
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.backends.cpu.program import CpuCode, NativeProgram
-from relay_lite.graph_exec.vm.bytecode import BytecodeFunction, Instruction, VMOp
+from relay_lite.graph_exec.backends.cpu.program import NativeProgram
+from relay_lite.graph_exec.executable.graph import LoadedGraph
+from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Instruction, Region, VMOp
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native import heap
 from relay_lite.graph_exec.vm.native.heap import NativeHeap
 from relay_lite.graph_exec.vm.native.layout import State, Status
 from relay_lite.graph_exec.vm.native.reader import ArgumentReader
 from relay_lite.graph_exec.vm.native.transfer import HeapTransfer, out_of_memory
-from relay_lite.graph_exec.vm.program import MachineImage
+from relay_lite.ir.expr import Call
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.ir.types import Type, TypeCall
 from relay_lite.runtime.devices import Device
+from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.recursion import get_recursion_limit, too_deep
 from relay_lite.typecheck.marshalling import Marshaller
 
@@ -36,23 +39,39 @@ _RAISE = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(("PyErr_Restore", ctypes
 _WORDS = int(State.WORDS)
 
 
+@attrs.frozen(eq=False)
+class NativeCode:
+    """The bytecode as object code, which holds no addresses and no mutable globals, and what
+    Python must know to run it. `NativeProgramWriter` explains the fields."""
+
+    object_code: bytes
+    entries: Sequence[BytecodeFunction | None]
+    pyfuncs: Mapping[int, Call]
+    sites: Sequence[Instruction]
+    constants: Sequence[Array]
+    words: int
+    frame_bytes: int
+
+
 class NativeRunner(Engine):
     shares_tensors = False
 
-    def __init__(self, image: MachineImage, mod: IRModule, device: Device) -> None:
-        super().__init__(image.bytecode, mod)
-        assert image.native is not None
-        self._code, self._device = image.native, device
+    def __init__(
+        self,
+        bytecode: Bytecode,
+        mod: IRModule,
+        graphs: Mapping[Region, LoadedGraph],
+        code: NativeCode,
+        device: Device,
+    ) -> None:
+        super().__init__(bytecode, mod)
+        self._code, self._device = code, device
         self._numbers = {entry: n for n, entry in enumerate(self._code.entries) if entry}
         imports = {name: heap.library().address(name) for name in heap.FOR_PROGRAMS}
         self._library = jit.LinkedCode([self._code.object_code], ["entries"], imports)
         self._entries = self._library.address("entries") >> 3
         self._constants = [np.require(x, requirements=["C", "A"]) for x in self._code.constants]
-        self._programs = {
-            region: NativeProgram(cast(CpuCode, code), HostQueue(device))
-            for region, graph in image.regions.items()
-            for code in graph.code.values()
-        }
+        self._programs = {r: cast(NativeProgram, graph.programs[0]) for r, graph in graphs.items()}
         addresses = [data.ctypes.data for data in self._constants]
         for program in self._programs.values():
             addresses += program.table.address(), program.weights.ctypes.data
@@ -72,11 +91,9 @@ class NativeRunner(Engine):
             memory = NativeHeap(self._code.words)
         is_clean = False
         try:
-            signature = closure.checked_type
-            read = self._read_natively(memory, args, signature.arg_types)
-            values, t = marshaller.arguments(
-                signature, closure.entry.param_names, args, False, read
-            )
+            signature = closure.signature
+            read = self._read_natively(memory, args, signature.checked_type.arg_types)
+            values, t = marshaller.arguments(signature, args, False, read)
             transfer = HeapTransfer(self, memory, self._code.entries, self._numbers, self._device)
             # A callback could change an argument while the program is reading it.
             lends = not (marshaller.has_functions or closure.captures or self.pyfuncs)
@@ -154,7 +171,7 @@ class NativeRunner(Engine):
                     return self._programs[region].error(status >> 32, status % 2**32, sizes)
                 problem = region.guards.error(sizes)
             case VMOp.CHECK:
-                problem = site.detail.error(words[: len(site.operands)])
+                problem = site.detail.error(dict(zip(site.detail.symbols, words, strict=False)))
             case VMOp.FAIL | VMOp.ENTROPY:
                 problem = site.detail.error(*transfer.to_values(words[: len(site.operands)]))
             case _:

@@ -10,14 +10,16 @@ import numpy as np
 from relay_lite.compat.tvm.graph_json import describe_graph
 from relay_lite.compat.tvm.param_files import load_param_dict
 from relay_lite.compat.tvm.runtime_module import BenchmarkResult, Module, Timer
+from relay_lite.compat.tvm.saved import Exportable
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
-from relay_lite.graph_exec.compiler import graph_image
-from relay_lite.graph_exec.executable.archive import Contents
-from relay_lite.graph_exec.executable.compiled import GraphImage, assign
+from relay_lite.graph_exec.compiler import compile_source
+from relay_lite.graph_exec.executable.compiled import (
+    CompiledModule,
+    ModuleSource,
+)
 from relay_lite.graph_exec.executable.executable import Executable
+from relay_lite.graph_exec.executable.graph import GraphFunction
 from relay_lite.graph_exec.executable.results import flattened
-from relay_lite.graph_exec.executable.shipping import Shippable
-from relay_lite.graph_exec.executable.source import ModuleSource
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
 from relay_lite.ir.expr import Constant, Function
@@ -43,7 +45,7 @@ __all__ = ["GraphExecutorFactory", "GraphModule"]
 _KEYS = str, int, np.integer
 
 
-class GraphExecutorFactory(Shippable):
+class GraphExecutorFactory(Exportable):
     """What `relay.build` gives. `GraphModule(lib["default"](*devices))` makes an executor of it.
 
     It also unpacks as `(graph_json, lib, params)`.
@@ -54,24 +56,22 @@ class GraphExecutorFactory(Shippable):
 
     def __init__(
         self,
-        image: GraphImage,
-        source: ModuleSource,
+        compiled: CompiledModule,
         name: str,
         built_in: Collection[str],
         graph_json: str | None = None,
         fingerprints: Mapping[str, Any] | None = None,
         unused: Collection[str] = (),
     ) -> None:
-        """The `source` is the fused module, so that the graph's constants keep their names in any
+        """Its source is the fused module, so that the graph's constants keep their names in any
         release. `built_in` names the parameters that have become constants, and `unused` the other
         `params` that `build` was given. A file gives each fingerprint as a list of its fields."""
-        self._param_types: list[TensorType] = []
-        for param, t in zip(image.names, image.param_types, strict=True):
+        signature = compiled.graphs[0].signature
+        for param, t in zip(signature.names, signature.checked_type.arg_types, strict=True):
             if not isinstance(t, TensorType):
                 what = f"the tuple {t}" if t.children() else t
                 raise ArgumentError(f"parameter {param!r} is {what}; use relay.compile")
-            self._param_types.append(t)
-        self._image, self._source, self._unused = image, source, frozenset(unused)
+        self.compiled, self._source, self._unused = compiled, compiled.source, frozenset(unused)
         known = {
             n: Fingerprint(*x) if type(x) is list else x for n, x in (fingerprints or {}).items()
         }
@@ -79,16 +79,15 @@ class GraphExecutorFactory(Shippable):
         self.libmod_name, self._saved_json = name, graph_json
         self._loaded: dict[tuple[Device, ...], Executable] = {}
 
-    def __getitem__(self, name: str) -> Callable[..., "_Instance"]:
+    def __getitem__(self, name: str) -> Callable[..., "_GraphInstance"]:
         if name != self.libmod_name:
             raise UnknownNameError(f"the library has no module {name!r}, only {self.libmod_name!r}")
 
-        def instantiate(*on: Device | Iterable[Device]) -> _Instance:
+        def instantiate(*on: Device | Iterable[Device]) -> _GraphInstance:
             given = [device for each in on for device in devices.listed(each)]
-            assignment = assign(self._image.code, self._source.targets, given)
-            if (key := tuple(assignment.values())) not in self._loaded:
-                self._loaded[key] = Executable(self._image, assignment, self._source)
-            return _Instance(self, assignment, self._loaded[key])
+            if (key := tuple(self.compiled.assignment(given).values())) not in self._loaded:
+                self._loaded[key] = Executable(self.compiled, given)
+            return _GraphInstance(self, self._loaded[key])
 
         return instantiate
 
@@ -111,15 +110,15 @@ class GraphExecutorFactory(Shippable):
         mod = IRModule({"main": replaced(self._main, changes)})
         return attrs.evolve(self._source, read=mod.clone)
 
-    def _contents(self) -> Contents:
-        library = {
+    @property
+    def _library(self) -> dict[str, Any]:
+        return {
             "name": self.libmod_name,
             "built_in": sorted(self._built_in),
             "graph_json": self.graph_json,
             "fingerprints": {name: x and x.fields() for name, x in self._built_in.items()},
             "unused": sorted(self._unused),
         }
-        return Contents(self._source, self._image, library)
 
     def get_graph_json(self) -> str:
         return self._saved_json or self._description[0]
@@ -135,17 +134,13 @@ class GraphExecutorFactory(Shippable):
     graph_json, lib, params = property(get_graph_json), property(get_lib), property(get_params)
 
 
-class _Instance(Module):
+class _GraphInstance(Module):
     """One executor's inputs and constants, and the outputs of its last run."""
 
-    def __init__(
-        self,
-        factory: GraphExecutorFactory,
-        assignment: Mapping[Device, Device],
-        executable: Executable,
-    ) -> None:
-        self.factory, self.assignment, self.executable = factory, assignment, executable
-        self.types, self.needed = factory._param_types, factory._image.used_params
+    def __init__(self, factory: GraphExecutorFactory, executable: Executable) -> None:
+        self.factory, self.executable = factory, executable
+        self.types = [t for _, t in self.main.signature.tensors]
+        self.needed = self.main.graph.compiled.used_params
         self.inputs: dict[int, NDArray] = {}
         self._stand_ins: dict[int, NDArray] = {}
         self.loaded_names: set[str] = set()
@@ -156,6 +151,11 @@ class _Instance(Module):
         """Whether a constant has changed since the executable was made."""
         self.outputs: list[NDArray] | None = None
         self.destinations: dict[int, NDArray] = {}
+
+    @property
+    def main(self) -> GraphFunction:
+        function: GraphFunction = self.executable["main"]
+        return function
 
     @functools.cached_property
     def constants(self) -> dict[str, NDArray]:
@@ -186,7 +186,7 @@ class _Instance(Module):
             )
 
     def zeros(self, position: int) -> NDArray:
-        t, device = self.types[position], self.executable._input_devices[position]
+        t, device = self.types[position], self.main.graph.input_devices[position]
         return ndarray.array(np.zeros(t.concrete_shape, t.dtype), device)
 
     def run(self) -> list[NDArray]:
@@ -195,11 +195,11 @@ class _Instance(Module):
             self.set_constant(name, tensor)
         if self.is_stale:
             source = self.factory._with_constants(self.changed_constants)
-            self.executable = Executable(graph_image(source), self.assignment, source)
+            self.executable = Executable(compile_source(source), self.executable._given)
             self.is_stale = False
         self.outputs = None
         result = self.executable(*map(self.input_or_zeros, range(len(self.types))))
-        outputs = flattened(result, self.executable._result_type)
+        outputs = flattened(result, self.main.checked_type.ret_type)
         for index, destination in self.destinations.items():
             outputs[index] = destination.copyfrom(outputs[index])
         if self.needed <= self.inputs.keys():
@@ -214,8 +214,8 @@ class _Instance(Module):
         return self._stand_ins[position]
 
     def _functions(self) -> dict[str, Callable[..., Any]]:
-        front = GraphModule(self)
-        return {name: getattr(front, name) for name in vars(GraphModule) if name[0] != "_"}
+        front, names = GraphModule(self), vars(GraphModule).keys() - {"executable"}
+        return {name: getattr(front, name) for name in names if name[0] != "_"}
 
     def _for_timing(self, name: str) -> Callable[..., Any]:
         return self.run if name == "run" else self[name]
@@ -227,13 +227,18 @@ class GraphModule:
     The inputs are `main`'s parameters, and then the graph's constants, which are set already.
     """
 
-    def __init__(self, module: _Instance) -> None:
-        if not isinstance(module, _Instance):
+    def __init__(self, module: _GraphInstance) -> None:
+        if not isinstance(module, _GraphInstance):
             got = type(module).__name__
             raise ArgumentError(f"GraphModule takes lib['default'](device), not a {got}")
         self.module = module
-        self._names, self._devices = module.executable._names, module.executable._input_devices
+        self._names, self._devices = module.main.signature.names, module.main.graph.input_devices
         self._types = module.types
+
+    @property
+    def executable(self) -> Executable:
+        """What `run` calls. It can be saved, pickled and profiled."""
+        return self.module.executable
 
     def __getitem__(self, key: str) -> Callable[..., Any]:
         return self.module[key]
@@ -263,8 +268,7 @@ class GraphModule:
 
     def set_output_zero_copy(self, key: int, value: Any) -> None:
         """Makes each run leave an output in this very tensor."""
-        index, executable = self._output_position(key), self.module.executable
-        wanted = executable._result_types[index], executable._output_devices[index]
+        wanted = self.module.main.graph.outputs[index := self._output_position(key)]
         self.module.destinations[index] = _shared(value, *wanted, f"output {index}")
 
     def load_params(self, params_bytes: bytes | bytearray) -> None:
@@ -316,7 +320,7 @@ class GraphModule:
         return len(self._all_names)
 
     def get_num_outputs(self) -> int:
-        return len(self.module.executable._result_types)
+        return len(self.module.main.graph.outputs)
 
     def get_input_index(self, name: str) -> int:
         """The input's number, or -1 if there is none of that name."""
@@ -400,10 +404,7 @@ class GraphModule:
             self.module.set_constant(name := self._all_names[position], tensor)
             self.module.watched.pop(name, None)
             return
-        t, device = self._types[position], self._devices[position]
-        if not ndarray.is_on_accelerator(tensor, t.shape, t.dtype, device):
-            tensor = as_tensor(tensor, t, f"argument {self._names[position]!r}")
-        self.module.inputs[position] = ndarray.array(tensor, device)
+        self.module.inputs[position] = self.module.main.placed(position, tensor, copies=True)
 
     def _position(self, key: str | int) -> int:
         position = self.get_input_index(key) if isinstance(key, str) else key

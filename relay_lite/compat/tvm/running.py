@@ -30,7 +30,7 @@ def _as_lists(value: Any) -> Any:
 class _GraphExecutor:
     """It gives tuples as lists."""
 
-    def __init__(self, executor: api.Executor) -> None:
+    def __init__(self, executor: api.ModuleExecutor) -> None:
         self._executor = executor
 
     def evaluate(self, expr: Any = None, binds: Any = None) -> Any:

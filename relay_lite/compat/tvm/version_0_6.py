@@ -6,9 +6,9 @@ from typing import Any
 
 import attrs
 
-from relay_lite import api, runtime, transform
 from relay_lite import ops as op
-from relay_lite.compat.tvm import running
+from relay_lite import runtime, transform
+from relay_lite.compat.tvm import build_module, running
 from relay_lite.compat.tvm.equality import structural_equal
 from relay_lite.ir import IRModule
 from relay_lite.ir.analysis import free_vars, global_vars
@@ -46,11 +46,11 @@ def create_graph_runtime(graph_json_str: str, libmod: Any, ctx: Any) -> Any:
     return graph_executor.create(graph_json_str, libmod, ctx)
 
 
-@functools.wraps(api.build)
+@functools.wraps(build_module.build)
 def build(*args: Any, **kwargs: Any) -> Any:
     if len(args) == 4 and isinstance(args[3], Mapping | None):
         kwargs, args = {"params": args[3], **kwargs}, args[:3]
-    return _with_old_keywords(api.build, mod="ir_mod")(*args, **kwargs)
+    return _with_old_keywords(build_module.build, mod="ir_mod")(*args, **kwargs)
 
 
 class OldPassContext(transform.PassContext):
@@ -69,10 +69,10 @@ class OldPassContext(transform.PassContext):
         )
 
 
-@functools.wraps(api.build_config)
+@functools.wraps(build_module.build_config)
 def build_config(*args: Any, **kwargs: Any) -> transform.PassContext:
     has_fallback = len(args) > 1 and isinstance(args[1], runtime.Device | str | int)
-    return (OldPassContext if has_fallback else api.build_config)(*args, **kwargs)
+    return (OldPassContext if has_fallback else build_module.build_config)(*args, **kwargs)
 
 
 class OldSequential(transform.Sequential):

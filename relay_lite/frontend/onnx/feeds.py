@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
 import onnx
 
 from relay_lite.errors import ArgumentError, suggestion
@@ -137,7 +136,7 @@ def argument(name: str, value: Any, t: Type, checks: bool = False) -> Any:
 def result(value: Any) -> Any:
     """An array, a list of them for a sequence, or None for an empty optional."""
     if isinstance(value, NDArray):
-        array = np.asarray(value)
+        array = value._array
         return array if array.flags.writeable else array.copy()
     if isinstance(value, ADT):
         return list(map(result, value))

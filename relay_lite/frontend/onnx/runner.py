@@ -5,15 +5,16 @@ shapes of some inputs is compiled when they are first seen. Which version a feed
 that feed alone, so no request changes how another is served.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 import onnx
 
-from relay_lite.errors import FailedAssertionError, RelayError, TypeCheckError
+from relay_lite.errors import ArgumentError, FailedAssertionError, RelayError, TypeCheckError
 from relay_lite.frontend.common.specialization import NotKnownYet, Question
 from relay_lite.frontend.onnx.feeds import Feed, Inputs, Shape, argument, result
 from relay_lite.frontend.onnx.files import Model
@@ -22,9 +23,8 @@ from relay_lite.frontend.onnx.inputs import UnknownRank, declared_shape
 from relay_lite.frontend.onnx.schemas import type_proto
 from relay_lite.frontend.onnx.scope import LoopBodyError
 from relay_lite.frontend.onnx.versions import KeyLocks, Recent
-from relay_lite.ir.expr import Var
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import Type
+from relay_lite.ir.types import TensorType, Type
 from relay_lite.runtime.ndarray import as_numpy
 
 _MOST_VERSIONS, _MOST_NEEDS = 32, 256
@@ -45,10 +45,15 @@ _NOTHING = _Needs()
 @attrs.frozen
 class _Version:
     function: Callable[..., Any]
-    params: Sequence[Var]
+    names: Sequence[str]
+    types: Sequence[Type]
     results: Sequence[Type]
     is_seeded: bool
     """If so, the run's number follows the parameters."""
+
+    @functools.cached_property
+    def takes_tensors(self) -> bool:
+        return all(isinstance(t, TensorType) for t in self.types)
 
 
 class Runner:
@@ -65,30 +70,46 @@ class Runner:
         self._further_needs = Recent[_Needs](_MOST_NEEDS)
         """For each key that was too little to compile for, what more the import asked."""
         self._run_numbers, self._unused_numbers = itertools.count(), list[int]()
+        self.declared_version: _Version | None = None
+        """The version for the inputs as they are declared, if that can be compiled with no feed."""
         try:
             first = self._made({}, _NOTHING, self._key({}, _NOTHING))
         except UnknownRank:
             return
         if isinstance(first, _Version):
+            self.declared_version = None if self._inputs.unranked else first
             self.outputs = list(map(_filled_in, self.outputs, first.results))
 
     def run(self, feed: Feed) -> list[Any]:
         """Arrays, lists of them for sequences, and None for an empty optional."""
-        feed = self._inputs.completed(feed)
         try:
+            if self.declared_version and feed.keys() == self._inputs.required.keys():
+                # The executable checks its arguments anyway, so only a feed that it refuses needs
+                # a closer look: that may get another version, or a better error.
+                try:
+                    return self._results(self.declared_version, feed)
+                except ArgumentError:
+                    pass
+            feed = self._inputs.completed(feed)
             return self._results(self._version(feed, _NOTHING), feed)
         except FailedAssertionError:
             if self._is_static:
                 raise
         # These sizes break what the import assumed of open ones, so they get their own version.
+        feed = self._inputs.completed(feed)
         return self._results(self._version(feed, _Needs(shapes=True)), feed)
 
     def _results(self, version: _Version, feed: Feed) -> list[Any]:
-        args = [argument(p.name_hint, feed[p.name_hint], p.checked_type) for p in version.params]
+        args: Iterable[Any] = map(feed.__getitem__, version.names)
+        if not version.takes_tensors:
+            args = map(argument, version.names, args, version.types)
         whole = self._numbered(version, args) if version.is_seeded else version.function(*args)
-        return list(map(result, whole if len(self.output_names) > 1 else [whole]))
+        return list(map(result, whole)) if len(self.output_names) > 1 else [result(whole)]
 
-    def _numbered(self, version: _Version, args: Sequence[Any]) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self.model, self._prepare)
+
+    def _numbered(self, version: _Version, args: Iterable[Any]) -> Any:
         """A run that fails leaves its number to the next, so it changes no later draw."""
         try:
             number = self._unused_numbers.pop()
@@ -175,7 +196,9 @@ class Runner:
             return further
         params, t = mod["main"].params[: -1 if extra else None], mod["main"].body.checked_type
         results = t.children() if len(self.outputs) > 1 else [t]
-        self._versions.put(key, made := _Version(self._prepare(mod), params, results, bool(extra)))
+        names, types = [p.name_hint for p in params], [p.checked_type for p in params]
+        made = _Version(self._prepare(mod), names, types, results, bool(extra))
+        self._versions.put(key, made)
         return made
 
     def _imported(self, feed: Feed, needs: _Needs) -> tuple[IRModule, Mapping[str, Any]]:

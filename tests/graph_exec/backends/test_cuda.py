@@ -13,11 +13,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import relay_lite as relay
 from relay_lite import nn
+from relay_lite.api import as_module
 from relay_lite.cli.stages import stage_text
 from relay_lite.errors import DeviceError
 from relay_lite.graph_exec.backends.cuda import driver, program
 from relay_lite.graph_exec.backends.cuda.code import CudaGenerator
-from relay_lite.graph_exec.compiler import library_of
+from relay_lite.graph_exec.compiler import compile_module
 from relay_lite.runtime import devices, dtypes
 from relay_lite.runtime.target import Targets
 from relay_lite.testing import assert_agree
@@ -33,9 +34,8 @@ X = relay.var("x", shape=(3,))
 
 
 def ptx_of(program, target="cuda"):
-    targets = Targets.of(target)
-    library = library_of(relay.optimize(program, target)[0]["main"], targets)
-    return [code.source for device, code in library.image().code.items() if not device.is_host]
+    (graph,) = compile_module(as_module(program, None), Targets.of(target)).graphs
+    return [code.source for device, code in graph.code.items() if not device.is_host]
 
 
 @pytest.fixture(scope="module")

@@ -44,7 +44,7 @@ def test_cpu_contexts_have_their_own_memory_and_really_copy():
     exe = relay.compile(on(relay.abs(on(-X, HOST)), OTHER))
     result = exe([1, -2, 3])
     assert (exe.copy_count, result.device, result.numpy().tolist()) == (1, OTHER, [1, 2, 3])
-    first, second = (workspace.table[0] for workspace in exe._idle[0])
+    first, second = (workspace.table[0] for workspace in exe.graphs[0].idle[0])
     assert first.size and second.size and not np.shares_memory(first, second)
     assert result.copyto(HOST).device == HOST
 

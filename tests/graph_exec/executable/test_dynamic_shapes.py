@@ -72,7 +72,7 @@ def test_one_compile_serves_every_size(name, way, monkeypatch):
     shapes = [[int(n) if n.isdigit() else n for n in shape.split()] for shape in shapes]
     params = [relay.var(f"x{n}", shape=shape) for n, shape in enumerate(shapes)]
     mod = relay.IRModule.from_expr(relay.Function(params, build(*params)))
-    run = relay.compile(mod, target=way)
+    run = relay.compile(mod, target=way, exec_mode="graph")
     relay.compile(parse("def @main() { 1 }"), exec_mode="compiled")()  # The runtime is now loaded.
     monkeypatch.delattr(jit, "compile_object")
     names = sorted({n for shape in shapes for n in shape if isinstance(n, str)})
@@ -83,7 +83,7 @@ def test_one_compile_serves_every_size(name, way, monkeypatch):
             held_to_the_interpreter(run, mod, *args)
 
 
-@pytest.mark.parametrize("mode", ["bytecode", "compiled"])
+@pytest.mark.parametrize("mode", [None, "bytecode", "compiled"])
 @pytest.mark.parametrize(
     ("body", "x", "y"),
     [
@@ -215,5 +215,5 @@ def test_a_growing_loop_does_not_keep_its_earlier_tensors():
         else { @main(%n - 1, concatenate((%x, reshape(%n, newshape=[1])))) } }""")
     )
     assert np.array_equal(run(20_000, []), np.arange(20_000, 0, -1))
-    (heap,) = run._engine._idle
+    (heap,) = run["main"].engine._idle
     assert 0 < heap.state[State.HELD_BYTES] < 2**21

@@ -152,15 +152,15 @@ def data_type():
         (data_type(), "data types"),
         (relay.Match(X, [relay.Clause(relay.PatternWildcard(), X)]), "`match`"),
         (relay.Function([X], relay.Function([], X)), "closures"),
-        (relay.exp(relay.var("x", shape=(relay.Any(),))), r"dynamic shapes \(Tensor\[\(\?\)"),
+        (relay.argwhere(X), r"dynamic shapes \(Tensor\[\(\?, "),
     ],
 )
 def test_what_it_cannot_run_is_named_with_the_executor_that_can(program, construct):
     with pytest.raises(
         NotImplementedError, match=f'cannot run {construct}.*create_executor\\("vm"\\)'
     ):
-        relay.build(program)
-    assert isinstance(relay.compile(program), relay.VirtualMachine)
+        relay.compile(program, exec_mode="graph")
+    assert relay.compile(program).exec_mode == "compiled"
 
 
 def test_compiling_leaves_no_memory_behind():

@@ -16,4 +16,4 @@ def on_vm(text, mode="compiled", **params):
 
 
 def left_alive(vm):
-    return getattr(vm._engine, "left_alive", 0)
+    return getattr(vm["main"].engine, "left_alive", 0)

@@ -6,18 +6,17 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
-from relay_lite.graph_exec.executable.executable import Executable
 from tests.graph_exec.vm.helpers import DEPTH, on_vm
 from tests.helpers import parse, random
 
 
 def test_compile_chooses_the_executor_from_the_program():
     static = parse("def @main(%x: float32) { @id(%x) * 2f }")
-    assert isinstance(relay.compile(static), Executable)
+    assert relay.compile(static).exec_mode == "graph"
     assert relay.compile(static, exec_mode="bytecode").exec_mode == "bytecode"
     recursive = relay.compile(parse(DEPTH))
     assert (recursive.exec_mode, recursive(n=5).item()) == ("compiled", 5)
-    assert repr(recursive) == "<VirtualMachine, compiled: @main: fn (int32) -> int32>"
+    assert repr(recursive) == "<Executable, compiled: @main(n: int32) -> int32, 0 kernel(s)>"
 
 
 def test_relays_own_spelling(mode):

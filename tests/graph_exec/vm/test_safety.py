@@ -184,7 +184,7 @@ def test_blocks_of_sizes_that_are_no_longer_wanted_go_back_to_the_system():
         if (%size > 9000000) { () } else {
           %look(@length(@rows(%size, 40000000 / %size))); @main(%size / 4 * 5, %look) } }""")
     vm(2**30, print)
-    (heap,), held = vm._engine._idle, []
+    (heap,), held = vm["main"].engine._idle, []
     vm(100_000, lambda _: held.append(heap.state[State.HELD_BYTES]))
     assert len(held) > 20 and max(held) < 250e6
 

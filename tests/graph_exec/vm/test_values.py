@@ -50,7 +50,7 @@ def test_polymorphic_recursion(mode):
       def @main(%t: Nested[int64], %n: int32) { (@grow(1.5, 2), @depth(@grow(%t, %n))) }""",
         mode,
     )
-    flat = vm._engine.boundary.mod.get_type("Nested")[1]
+    flat = vm["main"].engine.boundary.mod.get_type("Nested")[1]
     result = vm(relay.ConstructorValue(flat.tag, [7]), 60)
     assert repr(result) == "(Deeper(Deeper(Flat(((1.5, 1.5), (1.5, 1.5))))), 60)"
 

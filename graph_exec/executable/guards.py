@@ -1,0 +1,173 @@
+"""What a graph asks of its symbolic dimensions, and the errors for sizes that do not comply.
+
+`x + y` on shapes `(n,)` and `(m,)` is compiled once for all sizes, so each run must first check
+that `n` and `m` broadcast. The conditions come from the operators' type rules. If one fails, the
+same rules are applied to the actual sizes, so that the error reads as the interpreter's does.
+"""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from relay_lite.errors import RelayError, TypeCheckError
+from relay_lite.graph_exec.plan.formulas import Evaluator, evaluator
+from relay_lite.ir import dims
+from relay_lite.ir.dims import MAX_ELEMENTS, Size
+from relay_lite.ir.expr import Call, Expr, Op
+from relay_lite.ir.span import Span, located
+from relay_lite.ir.types import TensorType, dim_names, leaves, substitute_dims
+from relay_lite.ops import conditions
+from relay_lite.ops.conditions import Condition
+from relay_lite.ops.declaration import detached, infer_call, sized_call
+from relay_lite.ops.dynamic import DynamicVariant
+from relay_lite.typecheck.shapes import wrong_shape
+
+
+def symbols_in(sizes: Sequence[dims.Dim]) -> tuple[str, ...]:
+    return tuple(sorted(frozenset().union(*map(dims.names, sizes))))
+
+
+def symbols_of(node: Expr) -> set[str]:
+    if not isinstance(node, Call):
+        return set() if isinstance(node, Op) else dim_names(node.checked_type)
+    types = (part.checked_type for part in (node, *node.args))
+    return set(node.attrs.symbols).union(*(dim_names(t) for t in types if t.has_dynamic_dims))
+
+
+@attrs.frozen(eq=False)
+class Expectation:
+    """The demand that a node's value, which has the shape `actual`, fits its declared type."""
+
+    node: Expr
+    declared: TensorType
+    named: Mapping[str, Size]
+    """What the names in the declared type stand for."""
+    actual: tuple[Size, ...]
+
+    @property
+    def gaps(self) -> list[Size]:
+        """The value fits if all of these are 0."""
+        wanted = (dims.substitute(dim, self.named) for dim in self.declared.shape)
+        gaps = (size - dim for size, dim in zip(self.actual, wanted, strict=True))
+        return [gap for gap in gaps if gap != 0 and not isinstance(gap, dims.AnyDim)]
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return symbols_in([*self.actual, *self.named.values()])
+
+    def error(self, sizes: Mapping[str, int]) -> RelayError | None:
+        if not any(dims.evaluate(gap, sizes) for gap in self.gaps):
+            return None
+        named = {name: dims.evaluate(size, sizes) for name, size in self.named.items()}
+        shape = [dims.evaluate(size, sizes) for size in self.actual]
+        return wrong_shape(self.node, shape, self.declared, named)
+
+    def __str__(self) -> str:
+        return f"{', '.join(f'{gap} = 0' for gap in self.gaps)} of ({', '.join(self.symbols)})"
+
+
+@attrs.frozen
+class DynamicCall:
+    """A `dyn.` operator whose lists have become sizes. An error should speak of it as written."""
+
+    variant: DynamicVariant
+    operands: Sequence[TensorType]
+    lists: Sequence[Sequence[Size]]
+    span: Span | None
+
+    def error(self, sizes: Mapping[str, int]) -> RelayError | None:
+        rows = *self.lists, *(t.exact_shape for t in self.operands)
+        if not sizes.keys() >= set(symbols_in([size for row in rows for size in row])):
+            return None
+        operands: Any = [substitute_dims(t, sizes) for t in self.operands]
+        values = [[dims.evaluate(size, sizes) for size in row] for row in self.lists]
+        try:
+            self.variant.checked(operands, values)
+        except TypeCheckError as problem:
+            return TypeCheckError(located(f"{self.variant.op}: {problem}", self.span))
+        return None
+
+
+@attrs.define(eq=False)
+class Guards:
+    """What a graph's sizes must satisfy before any of its kernels may run."""
+
+    conditions: dict[Condition, Any] = attrs.Factory(dict)
+    """Each condition, with the first of the `sources` that asked for it."""
+    shapes: dict[tuple[Size, ...], Call] = attrs.Factory(dict)
+    """The shapes of results, none of which may have more elements than a tensor can."""
+    sources: list[Call | Expectation | DynamicCall] = attrs.Factory(list)
+    """What may have to explain a failure, in the program's order."""
+
+    def __bool__(self) -> bool:
+        return bool(self.conditions or self.shapes)
+
+    def add(self, call: Call) -> None:
+        """Adds what a typed call of an operator asks of its operands."""
+        if not (call.attrs.symbols or any(x.checked_type.has_dynamic_dims for x in call.args)):
+            return
+        call = detached(call)
+        results = [t for t in leaves(call.checked_type) if t.is_exact and not t.is_static]
+        given = [_unordered(t) for arg in call.args for t in leaves(arg.checked_type)]
+        with conditions.collected() as left:
+            infer_call(call, [arg.checked_type for arg in call.args])
+            for size in (size for t in results for size in t.shape):
+                conditions.below(size, 0)
+        before = len(self.conditions), len(self.shapes)
+        for condition in left:
+            self.conditions.setdefault(condition, call)
+        for shape in (shape for shape in map(_unordered, results) if shape not in given):
+            self.shapes.setdefault(shape, call)
+        if before != (len(self.conditions), len(self.shapes)):
+            self.sources.append(call)
+
+    def expect(self, expectation: Expectation) -> None:
+        self.sources.append(expectation)
+        for gap in expectation.gaps:
+            self.conditions.setdefault((gap,), expectation)
+
+    def refuse_all(self) -> None:
+        """Makes every run fail, for conditions that have turned out to contradict each other."""
+        self.conditions[(1,)] = [*self.conditions.values()][-1]
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        askers = dict.fromkeys([*self.conditions.values(), *self.shapes.values()])
+        found = (x.symbols if isinstance(x, Expectation) else symbols_of(x) for x in askers)
+        return frozenset().union(*found)
+
+    @functools.cached_property
+    def _evaluate(self) -> Evaluator:
+        return evaluator([*self.conditions, *self.shapes])
+
+    def hold(self, sizes: Mapping[str, int]) -> bool:
+        rows, count = self._evaluate(sizes), len(self.conditions)
+        if any(map(all, rows[:count])):  # A condition holds if any of its values is 0.
+            return False
+        return all(math.prod(filter(None, shape)) <= MAX_ELEMENTS for shape in rows[count:])
+
+    def error(self, sizes: Mapping[str, int]) -> RelayError:
+        """Says what is wrong with sizes for which the guards do not hold."""
+        return next(filter(None, (self._error_of(source, sizes) for source in self.sources)))
+
+    def _error_of(self, source: Any, sizes: Mapping[str, int]) -> RelayError | None:
+        if isinstance(source, Expectation | DynamicCall):
+            return source.error(sizes)
+        operands = [substitute_dims(arg.checked_type, sizes) for arg in source.args]
+        try:
+            infer_call(sized_call(source, sizes), operands)
+        except TypeCheckError as problem:
+            return problem
+        own = Guards(
+            {each: source for each, asker in self.conditions.items() if asker is source},
+            {each: source for each, asker in self.shapes.items() if asker is source},
+        )
+        reason = f"{source.op}: it cannot give {source.checked_type} for {operands}"
+        return None if own.hold(sizes) else TypeCheckError(located(reason, source.span))
+
+
+def _unordered(t: TensorType) -> tuple[Size, ...]:
+    return tuple(sorted((size for size in t.exact_shape if size != 1), key=str))

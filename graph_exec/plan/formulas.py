@@ -1,0 +1,52 @@
+"""Turning formulas over symbolic dimensions into Python functions.
+
+A call with new shapes has to evaluate its guards, the shapes of its results and the sizes of its
+buffers. `dims.evaluate` takes microseconds for each formula, and a model has hundreds of them.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from relay_lite.ir import dims
+from relay_lite.ir.dims import Factor, Size
+
+Evaluator: TypeAlias = Callable[[Mapping[str, int]], list[tuple[int, ...]]]
+
+_ON_INTEGERS: dict[str, Callable[..., str]] = {
+    "/": "{0} // {1} if {1} else 0".format,
+    "min": "min({}, {})".format,
+    "max": "max({}, {})".format,
+    "select": "{1} if {0} > 0 else {2}".format,
+    "broadcast": lambda *sizes: "".join(f"{size} if {size} != 1 else " for size in sizes) + "1",
+}
+"""Python's expression for each of `dims.FUNCTIONS`."""
+
+
+def evaluator(rows: Iterable[Iterable[Size]]) -> Evaluator:
+    """A function from the sizes of the symbols to the values of these rows of formulas.
+
+    For `[(n, 2 * n)]` it is `def evaluate(sizes): v0 = sizes["n"]; ...; return [(v1, v2)]`. A
+    part that several formulas share is computed once.
+    """
+    variables: dict[Factor | Size, str] = {}
+    lines = ["def evaluate(sizes):"]
+
+    def computed(part: Factor | Size) -> str:
+        if isinstance(part, int):
+            return f"{part:d}"
+        if part not in variables:
+            if isinstance(part, str):
+                text = f"sizes[{part!a}]"
+            elif isinstance(part, dims.Applied):
+                text = _ON_INTEGERS[part.function](*map(computed, part.args))
+            else:
+                text = " + ".join(" * ".join(map(computed, (c, *m))) for m, c in part.terms)
+            variables[part] = f"v{len(variables)}"
+            lines.append(f"{variables[part]} = {text.removeprefix('1 * ')}")
+        return variables[part]
+
+    results = [f"({''.join(f'{computed(size)}, ' for size in row)})" for row in rows]
+    namespace: dict[str, Any] = {}
+    exec("\n    ".join([*lines, f"return [{', '.join(results)}]"]), namespace)
+    function: Evaluator = namespace.pop("evaluate")
+    return function

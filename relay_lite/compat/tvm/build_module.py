@@ -1,0 +1,91 @@
+"""Relay's `build`, and the other names that it kept in `relay.build_module`."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from relay_lite._progress import stage
+from relay_lite.api import (
+    Params,
+    Program,
+    as_module,
+    bind_params_by_name,
+    compile,
+    create_executor,
+    evaluate,
+    optimize,
+    require_own_compiler,
+    targets_for,
+)
+from relay_lite.compat.tvm import options
+from relay_lite.errors import UnsupportedError
+from relay_lite.ir.module import IRModule
+from relay_lite.runtime.target import TargetLike, TargetsLike
+from relay_lite.transform.manager import PassContext
+from relay_lite.transform.pipeline import default_device, pipeline
+from relay_lite.typecheck.bound_params import bound_params
+
+if TYPE_CHECKING:
+    from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
+
+__all__ = [
+    "bind_params_by_name",
+    "build",
+    "build_config",
+    "compile",
+    "create_executor",
+    "evaluate",
+    "optimize",
+]
+
+
+@stage("compiling")
+def build(
+    ir_mod: Program,
+    target: TargetsLike | None = None,
+    target_host: "TargetLike | None" = None,
+    executor: options.Executor = options.Executor("graph"),  # noqa: B008
+    runtime: options.Runtime = options.Runtime("cpp"),  # noqa: B008
+    workspace_memory_pools: None = None,
+    constant_memory_pools: None = None,
+    params: Params = None,
+    mod_name: str = "default",
+) -> "GraphExecutorFactory":
+    """Compiles, for use with `GraphModule(lib[mod_name](*devices))`. It needs no device."""
+    from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
+    from relay_lite.graph_exec.compiler import source_of
+    from relay_lite.graph_exec.executable.compiled import CompiledModule
+    from relay_lite.graph_exec.graph_compilation import GraphCompilation, generator_for
+
+    if (str(executor), str(runtime)) != ("graph", "cpp"):
+        problem = f"the executor {executor} and the runtime {runtime}"
+        raise UnsupportedError(f"cannot build for {problem}; there are only graph and cpp")
+    if workspace_memory_pools or constant_memory_pools:
+        raise UnsupportedError("memory pools are not supported; each device has one arena")
+    mod, targets = as_module(ir_mod, params), targets_for(target, (), target_host)
+    require_own_compiler(mod)
+    main = pipeline(targets.default)(mod)["main"]
+    for each in targets.by_type.values():
+        generator_for(each)
+    graph = GraphCompilation(main, targets, default_device(targets.default)).compiled()
+    source = source_of(IRModule({"main": main}, pyfuncs=mod.pyfuncs), targets)
+    bound = bound_params(mod["main"])
+    unused = [name for name in params or () if isinstance(name, str) and name not in bound]
+    factory = GraphExecutorFactory(
+        CompiledModule(source, [graph]), mod_name, bound, fingerprints=bound, unused=unused
+    )
+    factory.ir_mod = as_module(ir_mod, None)
+    return factory
+
+
+def build_config(
+    opt_level: int = 2,
+    required_pass: Iterable[str] | None = None,
+    disabled_pass: Iterable[str] | None = None,
+    trace: None = None,
+    *,
+    fallback_device: object = None,
+) -> PassContext:
+    """Relay's older way to make a `PassContext`."""
+    if trace is not None:
+        raise UnsupportedError("there is no trace; give a PassContext instruments instead")
+    return PassContext(opt_level, required_pass, disabled_pass, fallback_device=fallback_device)

@@ -1,0 +1,49 @@
+"""Relay's ways to save and load what has been compiled, but is on no device yet."""
+
+import os
+from typing import Any
+
+from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.executable import archive
+from relay_lite.graph_exec.executable.compiled import PythonFunctions
+from relay_lite.graph_exec.executable.container import ContainerReader
+from relay_lite.graph_exec.executable.executable import Executable, Shippable
+from relay_lite.runtime.devices import DevicesLike
+
+
+class Exportable(Shippable):
+    def export_library(
+        self,
+        file_name: str | os.PathLike[str],
+        fcompile: object = None,
+        addons: object = None,
+        **kwargs: Any,
+    ) -> None:
+        """Relay's name for `save`. No compiler runs, so `fcompile` and its options are unused."""
+        if addons:
+            raise UnsupportedError("addons are not supported: the file is no shared library")
+        Shippable.save(self, file_name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = archive.as_bytes(self.compiled, self._library)
+        return unpickle, (data, self.compiled.source.pyfuncs, None)
+
+
+def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
+    """What `export_library` saved, whatever the file is called: a library, or a `vm.Executable`."""
+    return _restored(ContainerReader.of_file(path), {}, None)
+
+
+def unpickle(data: bytes, pyfuncs: PythonFunctions, device: DevicesLike) -> Any:
+    """Users' pickles name this function, and those of release 0.1.0 find it in `ir.upward`."""
+    return _restored(ContainerReader.of_bytes(data), pyfuncs, device)
+
+
+def _restored(reader: ContainerReader, pyfuncs: PythonFunctions, device: DevicesLike) -> Shippable:
+    from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
+    from relay_lite.compat.tvm.vm import VMExecutable
+
+    compiled = archive.read(reader, pyfuncs)
+    if library := reader.manifest["library"]:
+        return GraphExecutorFactory(compiled, **library)
+    return VMExecutable(compiled) if compiled.control_flow else Executable(compiled, device)

@@ -57,6 +57,10 @@ _lazy.publish(
             "text": "astext fromtext parse parse_expr pretty_print",
             "transform": "PassContext Sequential",
         },
+        "frontend": {
+            "compat.tvm.other_frontends": """from_caffe from_caffe2 from_coreml from_darknet
+                from_keras from_mxnet from_oneflow from_paddle from_tensorflow from_tflite""",
+        },
         "runtime": {
             "compat.tvm.param_files": """load_param_dict load_param_dict_from_file save_param_dict
                 save_param_dict_to_file""",

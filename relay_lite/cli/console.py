@@ -1,4 +1,4 @@
-"""What the commands print. It may quote a file from anywhere, so it never holds a control code."""
+"""Printing for the commands. Text may come from any file, so control codes are escaped."""
 
 import sys
 

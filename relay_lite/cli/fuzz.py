@@ -103,8 +103,8 @@ def _reports(seed: int, options: argparse.Namespace) -> Generator["Report", None
     workers = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), *setup)
     try:
         while True:
-            room = jobs + 1 - len(running) if time.monotonic() < deadline else 0
-            for number in itertools.islice(numbers, room):
+            vacancies = jobs + 1 - len(running) if time.monotonic() < deadline else 0
+            for number in itertools.islice(numbers, vacancies):
                 running[workers.submit(campaign.examine, number, SHRINK_SECONDS)] = number
             if not running:
                 return

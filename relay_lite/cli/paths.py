@@ -1,4 +1,4 @@
-"""The paths on a command line: what a name says that its file holds, and where output may go."""
+"""Checks on the paths in a command line: that a suffix fits its file, and that no input is lost."""
 
 import errno
 import os

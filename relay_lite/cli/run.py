@@ -79,7 +79,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    _check_options(options)
+    if options.check and options.executor in ("interpreter", "debug"):
+        raise ArgumentError(
+            "--check compares with the interpreter, so it needs --executor graph or vm"
+        )
+    apply_run_options(options)
     program = open_program(options.file, options.params)
     if options.output is not None:
         check_output("-o", options.output, files_read(program, options), "npz", "npy")
@@ -138,14 +142,6 @@ def executable_of(
     if program.executable.was_recompiled:
         complain("relay-lite: compiled it again, for this processor and release")
     return program.executable
-
-
-def _check_options(options: argparse.Namespace) -> None:
-    if options.check and options.executor in ("interpreter", "debug"):
-        raise ArgumentError(
-            "--check compares with the interpreter, so it needs --executor graph or vm"
-        )
-    apply_run_options(options)
 
 
 def apply_run_options(options: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""What the REPL knows and does, apart from any terminal.
+"""The REPL's definitions and commands, apart from any terminal.
 
 An entry is checked and run against copies, and only then do its definitions replace the session's.
 So no error or interruption can lose one.
@@ -55,7 +55,7 @@ class _State:
 
 
 @attrs.frozen
-class _Entry:
+class _CheckedEntry:
     state: _State
     """With the entry's definitions, but not yet its variables."""
     mod: IRModule
@@ -90,7 +90,7 @@ def is_unfinished(text: str) -> bool:
     """Whether `text` needs more lines."""
     command, _, rest = text.strip().partition(" ")
     if command.startswith(":"):
-        return command in (":type", ":fused", ":llvm", ":time") and is_unfinished(rest)
+        return COMMANDS.get(command, "").startswith("EXPR") and is_unfinished(rest)
     try:
         _read(text)
     except ValueError as problem:
@@ -132,7 +132,7 @@ class Session:
         action: Callable[[str], Iterator[str]] = getattr(self, f"_on_{command[1:]}")
         return action("".join(rest).strip())
 
-    def _prepare(self, document: Document) -> _Entry:
+    def _prepare(self, document: Document) -> _CheckedEntry:
         own, values = self._state.own.clone(), self._state.values
         functions, data_types = defined_names(document)
         mod = library.visible_beside(
@@ -148,7 +148,7 @@ class Session:
             }
         own.update(defined)
         mod.update(defined)
-        return _Entry(
+        return _CheckedEntry(
             _State(own, values), infer_types(mod), defined, *reader.top_level(list(values))
         )
 
@@ -194,7 +194,7 @@ class Session:
         self._state = _State(entry.state.own, values)
         return iter(lines)
 
-    def _expression(self, text: str) -> tuple[_Entry, Expr]:
+    def _expression(self, text: str) -> tuple[_CheckedEntry, Expr]:
         entry = self._prepare(read(text, "input"))
         if entry.result is None:
             raise ArgumentError("this command needs an expression")

@@ -2,9 +2,10 @@
 
 import importlib.util
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from relay_lite import _lazy
 from relay_lite.errors import UnsupportedError
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.module import IRModule
@@ -12,20 +13,8 @@ from relay_lite.ir.module import IRModule
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-__all__ = [
-    "from_caffe",
-    "from_caffe2",
-    "from_coreml",
-    "from_darknet",
-    "from_keras",
-    "from_mxnet",
-    "from_oneflow",
-    "from_onnx",
-    "from_paddle",
-    "from_pytorch",
-    "from_tensorflow",
-    "from_tflite",
-]
+__all__ = ["from_onnx", "from_pytorch", *_lazy.borrowed(__name__)]
+__getattr__ = _lazy.loader(__name__)
 
 
 def _require(task: str, extra: str, *packages: str) -> None:
@@ -110,26 +99,3 @@ def from_pytorch(
     from relay_lite.frontend.torch.via_onnx import import_module
 
     return import_module(script_module, input_infos, default_dtype)
-
-
-def _left_out(name: str, converter: str = "") -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        way = f", such as with {converter}," if converter else ""
-        raise UnsupportedError(
-            f"{name} is not supported; convert the model to ONNX{way} and use from_onnx"
-        )
-
-    refuse.__name__ = refuse.__qualname__ = name
-    return refuse
-
-
-from_caffe = _left_out("from_caffe")
-from_caffe2 = _left_out("from_caffe2")
-from_coreml = _left_out("from_coreml")
-from_darknet = _left_out("from_darknet")
-from_keras = _left_out("from_keras", "tf2onnx")
-from_mxnet = _left_out("from_mxnet")
-from_oneflow = _left_out("from_oneflow")
-from_paddle = _left_out("from_paddle", "paddle2onnx")
-from_tensorflow = _left_out("from_tensorflow", "tf2onnx")
-from_tflite = _left_out("from_tflite", "tf2onnx")

@@ -1,4 +1,4 @@
-"""The diagram of any expression, whether or not it has types, or could have."""
+"""The diagram of an expression. It needs no types, so even an ill-typed one can be drawn."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -48,15 +48,15 @@ class _Panel:
                 return f"@{name}"
             case Op(name) | adt.Constructor(name):
                 return name
-        lacking, panel = [], self
+        between, panel = [], self
         while node not in panel.values and panel.outer:
-            lacking.append(panel)
+            between.append(panel)
             panel = panel.outer
         if node not in panel.values:
             assert isinstance(node, Var), "only a variable can be free"
             panel.values[node] = panel.terminal(f"%{node.name_hint}", node)
         found = panel.values[node]
-        for inner in reversed(lacking):
+        for inner in reversed(between):
             if isinstance(found, Box):
                 inner.captured.append(found)
                 title = f"%{node.name_hint}" if isinstance(node, Var) else found.title
@@ -65,7 +65,7 @@ class _Panel:
         return found
 
 
-class _Builder:
+class _DataflowDiagram:
     def __init__(self, root: Expr) -> None:
         self.scopes, order = Scopes(root), list(nodes(root))
         self.uses = Counter(child for node in order for child in node.children())
@@ -183,4 +183,4 @@ def _applied(title: str, operands: Sequence[_Value], color: str) -> Box:
 
 
 def dataflow(root: Expr) -> Diagram:
-    return run_task(_Builder(root).whole(root))
+    return run_task(_DataflowDiagram(root).whole(root))

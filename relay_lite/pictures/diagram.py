@@ -10,7 +10,7 @@ DEVICE_COLORS = BLUE, GREEN, PURPLE, "#e5509b", "#0ea5b7", ORANGE
 
 
 @attrs.frozen
-class Row:
+class OperatorRow:
     """An operator in a kernel's box."""
 
     name: str
@@ -25,14 +25,14 @@ class Row:
 class Box:
     title: str
     note: str = ""
-    """Fainter, after the title."""
+    """Fainter text that follows the title."""
     color: str = GREY
     sources: Sequence["Box"] = ()
     gives: str = ""
     """The label of its outgoing edges."""
     details: Sequence[str] = ()
     """The lines of its tooltip."""
-    rows: Sequence[Row] = ()
+    rows: Sequence[OperatorRow] = ()
     panels: Sequence[tuple[str, "Diagram"]] = ()
     """The blocks inside it, each with a caption."""
     is_terminal: bool = False

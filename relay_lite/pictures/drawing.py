@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from relay_lite._walk import post_order
-from relay_lite.pictures.diagram import Box, Diagram, Row
-from relay_lite.pictures.layout import Layout, far_edges, lay_out, levels_of
+from relay_lite.pictures.diagram import Box, Diagram, OperatorRow
+from relay_lite.pictures.layout import GraphLayout, far_edges, lay_out, levels_of
 from relay_lite.pictures.markup import Markup, columns, joined, lines, shortened, tag
 
 FONT = "ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace"
@@ -68,7 +68,7 @@ def _moved(x: float, y: float, *content: Markup) -> Markup:
     return tag("g", content, transform=f"translate({x:.1f} {y:.1f})")
 
 
-def _rows(rows: Sequence[Row], color: str, width: float) -> Iterator[Markup]:
+def _rows(rows: Sequence[OperatorRow], color: str, width: float) -> Iterator[Markup]:
     """A rail on the left joins each operator to those that it reads."""
     x, ys = _GUTTER - _PAD, [_HEAD + _ROW * (number + 0.5) for number in range(len(rows))]
     rail = []
@@ -190,7 +190,7 @@ def _padded(extents: Sequence[tuple[float, float]]) -> Iterator[tuple[float, flo
 def _edges(
     boxes: Sequence[Box],
     shapes: Sequence[_Drawn],
-    layout: Layout,
+    layout: GraphLayout,
     tops: Sequence[float],
     bottoms: Sequence[float],
 ) -> Iterator[Markup]:

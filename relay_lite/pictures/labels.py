@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Var, type_if_known
 from relay_lite.ir.types import TensorType, Type
-from relay_lite.pictures.diagram import Row
+from relay_lite.pictures.diagram import OperatorRow
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.text import literals
@@ -49,11 +49,11 @@ def call_details(call: Call) -> list[str]:
     return details + [str(call.span)] * bool(call.span)
 
 
-def kernel_rows(kernel: Function, written: Mapping[Expr, str]) -> list[Row]:
+def kernel_rows(kernel: Function, written: Mapping[Expr, str]) -> list[OperatorRow]:
     """`written` has the parameters that get a note instead of an edge."""
     calls = (node for node in nodes(kernel.body) if isinstance(node, Call))
     numbers: dict[Expr, int] = {}
-    rows: list[Row] = []
+    rows: list[OperatorRow] = []
     for call in calls:
         # Tuples have no row, so a call reads their fields.
         near = list(nodes(call, lambda node: () if node in numbers else node.children()))
@@ -65,7 +65,9 @@ def kernel_rows(kernel: Function, written: Mapping[Expr, str]) -> list[Row]:
         reads = [numbers[node] for node in near if node in numbers]
         reads_outside = any(isinstance(node, Var) and node not in written for node in near)
         numbers[call] = len(rows)
-        rows.append(Row(str(call.op), " ".join(notes), reads, reads_outside, call_details(call)))
+        rows.append(
+            OperatorRow(str(call.op), " ".join(notes), reads, reads_outside, call_details(call))
+        )
     return rows
 
 

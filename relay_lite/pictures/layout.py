@@ -24,7 +24,7 @@ _Layers: TypeAlias = list[list[int]]
 
 
 @attrs.frozen
-class Layout:
+class GraphLayout:
     """Its nodes are those that were given, and then the places where edges cross layers."""
 
     levels: list[int]
@@ -60,7 +60,7 @@ def far_edges(sources: Neighbours, levels: Sequence[int]) -> set[tuple[int, int]
 
 def lay_out(
     sources: Neighbours, levels: Sequence[int], extents: Sequence[tuple[float, float]]
-) -> Layout:
+) -> GraphLayout:
     """`extents` say how far each node reaches to the left and to the right of its x."""
     levels, count = list(levels), len(sources)
     above: list[list[int]] = [[] for _ in sources]
@@ -77,10 +77,10 @@ def lay_out(
     for node, own in enumerate(above):
         for source in own:
             below[source].append(node)
-    room = [(left + _BOX_GAP / 2, right + _BOX_GAP / 2) for left, right in extents]
-    room += [(_EDGE_GAP / 2, _EDGE_GAP / 2)] * (len(above) - count)
+    margins = [(left + _BOX_GAP / 2, right + _BOX_GAP / 2) for left, right in extents]
+    margins += [(_EDGE_GAP / 2, _EDGE_GAP / 2)] * (len(above) - count)
     layers = _ordered(levels, above, below)
-    return Layout(levels, _balanced(layers, above, below, room, count), above)
+    return GraphLayout(levels, _balanced(layers, above, below, margins, count), above)
 
 
 def _positions(layers: Sequence[Sequence[int]]) -> dict[int, int]:
@@ -144,7 +144,7 @@ def _balanced(
     layers: _Layers,
     above: Neighbours,
     below: Neighbours,
-    room: Sequence[tuple[float, float]],
+    margins: Sequence[tuple[float, float]],
     count: int,
 ) -> list[float]:
     """Of four layouts, each packed towards one corner, a node takes its two middle positions."""
@@ -153,7 +153,7 @@ def _balanced(
         for side in 1, -1:
             mirrored = [row[::side] for row in rows]
             roots = _aligned(mirrored, neighbours, conflicts, count)
-            xs = _packed(mirrored, roots, [each[::side] for each in room])
+            xs = _packed(mirrored, roots, [each[::side] for each in margins])
             found.append((side, [side * x for x in xs]))
     narrowest = min((xs for _, xs in found), key=lambda xs: max(xs) - min(xs))
     shifted = []
@@ -181,12 +181,14 @@ def _aligned(
     return roots
 
 
-def _packed(layers: _Layers, roots: Sequence[int], room: Sequence[Sequence[float]]) -> list[float]:
+def _packed(
+    layers: _Layers, roots: Sequence[int], margins: Sequence[Sequence[float]]
+) -> list[float]:
     """Columns go as far left as they can, and then close up to their neighbours on the right."""
     lefts: dict[int, list[tuple[int, float]]] = {root: [] for root in roots}
     for layer in layers:
         for left, right in itertools.pairwise(layer):
-            lefts[roots[right]].append((roots[left], room[left][1] + room[right][0]))
+            lefts[roots[right]].append((roots[left], margins[left][1] + margins[right][0]))
     order = list(post_order(-1, lambda n: lefts if n < 0 else (left for left, _ in lefts[n])))[:-1]
     xs: dict[int, float] = {}
     for root in order:

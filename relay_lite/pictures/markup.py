@@ -1,25 +1,24 @@
-"""HTML and SVG, built so that every string is text unless this module made it."""
+"""Building HTML and SVG. Every string is escaped, unless it is `Markup` that was built here."""
 
 import html
-import unicodedata
 from collections.abc import Iterable
 from typing import TypeAlias
+
+from rich.cells import cell_len
 
 from relay_lite._visible import visible
 
 
 class Markup(str):
-    """It is already escaped."""
+    """Text that has been escaped already."""
 
 
 Content: TypeAlias = str | Iterable["Content"]
 
 
 def columns(text: str) -> int:
-    """Its width in a monospaced font."""
-    if (text := visible(text)).isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    """The width of a text in a monospaced font."""
+    return cell_len(visible(text))
 
 
 def shortened(text: str, most: int) -> str:

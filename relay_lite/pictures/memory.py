@@ -44,7 +44,7 @@ class _Chart:
     def __init__(self, part: Part, count: int, height: float, color: str) -> None:
         self.part, self.count, self.height, self.color = part, count, height, color
         self.pitch = (_WIDTH - _LEFT - _RIGHT) / count
-        self.marks: list[Markup] = []
+        self.shapes: list[Markup] = []
 
     def x(self, step: float) -> float:
         return _LEFT + self.pitch * step
@@ -54,10 +54,10 @@ class _Chart:
 
     def level(self, fraction: float, label: str, is_ruled: bool = True) -> None:
         if is_ruled:
-            self.marks.append(
+            self.shapes.append(
                 tag("path", d=f"M{_LEFT} {self.y(fraction):.1f}H{_WIDTH - _RIGHT}", class_="rule")
             )
-        self.marks.append(
+        self.shapes.append(
             tag("text", label, x=_LEFT - 6, y=self.y(fraction) + 3, text_anchor="end")
         )
 
@@ -66,7 +66,7 @@ class _Chart:
         first, last, keys = buffer.steps[0], buffer.steps[-1], [*map(self.part.key, buffer.steps)]
         details = [f"{'Scratch' if buffer.is_scratch else 'The result'} of #{keys[0]}", where]
         details += [f"Last read by #{keys[-1]}"] * (last > first)
-        self.marks.append(
+        self.shapes.append(
             tag(
                 "rect",
                 tag("title", lines(details)),
@@ -94,7 +94,7 @@ class _Chart:
         return tag(
             "svg",
             self._time_axis(),
-            self.marks,
+            self.shapes,
             viewBox=f"0 0 {_WIDTH} {_TOP + self.height + _BOTTOM}",
             class_="arena",
             style=f"color:{self.color}",

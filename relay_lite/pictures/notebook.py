@@ -26,13 +26,13 @@ def html(shown: IRModule | Expr) -> str | None:
         return None
     opened = [names[0], *(var.name_hint for var in global_vars(shown[names[0]]))]
     order = [name for name in dict.fromkeys(opened + names) if name in shown]
-    parts, room = list[Markup](), MOST_NODES
+    parts, budget = list[Markup](), MOST_NODES
     for name in order:
-        if not (size := _size(function := shown[name], room)):
+        if not (size := _size(function := shown[name], budget)):
             rest = labels.counted(len(order) - len(parts), "more function")
             parts.append(tag("div", f"Too large to draw: {rest}. print() has the text."))
             break
-        room -= size
+        budget -= size
         known = type_if_known(function)
         heading = shortened(
             f"@{name}: {labels.short_type(known)}" if known else f"@{name}", _LONGEST_LINE

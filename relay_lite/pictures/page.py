@@ -30,11 +30,11 @@ def page(title: str, compiled: Compiled, timings: Timings | str) -> str:
     devices = sorted({device for part in compiled.parts for device in part.library.plans})
     colors = dict(zip(devices, itertools.cycle(DEVICE_COLORS), strict=False))
     known = timings if isinstance(timings, Timings) else None
-    counts, room = dict[Part, int](), MOST_STEPS
+    counts, budget = dict[Part, int](), MOST_STEPS
     for part in compiled.parts:
-        if room:
-            counts[part] = min(len(part.library.schedule.steps), room)
-            room -= counts[part]
+        if budget:
+            counts[part] = min(len(part.library.schedule.steps), budget)
+            budget -= counts[part]
     charts = [
         memory_charts(part, device, count, colors[device])
         for part, count in counts.items()

@@ -20,7 +20,7 @@ def _in_order(types: Iterable[Type], tensors: list[Storage], objects: list[Slot]
     return [next(storages) if isinstance(t, TensorType) else next(slots) for t in types]
 
 
-class _Builder:
+class _StepsDiagram:
     def __init__(self, part: Part, colors: Mapping[Device, str]) -> None:
         self.part, self.colors, self.diagram = part, colors, Diagram()
         self.makers: dict[_Value, Box] = {}
@@ -99,7 +99,7 @@ def steps_diagram(
     part: Part, count: int, colors: Mapping[Device, str], timings: Timings | None
 ) -> Diagram:
     """Of the first `count` steps."""
-    builder, steps = _Builder(part, colors), part.library.schedule.steps
+    builder, steps = _StepsDiagram(part, colors), part.library.schedule.steps
     builder.inputs(steps[:count], is_whole := count >= len(steps))
     slowest = timings.slowest if timings else 0
     for number, step in enumerate(steps[:count]):

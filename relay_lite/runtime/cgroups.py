@@ -27,7 +27,7 @@ def folders(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:
 
 
 def _mounts(root: Path, controller: str) -> Iterator[tuple[str, str, bool]]:
-    """Where each is, the group that it shows there, and whether it is of the first version."""
+    """The controller's mounts: each one's place, its top group, and whether it is cgroup v1."""
     for line in lines(root / "proc/self/mountinfo"):
         mount, _, system = line.partition(" - ")
         kind, options = system.partition(" ")[0], system.rpartition(" ")[2].split(",")
@@ -42,7 +42,7 @@ def _unescaped(path: str) -> str:
 
 
 def lines(path: Path) -> list[str]:
-    """Of a file that the system may not have."""
+    """The lines of a file, or none if the system does not have it."""
     try:
         return os.fsdecode(path.read_bytes()).splitlines()
     except OSError:

@@ -21,19 +21,19 @@ _SHOWN_VALUES = 32
 
 def describe(value: Any) -> str:
     """A value as a program would write it. Past its first few parts, the rest is `...`."""
-    room = _SHOWN_VALUES
+    budget = _SHOWN_VALUES
 
     def listed(values: Iterable[Any]) -> str:
         texts: list[str] = []
         for item in values:
-            if room <= 0:
+            if budget <= 0:
                 return ", ".join([*texts, "..."])
             texts.append(text(item))
         return ", ".join(texts)
 
     def text(part: Any) -> str:
-        nonlocal room
-        room -= 1
+        nonlocal budget
+        budget -= 1
         match part:
             case NDArray():
                 return str(part) if part is value else " ".join(str(part).split())

@@ -1,4 +1,4 @@
-"""Other libraries' arrays: the one way to read one, and the one way to share its memory."""
+"""Reading other libraries' arrays, and sharing their memory through DLPack."""
 
 import contextlib
 import ctypes

@@ -1,4 +1,4 @@
-"""What a forked child needs. It has its parent's memory, but only the thread that forked."""
+"""Keeping the package usable in a forked child, which has only the thread that forked."""
 
 import concurrent.futures.thread  # noqa: F401  (see `_prepare`)
 import contextlib

@@ -24,7 +24,7 @@ class _Pages(mmap.mmap, Owner):
 
 
 def pageable(arrays: Iterable[Array]) -> list[Array]:
-    """Equal arrays. It lets go of each before it takes the next, if it has room on disk."""
+    """The same arrays, with large ones moved to a mapped file one by one, if the disk allows."""
     found: list[Array] = []
     offsets: dict[int, int] = {}
     total, file = 0, None

@@ -1,4 +1,4 @@
-"""Annotations: how users write them, and reading a function's."""
+"""The annotations that users write, such as `R.Tensor`, and reading those of a function."""
 
 import collections.abc
 import functools

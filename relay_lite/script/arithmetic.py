@@ -18,7 +18,15 @@ from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.script import numbers
 from relay_lite.script.forms import NUMBER_DTYPES, NUMBER_TYPES, kind, number_dtype, shown
 from relay_lite.script.narrowing import COMPARISONS, MIRRORED, are_same, at_stand_in, compared, fit
-from relay_lite.script.values import Check, Staged, StagedTensor, Tensor, apply, make_checks, stage
+from relay_lite.script.values import (
+    Check,
+    Staged,
+    StagedTensor,
+    TensorValue,
+    apply,
+    make_checks,
+    stage,
+)
 
 _WIDE = tuple(NUMBER_DTYPES.values())
 
@@ -51,17 +59,17 @@ class MisfitError(TypeCheckError, OverflowError):
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) or (isinstance(value, Tensor) and value.is_number)
+    return isinstance(value, int | float) or (isinstance(value, TensorValue) and value.is_number)
 
 
 def is_data(value: Any) -> bool:
-    """Whether it is an array of any library, which is no `Tensor` yet."""
-    is_array = hasattr(value, "__array__") and not isinstance(value, Tensor | Staged | type)
+    """Whether it is an array of any library, which is no `TensorValue` yet."""
+    is_array = hasattr(value, "__array__") and not isinstance(value, TensorValue | Staged | type)
     return (is_array and not is_number(value)) or isinstance(value, Constant)
 
 
 def has_own_dtype(value: Any) -> bool:
-    return isinstance(value, Tensor) and not (value.is_number or value.is_array)
+    return isinstance(value, TensorValue) and not (value.is_number or value.is_array)
 
 
 def as_array(value: Any, drawn_from: Array | None = None) -> Any:
@@ -72,12 +80,12 @@ def as_array(value: Any, drawn_from: Array | None = None) -> Any:
 
 
 def kind_of(number: Any) -> int:
-    if isinstance(number, Tensor):
+    if isinstance(number, TensorValue):
         return kind(number.type.dtype)
     return (not isinstance(number, bool)) + isinstance(number, float)
 
 
-def _as_number(fresh: Tensor) -> Tensor:
+def _as_number(fresh: TensorValue) -> TensorValue:
     fresh.is_number = True
     return fresh
 
@@ -85,13 +93,13 @@ def _as_number(fresh: Tensor) -> Tensor:
 def _bare(number: Any) -> Any:
     """A Python number, or else a plain scalar tensor."""
     if not isinstance(number, StagedTensor):
-        return number.item() if isinstance(number, Tensor) else number
+        return number.item() if isinstance(number, TensorValue) else number
     plain = StagedTensor(stage().operand(number))
     plain.multiple_of = number.multiple_of
     return plain
 
 
-def _checked(outcome: numbers.Outcome) -> Tensor:
+def _checked(outcome: numbers.Outcome) -> TensorValue:
     make_checks(*outcome[1])
     return _as_number(outcome[0])
 
@@ -101,7 +109,7 @@ def to_number(value: Any, wanted: int | None = None) -> Any:
     wanted = kind_of(value) if wanted is None else wanted
     if not isinstance(value, Staged):
         return NUMBER_TYPES[wanted](value)
-    assert isinstance(value, Tensor)
+    assert isinstance(value, TensorValue)
     if value.is_number and kind_of(value) == wanted:
         return value
     if any(size != 1 for size in value.type.shape):
@@ -115,12 +123,14 @@ def to_number(value: Any, wanted: int | None = None) -> Any:
     return _as_number(apply(op.cast, scalar, _WIDE[wanted]))
 
 
-def merged(number: Any, dtype: str, is_unused: Any = False) -> Tensor:
+def merged(number: Any, dtype: str, is_unused: Any = False) -> TensorValue:
     """A number with the dtype of one that it meets. An int that would round to a float raises."""
     result = as_dtype(number, dtype)
     if (kind_of(number), dtype) == (1, "float64"):
         whole = _bare(number)
-        is_same = are_same(whole, result) if isinstance(whole, Tensor) else float(whole) == whole
+        is_same = (
+            are_same(whole, result) if isinstance(whole, TensorValue) else float(whole) == whole
+        )
         problem = "this int meets a float, but no float is equal to it"
         make_checks(Check(numbers.either(is_same, is_unused), "OverflowError", problem))
     return result
@@ -135,13 +145,13 @@ def sized(size: Size) -> Any:
 
 
 def formula_of(value: Any) -> Size | None:
-    if isinstance(value, Tensor):
+    if isinstance(value, TensorValue):
         return value.size_formula
     return int(value) if isinstance(value, int | np.integer) else None
 
 
-def shape_of(tensor: Tensor) -> tuple[Any, ...]:
-    def measured(axis: int) -> Tensor:
+def shape_of(tensor: TensorValue) -> tuple[Any, ...]:
+    def measured(axis: int) -> TensorValue:
         sizes = apply(op.shape_of, tensor, "int64")
         return _as_number(apply(op.take, sizes, as_dtype(axis, "int64")))
 
@@ -159,10 +169,10 @@ def array_of(value: Any) -> Any:
     return as_numpy(value.data if isinstance(value, Constant) else value)
 
 
-def as_dtype(value: Any, dtype: str) -> Tensor:
+def as_dtype(value: Any, dtype: str) -> TensorValue:
     """A number or an array as a tensor of a dtype that must hold it. A tensor stays as it is."""
     if has_own_dtype(value):
-        return cast(Tensor, value)
+        return cast(TensorValue, value)
     if not isinstance(value, StagedTensor):
         source = to_number(value) if is_number(value) else value
         try:
@@ -175,10 +185,10 @@ def as_dtype(value: Any, dtype: str) -> Tensor:
     plain = _bare(value)
     if not _is_known_to_fit(value, dtype):
         make_checks(fit(plain, dtype, may_round=value.is_number))
-    return cast(Tensor, plain.astype(dtype))
+    return cast(TensorValue, plain.astype(dtype))
 
 
-def _is_known_to_fit(value: Tensor, dtype: str) -> bool:
+def _is_known_to_fit(value: TensorValue, dtype: str) -> bool:
     among = value.drawn_from if value.size_formula is None else list(bounds(value.size_formula))
     try:
         return among is not None and convert_exactly(np.asarray(among), dtype, among) is not None
@@ -190,7 +200,7 @@ def _numpy_dtype(value: Any) -> Any:
     """For a number, one of its kind, which numpy does not let decide the dtype."""
     if is_number(value):
         return NUMBER_TYPES[kind_of(value)]()
-    return np.dtype(value.type.dtype) if isinstance(value, Tensor) else array_of(value).dtype
+    return np.dtype(value.type.dtype) if isinstance(value, TensorValue) else array_of(value).dtype
 
 
 def promoted(a: Any, b: Any, least: Any = False) -> list[Any]:
@@ -198,12 +208,14 @@ def promoted(a: Any, b: Any, least: Any = False) -> list[Any]:
     dtype = np.result_type(_numpy_dtype(a), _numpy_dtype(b), least).name
 
     def converted(x: Any) -> Any:
-        return (_bare(x) if isinstance(x, Tensor) else stage().tensor(array_of(x))).astype(dtype)
+        return (_bare(x) if isinstance(x, TensorValue) else stage().tensor(array_of(x))).astype(
+            dtype
+        )
 
     return [x if is_number(x) else converted(x) for x in (a, b)]
 
 
-def alike(*values: Any, is_wide: bool = False) -> list[Tensor]:
+def alike(*values: Any, is_wide: bool = False) -> list[TensorValue]:
     """With the dtype of the first tensor, or else of the first array. Numbers alone get 32 bits,
     or 64 if `is_wide`."""
     tensors = (x.type.dtype for x in values if has_own_dtype(x))
@@ -215,13 +227,13 @@ def alike(*values: Any, is_wide: bool = False) -> list[Tensor]:
     return [as_dtype(value, dtype) for value in values]
 
 
-def operands(values: Sequence[Any], is_wide: bool) -> list[Tensor]:
+def operands(values: Sequence[Any], is_wide: bool) -> list[TensorValue]:
     """Each keeps its dtype, but float64 is numpy's default, so it gives way to a tensor's."""
     tensors = (x.type.dtype for x in values if has_own_dtype(x))
     floats = next((dtype for dtype in tensors if dtype in FLOATS), None)
 
     def is_loose(value: Any) -> bool:
-        if isinstance(value, Tensor):
+        if isinstance(value, TensorValue):
             return not has_own_dtype(value) and value.type.dtype == "float64"
         return bool(array_of(value).dtype == "float64")
 
@@ -241,7 +253,7 @@ def number_behind(value: Any) -> tuple[Any, Any]:
     return getattr(value, "stands_for", None) or (False, 0)
 
 
-def _like_python(operate: Callable[..., Any], result: Tensor, *operands: Any) -> Tensor:
+def _like_python(operate: Callable[..., Any], result: TensorValue, *operands: Any) -> TensorValue:
     """The result of a tensor's arithmetic. In a run where Python would have only numbers for
     operands, it must be what they give."""
     tests, behind = zip(*map(number_behind, operands), strict=True)
@@ -259,7 +271,7 @@ def _like_python(operate: Callable[..., Any], result: Tensor, *operands: Any) ->
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
-    """By its name in `operator`. One of the two is a `Tensor`."""
+    """By its name in `operator`. One of the two is a `TensorValue`."""
     if has_own_dtype(a) or has_own_dtype(b):
         result = _on_tensors(name, a, b)
         operate = functools.partial(binary, name)
@@ -306,10 +318,10 @@ def _on_sizes(name: str, a: Any, b: Any, formula: Size) -> Any:
     if name in _DIVISIONS:
         least, greatest = bounds(cast(Size, formula_of(b)))
         make_checks(*checks[: least <= 0 <= greatest])
-    if isinstance(result := sized(formula), Tensor):
+    if isinstance(result := sized(formula), TensorValue):
         least, greatest = bounds(formula)
         may_overflow = least < numbers.LEAST or greatest > numbers.GREATEST
-        earlier = (check for x in (a, b) if isinstance(x, Tensor) for check in x.owed)
+        earlier = (check for x in (a, b) if isinstance(x, TensorValue) for check in x.owed)
         result.owed = tuple(dict.fromkeys([*earlier, *checks * may_overflow]))
     return result
 
@@ -343,13 +355,13 @@ def _needs_long_division(a: Any, b: Any) -> bool:
     return all(numbers.LEAST <= x <= numbers.GREATEST for x in (a, b) if isinstance(x, int))
 
 
-def _compared_numbers(name: str, a: Tensor, b: Any) -> Any:
+def _compared_numbers(name: str, a: TensorValue, b: Any) -> Any:
     if kind_of(a) == 2 and isinstance(b, int) and abs(b) < 2**1023 and float(b) != b:
         return at_stand_in(name, _bare(a), as_dtype(b, "float64"), b - int(float(b)))
     return compared(name, _bare(a), b)
 
 
-def unary(name: str, x: Tensor) -> Any:
+def unary(name: str, x: TensorValue) -> Any:
     if x.is_number and not isinstance(x, Staged):
         return getattr(operator, name)(to_number(x))
     if x.is_number:
@@ -367,7 +379,7 @@ def unary(name: str, x: Tensor) -> Any:
     return _as_number(result) if x.is_number else as_array(result)
 
 
-def on_number(name: str, x: Tensor) -> Tensor:
+def on_number(name: str, x: TensorValue) -> TensorValue:
     """One of `math`'s functions."""
     return _checked(numbers.of_math(name, _bare(to_number(x, 2))))
 
@@ -391,7 +403,7 @@ def sizes_for(values: Sequence[Any]) -> Any:
     """For an attribute: the formulas if all have one, or else an int64 vector."""
     known = [formula_of(to_number(x) if _is_at_hand(x) else x) for x in values]
     if not any(
-        size is None and isinstance(x, Tensor) for size, x in zip(known, values, strict=True)
+        size is None and isinstance(x, TensorValue) for size, x in zip(known, values, strict=True)
     ):
         return tuple(x if size is None else size for size, x in zip(known, values, strict=True))
     rows = [apply(op.reshape, as_dtype(as_index(x), "int64"), (1,)) for x in values]
@@ -399,11 +411,11 @@ def sizes_for(values: Sequence[Any]) -> Any:
 
 
 def _is_at_hand(value: Any) -> bool:
-    return isinstance(value, Tensor) and not isinstance(value, Staged)
+    return isinstance(value, TensorValue) and not isinstance(value, Staged)
 
 
 def as_index(value: Any) -> Any:
     """`operator.index`, which may have to wait for the program to run."""
-    if isinstance(value, Tensor) and (value.type.shape or kind_of(value) != 1):
+    if isinstance(value, TensorValue) and (value.type.shape or kind_of(value) != 1):
         raise TypeCheckError(f"expected an integer, got {shown(value.form)}")
-    return to_number(value) if isinstance(value, Tensor) else operator.index(value)
+    return to_number(value) if isinstance(value, TensorValue) else operator.index(value)

@@ -1,4 +1,4 @@
-"""What form a value has, and holding a value to an annotation. Both stages do these alike."""
+"""Finding the form of a value, and checking a value against an annotation, eagerly or staged."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -38,7 +38,7 @@ from relay_lite.script.forms import (
     kind,
     shown,
 )
-from relay_lite.script.values import Staged, Tensor, stage
+from relay_lite.script.values import Staged, TensorValue, mapped, stage
 from relay_lite.typecheck.arguments import as_tensor
 from relay_lite.typecheck.marshalling import Boundary, Marshaller
 
@@ -46,7 +46,7 @@ Sizes = dict[str, dims.Dim]
 
 
 def form_of(value: Any) -> Type:
-    if isinstance(value, Tensor | Staged):
+    if isinstance(value, TensorValue | Staged):
         return value.form
     if isinstance(value, tuple | list):
         return (Listed if isinstance(value, list) else TupleType)(list(map(form_of, value)))
@@ -113,14 +113,16 @@ def conformed(value: Any, form: Type, what: str, sizes: Sizes | None = None) -> 
             return form.value
         case Number(dtype=dtype):
             number = wrapped(value)
-            is_scalar = is_number(number) or (isinstance(number, Tensor) and not number.type.shape)
+            is_scalar = is_number(number) or (
+                isinstance(number, TensorValue) and not number.type.shape
+            )
             if not is_scalar or kind_of(number) > kind(dtype):
                 raise refusal()
             return to_number(number, kind(dtype))
         case Array(type=wanted) | Blend(type=wanted):
             return conformed(value, wanted, what, sizes)
         case TensorType():
-            if isinstance(value, Tensor):
+            if isinstance(value, TensorValue):
                 tensor = (
                     as_dtype(value, form.dtype) if kind_of(value) <= kind(form.dtype) else value
                 )
@@ -170,8 +172,6 @@ def conform_all(
 
 def _copied(value: Any) -> Any:
     """An argument is a value, even if a pyfunc goes on to change the caller's array."""
-    if type(value) in (tuple, list):
-        return type(value)(map(_copied, value))
     return array_of(value).copy() if is_data(value) and not np.isscalar(value) else value
 
 
@@ -180,7 +180,10 @@ def bound_arguments(
 ) -> inspect.BoundArguments:
     """As a `forward` gets them: held to its annotations, and with tensors for all arrays."""
     if not stage().is_scripting:
-        args, kwargs = _copied(list(args)), {key: _copied(x) for key, x in kwargs.items()}
+        args, kwargs = (
+            mapped(_copied, list(args)),
+            {k: mapped(_copied, x) for k, x in kwargs.items()},
+        )
     bound = bind(function.__name__, inspect.signature(function), args, kwargs)
     forms = dict.fromkeys(bound.arguments, ANYTHING) | forms_of(function)
     conform_all(function.__name__, bound, forms, sizes)

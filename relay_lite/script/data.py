@@ -13,7 +13,7 @@ from relay_lite.runtime.container import ADT, ConstructorValue
 from relay_lite.runtime.dtypes import dtype_name
 from relay_lite.script.arithmetic import alike, array_of, as_dtype, is_data, is_number
 from relay_lite.script.forms import Number, plain
-from relay_lite.script.values import Tensor, stage
+from relay_lite.script.values import TensorValue, stage
 
 
 @functools.cache
@@ -29,14 +29,14 @@ def wrapped(value: Any) -> Any:
     if type(value) is ConstructorValue:
         cls = _by_tag().get(value.tag)
         return value if cls is None else cls(*value.fields)
-    if isinstance(value, Tensor) and value.is_array:
+    if isinstance(value, TensorValue) and value.is_array:
         return alike(value)[0]
     if is_data(value) and (array := array_of(value)).dtype.kind in "biuf":
         return stage().tensor(array)
     return value
 
 
-class Data(ConstructorValue):
+class PreludeValue(ConstructorValue):
     """A value that one of the prelude's constructors made."""
 
     type_name: ClassVar[str]
@@ -61,7 +61,7 @@ def _as_field(value: Any) -> Any:
     if isinstance(value, ADT) or type(value) in (tuple, list):
         return tuple(map(_as_field, value))
     field = alike(value, is_wide=True)[0] if is_number(value) else wrapped(value)
-    if isinstance(field, Tensor) and isinstance(field_form(field.type), Number):
+    if isinstance(field, TensorValue) and isinstance(field_form(field.type), Number):
         field = copy.copy(field)
         field.is_number = True
     return field
@@ -78,7 +78,7 @@ def _field(position: int) -> Any:
     return property(lambda self: _as_field(self.fields[position]))
 
 
-class Cons(Data):
+class Cons(PreludeValue):
     type_name, position, __match_args__ = "List", 0, ("head", "tail")
     tail = _field(1)
     _dtype: Any
@@ -97,22 +97,22 @@ class Cons(Data):
         return _as_field(as_dtype(head, dtype_name(self._dtype)) if is_adapted else head)
 
 
-class Nil(Data):
+class Nil(PreludeValue):
     type_name, position, __match_args__ = "List", 1, ()
 
 
-class Some(Data):
+class Some(PreludeValue):
     type_name, position, __match_args__ = "Option", 0, ("value",)
     value = _field(0)
 
 
-class none(Data):
+class none(PreludeValue):
     """`None` is a keyword."""
 
     type_name, position, __match_args__ = "Option", 1, ()
 
 
-class Rose(Data):
+class Rose(PreludeValue):
     type_name, position, __match_args__ = "Tree", 0, ("value", "children")
     value, children = _field(0), _field(1)
 
@@ -124,5 +124,5 @@ def type_of(value: ConstructorValue) -> Type:
 
 
 @functools.cache
-def _by_tag() -> dict[int, type[Data]]:
-    return {cls.made_by().tag: cls for cls in Data.__subclasses__()}
+def _by_tag() -> dict[int, type[PreludeValue]]:
+    return {cls.made_by().tag: cls for cls in PreludeValue.__subclasses__()}

@@ -1,4 +1,8 @@
-"""Forms: types, with a few more for what Python has and the IR lacks."""
+"""Forms: what scripting knows about a value.
+
+A form is one of the IR's types, or one of those here, which tell apart what only Python does. An
+`int` and a scalar tensor are both `Tensor[(), int64]` to the IR, but they promote differently.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""`@R.function`."""
+"""`@R.function`, which makes a compiled program of a Python function."""
 
 import functools
 import inspect
@@ -16,7 +16,7 @@ from relay_lite.script.annotations import forms_of, note_surroundings
 from relay_lite.script.conforming import Sizes, bound_arguments
 from relay_lite.script.forms import ANYTHING, is_complete, plain
 from relay_lite.script.operators import OPERATORS
-from relay_lite.script.program import Program
+from relay_lite.script.program import ScriptedProgram
 from relay_lite.script.translation.flow import is_held
 from relay_lite.script.translation.instances import call_instance
 from relay_lite.script.translation.source import NotYetDefinedError, PythonFunction
@@ -25,7 +25,7 @@ from relay_lite.script.values import Finish
 from relay_lite.typecheck.infer import infer_types
 
 
-class ScriptedFunction(Program):
+class ScriptedFunction(ScriptedProgram):
     """`__wrapped__` is the Python function, which runs eagerly on `R.const`s."""
 
     def __init__(self, python: types.FunctionType, instance: Any = None) -> None:

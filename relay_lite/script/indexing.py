@@ -1,7 +1,5 @@
 """`x[...]` and `a @ b`, by numpy's rules."""
 
-import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,23 +7,22 @@ import numpy as np
 
 from relay_lite import ops as op
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
+from relay_lite.frontend.common import matmul as shared
 from relay_lite.ir import dims
 from relay_lite.script.arithmetic import (
     alike,
     as_dtype,
     as_index,
     choice,
-    formula_of,
     is_data,
     kind_of,
     shape_of,
-    sized,
     sizes_for,
 )
-from relay_lite.script.values import Staged, Tensor, apply
+from relay_lite.script.values import TensorValue, apply
 
 
-def reshaped(x: Tensor, shape: Sequence[Any]) -> Any:
+def reshaped(x: TensorValue, shape: Sequence[Any]) -> Any:
     return apply(op.reshape, x, sizes_for(shape), allowzero=True)
 
 
@@ -34,17 +31,17 @@ def _subscript(item: Any) -> Any:
     if isinstance(item, list) or is_data(item) or getattr(item, "is_array", False):
         item = np.asarray(item, np.int64) if isinstance(item, list) and not item else item
         (item,) = alike(item)
-    if isinstance(item, bool) or (isinstance(item, Tensor) and kind_of(item) == 0):
+    if isinstance(item, bool) or (isinstance(item, TensorValue) and kind_of(item) == 0):
         raise UnsupportedError("a mask cannot be an index; use R.where, or R.argwhere and R.take")
-    if isinstance(item, Tensor) and item.type.shape and kind_of(item) == 1:
+    if isinstance(item, TensorValue) and item.type.shape and kind_of(item) == 1:
         return item
     return item if item is None or item is ... or isinstance(item, slice) else as_index(item)
 
 
 def getitem(x: Any, key: Any) -> Any:
     items = list(map(_subscript, key if isinstance(key, tuple) else [key]))
-    picks = [n for n, item in enumerate(items) if isinstance(item, int | Tensor)]
-    arrays = [items[n] for n in picks if isinstance(items[n], Tensor) and items[n].type.shape]
+    picks = [n for n, item in enumerate(items) if isinstance(item, int | TensorValue)]
+    arrays = [items[n] for n in picks if isinstance(items[n], TensorValue) and items[n].type.shape]
     dots = [n for n, item in enumerate(items) if item is ...]
     spare = x.type.rank - sum(item is not None and item is not ... for item in items)
     if spare < 0 or len(dots) > 1:
@@ -70,19 +67,19 @@ def getitem(x: Any, key: Any) -> Any:
     return x
 
 
-def _sliced(x: Tensor, axis: int, part: slice) -> Any:
+def _sliced(x: TensorValue, axis: int, part: slice) -> Any:
     if part.start is None and part.stop is None and part.step is None:
         return x
     step, far = 1 if part.step is None else as_index(part.step), dims.MAX_ELEMENTS
     start = choice(step > 0, 0, far) if part.start is None else as_index(part.start)
     stop = choice(step > 0, far, -far) if part.stop is None else as_index(part.stop)
     lists = [sizes_for([bound]) for bound in (start, stop, step)]
-    if any(isinstance(each, Tensor) for each in lists):
+    if any(isinstance(each, TensorValue) for each in lists):
         lists = [reshaped(as_dtype(bound, "int64"), [1]) for bound in (start, stop, step)]
     return apply(op.strided_slice, x, *lists, axes=(axis,))
 
 
-def _picked(x: Tensor, axis: int, index: Any) -> Any:
+def _picked(x: TensorValue, axis: int, index: Any) -> Any:
     extent = shape_of(x)[axis]
     if isinstance(index, int) and isinstance(extent, int):
         if not -extent <= index < extent:
@@ -109,30 +106,7 @@ def matmul(lhs: Any, rhs: Any) -> Any:
         return apply(op.nn.matmul, a, b)
     if len(left) == 1:
         return apply(op.squeeze, matmul(apply(op.expand_dims, a, 0), b), -2)
-    rank = max(len(left), len(right))
-    shapes = [(1,) * (rank - x.type.rank) + shape_of(x) for x in (a, b)]
-    batch = tuple(map(_common_extent, shapes[0][:-2], shapes[1][:-2]))
-
-    def batched(x: Tensor, shape: tuple[Any, ...]) -> Any:
-        if x.type.rank == rank == 3:
-            return x
-        if all(formula_of(extent) == 1 for extent in shape[:-2]):
-            return reshaped(x, (1, *shape[-2:]))
-        if not all(map(_is_same, shape, batch)):
-            x = apply(op.broadcast_to, x, sizes_for((*batch, *shape[-2:])))
-        return reshaped(x, (math.prod(batch), *shape[-2:]))
-
-    product = functools.partial(apply, op.nn.batch_matmul, transpose_b=False)
-    result = product(batched(a, shapes[0]), batched(b, shapes[1]))
-    return result if rank == 3 else reshaped(result, (*batch, shapes[0][-2], shapes[1][-1]))
-
-
-def _is_same(a: Any, b: Any) -> bool:
-    return formula_of(a) is not None and formula_of(a) == formula_of(b)
-
-
-def _common_extent(a: Any, b: Any) -> Any:
-    left, right = formula_of(a), formula_of(b)
-    if left is not None and right is not None:
-        return sized(dims.broadcast(left, right))
-    return choice(a == 1, b, a) if isinstance(a, Staged) or a == 1 else a
+    if len(right) == 3 >= len(left):  # One batch needs no reshape, which would forget a `?`.
+        batch = a if len(left) == 3 else apply(op.expand_dims, a, 0)
+        return apply(op.nn.batch_matmul, batch, b, transpose_b=False)
+    return apply(shared.matmul, a, b)

@@ -1,4 +1,4 @@
-"""The operators and methods of a tensor. They are set here, since they need all that makes one."""
+"""The operators and methods of a tensor. They are set here, since their code imports its class."""
 
 import functools
 from collections.abc import Callable
@@ -14,13 +14,13 @@ from relay_lite.ops.rules import normalize_axis
 from relay_lite.script import arithmetic, indexing
 from relay_lite.script.arithmetic import as_array, as_dtype, has_own_dtype, is_data, is_number
 from relay_lite.script.narrowing import COMPARISONS
-from relay_lite.script.values import Tensor, apply
+from relay_lite.script.values import TensorValue, apply
 
 
 def _binary(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
-    def method(self: Tensor, other: Any) -> Any:
+    def method(self: TensorValue, other: Any) -> Any:
         is_list = isinstance(other, list) and not self.is_number  # A number would repeat it.
-        if not (is_number(other) or is_data(other) or isinstance(other, Tensor) or is_list):
+        if not (is_number(other) or is_data(other) or isinstance(other, TensorValue) or is_list):
             return NotImplemented
         return function(other, self) if is_reflected else function(self, other)
 
@@ -37,7 +37,7 @@ def _reduction(build: Any) -> Any:
         if self.is_array and hasattr(np.ndarray, build.__name__):
             # numpy sums small integers in 64 bits, and averages them as floats.
             gives = getattr(np.ones(1, dtype or self.dtype), build.__name__)().dtype.name
-            works_in = None if build in (op.argmax, op.argmin) else dtype or gives
+            works_in = None if build.__name__.startswith("arg") else dtype or gives
             plain = as_dtype(self, self.dtype)
             return as_array(method(plain, axis, works_in, None, keepdims).astype(dtype or gives))
         counts = build is op.sum and self.dtype == "bool"
@@ -57,7 +57,7 @@ def _keeping_arrays(member: Any) -> Any:
     if isinstance(member, property):
         return property(_keeping_arrays(member.fget))
 
-    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def method(self: TensorValue, *args: Any, **kwargs: Any) -> Any:
         if not self.is_array:
             return member(self, *args, **kwargs)
         result = member(as_dtype(self, self.dtype), *args, **kwargs)
@@ -70,12 +70,12 @@ def _spread(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(items[0]) if len(items) == 1 and isinstance(items[0], tuple | list) else items
 
 
-def _astype(self: Tensor, dtype: Any) -> Any:
+def _astype(self: TensorValue, dtype: Any) -> Any:
     is_same = self.type.dtype == dtype and not self.is_number
     return self if is_same else apply(op.cast, self, dtype)
 
 
-def _swapaxes(self: Tensor, axis1: int, axis2: int) -> Any:
+def _swapaxes(self: TensorValue, axis1: int, axis2: int) -> Any:
     order = list(range(self.type.rank))
     a, b = (normalize_axis(axis, len(order)) for axis in (axis1, axis2))
     order[a], order[b] = b, a
@@ -109,6 +109,6 @@ for _name in (*arithmetic.ARITHMETIC, *COMPARISONS):
     if _name in arithmetic.ARITHMETIC:
         _MEMBERS[f"__r{_name}__"] = _binary(_function, is_reflected=True)
 for _name, _member in _MEMBERS.items():
-    setattr(Tensor, _name, _member)
+    setattr(TensorValue, _name, _member)
 
 NAMES = sorted(name for name in _MEMBERS if not name.startswith("_"))

@@ -1,7 +1,7 @@
-"""Values that a run gives to a dtype which may not hold them.
+"""Checking at run time that a number fits the dtype that it is given.
 
-This is the rule of `dtypes.narrowed`, as checks in the program. A comparison needs none: it has the
-right answer for any number.
+The checks follow the rule of `dtypes.narrowed`. Comparing a tensor with a number needs none, and
+has the right answer even if the dtype cannot hold that number.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from relay_lite import ops as op
 from relay_lite.errors import ArgumentError
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, integer_range, narrowed
-from relay_lite.script.values import Check, Tensor, apply, stage
+from relay_lite.script.values import Check, TensorValue, apply, stage
 
 COMPARISONS = {
     "eq": op.equal,
@@ -56,14 +56,14 @@ def fit(x: Any, dtype: str, may_round: bool) -> Check:
     return Check(holds, "OverflowError", f"this holds a number that {dtype} cannot")
 
 
-def compared(name: str, x: Tensor, number: Any) -> Any:
+def compared(name: str, x: TensorValue, number: Any) -> Any:
     """A tensor with a Python number, or with a plain scalar tensor that stands for one. As in
     numpy, the number is first rounded to a float dtype, unless it would overflow."""
-    nearest = _nearest_at_run_time if isinstance(number, Tensor) else _nearest
+    nearest = _nearest_at_run_time if isinstance(number, TensorValue) else _nearest
     return at_stand_in(name, x, *nearest(number, x.type.dtype))
 
 
-def at_stand_in(name: str, x: Tensor, stand_in: Tensor, gap: Any) -> Any:
+def at_stand_in(name: str, x: TensorValue, stand_in: TensorValue, gap: Any) -> Any:
     """Compares with a number that has no value of the dtype between it and `stand_in`. `gap` has
     the sign of the number less `stand_in`, or is None if the two are equal."""
     result = apply(COMPARISONS[name], x, stand_in)
@@ -74,7 +74,7 @@ def at_stand_in(name: str, x: Tensor, stand_in: Tensor, gap: Any) -> Any:
     return (ties & at_a_tie) | (~ties & result)
 
 
-def _nearest(number: float, dtype: str) -> tuple[Tensor, float | None]:
+def _nearest(number: float, dtype: str) -> tuple[TensorValue, float | None]:
     try:
         return stage().tensor(narrowed(np.asarray(number), dtype)), None
     except ArgumentError:
@@ -88,7 +88,7 @@ def _nearest(number: float, dtype: str) -> tuple[Tensor, float | None]:
     return stage().tensor(np.array(held, dtype)), gap
 
 
-def _nearest_at_run_time(number: Any, dtype: str) -> tuple[Tensor, Any]:
+def _nearest_at_run_time(number: Any, dtype: str) -> tuple[TensorValue, Any]:
     own, cast = number.type.dtype, number.astype(dtype)
     if np.can_cast(own, dtype) or (own == "int64" and dtype == "float32"):
         return cast, None

@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 
 from relay_lite import ops as op
 from relay_lite.runtime.dtypes import integer_range
-from relay_lite.script.values import Check, Tensor, apply
+from relay_lite.script.values import Check, TensorValue, apply
 
 Outcome: TypeAlias = tuple[Any, list[Check]]
 LEAST, GREATEST = integer_range("int64")
 
 
 def _is_known(x: Any) -> bool:
-    return not isinstance(x, Tensor)
+    return not isinstance(x, TensorValue)
 
 
 def either(*tests: Any) -> Any:
@@ -45,7 +45,7 @@ def _rough(x: Any) -> Any:
     return float(x) if _is_known(x) else x.astype("float32")
 
 
-def _is_near(result: Tensor, estimate: Any) -> Check:
+def _is_near(result: TensorValue, estimate: Any) -> Check:
     """A result that has wrapped is at least 2**64 from the truth, and an estimate is far closer."""
     return _fits(abs(estimate - _rough(result)) < 2.0**62)
 
@@ -94,14 +94,14 @@ def _subtract(a: Any, b: Any) -> Outcome:
 
 def _multiply(a: Any, b: Any) -> Outcome:
     a, b = (b, a) if _is_known(a) else (a, b)
-    product = a * b
+    result = a * b
     if not _is_known(b):
-        return product, [_is_near(product, _rough(a) * _rough(b))]
+        return result, [_is_near(result, _rough(a) * _rough(b))]
     if b in (0, 1):
-        return product, []
-    product.multiple_of = abs(b)
+        return result, []
+    result.multiple_of = abs(b)
     low, high = (LEAST, GREATEST)[:: 1 if b > 0 else -1]
-    return product, [_fits((a >= -(-low // b)) & (a <= min(high // b, GREATEST)))]
+    return result, [_fits((a >= -(-low // b)) & (a <= min(high // b, GREATEST)))]
 
 
 def _floor_divide(a: Any, b: Any) -> Outcome:
@@ -209,7 +209,7 @@ def _float_power(a: Any, b: Any) -> Outcome:
     ]
 
 
-def _stays_finite(result: Tensor, raises: str, *operands: Any) -> Check:
+def _stays_finite(result: TensorValue, raises: str, *operands: Any) -> Check:
     holds = either(apply(op.isfinite, result), *map(_is_extreme, operands))
     return Check(holds, raises, "this result is too large for a float")
 
@@ -229,7 +229,7 @@ _DOMAINS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def of_math(name: str, x: Tensor) -> Outcome:
+def of_math(name: str, x: TensorValue) -> Outcome:
     """The function of that name in `math`."""
     result = apply(getattr(op, name), x)
     if name in _DOMAINS:

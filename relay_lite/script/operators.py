@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -30,7 +30,7 @@ from relay_lite.script.values import (
     Stage,
     Staged,
     StagedTensor,
-    Tensor,
+    TensorValue,
     apply,
     entered,
     make_checks,
@@ -52,24 +52,26 @@ def is_built(value: Any) -> bool:
 
 
 def _attribute(value: Any) -> Any:
-    if isinstance(value, Tensor) and not isinstance(value, Staged):
+    if isinstance(value, TensorValue) and not isinstance(value, Staged):
         return as_numpy(value).tolist()
-    if isinstance(value, Tensor) and not value.type.shape:
+    if isinstance(value, TensorValue) and not value.type.shape:
         return sizes_for([value])
     if not isinstance(value, tuple | list):
         return value
     return sizes_for([stage().sizes.get(x, x) if isinstance(x, str) else x for x in value])
 
 
-def _operands(
-    build: Callable[..., Any], given: dict[str, Any], tensors: set[str], is_wide: bool
-) -> dict[str, Any]:
-    """Those of a call's arguments that are no attributes, as tensors."""
-    if build in (op.concatenate, op.stack):
-        return {"data": alike(*given["data"])}
-    if build is op.arange:
+def _operands(given: dict[str, Any], tensors: Mapping[str, bool], is_wide: bool) -> dict[str, Any]:
+    """Makes tensors of the arguments that are no attributes.
+
+    `tensors` has the builder's parameters that are operands, and whether each takes several.
+    """
+    for name in given:
+        if tensors.get(name):
+            return {name: alike(*given[name])}
+    if "stop" in given:
         dtype, counted = given["dtype"], given.keys() & _COUNTED
-        return {n: const(given[n], dtype) for n in counted if isinstance(given[n], Tensor)}
+        return {n: const(given[n], dtype) for n in counted if isinstance(given[n], TensorValue)}
     fills = [name for name in given.keys() & _FILLS if is_number(given[name])]
     own = [name for name in given if name in tensors and name not in fills]
     paired = [name for name in given if name in _ALIKE]
@@ -84,12 +86,12 @@ def _operands(
     return found
 
 
-def _applied(build: Callable[..., Any], given: dict[str, Any], tensors: set[str]) -> Any:
+def _applied(build: Callable[..., Any], given: dict[str, Any], tensors: Mapping[str, bool]) -> Any:
     """Where no tensor gives the result its dtype, a scalar is a number with all its 64 bits. Any
     other result has 32."""
 
     def result(is_wide: bool) -> Any:
-        ready = _operands(build, given, tensors, is_wide)
+        ready = _operands(given, tensors, is_wide)
         attributes = {name: _attribute(x) for name, x in given.items() if name not in ready}
         return apply(build, **attributes, **ready)
 
@@ -98,8 +100,10 @@ def _applied(build: Callable[..., Any], given: dict[str, Any], tensors: set[str]
         return binary(name, given["lhs"], given["rhs"])
     if build is op.reinterpret:
         return result(is_wide=ITEMSIZE[dtype_name(given["dtype"])] == 8)
-    sources = given.keys() & _ALIKE or [name for name in given if name in tensors - _FILLS][:1]
-    is_typed = "dtype" in given or build is op.cast_like
+    sources = (
+        given.keys() & _ALIKE or [name for name in given if name in tensors.keys() - _FILLS][:1]
+    )
+    is_typed = "dtype" in given or "dtype_like" in given
     if is_typed or not sources or not all(is_number(given[name]) for name in sources):
         return result(is_wide=True)
     if all(is_number(x) and not isinstance(x, Staged) for x in given.values()):
@@ -107,7 +111,7 @@ def _applied(build: Callable[..., Any], given: dict[str, Any], tensors: set[str]
             wide = result(is_wide=True)
     else:
         wide = result(is_wide=True)
-    if not isinstance(wide, Tensor) or (wide.type.shape and wide.type.dtype != "bool"):
+    if not isinstance(wide, TensorValue) or (wide.type.shape and wide.type.dtype != "bool"):
         return result(is_wide=False)
     wide.is_number = not wide.type.shape and wide.type.dtype in NUMBER_DTYPES.values()
     return wide
@@ -116,7 +120,8 @@ def _applied(build: Callable[..., Any], given: dict[str, Any], tensors: set[str]
 def _operator(build: Callable[..., Any]) -> Callable[..., Any]:
     signature = inspect.signature(build)
     params = signature.parameters
-    tensors = {"pad_value", *(n for n in params if "Expr" in str(params[n].annotation))} - _ALIKE
+    written = {n: str(p.annotation) for n, p in params.items() if n not in _ALIKE}
+    tensors = {n: "Sequence" in t for n, t in written.items() if "Expr" in t or n == "pad_value"}
 
     @functools.wraps(build, assigned=("__name__", "__qualname__", "__doc__"))
     def on_tensors(*args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What scripting gives: a program that Python can call, and that serves as a module."""
+"""The base of scripted functions and modules, which Python can call and `relay` can compile."""
 
 import ast
 import functools
@@ -32,7 +32,7 @@ from relay_lite.script.values import Finish, Scriptable, Stage, entered
 
 
 @attrs.define
-class Translation:
+class TranslatedProgram:
     mod: IRModule
     gives: Type
     compile: Callable[[IRModule], Any]
@@ -44,14 +44,14 @@ class Translation:
         return self._executable
 
 
-class Program(Scriptable, Translatable):
+class ScriptedProgram(Scriptable, Translatable):
     """It is compiled when it is first called. If its parameters are not all annotated, that happens
     once for each set of types that it is called with."""
 
     def __init__(self, callee: Any, python: Callable[..., Any], name: str) -> None:
         """`python` has the parameters and annotations of a call of `callee`."""
         self._callee, self._python, self._name = callee, python, name
-        self._translations: dict[tuple[Type, ...], Translation] = {}
+        self._translations: dict[tuple[Type, ...], TranslatedProgram] = {}
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
@@ -102,17 +102,17 @@ class Program(Scriptable, Translatable):
 
         return t.define_global(self, self._name, params, self._gives(params), body)
 
-    def _translate(self, params: dict[str, Type]) -> Translation:
+    def _translate(self, params: dict[str, Type]) -> TranslatedProgram:
         t = Translator({self: "main", None: self._name})
         gives = self._define(t, params).result
         assert gives is not None
         self._check(t)
-        return Translation(t.module(), t.unifier.resolve(gives), self._compile)
+        return TranslatedProgram(t.module(), t.unifier.resolve(gives), self._compile)
 
     def _check(self, t: Translator) -> None:
-        """Of what the translation has not reached."""
+        """Lets a subclass check what the translation has not reached."""
 
-    def _translation(self, params: dict[str, Type] | None = None) -> Translation:
+    def _translation(self, params: dict[str, Type] | None = None) -> TranslatedProgram:
         if params is None:
             self._require_annotations()
             params = self._declared()

@@ -22,14 +22,8 @@ from relay_lite.script.annotations import complete_form, forms_of, note_surround
 from relay_lite.script.conforming import Sizes, bind, conform_all, conformed, with_sizes
 from relay_lite.script.forms import ANYTHING, Fixed, Listed, Number, plain
 from relay_lite.script.operators import is_built
-from relay_lite.script.values import Stage, entered, stage
+from relay_lite.script.values import Stage, entered, mapped, stage
 from relay_lite.typecheck.pyfuncs import find_pyfunc
-
-
-def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, ADT) or type(value) in (tuple, list):
-        return (list if isinstance(value, list) else tuple)(mapped(change, x) for x in value)
-    return change(value)
 
 
 def copied(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`R.script`."""
+"""`R.script`, which makes a compiled program of an `R.Module` and its hooks."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -10,13 +10,13 @@ from relay_lite.script.conforming import bind
 from relay_lite.script.functions import function
 from relay_lite.script.hooks import check_definitions
 from relay_lite.script.modules import Module
-from relay_lite.script.program import Program, Translation
+from relay_lite.script.program import ScriptedProgram, TranslatedProgram
 from relay_lite.script.snapshots import snapshot
 from relay_lite.script.translation.translator import Translator
 from relay_lite.script.values import Attributes, Finish
 
 
-class _Method(Program):
+class _ScriptedMethod(ScriptedProgram):
     """A module, or one of its methods, which sees the attributes of a snapshot."""
 
     def __init__(self, callee: Any, method: Any, attributes: Attributes) -> None:
@@ -31,7 +31,7 @@ class _Method(Program):
             t.attributes = outer
 
 
-class ScriptedModule(_Method):
+class ScriptedModule(_ScriptedMethod):
     """Calling it runs its hooks, and calling its `forward` does not. Its submodules and its other
     methods are scripted too."""
 
@@ -42,7 +42,7 @@ class ScriptedModule(_Method):
         self._family = family
         self._examples: dict[str, Type] = {}
 
-    def _translation(self, params: dict[str, Type] | None = None) -> Translation:
+    def _translation(self, params: dict[str, Type] | None = None) -> TranslatedProgram:
         return super()._translation(params or self._examples or None)
 
     def _check(self, t: Translator) -> None:
@@ -69,7 +69,7 @@ class ScriptedModule(_Method):
         value = getattr(module, name)
         is_own = name == "forward" or not hasattr(Module, name)
         if is_own and inspect.ismethod(value) and value.__self__ is module:
-            return vars(self).setdefault(name, _Method(value, value, self._attributes))
+            return vars(self).setdefault(name, _ScriptedMethod(value, value, self._attributes))
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -88,7 +88,7 @@ def script(module: Any, *example_inputs: Any) -> Any:
 
     If `forward` is not annotated, `example_inputs` give the types for its IR.
     """
-    if isinstance(module, Program):
+    if isinstance(module, ScriptedProgram):
         return module
     if inspect.isfunction(module):
         return function(module)

@@ -1,4 +1,4 @@
-"""A module's attributes as they were when it was scripted. Some of it is compiled only later."""
+"""Snapshots of a module's attributes, so that what is compiled later sees them as scripted."""
 
 import copy
 import dataclasses

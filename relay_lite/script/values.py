@@ -16,7 +16,7 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import TupleWrapper
 from relay_lite.ir.dims import Dim, Size
-from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var, tensor_type
+from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var, tensor_type, typed
 from relay_lite.ir.types import TensorType, Type
 from relay_lite.ops.declaration import evaluate_call
 from relay_lite.ops.effects import Assert
@@ -37,20 +37,20 @@ class Check:
     message: str
 
 
-class Tensor:
+class TensorValue:
     """A tensor with numpy's operators. `methods.py` gives it those."""
 
     is_number = is_array = False
     size_formula: Size | None = None
-    """Of a number that the named dimensions decide."""
+    """The formula for a number that the named dimensions decide."""
     owed: tuple[Check, ...] = ()
-    """That its formula does not overflow. These are made only if it serves as more than a size."""
+    """The checks that the formula does not overflow, made only if it serves as more than a size."""
     multiple_of = 1
-    """Of an int. It tells that `2 * n + 1` fits whenever `2 * n` does."""
+    """A known factor of an int. It tells that `2 * n + 1` fits whenever `2 * n` does."""
     drawn_from: Array | None = None
-    """Of an array, one that is at hand and has all its elements."""
-    stands_for: "tuple[Tensor, Tensor] | None" = None
-    """Of a `Blend`, its other parts."""
+    """For part of a numpy array, the whole array, which bounds its elements."""
+    stands_for: "tuple[TensorValue, TensorValue] | None" = None
+    """For a `Blend`, whether it stands for a number in this run, and that number."""
     __array_priority__ = 100  # So that `array + tensor` is ours.
 
     @property
@@ -70,7 +70,7 @@ class Tensor:
         def __getattr__(self, name: str) -> Any: ...
 
 
-class EagerTensor(NDArray, Tensor):
+class EagerTensor(NDArray, TensorValue):
     @property
     def type(self) -> TensorType:
         return TensorType(self._array.shape, self._array.dtype)
@@ -110,7 +110,7 @@ class Staged:
     __bool__ = __int__ = __float__ = __index__ = __iter__ = __array__ = __hash__ = _unknown
 
 
-class StagedTensor(Tensor, Staged):
+class StagedTensor(TensorValue, Staged):
     def __init__(self, expr: Expr) -> None:
         self.expr = expr
 
@@ -157,7 +157,7 @@ class Scriptable:
 
 
 class Stage:
-    """This one is eager."""
+    """Decides what an operator does. This base class is the eager stage, which runs it at once."""
 
     is_scripting = False
 
@@ -170,13 +170,13 @@ class Stage:
     def attribute(self, whole: Any, name: str) -> Any:
         return getattr(whole, name)
 
-    def tensor(self, array: Array) -> Tensor:
+    def tensor(self, array: Array) -> TensorValue:
         return EagerTensor(array.astype(dtype_name(array.dtype), copy=False))
 
-    def operand(self, tensor: Tensor) -> Expr:
+    def operand(self, tensor: TensorValue) -> Expr:
         if not isinstance(tensor, EagerTensor):
             raise TypeCheckError("this tensor has escaped from a function that was being scripted")
-        return _Given("given", tensor.type, data=tensor)
+        return typed(_Given("given", tensor.type, data=tensor), tensor.type)
 
     def result(self, expr: Expr) -> Any:
         """The value of operator calls on operands."""
@@ -203,7 +203,7 @@ class Stage:
             return tuple(EagerTensor(field._array) for field in value)
         return EagerTensor(value._array)
 
-    def checked(self, tensor: Tensor, wanted: TensorType) -> Tensor:
+    def checked(self, tensor: TensorValue, wanted: TensorType) -> TensorValue:
         """The tensor, once it has proved to have those dimensions that it may have."""
         return tensor
 
@@ -220,12 +220,19 @@ class Stage:
     def call_python(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], gives: Type
     ) -> Any:
-        """Of an `@R.pyfunc`."""
+        """Calls an `@R.pyfunc`."""
         return function.eagerly(args, kwargs, gives)
 
 
 _STAGE = contextvars.ContextVar("stage", default=Stage())  # noqa: B039
 stage = _STAGE.get
+
+
+def mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `change` to each leaf of nested tuples and lists."""
+    if isinstance(value, ADT) or type(value) in (tuple, list):
+        return (list if isinstance(value, list) else tuple)(mapped(change, x) for x in value)
+    return change(value)
 
 
 def apply(build: Callable[..., Expr | TupleWrapper], *args: Any, **kwargs: Any) -> Any:
@@ -235,7 +242,7 @@ def apply(build: Callable[..., Expr | TupleWrapper], *args: Any, **kwargs: Any) 
     def given(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(given, value))
-        return here.operand(value) if isinstance(value, Tensor) else value
+        return here.operand(value) if isinstance(value, TensorValue) else value
 
     built = build(*map(given, args), **{key: given(value) for key, value in kwargs.items()})
     return here.result(built.astuple() if isinstance(built, TupleWrapper) else built)

@@ -10,7 +10,7 @@ from prompt_toolkit.output import DummyOutput
 
 from relay_lite import cli
 from relay_lite.cli import terminal
-from relay_lite.cli.session import Session
+from relay_lite.cli.session import Session, is_unfinished
 from relay_lite.interpreter.evaluator import FunctionValue
 
 
@@ -170,3 +170,8 @@ def test_piped_input_recovers_from_an_unclosed_brace_and_ignores_one_in_a_commen
 def test_a_type_that_functions_still_use_is_not_replaced(piped):
     _, out, err = piped("type S { A }\ndef @f() { A }\ntype S { B }\n@f()")
     assert "A is used, but S has no such constructor" in err and out[-1] == "A : S"
+
+
+@pytest.mark.parametrize("command", [":type", ":fused", ":bytecode", ":llvm", ":time"])
+def test_a_command_waits_for_the_rest_of_its_expression(command):
+    assert is_unfinished(f"{command} (1 +") and not is_unfinished(f"{command} (1 + 2)")

@@ -112,7 +112,7 @@ def test_an_index_out_of_range_is_an_error():
         ((2, 5, 2, 3), (2, 5, 3, 4)),
     ],
 )
-def test_matrix_products_are_numpys(a, b):
+def test_matmuls_are_numpys(a, b):
     x, y = random(*a), random(*b)
     assert_same(R.const(x) @ y, x @ y)
     for open_dims in (lambda name, s: s, lambda name, s: [f"{name}{n}" for n in range(len(s))]):
@@ -122,6 +122,11 @@ def test_matrix_products_are_numpys(a, b):
                 return p @ q
 
             assert_same(relay.evaluate(R.function(f))(x, y), x @ y)
+
+
+def test_any_operator_that_takes_several_tensors_takes_a_list_of_them():
+    x = random(2, 3)
+    assert_same(R.einsum([R.const(x), x], "ij,kj->ik"), x @ x.T)
 
 
 def test_branches_and_early_returns():

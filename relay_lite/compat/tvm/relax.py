@@ -14,7 +14,7 @@ from relay_lite.ir import expr
 from relay_lite.ir.types import TensorType, Type
 from relay_lite.script.annotations import complete_form
 from relay_lite.script.forms import plain
-from relay_lite.script.pyfuncs import mapped
+from relay_lite.script.values import mapped
 
 TensorStructInfo, ir_module = TensorType, script.ir_module
 

@@ -16,7 +16,7 @@ from relay_lite.ir.types import Type
 class Compound:
     """A node with blocks in it. `build` takes an expression for each."""
 
-    blocks: Sequence["Block"]
+    blocks: Sequence["OpenBlock"]
     build: Callable[..., Expr]
 
 
@@ -31,7 +31,7 @@ Piece: TypeAlias = Expr | Compound
 
 
 @attrs.frozen
-class Binding:
+class PendingLet:
     var: Var
     value: Piece
     is_check: bool = False
@@ -39,19 +39,19 @@ class Binding:
 
 
 @attrs.define(eq=False)
-class Block:
-    bindings: list[Binding] = attrs.Factory(list)
+class OpenBlock:
+    bindings: list[PendingLet] = attrs.Factory(list)
     end: Piece | None = None
     """A block that no run gets to the end of has none."""
 
 
 def function_of(
-    params: Sequence[Var], body: Block, gives: Type | None, span: Span | None
+    params: Sequence[Var], body: OpenBlock, gives: Type | None, span: Span | None
 ) -> Compound:
     return Compound([body], lambda inner: Function(params, inner, gives, span=span))
 
 
-def assembled(piece: Piece | Block) -> Task[Expr]:
+def assembled(piece: Piece | OpenBlock) -> Task[Expr]:
     if isinstance(piece, Expr):
         return piece
     if isinstance(piece, Compound):

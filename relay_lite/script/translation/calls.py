@@ -1,4 +1,4 @@
-"""What a call means, by what is called."""
+"""Translating a call, which depends on the kind of thing that is called."""
 
 import functools
 import sys
@@ -14,7 +14,7 @@ from relay_lite.ir.adt import Constructor
 from relay_lite.ir.expr import GlobalVar
 from relay_lite.script import annotations
 from relay_lite.script.conforming import form_of
-from relay_lite.script.data import Data
+from relay_lite.script.data import PreludeValue
 from relay_lite.script.forms import ANYTHING, shown
 from relay_lite.script.operators import OPERATORS
 from relay_lite.script.pyfuncs import as_pyfunc, call_py_func
@@ -24,7 +24,7 @@ from relay_lite.script.translation.instances import applied
 from relay_lite.script.translation.python_builtins import builtin_for
 from relay_lite.script.translation.python_calls import call_by_name, call_directly
 from relay_lite.script.translation.source import PythonFunction
-from relay_lite.script.values import Finish, Opaque, Scriptable, Staged, Tensor
+from relay_lite.script.values import Finish, Opaque, Scriptable, Staged, TensorValue
 
 
 def call(
@@ -35,7 +35,7 @@ def call(
             return function._scripted_call(t, args, kwargs, finish)
         case functools.partial(func=inner, args=first, keywords=named):
             return call(t, inner, [*first, *args], {**named, **kwargs}, finish)
-        case types.MethodType() if not isinstance(function.__self__, Tensor):
+        case types.MethodType() if not isinstance(function.__self__, TensorValue):
             return call(t, function.__func__, [function.__self__, *args], kwargs, finish)
     if source := _source_of(function):
         return inline(t, source, args, kwargs, finish)
@@ -60,7 +60,7 @@ def _source_of(function: Any) -> PythonFunction | None:
 def _call_without_source(
     t: Emitter, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    if isinstance(function, type) and issubclass(function, Data):
+    if isinstance(function, type) and issubclass(function, PreludeValue):
         function = function.made_by()
     if isinstance(function, Opaque | Constructor | GlobalVar):
         if kwargs:

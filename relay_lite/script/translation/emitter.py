@@ -1,12 +1,11 @@
-"""The stage on which operators add nodes to a program, and the state of a translation."""
+"""The state of a translation, and the stage on which operators add nodes to the program."""
 
 import abc
 import ast
 import contextlib
 import hashlib
 import inspect
-import itertools
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -38,7 +37,7 @@ from relay_lite.runtime.dtypes import Array
 from relay_lite.script import forms
 from relay_lite.script.arithmetic import kind_of
 from relay_lite.script.forms import Fixed, Listed, Number, number_dtype, plain
-from relay_lite.script.translation.blocks import Binding, Block, Compound, Piece
+from relay_lite.script.translation.blocks import Compound, OpenBlock, PendingLet, Piece
 from relay_lite.script.translation.source import PythonFunction, assigned_names
 from relay_lite.script.values import (
     Attributes,
@@ -47,7 +46,7 @@ from relay_lite.script.values import (
     Stage,
     Staged,
     StagedTensor,
-    Tensor,
+    TensorValue,
     make_checks,
 )
 from relay_lite.transform.rewrite import Rewriter
@@ -69,10 +68,10 @@ class Unusable:
 class Path:
     """A place in the program, and the variables' values there."""
 
-    block: Block
+    block: OpenBlock
     variables: dict[str, Any]
     statement: ast.stmt | None = None
-    """The `return`, `break` or `continue` that it has stopped at, if that is why it waits."""
+    """The `return`, `break` or `continue` at which the path has stopped, if it has."""
     value: Any = None
 
 
@@ -83,14 +82,14 @@ def _holds_a_function(value: Any) -> bool:
 
 
 @attrs.define(eq=False)
-class Frame:
+class CallFrame:
     """One call of a Python function."""
 
     function: PythonFunction
     variables: dict[str, Any]
     sizes: dict[str, Dim]
     owner: Any
-    start: Block | None
+    start: OpenBlock | None
     key: object
     """Equal for calls that one recursive function could serve."""
     finish: Callable[[Any], Any]
@@ -141,12 +140,12 @@ class OpenNumber:
 
     value: Any
     hole: Type
-    block: Block
+    block: OpenBlock
     """Where it will be converted."""
     span: Span | None
 
 
-class Fields(tuple[Any, ...]):
+class HeldTuple(tuple[Any, ...]):
     """A tuple that the program holds whole."""
 
     whole: Expr
@@ -158,19 +157,19 @@ class Emitter(Stage, abc.ABC):
 
     def __init__(self) -> None:
         super().__init__()
-        self.open_block: Block | None = Block()
-        """None where no run can get to."""
-        self.frames: list[Frame] = []
+        self.open_block: OpenBlock | None = OpenBlock()
+        """The block that is being filled. It is None in code that no run can reach."""
+        self.frames: list[CallFrame] = []
         self.span: Span | None = None
         self.unifier = Unifier()
         self.open_vars: list[Var] = []
-        """Those whose types had holes when they were made."""
+        """The variables whose types had holes when they were made."""
         self.copies = 1
         """How many times the loops around it repeat the statement that is being translated."""
         self.globals: dict[object, Instance] = {}
         self.recursive: dict[Hashable, Instance] = {}
-        """The local functions whose bodies it is in, by their frames' keys."""
-        self.outside: Sequence[Frame] = ()
+        """The local functions that are being translated, by their frames' keys."""
+        self.outside: Sequence[CallFrame] = ()
         """The frames around the function that is becoming a value, if it is in one."""
         self.open_numbers: list[OpenNumber] = []
         self.holds_0d_array = False
@@ -183,9 +182,6 @@ class Emitter(Stage, abc.ABC):
         self._constants: dict[Hashable, Constant] = {}
 
     # The parts of a translator that call each other.
-
-    @abc.abstractmethod
-    def evaluate(self, node: ast.expr) -> Any: ...
 
     @abc.abstractmethod
     def run(self, statements: Sequence[ast.stmt]) -> None: ...
@@ -205,19 +201,19 @@ class Emitter(Stage, abc.ABC):
     @abc.abstractmethod
     def prelude_function(self, name: str) -> GlobalVar: ...
 
-    # Where it is.
+    # The current place in the program.
 
     @property
-    def block(self) -> Block:
+    def block(self) -> OpenBlock:
         assert self.open_block is not None
         return self.open_block
 
     @property
-    def frame(self) -> Frame:
+    def frame(self) -> CallFrame:
         return self.frames[-1]
 
     @contextlib.contextmanager
-    def entering(self, frame: Frame) -> Iterator[None]:
+    def entering(self, frame: CallFrame) -> Iterator[None]:
         outer = self.sizes, self.owner
         self.frames.append(frame)
         self.sizes, self.owner = frame.sizes, frame.owner
@@ -260,14 +256,14 @@ class Emitter(Stage, abc.ABC):
             return self.call(member.fget, [whole], {})
         return getattr(whole, name)
 
-    def tensor(self, array: Array) -> Tensor:
-        """By content, so a weight is stored once however often it is transposed or cast."""
+    def tensor(self, array: Array) -> TensorValue:
+        """Constants are shared by content, so a weight is stored once however it is computed."""
         key = array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
         if key not in self._constants:
             self._constants[key] = Constant(array, self.span)
         return StagedTensor(self._constants[key])
 
-    def operand(self, tensor: Tensor) -> Expr:
+    def operand(self, tensor: TensorValue) -> Expr:
         make_checks(*tensor.owed)
         staged = self.tensor(tensor._array) if isinstance(tensor, EagerTensor) else tensor
         assert isinstance(staged, StagedTensor)
@@ -284,7 +280,7 @@ class Emitter(Stage, abc.ABC):
     def completed(self, expr: Expr) -> Expr:
         return Rewriter([]).completed(expr, self.span)
 
-    def checked(self, tensor: Tensor, wanted: TensorType) -> Tensor:
+    def checked(self, tensor: TensorValue, wanted: TensorType) -> TensorValue:
         pairs = zip(wanted.shape, tensor.type.shape, strict=True)
         known = TensorType([b if isinstance(a, AnyDim) else a for a, b in pairs], wanted.dtype)
         return StagedTensor(self.ascribed(self.operand(tensor), known))
@@ -292,7 +288,7 @@ class Emitter(Stage, abc.ABC):
     def ascribed(self, expr: Expr, t: Type) -> Expr:
         if expr.checked_type == t:
             return expr
-        self.block.bindings.append(Binding(var := self.var("sized", t), expr, is_check=True))
+        self.block.bindings.append(PendingLet(var := self.var("sized", t), expr, is_check=True))
         return var
 
     def var(self, name: str, form: Type) -> Var:
@@ -303,7 +299,7 @@ class Emitter(Stage, abc.ABC):
         return var
 
     def bind(self, value: Piece, form: Type, name: str) -> Var:
-        self.block.bindings.append(Binding(var := self.var(name, form), value))
+        self.block.bindings.append(PendingLet(var := self.var(name, form), value))
         return var
 
     def settled(self, form: Type, is_wide: bool = False) -> Type:
@@ -329,7 +325,7 @@ class Emitter(Stage, abc.ABC):
                 values = list(map(self.unpack, items, parts))
                 if isinstance(form, Listed):
                     return values
-                fields = Fields(values)
+                fields = HeldTuple(values)
                 fields.whole, fields.form = expr, form
                 return fields
             case forms.Blend(parts=held):
@@ -344,7 +340,7 @@ class Emitter(Stage, abc.ABC):
         return Opaque(expr, form)
 
     def named(self, value: Any, name: str) -> Any:
-        """Computes it here. A node that is only shared would run where it is used, as in a loop."""
+        """Binds the value here. Otherwise it would be computed where it is used, as in a loop."""
         if type(value) in (tuple, list):
             return type(value)(self.named(part, name) for part in value)
         if isinstance(value, Opaque) and value.form.has_holes:
@@ -358,11 +354,6 @@ class Emitter(Stage, abc.ABC):
             return value
         form = value.form.type if isinstance(value.form, forms.Blend) else value.form
         result = self.unpack(self.bind(value.expr, form, name), form)
-        if isinstance(value, Tensor):
+        if isinstance(value, TensorValue):
             result.drawn_from, result.stands_for = value.drawn_from, value.stands_for
         return result
-
-
-def unused_name(hint: str, taken: Container[str]) -> str:
-    candidates = itertools.chain([hint], (f"{hint}_{n}" for n in itertools.count(2)))
-    return next(name for name in candidates if name not in taken)

@@ -1,4 +1,4 @@
-"""Python's expressions."""
+"""Translating Python's expressions."""
 
 import ast
 import functools
@@ -17,11 +17,11 @@ from relay_lite.script.conforming import form_of, loosened
 from relay_lite.script.data import wrapped
 from relay_lite.script.forms import Number, shown
 from relay_lite.script.translation import speculation
-from relay_lite.script.translation.blocks import Block
+from relay_lite.script.translation.blocks import OpenBlock
 from relay_lite.script.translation.emitter import Emitter, Unreachable
 from relay_lite.script.translation.flow import choose, is_held, truth
 from relay_lite.script.translation.source import FunctionNode, PythonFunction
-from relay_lite.script.values import Opaque, Staged, StagedTensor, Tensor
+from relay_lite.script.values import Opaque, Staged, StagedTensor, TensorValue
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -127,7 +127,9 @@ def _value(t: Emitter, node: ast.expr) -> Any:
 
 
 def items_of(value: Any) -> Sequence[Any]:
-    is_listable = isinstance(value, Iterable) and not isinstance(value, Staged | Iterator | Tensor)
+    is_listable = isinstance(value, Iterable) and not isinstance(
+        value, Staged | Iterator | TensorValue
+    )
     if not is_listable or is_data(value):
         got = shown(loosened(form_of(value)))
         raise TypeCheckError(f"expected a tuple, a list or a range, got {got}")
@@ -258,7 +260,7 @@ def _is_bool(value: Any) -> bool:
 
 def _either(t: Emitter, is_and: bool, first: Any, test: Any, second: Callable[[], Any]) -> Any:
     """If it cannot matter whether the second runs, there is no branch, and a graph stays one."""
-    outer, t.open_block = t.block, (inner := Block())
+    outer, t.open_block = t.block, (inner := OpenBlock())
     try:
         value = second()
     except Unreachable:

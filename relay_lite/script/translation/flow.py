@@ -1,4 +1,8 @@
-"""Paths that part and meet again. However they do, no statement is translated twice for it."""
+"""Branches and jumps: splitting the current path, and joining paths again.
+
+Where paths meet, the variables that differ become a value or the parameters of a function, so no
+statement is ever translated once for each path.
+"""
 
 import ast
 import functools
@@ -14,23 +18,23 @@ from relay_lite.script.arithmetic import to_number
 from relay_lite.script.conforming import form_of, loosened
 from relay_lite.script.forms import Fixed, Listed, shown
 from relay_lite.script.translation import speculation
-from relay_lite.script.translation.blocks import Binding, Block, Branch, function_of
+from relay_lite.script.translation.blocks import Branch, OpenBlock, PendingLet, function_of
 from relay_lite.script.translation.emitter import Emitter, Path, Unreachable, Unusable
 from relay_lite.script.values import Staged, StagedTensor
 
 
 @attrs.frozen
-class Mark:
+class Origin:
     """Where a construct starts."""
 
-    block: Block
+    block: OpenBlock
     position: int
     variables: dict[str, Any]
     exits: int
 
     @staticmethod
-    def here(t: Emitter) -> "Mark":
-        return Mark(t.block, len(t.block.bindings), dict(t.frame.variables), len(t.frame.exits))
+    def here(t: Emitter) -> "Origin":
+        return Origin(t.block, len(t.block.bindings), dict(t.frame.variables), len(t.frame.exits))
 
 
 def leave(t: Emitter) -> list[Path]:
@@ -47,10 +51,10 @@ def stop(t: Emitter, statement: ast.stmt, value: Any = None) -> None:
     t.frame.exits += (Path(path.block, path.variables, statement, value) for path in leave(t))
 
 
-def take_exits(t: Emitter, mark: Mark, statement: type) -> list[Path]:
-    """The paths that have stopped at such a statement since the mark."""
-    recent = t.frame.exits[mark.exits :]
-    t.frame.exits[mark.exits :] = [x for x in recent if not isinstance(x.statement, statement)]
+def take_exits(t: Emitter, origin: Origin, statement: type) -> list[Path]:
+    """The paths that have stopped at such a statement since the origin."""
+    recent = t.frame.exits[origin.exits :]
+    t.frame.exits[origin.exits :] = [x for x in recent if not isinstance(x.statement, statement)]
     return [path for path in recent if isinstance(path.statement, statement)]
 
 
@@ -63,7 +67,7 @@ def fork(t: Emitter, condition: Any) -> list[Path]:
     """Goes on where the condition holds, if it can. Gives the path where it does not, if any."""
     if not isinstance(condition, Staged):
         return [] if condition else leave(t)
-    yes, no = Block(), Block()
+    yes, no = OpenBlock(), OpenBlock()
     build = functools.partial(If, condition.expr, span=t.span)
     t.block.end = Branch([yes, no], build, condition.expr)
     t.open_block = yes
@@ -106,15 +110,15 @@ def variable_form(t: Emitter, name: str, paths: Sequence[Path], *more: Type) -> 
     return unusable or common_form(t, [*more, *map(form_of, values)], t.frame.declared.get(name))
 
 
-def rejoin(t: Emitter, mark: Mark, paths: Sequence[Path]) -> None:
+def rejoin(t: Emitter, origin: Origin, paths: Sequence[Path]) -> None:
     """Goes on after a construct, which these paths reach the end of."""
-    has_exits = len(t.frame.exits) > mark.exits
+    has_exits = len(t.frame.exits) > origin.exits
     if not paths:
         t.open_block = None
-    elif len(paths) == 1 and (has_exits or paths[0].block is mark.block):
+    elif len(paths) == 1 and (has_exits or paths[0].block is origin.block):
         resume(t, paths[0])
     else:
-        before = mark.variables
+        before = origin.variables
         changed = (
             n
             for p in paths
@@ -123,24 +127,24 @@ def rejoin(t: Emitter, mark: Mark, paths: Sequence[Path]) -> None:
         )
         found = {name: variable_form(t, name, paths) for name in dict.fromkeys(changed)}
         forms = {name: form for name, form in found.items() if isinstance(form, Type)}
-        t.frame.variables = before | found | _meet(t, mark, paths, forms, has_exits)
+        t.frame.variables = before | found | _meet(t, origin, paths, forms, has_exits)
 
 
 def joined_value(
-    t: Emitter, mark: Mark, paths: Sequence[Path], what: str, declared: Type | None = None
+    t: Emitter, origin: Origin, paths: Sequence[Path], what: str, declared: Type | None = None
 ) -> Any:
     """Goes on after an expression or a call, with the value that these paths have for it."""
     if not paths:
         t.open_block = None
         raise Unreachable
-    if len(paths) == 1 and paths[0].block is mark.block:
+    if len(paths) == 1 and paths[0].block is origin.block:
         resume(t, paths[0])
         return paths[0].value
     form = required_form(t, (form_of(path.value) for path in paths), what, declared)
     name = "result value"  # No Python variable has a space in its name.
     with_values = [Path(path.block, path.variables | {name: path.value}) for path in paths]
-    value = _meet(t, mark, with_values, {name: form}, has_exits=False)[name]
-    t.frame.variables = mark.variables
+    value = _meet(t, origin, with_values, {name: form}, has_exits=False)[name]
+    t.frame.variables = origin.variables
     return value
 
 
@@ -166,7 +170,7 @@ def _fixed(form: Type) -> Any:
 
 
 def _meet(
-    t: Emitter, mark: Mark, paths: Sequence[Path], forms: dict[str, Type], has_exits: bool
+    t: Emitter, origin: Origin, paths: Sequence[Path], forms: dict[str, Type], has_exits: bool
 ) -> dict[str, Any]:
     """The construct becomes an expression that gives the variables. But if some paths have left
     it, what follows becomes a function for the others to call."""
@@ -176,11 +180,11 @@ def _meet(
         single = held[0] if len(held) == 1 else Tuple(held, t.span)
         t.block.end = Call(rest, held, span=t.span) if has_exits else single
     if has_exits:
-        (params, values), t.open_block = parameters(t, forms), Block()
+        (params, values), t.open_block = parameters(t, forms), OpenBlock()
         function = function_of(params, t.block, None, t.span)
-        mark.block.bindings.insert(mark.position, Binding(rest, function))
+        origin.block.bindings.insert(origin.position, PendingLet(rest, function))
         return values
-    construct, mark.block.end, t.open_block = mark.block.end, None, mark.block
+    construct, origin.block.end, t.open_block = origin.block.end, None, origin.block
     assert construct is not None
     if isinstance(construct, Branch):
         speculation.hoist_from_branch(t, construct)
@@ -195,7 +199,7 @@ def choose(t: Emitter, condition: Any, yes: Callable[[], Any], no: Callable[[], 
     """`yes() if condition else no()`."""
     if not isinstance(condition, Staged):
         return yes() if condition else no()
-    mark, paths = Mark.here(t), []
+    origin, paths = Origin.here(t), []
     otherwise = fork(t, condition)
     for start, branch in zip(leave(t) + otherwise, (yes, no), strict=True):
         resume(t, start)
@@ -204,4 +208,4 @@ def choose(t: Emitter, condition: Any, yes: Callable[[], Any], no: Callable[[], 
         except Unreachable:
             continue
         paths.append(Path(t.block, t.frame.variables, value=value))
-    return joined_value(t, mark, paths, "this")
+    return joined_value(t, origin, paths, "this")

@@ -1,4 +1,4 @@
-"""A call of a Python function is its body, unless that turns out to call the function again."""
+"""Inlining calls of Python functions. One that recurses becomes a function of the IR."""
 
 import ast
 import inspect
@@ -11,7 +11,7 @@ from relay_lite.script.arithmetic import is_data, is_number
 from relay_lite.script.conforming import bind, conform_all, conformed, form_of, with_sizes
 from relay_lite.script.forms import ANYTHING, Fixed, is_complete
 from relay_lite.script.translation import flow
-from relay_lite.script.translation.emitter import Emitter, Frame, Instance, Path, Unusable
+from relay_lite.script.translation.emitter import CallFrame, Emitter, Instance, Path, Unusable
 from relay_lite.script.translation.expressions import refusal
 from relay_lite.script.translation.instances import call_instance, define_here
 from relay_lite.script.translation.source import PythonFunction
@@ -24,7 +24,7 @@ _GONE = Unusable("belongs to a call that has ended; annotate the function that u
 
 
 class _Recursion(BaseException):
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: CallFrame) -> None:
         self.frame = frame
 
 
@@ -68,7 +68,7 @@ def _outline(value: Any) -> Iterator[Hashable]:
 
 def _frame(
     t: Emitter, function: PythonFunction, bound: inspect.BoundArguments, finish: Finish
-) -> Frame:
+) -> CallFrame:
     conform_all(function.name, bound, function.forms, sizes := dict(function.sizes))
     given = {name: t.named(value, name) for name, value in bound.arguments.items()}
     forms = {name: with_sizes(form, sizes) for name, form in function.forms.items()}
@@ -82,10 +82,10 @@ def _frame(
     owner = first if isinstance(first, Scriptable) else function.owner or t.owner
     key = function.identity, *_outline(list(given.values()))
     declared = {name: form for name, form in forms.items() if is_complete(form)}
-    return Frame(function, given, sizes, owner, t.block, key, returned, declared)
+    return CallFrame(function, given, sizes, owner, t.block, key, returned, declared)
 
 
-def _run_body(t: Emitter, frame: Frame) -> Any:
+def _run_body(t: Emitter, frame: CallFrame) -> Any:
     function, site = frame.function, t.span
     try:
         with t.entering(frame), t.at(function.node):
@@ -93,14 +93,14 @@ def _run_body(t: Emitter, frame: Frame) -> Any:
                 if isinstance(node, ast.AsyncFunctionDef | ast.Yield | ast.YieldFrom):
                     with t.at(node):
                         raise refusal(node)
-            mark = flow.Mark.here(t)
+            origin = flow.Origin.here(t)
             t.run(function.body)
             if t.open_block:
                 flow.stop(t, ast.Return(), frame.finish(None))
-            paths = flow.take_exits(t, mark, ast.Return)
+            paths = flow.take_exits(t, origin, ast.Return)
             what, declared = f"the result of {function.name}", frame.declared.get("return")
-            value = flow.joined_value(t, mark, paths, what, declared)
-            frame.variables = _left_for_closures(mark, paths)
+            value = flow.joined_value(t, origin, paths, what, declared)
+            frame.variables = _left_for_closures(origin, paths)
             return value
     except RelayError as problem:
         is_listed = hasattr(problem, "is_located") and site is not None
@@ -109,19 +109,19 @@ def _run_body(t: Emitter, frame: Frame) -> Any:
         raise
 
 
-def _left_for_closures(mark: flow.Mark, paths: Sequence[Path]) -> dict[str, Any]:
+def _left_for_closures(origin: flow.Origin, paths: Sequence[Path]) -> dict[str, Any]:
     """What was computed within a branch is out of reach once the paths have met."""
     variables = paths[0].variables
-    if paths[0].block is mark.block:
+    if paths[0].block is origin.block:
         return variables
-    others = [mark.variables, *(path.variables for path in paths)]
+    others = [origin.variables, *(path.variables for path in paths)]
     return {
         name: value if all(each.get(name) is value for each in others) else _GONE
         for name, value in variables.items()
     }
 
 
-def _recursive_function(t: Emitter, first: Frame, given: dict[str, Any]) -> Instance:
+def _recursive_function(t: Emitter, first: CallFrame, given: dict[str, Any]) -> Instance:
     function = first.function
 
     def body(values: dict[str, Any]) -> Any:

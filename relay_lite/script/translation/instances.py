@@ -1,4 +1,4 @@
-"""Functions that the program has, and does not inline: defining them, and calling them."""
+"""Defining and calling the functions that the IR keeps, as opposed to those that are inlined."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ from relay_lite.script.conforming import Sizes, conformed, with_sizes
 from relay_lite.script.data import library
 from relay_lite.script.forms import ANYTHING, NONE, is_complete, plain, shown, unblended
 from relay_lite.script.translation import flow
-from relay_lite.script.translation.blocks import Binding, Block, Compound, function_of
+from relay_lite.script.translation.blocks import Compound, OpenBlock, PendingLet, function_of
 from relay_lite.script.translation.emitter import Emitter, Instance, OpenNumber, Unreachable
 from relay_lite.script.translation.source import PythonFunction
 from relay_lite.script.values import Opaque, Staged
@@ -36,7 +36,7 @@ def define(t: Emitter, instance: Instance, body: Body) -> Compound:
     try:
         while True:
             assumed, known_globals = assumptions(), dict(t.globals)
-            block = t.open_block = Block()
+            block = t.open_block = OpenBlock()
             params, values = flow.parameters(t, instance.params)
             try:
                 returned = [body(values)]
@@ -67,7 +67,7 @@ def define_here(
         definition = define(t, instance, body)
     finally:
         del t.recursive[key or var]
-    t.block.bindings.append(Binding(var, definition))
+    t.block.bindings.append(PendingLet(var, definition))
     return instance
 
 
@@ -112,7 +112,7 @@ def _left_open(t: Emitter, value: Any, form: Type) -> Expr | None:
     if not isinstance(form, IncompleteType):
         return None
     if is_number(value):
-        t.open_numbers.append(number := OpenNumber(value, form, Block(), t.span))
+        t.open_numbers.append(number := OpenNumber(value, form, OpenBlock(), t.span))
         return t.bind(Compound([number.block], lambda converted: converted), form, "field")
     if not isinstance(value, tuple | list):
         return None

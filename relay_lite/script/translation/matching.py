@@ -1,4 +1,4 @@
-"""`match`. Constructors become the IR's patterns, and literals and guards become tests."""
+"""Translating `match`. Constructors become the IR's patterns. Literals and guards become tests."""
 
 import ast
 import contextlib
@@ -13,9 +13,9 @@ from relay_lite.ir import adt
 from relay_lite.ir.expr import Expr, Var
 from relay_lite.ir.types import IncompleteType, TupleType, Type
 from relay_lite.script.conforming import form_of
-from relay_lite.script.data import Data, field_form, library
+from relay_lite.script.data import PreludeValue, field_form, library
 from relay_lite.script.forms import plain, shown
-from relay_lite.script.translation.blocks import Block, Compound
+from relay_lite.script.translation.blocks import Compound, OpenBlock
 from relay_lite.script.translation.emitter import Emitter, Path, Unreachable
 from relay_lite.script.translation.expressions import (
     condition,
@@ -26,7 +26,15 @@ from relay_lite.script.translation.expressions import (
     refusal,
     spread_over,
 )
-from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, take_exits, truth
+from relay_lite.script.translation.flow import (
+    Origin,
+    fork,
+    leave,
+    rejoin,
+    resume,
+    take_exits,
+    truth,
+)
 from relay_lite.script.translation.source import assigned_names
 from relay_lite.script.values import Staged
 from relay_lite.typecheck.checker import constructor_type, with_type_args
@@ -42,17 +50,17 @@ def run_match(t: Emitter, node: ast.Match) -> None:
         form = t.natural_form(subject)
         subject = t.named(t.unpack(t.pack(subject, form, "the subject"), form), "subject")
     cases = [(each, case) for case in node.cases for each in _alternatives(case.pattern)][::-1]
-    mark = Mark.here(t)
+    origin = Origin.here(t)
     covered: list[adt.Clause] = []
     while cases and t.open_block:
-        attempt = Mark.here(t)
+        attempt = Origin.here(t)
         if _has_constructor(cases[-1][0]):
             failed = _clauses(t, subject, cases, covered)
         else:
             pattern, case = cases.pop()
             failed = _case(t, [(pattern, subject)], case)
         rejoin(t, attempt, failed)
-    rejoin(t, mark, take_exits(t, mark, NoneType) + leave(t))
+    rejoin(t, origin, take_exits(t, origin, NoneType) + leave(t))
 
 
 def _has_constructor(pattern: ast.pattern) -> bool:
@@ -91,11 +99,11 @@ def _clauses(
     data = t.pack(subject, form, "the subject")
     (start,) = leave(t)
     patterns: list[adt.Pattern] = []
-    blocks: list[Block] = []
+    blocks: list[OpenBlock] = []
     failed: list[Path] = []
     while cases and not failed:
         pattern, case = cases.pop()
-        blocks.append(Block())
+        blocks.append(OpenBlock())
         resume(t, Path(blocks[-1], dict(start.variables)))
         leftovers: list[_Leftover] = []
         whole: list[tuple[ast.pattern, Any]] = []
@@ -107,7 +115,7 @@ def _clauses(
         covered += [adt.Clause(patterns[-1], data)] * (not failed)
     if next(missing_cases(adt.Match(data, covered), library()), None):
         patterns.append(adt.PatternWildcard())
-        blocks.append(Block())
+        blocks.append(OpenBlock())
         failed.append(Path(blocks[-1], start.variables))
     span = t.span
 
@@ -161,7 +169,7 @@ def _field(t: Emitter, pattern: ast.pattern, form: Type, leftovers: list[_Leftov
 
 
 def _constructor(named: Any) -> adt.Constructor:
-    if isinstance(named, type) and issubclass(named, Data):
+    if isinstance(named, type) and issubclass(named, PreludeValue):
         return named.made_by()
     if not isinstance(named, adt.Constructor):
         raise UnsupportedError("only a constructor, such as R.Cons, can be a class pattern")

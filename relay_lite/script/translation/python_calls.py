@@ -7,13 +7,14 @@ from typing import Any
 
 from relay_lite.errors import TypeCheckError, UnknownNameError
 from relay_lite.ir.expr import Call, Expr
+from relay_lite.ir.names import distinct
 from relay_lite.ir.types import ObjectType, Type, dim_names, forgetting
 from relay_lite.ops.effects import CallPyFunc
 from relay_lite.script.conforming import form_of
 from relay_lite.script.data import wrapped
 from relay_lite.script.forms import is_complete, plain, unblended
 from relay_lite.script.pyfuncs import PyFunc, PythonCall, call_arguments, visible_pyfuncs
-from relay_lite.script.translation.emitter import Emitter, unused_name
+from relay_lite.script.translation.emitter import Emitter
 
 
 def call_by_name(
@@ -67,7 +68,7 @@ def _itself(value: Any) -> Any:
 
 def registered(t: Emitter, hint: str, function: Callable[..., Any]) -> str:
     if t.pyfuncs.get(hint) != function:
-        t.pyfuncs[hint := unused_name(hint, t.pyfuncs)] = function
+        t.pyfuncs[hint := distinct(hint, t.pyfuncs)] = function
     return hint
 
 

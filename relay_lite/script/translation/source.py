@@ -26,7 +26,7 @@ class NotYetDefinedError(UnknownNameError):
     """The file gives this name its value further down."""
 
 
-class Source:
+class SourceFile:
     """A file, or a notebook's cell."""
 
     def __init__(self, file_name: str, lines: tuple[str, ...]) -> None:
@@ -52,11 +52,13 @@ class Source:
         )
 
 
-_source = functools.lru_cache(16)(Source)
-_FOUND: "weakref.WeakKeyDictionary[Any, tuple[Source, FunctionNode]]" = weakref.WeakKeyDictionary()
+_source = functools.lru_cache(16)(SourceFile)
+_FOUND: "weakref.WeakKeyDictionary[Any, tuple[SourceFile, FunctionNode]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def _find(function: types.FunctionType) -> tuple[Source, FunctionNode]:
+def _find(function: types.FunctionType) -> tuple[SourceFile, FunctionNode]:
     code = function.__code__
     try:
         source = _source(code.co_filename, tuple(inspect.findsource(code)[0]))
@@ -106,7 +108,7 @@ def assigned_names(statements: Iterable[ast.AST]) -> list[str]:
 
 @attrs.frozen(eq=False)
 class PythonFunction:
-    source: Source
+    source: SourceFile
     node: FunctionNode
     signature: inspect.Signature
     forms: Mapping[str, Type]

@@ -12,7 +12,7 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Tuple, type_if_known
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.effects import Assert
-from relay_lite.script.translation.blocks import Block, Branch, Piece
+from relay_lite.script.translation.blocks import Branch, OpenBlock, Piece
 from relay_lite.script.translation.emitter import Emitter
 from relay_lite.transform.effects import can_fail, is_effect
 
@@ -24,14 +24,14 @@ def _is_check(piece: Piece) -> TypeGuard[Call]:
     return isinstance(piece, Call) and isinstance(piece.attrs, Assert)
 
 
-def _computed(block: Block, result: Piece | None) -> list[Expr] | None:
+def _computed(block: OpenBlock, result: Piece | None) -> list[Expr] | None:
     """The nodes that the block's checks, variables and result need, if it has no inner block."""
     pieces = [*(binding.value for binding in block.bindings), *[result] * (result is not None)]
     exprs = [x.args[0] if _is_check(x) else x for x in pieces if isinstance(x, Expr)]
     return list(nodes(Tuple(exprs))) if len(exprs) == len(pieces) else None
 
 
-def is_harmless(block: Block, result: Piece | None) -> bool:
+def is_harmless(block: OpenBlock, result: Piece | None) -> bool:
     """Whether nothing in it but its checks could tell that it has run."""
     computed = _computed(block, result)
     if computed is None or any(binding.is_check for binding in block.bindings):
@@ -39,7 +39,7 @@ def is_harmless(block: Block, result: Piece | None) -> bool:
     return not any(can_fail(node) or is_effect(node) for node in computed)
 
 
-def hoist(t: Emitter, block: Block, is_skipped: Expr) -> None:
+def hoist(t: Emitter, block: OpenBlock, is_skipped: Expr) -> None:
     """Moves a harmless block's bindings to the current block."""
     for binding in block.bindings:
         if _is_check(check := binding.value):

@@ -1,4 +1,4 @@
-"""Python's statements."""
+"""Translating Python's statements."""
 
 import ast
 import contextlib
@@ -14,7 +14,7 @@ from relay_lite.script.arithmetic import as_dtype, choice, is_number, to_number
 from relay_lite.script.conforming import conformed, loosened, with_sizes
 from relay_lite.script.forms import Fixed, is_complete
 from relay_lite.script.translation import flow
-from relay_lite.script.translation.blocks import Binding, Block, function_of
+from relay_lite.script.translation.blocks import OpenBlock, PendingLet, function_of
 from relay_lite.script.translation.emitter import Emitter, Path, Unreachable, Unusable
 from relay_lite.script.translation.expressions import (
     annotation,
@@ -25,7 +25,7 @@ from relay_lite.script.translation.expressions import (
     refusal,
     spread_over,
 )
-from relay_lite.script.translation.flow import Mark, fork, leave, rejoin, resume, stop, take_exits
+from relay_lite.script.translation.flow import Origin, fork, leave, rejoin, resume, stop, take_exits
 from relay_lite.script.translation.matching import run_match
 from relay_lite.script.translation.python_builtins import StagedRange
 from relay_lite.script.translation.source import assigned_names
@@ -33,7 +33,7 @@ from relay_lite.script.translation.updates import updated
 from relay_lite.script.values import Check, apply, make_checks
 
 _MOST_TURNS, _MOST_COPIES = 128, 1024
-"""A known range is unrolled up to that many turns, and that many with the loops around it."""
+"""The most turns that are unrolled, of one known range and of all the loops around it together."""
 
 
 def run(t: Emitter, statements: Sequence[ast.stmt]) -> None:
@@ -116,7 +116,7 @@ def assign(t: Emitter, target: ast.expr, value: Any) -> None:
 
 def _conditional(t: Emitter, node: ast.If) -> None:
     """A chain of `elif`s is a deep tree, so it is walked as a list."""
-    mark, ends = Mark.here(t), []
+    origin, ends = Origin.here(t), []
     rest: Sequence[ast.stmt] = [node]
     while len(rest) == 1 and isinstance(arm := rest[0], ast.If) and t.open_block:
         otherwise, rest = [], arm.orelse
@@ -128,7 +128,7 @@ def _conditional(t: Emitter, node: ast.If) -> None:
         for path in otherwise:
             resume(t, path)
     run(t, rest)
-    rejoin(t, mark, ends + leave(t))
+    rejoin(t, origin, ends + leave(t))
 
 
 def _for_loop(t: Emitter, node: ast.For) -> None:
@@ -165,21 +165,21 @@ def _for_loop(t: Emitter, node: ast.For) -> None:
 
 
 def _unrolled(t: Emitter, node: ast.For, items: Sequence[Any]) -> None:
-    mark, copies = Mark.here(t), t.copies
+    origin, copies = Origin.here(t), t.copies
     t.copies *= max(len(items), 1)
     try:
         for item in items:
             if t.open_block:
-                turn = Mark.here(t)
+                turn = Origin.here(t)
                 assign(t, node.target, item)
                 run(t, node.body)
                 rejoin(t, turn, leave(t) + take_exits(t, turn, ast.Continue))
     finally:
         t.copies = copies
     # A `break` in the `else` is for a loop further out.
-    t.frame.exits += [Path(p.block, p.variables) for p in take_exits(t, mark, ast.Break)]
+    t.frame.exits += [Path(p.block, p.variables) for p in take_exits(t, origin, ast.Break)]
     run(t, node.orelse)
-    rejoin(t, mark, leave(t) + take_exits(t, mark, NoneType))
+    rejoin(t, origin, leave(t) + take_exits(t, origin, NoneType))
 
 
 def _loop(
@@ -191,10 +191,10 @@ def _loop(
 ) -> None:
     """A local function that calls itself. Its body is translated again until the forms of the
     variables at its end are those at its start, and no function has captured a further one."""
-    mark = Mark.here(t)
+    origin = Origin.here(t)
     (entry,) = leave(t)
     assigned = *more_names, *assigned_names(node.body)
-    names = [name for name in assigned if name in mark.variables]
+    names = [name for name in assigned if name in origin.variables]
     unassigned = dict.fromkeys(
         assigned, Unusable("must be assigned before the loop to be used here")
     )
@@ -205,16 +205,16 @@ def _loop(
     loop = Var("loop", span=t.span)
     while True:
         forms = {name: form for name, form in found.items() if isinstance(form, Type)}
-        body = t.open_block = Block()
+        body = t.open_block = OpenBlock()
         params, values = flow.parameters(t, forms)
-        t.frame.variables = unassigned | mark.variables | found | values
+        t.frame.variables = unassigned | origin.variables | found | values
         finished, captured = [], len(t.frame.captured)
         with contextlib.suppress(Unreachable):
             finished = fork(t, goes_on())
             if t.open_block:
                 advance()
                 run(t, node.body)
-        again = leave(t) + take_exits(t, mark, ast.Continue)
+        again = leave(t) + take_exits(t, origin, ast.Continue)
         wider = {name: flow.variable_form(t, name, again, form) for name, form in forms.items()}
         is_stable = all(
             isinstance(form, Type) and t.unifier.resolve(form) == t.unifier.resolve(forms[name])
@@ -226,14 +226,14 @@ def _loop(
         if is_stable and captured == len(t.frame.captured):
             break
         found |= wider
-        del t.frame.exits[mark.exits :]
+        del t.frame.exits[origin.exits :]
 
-    mark.block.bindings.append(Binding(loop, function_of(params, body, None, t.span)))
-    broken, t.open_block = take_exits(t, mark, ast.Break), None
+    origin.block.bindings.append(PendingLet(loop, function_of(params, body, None, t.span)))
+    broken, t.open_block = take_exits(t, origin, ast.Break), None
     for path in finished:
         resume(t, path)
         run(t, node.orelse)
-    rejoin(t, mark, leave(t) + broken)
+    rejoin(t, origin, leave(t) + broken)
 
 
 def _any_number(form: Type) -> Type:

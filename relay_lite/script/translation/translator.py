@@ -1,4 +1,4 @@
-"""The translator whole, with the conversions between Python's values and the program's."""
+"""The translator, which ties the parts together and packs Python's values into expressions."""
 
 import ast
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import CallDepthError, RelayError, TypeCheckError
 from relay_lite.ir.expr import Expr, GlobalVar, Tuple, typed
 from relay_lite.ir.module import IRModule
+from relay_lite.ir.names import distinct
 from relay_lite.ir.span import located
 from relay_lite.ir.types import (
     FuncType,
@@ -37,9 +38,9 @@ from relay_lite.script.arithmetic import (
 from relay_lite.script.conforming import conformed, form_of, general, loosened
 from relay_lite.script.forms import UNIT, Array, Blend, Fixed, Number, kind, plain, shown
 from relay_lite.script.pyfuncs import PyFunc
-from relay_lite.script.translation import calls, expressions, instances, python_calls, statements
+from relay_lite.script.translation import calls, instances, python_calls, statements
 from relay_lite.script.translation.blocks import assembled
-from relay_lite.script.translation.emitter import Emitter, Fields, Instance, unused_name
+from relay_lite.script.translation.emitter import Emitter, HeldTuple, Instance
 from relay_lite.script.values import Finish, Opaque, Staged, apply, entered
 from relay_lite.typecheck.infer import infer_types
 
@@ -49,9 +50,6 @@ class Translator(Emitter):
         """`names` are those of the globals whose names matter, by their keys."""
         super().__init__()
         self._names, self._taken = names, {"main", *names.values()}
-
-    def evaluate(self, node: ast.expr) -> Any:
-        return expressions.evaluate(self, node)
 
     def run(self, body: Sequence[ast.stmt]) -> None:
         statements.run(self, body)
@@ -79,7 +77,7 @@ class Translator(Emitter):
         if key in self.globals:
             return self.globals[key]
         taken = self._taken | {each.var.name_hint for each in self.globals.values()}
-        var = GlobalVar(self._names.get(key) or unused_name(name, taken))
+        var = GlobalVar(self._names.get(key) or distinct(name, taken))
         instance = self.globals[key] = Instance(var, params, gives, gives is not None)
         dims = bound_dim_names(map(plain, params.values()))
         fresh: dict[str, Any] = {
@@ -171,9 +169,9 @@ class Translator(Emitter):
                 conformed(value, form, what)
                 return typed(Tuple([], self.span), UNIT)
             case TupleType(fields=parts):
-                if isinstance(value, Fields) and plain(self.unifier.resolve(value.form)) == plain(
-                    form
-                ):
+                if isinstance(value, HeldTuple) and plain(
+                    self.unifier.resolve(value.form)
+                ) == plain(form):
                     return value.whole
                 items = conformed(value, TupleType([IncompleteType() for _ in parts]), what)
                 fields = [
@@ -260,7 +258,7 @@ def _narrowed(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return (
             value
-            if isinstance(value, Fields) and value.form == plain(value.form)
+            if isinstance(value, HeldTuple) and value.form == plain(value.form)
             else tuple(map(_narrowed, value))
         )
     return alike(value)[0] if is_number(value) else value

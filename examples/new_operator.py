@@ -41,7 +41,7 @@ def differentiate(op, result, adjoint, x):
     return [relay.where(relay.abs(x) > op.threshold, adjoint, relay.zeros_like(adjoint))]
 
 
-@extend.recipe("soft_shrink")
+@extend.recipe("soft_shrink", sensitivity=1)
 def draw(declaration, graph):
     graph.add(declaration(graph.pick([0.5, 0, 0.1, 3])), graph.operand(DTYPES))
 

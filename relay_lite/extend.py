@@ -9,8 +9,9 @@ from relay_lite.ops.builders import builder
 from relay_lite.ops.conditions import unequal
 from relay_lite.ops.declaration import Fusion, Operator, defop
 from relay_lite.runtime.native_function import NativeFunction
-from relay_lite.testing.generate.calls import allow_rounding, generated_calls
-from relay_lite.testing.generate.recipes import recipe
+from relay_lite.testing.generate.calls import generated_calls
+from relay_lite.testing.oracle.bounds import around
+from relay_lite.testing.registry import allow_rounding, recipe
 
 __all__ = [
     "Fusion",
@@ -18,6 +19,7 @@ __all__ = [
     "Operator",
     "Tensor",
     "allow_rounding",
+    "around",
     "builder",
     "compose",
     "defop",

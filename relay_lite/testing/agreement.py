@@ -48,9 +48,10 @@ class Inconclusive(RelayError, AssertionError):
         return (
             f"the check decided too little: {found.undecided:,} of {found.elements:,} element(s), "
             f"and {found.undecided_share:.0%} of one result, could have been almost anything. That "
-            "happens where terms cancel or overflow, after ties, for a result that is a function, "
-            "and where an operator of your own takes operands that have been rounded. Check other "
-            "inputs or a part of the program, or raise max_undecided"
+            "happens where terms cancel or overflow, after ties, and for a result that is a "
+            "function. Check other inputs or a part of the program, or raise max_undecided. It "
+            "also happens where an operator of your own takes operands that have been rounded: "
+            "say how much it magnifies their errors, with @recipe(name, sensitivity=...)"
         )
 
 

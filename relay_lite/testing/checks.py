@@ -16,18 +16,18 @@ from relay_lite.graph_exec.graph_compilation import GraphCompilation
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import const, replaced
 from relay_lite.ir.equality import assert_structural_equal, structural_equal
-from relay_lite.ir.expr import Call, Function
+from relay_lite.ir.expr import Call, Function, Op
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic
 from relay_lite.ops.effects import Entropy
-from relay_lite.ops.nn.norms import L2Normalize, SampleNorm
 from relay_lite.runtime.devices import Device, cpu
 from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.testing.case import Case
 from relay_lite.testing.compiled import CheckedGraph
 from relay_lite.testing.on_vm import CompiledProgram
+from relay_lite.testing.oracle.propagate import Tolerance
 from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter, call_budget
-from relay_lite.testing.oracle.tolerance import Tolerance
+from relay_lite.testing.registry import recipe_of
 from relay_lite.text import parse
 from relay_lite.transform import Pass, PassContext, Sequential
 from relay_lite.transform.fold_scale import FoldScalesIntoConstants
@@ -223,8 +223,8 @@ class Trial:
 
 
 def _has_a_norm(function: Function) -> bool:
-    calls = (node for node in nodes(function) if isinstance(node, Call))
-    return any(isinstance(call.attrs, SampleNorm | L2Normalize) for call in calls)
+    calls = (node for node in nodes(function) if isinstance(node, Call) and isinstance(node.op, Op))
+    return any(recipe_of(call.attrs).spelled_out for call in calls)
 
 
 def _without_entropy(mod: IRModule) -> IRModule:

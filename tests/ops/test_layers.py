@@ -1,7 +1,6 @@
 """Norms, losses, adaptive pools and resizing: what they mean, on every executor."""
 
 import functools
-import random as rng
 import re
 
 import numpy as np
@@ -11,10 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import relay_lite as relay
 from relay_lite import image, nn
 from relay_lite.errors import TypeCheckError, UnsupportedError
-from relay_lite.testing import assert_agree
-from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES
-from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
-from relay_lite.testing.generate.graph import RandomGraph
 from relay_lite.transform.expand import ExpandComposites
 from relay_lite.transform.layouts import ConvertToChannelsLast
 from tests.helpers import inferred, operator_names, plain, random, run, type_of
@@ -249,19 +244,3 @@ def test_layers_agree_with_pytorch():
     expected += [f.local_response_norm(t, 5, 0.5, k=2)]
     for result, wanted in zip(run("graph", layers, x), expected, strict=True):
         assert_allclose(result, wanted.numpy(), atol=1e-5)
-
-
-DRAWN = "prelu|adaptive|(instance|group)_norm|lrn|l2_|_to_(space|depth)|entropy|nll|resize|upsampl"
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("target", ["llvm", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", [name for name in RECIPES | DYNAMIC if re.search(DRAWN, name)])
-def test_drawn_calls_agree(name, target):
-    for seed in range(2):
-        below = rng.Random(f"{name} {seed}").randrange
-        g = DynamicRandomGraph(below, 5000) if seed or name in DYNAMIC else RandomGraph(below, 5000)
-        (RECIPES | DYNAMIC)[name](g)
-        function = relay.Function(list(g.inputs), g.nodes[-1].expr)
-        options = {"opt_levels": 3, "targets": target, "shrink_seconds": 0, "max_undecided": 1}
-        assert_agree(function, *g.inputs.values(), **options)

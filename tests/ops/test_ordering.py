@@ -1,7 +1,5 @@
 """Scans, sorts and scatters: what they mean, on every executor."""
 
-import random
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,11 +7,6 @@ from numpy.testing import assert_array_equal
 import relay_lite as relay
 from relay_lite.ir.expr import Function
 from relay_lite.ops.sorting import SizedArgsort
-from relay_lite.testing import assert_agree
-from relay_lite.testing.generate import ordering
-from relay_lite.testing.generate.dataflow import RECIPES
-from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
-from relay_lite.testing.generate.graph import RandomGraph
 from tests.helpers import plain
 
 EVERYWHERE = pytest.mark.parametrize(
@@ -79,15 +72,3 @@ def test_a_scatter_out_of_range_is_an_index_error(target, stray):
     x = np.zeros(3, "float32")
     with pytest.raises(IndexError, match=r"scatter_elements: .* for an axis of size 3"):
         run(target, lambda *xs: -relay.scatter_elements(*xs), x, np.array([stray]), x[:1])
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("target", ["llvm", "opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", ordering.NAMES)
-def test_drawn_calls_agree(name, target):
-    for seed in range(4):
-        below = random.Random(f"{name} {seed}").randrange
-        g = DynamicRandomGraph(below, 5000) if seed % 2 else RandomGraph(below, 5000)
-        RECIPES[name](g)
-        function = Function(list(g.inputs), g.nodes[-1].expr)
-        assert_agree(function, *g.inputs.values(), opt_levels=3, targets=target, shrink_seconds=0)

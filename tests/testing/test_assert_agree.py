@@ -26,9 +26,9 @@ from relay_lite.testing import (
     isolation,
     tensor_programs,
 )
-from relay_lite.testing.oracle import tolerance
-from relay_lite.testing.oracle.bounds import inexact_is_open
 from relay_lite.testing.oracle.reference import Reference
+from relay_lite.testing.recipes import RECIPES
+from relay_lite.testing.registry import Recipe
 from tests.helpers import function_of, parse, random
 
 
@@ -274,12 +274,7 @@ def test_a_check_that_decides_too_little_does_not_pass(build):
 def test_a_broken_kernel_after_a_rounded_operand_does_not_pass(monkeypatch):
     """An operator with no rule for rounded operands, as a user's own has none."""
     monkeypatch.setitem(elementwise._FORMULAS, Subtract, operator.add)
-    rule = tolerance.bounds
-
-    def without_a_rule(op, *args):
-        return (inexact_is_open if isinstance(op, Subtract) else rule)(op, *args)
-
-    monkeypatch.setattr(tolerance, "bounds", without_a_rule)
+    monkeypatch.setitem(RECIPES, "subtract", Recipe(Subtract))
     function = function_of(lambda x: relay.tanh(x) - x, x := random(9))
     with pytest.raises(Inconclusive, match="9 of 9 element"):
         assert_agree(function, x, opt_levels=3, targets="llvm")
@@ -405,7 +400,7 @@ def test_a_mistake_in_the_call_is_no_disagreement(options, message):
 
 
 def test_the_fuzz_command_prints_its_coverage(tmp_path, capsys):
-    options = ["--seed", "7", "--programs", "4", "--quick", "--jobs", "1"]
+    options = ["--seed", "1", "--programs", "4", "--quick", "--jobs", "1"]
     assert main(["fuzz", *options, "-o", str(tmp_path / "found")]) == 0
     output = capsys.readouterr().out
     assert "Coverage of operators" in output

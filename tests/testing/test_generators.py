@@ -15,10 +15,11 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.types import TensorType
 from relay_lite.testing import Case, assert_agree, programs, tensor_programs
 from relay_lite.testing.coverage import EVERYTHING, exercised
-from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES, dynamic_program, tensor_program
+from relay_lite.testing.generate.dataflow import dynamic_program, tensor_program
 from relay_lite.testing.generate.language import program
 from relay_lite.testing.oracle.callbacks import Responder
 from relay_lite.testing.oracle.reference import Overrun, Reference, WatchedInterpreter
+from relay_lite.testing.recipes import DYNAMIC_RECIPES, RECIPES
 from relay_lite.testing.shrink import shrink
 from tests.helpers import parse
 
@@ -31,12 +32,12 @@ def reached(generate, count):
 def test_every_operator_has_a_strategy():
     """`test_effects.py` splices the effects into generated programs."""
     pure = {name for name, op in ops.REGISTRY.items() if not op.declaration.is_effect}
-    assert {*RECIPES, *DYNAMIC} == {*pure, "run-time arange"}
+    assert {*RECIPES, *DYNAMIC_RECIPES} == pure
 
 
 @pytest.mark.long
 def test_tensor_programs_reach_every_operator_attribute_and_kind_of_tensor():
-    static = {name: ops.get(name) for name in EVERYTHING["operators"] if name not in DYNAMIC}
+    static = {name: ops.get(name) for name in EVERYTHING["operators"] if name in RECIPES}
     wanted = {f"{n}.{f.name}" for n, op in static.items() for f in attrs.fields(op.declaration)}
     wanted |= {*static, *EVERYTHING["tensors"]} - {"dynamic"}
     wanted |= {"let", "tuple", "shared node", "input as output", "constant weight", "broadcast"}
@@ -45,7 +46,7 @@ def test_tensor_programs_reach_every_operator_attribute_and_kind_of_tensor():
 
 @pytest.mark.long
 def test_programs_reach_every_construct_and_the_dynamic_operators():
-    assert {*EVERYTHING["constructs"], *DYNAMIC} - reached(program, 400).keys() == set()
+    assert {*EVERYTHING["constructs"], *DYNAMIC_RECIPES} - reached(program, 400).keys() == set()
 
 
 def test_dynamic_graphs_reach_every_operator_and_seldom_fail():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
+from relay_lite.ops.elementwise import Pointwise
 from relay_lite.ops.indexing import Take
 from relay_lite.ops.nn.matmuls import Matmul
 from relay_lite.runtime import dtypes
@@ -14,9 +15,9 @@ from relay_lite.testing.agreement import check_case
 from relay_lite.testing.checks import Settings
 from relay_lite.testing.fuzz import Campaign
 from relay_lite.testing.generate.dataflow import outputs
-from relay_lite.testing.generate.graph import RECIPES, RandomGraph
+from relay_lite.testing.generate.graph import RandomGraph
 from relay_lite.testing.generate.motifs import MOTIFS, long_chain
-from relay_lite.testing.generate.recipes import POINTWISE
+from relay_lite.testing.recipes import RECIPES
 from tests.helpers import first_of, type_of
 
 PROGRAMS, BATCH = 900, 25
@@ -26,7 +27,8 @@ def on_arbitrary_bits(dtype, in_few_kernels=False):
     """Each elementwise operator and cast, since random graphs seldom draw a given one and dtype."""
     bits = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, 16 * 4001, "uint8")
     xs = [relay.var(name, shape=(4001,), dtype=dtype) for name in "xy"]
-    ops = [op for op in map(relay.op.get, POINTWISE) if dtype in op.declaration.dtypes]
+    declared = (op.declaration for op in relay.op.REGISTRY.values())
+    ops = [each.op for each in declared if issubclass(each, Pointwise) and dtype in each.dtypes]
     calls = [relay.Call(op, xs[: op.num_inputs]) for op in ops]
     calls += map(xs[0].astype, dtypes.ALL)
     # A kernel holds a scalar constant in its code.

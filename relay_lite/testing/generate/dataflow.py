@@ -11,36 +11,23 @@ from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Tuple, 
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, dim_names, forgetting
 from relay_lite.ops.annotation import DeviceCopy, OnDevice
+from relay_lite.ops.elementwise import Pointwise
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
-from relay_lite.testing.generate import layers, motifs, ordering, recipes
+from relay_lite.testing.generate import motifs
 from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
-from relay_lite.testing.generate.graph import (
-    CONTEXTS,
-    FULL_SIZE,
-    RECIPES,
-    DrawnTensor,
-    RandomGraph,
-    Recipe,
-)
+from relay_lite.testing.generate.graph import CONTEXTS, FULL_SIZE, DrawnTensor, Motif, RandomGraph
 from relay_lite.testing.generate.sampler import Sampler
-from relay_lite.testing.generate.value_shapes import DYNAMIC
-
-__all__ = ["DYNAMIC", "RECIPES", "dynamic_program", "grow", "layers", "outputs", "tensor_program"]
-
-_LAST_ON_MENUS = ("iota", "dimensions", "argwhere_sized", *ordering.NAMES)
-"""A choice added at the end of a list leaves most seeds drawing the programs that they did."""
-_HEAVY = ("conv", "dense", "matmul", "take", "pad", "concatenate", "strided_slice")
+from relay_lite.testing.recipes import DYNAMIC_RECIPES, RECIPES
 
 
-def _menu(g: RandomGraph) -> Sequence[Recipe]:
+def _menu(g: RandomGraph) -> Sequence[Motif]:
     """Each graph keeps to a part of the language, so that rare operators meet each other."""
-    names = [name for name in RECIPES if name not in _LAST_ON_MENUS]
-    simple = [RECIPES[name] for name in names if name in recipes.POINTWISE]
-    others = [RECIPES[name] for name in names if name not in recipes.POINTWISE]
-    others += [RECIPES[name] for name in names if any(part in name for part in _HEAVY)] * 2
-    others += [RECIPES[name] for name in _LAST_ON_MENUS]
+    # They are sorted so that the order of imports does not decide what a seed draws.
+    recipes = [RECIPES[name] for name in sorted(RECIPES) for _ in range(RECIPES[name].weight)]
+    simple = [each for each in recipes if issubclass(each.declaration, Pointwise)]
+    others = [each for each in recipes if not issubclass(each.declaration, Pointwise)]
     few = [g.pick(others) for _ in range(g.number(1, 4))]
     return g.pick(
         [
@@ -60,7 +47,7 @@ def grow(g: RandomGraph, most_steps: int) -> None:
     for _ in range(g.number(1, most_steps)):
         if len(g.nodes) < 3 * most_steps:
             if isinstance(g, DynamicRandomGraph) and g.one_in(3):
-                g.pick(DYNAMIC.values())(g)
+                DYNAMIC_RECIPES[g.pick(sorted(DYNAMIC_RECIPES))](g)
             g.pick(menu)(g)
             if g.one_in(4):
                 motifs.near_duplicate(g)
@@ -128,7 +115,7 @@ def dynamic_program(below: Callable[[int], int], size: int = FULL_SIZE) -> Case:
 
 
 def _placed(g: RandomGraph, body: Expr) -> Expr:
-    """Marks some of the nodes, and copies others."""
+    """Annotates some of the nodes with a device, and copies others to one."""
     uses: dict[Expr, Expr] = {}
     rarity = g.pick([3, 2, 1])
     for node in nodes(body):

@@ -3,7 +3,8 @@
 Recipes see each node's actual shape, as in a static graph. The program sees `?` and names.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any, cast
 
 import attrs
 
@@ -11,34 +12,14 @@ from relay_lite.errors import RelayError, TypeCheckError
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir import dims
 from relay_lite.ir.dims import AnyDim, Dim, Size
-from relay_lite.ir.expr import Call, Expr, Function, Let, Tuple, TupleGetItem, Var
+from relay_lite.ir.expr import Expr, Function, Let, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType, TupleType, Type
-from relay_lite.ops import arrangement, creation, matching, movement
-from relay_lite.ops.declaration import Operator, infer_call
-from relay_lite.ops.indexing import SizedArgwhere
-from relay_lite.ops.nn import padding
-from relay_lite.ops.nn.convolution import Convolving
-from relay_lite.ops.slicing import StridedSlice
-from relay_lite.ops.sorting import SizedArgsort
+from relay_lite.ir.types import TensorType, Type
+from relay_lite.ops import movement
+from relay_lite.ops.declaration import Operator, Sizes
 from relay_lite.runtime.dtypes import Array
-from relay_lite.testing.generate.graph import DrawnTensor, Extents, RandomGraph
-
-_SIZE_ATTRIBUTES: dict[type[Operator], Sequence[str]] = {
-    movement.Reshape: ["newshape"],
-    movement.BroadcastTo: ["shape"],
-    StridedSlice: ["begin", "end", "strides"],
-    creation.Zeros: ["shape"],
-    creation.Ones: ["shape"],
-    creation.Full: ["shape"],
-    creation.Iota: ["shape"],
-    creation.Dimensions: ["values"],
-    SizedArgwhere: ["rows"],
-    SizedArgsort: ["count"],
-    arrangement.Tile: ["reps"],
-    matching.CollapseSumTo: ["shape"],
-    padding.SizedPad: ["widths"],
-}
+from relay_lite.testing.generate.graph import DrawnTensor, Extents, Operand, RandomGraph
+from relay_lite.testing.registry import recipe_of
 
 
 def ascribed(value: Expr, t: Type, name: str = "as") -> Expr:
@@ -67,13 +48,9 @@ class DynamicRandomGraph(RandomGraph):
 
     def parameter(self, value: Array) -> DrawnTensor:
         t = TensorType([self._dimension(n) for n in value.shape], value.dtype.name)
-        param = Var(f"x{len(self.inputs)}", t)
-        self.inputs[param], self._declared[param] = value, t
-        self.nodes.append(DrawnTensor(param, TensorType(value.shape, t.dtype)))
-        return self.nodes[-1]
-
-    def static_parameter(self, value: Array) -> DrawnTensor:
-        return super().parameter(value)
+        node = self._input(value, t)
+        self._declared[node.expr] = t
+        return node
 
     def _dimension(self, extent: int) -> Dim:
         if (kind := self.pick(self._kinds)) != "n":
@@ -125,22 +102,20 @@ class DynamicRandomGraph(RandomGraph):
                 -1 if code == -1 else self.size(n) for code, n in zip(codes, shape, strict=True)
             ]
             return movement.Reshape(tuple(sizes), allowzero=True)
-        lists = {name: op[name] for name in _SIZE_ATTRIBUTES[type(op)] if op[name]}
+        lists = {name: op[name] for name in _sizes_of(op) if op[name]}
         return op.changed(**{name: list(map(self.size, sizes)) for name, sizes in lists.items()})
 
     # Calls.
 
-    def add(self, op: Operator, *operands: DrawnTensor | Sequence[DrawnTensor]) -> DrawnTensor:
+    def add(self, op: Operator, *operands: Operand) -> DrawnTensor:
         op = op.with_sizes(self.sizes)
         actual = self._applied(op, operands, lambda node: node.type)[1]
-        if type(op) in _SIZE_ATTRIBUTES and self.sizes and self.flag():
+        if _sizes_of(op) and self.sizes and self.flag():
             assert isinstance(actual, TensorType)
             op = self._symbolic(op, actual.concrete_shape)
         return self.add_as(actual, op, *operands)
 
-    def add_as(
-        self, actual: Type, op: Operator, *operands: DrawnTensor | Sequence[DrawnTensor]
-    ) -> DrawnTensor:
+    def add_as(self, actual: Type, op: Operator, *operands: Operand) -> DrawnTensor:
         """Records a call whose result has the type `actual` in this run."""
         given = list(operands)
         while True:
@@ -148,35 +123,17 @@ class DynamicRandomGraph(RandomGraph):
                 call, declared = self._applied(op, given, self.declared)
                 break
             except TypeCheckError:
-                # Only these two rules may refuse a dynamic shape. From any other it is a bug.
+                # Unless the recipe expects it, to refuse a dynamic shape is a bug.
                 loose = [
                     x
                     for x in given
                     if isinstance(x, DrawnTensor) and not self.declared(x).is_static
                 ]
-                if not (loose and isinstance(op, Convolving | movement.Squeeze)):
+                if not (loose and recipe_of(op).needs_static_shapes):
                     raise
                 given[given.index(loose[-1])] = self.pinned(loose[-1])
         self._declared[call] = declared
         return self.record(call, actual)
-
-    @staticmethod
-    def _applied(
-        op: Operator,
-        operands: Sequence[DrawnTensor | Sequence[DrawnTensor]],
-        type_of: Callable[[DrawnTensor], Type],
-    ) -> tuple[Call, Type]:
-        call = op(
-            *(
-                x.expr if isinstance(x, DrawnTensor) else Tuple([p.expr for p in x])
-                for x in operands
-            )
-        )
-        types = [
-            type_of(x) if isinstance(x, DrawnTensor) else TupleType([type_of(p) for p in x])
-            for x in operands
-        ]
-        return call, infer_call(call, types)
 
     def pinned(self, node: DrawnTensor, by_name: bool = False) -> DrawnTensor:
         """The same value with an exact type, which is checked as the program runs."""
@@ -187,7 +144,7 @@ class DynamicRandomGraph(RandomGraph):
         return result
 
     def value_of(self, node: DrawnTensor) -> Array | None:
-        """None if the program has gone wrong by then."""
+        """The node's value in this run, or None if the program has gone wrong by then."""
         if isinstance(node.expr, Var):
             return self.inputs[node.expr]
         function = Interpreter(
@@ -198,3 +155,9 @@ class DynamicRandomGraph(RandomGraph):
         except RelayError:
             return None
         return value if value.shape == node.shape else None
+
+
+def _sizes_of(op: Operator) -> list[str]:
+    """The attributes that may hold formulas over named dimensions."""
+    fields = attrs.fields(cast(Any, type(op)))
+    return [field.name for field in fields if field.type in (Sizes, Sizes | None)]

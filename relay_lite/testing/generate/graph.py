@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from relay_lite.ir.expr import Call, Constant, Expr, Let, Tuple, TupleGetItem, Var
+from relay_lite.ir.expr import Call, Constant, Expr, Let, Tuple, TupleGetItem, Var, tensor_type
 from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.ops import elementwise, movement
 from relay_lite.ops.declaration import Operator, infer_call
@@ -19,6 +19,7 @@ from relay_lite.testing.generate.sampler import Sampler
 
 Extents: TypeAlias = tuple[int, ...]
 MAX_RANK = 5
+SOME_AXES = range(1, MAX_RANK + 1)
 FULL_SIZE = 8
 CONTEXTS = cpu(0), cpu(1)
 _NUMBERS = [1, 2, 0, -1, 0.5, 3, -0.0]  # Those that rewrites look for, and their neighbours.
@@ -51,6 +52,9 @@ class DrawnTensor:
         return math.prod(n or 1 for n in self.shape)
 
 
+Operand: TypeAlias = DrawnTensor | Sequence[DrawnTensor]
+
+
 class RandomGraph(Sampler):
     """Most of a graph shares one scale, one dtype and one taste in data, so that its parts fit."""
 
@@ -77,7 +81,7 @@ class RandomGraph(Sampler):
         """The next operands, as far as they fit."""
 
     def declared(self, node: DrawnTensor) -> TensorType:
-        """The type that inference gives it."""
+        """The type that inference gives the node."""
         return node.type
 
     def dtype(self, allowed: Sequence[str] = dtypes.ALL) -> str:
@@ -96,12 +100,20 @@ class RandomGraph(Sampler):
             )
         return self.constant(self.data(shape, dtype, self.is_rough and self.flag()))
 
+    def static_parameter(self, value: Array) -> DrawnTensor:
+        return self._input(value, TensorType(value.shape, value.dtype.name))
+
     def parameter(self, value: Array) -> DrawnTensor:
-        t = TensorType(value.shape, value.dtype.name)
-        param = Var(f"x{len(self.inputs)}", t)
-        self.inputs[param] = value
-        self.nodes.append(DrawnTensor(param, t))
+        return self.static_parameter(value)
+
+    def _input(self, value: Array, t: TensorType) -> DrawnTensor:
+        self.inputs[param := Var(f"x{len(self.inputs)}", t)] = value
+        self.nodes.append(DrawnTensor(param, TensorType(value.shape, t.dtype)))
         return self.nodes[-1]
+
+    def holding(self, value: Array) -> DrawnTensor:
+        """An operand with just these elements, which is most often a parameter."""
+        return self.constant(value) if self.one_in(4) else self.parameter(value)
 
     def fresh(self, shape: Extents, dtype: str, constant_rarity: int | None = None) -> DrawnTensor:
         # The first operand of a graph is seldom a constant, or all of it would just be folded.
@@ -152,11 +164,7 @@ class RandomGraph(Sampler):
             ),
             (StridedSlice((-1,), (-(2**31),), (-1,), axes=(axis,)), shape, dtype),
             (StridedSlice((1,), (2**31,), axes=(axis,)), resized(shape[axis] + 1), dtype),
-            (
-                StridedSlice((0,), (2**31,), (2,), axes=(axis,)),
-                resized(2 * shape[axis]),
-                dtype,
-            ),
+            (StridedSlice((0,), (2**31,), (2,), axes=(axis,)), resized(2 * shape[axis]), dtype),
             (movement.BroadcastTo(shape), resized(1), dtype),
             (movement.Reshape(shape, allowzero=True), shape[::-1], dtype),
             (elementwise.Cast(dtype), shape, self.dtype()),
@@ -179,27 +187,40 @@ class RandomGraph(Sampler):
         return self.operand(allowed or [node.dtype], shape=shape)
 
     def device_for(self, e: Expr) -> Device:
-        """One to mark a node for. All the marks on what one call computes have to agree."""
+        """A device to annotate a node with. All the annotations on one call have to agree."""
         while isinstance(e, TupleGetItem | Let) or (isinstance(e, Call) and e.attrs.is_annotation):
             e = e.value if isinstance(e, Let) else e.children()[0]
         chosen = self.pick(reversed(self.devices))
         return self._annotated.setdefault(e, chosen) if isinstance(e, Call) else chosen
 
     def axis(self, node: DrawnTensor) -> int:
-        """Half the time it is counted from the end."""
+        """An axis of the node, which half the time is counted from the end."""
         return self.number(0, node.rank - 1) - node.rank * self.flag()
 
-    def add(self, op: Operator, *operands: DrawnTensor | Sequence[DrawnTensor]) -> DrawnTensor:
+    def add(self, op: Operator, *operands: Operand) -> DrawnTensor:
         """Records a call. Of a tuple result it records some fields, and gives the last of those."""
-        exprs = [
-            x.expr if isinstance(x, DrawnTensor) else Tuple([p.expr for p in x]) for x in operands
-        ]
+        return self.record(*self._applied(op, operands, lambda node: node.type))
+
+    @staticmethod
+    def _applied(
+        op: Operator, operands: Sequence[Operand], type_of: Callable[[DrawnTensor], Type]
+    ) -> tuple[Call, Type]:
+        call = op(
+            *(
+                x.expr if isinstance(x, DrawnTensor) else Tuple([p.expr for p in x])
+                for x in operands
+            )
+        )
         types = [
-            x.type if isinstance(x, DrawnTensor) else TupleType([p.type for p in x])
+            type_of(x) if isinstance(x, DrawnTensor) else TupleType(list(map(type_of, x)))
             for x in operands
         ]
-        call = op(*exprs)
-        return self.record(call, infer_call(call, types))
+        return call, infer_call(call, types)
+
+    def operands_of(self, call: Call) -> list[DrawnTensor]:
+        known = {node.expr: node for node in self.nodes}
+        exprs = [e for arg in call.args for e in (arg.fields if isinstance(arg, Tuple) else [arg])]
+        return [known.get(e) or DrawnTensor(e, tensor_type(e)) for e in exprs]
 
     def record(self, call: Call, t: Type) -> DrawnTensor:
         if isinstance(t, TensorType):
@@ -214,6 +235,5 @@ class RandomGraph(Sampler):
         return self.nodes[-1]
 
 
-Recipe: TypeAlias = Callable[[RandomGraph], object]
-RECIPES: dict[str, Recipe] = {}
-"""By operator name: adds a call of it to a graph, with any operands and attributes that fit."""
+Motif: TypeAlias = Callable[[RandomGraph], object]
+"""It adds one or more calls to a graph."""

@@ -8,7 +8,7 @@ import contextlib
 import numpy as np
 
 from relay_lite.errors import RelayError
-from relay_lite.ir.expr import Call, Constant, Expr, Tuple, tensor_type
+from relay_lite.ir.expr import Call, Constant, Expr
 from relay_lite.ir.types import TupleType
 from relay_lite.ops import REGISTRY, elementwise, movement, reduction
 from relay_lite.ops.declaration import Operator, infer_call
@@ -17,9 +17,9 @@ from relay_lite.ops.nn.activations import Relu
 from relay_lite.ops.nn.convolution import Convolution
 from relay_lite.ops.slicing import Concatenate, StridedSlice
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
-from relay_lite.testing.generate.graph import MAX_RANK, RECIPES, DrawnTensor, RandomGraph, Recipe
-from relay_lite.testing.generate.recipes import SOME_AXES
+from relay_lite.testing.generate.graph import MAX_RANK, SOME_AXES, DrawnTensor, Motif, RandomGraph
 from relay_lite.testing.generate.schedules import SCHEDULES
+from relay_lite.testing.recipes import RECIPES, recipe_of
 
 
 def _then(g: RandomGraph, node: DrawnTensor, names: str) -> DrawnTensor:
@@ -28,12 +28,6 @@ def _then(g: RandomGraph, node: DrawnTensor, names: str) -> DrawnTensor:
     RECIPES[g.pick(names.split())](g)
     g.wanted = []
     return g.nodes[-1]
-
-
-def operands_of(g: RandomGraph, call: Call) -> list[DrawnTensor]:
-    known = {node.expr: node for node in g.nodes}
-    exprs = [e for arg in call.args for e in (arg.fields if isinstance(arg, Tuple) else [arg])]
-    return [known.get(e) or DrawnTensor(e, tensor_type(e)) for e in exprs]
 
 
 def _varied(g: RandomGraph, op: Operator) -> Operator:
@@ -74,15 +68,9 @@ def near_duplicate(g: RandomGraph) -> None:
         call = node.expr
         assert isinstance(call, Call)
         op = call.attrs
-        if isinstance(op, ValueDependent) or op.op.name in (
-            "take",
-            "scatter_elements",
-            "cast_like",
-            "nn.nll_loss",
-            "image.resize2d_sized",
-        ):
-            continue  # Not any value suits their operands.
-        operands = list(map(copy_of, operands_of(g, call)))
+        if isinstance(op, ValueDependent) or not recipe_of(op).takes_any_values:
+            continue
+        operands = list(map(copy_of, g.operands_of(call)))
         if position == changed and operands and g.flag():
             at = g.number(0, len(operands) - 1)
             alike = [x for x in (*operands, *copies.values()) if x.type == operands[at].type]
@@ -165,14 +153,14 @@ def spelled_out_layer_norm(g: RandomGraph) -> None:
 
 
 def scaled_layer(g: RandomGraph) -> None:
-    """A product with a constant weight, then shifts and a scale, as a batch norm leaves."""
+    """A layer with a constant weight, then the shifts and the scale that a batch norm leaves."""
     name = g.pick(["nn.conv2d", "nn.dense", "nn.matmul", "nn.conv1d"])
     x = g.operand(
         ["float32", "float32", "float64"], {"nn.conv2d": [4], "nn.conv1d": [3]}.get(name, [2])
     )
     call = _then(g, x, name).expr
     assert isinstance(call, Call)
-    x, weight = operands_of(g, call)
+    x, weight = g.operands_of(call)
     g.nodes.pop()
     y = g.add(call.attrs, x, g.weight(weight.shape, weight.dtype))
     channel = (
@@ -202,8 +190,9 @@ def after_a_window(g: RandomGraph) -> None:
     y = _then(g, g.operand(NUMBERS, [rank + 2], least=1), windows)
     followers = "add where concatenate nn.pad strided_slice sum max argmax nn.batch_norm nn.softmax"
     movers = "concatenate nn.pad strided_slice mean"
-    layers = f"image.resize{rank}d nn.adaptive_avg_pool{rank}d nn.prelu nn.group_norm nn.lrn"
-    layers += " nn.group_norm nn.instance_norm nn.l2_normalize"
+    movable = (n for n, r in RECIPES.items() if r.declaration.suits_any_layout or r.spelled_out)
+    layers = " ".join(name for name in sorted(movable) if name.startswith("nn."))
+    layers += f" image.resize{rank}d nn.adaptive_avg_pool{rank}d"
     for _ in range(g.number(1, 3)):
         y = _then(g, y, g.pick([followers, followers, movers, windows, layers]))
 
@@ -261,7 +250,7 @@ def long_chain(g: RandomGraph) -> None:
         x = g.add(g.pick([elementwise.Subtract, elementwise.Add])(), g.pick([first, x]), x)
 
 
-MOTIFS: list[Recipe] = [
+MOTIFS: list[Motif] = [
     *[epilogue, after_a_window, after_a_window, scaled_layer] * 4,
     *[diamond, diamond_after_an_anchor, spelled_out_layer_norm] * 3,
     *[arithmetic_on_numbers, repeated_move, moves_that_undo_each_other] * 2,

@@ -42,8 +42,31 @@ class Sampler:
     def some(self, items: Iterable[_Item]) -> list[_Item]:
         return [item for item in items if self.flag()]
 
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.number(0, 255))
+
+    def divisor(self, extent: int) -> int:
+        return self.pick(n for n in range(1, 130 if extent else 4) if extent % n == 0)
+
+    def factors(self, size: int, count: int) -> list[int]:
+        shape = []
+        for _ in range(count - 1):
+            shape.append(self.divisor(size))
+            size //= shape[-1]
+        return self.shuffled([*shape, size])
+
+    def narrowed(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """A shape that broadcasts to this one."""
+        kept = shape[self.number(0, len(shape)) * self.flag() :]
+        return tuple(self.pick([n, n, 1]) for n in kept)
+
+    def layout(self, spatial: str) -> str:
+        """A layout with these spatial axes. The channels are most often first or last."""
+        usual = [f"NC{spatial}", f"NC{spatial}", f"N{spatial}C"]
+        return self.pick(usual * 3 + ["".join(self.shuffled(usual[0]))])
+
     def extent(self, budget: int, least: int = 0) -> int:
-        """A size from `least` to `budget`, or `least` if there is no budget."""
+        """A size from `least` to `budget`, or 1 if none fits."""
         if least == 0 and self.one_in(40):
             return 0
         # Where two axes have one size, taking one for the other is no type error.
@@ -54,7 +77,7 @@ class Sampler:
         return self._extents[-1]
 
     def shape(self, rank: int, budget: int, least: int = 0) -> tuple[int, ...]:
-        """One of at most `budget` elements. With much budget, it takes a good part of it."""
+        """A shape of at most `budget` elements. It takes a good part of a large budget."""
         shape: list[int] = []
         for axis in range(rank):
             left = budget // math.prod(n or 1 for n in shape)
@@ -87,7 +110,7 @@ class Sampler:
         return np.asarray(self.pick(_specials(dtype)))
 
     def _awkward(self, rng: np.random.Generator, values: Array, form: "np.finfo[Any]") -> Array:
-        """What shows up a method that mixes elements, or that subtracts large numbers."""
+        """Data that exposes a method that mixes elements, or that subtracts large numbers."""
         axes = self.some(range(values.ndim)) or [values.ndim - 1]
         along = [1 if axis in axes else extent for axis, extent in enumerate(values.shape)]
         # Large beside rounding, or so large that a square overflows.

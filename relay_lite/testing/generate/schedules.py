@@ -7,7 +7,7 @@ from relay_lite.ops.nn.activations import LogSoftmax, Relu, Softmax
 from relay_lite.ops.nn.convolution import Conv2d
 from relay_lite.ops.nn.matmuls import BatchMatmul, Matmul
 from relay_lite.runtime.dtypes import FLOATS
-from relay_lite.testing.generate.graph import DrawnTensor, RandomGraph, Recipe
+from relay_lite.testing.generate.graph import DrawnTensor, Motif, RandomGraph
 
 
 def _input(g: RandomGraph, shape: tuple[int, ...], dtype: str) -> DrawnTensor:
@@ -86,4 +86,4 @@ def long_matmul(g: RandomGraph) -> None:
     return None
 
 
-SCHEDULES: list[Recipe] = [attention, attention, fast_convolution, fast_convolution, long_matmul]
+SCHEDULES: list[Motif] = [attention, attention, fast_convolution, fast_convolution, long_matmul]

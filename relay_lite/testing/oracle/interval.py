@@ -59,6 +59,11 @@ class Interval:
         return np.asarray(np.fmax(np.abs(self.value.astype(np.float64)), 0))
 
     @functools.cached_property
+    def finite_size(self) -> Array:
+        """The same as `size`, but 0 for an infinity too."""
+        return np.where(np.isinf(self.size), 0, self.size)
+
+    @functools.cached_property
     def error(self) -> Array:
         """How far each element may be from the interpreter's."""
         if self.is_exact:
@@ -69,7 +74,7 @@ class Interval:
 
     @property
     def undecided(self) -> int:
-        """How many elements have room for half of the largest, or for anything."""
+        """How many elements may be off by half of the largest, or may be anything."""
         scale = self.size[np.isfinite(self.size)].max(initial=0)
         is_wide = self.error > max(
             scale / 2, np.finfo(self.value.dtype).eps if self.is_float else 1
@@ -92,6 +97,12 @@ class Interval:
                 yield np.where(spans_zero & self.admits(zero), zero, self.low)
         if self.is_float and self.is_open.any():
             yield np.where(self.is_open, np.nan, self.low)
+
+
+def require_settled(*xs: Interval) -> None:
+    """These operands decide a shape or an index, so the check ends if rounding can change them."""
+    if any(x.varies.any() for x in xs):
+        raise Undecidable
 
 
 def limits(dtype: Any) -> Array:

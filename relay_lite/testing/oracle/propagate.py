@@ -1,12 +1,13 @@
 """One operator call on intervals.
 
-The rules give the worst case, in which every error of a sum has the same sign. Through a deep
+The recipes give the worst case, in which every error of a sum has the same sign. Through a deep
 network that grows until it admits anything. So the call is also run on probes, which have had a
 random error put in wherever rounding can happen, and what the operands' errors are taken to
 contribute is capped at a multiple of how far the probes have drifted.
 """
 
-from collections.abc import Callable, Sequence
+import enum
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -14,13 +15,41 @@ import numpy as np
 
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import Array
-from relay_lite.testing.oracle.bounds import Bounds, bounds, ulp
+from relay_lite.testing.oracle.bounds import Bounds, ulp
 from relay_lite.testing.oracle.interval import PROBES, Interval, hull
-from relay_lite.testing.oracle.sums import with_underflow
+from relay_lite.testing.registry import bounds, recipe_of
 
 _DRIFTS = 8
 _WORST_CASE_UP_TO = 2.0**-12
 """Of the tensor's largest element. A bound below that is sharp enough, and is never capped."""
+
+
+class Tolerance(enum.Flag):
+    """What a pass that is meant to round differently may do, and an executor may not."""
+
+    NONE = 0
+    NORMS = enum.auto()
+    """A norm may be spelled out as arithmetic."""
+    ARITHMETIC = enum.auto()
+    """Elementwise arithmetic may be regrouped, also on exact operands."""
+
+    def operand(self, x: Interval) -> Interval:
+        is_freed = x.is_exact and x.is_float and Tolerance.ARITHMETIC in self
+        return attrs.evolve(x, high=x.value.copy()) if is_freed else x
+
+    def bounds(self, op: Operator, value: Any, *operands: Any) -> Any:
+        recipe = recipe_of(op)
+        if recipe.spelled_out and Tolerance.NORMS in self:
+            return recipe.spelled_out(op, value, *operands)
+        found = bounds(op, value, *operands)
+        if (
+            recipe.regrouped
+            and Tolerance.ARITHMETIC in self
+            and found
+            and found.rounding is not None
+        ):
+            return recipe.regrouped(op, found, *operands)
+        return found
 
 
 def propagate(
@@ -28,14 +57,12 @@ def propagate(
     operands: Sequence[Any],
     values: Sequence[Array],
     rng: np.random.Generator,
-    rule: Callable[..., Any] = bounds,
+    tolerance: Tolerance = Tolerance.NONE,
 ) -> list[Interval]:
     """`values` are the interpreter's results: one, or the fields of a tuple."""
     flat = operands[0] if op.takes_tuple else operands
     is_tuple = isinstance(values, tuple)
-    found = rule(op, values if is_tuple else values[0], *operands)
-    if isinstance(found, Bounds):
-        found = with_underflow(op, found, flat)
+    found = tolerance.bounds(op, values if is_tuple else values[0], *operands)
     results = found if isinstance(found, Sequence) else [found] * len(values)
     probes: Sequence[Any] = [values] * PROBES
     if found is not None and any(x.is_float and not x.is_exact for x in flat):

@@ -10,7 +10,6 @@ import attrs
 import numpy as np
 
 from relay_lite.errors import (
-    ArgumentError,
     FailedAssertionError,
     InternalError,
     MatchError,
@@ -25,18 +24,16 @@ from relay_lite.ir.dims import differ
 from relay_lite.ir.expr import Call, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic, leaves
-from relay_lite.ops.creation import Arange
+from relay_lite.ops.declaration import Operator
+from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.ops.effects import Assert
-from relay_lite.ops.indexing import AdvIndex, Gather, GatherNd, Take
 from relay_lite.runtime.container import ADT, Closure, describe
-from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.testing.compare import corresponding_parts
 from relay_lite.testing.oracle.callbacks import Logged, observed
-from relay_lite.testing.oracle.elements import mended, picked_by, strays
 from relay_lite.testing.oracle.interval import Interval, Undecidable
-from relay_lite.testing.oracle.propagate import propagate
-from relay_lite.testing.oracle.tolerance import Tolerance
+from relay_lite.testing.oracle.propagate import Tolerance, propagate
+from relay_lite.testing.recipes import recipe_of
 from relay_lite.typecheck.infer import infer_types
 
 _MAX_PATHS = 16
@@ -109,7 +106,7 @@ class WatchedInterpreter(Interpreter):
 
 class _Run(WatchedInterpreter):
     """One path through a program. `turns` says, for each `if` that meets a tie, whether to go the
-    other way. An index out of range does not end the run: it reads the nearest element or, with
+    other way. An index out of range does not end the run: it reads a valid element or, with
     `spoils`, something else."""
 
     def __init__(
@@ -134,44 +131,33 @@ class _Run(WatchedInterpreter):
         try:
             result = super().run_operator(call, args)
         except OutOfRangeError as problem:
-            if isinstance(call.attrs, Take):
-                self.strays[_gist(problem)] = problem
-                return self.take_anyway(call, *args)
-            if isinstance(call.attrs, Gather | GatherNd | AdvIndex):
-                return self.gather_anyway(call, args)
-            raise Undecidable from None  # A scatter's result has no elements of its own to spoil.
+            return self.past_stray_indices(call, args, problem)
         arrays = [tensor._array for tensor in leaves(result)]
         values = tuple(arrays) if isinstance(result, ADT) else arrays
-        enclosed = map(
-            self.tensor, propagate(call.attrs, operands, values, self.rng, self.tolerance.bounds)
+        tensors = map(
+            self.tensor, propagate(call.attrs, operands, values, self.rng, self.tolerance)
         )
-        return ADT(0, enclosed) if isinstance(result, ADT) else next(enclosed)
+        return ADT(0, tensors) if isinstance(result, ADT) else next(tensors)
 
     def operand(self, tensor: NDArray) -> Interval:
         return self.tolerance.operand(_interval(tensor))
 
-    def take_anyway(self, call: Call, data: NDArray, indices: NDArray) -> NDArray | ADT:
-        if not _interval(indices).is_exact:
-            raise Undecidable
-        lenient = typed(
-            attrs.evolve(call, attrs=call.attrs.changed(mode="clip")), call.checked_type
-        )
-        result = self.run_operator(lenient, [data, indices])
-        stray = picked_by(call.attrs, data._array, strays(call.attrs, data._array, indices._array))
-        return self.spoiled(result, stray)
-
-    def gather_anyway(self, call: Call, args: Sequence[Any]) -> NDArray | ADT:
-        if not all(_interval(indices).is_exact for indices in list(leaves(list(args)))[1:]):
-            raise Undecidable
-        operands, stray, errors = mended(call.attrs, args)
-        self.strays |= {_gist(problem): problem for problem in errors}
-        return self.spoiled(self.run_operator(call, operands), stray)
-
-    def spoiled(self, result: NDArray | ADT, stray: Array) -> NDArray | ADT:
+    def past_stray_indices(
+        self, call: Call, args: Sequence[Any], problem: OutOfRangeError
+    ) -> NDArray | ADT:
+        data, *indices = leaves(list(args))
+        mend = recipe_of(call.attrs).mend
+        if mend is None or not all(_interval(each).is_exact for each in indices):
+            raise Undecidable from None
+        op, picks, is_stray, errors = mend(call.attrs, *map(np.asarray, [data, *indices]))
+        self.strays |= {_gist(error): error for error in (problem, *errors)}
+        operands = [data, *map(NDArray, picks)]
+        lenient = typed(attrs.evolve(call, attrs=op), call.checked_type)
+        result = self.run_operator(lenient, [ADT(0, operands)] if op.takes_tuple else operands)
         if not self.spoils:
             return result
         values = np.asarray(result)
-        return NDArray(np.where(stray, (values == 0).astype(values.dtype), values))
+        return NDArray(np.where(is_stray, (values == 0).astype(values.dtype), values))
 
     def tensor(self, interval: Interval) -> NDArray:
         if interval.is_exact:
@@ -260,12 +246,12 @@ def _failures_of(mod: IRModule) -> Iterator[type[RelayError]]:
         match node:
             case Match(complete=False):
                 yield MatchError
-            case Call(Take(mode="fast") | Gather() | GatherNd() | AdvIndex()):
+            case Call(Operator(can_fail=True) as op) if recipe_of(op).mend:
                 yield OutOfRangeError
             case Call(Assert()):
                 yield FailedAssertionError
-            case Call(Arange()) if is_dynamic(node.checked_type):
-                yield ArgumentError
+            case Call(ValueDependent(refusal=(error, _))) if is_dynamic(node.checked_type):
+                yield error
         if (t := type_if_known(node)) is not None and is_dynamic(t):
             yield TypeCheckError
 
@@ -320,6 +306,6 @@ def _tensor_objection(wanted: Interval, got: NDArray) -> str | None:
         return None
     at = np.unravel_index(wrong.argmax(), wrong.shape)
     place = str(list(map(int, at))) if at else ""
-    room = f" (from {wanted.low[at]!s} to {wanted.high[at]!s})" if wanted.varies[at] else ""
+    span = f" (from {wanted.low[at]!s} to {wanted.high[at]!s})" if wanted.varies[at] else ""
     count = f"; {wrong.sum()} of {wrong.size} elements differ" * (wrong.size > 1)
-    return f"{place} is {actual[at]!s}, but should be {value[at]!s}{room}{count}"
+    return f"{place} is {actual[at]!s}, but should be {value[at]!s}{span}{count}"

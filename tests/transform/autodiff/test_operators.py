@@ -15,9 +15,10 @@ from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import FLOATS
 from relay_lite.testing import check_grad
 from relay_lite.testing.compare import relative_error
-from relay_lite.testing.generate.dataflow import DYNAMIC, RECIPES, outputs, tensor_program
+from relay_lite.testing.generate.dataflow import outputs, tensor_program
 from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
 from relay_lite.testing.generate.graph import RandomGraph
+from relay_lite.testing.recipes import DYNAMIC_RECIPES, RECIPES
 from relay_lite.transform import gradient
 from tests.helpers import function_of
 
@@ -32,8 +33,7 @@ WITHOUT_DERIVATIVE = {
     # Nothing is known of it.
     "call_py_func",
 }
-DIFFERENTIABLE = [name for name in RECIPES | DYNAMIC if name not in WITHOUT_DERIVATIVE]
-DIFFERENTIABLE.remove("run-time arange")  # Its recipe draws bounds at which the length jumps.
+DIFFERENTIABLE = [name for name in RECIPES | DYNAMIC_RECIPES if name not in WITHOUT_DERIVATIVE]
 GEOMETRY_OPERANDS = "image.resize2d_sized", "dyn.image.resize2d", "dyn.nn.upsampling"
 
 
@@ -78,8 +78,8 @@ class SmoothDynamicGraph(Smooth, DynamicRandomGraph):
 def weighted_call(name, seed, is_dynamic):
     """A function with a call of the operator, and its arguments. Each result is multiplied by
     weights, or a wrong order of the adjoint's elements would not show."""
-    g = (SmoothDynamicGraph if is_dynamic or name in DYNAMIC else SmoothGraph)(seed, 60)
-    (DYNAMIC | RECIPES)[name](g)
+    g = (SmoothDynamicGraph if is_dynamic or name not in RECIPES else SmoothGraph)(seed, 60)
+    (DYNAMIC_RECIPES | RECIPES)[name](g)
     floats = [node for node in outputs(g) if node.dtype in FLOATS]
     results = [x.expr * relay.const(g.rng.normal(size=x.shape), x.dtype) for x in floats]
     body, inputs = relay.Tuple(results), g.inputs

@@ -1,0 +1,53 @@
+"""Recipes for the operators that write at computed positions."""
+
+from typing import Any
+
+from relay_lite import ops
+from relay_lite.ops.scatter import REDUCTIONS
+from relay_lite.runtime.dtypes import INTEGERS, Array, integer_range
+from relay_lite.testing.generate.graph import SOME_AXES, RandomGraph
+from relay_lite.testing.oracle.bounds import Bounds, either_zero, inexact_is_open
+from relay_lite.testing.oracle.interval import Interval, require_settled
+from relay_lite.testing.recipes.indexing import coordinates
+from relay_lite.testing.registry import recipe
+
+
+def _scattered(
+    op: ops.ScatterElements | ops.ScatterNd,
+    value: Array,
+    x: Interval,
+    indices: Interval,
+    updates: Interval,
+) -> Any:
+    require_settled(indices)
+    is_exact = x.is_exact and updates.is_exact
+    mode = op.mode if isinstance(op, ops.ScatterNd) else op.reduction
+    if is_exact and x.is_float and mode in ("min", "max"):  # Either zero may be chosen.
+        return either_zero(value)
+    if is_exact or mode != "update":
+        return inexact_is_open(op, value, x, updates)
+    sides = (x.low, updates.low), (x.high, updates.high)
+    low, high = (op.reference(old, indices.value, new) for old, new in sides)
+    return Bounds(low, high)
+
+
+@recipe("scatter_elements", bound=_scattered, takes_any_values=False)
+def _scatter_elements(op: Any, g: RandomGraph) -> None:
+    x = g.operand(ranks=SOME_AXES, least=1)
+    extent = x.shape[axis := g.axis(x)]
+    shape = [g.number(1, n) if g.one_in(4) else n for n in x.shape]
+    shape[axis] = g.extent(g.budget * extent // x.size)
+    least, greatest = integer_range(dtype := g.pick(["int32", "int64", *INTEGERS]))
+    values = g.generator().integers(
+        max(-extent, least), min(extent, greatest + 1), [1 if g.one_in(3) else n for n in shape]
+    )
+    indices = g.holding(values.astype(dtype))
+    g.add(op(axis, g.pick(REDUCTIONS)), x, indices, g.operand([x.dtype], shape=tuple(shape)))
+
+
+@recipe("scatter_nd", bound=_scattered)
+def _scatter_nd(op: Any, g: RandomGraph) -> None:
+    x = g.operand(ranks=SOME_AXES, least=1)
+    indices = coordinates(g, x, 0, may_count_back=True)
+    updates = g.operand([x.dtype], shape=indices.shape[1:] + x.shape[indices.shape[0] :])
+    g.add(op(g.pick(REDUCTIONS)), x, indices, updates)

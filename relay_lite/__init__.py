@@ -104,6 +104,7 @@ _lazy.publish(
             "graph_exec.compiler": "compile_source",
             "graph_exec.export": "export",
             "graph_exec.profiling.timing": "profile",
+            "graph_exec.graph_compilation": "generator_for",
             "pictures.notebook": "html",
             "prelude.library": "import_file",
             "text.printer": "astext brief_text pretty_print",

@@ -23,6 +23,8 @@ transform: ModuleType
 
 cuda_driver: ModuleType
 opencl_driver: ModuleType
+generator_for: Callable[[Any], Any]
+"""The code generator of a target, which knows what its machine has."""
 
 # What an executable needs the compiler for.
 compile_source: Callable[[Any], Any]

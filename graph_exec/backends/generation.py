@@ -47,19 +47,21 @@ class Generator(abc.ABC):
 class GpuGenerator(Generator):
     """Each parallel loop becomes a function that the host launches."""
 
-    def __init__(self, target: Target, most_arguments: int) -> None:
-        """Every such device lets a function take `most_arguments`."""
+    def __init__(
+        self, target: Target, most_arguments: int, shared_bytes: int, features: tuple[str, ...] = ()
+    ) -> None:
+        """Every such device lets a function take `most_arguments`, and a group `shared_bytes`."""
         most = min(target._limit("max_num_threads"), target._limit("max_threads_per_block"), 256)
-        self.machine = Machine.gpu(1 << most.bit_length() - 1, 0)
+        shared_bytes = min(target._limit("max_shared_memory_per_block"), shared_bytes)
+        self.machine = Machine.gpu(1 << most.bit_length() - 1, shared_bytes, features)
         self._most_arguments = min(target._limit("max_function_args", least=2), most_arguments)
-        self._shared_bytes = target._limit("max_shared_memory_per_block")
 
     def prepare(self, source: KernelSource) -> Kernel:
         kernel = source.lowered()
         for loop in kernel.loops:
             needed = sum(bounds(buffer.nbytes)[1] for buffer in _shared(loop.body))
-            if needed > self._shared_bytes:
-                option = f"-max_shared_memory_per_block={self._shared_bytes}"
+            if needed > self.machine.shared_bytes:
+                option = f"-max_shared_memory_per_block={self.machine.shared_bytes}"
                 advice = "a lower -max_num_threads needs less"
                 raise UnsupportedError(f"cannot honour {option}: a kernel needs {needed}; {advice}")
         return kernel

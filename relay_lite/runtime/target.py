@@ -7,13 +7,15 @@ import re
 import sys
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import attrs
 
+from relay_lite import _hooks
 from relay_lite.errors import ArgumentError, UnsupportedError, suggestion
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device
+from relay_lite.runtime.machine import Machine
 
 __all__ = ["Target", "VirtualDevice", "cuda", "intel_graphics", "make_compilation_config"]
 
@@ -26,11 +28,11 @@ class TargetKind:
     default_device_type: int = attrs.field(repr=False)
     default_keys: tuple[str, ...] = attrs.field(repr=False)
     options: str = attrs.field(repr=False)
-    """Those that choose the code."""
+    """The options that choose the code."""
     limits: str = attrs.field(repr=False)
-    """Those that say what the code may use. A back end keeps to each, or refuses to compile."""
+    """The options that say what code may use. A back end keeps to each, or refuses to compile."""
     descriptions: str = attrs.field(repr=False)
-    """Those that describe a machine, or permit what no back end has a use for."""
+    """The options that describe a machine, or permit what no back end has a use for."""
 
     def __str__(self) -> str:
         return self.name
@@ -119,6 +121,12 @@ class Target:
     mattr = property(lambda self: self.attrs.get("mattr", []))
     libs = property(lambda self: self.attrs.get("libs", []))
 
+    @property
+    def machine(self) -> Machine:
+        """What the processor has: its `vector_bytes`, `registers`, `cache_bytes`, `shared_bytes`
+        and instruction-set `features`, after the target's options have had their say."""
+        return cast(Machine, _hooks.generator_for(self).machine)
+
     def _limit(self, option: str, least: int = 1) -> int:
         """The value of an option that is an upper bound, or `sys.maxsize` if it is not given."""
         value = str(self.attrs.get(option, sys.maxsize))
@@ -134,7 +142,7 @@ class Target:
 
     @staticmethod
     def current(allow_none: bool = True) -> "Target | None":
-        """That of the innermost `with` block."""
+        """The target of the innermost `with` block."""
         if not (entered := _ENTERED.get()) and not allow_none:
             raise ArgumentError("there is no current target; enter one, as in `with Target(...):`")
         return entered[-1] if entered else None

@@ -65,7 +65,7 @@ def test_a_mac_compiles_for_the_system_that_is_named(monkeypatch):
     mac = attrs.evolve(baseline("arm64-apple-darwin24.1.0"), name="apple-m2")
     monkeypatch.setattr(processor, "host", lambda: mac)
     linux = processor_for(Target("llvm -mtriple=aarch64-linux-gnu -mattr=+neon,+v8.2a,+dotprod"))
-    assert linux == baseline("aarch64-unknown-linux-gnu") and not linux.is_here
+    assert linux.triple == "aarch64-unknown-linux-gnu" and not linux.is_here
     assert processor_for(Target("llvm -mtriple=aarch64-apple-macosx")) == baseline(mac.triple)
     assert processor_for(Target("llvm")) == mac
     with pytest.raises(relay.RelayError, match="cannot compile for -mtriple=aarch64-pc-windows"):
@@ -112,3 +112,48 @@ def test_a_group_has_no_more_workers_than_a_block_may():
 def test_an_option_that_cannot_be_honoured_is_refused(target, message):
     with pytest.raises(relay.RelayError, match=message):
         relay.build(PROGRAM, target)
+
+
+ARM = "llvm -mtriple=aarch64-linux-gnu"
+
+
+@pytest.mark.parametrize(
+    ("target", "vector_bytes", "registers", "present", "absent"),
+    [
+        (X86, 16, 16, "sse2", "avx fma"),
+        (f"{X86} -mcpu=haswell", 32, 16, "avx2 fma f16c", "avx512f avxvnni"),
+        (f"{X86} -mcpu=alderlake", 32, 16, "avx2 avxvnni", "avx512vnni"),
+        (f"{X86} -mcpu=x86-64-v4", 64, 32, "avx2 avx512f", "avx512vnni"),
+        (f"{X86} -mcpu=cascadelake -vector-width=256", 32, 32, "avx512vnni", "avx512bf16"),
+        (f"{X86} -mcpu=znver4", 64, 32, "avx512vnni avx512bf16", "avxvnni"),
+        (f"{X86} -mcpu=znver4 -mattr=-avx512f", 32, 16, "avx2", "avx512vnni avx512bf16"),
+        (f"{X86} -mattr=+avxvnni", 32, 16, "avx2 avxvnni", "fma"),
+        (ARM, 16, 32, "neon", "dotprod"),
+        (f"{ARM} -mattr=+v8.4a", 16, 32, "neon dotprod", "i8mm"),
+        (f"{ARM} -mcpu=neoverse-v1 -mattr=-i8mm", 16, 32, "dotprod bf16", "i8mm"),
+        ("cuda", 0, 64, "fp16", "dp4a"),
+        ("cuda -arch=sm_100", 0, 64, "dp4a bf16", "neon"),
+    ],
+)
+def test_a_target_knows_its_machine(target, vector_bytes, registers, present, absent):
+    machine = Target(target).machine
+    assert (machine.vector_bytes, machine.registers) == (vector_bytes, registers)
+    assert set(machine.features) & {*present.split(), *absent.split()} == set(present.split())
+
+
+def test_a_gpu_knows_its_shared_memory():
+    targets = "llvm", "opencl", "cuda", "cuda -max_shared_memory_per_block=4096"
+    assert [Target(each).machine.shared_bytes for each in targets] == [0, 2**15, 48 * 2**10, 4096]
+
+
+def test_code_for_this_machine_has_only_the_extras_that_are_here(monkeypatch):
+    skylake = processor_for(Target(f"{X86} -mcpu=skylake-avx512"))
+    monkeypatch.setattr(processor, "host", lambda: skylake)
+    assert Target("llvm -mcpu=cascadelake").machine == Target("llvm").machine
+    assert not processor_for(Target(f"{X86} -mcpu=cascadelake")).is_here
+
+
+@pytest.mark.parametrize("target", [f"{X86} -mcpu=sapphirerapids", f"{ARM} -mcpu=neoverse-v2"])
+def test_llvm_takes_the_extras_of_a_processor(target, capfd):
+    assert re.search("vfmadd|fmla", stage_text(PROGRAM, "asm", target))
+    assert not capfd.readouterr().err

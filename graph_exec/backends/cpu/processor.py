@@ -9,27 +9,19 @@ import attrs
 import llvmlite.binding as llvm
 
 from relay_lite.errors import DeviceError, UnsupportedError
-from relay_lite.graph_exec.backends.cpu.features import changes
+from relay_lite.graph_exec.backends.cpu.features import (
+    ARM,
+    ARM_BASE,
+    ARM_PROCESSORS,
+    X86,
+    X86_BASE,
+    X86_LEVELS,
+    X86_PROCESSORS,
+    changes,
+)
 from relay_lite.runtime.machine import Machine
 from relay_lite.runtime.target import Target
 
-# The x86-64 psABI's levels: the features that each adds, and processors that reach it. LLVM aborts
-# on some names that it does not know, so it is given only the level.
-_X86_LEVELS = {
-    "x86-64": ("", "generic core2"),
-    "x86-64-v2": ("cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3", "nehalem sandybridge ivybridge"),
-    "x86-64-v3": (
-        "avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave",
-        "haswell core-avx2 broadwell skylake alderlake znver1 znver2 znver3",
-    ),
-    "x86-64-v4": (
-        "avx512bw avx512cd avx512dq avx512f avx512vl",
-        "skylake-avx512 cascadelake icelake-client icelake-server sapphirerapids znver4 znver5",
-    ),
-}
-# All of these run the code of the first, which is Armv8-A with NEON.
-_ARM_PROCESSORS = """generic cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a76 cortex-a78
-    neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"""
 _LINUX = re.compile(r"(x86_64|aarch64|arm64)(-\w+)?-linux(?P<library>-gnu|-musl)?")
 _MAC = re.compile(r"apple-(darwin|macosx?)[\d.]*")
 _KIB = 1024
@@ -37,6 +29,8 @@ _KIB = 1024
 
 @attrs.frozen
 class Processor:
+    """A CPU, in the terms that LLVM's code generator takes."""
+
     triple: str
     name: str
     features: frozenset[str]
@@ -57,6 +51,7 @@ class Processor:
         return _system(self.triple) == _system(host().triple) and self.features <= host().features
 
     def absence(self) -> DeviceError:
+        """The error for running its code on this machine, which cannot."""
         missing = min(self.features - host().features, default="")
         is_same_system = _system(self.triple) == _system(host().triple)
         lack = f"needs {missing}" if is_same_system else f"is for {self.triple}"
@@ -72,7 +67,11 @@ class Processor:
             width, registers, usual_cache = 64 if self.is_x86 else 16, 32, 1024 * _KIB
         else:
             width, registers, usual_cache = 32 if "avx" in self.features else 16, 16, 512 * _KIB
-        return Machine(min(width, self.widest), registers, self.cache_bytes or usual_cache)
+        known, base = (X86, X86_BASE) if self.is_x86 else (ARM, ARM_BASE)
+        features = tuple(sorted({*base, *(self.features & known.keys())}))
+        return Machine(
+            min(width, self.widest), registers, self.cache_bytes or usual_cache, features
+        )
 
     @functools.cached_property
     def identity(self) -> str:
@@ -97,7 +96,7 @@ def host() -> Processor:
 
 
 def _second_level_cache() -> int:
-    """As Linux reports it. A cluster's large one is shared, so a core counts on only a part."""
+    """The size that Linux reports. A large one is shared, so a core counts on only a part of it."""
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         with contextlib.suppress(OSError, ValueError):
             if int((folder / "level").read_text()) == 2:
@@ -107,14 +106,14 @@ def _second_level_cache() -> int:
 
 
 def baseline(triple: str) -> Processor:
-    """The least of an architecture."""
+    """The processor with the fewest features that an architecture allows."""
     if triple.startswith("x86_64"):
         return Processor(triple, "x86-64", frozenset())
     return Processor(triple, "generic", frozenset({"fp-armv8", "neon"}))
 
 
 def processor_for(target: Target) -> Processor:
-    """It must be one whose code this machine can run, unless the target has an `-mtriple`."""
+    """The target's processor. Without an `-mtriple`, this machine must be able to run its code."""
     is_local = "mtriple" not in target.attrs
     triple = host().triple if is_local else _triple(str(target.attrs["mtriple"]))
     name = target.attrs.get("mcpu", "native" if is_local else "generic")
@@ -168,18 +167,21 @@ def _refuse_what_cannot_be_set(target: Target, processor: Processor) -> None:
 
 
 def _named(triple: str, name: str, is_local: bool) -> Processor:
-    """For another machine, a name stands for what all processors of that name have."""
-    least, features = baseline(triple), set[str]()
-    if is_local:
-        least = attrs.evolve(least, cache_bytes=host().cache_bytes)
-    if not (is_local and name == host().name):
-        if not least.is_x86 and name in _ARM_PROCESSORS.split():
-            return least
-        for level, (added, members) in _X86_LEVELS.items() if least.is_x86 else ():
-            features.update(added.split())
-            if name in (level, *members.split()):
-                return attrs.evolve(least, name=level, features=frozenset(features))
-    if name in ("native", host().name) and _system(triple)[0] == _system(host().triple)[0]:
-        return attrs.evolve(host(), triple=triple)
-    known = ", ".join(_X86_LEVELS if least.is_x86 else _ARM_PROCESSORS.split())
-    raise UnsupportedError(f"unknown processor -mcpu={name}; try one of native, {known}")
+    """The processor that `-mcpu` names. LLVM aborts on some names that it does not know, so it is
+    given only a level and the features."""
+    least, here = baseline(triple), host()
+    known = X86_PROCESSORS if least.is_x86 else ARM_PROCESSORS
+    if name in known and not (is_local and name == here.name):
+        level, *extras = known[name]
+        features = set(least.features)
+        for each, added in X86_LEVELS.items() if least.is_x86 else ():
+            features.update(added.split() if each <= level else ())
+        # Code for this machine does without the extras that it lacks.
+        features.update(here.features.intersection(extras) if is_local else extras)
+        return Processor(
+            triple, level, frozenset(features), cache_bytes=here.cache_bytes * is_local
+        )
+    if name in ("native", here.name) and _system(triple)[0] == _system(here.triple)[0]:
+        return attrs.evolve(here, triple=triple)
+    listed = ", ".join(X86_LEVELS if least.is_x86 else ARM_PROCESSORS)
+    raise UnsupportedError(f"unknown processor -mcpu={name}; try one of native, {listed}")

@@ -13,16 +13,19 @@ from relay_lite.ir.dims import bounds
 from relay_lite.runtime.target import Target
 
 _ARCHITECTURES = [f"sm_{n}" for n in (60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 120)]
+_FEATURES = {"bf16": 80, "dp4a": 61, "fp16": 60}  # Each came with this architecture.
+_SHARED_BYTES = 48 * 1024
 _MOST_ARGUMENTS = 4096 // 8  # A kernel's parameters can take 4 KiB.
 
 
 class CudaGenerator(GpuGenerator):
     def __init__(self, target: Target) -> None:
-        super().__init__(target, _MOST_ARGUMENTS)
         if (name := target.arch or _ARCHITECTURES[0]) not in _ARCHITECTURES:
             known = ", ".join(_ARCHITECTURES)
             raise UnsupportedError(f"unknown GPU -arch={name}; try one of {known}")
         self._architecture = name
+        features = (each for each, first in _FEATURES.items() if int(name[3:]) >= first)
+        super().__init__(target, _MOST_ARGUMENTS, _SHARED_BYTES, tuple(features))
 
     def code(self, plan: Plan) -> CudaCode:
         for launch in plan.launches:

@@ -11,12 +11,13 @@ from relay_lite.ir.dims import typical
 from relay_lite.runtime.target import Target
 
 _MOST_BYTES = OFFSET_UNIT * 2**32
+_SHARED_BYTES = 32 * 1024  # Every device has at least this much.
 _MOST_ARGUMENTS = 94  # A device need take only 128, and pyopencl warns from 96.
 
 
 class OpenCLGenerator(GpuGenerator):
     def __init__(self, target: Target) -> None:
-        super().__init__(target, _MOST_ARGUMENTS)
+        super().__init__(target, _MOST_ARGUMENTS, _SHARED_BYTES)
 
     def code(self, plan: Plan) -> OpenCLCode:
         if max(plan.arena.nbytes, plan.weight_bytes) > _MOST_BYTES:

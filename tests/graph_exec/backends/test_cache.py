@@ -42,6 +42,13 @@ def is_right(function, **options):
     )
 
 
+def test_a_feature_of_the_machine_is_part_of_the_key(folder):
+    negated = function_of(relay.negative, X)
+    for count, mattr in enumerate(["+neon", "+dotprod"], 1):
+        relay.compile(negated, target=f"llvm -mtriple=aarch64-linux-gnu -mattr={mattr}")
+        assert len(entries(folder)) == count
+
+
 def test_a_warm_compile_neither_lowers_nor_runs_llvm_whatever_the_weights(monkeypatch):
     assert is_right(layer())
     monkeypatch.delattr(KernelSource, "lowered")

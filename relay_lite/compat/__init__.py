@@ -1,6 +1,7 @@
-"""Running code that was written for Apache TVM: after `install()`, `import tvm` gives us.
+"""Running code that was written for Apache TVM: `install()` makes `import tvm` work.
 
-Every spelling that only old code needs lives in this package, and nothing else imports it.
+All that only TVM's users need lives in this package, and nothing else imports it. Where such a
+thing has a name in `relay_lite` too, the table in the package's `__init__` loads it on first use.
 """
 
 import sys

@@ -27,7 +27,9 @@ class DFPattern:
     """The base of all patterns. Calling one gives the pattern of a call of what it matches."""
 
     def children(self) -> Sequence["DFPattern"]:
-        return ()
+        values = (getattr(self, each.name) for each in getattr(self, "__attrs_attrs__", ()))
+        parts = (part for value in values for part in (value if type(value) is tuple else [value]))
+        return tuple(part for part in parts if isinstance(part, DFPattern))
 
     def __call__(self, *args: Any) -> "CallPattern":
         """`None` alone stands for any arguments."""
@@ -95,16 +97,13 @@ def _as_attributes(values: Mapping[str, Any]) -> DictAttrs:
 
 @frozen(eq=False)
 class WildcardPattern(DFPattern):
-    """Anything."""
+    """Any expression."""
 
     pattern: DFPattern | None = field(default=None, init=False, repr=False)
 
     def redirect_to(self, pat: DFPattern) -> None:
         """From now on it stands for `pat`, which may contain it: that makes a pattern recursive."""
         object.__setattr__(self, "pattern", as_pattern(pat))
-
-    def children(self) -> Sequence[DFPattern]:
-        return () if self.pattern is None else (self.pattern,)
 
 
 @frozen(eq=False)
@@ -131,25 +130,16 @@ class CallPattern(DFPattern):
     op: DFPattern = field(converter=as_pattern)
     args: tuple[DFPattern, ...] | None = field(converter=optional(_as_patterns))
 
-    def children(self) -> Sequence[DFPattern]:
-        return (self.op, *(self.args or ()))
-
 
 @frozen(eq=False)
 class FunctionPattern(DFPattern):
     params: tuple[DFPattern, ...] | None = field(converter=optional(_as_patterns))
     body: DFPattern = field(converter=as_pattern)
 
-    def children(self) -> Sequence[DFPattern]:
-        return (*(self.params or ()), self.body)
-
 
 @frozen(eq=False)
 class TuplePattern(DFPattern):
     fields: tuple[DFPattern, ...] | None = field(converter=optional(_as_patterns))
-
-    def children(self) -> Sequence[DFPattern]:
-        return self.fields or ()
 
     def __getitem__(self, index: int) -> DFPattern:
         return self.children()[index]
@@ -170,9 +160,6 @@ class TupleGetItemPattern(DFPattern):
     tuple: DFPattern = field(converter=as_pattern, alias="tuple_value")
     index: int = field(default=None, converter=_index_or_any)
 
-    def children(self) -> Sequence[DFPattern]:
-        return (self.tuple,)
-
 
 @frozen(eq=False)
 class IfPattern(DFPattern):
@@ -180,18 +167,12 @@ class IfPattern(DFPattern):
     true_branch: DFPattern = field(converter=as_pattern)
     false_branch: DFPattern = field(converter=as_pattern)
 
-    def children(self) -> Sequence[DFPattern]:
-        return (self.cond, self.true_branch, self.false_branch)
-
 
 @frozen(eq=False)
 class LetPattern(DFPattern):
     var: DFPattern = field(converter=as_pattern)
     value: DFPattern = field(converter=as_pattern)
     body: DFPattern = field(converter=as_pattern)
-
-    def children(self) -> Sequence[DFPattern]:
-        return (self.var, self.value, self.body)
 
 
 @frozen(eq=False)
@@ -201,18 +182,12 @@ class AltPattern(DFPattern):
     left: DFPattern = field(converter=as_pattern)
     right: DFPattern = field(converter=as_pattern)
 
-    def children(self) -> Sequence[DFPattern]:
-        return (self.left, self.right)
-
 
 @frozen(eq=False)
 class Constraint(DFPattern):
     """The base of the patterns that ask something more of what `pattern` matches."""
 
     pattern: DFPattern = field(converter=as_pattern)
-
-    def children(self) -> Sequence[DFPattern]:
-        return (self.pattern,)
 
 
 @frozen(eq=False)
@@ -244,9 +219,6 @@ class DominatorPattern(DFPattern):
     parent: DFPattern = field(converter=as_pattern)
     path: DFPattern = field(converter=as_pattern)
     child: DFPattern = field(converter=as_pattern)
-
-    def children(self) -> Sequence[DFPattern]:
-        return (self.parent, self.path, self.child)
 
 
 def wildcard() -> WildcardPattern:

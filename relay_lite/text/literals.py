@@ -42,8 +42,8 @@ def read_number(text: str) -> int | float:
 
 
 def read_scalar(text: str) -> Array:
-    """With no suffix, a whole number is an int32 if it fits and else an int64, and any other
-    number is a float32."""
+    """A literal's value. With no suffix, a whole number is an int32 if it fits and else an int64,
+    and any other number is a float32."""
     if text in ("True", "False"):
         return np.array(text == "True")
     if text.lstrip("-") in ("True", "False"):
@@ -128,12 +128,12 @@ def generics_text(names: list[str]) -> str:
     return f"[{', '.join(names)}]" if names else ""
 
 
-def type_text(root: Type, name_of: Callable[[types.TypeVar], str], room: int, filler: str) -> str:
-    """Past `room` compound parts the rest is `filler`: shared parts can make a type's text huge."""
+def type_text(root: Type, name_of: Callable[[types.TypeVar], str], limit: int, filler: str) -> str:
+    """After `limit` compound parts comes `filler`, since sharing can make a type's text huge."""
 
     def text(t: Type) -> Task[str]:
-        nonlocal room
-        if t.children() and (room := room - 1) < 0:
+        nonlocal limit
+        if t.children() and (limit := limit - 1) < 0:
             return filler
         parts: list[str] = yield each(map(text, t.children()))
         match t:

@@ -23,7 +23,7 @@ from relay_lite.text.metadata import metadata_section
 from relay_lite.typecheck.checker import with_type_args
 
 _VERSION_LINE = '#[version = "0.0.5"]'
-_MAX_INDENT = 40  # Or deep nesting would take quadratic space.
+_MAX_INDENT = 40  # Without a limit, deep nesting would take quadratic space.
 _INLINE_ELEMENTS = 8
 _BRIEF_LINES = 60
 _TYPE_PARTS = 100
@@ -164,7 +164,7 @@ class _TextPrinter:
         return name
 
     def type_args(self, call: expr.Call) -> str:
-        """Left out where the arguments' types say the same."""
+        """The type arguments of a call, or nothing where its arguments' types imply them."""
         callee = type_if_known(call.op)
         if isinstance(callee, FuncType) and len(callee.type_params) == len(call.type_args):
             mentioned = {id(var) for arg in callee.arg_types for var in arg.free_vars}

@@ -63,6 +63,10 @@ def _is_record(argument: Tree) -> bool:
     return argument.data == "meta" and argument.children[0].startswith("meta[relay.attrs.")
 
 
+def _only_wraps(tree: Tree) -> bool:
+    return tree.data in ("group", "also_numbered") or (tree.data, len(tree.children)) == ("body", 1)
+
+
 class ProgramReader:
     """Reads one document, in which the definitions of `base` are visible."""
 
@@ -154,10 +158,7 @@ class ProgramReader:
                 case "let", [binder, value]:
                     var = self.binder(binder)
                     literal = value
-                    while literal.data in ("group", "also_numbered") or (
-                        literal.data,
-                        len(literal.children),
-                    ) == ("body", 1):
+                    while _only_wraps(literal):
                         literal = literal.children[-1]
                     if literal.data == "closure":  # Only a function literal sees its own name.
                         self.declare(var)
@@ -247,9 +248,8 @@ class ProgramReader:
         for part in parts:
             if not isinstance(part, Token):
                 span = self.span(part)
-                if (
-                    negations and part.data == "literal"
-                ):  # So that the least integer can be written.
+                # The sign is part of a literal, so that the least integer can be written.
+                if negations and part.data == "literal":
                     span = self.span(negations.pop()).through(span)
                     value: Expr = Constant(self.scalar(part, "-"), span)
                 else:

@@ -41,6 +41,7 @@ def _fixed(e: Expr) -> Expr:
 
 def _fix_bound(e: Expr) -> Expr | None:
     """An annotation that is a `let`'s value or a function's result holds for its users too."""
+    changed: Expr
     match e:
         case Let(var, value, body):
             changed = rebuilt(e, [var, _fixed(value), body])

@@ -85,7 +85,6 @@ class _Copier:
         for node in outside_kernels(function):
             self.built[node] = self.rebuild(node)
         result = rebuilt(function, [*function.params, run_task(self.result(function.body))])
-        assert isinstance(result, Function)
         return pin_effects(result)  # A copy or an annotation may have wrapped the last effect.
 
     def rebuild(self, node: Expr) -> tuple[Expr, Device]:

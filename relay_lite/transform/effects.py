@@ -63,7 +63,7 @@ class Purity:
 
     @staticmethod
     def within(function: Function, mod: IRModule) -> "Purity":
-        """For the parts of a global function. Its calls are pure if none can reach an effect."""
+        """The test for a global function's parts. Its calls are pure if none reaches an effect."""
         return Purity(not may_have_effects(function, mod))
 
     def __call__(self, expr: Expr) -> bool:

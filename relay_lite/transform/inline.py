@@ -101,7 +101,6 @@ def inlined(
     rewriter = Rewriter(rules, inline=inline_let)
     result = rebuilt(caller, [*caller.params, rewriter(caller.body)])
     rules.clear()  # This breaks a cycle that would keep the function's weights alive.
-    assert isinstance(result, Function)
     return result
 
 

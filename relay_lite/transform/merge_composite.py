@@ -9,7 +9,7 @@ from relay_lite.dataflow_pattern.patterns import DFPattern
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
-from relay_lite.transform.manager import Pass, function_pass
+from relay_lite.transform.manager import FunctionPass, Pass, PassInfo
 
 
 def MergeComposite(pattern_table: Iterable[Sequence[Any]]) -> Pass:
@@ -17,14 +17,13 @@ def MergeComposite(pattern_table: Iterable[Sequence[Any]]) -> Pass:
     functions with the attribute `Composite=name`. A check sees types."""
     rows = list(map(_row, pattern_table))
 
-    def merge(function: Expr, mod: IRModule, context: object) -> Expr:
+    def merge(function: Any, mod: IRModule, context: object) -> Any:
         for name, pattern, check in rows:
             if (merged := partition(pattern, function, {"Composite": name}, check)) is not function:
                 function = with_types(merged, mod)
         return function
 
-    result: Pass = function_pass(merge, opt_level=0, name="MergeComposite")
-    return result
+    return FunctionPass(PassInfo("MergeComposite", 0), merge)
 
 
 def _row(row: Sequence[Any]) -> tuple[str, DFPattern, Callable[[Expr], object]]:

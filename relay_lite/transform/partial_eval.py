@@ -33,7 +33,7 @@ from relay_lite.transform.residual import (
 )
 
 _MOST_STEPS = 50_000
-"""For one call and all that it leads to."""
+"""The most steps to unfold for one call, with all the calls that it leads to."""
 
 
 def PartialEvaluate() -> Pass:
@@ -65,7 +65,7 @@ class _Environment:
     scopes: Scopes
     type_args: Mapping[TypeVar, Type]
     trials: Mapping[Function, _Unfolding]
-    """The latest of each function that has led here."""
+    """The latest unfolding of each function that has led here."""
     outermost: _Unfolding | None
 
     def type_of(self, node: Expr) -> Type:
@@ -79,7 +79,7 @@ class _Environment:
 class _PartialClosure(PartialValue):
     function: Function
     frame: _Environment
-    """Where it was made."""
+    """The environment in which it was made."""
 
 
 class _Evaluator:
@@ -205,11 +205,9 @@ class _Evaluator:
                 contents[cell := PartialRef(atom, t)] = parts[0]
                 return cell
             case expr.RefWrite():
-                if (
-                    isinstance(parts[0], PartialRef)
-                    and parts[1].type == parts[0].type.children()[0]
-                ):
-                    contents[parts[0]], self.region.has_written = parts[1], True
+                ref, written = parts
+                if isinstance(ref, PartialRef) and written.type == ref.type.children()[0]:
+                    contents[ref], self.region.has_written = written, True
                 else:
                     self.region.forget_contents()
                 return PartialData(atom, t, ())
@@ -236,9 +234,8 @@ class _Evaluator:
         for position, written in enumerate(call.args if call.attrs.reads_constants else ()):
             if not isinstance(written, Constant):  # It could turn a failing run into a type error.
                 atoms[position] = self.leave(atoms[position], args[position].type)
-        return PartialValue(
-            self.leave(call.with_children([*atoms, call.op]), t, is_effect(call)), t
-        )
+        left = call.with_children([*atoms, call.op])
+        return PartialValue(self.leave(left, t, is_effect(call)), t)
 
     def choice(
         self, node: expr.If | adt.Match, subject: PartialValue, frame: _Environment
@@ -316,7 +313,7 @@ class _Evaluator:
         return None
 
     def fail(self, trial: _Unfolding) -> None:
-        """One that is over has left a closure, which is being written out. It stands."""
+        """Abandons an unfolding, unless it is over and has only left a closure to write out."""
         if trial.region is not None and not trial.has_failed:
             trial.has_failed = True
             self.failing += 1

@@ -4,7 +4,7 @@ A rule takes a typed node whose children are already rewritten, and gives a repl
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar, cast
 
 import attrs
 
@@ -34,6 +34,7 @@ from relay_lite.transform.manager import is_primitive
 from relay_lite.typecheck.unify import Unifier
 
 Rule: TypeAlias = Callable[[Expr], Expr | None]
+_Node = TypeVar("_Node", bound=Expr)
 
 
 def rewrite(
@@ -50,9 +51,7 @@ def rewrite(
     that rules can ask whether a node has other users.
     """
     rewriter = Rewriter(rules, substitute or {}, inline, set() if shared is None else shared)
-    result = rebuilt(function, [*function.params, rewriter(function.body)])
-    assert isinstance(result, Function)
-    return result
+    return rebuilt(function, [*function.params, rewriter(function.body)])
 
 
 @attrs.define
@@ -129,14 +128,18 @@ class _HaveTypes:
 _HAVE_TYPES = _HaveTypes()
 
 
-def rebuilt(node: Expr, children: Sequence[Expr]) -> Expr:
+def rebuilt(node: _Node, children: Sequence[Expr]) -> _Node:
     """A typed node with other children, or `node` itself if they are its own."""
     pairs = [
         (old, new) for old, new in zip(node.children(), children, strict=True) if old is not new
     ]
     if not pairs:
         return node
-    result = node.with_children(children)
+    return cast(_Node, _retyped(node, node.with_children(children), pairs))
+
+
+def _retyped(node: Expr, result: Expr, pairs: Sequence[tuple[Expr, Expr]]) -> Expr:
+    """Gives the new node its type, knowing which children of the old one were exchanged."""
     # Inlining and folding can reveal a dimension that was dynamic.
     refined = any(type_if_known(old) != type_if_known(new) for old, new in pairs)
     refined = refined or (isinstance(node, Call) and is_dynamic(node.checked_type))

@@ -14,7 +14,7 @@ from relay_lite.errors import NoAttributeError, UnsupportedError, no_attribute
 
 
 class UnsupportedModule(ModuleType):
-    """A module, class or function of TVM's that we lack. It can be named, but not used."""
+    """A module, class or function of TVM's that is unsupported. It can be named, but not used."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -37,9 +37,10 @@ class UnsupportedModule(ModuleType):
 
 
 class AliasModule(ModuleType):
-    """Each of its `_sources` is `"module"`, for all its names, or `"module: name old=ours ..."`.
+    """A module of TVM's, which takes its names from ours.
 
-    A module that starts with a dot is in this package.
+    A source is `"module"`, for all that module's names, or `"module: name theirs=ours ..."`. A
+    module that starts with a dot is in this package.
     """
 
     _sources: Sequence[str]
@@ -116,7 +117,7 @@ class AliasFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def _own_module(name: str) -> list[str]:
-    """One of ours that the parent lends, as `tvm.relay.testing` does `resnet`."""
+    """The source of a module that its parent lends whole, as `tvm.relay.testing` does `resnet`."""
     outer, _, last = name.rpartition(".")
     value = parent._lent(last) if isinstance(parent := sys.modules[outer], AliasModule) else None
     home = value.__name__ if isinstance(value, ModuleType) else ""

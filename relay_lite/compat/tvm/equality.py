@@ -22,9 +22,9 @@ def _near(a: Any, b: Any) -> bool:
     return bool(a == b or (isinstance(a, float) and abs(a - b) < _TOLERANCE))
 
 
-def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
+def nearly_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
     return _Tolerant(map_free_vars).difference(lhs, rhs) is None
 
 
-def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
+def assert_nearly_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
     _Tolerant(map_free_vars).require_same(lhs, rhs)

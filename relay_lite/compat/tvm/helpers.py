@@ -20,7 +20,7 @@ from relay_lite.transform import InferType
 from relay_lite.transform.context import PassInfo
 
 VERSION = "0.19.0"
-"""The last that had Relay, and the one whose behaviour we follow."""
+"""The last version of TVM that had Relay, and the one whose behaviour we follow."""
 
 Array, Map, String = tuple, Mapping, str
 
@@ -33,7 +33,7 @@ def with_fields(node: Expr, *args: Any, **kwargs: Any) -> Expr:
 
 
 @functools.wraps(builders.bind)
-def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
+def bind_and_add_params(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
     result = builders.bind(expr, binds)
     if not isinstance(result, Function):
         return result
@@ -44,12 +44,12 @@ def bind(expr: Expr, binds: Mapping[Var, Expr]) -> Expr:
 
 
 def checkpoint(data: Expr) -> Expr:
-    """It asked a gradient to compute `data` again, to save memory. The values are the same."""
+    """Gives `data`. In Relay it also asked a gradient to compute `data` again, to save memory."""
     return data
 
 
 def get_global_func(name: str, allow_missing: bool = False) -> None:
-    """Scripts use it to ask what TVM was built with."""
+    """Finds nothing. Scripts use it to ask what TVM was built with."""
     if not allow_missing:
         raise UnsupportedError(f"relay_lite has no registry of functions, and so no {name!r}")
 
@@ -67,7 +67,7 @@ def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def kernel_cache() -> dict[Any, Any]:
-    """Scripts cleared TVM's, which could give stale code. Ours cannot, so this one is empty."""
+    """An empty stand-in for TVM's cache of kernels, which scripts cleared to avoid stale code."""
     return {}
 
 
@@ -87,7 +87,7 @@ def make_node(type_key: str, **kwargs: Any) -> Any:
 
 
 def register_op_attr(op_name: str, attr_key: str, value: Any = None, level: int = 10) -> Any:
-    """Without a value it is a decorator."""
+    """Sets a property of an operator. Without a value, this is a decorator."""
 
     def register(given: Callable[..., Any]) -> Any:
         if attr_key == "FPrimalGradient":

@@ -12,7 +12,7 @@ _DATA_TYPES = """: Constructor TypeData Match Clause PatternWildcard PatternVar 
     PatternTuple"""
 _EXPRESSIONS = """: Expr RelayExpr=Expr ExprWithOp=Expr Var GlobalVar Constant Call Function Tuple
     TupleGetItem Let If RefCreate RefRead RefWrite TupleWrapper Any var const"""
-_BIND = ".helpers: bind"
+_BIND = ".helpers: bind=bind_and_add_params"
 _OBJECT = ".classes: Object Node=Object RelayNode=Object"
 _CONTAINERS = ".classes: ADT=AnyADT", ".helpers: String ShapeTuple=Array"
 _PARSER = "text: parse parse_expr fromtext"
@@ -23,7 +23,10 @@ _OP = (
     ".helpers: register_op_attr",
     ".transform.alias_only: register_gradient",
 )
-_COMPARING = ".equality: structural_equal assert_structural_equal", "ir: structural_hash"
+_COMPARING = (
+    ".equality: structural_equal=nearly_equal assert_structural_equal=assert_nearly_equal",
+    "ir: structural_hash",
+)
 _VM = ".running: VMCompiler", "vm"
 _BASE = *_COMPARING, _OBJECT, ": Span SourceName save_json load_json"
 _PASSES = (
@@ -43,6 +46,11 @@ _TRANSFORMS = _RELAYS_FORMS, ".helpers: PassInfo=pass_info", "transform"
 _PRELUDE = ".version_0_6: Prelude=OldPrelude"
 _NATURALS = ".version_0_6: add_nat_definitions"
 _TARGETS = ".version_0_6: create=create_target", "runtime.target"
+_TESTING = """.testing: assert_allclose device_enabled enabled_targets exclude_targets fixture
+    known_failing_targets main parameter parameters parametrize_targets requires_cublas
+    requires_cuda requires_cudnn requires_gpu requires_llvm requires_metal requires_nvptx
+    requires_opencl requires_package requires_rocm requires_tensorcore requires_vulkan requires_x86
+    skip_if_32bit slow uses_gpu"""
 _PADDING = ".helpers: get_pad_tuple2d"
 _CONSTANT_SIZES = ".helpers: get_const_int get_const_tuple"
 
@@ -167,7 +175,8 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.relay.prelude": (_PRELUDE, "prelude"),
     "tvm.relay.scope_builder": (": ScopeBuilder",),
     "tvm.relay.testing": (
-        ".testing: enabled_targets ctx_list=enabled_targets count_ops",
+        ".testing: enabled_targets ctx_list=enabled_targets",
+        ".transform.census: count_ops",
         ".testing: _np_randn_from_type=normal_of_type",
         "transform: gradient",
         _PRELUDE,
@@ -193,8 +202,8 @@ MODULES: dict[str, tuple[str, ...]] = {
     "tvm.script.relax": ("script",),
     "tvm.target": _TARGETS,
     "tvm.target.target": _TARGETS,
-    "tvm.testing": (".testing",),
-    "tvm.testing.utils": (".testing",),
+    "tvm.testing": (_TESTING, ".transform.census: count_ops"),
+    "tvm.testing.utils": (_TESTING,),
     "tvm.tir": _INTEGERS,
     "tvm.tir.expr": _INTEGERS,
     "tvm.topi.util": (_CONSTANT_SIZES,),

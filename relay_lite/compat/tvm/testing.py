@@ -7,7 +7,6 @@ import importlib.util
 import os
 import platform
 import sys
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -15,38 +14,7 @@ import numpy as np
 
 from relay_lite import runtime
 from relay_lite.errors import ArgumentError, UnsupportedError
-from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import Call, Expr, Op
 from relay_lite.ir.types import TensorType
-
-__all__ = [
-    "assert_allclose",
-    "device_enabled",
-    "enabled_targets",
-    "exclude_targets",
-    "fixture",
-    "known_failing_targets",
-    "main",
-    "parameter",
-    "parameters",
-    "parametrize_targets",
-    "requires_cublas",
-    "requires_cuda",
-    "requires_cudnn",
-    "requires_gpu",
-    "requires_llvm",
-    "requires_metal",
-    "requires_nvptx",
-    "requires_opencl",
-    "requires_package",
-    "requires_rocm",
-    "requires_tensorcore",
-    "requires_vulkan",
-    "requires_x86",
-    "skip_if_32bit",
-    "slow",
-    "uses_gpu",
-]
 
 
 def _pytest() -> Any:
@@ -168,11 +136,6 @@ def requires_package(*packages: str) -> Any:
 def uses_gpu(test: Any) -> Any:
     """It only described a test that chooses its own targets."""
     return test
-
-
-def count_ops(expr: Expr) -> Counter[str]:
-    calls = (node for node in nodes(expr) if isinstance(node, Call))
-    return Counter(call.op.name for call in calls if isinstance(call.op, Op))
 
 
 def normal_of_type(t: TensorType, scale: float = 1, mean: float = 0) -> Any:

@@ -9,7 +9,7 @@ import attrs
 from relay_lite import ops as op
 from relay_lite import runtime, transform
 from relay_lite.compat.tvm import build_module, running
-from relay_lite.compat.tvm.equality import structural_equal
+from relay_lite.compat.tvm.equality import nearly_equal
 from relay_lite.ir import IRModule
 from relay_lite.ir.analysis import free_vars, global_vars
 from relay_lite.ir.expr import Expr, Function
@@ -128,11 +128,11 @@ def _closed(expr: Expr) -> Function:
 
 
 def alpha_equal(lhs: Any, rhs: Any) -> bool:
-    return structural_equal(lhs, rhs)
+    return nearly_equal(lhs, rhs)
 
 
 def graph_equal(lhs: Any, rhs: Any) -> bool:
-    return structural_equal(lhs, rhs, map_free_vars=True)
+    return nearly_equal(lhs, rhs, map_free_vars=True)
 
 
 def scatter(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:

@@ -56,9 +56,7 @@ def _rewritten(function: Function, fallback: Device) -> Function:
                 built[node] = rebuilt(node, [operand(node, child) for child in node.children()])
             case _:
                 built[node] = rebuilt(node, [built[child] for child in node.children()])
-    result = rebuilt(function, [*function.params, built[function.body]])
-    assert isinstance(result, Function)
-    return result
+    return rebuilt(function, [*function.params, built[function.body]])
 
 
 def _is_copy(node: Expr) -> bool:

@@ -17,15 +17,19 @@ from relay_lite.typecheck.infer import infer_types
 
 
 def all_dtypes(expr: Expr) -> set[str]:
-    """Those in the types that the nodes have been given, by inference or by annotations."""
+    """The dtypes in the types that nodes have been given, by inference or by annotations."""
     known = {*written_types(expr), *filter(None, map(type_if_known, nodes(expr)))}
     return {part.dtype for t in known for part in subtypes(t) if isinstance(part, TensorType)}
 
 
+def count_ops(expr: Expr) -> Counter[str]:
+    callees = (node.op for node in nodes(expr) if isinstance(node, Call))
+    return Counter(op.name for op in callees if isinstance(op, Op))
+
+
 def list_op_freqs(mod: IRModule) -> dict[str, int]:
     """How many calls `main` has of each operator."""
-    callees = (node.op for node in nodes(mod["main"]) if isinstance(node, Call))
-    return dict(Counter(op.name for op in callees if isinstance(op, Op)))
+    return dict(count_ops(mod["main"]))
 
 
 def extract_fused_functions(mod: IRModule) -> dict[str, Function]:

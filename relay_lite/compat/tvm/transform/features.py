@@ -33,7 +33,7 @@ class Feature(enum.IntEnum):
 
 
 def detect_feature(a: Expr | IRModule, b: Expr | IRModule | None = None) -> set[Feature]:
-    """Those of an expression, of a module's functions, or of both."""
+    """The features of an expression, of a module's functions, or of both."""
     found: set[Feature] = set()
     for given in (a,) if b is None else (a, b):
         for root in given.functions.values() if isinstance(given, IRModule) else [as_expr(given)]:

@@ -1,21 +1,19 @@
 """Passes and functions that show or annotate a program, and leave its meaning alone."""
 
-from relay_lite.ir.analysis import free_vars
-from relay_lite.ir.expr import Expr, Function, as_expr, type_if_known, typed
+from relay_lite.dataflow_pattern.graph import with_types
+from relay_lite.ir.expr import Expr, as_expr, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import Type
 from relay_lite.ops.evident import evident_type
 from relay_lite.text import parse
 from relay_lite.transform.manager import Pass, PassInfo
-from relay_lite.typecheck.infer import infer_types
 
 
 def InferTypeLocal(expr: Expr) -> Type:
     """The type of one expression, trusting those that its operands have. It becomes its
     `checked_type`."""
     if (known := evident_type(expr := as_expr(expr))) is None:
-        main = Function(free_vars(expr), expr)
-        known = infer_types(IRModule({"main": main}))["main"].body.checked_type
+        known = with_types(expr, None).checked_type
     return (expr if type_if_known(expr) else typed(expr, known)).checked_type
 
 

@@ -1,4 +1,4 @@
-"""Relay's algebra. It can change a float's rounding or a zero's sign, so the compiler does none."""
+"""Relay's algebraic rules. They can change rounding or a zero's sign, so the compiler has none."""
 
 import numpy as np
 

@@ -223,14 +223,20 @@ def as_value(x: Operand, dtype: str) -> Value:
     return literal(x, dtype)
 
 
-def alike(operands: tuple[Operand, ...], lanes: int = 1) -> tuple[Value, ...]:
-    """Gives numbers and dimensions the dtype of the values, and repeats scalars in every lane."""
+def alike(operands: tuple[Operand, ...]) -> list[Value]:
+    """Gives the numbers and the dimensions among some operands the dtype of the values."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     if len(dtypes := {value.dtype for value in values}) != 1:
         problem = f"one is {' and one is '.join(sorted(dtypes))}" if values else "none is a value"
         raise ArgumentError(f"operands need one dtype, but {problem}; use `as_value(x, dtype)`")
-    dtype, lanes = dtypes.pop(), max(lanes, *(value.lanes for value in values))
-    return tuple((x if isinstance(x, Value) else as_value(x, dtype)).splat(lanes) for x in operands)
+    return [x if isinstance(x, Value) else as_value(x, values[0].dtype) for x in operands]
+
+
+def _vectors(operands: tuple[Operand, ...], lanes: int = 1) -> tuple[Value, ...]:
+    """Makes operands alike, and repeats each scalar in the lanes of the others."""
+    values = alike(operands)
+    lanes = max(lanes, *(value.lanes for value in values))
+    return tuple(value.splat(lanes) for value in values)
 
 
 def working_dtype(dtype: str) -> str:
@@ -243,7 +249,7 @@ def widened(x: Value) -> Value:
 
 
 def compute(opcode: Opcode, *operands: Operand, detail: Any = None) -> Value:
-    values = alike(operands)
+    values = _vectors(operands)
     dtype = "bool" if opcode in _COMPARISONS else values[0].dtype
     if values[0].dtype == "float16":
         return compute(opcode, *map(widened, values), detail=detail).converted(dtype)
@@ -254,7 +260,7 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     """`if_true` in the lanes where `condition` holds, and `if_false` in the others."""
     if not isinstance(condition, Value) or condition.dtype != "bool":
         raise ArgumentError("`select` needs a bool value, such as `a < b` or `a.eq(b)`")
-    a, b = alike((if_true, if_false), condition.lanes)
+    a, b = _vectors((if_true, if_false), condition.lanes)
     return Compute(a.dtype, a.lanes, Opcode.SELECT, (condition, a, b))
 
 

@@ -1,5 +1,6 @@
 """Single kernels, single calls and surplus threads: `python -m benchmarks.kernels`."""
 
+import itertools
 import os
 from importlib.metadata import version
 from typing import Any
@@ -55,24 +56,51 @@ def one_call() -> list[list[object]]:
     import onnxruntime
     from onnx import TensorProto, helper
 
+    def model(shape: tuple[object, ...]) -> Any:
+        *inputs, z = (helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n in "xyz")
+        add, relu = (
+            helper.make_node("Add", ["x", "y"], ["s"]),
+            helper.make_node("Relu", ["s"], ["z"]),
+        )
+        graph = helper.make_graph([add, relu], "tiny", inputs, [z])
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+    def calls(function: Any, arrays: list[Any]) -> Any:
+        """A thousand calls' milliseconds are one call's microseconds."""
+        given = list(itertools.islice(itertools.cycle(arrays), CALLS))
+        return lambda: all(function(x) is not None for x in given)
+
+    def row(way: str, shape: tuple[object, ...], call: Any, arrays: list[Any]) -> list[object]:
+        data = model(shape).SerializeToString()
+        ours, theirs = relay.InferenceSession(data), onnxruntime.InferenceSession(data)
+        own, peer = call(ours), through_run(theirs)
+        assert (np.asarray(own(arrays[0])) == peer(arrays[0])).all()
+        times = interleaved(calls(own, arrays), calls(peer, arrays))
+        return [way, *map(summary, times), f"{ratio(*times):.2f}"]
+
+    def by_position(session: Any) -> Any:
+        exe = session.executable
+        return lambda x: exe(x, x)
+
+    def by_name(session: Any) -> Any:
+        exe = session.executable
+        return lambda x: exe(x=x, y=x)
+
+    def through_run(session: Any) -> Any:
+        return lambda x: session.run(None, {"x": x, "y": x})[0]
+
     onnxruntime.disable_telemetry_events()
-    *inputs, output = (helper.make_tensor_value_info(n, TensorProto.FLOAT, (10, 10)) for n in "xyz")
-    nodes = [helper.make_node("Add", ["x", "y"], ["sum"]), helper.make_node("Relu", ["sum"], ["z"])]
-    graph = helper.make_graph(nodes, "tiny", inputs, [output])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    exe = relay.compile(*relay.frontend.from_onnx(model))
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    x, y = np.random.default_rng(0).standard_normal((2, 10, 10), np.float32)
-    assert (exe(x, y).numpy() == session.run(None, {"x": x, "y": y})[0]).all()
-    # A thousand calls' milliseconds are one call's microseconds.
-    *ours, theirs = interleaved(
-        lambda: all(exe(x, y) is not None for _ in range(CALLS)),
-        lambda: all(exe(x=x, y=y) is not None for _ in range(CALLS)),
-        lambda: all(session.run(None, {"x": x, "y": y}) is not None for _ in range(CALLS)),
-    )
+    rng, named = np.random.default_rng(0), ("n", "m")
+    same = [rng.standard_normal((10, 10), np.float32)]
+    # These are more shapes than a graph remembers, so each call meets one that it does not know.
+    fresh = [rng.standard_normal(s, np.float32) for s in itertools.product(range(1, 20), repeat=2)]
     return [
-        [way, summary(own), summary(theirs), f"{ratio(own, theirs):.2f}"]
-        for way, own in zip(("By position", "By name"), ours, strict=True)
+        row("Static, by position", (10, 10), by_position, same),
+        row("Static, by name", (10, 10), by_name, same),
+        row("Named dimensions", named, by_position, same),
+        row("`Any`", (None, None), by_position, same),
+        row("Named dimensions, `InferenceSession.run`", named, through_run, same),
+        row("Named dimensions, a new shape in each call", named, by_position, fresh),
     ]
 
 

@@ -12,7 +12,7 @@ import attrs
 import relay_lite as relay
 from relay_lite._reserved import ReservedMember
 from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
-from relay_lite.graph_exec.executable.executable import RELAY_MEMBERS, Executable
+from relay_lite.graph_exec.executable.executable import Executable
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEADING = """# API reference
@@ -88,8 +88,6 @@ def text():
     lines = [HEADING.rstrip(), *section("`relay`", public(relay, relay.op.__all__), listed)]
     lines += "\n## What `compile` and `build` give\n", "| Name | |", "|---|---|"
     lines += *methods("exe", Executable), *methods("lib", GraphExecutorFactory)
-    borrowed = ", ".join(f"`{name}`" for name in RELAY_MEMBERS)
-    lines.append(f"\nAn `exe` also has these members of `VirtualMachine`: {borrowed}.")
     for path in MODULES.split():
         lines += section(f"`relay.{path}`", public(operator.attrgetter(path)(relay)), listed)
     for path in "compat", "frontend.onnx.backend":

@@ -49,7 +49,7 @@ class ModuleSource:
         return self.fallback_device or self.targets.default
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class CompiledGraph:
     """A straight line of steps, with each device's code and weights."""
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from relay_lite import _hooks
 from relay_lite._visible import visible
-from relay_lite.errors import ArgumentError, NoAttributeError, UnknownNameError, suggestion
+from relay_lite.errors import ArgumentError, UnknownNameError, suggestion
 from relay_lite.graph_exec.executable import archive
 from relay_lite.graph_exec.executable.actions import CopyAction
 from relay_lite.graph_exec.executable.compiled import CompiledGraph, CompiledModule, PythonFunctions
@@ -18,11 +18,15 @@ from relay_lite.runtime import devices
 from relay_lite.runtime.devices import Device, DevicesLike
 from relay_lite.runtime.files import replacing
 
-RELAY_MEMBERS = (
-    *("benchmark", "executable", "export_library", "get_outputs", "invoke", "invoke_stateful"),
-    *("module", "run", "set_input"),
-)
-"""What an executable borrows from `relay.VirtualMachine`, for code that was written for Relay."""
+
+class _Borrowed:
+    """A member of `relay.VirtualMachine` that every executable has, for code written for Relay."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return getattr(_hooks.VirtualMachine, self._name).__get__(instance, owner)
 
 
 class Shippable:
@@ -77,6 +81,9 @@ class Executable(Shippable):
     call it again.
     """
 
+    run, invoke, invoke_stateful, set_input, get_outputs = (_Borrowed() for _ in range(5))
+    benchmark, executable, export_library, module = (_Borrowed() for _ in range(4))
+
     def __init__(self, compiled: CompiledModule, device: DevicesLike = None) -> None:
         self.compiled, self._given = compiled, devices.listed(device)
         assignment = compiled.assignment(self._given)
@@ -114,11 +121,6 @@ class Executable(Shippable):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._functions)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in RELAY_MEMBERS:
-            raise NoAttributeError(f"an executable has no attribute {name!r}")
-        return getattr(_hooks.VirtualMachine, name).__get__(self)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls it on these arguments for about a second, and times each kernel."""

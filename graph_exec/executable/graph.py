@@ -25,7 +25,6 @@ from relay_lite.graph_exec.plan.layout import Sizes
 from relay_lite.ir.types import TensorType, leaves
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, Device, Queue
-from relay_lite.runtime.dtypes import ITEMSIZE
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.ndarray import DeviceArray, NDArray, array
 from relay_lite.typecheck.arguments import as_tensor, require_fit
@@ -56,9 +55,11 @@ class LoadedGraph:
         return HostQueue(device) if device.is_host else devices.queue_of(device)
 
     @staticmethod
-    def new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
+    def new_output(
+        shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int, device: Device
+    ) -> NDArray:
         if device.device_type != CPU:
-            return DeviceArray(shape, dtype, device, "a result")
+            return DeviceArray(shape, dtype.name, device, "a result")
         if nbytes < ALIGNED_FROM:
             return NDArray(np.empty(shape, dtype), device)
         return NDArray(allocate(nbytes, "a result").view(dtype).reshape(shape), device)
@@ -70,8 +71,8 @@ class LoadedGraph:
         if graph.guards is not None and not graph.guards.hold(sizes):
             raise graph.guards.error(sizes)
         for shape, (t, device) in zip(graph.output_shapes(sizes), self.outputs, strict=True):
-            nbytes = math.prod(shape) * ITEMSIZE[t.dtype]
-            allocators.append(functools.partial(self.new_output, shape, t.dtype, nbytes, device))
+            nbytes = math.prod(shape) * (dtype := np.dtype(t.dtype)).itemsize
+            allocators.append(functools.partial(self.new_output, shape, dtype, nbytes, device))
         return sizes, allocators
 
     def run(

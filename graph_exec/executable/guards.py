@@ -91,7 +91,7 @@ class DynamicCall:
         return None
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, slots=False)
 class Guards:
     """What a graph's sizes must satisfy before any of its kernels may run."""
 

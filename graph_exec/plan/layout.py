@@ -38,7 +38,7 @@ class FailureMessage:
         return OutOfRangeError(located(self.template.format(evaluate(self.size, sizes)), self.span))
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class MemoryLayout:
     arena_bytes: int
     peak_live_bytes: int

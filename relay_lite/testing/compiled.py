@@ -63,11 +63,13 @@ class PoisonedGraph(LoadedGraph):
         return _GuardedQueue(device) if device.is_host else super().queue(device)
 
     @staticmethod
-    def new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
+    def new_output(
+        shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int, device: Device
+    ) -> NDArray:
         poisoned = guarded(nbytes, POISONS[1]).view(dtype).reshape(shape)
         if device.is_host:
             return NDArray(poisoned, device)
-        return DeviceArray(shape, dtype, device).copyfrom(poisoned)
+        return DeviceArray(shape, dtype.name, device).copyfrom(poisoned)
 
     def poison_arenas(self, poison: int) -> None:
         if not self.idle:

@@ -33,7 +33,9 @@ _MADE: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 class _WatchedGraph(PoisonedGraph):
     @staticmethod
-    def new_output(shape: tuple[int, ...], dtype: str, nbytes: int, device: Device) -> NDArray:
+    def new_output(
+        shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int, device: Device
+    ) -> NDArray:
         output = PoisonedGraph.new_output(shape, dtype, nbytes, device)
         if device.is_host:
             _MADE[id(output._array)] = output._array

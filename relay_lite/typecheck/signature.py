@@ -1,7 +1,8 @@
 """The calling convention: how Python's arguments meet a function's parameters, on any executor."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -14,7 +15,7 @@ from relay_lite.typecheck.arguments import as_fields, in_order, require_fit
 _NONE: Mapping[str, int] = {}
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)  # With slots, cached properties would slow every attribute.
 class Signature:
     """The names and the types of a function's parameters, and the type of its result.
 
@@ -34,8 +35,11 @@ class Signature:
 
     def ordered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each parameter, from positional and keyword arguments."""
-        if kwargs and not args and kwargs.keys() == self._keywords:
-            return list(map(kwargs.__getitem__, self.names))
+        if not args and len(kwargs) == len(self.names) and self._pick:
+            try:
+                return self._pick(kwargs)
+            except KeyError:
+                pass
         return in_order(self.names, args, kwargs)
 
     def flattened(self, values: Sequence[Any]) -> Iterator[tuple[Any, Type]]:
@@ -54,15 +58,16 @@ class Signature:
 
         A closure's parameters may mention dimensions whose sizes are `known` already.
         """
-        try:
+        ranks, constraints = self._constraints
+        sizes, named = [], {}
+        if is_right := list(map(len, shapes)) == ranks:
             sizes = [shapes[position][axis] for position, axis in self.free_axes]
-        except IndexError:
-            sizes = []  # A rank is wrong, and the check below says which.
-        named = dict(zip(self.named_axes, sizes, strict=False))
-        named.update(known)
-        for (role, t), shape in zip(self.tensors, shapes, strict=True):
-            if shape != t.shape:
-                require_fit(role, shape, t, named)
+            named = dict(zip(self.named_axes, sizes, strict=False))
+            for (position, axis), dim in constraints:
+                is_right &= shapes[position][axis] == dims.substitute(dim, named)
+        if known or not is_right:
+            for (role, t), shape in zip(self.tensors, shapes, strict=True):
+                require_fit(role, shape, t, {**named, **known})
         return sizes
 
     def __str__(self) -> str:
@@ -109,11 +114,21 @@ class Signature:
             shapes[position][axis] = size
         return [TensorType(x, t.dtype) for x, (_, t) in zip(shapes, self.tensors, strict=True)]
 
+    @functools.cached_property
+    def _constraints(self) -> tuple[list[int], list[tuple[tuple[int, int], dims.Dim]]]:
+        """The rank of each tensor, and each axis that is not free with its dimension."""
+        free = set(self.free_axes)
+        return [t.rank for _, t in self.tensors], [x for x in self._dims() if x[0] not in free]
+
     def _dims(self) -> Iterator[tuple[tuple[int, int], dims.Dim]]:
         for position, (_, t) in enumerate(self.tensors):
             yield from (((position, axis), dim) for axis, dim in enumerate(t.shape))
 
     @functools.cached_property
-    def _keywords(self) -> frozenset[str]:
-        """It is empty if two parameters share a name, since a keyword could then mean either."""
-        return frozenset(self.names if len(set(self.names)) == len(self.names) else ())
+    def _pick(self) -> Callable[[Mapping[str, Any]], Sequence[Any]] | None:
+        """Orders arguments that are all keywords, unless two parameters share a name."""
+        match self.names:
+            case [name]:
+                return lambda kwargs: (kwargs[name],)
+        is_clear = 0 < len(self.names) == len(set(self.names))
+        return operator.itemgetter(*self.names) if is_clear else None

@@ -100,8 +100,7 @@ class _CpuWorkspace(Workspace):
     def start(self, tensors: Sequence[Array], sizes: Sizes) -> None:
         if sizes != self.sizes:
             self._resize(sizes)
-        self.table[FIRST_INPUT:] = tensors
-        self.table += self._sized
+        self.table[FIRST_INPUT:] = [*tensors, *self._sized] if sizes else tensors
         addresses, slot = self.addresses, FIRST_INPUT
         for array in tensors:
             addresses[slot] = MEMORY[(id(array) >> 3) + DATA_WORD]  # This is `address_of`.

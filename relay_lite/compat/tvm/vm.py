@@ -81,7 +81,7 @@ class _AnyOnTheVM(type):
         return (is_on_vm and cls is VirtualMachine) or super().__instancecheck__(instance)
 
 
-class VirtualMachine(core.Executable, Exportable, metaclass=_AnyOnTheVM):
+class VirtualMachine(Exportable, core.Executable, metaclass=_AnyOnTheVM):
     """An executable on its devices. Calling it calls `main`, and `vm["name"]` is any function.
 
     Any `Executable` borrows the members below, so they keep their state in its own dictionary.

@@ -87,7 +87,9 @@ class FunctionValue(Closure):
         return cast(FuncType, self.function.checked_type)
 
     def apply(self, args: Sequence[Any], calls: Calls = (), depth: int = 0) -> Task[Any]:
-        frame = (CheckedFrame if self.interpreter.has_dynamic_shapes else CallFrame)(self.captured)
+        frame = (CheckedFrame if self.interpreter.has_dynamic_shapes else InterpreterFrame)(
+            self.captured
+        )
         frame.scopes, frame.interpreter = self.scopes, self.interpreter
         frame.calls, frame.depth = calls, depth
         frame.sizes = self._sizes_for(args) if self.interpreter.has_dynamic_shapes else self.sizes
@@ -155,7 +157,7 @@ def call_back(callback: Callback, args: Sequence[Any]) -> Task[Any]:
     yield
 
 
-class CallFrame(dict[Expr, Any]):
+class InterpreterFrame(dict[Expr, Any]):
     """The values of one call's variables and nodes."""
 
     __slots__ = ("calls", "depth", "interpreter", "scopes", "sizes")
@@ -169,7 +171,7 @@ class CallFrame(dict[Expr, Any]):
         return atom.data if type(atom) is expr.Constant else self.interpreter.value_of(atom)
 
 
-class CheckedFrame(CallFrame):
+class CheckedFrame(InterpreterFrame):
     """For a module with dynamic shapes: each value must fit the type of its variable or node."""
 
     __slots__ = ()
@@ -179,7 +181,7 @@ class CheckedFrame(CallFrame):
         super().__setitem__(node, value)
 
 
-def run_block(block: Block, frame: CallFrame) -> Task[Any]:
+def run_block(block: Block, frame: InterpreterFrame) -> Task[Any]:
     """Runs the nodes that belong to `block`, each once, and gives the block's result."""
     last_reads = frame.scopes.last_reads
     for node in block.steps:
@@ -197,7 +199,7 @@ def run_block(block: Block, frame: CallFrame) -> Task[Any]:
     return frame[block.result]
 
 
-def evaluate(node: Expr, frame: CallFrame) -> Any:
+def evaluate(node: Expr, frame: InterpreterFrame) -> Any:
     """The value of a node whose operands are in `frame`, or a `TailCall` that computes it."""
     match node:
         case Call():
@@ -233,7 +235,7 @@ def evaluate(node: Expr, frame: CallFrame) -> Any:
     return ADT(0, [])
 
 
-def evaluate_application(call: Call, args: list[Any], frame: CallFrame) -> Any:
+def evaluate_application(call: Call, args: list[Any], frame: InterpreterFrame) -> Any:
     callee = call.op
     if isinstance(callee, Op):
         if frame.sizes and call.attrs.symbols:
@@ -250,7 +252,7 @@ def evaluate_application(call: Call, args: list[Any], frame: CallFrame) -> Any:
     return TailCall(frame.interpreter.run_function(function, args, calls, depth))
 
 
-def evaluate_effect(call: Call, args: Sequence[Any], frame: CallFrame) -> Any:
+def evaluate_effect(call: Call, args: Sequence[Any], frame: InterpreterFrame) -> Any:
     match call.attrs:
         case CallPyFunc():
             callback = python_callback(frame.interpreter.boundary, call)
@@ -262,7 +264,7 @@ def evaluate_effect(call: Call, args: Sequence[Any], frame: CallFrame) -> Any:
     return evaluate_call(call, args)
 
 
-def run_let(node: expr.Let, frame: CallFrame) -> Task[Any]:
+def run_let(node: expr.Let, frame: InterpreterFrame) -> Task[Any]:
     value_block, body_block = frame.scopes.blocks[node]
     value = yield run_block(value_block, frame)
     if node.var in frame.scopes.captures.get(node.value, ()):

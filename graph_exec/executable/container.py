@@ -1,4 +1,4 @@
-"""The outside of a saved executable: a header, sections of bytes, and a manifest of them."""
+"""The file format of a saved executable: a header, sections of bytes, and a manifest of them."""
 
 import concurrent.futures
 import contextlib
@@ -37,7 +37,7 @@ class ContainerWriter:
         file.write(bytes(_HEADER.size))
 
     def section(self, data: bytes | Array) -> list[int]:
-        """Its offset and its length. One object is written once."""
+        """Writes some bytes, once for each object, and gives their offset and their length."""
         if id(data) not in self._places:
             flat = data if isinstance(data, bytes) else np.ascontiguousarray(data).reshape(-1)
             view = np.frombuffer(flat, np.uint8)
@@ -68,8 +68,8 @@ class ContainerWriter:
 
 
 class ContainerReader:
-    """Bytes in memory of our own. The manifest has been checked, and the sections are to be
-    trusted only after `checking`."""
+    """Reads a file that has been copied into memory. The manifest is checked at once, but the
+    sections are to be trusted only after `checking`."""
 
     def __init__(self, data: Array, name: str) -> None:
         self._data = data
@@ -108,7 +108,7 @@ class ContainerReader:
         return ContainerReader(adopt(block), name)
 
     def section(self, place: Sequence[int]) -> Array:
-        """Its bytes, which nothing can change."""
+        """The bytes at an offset and of a length, which nothing can change."""
         return self._unchecked(*place)
 
     def _unchecked(self, offset: int, length: int) -> Array:
@@ -139,7 +139,7 @@ class ContainerReader:
 
 
 class _FileReader(ContainerReader):
-    """A large file, half of which only saving or compiling again would need.
+    """Reads a large file, half of which only saving or compiling again would need.
 
     A mapping would change under a running program if the file were overwritten, as by `cp`, and
     would crash it if the file shrank. So a section is copied when it is asked for, and the very

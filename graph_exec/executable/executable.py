@@ -88,18 +88,21 @@ class Executable(Shippable):
         self.compiled, self._given = compiled, devices.listed(device)
         assignment = compiled.assignment(self._given)
         self.devices = list(assignment.values())
-        self.graphs = [self._load(graph, assignment) for graph in compiled.graphs]
-        self._functions: dict[str, Any] = (
-            compiled.control_flow.load(self.graphs, compiled.source.pyfuncs, self.devices[0])
-            if compiled.control_flow
-            else {"main": GraphFunction(self.graphs[0])}
-        )
+        self.graphs: list[LoadedGraph] = []
+        self._functions: dict[str, Any] = {}
+        # Code for another processor is not loaded. It is there to be saved or exported.
+        if compiled.processor is None or compiled.processor.is_here:
+            self.graphs = [self._load(graph, assignment) for graph in compiled.graphs]
+            if flow := compiled.control_flow:
+                self._functions = flow.load(self.graphs, compiled.source.pyfuncs, self.devices[0])
+            else:
+                self._functions = {"main": GraphFunction(self.graphs[0])}
         self._main = self._functions.get("main")
 
         layouts = [code.layout for graph in compiled.graphs for code in graph.code.values()]
         self.kernel_count = sum(len(layout.addresses) for layout in layouts)
         """How many kernels its graphs launch. Control flow may run a graph any number of times."""
-        self.copy_count = sum(type(x) is CopyAction for graph in self.graphs for x in graph.actions)
+        self.copy_count = sum(type(x) is CopyAction for g in compiled.graphs for x in g.actions)
         """How many tensors its graphs copy between devices, apart from their arguments."""
         self.arena_bytes = sum(layout.arena_bytes for layout in layouts)
         """The memory for intermediate tensors of static shapes, for each concurrent run."""
@@ -115,12 +118,14 @@ class Executable(Shippable):
     def __getitem__(self, name: str | GlobalVar) -> Any:
         name = name.name_hint if isinstance(name, GlobalVar) else name
         if name not in self._functions:
+            if (processor := self.compiled.processor) and not processor.is_here:
+                raise processor.absence()
             hint = suggestion(str(name), self._functions, "@")
             raise UnknownNameError(f"the executable has no function @{name}{hint}")
         return self._functions[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._functions)
+        return iter(self.compiled.source.entries)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls it on these arguments for about a second, and times each kernel."""

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from relay_lite._walk import run_task
 from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.executable.actions import Action, Place
 from relay_lite.graph_exec.executable.results import Objects, flattened, nested
@@ -101,7 +100,7 @@ def _call_python(call: Call, callback: Callback, operands: list[Any], results: l
     pairs = zip(operands, leaves(takes), strict=True)
     # Python gets copies, since it may keep them.
     given = (NDArray(x.copy()) if isinstance(t, TensorType) else x for x, t in pairs)
-    result = callback.invoke(run_task(nested(takes, given)).fields, copies=False)
+    result = callback.invoke(nested(takes, given).fields, copies=False)
     for position, value in enumerate(flattened(result, call.checked_type)):
         if results[position] is None:
             results[position] = value

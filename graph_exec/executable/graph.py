@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from relay_lite._walk import run_task
 from relay_lite.graph_exec.backends.cpu.memory import ALIGNED_FROM, HostQueue, allocate
 from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.executable.actions import Launches
@@ -158,7 +157,7 @@ class GraphFunction:
             return outputs[0]
         tensors, others = iter(outputs), map(objects.get, self.graph.compiled.object_outputs)
         parts = (next(tensors if type(t) is TensorType else others) for t in self._result_types)
-        return run_task(nested(self.checked_type.ret_type, parts))
+        return nested(self.checked_type.ret_type, parts)
 
     def tensors_among(self, args: Sequence[Any], objects: Objects) -> list[Any]:
         """The tensors of the ordered arguments, with tuples flattened. `objects` gets the rest."""
@@ -199,9 +198,8 @@ class GraphFunction:
             is_free = not any(overlap(memory_of(buffer), other) for other in others)
             if is_free and not self._copies and _is_usable(buffer, device):
                 chosen[n] = functools.partial(on_device, buffer, device)
-        for buffer, output in zip(
-            buffers, self._run(memories, sizes, chosen, objects), strict=True
-        ):
+        outputs = self._run(memories, sizes, chosen, objects)
+        for buffer, output in zip(buffers, outputs, strict=True):
             if output is not buffer:
                 buffer.copyfrom(output)
         return out

@@ -1,14 +1,14 @@
-"""Tuples as an executor sees them, which is flattened, and the buffers that a caller gives."""
+"""Flattening tuples, which a graph knows only by their parts, and the buffers given as `out`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from relay_lite._walk import Task, each
+from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.types import TensorType, TupleType, Type, leaves
-from relay_lite.runtime.container import ADT
+from relay_lite.runtime.container import ADT, tuple_object
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import DeviceArray, NDArray, from_dlpack
 
@@ -16,10 +16,15 @@ Objects: TypeAlias = dict[object, Any]
 """The Python objects of one run, by their slots."""
 
 
-def nested(t: Type, parts: Iterator[Any]) -> Task[Any]:
+def nested(t: Type, parts: Iterable[Any], make: Callable[[Any], Any] = tuple_object) -> Any:
+    """A value of that type from its parts that are not tuples. `make` gives a tuple of a list."""
+    return run_task(_nested(t, iter(parts), make))
+
+
+def _nested(t: Type, parts: Iterator[Any], make: Callable[[Any], Any]) -> Task[Any]:
     if not isinstance(t, TupleType):
         return next(parts)
-    return ADT(0, (yield each(nested(field, parts) for field in t.fields)))
+    return make((yield each(_nested(field, parts, make) for field in t.fields)))
 
 
 def flattened(value: Any, t: Type) -> list[Any]:

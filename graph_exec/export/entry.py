@@ -1,4 +1,4 @@
-"""What Python does around a native run, as LLVM: the tables, the arguments and the results."""
+"""An exported model's entry points, as LLVM. They do for C what `NativeRunner` does for Python."""
 
 import functools
 import itertools

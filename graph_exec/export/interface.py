@@ -1,20 +1,21 @@
 """A function as C sees it: sizes, then input tensors, and then results, with tuples flattened."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import attrs
 
-from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import UnsupportedError
+from relay_lite.graph_exec.executable.results import nested
 from relay_lite.ir import dims
-from relay_lite.ir.dims import AnyDim, Size, SymbolicDim
+from relay_lite.ir.dims import AnyDim, Size
 from relay_lite.ir.expr import Expr, Function, Let, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule, with_main
 from relay_lite.ir.names import distinct
 from relay_lite.ir.types import TensorType, TupleType, Type, leaves
 from relay_lite.ops.movement import Reshape
 from relay_lite.typecheck.infer import infer_types
+from relay_lite.typecheck.signature import Signature
 
 
 @attrs.frozen
@@ -51,21 +52,18 @@ class Interface:
         if len(labels) != len(made):
             labels = [str(number) for number in range(len(made))]
 
-        symbols = (dim for _, t in given for dim in t.shape if isinstance(dim, SymbolicDim))
-        sizes = dict.fromkeys(dim.name for dim in symbols if dim.name)
+        signature = Signature.of(own)
+        sizes = list(named := signature.named_axes)
+        for position, axis in signature.free_axes[len(named) :]:
+            sizes.append(distinct(f"{given[position][0]}_{axis}", sizes))
+        exact = zip(given, signature.exact_tensors(list(map(dims.of_factor, sizes))), strict=True)
+        inputs = [Port(label, t.dtype, t.exact_shape) for (label, _), t in exact]
         outputs = [
-            Port(label, t.dtype, tuple(_decided(dim, sizes) for dim in t.shape))
+            Port(label, t.dtype, tuple(_decided(dim, named) for dim in t.shape))
             for label, (_, t) in zip(labels, made, strict=True)
         ]
-        inputs, named = [], dict(sizes)
-        for label, t in given:
-            shape = [_decided(dim, named) for dim in t.shape]
-            for axis in (axis for axis, size in enumerate(shape) if size is None):
-                symbol = distinct(f"{label}_{axis}", sizes)
-                sizes[symbol], shape[axis] = None, dims.of_factor(symbol)
-            inputs.append(Port(label, t.dtype, tuple(shape)))
         flat = _flattened(mod, function, given)
-        return Interface(name, list(sizes), inputs, outputs, flat)
+        return Interface(name, sizes, inputs, outputs, flat)
 
 
 def identifier(text: str) -> str:
@@ -89,7 +87,7 @@ def _flattened(mod: IRModule, function: str, given: Sequence[tuple[str, TensorTy
     own = mod[function]
     params = [Var(label, t if t.shape else TensorType((1,), t.dtype)) for label, t in given]
     tensors = (p if t.shape else Reshape(())(p) for p, (_, t) in zip(params, given, strict=True))
-    args = [run_task(_gathered(param.checked_type, tensors)) for param in own.params]
+    args = [nested(param.checked_type, tensors, Tuple) for param in own.params]
     result, results = Var("result"), list[Expr]()
     pending: list[tuple[Expr, Type | None]] = [(result, own.ret_type)]
     while pending:
@@ -100,9 +98,3 @@ def _flattened(mod: IRModule, function: str, given: Sequence[tuple[str, TensorTy
             pending += reversed([(TupleGetItem(part, n), f) for n, f in enumerate(t.fields)])
     body = Let(result, mod.get_global_var(function)(*args), Tuple(results))
     return infer_types(with_main(mod, Function(params, body)))
-
-
-def _gathered(t: Type, tensors: Iterator[Expr]) -> Task[Expr]:
-    if not isinstance(t, TupleType):
-        return next(tensors)
-    return Tuple((yield each(_gathered(field, tensors) for field in t.fields)))

@@ -22,7 +22,7 @@ from relay_lite.typecheck.signature import Signature
 
 
 class VMOp(enum.IntEnum):
-    """Each with what its `detail` is."""
+    """The opcodes. The note on each says what its instruction's `detail` is."""
 
     CONST = enum.auto()
     """An `NDArray`."""
@@ -110,7 +110,7 @@ class BasicBlock:
 
 @attrs.define(eq=False)
 class BytecodeFunction:
-    """One function. It returns a word."""
+    """The code of one function, which returns a word."""
 
     name: str
     params: list[Register]

@@ -1,4 +1,4 @@
-"""What the two modes have in common: the values that Python holds, and a call from Python."""
+"""What the VM's two modes share: the closures that Python holds, and how it calls one."""
 
 import functools
 import weakref
@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 import attrs
 
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.executable.results import copy_into, pop_out
 from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, VMOp
 from relay_lite.ir.expr import Expr
@@ -32,7 +31,7 @@ class Engine:
     """Whether the values that `call` takes and gives are the program's own, and not copies."""
 
     def __init__(self, bytecode: Bytecode, mod: IRModule) -> None:
-        """Of `mod` it needs the data types and the Python functions."""
+        """Only the data types and the Python functions of `mod` are needed."""
         self.bytecode = bytecode
         # A cycle would keep the weights of an executable that has been dropped.
         owns = functools.partial(_owns, weakref.ref(self))
@@ -49,24 +48,9 @@ class Engine:
 
 
 def _owns(engine: weakref.ref[Engine], closure: Closure) -> bool:
-    """One whose type is still open must go on being checked at each call."""
+    """Whether the engine may call a closure directly. One whose type is open must be checked."""
     is_own = isinstance(closure, CompiledClosure) and closure.engine is engine()
     return is_own and not closure.checked_type.has_holes
-
-
-class ForeignEngine(Engine):
-    """For a program that is there to be saved or exported."""
-
-    shares_tensors = False
-
-    def __init__(self, bytecode: Bytecode, mod: IRModule, processor: Processor) -> None:
-        super().__init__(bytecode, mod)
-        self._processor = processor
-
-    def call(
-        self, closure: "CompiledClosure", args: Sequence[Any], marshaller: Marshaller
-    ) -> NoReturn:
-        raise self._processor.absence()
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -9,7 +9,7 @@ from relay_lite.graph_exec.executable.compiled import ControlFlow, PythonFunctio
 from relay_lite.graph_exec.executable.graph import LoadedGraph
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Region
 from relay_lite.graph_exec.vm.dispatch import Dispatcher
-from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine, ForeignEngine
+from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native.heap import heap_code
 from relay_lite.graph_exec.vm.native.reader import reader_code
 from relay_lite.graph_exec.vm.native.runner import NativeCode, NativeRunner
@@ -38,10 +38,8 @@ class VMProgram(ControlFlow):
     ) -> dict[str, CompiledClosure]:
         mod = IRModule(None, {each.header: each for each in self.data_types}, pyfuncs=pyfuncs)
         by_region = dict(zip(self.regions, graphs, strict=True))
-        if not self.processor.is_here:
-            engine: Engine = ForeignEngine(self.bytecode, mod, self.processor)
-        elif self.native:
-            engine = NativeRunner(self.bytecode, mod, by_region, self.native, device)
+        if self.native:
+            engine: Engine = NativeRunner(self.bytecode, mod, by_region, self.native, device)
         else:
             engine = Dispatcher(self.bytecode, mod, by_region, self.scalars)
         return {name: CompiledClosure(engine, code) for name, code in self.bytecode.entries.items()}

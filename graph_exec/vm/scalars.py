@@ -1,4 +1,4 @@
-"""Operators on scalars. They have the same lowerings as any other, and run on the host."""
+"""Operators on scalars. They are lowered as kernels are, and run inline on the host."""
 
 import functools
 from collections.abc import Sequence

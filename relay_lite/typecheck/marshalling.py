@@ -1,4 +1,4 @@
-"""Values on their way between Python and a running program: arguments, results and callbacks.
+"""Marshalling: converting arguments, results and callbacks between Python and a running program.
 
 What comes in is checked against its type, so an executor can trust all that it holds.
 """
@@ -47,7 +47,7 @@ _MOST_LAYOUTS = 4096
 
 
 class Boundary:
-    """What all the calls of one executor share."""
+    """What all the `Marshaller`s of one executor share."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ def holds_only_data(mod: IRModule, root: Type, objects_are_data: bool = True) ->
 
 
 class Marshaller:
-    """One call from Python: what it has learnt of its type parameters and named dimensions."""
+    """Converts the values of one call from Python, and learns its type arguments and sizes."""
 
     def __init__(self, boundary: Boundary, unifier: Unifier | None = None) -> None:
         self.boundary, self.unifier = boundary, unifier or Unifier()

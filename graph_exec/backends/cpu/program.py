@@ -6,7 +6,7 @@ import itertools
 import struct
 import threading
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import attrs
 
@@ -33,18 +33,7 @@ class CpuCode(DeviceCode):
     """The entry points of each launch's parallel loops."""
 
     def load(self, queue: Queue) -> DeviceProgram:
-        return (NativeProgram if self.processor.is_here else _ForeignProgram)(self, queue)
-
-
-class _ForeignProgram(DeviceProgram):
-    """Code for another processor, which can be saved or exported but not run."""
-
-    def __init__(self, code: CpuCode, queue: Queue) -> None:
-        super().__init__(code, queue)
-        self._processor = code.processor
-
-    def workspace(self) -> NoReturn:
-        raise self._processor.absence()
+        return NativeProgram(self, queue)
 
 
 class NativeProgram(DeviceProgram):

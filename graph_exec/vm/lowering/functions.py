@@ -1,5 +1,8 @@
-"""Lowering function bodies. It walks them as the interpreter does, which keeps effects in order,
-but on what is known of each value; what is not known becomes an instruction."""
+"""Lowering function bodies to bytecode.
+
+The walk follows the interpreter's order, so effects stay in order. It works on what is known of
+each value at compile time, and whatever is not known becomes an instruction.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -41,8 +44,8 @@ _PASSING_ON = Call, expr.If, expr.Let, adt.Match
 def lower_module(
     mod: IRModule, names: Iterable[str], pipeline: Pass, keeps_annotations: bool
 ) -> tuple[Bytecode, dict[Region, Function]]:
-    """`mod` is typed. Python can call the globals named. Each region that computes anything gets
-    a function, which `pipeline` has fused."""
+    """The bytecode of a typed module, in which Python can call the globals that are named, and the
+    function of each region that computes anything, fused by `pipeline`."""
     program, graphs = Lifter(mod), dict[Region, Function]()
 
     def lowering_of(code: BytecodeFunction) -> FunctionLowering:
@@ -72,7 +75,7 @@ class _Activation:
 
 
 class FunctionLowering:
-    """A task that gives a value gives None instead if no run goes on from there."""
+    """Lowers one function. A task gives None in place of a value where no run can continue."""
 
     def __init__(self, program: Lifter, writer: BytecodeWriter, keeps_annotations: bool) -> None:
         self.program, self.keeps_annotations = program, keeps_annotations

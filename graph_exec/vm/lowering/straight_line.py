@@ -5,18 +5,18 @@ the caller chooses gets a symbol, calls are inlined, and all the operators join 
 """
 
 import itertools
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from relay_lite._walk import Task, each, run_task
+from relay_lite._walk import run_task
 from relay_lite.graph_exec.executable.guards import Expectation
+from relay_lite.graph_exec.executable.results import flattened, nested
 from relay_lite.graph_exec.vm.bytecode import BytecodeFunction, Instruction, Region, Register
 from relay_lite.graph_exec.vm.lowering.functions import FunctionLowering
 from relay_lite.graph_exec.vm.lowering.lifting import Lifter
 from relay_lite.graph_exec.vm.lowering.regions import closed_region
-from relay_lite.graph_exec.vm.lowering.values import KnownTuple, Value
+from relay_lite.graph_exec.vm.lowering.values import KnownTuple
 from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter
-from relay_lite.ir.expr import Expr, Function, GlobalVar, Tuple, Var, tensor_type, typed
+from relay_lite.ir.expr import Expr, Function, GlobalVar, Tuple, tensor_type, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, Type, leaves
 from relay_lite.ops.movement import Reshape
@@ -59,7 +59,7 @@ def lower_as_graph(mod: IRModule, pipeline: Pass) -> tuple[Region, Function] | N
     sizes = [writer.symbol(Register()) for _ in signature.free_axes]
     names = (name for name, t in zip(signature.names, params, strict=True) for _ in leaves(t))
     inputs = [writer.tensor(Register(), t, next(names)) for t in signature.exact_tensors(sizes)]
-    args = run_task(_gathered(TupleType(params), iter(inputs))).values
+    args = nested(TupleType(params), inputs, KnownTuple).values
     try:
         result = run_task(lowering.body(lifter.global_value(GlobalVar("main")), args, False))
         assert result is not None  # Ending a block is an instruction.
@@ -67,28 +67,11 @@ def lower_as_graph(mod: IRModule, pipeline: Pass) -> tuple[Region, Function] | N
         lowering.forms.checked(result, Tuple([], main.span), result_type, named)
     except _NeedsTheVM:
         return None
-    symbols = tuple(writer.symbols)
-    region, fused = closed_region(_flattened(result), writer.guards, pipeline, inputs, symbols)
+    outputs, symbols = flattened(result, result_type), tuple(writer.symbols)
+    region, fused = closed_region(outputs, writer.guards, pipeline, inputs, symbols)
     return (region, fused) if fused and region.symbols == symbols else None
 
 
 def _holds_only_tensors(t: Type) -> bool:
     parts = list(itertools.islice(leaves(t), _MOST_TENSORS))
     return len(parts) < _MOST_TENSORS and all(isinstance(part, TensorType) for part in parts)
-
-
-def _gathered(t: Type, tensors: Iterator[Var]) -> Task[Any]:
-    if not isinstance(t, TupleType):
-        return next(tensors)
-    return KnownTuple(tuple((yield each(_gathered(field, tensors) for field in t.fields))))
-
-
-def _flattened(result: Value) -> list[Expr]:
-    tensors, pending = [], [result]
-    while pending:
-        if isinstance(part := pending.pop(), KnownTuple):
-            pending += reversed(part.values)
-        else:
-            assert isinstance(part, Expr)
-            tensors.append(part)
-    return tensors

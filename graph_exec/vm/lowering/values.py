@@ -4,7 +4,7 @@ A tensor is an expression with an exact type: a constant, a variable that stands
 a call in a region. Tuples and functions exist only here until something needs them in a register.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -19,14 +19,17 @@ _MOST_STATIC_PARTS = 64
 
 @attrs.frozen(eq=False)
 class KnownTuple:
-    """A tuple."""
+    """A tuple whose fields are at hand."""
 
-    values: tuple["Value", ...]
+    values: Sequence["Value"]
     identity: "Identity | None" = attrs.field(init=False)
 
     @identity.default
     def _identity(self) -> "Identity | None":
         return _joined(KnownTuple, self.values)
+
+    def __iter__(self) -> Iterator["Value"]:
+        return iter(self.values)
 
 
 @attrs.frozen(eq=False)
@@ -67,7 +70,7 @@ def identity(value: Value) -> Identity | None:
     return Identity(value) if isinstance(value, Constant) else None
 
 
-def _joined(label: Hashable, values: tuple[Value, ...]) -> Identity | None:
+def _joined(label: Hashable, values: Sequence[Value]) -> Identity | None:
     known = [each for each in map(identity, values) if each is not None]
     parts = 1 + sum(each.parts for each in known)
     if len(known) < len(values) or parts > _MOST_STATIC_PARTS:

@@ -86,7 +86,7 @@ _ASKING = (ctypes.c_void_p * (len(_FOR_ASKING) + 2))(
 
 
 class NativeHeap:
-    """One run at a time uses it. Nothing in it outlives the run, but its free memory does."""
+    """The heap of one run at a time. No object outlives its run, but free memory is kept."""
 
     def __init__(self, words: int) -> None:
         self.state: Any = (_WORD * (State.WORDS + words))()

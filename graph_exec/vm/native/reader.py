@@ -1,4 +1,4 @@
-"""Reading a data value's Python objects natively, some thirty times sooner than Python can.
+"""Reading a data value's Python objects natively, some thirty times as fast as Python can.
 
 It takes only what needs no converting: tuples, constructors, contiguous arrays of the right dtype,
 and Python's numbers. At anything else it gives up, and the general reader converts or objects.

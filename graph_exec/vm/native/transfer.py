@@ -59,7 +59,7 @@ class _Link:
 
 
 class HeapTransfer:
-    """For one run."""
+    """Moves the values of one run between Python and its heap."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class HeapTransfer:
     # Into the heap.
 
     def to_words(self, values: Sequence[Any], lends: bool = False) -> list[int]:
-        """Owned words. If it `lends`, large tensors are used where they lie, until the run ends."""
+        """An owned word for each value. With `lends`, the run uses large tensors where they lie."""
         encoder = _HeapEncoder(
             self._engine, self._numbers, self._cells, self._lent if lends else None
         )
@@ -127,19 +127,19 @@ class HeapTransfer:
         link.value = link.reference._value = value
         self._heap.release(old)
 
-    # Out of it.
+    # Out of the heap.
 
     def to_values(self, words: Sequence[int], is_last: bool = False) -> list[Any]:
-        """The words stay owned. If this `is_last`, large tensors leave the heap without a copy."""
+        """Python's values for words, which stay owned. The last call of a run may take large
+        tensors out of the heap without a copy."""
         made: dict[int, Any] = {}
         cells = list(self._links)
         values = [self._value(word, made, cells, is_last) for word in words]
         # A reference's content shares nothing with the values, which Python is free to change.
         held: dict[int, Any] = {}
         for cell in cells:  # It grows, as the contents lead to more cells.
-            if (content := MEMORY[(cell >> 3) + 1]) != self._links[cell].word or self._links[
-                cell
-            ].value is None:
+            content, link = MEMORY[(cell >> 3) + 1], self._links[cell]
+            if content != link.word or link.value is None:
                 self._agree(cell, self._value(content, held, cells, False))
         return values
 

@@ -102,7 +102,7 @@ class Inputs:
 
 
 def _rank(name: str, value: Any, t: onnx.TypeProto) -> int:
-    """That of the first tensor in the value."""
+    """The rank of the first tensor in a value."""
     if t.HasField("optional_type"):
         return 0 if value is None else _rank(name, value, t.optional_type.elem_type)
     if t.HasField("sequence_type"):

@@ -49,7 +49,7 @@ class _Version:
     types: Sequence[Type]
     results: Sequence[Type]
     is_seeded: bool
-    """If so, the run's number follows the parameters."""
+    """Whether the function takes the run's number after the model's inputs."""
 
     @functools.cached_property
     def takes_tensors(self) -> bool:
@@ -57,7 +57,7 @@ class _Version:
 
 
 class Runner:
-    """Any number of threads may run it at once."""
+    """Picks or compiles the version for each feed. Any number of threads may run it at once."""
 
     def __init__(self, model: Model, prepare: Callable[[IRModule], Callable[..., Any]]) -> None:
         self.model, self._prepare = _detached(model), prepare
@@ -152,7 +152,7 @@ class Runner:
         )
 
     def _shapes(self, feed: Feed, needs: _Needs) -> dict[str, Shape]:
-        """For the inputs that are not imported as they are declared."""
+        """The shapes of the inputs that are not imported as they are declared."""
         inputs = self._inputs
         # Exporters do give one name to dimensions that differ.
         is_untied = needs.shapes or inputs.broken_tie(feed, needs.values)

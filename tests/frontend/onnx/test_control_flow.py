@@ -192,7 +192,7 @@ def test_a_known_condition_and_a_known_length_leave_a_static_graph():
             else_branch = b () => (e) { e = Identity(yes) }>
         }""")
     run = relay.compile(*from_onnx(model))
-    assert not isinstance(run, relay.VirtualMachine)
+    assert run.exec_mode == "graph"
     assert (run(x := random(4, 3)).numpy() == x[2:3]).all()
 
 

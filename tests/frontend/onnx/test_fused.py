@@ -7,8 +7,11 @@ import pytest
 from onnx import helper
 
 import relay_lite as relay
+from relay_lite.api import as_module
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.onnx import backend
+from relay_lite.graph_exec.compiler import Compilation
+from relay_lite.runtime.target import Targets
 from tests.frontend.onnx.models import assert_matches_runtime, model_of, tiny_encoder
 
 RNG = np.random.default_rng(0)
@@ -52,8 +55,9 @@ def case(*args, is_quick=False, **kwargs):
 
 
 def is_one_attention(model):
-    lines = relay.compile(*relay.frontend.from_onnx(model)).executable.bytecode.splitlines()
-    kernels = [line for line in lines if "kernel " in line and "nn.softmax" in line]
+    mod = as_module(*relay.frontend.from_onnx(model))
+    regions = Compilation(mod, Targets.of("llvm"), "bytecode").graphs
+    kernels = [kernel for region in regions for kernel in region.kernels if "nn.softmax" in kernel]
     return [kernel.count("nn.batch_matmul") for kernel in kernels] == [2]
 
 

@@ -1,6 +1,7 @@
 """`InferenceSession` beside ONNX Runtime's, and ONNX's standard back end interface."""
 
 import concurrent.futures
+import pickle
 import threading
 
 import numpy as np
@@ -312,3 +313,11 @@ def test_the_standard_back_end_interface():
     node = onnx.helper.make_node("Softmax", ["x"], ["y"], axis=0)
     (whole,) = backend.run_node(node, [x], opset_version=11, interpret=True)
     assert np.isclose(whole.sum(), 1)
+
+
+def test_a_session_is_pickled_and_shows_its_executable():
+    session = pickle.loads(pickle.dumps(relay.InferenceSession(parsed(JOINED))))
+    assert session.run(None, {"a": [1], "b": [2]})[0].tolist() == [1, 2]
+    assert session.executable.exec_mode == "graph" and session.executable([1], [2]).shape == (2,)
+    with pytest.raises(NotImplementedError, match="until its feed is known"):
+        _ = relay.InferenceSession(parsed(SUMMED)).executable

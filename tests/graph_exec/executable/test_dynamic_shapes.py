@@ -1,6 +1,7 @@
 """Programs that are compiled once, and run at many sizes."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import pytest
 import relay_lite as relay
 from relay_lite import nn
 from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.executable.graph import REMEMBERED_SHAPES
+from relay_lite.graph_exec.plan.formulas import evaluator
 from relay_lite.graph_exec.vm.native.layout import State
 from relay_lite.ir import dims
 from relay_lite.ops.slicing import sliced
@@ -187,6 +190,56 @@ def test_arithmetic_on_shapes_leaves_no_kernel():
     )
     run = relay.compile(relay.Function([x], nn.relu(flat)))
     assert run.kernel_count == 1 and run(random(2, 5, 8)).shape == (10, 8)
+
+
+STRAIGHT = """
+  def @twice(%v: Tensor[(k, 2), float32]) { %v + %v }
+  def @main(%pair: (Tensor[(n, 2), float32], float32), %y: Tensor[(?, ?), float32],
+            %unused: Tensor[(2 * n + 1), int8]) {
+    (@twice(%y) * (%pair.1 + 1f), (%pair.0, %pair.0), [1, 2], shape_of(%y), %y + %pair.0)
+  }"""
+
+
+def test_a_straight_line_skips_the_vm_whatever_it_takes_and_gives():
+    mod = parse(STRAIGHT)
+    run = pickle.loads(pickle.dumps(relay.compile(mod)))
+    assert run.exec_mode == "graph" and not run.was_recompiled
+    for n, rows in (3, 3), (1, 4), (0, 0), (3, 3), (2, 3):
+        args = (random(n, 2), 1.5), random(rows, 2), np.zeros(2 * n + 1, "int8")
+        held_to_the_interpreter(run, mod, *args)
+    for y, unused, problem in [
+        (random(3, 3), [0] * 7, r"%v has shape \(3, 3\) in this run"),
+        (random(3), [0] * 7, r"'y' must be Tensor\[\(\?, \?\), float32\], but has shape \(3,\)"),
+        (random(3, 2), [0] * 6, r"'unused' must be .* with n = 3, but has shape \(6,\)"),
+    ]:
+        with pytest.raises(TypeError, match=problem):
+            run((random(3, 2), 0), y, unused)
+
+
+def test_a_dynamic_graph_writes_into_out_and_is_profiled():
+    run = relay.create_executor("graph", -relay.var("x", shape=(relay.Any(),))).evaluate()
+    for size in range(2 * REMEMBERED_SHAPES):
+        assert run(x=np.ones(size), out=np.empty(size, "float32")).sum() == -size
+    with pytest.raises(TypeError, match=r"out is Tensor\[\(2\).* result is Tensor\[\(3\)"):
+        run([1, 2, 3], out=np.empty(2, "float32"))
+    assert [(k.name, k.nbytes) for k in run.profile([1, 2, 3]).kernels] == [("negative", 24)]
+
+
+def test_a_declared_result_is_checked_in_each_run():
+    run = relay.compile(parse("def @main(%x: Tensor[(?), int32]) -> Tensor[(2), int32] { -%x }"))
+    assert run.exec_mode == "graph" and run([1, 2]).numpy().tolist() == [-1, -2]
+    with pytest.raises(TypeError, match=r"the result of this has shape \(3,\)"):
+        run([1, 2, 3])
+
+
+def test_formulas_as_python_give_what_evaluating_them_does():
+    n, m = dims.as_shape(["n", "it's\n\udc80"])
+    rows = [[function(n - 2, m, 3 - n * m)] for function in (dims.select, lambda *x: sum(x))]
+    rows += [[dims.smaller(n, m) * -2, dims.larger(n, m - 1)], [], [(n - 3) // (m - 2), 7]]
+    evaluate = evaluator([*rows, [dims.broadcast(n, dims.smaller(n, m))]])
+    for sizes in ({n.name: a, m.name: b} for a in range(5) for b in range(5)):
+        assert evaluate(sizes)[:-1] == [tuple(dims.evaluate(x, sizes) for x in row) for row in rows]
+    assert [evaluate({n.name: 4, m.name: b})[-1] for b in (1, 9)] == [(4,), (4,)]
 
 
 def test_a_long_chain_of_slices_keeps_its_formulas_short():

@@ -1,12 +1,11 @@
 """`call_py_func`, `assert` and `entropy` in the IR, on every executor."""
 
-import json
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import relay_lite as relay
+from tests.graph_exec.vm.helpers import bytecode_of
 from tests.helpers import parse, random
 
 ROW = relay.TensorType((5,), "float32")
@@ -131,20 +130,6 @@ def test_a_result_has_the_sizes_that_its_type_names(mode):
         run([1, 2, 3])
 
 
-def test_in_a_graph_it_is_one_node_between_fused_kernels():
-    pair = relay.call_py_func("twice", [relay.exp(X) + 1], [ROW, ROW])
-    mod = relay.IRModule.from_expr(relay.nn.relu(relay.TupleGetItem(pair, 1) - 3))
-    mod.pyfuncs["twice"] = lambda x: (x, 2 * x)
-    assert relay.compile(mod).kernel_count == 2
-    lib = relay.build(mod)
-    graph = json.loads(lib.graph_json)
-    assert [row["name"] for row in graph["nodes"]][2] == "twice"
-    assert (graph["node_row_ptr"], graph["nodes"][3]["inputs"]) == ([0, 1, 2, 4, 5], [[2, 1, 0]])
-    module = relay.GraphModule(lib["default"](relay.cpu()))
-    module.run(x=np.zeros(5))
-    assert module.get_output(0).numpy().tolist() == [1] * 5
-
-
 def test_an_accelerators_failure_comes_before_the_call():
     i, seen = relay.var("i", "int32"), []
     call = relay.call_py_func("log", [relay.take(X, i, mode="fast")], relay.TupleType([]))
@@ -174,7 +159,7 @@ def test_each_turn_of_a_loop_gets_entropy_of_its_own(mode):
       if (%n > 0) { Cons(entropy(), @main(%n - 1)) } else { Nil } }""")
     vm = relay.compile(mod, exec_mode=mode)
     assert len({x.item() for x in relay.Prelude().from_list_value(vm(50))}) == 50
-    assert "= entropy" in vm.executable.bytecode
+    assert "= entropy" in bytecode_of(vm)
 
 
 def test_entropy_has_a_builder_and_a_text():

@@ -180,43 +180,6 @@ def test_a_parameters_name_is_shown_as_text():
     assert r"(a\u001bb: int32)" in repr(relay.compile(-relay.var("a\x1bb", "int32")))
 
 
-def test_graph_module():
-    w = relay.var("w", shape=(3,))
-    lib = relay.build(
-        relay.Function([X, w], relay.Tuple([X * w, relay.Tuple([relay.sum(X)])])),
-        "llvm",
-        params={"w": [1, 2, 3]},
-    )
-    module, other = (relay.GraphModule(lib["default"](relay.cpu())) for _ in range(2))
-    ones = np.ones((2, 3), "float32")
-    module.set_input("x", ones)
-    ones[:] = 2
-    module.run()
-    first = module.get_output(0)
-    module.run(x=ones, w=[1, 2, 3])
-
-    assert_array_equal(first, [[1, 2, 3]] * 2)
-    assert module.get_output(1, relay.nd.empty(())).numpy() == 12
-    assert (module.get_num_inputs(), module.get_num_outputs(), module.get_input_index("y")) == (
-        2,
-        2,
-        -1,
-    )
-    assert module.get_input_info() == ({"x": (2, 3)}, {"x": "float32"})
-    module.get_input("x").copyfrom(3 * ones)
-    module.run()
-    assert module.get_output(1).copyto(relay.cpu()).item() == 36
-    for message, call in {
-        r"input\(s\) \('x'\) have not been set": other.run,
-        "no output before run": lambda: other.get_output(0),
-        "no output 2": lambda: module.get_output(2),
-        "no input 'y'": lambda: module.set_input("y", ones),
-        r"has shape \(3, 2\)": lambda: module.set_input(0, ones.T),
-    }.items():
-        with pytest.raises(relay.RelayError, match=message):
-            call()
-
-
 @pytest.fixture(scope="module")
 def threaded():
     weight = relay.const(random(200, 200))

@@ -1,6 +1,7 @@
 """What the tests of the VM share."""
 
 import relay_lite as relay
+from relay_lite.graph_exec.vm.disassembly import disassemble
 from tests.helpers import parse
 
 P = relay.Prelude()
@@ -17,3 +18,7 @@ def on_vm(text, mode="compiled", **params):
 
 def left_alive(vm):
     return getattr(vm["main"].engine, "left_alive", 0)
+
+
+def bytecode_of(vm):
+    return disassemble(vm.compiled.control_flow.bytecode)

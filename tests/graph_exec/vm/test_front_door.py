@@ -2,11 +2,10 @@
 
 import copy
 
-import numpy as np
 import pytest
 
 import relay_lite as relay
-from tests.graph_exec.vm.helpers import DEPTH, on_vm
+from tests.graph_exec.vm.helpers import DEPTH, bytecode_of, on_vm
 from tests.helpers import parse, random
 
 
@@ -19,34 +18,14 @@ def test_compile_chooses_the_executor_from_the_program():
     assert repr(recursive) == "<Executable, compiled: @main(n: int32) -> int32, 0 kernel(s)>"
 
 
-def test_relays_own_spelling(mode):
-    mod = relay.parse(
-        "def @double(%x: int32) { %x * 2 } def @main(%x, %y: float32) { (@double(%x), %y + 2f) }"
-    )
-    exe = relay.vm.compile(mod, target="llvm", exec_mode=mode)
-    vm = relay.runtime.vm.VirtualMachine(exe, relay.cpu())
-    assert relay.backend.vm is relay.vm and isinstance(vm, relay.vm.VirtualMachine)
-    assert "double" in vm and vm[mod.get_global_var("double")] is vm["double"]
-    assert vm["double"](4).item() == vm.invoke("double", x=4).item() == 8
-    assert repr(vm.run(1, y=2)) == repr(vm(1, 2)) == "(2, 4.)"
-    vm.set_input("main", given := np.array(3, "int32"), y=0)
-    given[...] = 0
-    vm.invoke_stateful("main")
-    assert [x.item() for x in vm.get_outputs()] == [6, 2] == [x.item() for x in vm.run()]
-    executor = relay.create_executor("vm", mod, exec_mode=mode)
-    assert executor.evaluate(relay.GlobalVar("double")(relay.const(5))).item() == 10
-
-
 @pytest.mark.parametrize(
     ("misuse", "problem"),
     [
         (lambda: on_vm(DEPTH, "native"), "'compiled' or 'bytecode', not 'native'"),
         (lambda: on_vm(DEPTH)["mian"], "no function @mian; did you mean @main"),
         (lambda: on_vm(DEPTH)(1.5), "argument 'n' must be int32"),
-        (lambda: on_vm(DEPTH).get_outputs(), "until invoke_stateful"),
-        (lambda: relay.vm.VirtualMachine(parse(DEPTH)), "not a IRModule"),
         (lambda: relay.create_executor("graph", exec_mode="compiled"), "only the executor 'vm'"),
-        (lambda: relay.vm.compile(parse(DEPTH), "cuda", exec_mode="compiled"), "CPU alone"),
+        (lambda: relay.compile(parse(DEPTH), target="cuda", exec_mode="compiled"), "CPU alone"),
         (lambda: copy.deepcopy(on_vm(DEPTH)["main"]), "holds native code"),
     ],
 )
@@ -60,7 +39,7 @@ def test_the_disassembly_shows_unboxed_scalars_tail_calls_and_fused_regions():
       def @main(%n: int32, %x: Tensor[(?), float32]) -> Tensor[(?), float32] {
         if (%n == 0) { %x } else { @main(%n - 1, exp(%x) * 2f + [1f, 2f]) }
       }""")
-    text = vm.executable.bytecode
+    text = bytecode_of(vm)
     assert text.startswith("@main($0: int32, $1)") and vm.kernel_count == 1
     for line in (
         "int32 = scalar subtract",
@@ -74,7 +53,7 @@ def test_the_disassembly_shows_unboxed_scalars_tail_calls_and_fused_regions():
 def test_functions_and_weights_that_a_recursion_passes_along_are_built_in():
     text = """def @main(%w: Tensor[(8, 8), float32], %xs: List[Tensor[(1, 8), float32]]) {
       @foldl(fn (%h, %x) { tanh(nn.dense(%h, %w) + %x) }, @hd(%xs), %xs) }"""
-    bytecode = on_vm(text, w=random(8, 8)).executable.bytecode
+    bytecode = bytecode_of(on_vm(text, w=random(8, 8)))
     assert "apply" not in bytecode and "closure" not in bytecode and "(8, 8)" not in bytecode
 
 

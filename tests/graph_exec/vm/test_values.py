@@ -8,7 +8,10 @@ from numpy.testing import assert_array_equal
 
 import relay_lite as relay
 from relay_lite.errors import MatchError
+from relay_lite.graph_exec.compiler import compile_module
+from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.runtime import dtypes
+from relay_lite.runtime.target import Targets
 from relay_lite.testing.agreement import check_case
 from relay_lite.testing.fuzz import Campaign
 from tests.graph_exec.vm.helpers import P, left_alive, on_vm
@@ -98,7 +101,8 @@ def test_closures_pass_between_executors_and_keep_their_instance(mode):
       def @constant[A](%x: A) { fn () { %x } }
       def @twice(%f: fn () -> int32) { %f() * 2 }""")
     mod = relay.transform.RemoveUnusedFunctions(["constant", "twice"])(mod)
-    vm, other = (relay.VirtualMachine(relay.vm.compile(mod, exec_mode=mode)) for _ in "ab")
+    compiled = compile_module(mod, Targets.of("llvm"), mode, ["constant", "twice"])
+    vm, other = Executable(compiled), Executable(compiled)
     interpreted = relay.evaluate(relay.GlobalVar("constant"), mod)
     for make in (vm["constant"], other["constant"], interpreted):
         assert vm["twice"](make(21)).item() == 42

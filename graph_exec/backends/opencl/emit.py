@@ -272,8 +272,7 @@ class _Emitter:
             case Store():
                 self.line(f"{self.element(statement)} = {self.name(statement.value)};")
             case Loop(body=body) | When(body=body):
-                start = "OWN_ZERO" if When in _kinds(body) else "0"
-                with self.braces(self.heading(statement, start)):
+                with self.braces(self.heading(statement, "OWN_ZERO")):
                     self.names = self.names.new_child()
                     for each in body:
                         self.statement(each)

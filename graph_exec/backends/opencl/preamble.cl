@@ -6,7 +6,8 @@
 #define EACH_TURN for (long turn = turns > 1 ? OWN_ZERO : 0; turn < turns; turn++)
 
 // PoCL 3 gives a loop barriers of its own if all workers start it alike, and then can go wrong
-// where they branch apart inside. So such a loop starts from a 0 that it cannot see is common.
+// where they branch apart inside, or convert a float16. So a loop starts from a 0 that PoCL cannot
+// see is common.
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define OWN_ZERO (own * offset0 >> 60)
 #else

@@ -141,3 +141,10 @@ def test_a_driver_that_does_not_know_the_processor_is_named_with_one_that_does(m
     monkeypatch.setattr(cl, "Program", lambda context, source: program(context, failing))
     with pytest.raises(relay.RelayError, match=r"older than this processor: .* pocl-cpu"):
         relay.compile(-relay.var("x", "int32"), target="opencl")
+
+
+def test_a_group_sums_a_row_of_float16():
+    """PoCL goes wrong here if it can see that all workers start their loop alike."""
+    ones = np.ones((64, 3), "float16")
+    squares = relay.compile(function_of(lambda x: relay.sum(x * x, 0), ones), target="opencl")
+    assert_array_equal(squares(ones).numpy(), [64, 64, 64])

@@ -45,6 +45,7 @@ bench-models: $(VENV)/has-peers
 bench: bench-models
 	$(BIN)/python -m benchmarks.compiling
 	$(BIN)/python -m benchmarks.kernels
+	$(BIN)/python -m benchmarks.extending
 	$(BIN)/python -m benchmarks.vm
 	$(BIN)/python -m benchmarks.language
 	$(BIN)/python -m benchmarks.accuracy

@@ -1,9 +1,26 @@
 """What it takes to add an operator from outside this package: its declaration, its lowering, its
 gradient rule and its test strategy."""
 
+from relay_lite.graph_exec.kernels.elementwise import apply_elementwise
 from relay_lite.graph_exec.kernels.registry import compose, schedule
+from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
+from relay_lite.graph_exec.kernels.tools.rows import Row
 from relay_lite.graph_exec.kernels.tools.tensors import Tensor
-from relay_lite.graph_exec.loops.values import select
+from relay_lite.graph_exec.loops.functions import (
+    cos,
+    erf,
+    exp,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    power,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+)
+from relay_lite.graph_exec.loops.values import Value, as_value, select
 from relay_lite.ops.adjoints import differentiate
 from relay_lite.ops.builders import builder
 from relay_lite.ops.conditions import unequal
@@ -15,18 +32,35 @@ from relay_lite.testing.registry import allow_rounding, recipe
 
 __all__ = [
     "Fusion",
+    "KernelBuilder",
     "NativeFunction",
     "Operator",
+    "Row",
     "Tensor",
+    "Value",
     "allow_rounding",
+    "apply_elementwise",
     "around",
+    "as_value",
     "builder",
     "compose",
+    "cos",
     "defop",
     "differentiate",
+    "erf",
+    "exp",
     "generated_calls",
+    "log",
+    "log1p",
+    "maximum",
+    "minimum",
+    "power",
     "recipe",
     "schedule",
     "select",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "tanh",
     "unequal",
 ]

@@ -97,7 +97,7 @@ def _adv_index(op: AdvIndex, k: KernelBuilder, result: TensorType, tensors: list
 def _argwhere(op: SizedArgwhere, k: KernelBuilder, out: Sink, x: Tensor) -> None:
     """Where a row goes depends on all the elements before it, so one worker does it all."""
     rows, rank = out.shape
-    with k.parallel(1):
+    with k.tasks(1):
         found = k.local(0, INDEX)
         with k.serial(x.size) as (position,):
             index, count = unflatten(position, x.shape), found.get()

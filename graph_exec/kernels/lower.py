@@ -29,7 +29,7 @@ from relay_lite.graph_exec.kernels.tools.tensors import (
 from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal
-from relay_lite.graph_exec.loops.verify import verify
+from relay_lite.graph_exec.loops.verify import verified
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product
 from relay_lite.ir.equality import label
@@ -72,10 +72,8 @@ class KernelSource:
 
     @in_default_mode
     def lowered(self) -> Kernel:
-        kernel = _lowered(self, builder_for(self.machine, self.symbols))
-        if not self.is_built_in:
-            verify(kernel)
-        return kernel
+        lower = functools.partial(_lowered, self, builder_for(self.machine, self.symbols))
+        return lower() if self.is_built_in else verified(lower)
 
 
 def kernel_structure(function: Function) -> str:

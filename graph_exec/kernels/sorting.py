@@ -122,7 +122,7 @@ def _sort(
         return
     is_packed = ITEMSIZE[x.dtype] <= 4
     words = [Buffer(INDEX, product(shape), MemorySpace.SCRATCH) for _ in range(2 - is_packed)]
-    with k.parallel(*others) as row, k.when(k.below(as_index(0), count)):
+    with k.tasks(*others) as row, k.when(k.below(as_index(0), count)):
         before, after, top = row[:axis], row[axis:], as_index(0)
         heap = _Heap(k, words, flatten(row, others) * count, count)
 

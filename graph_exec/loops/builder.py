@@ -171,9 +171,9 @@ class LoopBuilder:
         return inserting()
 
     @contextlib.contextmanager
-    def parallel(self, *extents: Size) -> Iterator[tuple[Index, ...]]:
-        """A parallel loop over nested extents, whose iterations are independent. Neighbouring ones
-        go to neighbouring workers."""
+    def tasks(self, *extents: Size) -> Iterator[tuple[Index, ...]]:
+        """A parallel loop over nested extents. Each iteration is a task for one worker, which may
+        use vectors within it. Neighbouring iterations go to neighbouring workers."""
         extent = product(extents)
         workers = min(self.machine.workers, power_of_two_from(bounds(extent)[1]))
         with self.groups(ceil_quotient(extent, workers), workers=workers) as (group, worker):

@@ -215,11 +215,12 @@ def as_value(x: Operand, dtype: str) -> Value:
         return (x if isinstance(x, Value) else size_value(x)).converted(dtype)
     if not isinstance(x, int | float | numbers.Real):
         raise ArgumentError(
-            f"a kernel computes with values, numbers and dimensions, not with a {type(x).__name__};"
-            " index a tensor, call `get()` on a variable, or take the `value` of an index"
+            f"a kernel computes with values, numbers and dimensions, but this is of type"
+            f" {type(x).__name__}; index a tensor, call `get()` on a variable, or take the"
+            " `value` of an index"
         )
     if not dtype.startswith("float") and x % 1:
-        raise ArgumentError(f"{x} is not an {dtype}; convert the value first, with `converted`")
+        raise ArgumentError(f"{x} is not a whole number, as {dtype} needs; convert the value first")
     return literal(x, dtype)
 
 

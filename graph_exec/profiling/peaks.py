@@ -45,7 +45,7 @@ def measure_peaks(threads: int) -> Peaks:
     def keep(totals: Sequence[Local], place: Index) -> None:
         k.store(result, place, sum((total.get() for total in totals[1:]), totals[0].get()))
 
-    with k.parallel(parts) as (part,), k.lanes(lanes, lanes) as lane:
+    with k.tasks(parts) as (part,), k.lanes(lanes, lanes) as lane:
         factor, *starts = (k.load(source, lane + n * lanes) for n in range(1 + _CHAINS))
         totals = list(map(k.local, starts))
         with k.serial(_STEPS):
@@ -53,7 +53,7 @@ def measure_peaks(threads: int) -> Peaks:
             for total in totals:
                 total.set(multiply_add(factor, factor, total.get()))
         keep(totals, part * lanes + lane)
-    with k.parallel(parts) as (part,), k.lanes(lanes, lanes) as lane:
+    with k.tasks(parts) as (part,), k.lanes(lanes, lanes) as lane:
         totals = [k.local(k.load(source, lane)) for _ in range(_STREAMS)]
         with k.serial(length) as (step,):
             for stream, total in enumerate(totals):

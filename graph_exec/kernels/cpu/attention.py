@@ -44,7 +44,7 @@ def _in_blocks(a: Attention, queries: Stored) -> None:
         packed(a.keys, tilings[0].columns),
         packed(a.values, tilings[1].columns),
     )
-    with k.parallel(batches, ceil_quotient(count, rows)) as (batch, block):
+    with k.tasks(batches, ceil_quotient(count, rows)) as (batch, block):
         own = (x.part(unbroadcast(batch, x.shape[0], batches)) for x in operands)
         height = smaller(rows, count)
         _block(a, batch, clamped(block * rows, count - height + 1), height, tilings, *own)
@@ -90,7 +90,7 @@ def _one_query(a: Attention, queries: Stored) -> None:
         with k.serial(keys.shape[1]) as (key,):
             scores[first, key] = dot(query, keys, key, scores.dtype, row)
 
-    with k.parallel(batches) as (batch,):
+    with k.tasks(batches) as (batch,):
         query, keys, values = (x.part(unbroadcast(batch, x.shape[0], batches)) for x in operands)
         weights = _weights(a, batch, first, 1, score)
         for flag, longest in length_classes(values.shape[0]):

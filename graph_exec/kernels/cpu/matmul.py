@@ -37,7 +37,7 @@ def _in_tiles(k: KernelBuilder, out: Sink, a: Stored, panels: Stored, tiling: Ti
     batches, blocks = out.shape[0], ceil_quotient(out.shape[1], tiling.rows * tiling.block)
     # A thread takes single tiles, unless the sums of a block stay in its scratch between K blocks.
     turns = tiling.block if tiling.k_block is None else 1
-    with k.parallel(batches, blocks, panels.shape[1], turns) as (batch, block, panel, turn):
+    with k.tasks(batches, blocks, panels.shape[1], turns) as (batch, block, panel, turn):
         left, right = (x.part(unbroadcast(batch, x.shape[0], batches)) for x in (a, panels))
         tiles = TiledMatmul(k, tiling, left, right, out.part(batch))
         if tiling.k_block is None:
@@ -63,7 +63,7 @@ def packed(b: Tensor, columns: int) -> Stored:
     # Only the last panel needs a mask, which would make a strided load a gather.
     panels = Stored.new(k, b.dtype, shape, MemorySpace.SCRATCH)
     lanes = math.gcd(columns, k.machine.lanes())
-    with k.parallel(batches, count) as (batch, panel):
+    with k.tasks(batches, count) as (batch, panel):
         for first, present in k.tile(panel, columns, n):
             with k.serial(depth) as (step,):
                 for column in k.vectors(columns, lanes) if present != columns else ():

@@ -1,5 +1,7 @@
 """How a CPU runs each kind of work. Where there are several ways, the cheapest is kept."""
 
+import contextlib
+import math
 from collections.abc import Iterator, Sequence
 
 from relay_lite.graph_exec.kernels.cpu import winograd
@@ -18,13 +20,28 @@ from relay_lite.graph_exec.kernels.tools.matmul import as_left_operand, is_thin,
 from relay_lite.graph_exec.kernels.tools.rows import Row
 from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import power_of_two_from
-from relay_lite.ir.dims import ceil_quotient, typical
+from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 from relay_lite.ops.windows import WindowAxis
 
 _LONGEST_RUN = 8
+_MOST_STREAMS = 8  # More lanes, each in a row of its own, could overfill one set of the cache.
+_FEWEST_TASKS = 8  # Threads need this many to share.
 
 
 class CpuSchedules(KernelBuilder):
+    @contextlib.contextmanager
+    def parallel(self, *extents: Size) -> Iterator[Indices]:
+        """Vectors run along the last extent above 1, if they divide it: a rest would need a second
+        copy of the body. Each lane then does in order what one iteration does."""
+        axis = max((axis for axis, extent in enumerate(extents) if extent != 1), default=-1)
+        spare = power_of_two_from(typical(product(extents)) // _FEWEST_TASKS + 1) // 2
+        width, counts = 1, list(extents)
+        if spare and isinstance(extent := extents[axis], int):
+            width = math.gcd(extent, self.machine.lanes(), _MOST_STREAMS, spare)
+            counts[axis] = extent // width
+        with self.tasks(*counts) as index, self.lanes(width, width) as lane:
+            yield tuple(i * width + lane if n == axis else i for n, i in enumerate(index))
+
     def _elementwise(self, shape: Extents) -> Iterator[Indices]:
         return self.cheapest(self._vectorized(shape))
 
@@ -40,7 +57,7 @@ class CpuSchedules(KernelBuilder):
         others = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
 
         def along(merge_from: int) -> Iterator[Row]:
-            with self.parallel(*others) as index:
+            with self.tasks(*others) as index:
                 yield VectorRow(self, shape, axes, index, longest, merge_from)
 
         def across(indices: Iterator[Indices]) -> Iterator[Row]:
@@ -69,7 +86,7 @@ class CpuSchedules(KernelBuilder):
             runs = range(1, min(width, _LONGEST_RUN) + 1)
             run = min(runs, key=lambda n: -(-width // n) * (n + taps))
         lanes = min(self.machine.lanes(), power_of_two_from(channels))
-        with self.parallel(*outer, ceil_quotient(width, run)) as (*index, number):
+        with self.tasks(*outer, ceil_quotient(width, run)) as (*index, number):
             for channel in self.vectors(channels, lanes):
                 first = overlapping(number, run, width) if isinstance(width, int) else number
                 convolve_run(out, x, weight, axes, (*index, first, channel), run)

@@ -36,7 +36,7 @@ def in_vectors(k: LoopBuilder, shape: Extents, merge_from: int) -> Iterator[Indi
     outer, inner = shape[:merge_from], shape[merge_from:]
     extent = product(inner)
     width = vector_width(k, extent)
-    with k.parallel(*outer, ceil_quotient(extent, width)) as (*index, step):
+    with k.tasks(*outer, ceil_quotient(extent, width)) as (*index, step):
         k.charge(len(outer))
         for start, active in k.tile(step, width, extent):
             with k.lanes(width, active) as lane:
@@ -45,7 +45,7 @@ def in_vectors(k: LoopBuilder, shape: Extents, merge_from: int) -> Iterator[Indi
 
 def in_scalars(k: LoopBuilder, shape: Extents) -> Iterator[Indices]:
     """A parallel loop over `shape`, with one index in an iteration."""
-    with k.parallel(*shape) as index:
+    with k.tasks(*shape) as index:
         yield index
 
 

@@ -111,7 +111,7 @@ def convolve_in_patches(
     matrix = weight.transposed((0, 1, 3, 2)).reshaped(1, _TAPS**2 * weight.shape[-1], filters)
     plain = packed(matrix, tiling.columns)
     weights = _transformed_panels(plain, side)
-    with k.parallel(patches.blocks, weights.shape[0]) as (block, panel):
+    with k.tasks(patches.blocks, weights.shape[0]) as (block, panel):
         sums = patches.planes(k, MemorySpace.THREAD_LOCAL, (), tiling.columns)
         with k.when(~_all_set(uneven.part(block))), k.serial(span, span) as point:
             operands = inputs.part(block, *point), weights.part(panel, *point)
@@ -225,7 +225,7 @@ def _transformed_input(
     planes = patches.planes(k, MemorySpace.SCRATCH, (patches.blocks,), channels)
     uneven = Stored.new(k, "bool", (patches.blocks, patches.in_a_block), MemorySpace.SCRATCH)
     margins = axes[1].before, axes[1].after + patches.side
-    with k.parallel(patches.blocks, patches.in_a_block) as (block, patch):
+    with k.tasks(patches.blocks, patches.in_a_block) as (block, patch):
         # Copies fill up the last block, so that no matmul reads unwritten memory.
         number = clamped(block * patches.in_a_block + patch, patches.count)
         image, top, left = corner = patches.corner(number)

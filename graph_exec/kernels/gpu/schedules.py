@@ -15,7 +15,7 @@ from relay_lite.ops.windows import WindowAxis
 
 class GpuSchedules(KernelBuilder):
     def _elementwise(self, shape: Extents) -> Iterator[Indices]:
-        with self.parallel(*shape) as index:
+        with self.tasks(*shape) as index:
             yield index
 
     _lines = _elementwise
@@ -23,7 +23,7 @@ class GpuSchedules(KernelBuilder):
     def _rows(self, shape: Extents, axes: Sequence[int], longest: int) -> Iterator[Row]:
         others = [extent for axis, extent in enumerate(shape) if axis not in axes]
         if (workers := workers_for_a_row(self.machine, shape, axes)) == 1:
-            with self.parallel(*others) as index:
+            with self.tasks(*others) as index:
                 yield Row(self, shape, axes, index, longest)
         else:
             with self.groups(*others, workers=workers) as index:
@@ -39,5 +39,5 @@ class GpuSchedules(KernelBuilder):
         multiply_in_blocks(out, a, b)
 
     def depthwise(self, out: Sink, x: Stored, weight: Stored, axes: Sequence[WindowAxis]) -> None:
-        with self.parallel(*out.shape[:-1], typical(out.shape[-1])) as index:
+        with self.tasks(*out.shape[:-1], typical(out.shape[-1])) as index:
             convolve_run(out, x, weight, axes, index, run=1)

@@ -115,7 +115,7 @@ class _ResizedAxis:
         pixels, weights = (
             Stored.new(k, t, shape, MemorySpace.SCRATCH) for t in (INDEX, self.dtype)
         )
-        with k.parallel(self.new) as (at,):
+        with k.tasks(self.new) as (at,):
             for tap, (pixel, weight) in enumerate(self._taps(at)):
                 whole = pixel.converted(INDEX)
                 pixels[tap, at] = select(whole < 0, 0, select(whole > last, last, whole))

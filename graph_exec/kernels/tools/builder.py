@@ -6,6 +6,7 @@ one kind of schedule, and `cpu.schedules` and `gpu.schedules` implement them all
 """
 
 import abc
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -49,6 +50,11 @@ class KernelBuilder(LoopBuilder, abc.ABC):
     The body of a `for` over one of its schedules may run several times while the kernel is built:
     once for each way that is tried, and once for each version that the kernel needs.
     """
+
+    def parallel(self, *extents: Size) -> contextlib.AbstractContextManager[Indices]:
+        """A parallel loop over nested extents, whose body is built once. Its iterations must be
+        independent, and a machine with vectors may run neighbouring ones in their lanes."""
+        return self.tasks(*extents)
 
     def elementwise(self, shape: Sequence[Size]) -> Iterator[Indices]:
         """A parallel loop over each index of `shape`, in vectors where the machine has them."""

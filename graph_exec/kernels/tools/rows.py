@@ -19,7 +19,7 @@ from relay_lite.graph_exec.loops.builder import Local, LoopBuilder
 from relay_lite.graph_exec.loops.functions import maximum, minimum
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, unflatten
 from relay_lite.graph_exec.loops.values import INDEX, Operand, Value, select, working_dtype
-from relay_lite.ir.dims import Size, bounds, product
+from relay_lite.ir.dims import Size, bounds, product, typical
 from relay_lite.ir.dims import select as select_size
 
 Values: TypeAlias = Sequence[Value]
@@ -142,7 +142,7 @@ class Row:
     def write(self, out: Sink, value: Operand) -> None:
         """Writes the row's one result. In `out`, the row's axes are missing or have extent 1."""
         others = [extent for axis, extent in enumerate(self.shape) if axis not in self.axes]
-        if product(others) != product(out.shape):
+        if typical(product(others)) != typical(product(out.shape)):
             raise ArgumentError(f"a result of shape {out.shape} has no one element for each row")
         with self.once():
             out.reshaped(*others)[self.index] = value

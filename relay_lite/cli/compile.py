@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from relay_lite import api
-from relay_lite.cli import tensors
 from relay_lite.cli.console import say
 from relay_lite.cli.paths import check_output, suffix_of
 from relay_lite.cli.programs import (
@@ -15,18 +14,13 @@ from relay_lite.cli.programs import (
     add_target_option,
     files_read,
     open_program,
+    shaped_module,
 )
 from relay_lite.graph_exec.executable.compiled import ModuleSource
 from relay_lite.ir.module import IRModule
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "compile",
-        help="save an executable, or export a library for C",
-        description="Compiles main. Dimensions that no --shape fixes stay open.",
-    )
-    parser.set_defaults(command=_compile)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add_program_options(parser)
     add = parser.add_argument
     add(
@@ -41,11 +35,15 @@ def add_command(commands: Any) -> None:
     add("--exec-mode", choices=["compiled", "bytecode"], help="compile for the VM, in this mode")
 
 
-def _compile(options: argparse.Namespace) -> int:
+def main(options: argparse.Namespace) -> int:
+    """Save an executable, or export a library for C.
+
+    Compiles main. Dimensions that no --shape fixes stay open.
+    """
     output = Path(options.file).stem + ".rlx" if options.output is None else options.output
     program = open_program(options.file, options.params)
     check_output("-o", output, files_read(program, options), "rlx", "so", "o")
-    mod = program.module(tensors.parse_shapes(options.shape, program.input_names))
+    mod = shaped_module(program, options)
     if isinstance(program, SavedProgram):
         exe = _as_before(mod, program.source, options)
     else:

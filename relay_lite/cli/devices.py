@@ -1,19 +1,14 @@
 """`relay-lite devices`: what can run programs here, and what stands in the way of the rest."""
 
 import argparse
-from typing import Any
 
 from relay_lite.errors import DeviceError
 from relay_lite.runtime import devices
 from relay_lite.runtime.threads import get_num_threads
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser("devices", help="list the devices that can run programs")
-    parser.set_defaults(command=_list)
-
-
-def _list(options: argparse.Namespace) -> int:
+def main(options: argparse.Namespace) -> int:
+    """List the devices that can run programs."""
     from relay_lite.graph_exec.backends.cpu.processor import host
 
     abilities = f"{8 * host().machine.vector_bytes}-bit vectors, {get_num_threads()} thread(s)"

@@ -15,7 +15,7 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from relay_lite.cli.console import say
 from relay_lite.errors import ArgumentError, InternalError
@@ -29,13 +29,7 @@ _DISAGREES = 1
 _COLUMNS, _CELL = 3, 31
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "fuzz",
-        help="check the compiler on random programs",
-        description="Holds every pass and executor to the interpreter. Exits 1 if any disagrees.",
-    )
-    parser.set_defaults(command=_fuzz)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--minutes", type=float, help="how long to go on (default: 1, or no limit with --programs)")
     add("--programs", type=int, help="stop after drawing this many")
@@ -55,7 +49,11 @@ def add_command(commands: Any) -> None:
     )
 
 
-def _fuzz(options: argparse.Namespace) -> int:
+def main(options: argparse.Namespace) -> int:
+    """Check the compiler on random programs.
+
+    Holds every pass and executor to the interpreter. Exits 1 if any disagrees.
+    """
     for name in ("minutes", "programs", "jobs", "size"):
         if (value := getattr(options, name)) is not None and not value > 0:
             raise ArgumentError(f"--{name} must be more than 0")

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from typing import Any
 
 from relay_lite.cli.console import say
 from relay_lite.cli.paths import check_output
@@ -16,13 +15,7 @@ from relay_lite.cli.run import (
 from relay_lite.errors import ArgumentError
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "profile",
-        help="time each kernel of a program or a model",
-        description="Compiles main and runs it for about a second. Inputs are as for run.",
-    )
-    parser.set_defaults(command=_profile)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
     parser.add_argument("--top", type=int, metavar="N", help="list only the N slowest kernels")
     parser.add_argument(
@@ -33,7 +26,11 @@ def add_command(commands: Any) -> None:
     )
 
 
-def _profile(options: argparse.Namespace) -> int:
+def main(options: argparse.Namespace) -> int:
+    """Time each kernel of a program or a model.
+
+    Compiles main and runs it for about a second. Inputs are as for run.
+    """
     if options.top is not None and options.top < 1:
         raise ArgumentError("--top must be at least 1")
     apply_run_options(options)

@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
@@ -196,7 +196,10 @@ class OnnxProgram:
         return infer_types(as_module(mod, {**params, **self._params}))
 
 
-def open_program(path: str, weights: str | None = None) -> TextProgram | OnnxProgram:
+ProgramFile: TypeAlias = TextProgram | OnnxProgram
+
+
+def open_program(path: str, weights: str | None = None) -> ProgramFile:
     params = {} if weights is None else load_weights(weights)
     if path.lower().endswith(".rly") or is_saved_module(path):
         return TextProgram(*read_program(path), params)
@@ -211,7 +214,13 @@ def open_program(path: str, weights: str | None = None) -> TextProgram | OnnxPro
     return (SavedProgram if is_executable else OnnxProgram)(path, params)
 
 
-def files_read(program: TextProgram | OnnxProgram, options: argparse.Namespace) -> list[str | Path]:
+def shaped_module(program: ProgramFile, options: argparse.Namespace) -> IRModule:
+    """Its module for any `--shape` options. Without them it need not have a `main`."""
+    shapes = tensors.parse_shapes(options.shape, program.input_names) if options.shape else {}
+    return program.module(shapes)
+
+
+def files_read(program: ProgramFile, options: argparse.Namespace) -> list[str | Path]:
     """All that a command takes its program, its weights and its inputs from."""
     inputs = (tensors.input_source(text, program.input_names)[1] for text in options.input)
     return [options.file, *program.data_files, *filter(None, [options.params]), *inputs]

@@ -6,7 +6,6 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from relay_lite.cli.console import complain, say
 from relay_lite.errors import RelayError
@@ -14,13 +13,12 @@ from relay_lite.errors import RelayError
 _HAD_ERRORS = 1
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser("repl", help="evaluate expressions and definitions as you type")
-    parser.set_defaults(command=_repl)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="*", metavar="FILE.rly", help="load these first")
 
 
-def _repl(options: argparse.Namespace) -> int:
+def main(options: argparse.Namespace) -> int:
+    """Evaluate expressions and definitions as you type."""
     from relay_lite.cli.session import Session
 
     session, is_terminal = Session(), sys.stdin.isatty()

@@ -15,8 +15,8 @@ from relay_lite.cli.console import complain, say
 from relay_lite.cli.paths import check_output, suffix_of
 from relay_lite.cli.programs import (
     OnnxProgram,
+    ProgramFile,
     SavedProgram,
-    TextProgram,
     add_program_options,
     add_target_option,
     files_read,
@@ -35,13 +35,7 @@ _DISAGREES = 1
 _TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-4}
 
 
-def add_command(commands: Any) -> None:
-    parser = commands.add_parser(
-        "run",
-        help="run a program or a model",
-        description="Runs main once. With no --input, the inputs are seeded random ones.",
-    )
-    parser.set_defaults(command=_run)
+def add_options(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
     add = parser.add_argument
     add(
@@ -78,7 +72,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=int, help="default: all the cores open to this process")
 
 
-def _run(options: argparse.Namespace) -> int:
+def main(options: argparse.Namespace) -> int:
+    """Run a program or a model.
+
+    Runs main once. With no --input, the inputs are seeded random ones.
+    """
     if options.check and options.executor in ("interpreter", "debug"):
         raise ArgumentError(
             "--check compares with the interpreter, so it needs --executor graph or vm"
@@ -131,7 +129,7 @@ def _result_types(mod: relay.IRModule) -> dict[str, relay.Type]:
 
 
 def executable_of(
-    program: TextProgram | OnnxProgram,
+    program: ProgramFile,
     mod: relay.IRModule,
     target: list[str] | None,
     exec_mode: str | None = None,
@@ -152,7 +150,7 @@ def apply_run_options(options: argparse.Namespace) -> None:
 
 
 def module_and_arguments(
-    program: TextProgram | OnnxProgram, options: argparse.Namespace
+    program: ProgramFile, options: argparse.Namespace
 ) -> tuple[relay.IRModule, Sequence[Any]]:
     names = program.input_names
     shapes = tensors.parse_shapes(options.shape, names)

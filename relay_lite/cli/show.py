@@ -2,40 +2,30 @@
 
 import argparse
 import os
-from typing import Any
 
 import attrs
 
-from relay_lite.cli import stages, tensors
+from relay_lite.cli import stages
 from relay_lite.cli.console import complain, say
 from relay_lite.cli.paths import check_output
 from relay_lite.cli.programs import (
-    OnnxProgram,
+    ProgramFile,
     SavedProgram,
     TextProgram,
-    add_program_options,
     files_read,
     open_program,
+    shaped_module,
 )
 from relay_lite.cli.run import add_run_options, apply_run_options, module_and_arguments
 from relay_lite.errors import ArgumentError, RelayError
-from relay_lite.ir.module import IRModule
 from relay_lite.runtime.files import replacing
 from relay_lite.runtime.target import Targets
 from relay_lite.transform import PassContext
 
 
-def add_commands(commands: Any) -> None:
-    check = commands.add_parser(
-        "check", help="type-check a program, and print its functions' types"
-    )
-    check.set_defaults(command=_check)
-    add_program_options(check)
-
-    show = commands.add_parser("show", help="print a program at any stage, or draw it")
-    show.set_defaults(command=_show)
-    add_run_options(show)
-    what = show.add_mutually_exclusive_group()
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser)
+    what = parser.add_mutually_exclusive_group()
     what.add_argument(
         "--stage", default="typed", help=f"{', '.join(stages.STAGES)} (default: typed)"
     )
@@ -46,22 +36,19 @@ def add_commands(commands: Any) -> None:
         type=os.path.expanduser,
         help="write a page with the graph, the memory and a profile; inputs are as for run",
     )
-    show.add_argument("--opt-level", type=int, help="0, 1 or 2 (default: 2)")
+    parser.add_argument("--opt-level", type=int, help="0, 1 or 2 (default: 2)")
 
 
-def _module(program: TextProgram | OnnxProgram, options: argparse.Namespace) -> IRModule:
-    shapes = tensors.parse_shapes(options.shape, program.input_names) if options.shape else {}
-    return program.module(shapes)
-
-
-def _check(options: argparse.Namespace) -> int:
-    mod = _module(program := open_program(options.file, options.params), options)
+def check(options: argparse.Namespace) -> int:
+    """Type-check a program, and print its functions' types."""
+    mod = shaped_module(program := open_program(options.file, options.params), options)
     for var in program.own.functions if isinstance(program, TextProgram) else mod.functions:
         say(f"{var}: {mod[var].checked_type}")
     return 0
 
 
-def _show(options: argparse.Namespace) -> int:
+def main(options: argparse.Namespace) -> int:
+    """Print a program at any stage, or draw it."""
     if options.html is not None:
         apply_run_options(options)
     elif options.input or options.seed or options.threads is not None:
@@ -73,15 +60,13 @@ def _show(options: argparse.Namespace) -> int:
             check_output("--html", options.html, files_read(program, options), "html", "htm")
             _write_page(program, targets, options)
         elif options.diff:
-            say("\n".join(stages.differences(_module(program, options), targets)))
+            say("\n".join(stages.differences(shaped_module(program, options), targets)))
         else:
-            say(stages.stage_text(_module(program, options), options.stage, targets))
+            say(stages.stage_text(shaped_module(program, options), options.stage, targets))
     return 0
 
 
-def _settings(
-    program: TextProgram | OnnxProgram, options: argparse.Namespace
-) -> tuple[PassContext, Targets]:
+def _settings(program: ProgramFile, options: argparse.Namespace) -> tuple[PassContext, Targets]:
     """An executable is shown as it was compiled, where the options do not say otherwise."""
     targets, level = Targets.of(options.target or "llvm"), options.opt_level
     if not isinstance(program, SavedProgram):
@@ -96,9 +81,7 @@ def _settings(
     return context_of(source), source.targets
 
 
-def _write_page(
-    program: TextProgram | OnnxProgram, targets: Targets, options: argparse.Namespace
-) -> None:
+def _write_page(program: ProgramFile, targets: Targets, options: argparse.Namespace) -> None:
     from relay_lite.pictures.compiled import Compiled, Timings
     from relay_lite.pictures.page import page
 
@@ -108,7 +91,7 @@ def _write_page(
     except (ArgumentError, MemoryError) as problem:
         if options.input:
             raise
-        mod, timings = _module(program, options), str(problem)
+        mod, timings = shaped_module(program, options), str(problem)
     compiled = Compiled(mod, targets)
     try:
         timings = timings or compiled.timed(args)

@@ -18,7 +18,7 @@ from relay_lite.runtime.target import Targets
 class Part:
     """A whole program, or one region of a program for the VM."""
 
-    library: GraphCompilation
+    graph: GraphCompilation
     region: int | None = None
     output_names: Sequence[str] = ()
 
@@ -57,6 +57,6 @@ class Compiled:
         summaries = {
             part.key(n): step.summary()
             for part in self.parts
-            for n, step in enumerate(steps[part.library])
+            for n, step in enumerate(steps[part.graph])
         }
         return Timings(found, {key: each for key, each in summaries.items() if each.launches})

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import attrs
 
@@ -161,8 +162,8 @@ def _graph(diagram: Diagram, drawn: dict[Diagram, _Drawn]) -> _Drawn:
         for box, shape in zip(boxes, shapes, strict=True)
     ]
     layout = lay_out(sources, levels, extents)
-    left = min(x - extent[0] for x, extent in zip(layout.xs, _padded(extents), strict=False))
-    right = max(x + extent[1] for x, extent in zip(layout.xs, _padded(extents), strict=False))
+    spans: list[Any] = list(itertools.zip_longest(layout.xs, extents, fillvalue=(0, 0)))
+    left, right = min(x - own[0] for x, own in spans), max(x + own[1] for x, own in spans)
     layout = attrs.evolve(layout, xs=[x - left + _PAD for x in layout.xs])
 
     # A layer's boxes hang from its top, and edges bend only in the gap below it.
@@ -181,10 +182,6 @@ def _graph(diagram: Diagram, drawn: dict[Diagram, _Drawn]) -> _Drawn:
         parts.append(_moved(x - shape.width / 2, tops[level], shape.markup))
         parts.append(_note(box.gives, x + 5, tops[level] + shape.height + 12))
     return _Drawn(joined(parts), right - left + 2 * _PAD, bottoms[-1] + _PAD)
-
-
-def _padded(extents: Sequence[tuple[float, float]]) -> Iterator[tuple[float, float]]:
-    return itertools.chain(extents, itertools.repeat((0, 0)))
 
 
 def _edges(

@@ -6,6 +6,7 @@ layer that it crosses, which could cost quadratic time. So the edges from one no
 places, and `far_edges` names those that should be cut rather than drawn.
 """
 
+import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -111,16 +112,11 @@ def _ordered(levels: Sequence[int], above: Neighbours, below: Neighbours) -> _La
 
 def _crossings(layers: _Layers, above: Neighbours) -> int:
     at, total = _positions(layers), 0
-    for upper, layer in itertools.pairwise(layers):
-        tree = [0] * (len(upper) + 1)  # Fenwick's, of the edges so far, from the right.
-        for node in layer:
-            for start in sorted((len(upper) - at[source] for source in above[node]), reverse=True):
-                index = start - 1
-                while index:
-                    total, index = total + tree[index], index & (index - 1)
-                while start < len(tree):
-                    tree[start] += 1
-                    start += start & -start
+    for layer in layers[1:]:
+        starts: list[int] = []  # Of the edges so far. A new one crosses those to its right.
+        for start in (start for node in layer for start in sorted(at[n] for n in above[node])):
+            total += len(starts) - bisect.bisect(starts, start)
+            bisect.insort(starts, start)
     return total
 
 

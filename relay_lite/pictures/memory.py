@@ -26,7 +26,7 @@ class _Buffer:
 
 def _buffers(part: Part, device: Device) -> list[_Buffer]:
     """What lies in the arena or in a bin, rather than with the weights or the caller."""
-    plan, steps = part.library.plans[device], part.library.schedule.steps
+    plan, steps = part.graph.plans[device], part.graph.schedule.steps
     users: dict[Storage, dict[int, None]] = {}
     for number, used in enumerate(plan.uses):
         for storage in used:
@@ -105,7 +105,7 @@ class _Chart:
 
 def memory_charts(part: Part, device: Device, count: int, color: str) -> Markup:
     """Over the first `count` steps."""
-    plan, name = part.library.plans[device], str(device)
+    plan, name = part.graph.plans[device], str(device)
     name = name if part.region is None else f"region{part.region} on {name}"
     buffers = [buffer for buffer in _buffers(part, device) if buffer.steps[0] < count]
     fixed = [buffer for buffer in buffers if plan.addresses[buffer.storage][0] == ARENA]

@@ -27,18 +27,18 @@ _KEY = "A box is a kernel. A filled dot reads from outside it. Constants are on 
 
 def page(title: str, compiled: Compiled, timings: Timings | str) -> str:
     """In place of timings it takes the reason that there are none."""
-    devices = sorted({device for part in compiled.parts for device in part.library.plans})
+    devices = sorted({device for part in compiled.parts for device in part.graph.plans})
     colors = dict(zip(devices, itertools.cycle(DEVICE_COLORS), strict=False))
     known = timings if isinstance(timings, Timings) else None
     counts, budget = dict[Part, int](), MOST_STEPS
     for part in compiled.parts:
         if budget:
-            counts[part] = min(len(part.library.schedule.steps), budget)
+            counts[part] = min(len(part.graph.schedule.steps), budget)
             budget -= counts[part]
     charts = [
         memory_charts(part, device, count, colors[device])
         for part, count in counts.items()
-        for device in part.library.plans
+        for device in part.graph.plans
     ]
     memory = tag(
         "section",
@@ -90,13 +90,13 @@ def _notice(text: str) -> Markup:
 def _facts(
     compiled: Compiled, colors: Mapping[Device, str], timings: Timings | None
 ) -> Iterator[Markup]:
-    plans = [pair for part in compiled.parts for pair in part.library.plans.items()]
+    plans = [pair for part in compiled.parts for pair in part.graph.plans.items()]
     for device, color in colors.items():
         kernels = sum(len(plan.launches) for own, plan in plans if own == device)
         swatch = tag("i", style=f"background:{color}")
         told = f" {counted(kernels, 'kernel')}"
         yield tag("li", swatch, tag("b", str(device)), told, title=str(compiled.targets[device]))
-    kinds = Counter(type(step) for part in compiled.parts for step in part.library.schedule.steps)
+    kinds = Counter(type(step) for part in compiled.parts for step in part.graph.schedule.steps)
     if kinds[CopyStep]:
         yield tag("li", counted(kinds[CopyStep], "copy", "copies"))
     if kinds[ExternalStep]:
@@ -119,7 +119,7 @@ def _graphs(
     timings: Timings | None,
 ) -> Markup:
     parts = []
-    if (steps := sum(len(part.library.schedule.steps) for part in compiled.parts)) > MOST_STEPS:
+    if (steps := sum(len(part.graph.schedule.steps) for part in compiled.parts)) > MOST_STEPS:
         limit = f"The graph and the memory show only the first {MOST_STEPS:,} of {steps:,} steps."
         parts.append(_notice(f"{limit} --stage fused prints them all."))
     if compiled.bytecode:

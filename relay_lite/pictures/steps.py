@@ -28,8 +28,8 @@ class _StepsDiagram:
         """The inputs that are written beside their one user."""
 
     def inputs(self, steps: Sequence[Step], is_whole: bool) -> None:
-        schedule, named = self.part.library.schedule, []
-        for number, param in enumerate(self.part.library.main.params):
+        schedule, named = self.part.graph.schedule, []
+        for number, param in enumerate(self.part.graph.main.params):
             name = param.name_hint if self.part.region is None else f"in{number}"
             types = list(leaves(param.checked_type))
             for position, t in enumerate(types):
@@ -46,8 +46,8 @@ class _StepsDiagram:
                 self.makers[value], box.gives = box, labels.short_type(t)
 
     def outputs(self) -> None:
-        schedule, names = self.part.library.schedule, self.part.output_names
-        types = list(leaves(self.part.library.main.body.checked_type))
+        schedule, names = self.part.graph.schedule, self.part.output_names
+        types = list(leaves(self.part.graph.main.body.checked_type))
         if len(names) != len(types):
             names = [f"out{position}" for position in range(len(types))]
         values = _in_order(types, schedule.outputs, schedule.object_outputs)
@@ -99,7 +99,7 @@ def steps_diagram(
     part: Part, count: int, colors: Mapping[Device, str], timings: Timings | None
 ) -> Diagram:
     """Of the first `count` steps."""
-    builder, steps = _StepsDiagram(part, colors), part.library.schedule.steps
+    builder, steps = _StepsDiagram(part, colors), part.graph.schedule.steps
     builder.inputs(steps[:count], is_whole := count >= len(steps))
     slowest = timings.slowest if timings else 0
     for number, step in enumerate(steps[:count]):

@@ -41,6 +41,9 @@ class Format(enum.StrEnum):
     EXECUTABLE = "a saved executable; use relay.load"
     ELF = "native code, as from export_c or from TVM; compile its model again"
     ONNX = "an ONNX model; use relay.frontend.from_onnx, or name it .onnx for the command line"
+    ORT = "in ONNX Runtime's own ORT format; use the .onnx file that it was made from"
+    TFLITE = "a TensorFlow Lite model"
+    GGUF = "a GGUF model"
     PROGRAM = "a program in the text format; use relay.parse, or name it .rly for the command line"
     MODULE = "a module saved as JSON; use relay.load_json, or name it .json for the command line"
     JSON = "JSON"
@@ -49,6 +52,9 @@ class Format(enum.StrEnum):
 
 _STARTS = {
     Format.EMPTY: rb"\s*\Z",
+    Format.ORT: rb"....ORTM",
+    Format.TFLITE: rb"....TFL3",
+    Format.GGUF: rb"GGUF",
     Format.SAFETENSORS: rb"....\0\0\0\0\s*\{",
     Format.LFS: rb"version https://git-lfs",
     Format.HTML: rb"\s*<(?i:!doctype|html|\?xml)",

@@ -12,12 +12,7 @@ from relay_lite import api
 from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir.module import IRModule, Translatable
 from relay_lite.ir.span import located
-from relay_lite.ir.types import (
-    ObjectType,
-    TupleType,
-    Type,
-    map_type,
-)
+from relay_lite.ir.types import ObjectType, TupleType, Type, map_type
 from relay_lite.runtime.ndarray import DeviceArray
 from relay_lite.script.annotations import forms_of, underlying
 from relay_lite.script.conforming import bind, form_of, general

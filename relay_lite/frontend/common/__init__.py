@@ -6,9 +6,9 @@
     (y,) = builder.scoped(lambda: [matmul(x, builder.typed(op.transpose(x)))])
     mod = builder.module(Function([x], y))
 
-The other modules build on it: `extents` computes with sizes that may be dynamic, `branches` and
-`loops` build control flow, `containers` has sequences and optionals, and the rest spell out
-operators that the IR does not have whole.
+The other modules build on it: `extents` computes with sizes that may be dynamic, `containers` has
+sequences, optionals and conditionals, `loops` builds loops, and the rest spell out operators that
+the IR does not have whole.
 """
 
 from relay_lite.frontend.common.builder import GraphBuilder

@@ -1,4 +1,4 @@
-"""Sequences and optionals, and the one type that values need where paths meet.
+"""Sequences and optionals, and the one type that values need where paths meet, as after `either`.
 
 A sequence whose length is known at import is a tuple, and an optional that is known to be there is
 its contents, so both leave a static graph static. The rest are the prelude's `List` and `Option`.
@@ -13,7 +13,7 @@ from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common.builder import GraphBuilder, prelude
 from relay_lite.ir.adt import Clause, Constructor, Match, PatternConstructor, PatternVar
 from relay_lite.ir.dims import AnyDim
-from relay_lite.ir.expr import Expr, Tuple, Var
+from relay_lite.ir.expr import Expr, If, Tuple, Var
 from relay_lite.ir.span import SourceName, Span
 from relay_lite.ir.types import GlobalTypeVar, TensorType, TupleType, Type, TypeCall
 
@@ -113,3 +113,15 @@ def converted(builder: GraphBuilder, value: Expr, t: Type) -> Expr:
 
 def as_list(builder: GraphBuilder, sequence: Expr) -> Expr:
     return converted(builder, sequence, list_type(sequence.checked_type))
+
+
+def either(
+    builder: GraphBuilder, condition: Expr, then: Sequence[Expr], otherwise: Sequence[Expr]
+) -> list[Expr]:
+    """Chooses between the results of two `scoped` branches, in types that cover both."""
+    types = [joined(a.checked_type, b.checked_type) for a, b in zip(then, otherwise, strict=True)]
+    yes, no = (
+        builder.typed(Tuple([converted(builder, x, t) for x, t in zip(each, types, strict=True)]))
+        for each in (then, otherwise)
+    )
+    return builder.fields(builder.declared(If(condition, yes, no, builder.span), TupleType(types)))

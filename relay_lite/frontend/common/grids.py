@@ -1,12 +1,19 @@
-"""Building coordinates and weights, for the operators that sample or interpolate."""
+"""Coordinates and weights, for the operators that read images at computed positions.
 
+A tap is one of the neighbouring pixels that such a position is interpolated from.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import attrs
 import numpy as np
 
 from relay_lite import ops as op
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar
 from relay_lite.frontend.common.precision import number
-from relay_lite.ir.expr import Constant, Expr
+from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.runtime.memory import require_memory
 
 
@@ -33,3 +40,60 @@ def cubic_weight(distance: Expr, a: float, dtype: str) -> Expr:
     near = (distance * number(a + 2, dtype) - number(a + 3, dtype)) * distance * distance + one
     far = (distance - one) * (distance - two) * (distance - two) * number(a, dtype)
     return op.where(distance < one, near, op.where(distance < two, far, number(0, dtype)))
+
+
+@attrs.frozen
+class Taps:
+    """The pixels that one spatial axis contributes, along the last axis of each tensor."""
+
+    picks: Expr
+    """Floats that hold whole numbers."""
+    weights: Expr
+    is_real: Expr
+    """A pixel that is not real counts as 0."""
+
+
+def linear_taps(places: Expr, extent: Extent, dtype: str) -> Taps:
+    """The two pixels around each place. Those outside the image are not real."""
+    picks = along(op.floor(places), 1) + counted(2, dtype)
+    is_real = op.logical_and(picks >= number(0, dtype), picks < measured(extent, dtype))
+    return Taps(picks, number(1, dtype) - op.abs(picks - along(places, 1)), is_real)
+
+
+def spread(x: Expr, axis: int, rank: int) -> Expr:
+    """With its last axis as number `axis` of `rank` last axes, the others being 1."""
+    return along(op.expand_dims(x, -2, axis) if axis else x, rank - 1 - axis)
+
+
+def gathered(x: Expr, images: Expr, picks: Sequence[Expr]) -> Expr:
+    """The channels of typed channels-first data, as a last axis. The number of the image and the
+    position on each spatial axis broadcast, and a position outside is moved to the edge."""
+    _, _, *spatial = extents.extents_of(x)
+    pixels: Expr = op.transpose(x, (0, *range(2, 2 + len(spatial)), 1))
+    for pick, extent in zip(picks, spatial, strict=True):
+        pixels = op.reshape(pixels, (-3, -2))
+        last = as_scalar(extents.minus(extent, 1))
+        inside = op.minimum(op.maximum(pick.astype("int64"), as_scalar(0)), last)
+        images = images * as_scalar(extent) + inside
+    return op.take(pixels, images, 0)
+
+
+def weighted(x: Expr, images: Expr, axes: Sequence[Taps]) -> Expr:
+    """Each pixel times its weight, with an axis for each of `axes` and then the channels."""
+    rank = len(axes)
+
+    def crossed(parts: Sequence[Expr]) -> list[Expr]:
+        return [spread(part, axis, rank) for axis, part in enumerate(parts)]
+
+    pixels = gathered(x, along(images, rank), crossed([taps.picks for taps in axes]))
+    weights = functools.reduce(op.multiply, crossed([taps.weights for taps in axes]))
+    is_real = functools.reduce(op.logical_and, crossed([taps.is_real for taps in axes]))
+    return op.where(along(is_real, 1), pixels * along(weights, 1), number(0, tensor_type(x).dtype))
+
+
+def interpolated(x: Expr, images: Expr, axes: Sequence[Taps]) -> Expr:
+    return op.sum(weighted(x, images, axes), range(-1 - len(axes), -1))
+
+
+def channels_first(x: Expr, rank: int) -> Expr:
+    return op.transpose(x, (0, rank - 1, *range(1, rank - 1)))

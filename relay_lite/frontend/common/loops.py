@@ -13,12 +13,7 @@ import attrs
 from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common.builder import GraphBuilder, prelude
-from relay_lite.frontend.common.containers import (
-    LIST,
-    converted,
-    joined,
-    opened,
-)
+from relay_lite.frontend.common.containers import LIST, converted, joined, opened
 from relay_lite.frontend.common.extents import Extent, as_scalar, broadcast, extents_of, minus
 from relay_lite.ir.analysis import ATOMS, nodes
 from relay_lite.ir.builders import replaced

@@ -3,7 +3,6 @@
 import io
 import math
 import os
-import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,7 +18,7 @@ from relay_lite.frontend.onnx.wire import TruncatedError, stream_initializers
 from relay_lite.ir.expr import Constant
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.files import START_BYTES, Format, lookalike
+from relay_lite.runtime.files import START_BYTES, Format, lookalike, reading
 from relay_lite.runtime.immutable import adopt
 from relay_lite.runtime.memory import new_bytes
 from relay_lite.runtime.ndarray import as_numpy
@@ -27,11 +26,6 @@ from relay_lite.runtime.paging import pageable
 
 _DTYPES: dict[int, str] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL
-}
-_OTHER_MODELS = {
-    rb"....ORTM": "in ONNX Runtime's own ORT format; use the .onnx file that it was made from",
-    rb"....TFL3": "a TensorFlow Lite model",
-    rb"GGUF": "a GGUF model",
 }
 
 
@@ -69,23 +63,14 @@ def load_model(source: Any) -> Model:
     if not isinstance(source, str | os.PathLike):
         kind = type(source).__name__
         raise ArgumentError(f"expected an ONNX model, its bytes or its path, got {kind}")
-    if os.path.isdir(path := os.fsdecode(source)):
-        raise MissingFileError(f"{path}: no such file; it is a folder")
-    if not os.path.isfile(path):
-        raise MissingFileError(f"{path}: no such file")
-    try:
-        with open(path, "rb") as file:
-            return _read_model(file, path, ExternalData(path))
-    except OSError as problem:
-        raise FileFormatError(f"cannot read {path}: {one_line(problem)}") from None
+    if not (os.path.isfile(path := os.fsdecode(source)) or os.path.isdir(path)):
+        raise MissingFileError(f"{path}: no such file")  # A pipe cannot be read out of order.
+    with reading(path) as file:
+        return _read_model(file, path, ExternalData(path))
 
 
 def _read_model(file: BinaryIO, name: str, external: ExternalData | None) -> Model:
-    start = file.read(START_BYTES)
-    others = (
-        what for pattern, what in _OTHER_MODELS.items() if re.match(pattern, start, re.DOTALL)
-    )
-    if what := next(others, None) or lookalike(start, Format.ONNX):
+    if what := lookalike(file.read(START_BYTES), Format.ONNX):
         raise FileFormatError(f"{name} is not an ONNX model: it is {what}")
     proto, listed, read, used = onnx.ModelProto(), list[str](), list[str](), set[str]()
     waiting: list[onnx.TensorProto] = []  # Only the whole graph tells whether these are used.
@@ -194,7 +179,7 @@ def _inner_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from (part for each in sparse for part in (each.values, each.indices))
 
 
-def one_line(problem: Exception) -> str:
+def _one_line(problem: Exception) -> str:
     return " ".join(str(problem).split())
 
 
@@ -224,7 +209,7 @@ def constant_of(
         else:
             array = raw.view(dtype).reshape(tensor.dims)
     except (ValueError, TypeError) as problem:
-        raise FileFormatError(f"{what} is damaged: {one_line(problem)}") from None
+        raise FileFormatError(f"{what} is damaged: {_one_line(problem)}") from None
     # Kernels take a truth value to be 0 or 1, whatever byte the file has.
     return Constant(adopt(array.view(np.uint8) != 0 if dtype.kind == "b" else array))
 
@@ -245,4 +230,4 @@ def _dense(sparse: onnx.SparseTensorProto) -> Array:
             result[np.ravel_multi_index(tuple(indices.T), extents)] = values
         return result.reshape(shape)
     except (ValueError, TypeError) as problem:
-        raise FileFormatError(f"{what} is damaged: {one_line(problem)}") from None
+        raise FileFormatError(f"{what} is damaged: {_one_line(problem)}") from None

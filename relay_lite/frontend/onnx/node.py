@@ -14,11 +14,7 @@ from relay_lite.errors import FileFormatError, UnsupportedError
 from relay_lite.frontend.common.builder import prelude
 from relay_lite.frontend.common.extents import Extent, extents_of
 from relay_lite.frontend.common.precision import in_dtype
-from relay_lite.frontend.common.specialization import (
-    NotKnownYet,
-    needs_fixed_shapes,
-    question_of,
-)
+from relay_lite.frontend.common.specialization import NotKnownYet, needs_fixed_shapes, question_of
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
 from relay_lite.ir.analysis import nodes

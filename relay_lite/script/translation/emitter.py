@@ -82,7 +82,7 @@ def _holds_a_function(value: Any) -> bool:
 
 
 @attrs.define(eq=False)
-class CallFrame:
+class PythonFrame:
     """One call of a Python function."""
 
     function: PythonFunction
@@ -159,7 +159,7 @@ class Emitter(Stage, abc.ABC):
         super().__init__()
         self.open_block: OpenBlock | None = OpenBlock()
         """The block that is being filled. It is None in code that no run can reach."""
-        self.frames: list[CallFrame] = []
+        self.frames: list[PythonFrame] = []
         self.span: Span | None = None
         self.unifier = Unifier()
         self.open_vars: list[Var] = []
@@ -169,7 +169,7 @@ class Emitter(Stage, abc.ABC):
         self.globals: dict[object, Instance] = {}
         self.recursive: dict[Hashable, Instance] = {}
         """The local functions that are being translated, by their frames' keys."""
-        self.outside: Sequence[CallFrame] = ()
+        self.outside: Sequence[PythonFrame] = ()
         """The frames around the function that is becoming a value, if it is in one."""
         self.open_numbers: list[OpenNumber] = []
         self.holds_0d_array = False
@@ -209,11 +209,11 @@ class Emitter(Stage, abc.ABC):
         return self.open_block
 
     @property
-    def frame(self) -> CallFrame:
+    def frame(self) -> PythonFrame:
         return self.frames[-1]
 
     @contextlib.contextmanager
-    def entering(self, frame: CallFrame) -> Iterator[None]:
+    def entering(self, frame: PythonFrame) -> Iterator[None]:
         outer = self.sizes, self.owner
         self.frames.append(frame)
         self.sizes, self.owner = frame.sizes, frame.owner

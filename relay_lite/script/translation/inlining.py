@@ -11,7 +11,7 @@ from relay_lite.script.arithmetic import is_data, is_number
 from relay_lite.script.conforming import bind, conform_all, conformed, form_of, with_sizes
 from relay_lite.script.forms import ANYTHING, Fixed, is_complete
 from relay_lite.script.translation import flow
-from relay_lite.script.translation.emitter import CallFrame, Emitter, Instance, Path, Unusable
+from relay_lite.script.translation.emitter import Emitter, Instance, Path, PythonFrame, Unusable
 from relay_lite.script.translation.expressions import refusal
 from relay_lite.script.translation.instances import call_instance, define_here
 from relay_lite.script.translation.source import PythonFunction
@@ -24,7 +24,7 @@ _GONE = Unusable("belongs to a call that has ended; annotate the function that u
 
 
 class _Recursion(BaseException):
-    def __init__(self, frame: CallFrame) -> None:
+    def __init__(self, frame: PythonFrame) -> None:
         self.frame = frame
 
 
@@ -68,7 +68,7 @@ def _outline(value: Any) -> Iterator[Hashable]:
 
 def _frame(
     t: Emitter, function: PythonFunction, bound: inspect.BoundArguments, finish: Finish
-) -> CallFrame:
+) -> PythonFrame:
     conform_all(function.name, bound, function.forms, sizes := dict(function.sizes))
     given = {name: t.named(value, name) for name, value in bound.arguments.items()}
     forms = {name: with_sizes(form, sizes) for name, form in function.forms.items()}
@@ -82,10 +82,10 @@ def _frame(
     owner = first if isinstance(first, Scriptable) else function.owner or t.owner
     key = function.identity, *_outline(list(given.values()))
     declared = {name: form for name, form in forms.items() if is_complete(form)}
-    return CallFrame(function, given, sizes, owner, t.block, key, returned, declared)
+    return PythonFrame(function, given, sizes, owner, t.block, key, returned, declared)
 
 
-def _run_body(t: Emitter, frame: CallFrame) -> Any:
+def _run_body(t: Emitter, frame: PythonFrame) -> Any:
     function, site = frame.function, t.span
     try:
         with t.entering(frame), t.at(function.node):
@@ -121,7 +121,7 @@ def _left_for_closures(origin: flow.Origin, paths: Sequence[Path]) -> dict[str, 
     }
 
 
-def _recursive_function(t: Emitter, first: CallFrame, given: dict[str, Any]) -> Instance:
+def _recursive_function(t: Emitter, first: PythonFrame, given: dict[str, Any]) -> Instance:
     function = first.function
 
     def body(values: dict[str, Any]) -> Any:

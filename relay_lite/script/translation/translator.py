@@ -1,7 +1,6 @@
 """The translator, which ties the parts together and packs Python's values into expressions."""
 
-import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from relay_lite import ops as op
@@ -37,11 +36,10 @@ from relay_lite.script.arithmetic import (
 )
 from relay_lite.script.conforming import conformed, form_of, general, loosened
 from relay_lite.script.forms import UNIT, Array, Blend, Fixed, Number, kind, plain, shown
-from relay_lite.script.pyfuncs import PyFunc
 from relay_lite.script.translation import calls, instances, python_calls, statements
 from relay_lite.script.translation.blocks import assembled
 from relay_lite.script.translation.emitter import Emitter, HeldTuple, Instance
-from relay_lite.script.values import Finish, Opaque, Staged, apply, entered
+from relay_lite.script.values import Opaque, Staged, apply, entered
 from relay_lite.typecheck.infer import infer_types
 
 
@@ -51,18 +49,7 @@ class Translator(Emitter):
         super().__init__()
         self._names, self._taken = names, {"main", *names.values()}
 
-    def run(self, body: Sequence[ast.stmt]) -> None:
-        statements.run(self, body)
-
-    def call(
-        self, function: Any, args: Any, kwargs: Mapping[str, Any], finish: Finish = None
-    ) -> Any:
-        return calls.call(self, function, args, kwargs, finish)
-
-    def call_python(
-        self, function: PyFunc, args: Any, kwargs: Mapping[str, Any], gives: Type
-    ) -> Any:
-        return python_calls.call_python(self, function, args, kwargs, gives)
+    run, call, call_python = statements.run, calls.call, python_calls.call_python
 
     # Globals.
 

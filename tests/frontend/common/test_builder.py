@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import relay_lite as relay
 from relay_lite.errors import RelayError, TypeCheckError
 from relay_lite.frontend.common import GraphBuilder, extents, loops
-from relay_lite.frontend.common.branches import either
+from relay_lite.frontend.common.containers import either
 from relay_lite.frontend.common.matmul import matmul
 
 

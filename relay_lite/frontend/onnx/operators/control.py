@@ -7,13 +7,7 @@ import onnx
 from relay_lite import ops as op
 from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, loops
-from relay_lite.frontend.common.branches import either
-from relay_lite.frontend.common.containers import (
-    OPTION,
-    absent,
-    assumed_set,
-    contents_of,
-)
+from relay_lite.frontend.common.containers import OPTION, absent, assumed_set, contents_of, either
 from relay_lite.frontend.common.precision import number
 from relay_lite.frontend.common.specialization import NotKnownYet
 from relay_lite.frontend.onnx.node import OnnxNode, converts

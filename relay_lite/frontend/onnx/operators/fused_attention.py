@@ -18,8 +18,8 @@ from relay_lite.ir.expr import Expr, tensor_type
 _NOWHERE = 2**62
 
 
-def cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
-    """Along its last axis."""
+def _cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
+    """Splits a typed tensor along its last axis."""
     if (whole := extents_of(x)[-1]) != sum(widths) and isinstance(whole, int):
         raise TypeCheckError(f"{tensor_type(x)} cannot be cut into widths of {list(widths)}")
     bounds = itertools.pairwise(itertools.accumulate(widths, initial=0))
@@ -27,7 +27,7 @@ def cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
 
 
 def _biased(parts: Sequence[Expr], bias: Expr | None, widths: Sequence[int]) -> list[Expr]:
-    return list(parts if bias is None else map(op.add, parts, cut(bias, widths)))
+    return list(parts if bias is None else map(op.add, parts, _cut(bias, widths)))
 
 
 def _is_seen(mask: Expr, batch: Extent, queries: Extent, keys: Extent) -> Expr:
@@ -80,7 +80,7 @@ def _attention(node: OnnxNode) -> Results:
     node.refuse({}, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
     widths = node.attribute("qkv_hidden_sizes") or [node.static_shape(1, "weights")[-1] // 3] * 3
     # As three matmuls, each writes its heads where attention reads them.
-    matmuls = [op.nn.matmul(node[0], weight) for weight in cut(node[1], widths)]
+    matmuls = [op.nn.matmul(node[0], weight) for weight in _cut(node[1], widths)]
     count = node.attribute("num_heads", 0)
     projected = _biased(matmuls, node.optional(2), widths)
     query, *cache = (heads.split_heads(node.builder, x, count) for x in projected)
@@ -115,7 +115,7 @@ def _multi_head_attention(node: OnnxNode) -> Results:
     sizes = (static_size(extents_of(x)[-1], "hidden size") for x in given)
     widths = [size * (count if rank == 4 else 1) for size, rank in zip(sizes, ranks, strict=True)]
     bias = node.optional(3)
-    shifts: Sequence[Expr | None] = [None] * 3 if bias is None else cut(bias, widths)
+    shifts: Sequence[Expr | None] = [None] * 3 if bias is None else _cut(bias, widths)
     # Keys and values that come in heads are from a cache, and have had their bias.
     query, *cache = (
         x
@@ -194,7 +194,7 @@ def _group_query_attention(node: OnnxNode) -> Results:
     batch, length, width = node.shape()
     if node.optional(1) is None:
         size = static_size(width, "hidden size") // sum(counts)
-        given = cut(node[0], [count * size for count in counts])
+        given = _cut(node[0], [count * size for count in counts])
     else:
         given = [node[0], node[1], node[2]]
     query, key, value = map(heads.split_heads, [node.builder] * 3, given, counts)
@@ -239,3 +239,19 @@ def _group_query_attention(node: OnnxNode) -> Results:
     )
     weights = op.zeros_like(weights) if window == 0 else weights
     return [heads.merge_heads(node.builder, heads.mixed(node.builder, weights, value)), key, value]
+
+
+@converts("com.microsoft.QAttention")
+def _quantized_attention(node: OnnxNode) -> Results:
+    node.refuse({}, do_rotary=0, past_present_share_buffer=0)
+    operands = (node.optional(position) for position in (0, 1, 3, 4, 6, 7, 2))
+    (projected,) = node.call("com.microsoft.MatMulIntegerToFloat", *operands)
+    qkv = _cut(projected, [node.static_shape(1, "weights")[-1] // 3] * 3)
+    past = [] if node.optional(8) is None else [extents.element(node[8], n) for n in (0, 1)]
+    result, *cache = node.call(
+        "com.microsoft.MultiHeadAttention",
+        *(*qkv, None, node.optional(5), None, *past),
+        outputs=3,
+        **node.other_attributes(),
+    )
+    return [result, op.concatenate([op.expand_dims(x, 0) for x in cache], 0)]

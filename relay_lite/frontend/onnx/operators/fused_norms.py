@@ -53,3 +53,15 @@ def _embed_layer_norm(node: OnnxNode) -> Results:
     if (mask := node.optional(7)) is not None:
         lengths = op.sum(op.equal(mask.astype("int64"), extents.as_scalar(1)).astype("int32"), 1)
     return [result, lengths, total.astype(node.dtype(2))]
+
+
+@converts("com.microsoft.QEmbedLayerNormalization")
+def _quantized_embed_layer_norm(node: OnnxNode) -> Results:
+    def table(at: int) -> Expr | None:
+        if node.optional(at) is None:
+            return None
+        return node.call("DequantizeLinear", node[at], node[at + 6], node[at + 11])[0]
+
+    operands = node[0], node.optional(1), *map(table, range(2, 7)), node.optional(7)
+    name = "com.microsoft.EmbedLayerNormalization"
+    return node.call(name, *operands, outputs=2, **node.other_attributes())

@@ -11,16 +11,9 @@ from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, a
 from relay_lite.frontend.common.grids import along, counted
 from relay_lite.frontend.common.precision import number
 from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
-from relay_lite.frontend.onnx.windows import for_rank, padded_first, window_of
+from relay_lite.frontend.onnx.windows import for_rank, padded_first, pairs_of, window_of
 from relay_lite.ir.dims import never_negative
 from relay_lite.ir.expr import Expr, tensor_type
-
-
-def _geometry(node: OnnxNode) -> tuple[list[int], dict[str, Any], bool]:
-    """The window's sizes, its other attributes, and `ceil_mode`."""
-    is_automatic = node.unread.get("auto_pad", b"") not in (b"NOTSET", b"")
-    sizes, ceil_mode = node.attribute("kernel_shape"), node.attribute("ceil_mode", 0)
-    return sizes, window_of(node, sizes), bool(ceil_mode) and not is_automatic
 
 
 def _averager(node: OnnxNode) -> Callable[..., Expr]:
@@ -34,60 +27,71 @@ def _with_overhang(window: dict[str, Any]) -> dict[str, Any]:
     return window | {"padding": [*padding[:rank], *(n + stride - 1 for n, stride in ends)]}
 
 
-def _lengths(node: OnnxNode, sizes: Sequence[int], window: dict[str, Any]) -> dict[int, Extent]:
-    """The result's length along each axis that has a stride, if the input may be shorter than a
-    window. As in ONNX Runtime, a first window may overhang by less than a stride."""
-    rank, padding, lengths, is_short = len(sizes), window["padding"], {}, False
-    if not are_numbers(padding):
-        return {}
-    moves = zip(node.shape()[2:], sizes, window["strides"], window["dilation"], strict=True)
-    for axis, (extent, size, stride, step) in enumerate(moves):
-        least = (size - 1) * step + 1 - padding[axis] - padding[rank + axis]
-        if stride > 1:
-            slack = extents.minus(extent, least)
-            is_short |= least > 1 and (isinstance(slack, Expr) or not never_negative(slack))
-            lengths[2 + axis] = extents.plus(extents.quotient(extents.larger(slack, 0), stride), 1)
-    return lengths if is_short else {}
+class _Pool:
+    """The window of a pooling node, and the ways in which ONNX keeps other windows than Relay."""
 
+    def __init__(self, node: OnnxNode) -> None:
+        is_automatic = node.unread.get("auto_pad", b"") not in (b"NOTSET", b"")
+        self.ceil_mode = node.attribute("ceil_mode", 0) and not is_automatic
+        self.node, self.sizes = node, node.attribute("kernel_shape")
+        self.window = window = window_of(node, self.sizes)
+        reaches = ((n - 1) * d + 1 for n, d in zip(self.sizes, window["dilation"], strict=True))
+        pads: list[Any] = pairs_of(window["padding"])
+        self.axes = list(zip(node.shape()[2:], reaches, window["strides"], pads, strict=True))
 
-def _empty_result(
-    node: OnnxNode, sizes: Sequence[int], window: dict[str, Any], ceil_mode: bool
-) -> Expr | None:
-    """As in ONNX Runtime, an axis has no window if the first would overhang by a stride or more,
-    but by less than two. Only a fixed size is looked at."""
-    rank, padding, (batch, channels, *spatial) = len(sizes), window["padding"], node.shape()
-    if not are_numbers([*spatial, *padding]):
-        return None
-    lengths = []
-    moves = zip(spatial, sizes, window["strides"], window["dilation"], strict=True)
-    for axis, (extent, size, stride, step) in enumerate(moves):
-        slack = extent + padding[axis] + padding[rank + axis] - (size - 1) * step - 1
-        steps = math.ceil(slack / stride) if ceil_mode or slack < 0 else slack // stride
-        is_late = ceil_mode and steps * stride >= extent + padding[axis]
-        lengths.append(steps + 1 - is_late)
-    if min(lengths) != 0:
-        return None
-    return extents.broadcast(node.scalar(0), (batch, channels, *lengths))
+    def result(self, pool: Callable[[bool], Expr]) -> Expr:
+        """Keeps the windows that ONNX has. `pool` takes whether a last window may overhang."""
+        if (empty := self._empty_result()) is not None:
+            return empty
+        if self.ceil_mode:
+            return self._without_late_windows(pool(True))
+        lengths = self._lengths()
+        result = self.node.typed(pool(bool(lengths)))
+        for axis, length in lengths.items():
+            if length != tensor_type(result).shape[axis]:
+                result = self.node.typed(op.take(result, extents.positions(length), axis))
+        return result
 
+    def _lengths(self) -> dict[int, Extent]:
+        """The result's length along each axis that has a stride, if the input may be shorter than
+        a window. As in ONNX Runtime, a first window may overhang by less than a stride."""
+        if not are_numbers(self.window["padding"]):
+            return {}
+        lengths, is_short = {}, False
+        for axis, (extent, reach, stride, pads) in enumerate(self.axes, 2):
+            if stride > 1:
+                slack = extents.minus(extent, least := reach - sum(pads))
+                is_short |= least > 1 and (isinstance(slack, Expr) or not never_negative(slack))
+                lengths[axis] = extents.plus(extents.quotient(extents.larger(slack, 0), stride), 1)
+        return lengths if is_short else {}
 
-def _pooled(
-    node: OnnxNode,
-    pool: Callable[[bool], Expr],
-    sizes: Sequence[int],
-    window: dict[str, Any],
-    ceil_mode: bool,
-) -> Expr:
-    """Keeps the windows that ONNX has. `pool` takes whether a last window may overhang."""
-    if (empty := _empty_result(node, sizes, window, ceil_mode)) is not None:
-        return empty
-    if ceil_mode:
-        return _without_late_windows(node, pool(True), sizes, window)
-    lengths = _lengths(node, sizes, window)
-    result = node.typed(pool(bool(lengths)))
-    for axis, length in lengths.items():
-        if length != tensor_type(result).shape[axis]:
-            result = node.typed(op.take(result, extents.positions(length), axis))
-    return result
+    def _empty_result(self) -> Expr | None:
+        """As in ONNX Runtime, an axis has no window if the first would overhang by a stride or
+        more, but by less than two. Only a fixed size is looked at."""
+        if not are_numbers([*self.node.shape()[2:], *self.window["padding"]]):
+            return None
+        lengths = []
+        for extent, reach, stride, (before, after) in self.axes:
+            slack = extent + before + after - reach
+            steps = math.ceil(slack / stride) if self.ceil_mode or slack < 0 else slack // stride
+            lengths.append(steps + 1 - (self.ceil_mode and steps * stride >= extent + before))
+        shape = *self.node.shape()[:2], *lengths
+        return extents.broadcast(self.node.scalar(0), shape) if min(lengths) == 0 else None
+
+    def _without_late_windows(self, result: Expr) -> Expr:
+        """Unlike Relay, ONNX drops a last window that would start in the padding."""
+        ends = [extents.ceil_quotient(extents.plus(n, pads[0]), s) for n, _, s, pads in self.axes]
+        trimmed = extents.sliced(result, range(2, 2 + len(ends)), [0] * len(ends), ends, [1])
+        if are_numbers(self.node.shape()[2:]):
+            return trimmed
+        # Which of the two lengths is the shorter does not depend on the extent.
+        is_late = [after + stride > reach for _, reach, stride, (_, after) in self.axes]
+        if not any(is_late):
+            return result
+        batch, channels, *lengths = extents.extents_of(self.node.typed(result))
+        kept = (end if late else n for end, late, n in zip(ends, is_late, lengths, strict=True))
+        shape = batch, channels, *kept
+        return reshaped(trimmed, shape) if are_known(shape) else trimmed
 
 
 @converts("AveragePool")
@@ -101,17 +105,17 @@ def _average_pool(node: OnnxNode) -> Expr:
 
 def average_pool(node: OnnxNode, pads_overhang: bool) -> Expr:
     """With `pads_overhang`, what a window overhangs counts as padding."""
-    pool, (sizes, window, ceil_mode) = _averager(node), _geometry(node)
+    average, pool = _averager(node), _Pool(node)
     with_padding = node.attribute("count_include_pad", 0)
 
     def pooled(x: Expr, overhangs: bool) -> Expr:
-        x, rest = padded_first(x, window, node.scalar(0))
+        x, rest = padded_first(x, pool.window, node.scalar(0))
         if overhangs and with_padding and pads_overhang:
-            return pool(x, sizes, count_include_pad=True, **_with_overhang(rest))
-        return pool(x, sizes, ceil_mode=overhangs, count_include_pad=with_padding, **rest)
+            return average(x, pool.sizes, count_include_pad=True, **_with_overhang(rest))
+        return average(x, pool.sizes, ceil_mode=overhangs, count_include_pad=with_padding, **rest)
 
-    result = _pooled(node, functools.partial(pooled, node[0]), sizes, window, ceil_mode)
-    if not with_padding and not are_numbers(window["padding"]):
+    result = pool.result(functools.partial(pooled, node[0]))
+    if not with_padding and not are_numbers(pool.window["padding"]):
         ones = node.typed(extents.broadcast(node.scalar(1), (1, 1, *node.shape()[2:])))
         return result / pooled(ones, False)  # The share of each window that is not padding.
     return result
@@ -119,17 +123,14 @@ def average_pool(node: OnnxNode, pads_overhang: bool) -> Expr:
 
 @converts("LpPool")
 def _lp_pool(node: OnnxNode) -> Expr:
-    pool, (sizes, window, ceil_mode), p = _averager(node), _geometry(node), node.attribute("p", 2)
+    average, pool, p = _averager(node), _Pool(node), node.attribute("p", 2)
 
     def summed(overhangs: bool, powers: Expr) -> Expr:
-        x, rest = padded_first(node.typed(powers), window, number(0, "float64"))
+        x, rest = padded_first(node.typed(powers), pool.window, number(0, "float64"))
         rest = _with_overhang(rest) if overhangs else rest
-        return pool(x, sizes, count_include_pad=True, **rest) * float(math.prod(sizes))
+        return average(x, pool.sizes, count_include_pad=True, **rest) * float(math.prod(pool.sizes))
 
-    def norms(overhangs: bool) -> Expr:
-        return _lp_norm(node, p, functools.partial(summed, overhangs))
-
-    return _pooled(node, norms, sizes, window, ceil_mode)
+    return pool.result(lambda overhangs: _lp_norm(node, p, functools.partial(summed, overhangs)))
 
 
 @converts("GlobalLpPool")
@@ -146,18 +147,17 @@ def _lp_norm(node: OnnxNode, p: float, summed: Callable[[Expr], Expr]) -> Expr:
 
 @converts("MaxPool")
 def _max_pool(node: OnnxNode) -> Results:
-    pool = for_rank(node, op.nn.max_pool1d, op.nn.max_pool2d, op.nn.max_pool3d)
-    sizes, window, ceil_mode = _geometry(node)
-    x, rest = padded_first(node[0], window, node.scalar(-math.inf))
-
-    def pooled(overhangs: bool) -> Expr:
-        return pool(x, sizes, ceil_mode=overhangs, **rest)
-
-    peaks = node.typed(_pooled(node, pooled, sizes, window, ceil_mode))
+    maximum = for_rank(node, op.nn.max_pool1d, op.nn.max_pool2d, op.nn.max_pool3d)
+    pool = _Pool(node)
+    x, rest = padded_first(node[0], pool.window, node.scalar(-math.inf))
+    peaks = node.typed(pool.result(lambda ceil: maximum(x, pool.sizes, ceil_mode=ceil, **rest)))
     is_column_major = node.attribute("storage_order", 0)
     if not node.wants(1):
         return [peaks]
-    places, (batch, channels, *spatial) = _places(node, peaks, sizes, window), node.shape()
+    places, (batch, channels, *spatial) = (
+        _places(node, peaks, pool.sizes, pool.window),
+        node.shape(),
+    )
     if is_column_major:
         rest_of, places = places, as_scalar(0)
         for extent in map(as_scalar, reversed(spatial)):
@@ -199,28 +199,6 @@ def _max_unpool(node: OnnxNode) -> Expr:
     # Here a negative position does not count from the end, so it is moved out of range.
     places = op.where(places < as_scalar(0), as_scalar(count), places)
     return reshaped(node.call("ScatterElements", zeros, places, values)[0], shape)
-
-
-def _without_late_windows(
-    node: OnnxNode, result: Expr, sizes: Sequence[int], window: dict[str, Any]
-) -> Expr:
-    """Unlike Relay, ONNX drops a last window that would start in the padding."""
-    spatial, padding, strides = node.shape()[2:], window["padding"], window["strides"]
-    axes = zip(spatial, padding, strides, strict=False)
-    ends = [extents.ceil_quotient(extents.plus(n, before), stride) for n, before, stride in axes]
-    rank = len(ends)
-    trimmed = extents.sliced(result, range(2, 2 + rank), [0] * rank, ends, [1])
-    if are_numbers(spatial):
-        return trimmed
-    # Which of the two lengths is the shorter does not depend on the extent.
-    moves = zip(sizes, window["dilation"], strides, padding[rank:], strict=True)
-    is_late = [after + stride > (size - 1) * step + 1 for size, step, stride, after in moves]
-    if not any(is_late):
-        return result
-    batch, channels, *lengths = extents.extents_of(node.typed(result))
-    kept = (end if late else n for end, late, n in zip(ends, is_late, lengths, strict=True))
-    shape = batch, channels, *kept
-    return reshaped(trimmed, shape) if are_known(shape) else trimmed
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")

@@ -1,8 +1,10 @@
-"""Matmuls and convolutions of 8-bit codes. Their sums are exact."""
+"""Matmuls and convolutions of quantised tensors. Sums of 8-bit codes are exact."""
 
 import numpy as np
 
 from relay_lite import ops as op
+from relay_lite.errors import TypeCheckError
+from relay_lite.frontend.common import extents
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.operators.quantization import (
     centered,
@@ -12,7 +14,7 @@ from relay_lite.frontend.onnx.operators.quantization import (
     scale_of,
 )
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
-from relay_lite.ops.movement import along_axis
+from relay_lite.ops.movement import along_axis, reshape_to
 from relay_lite.ops.nn.convolution import Convolution
 from relay_lite.ops.rules import require_dtype
 from relay_lite.runtime.ndarray import as_numpy
@@ -138,3 +140,30 @@ def quantized_matmul(node: OnnxNode, a: Expr, b: Expr, b_scale: Expr, b_zero: Ex
 def _quantize_and_matmul(node: OnnxNode) -> Expr:
     result = quantized_matmul(node, node[0], node[1], scale_of(node, 2), parameter(node, 3))
     return result if node.optional(4) is None else result + node[4]
+
+
+def _unpacked(packed: Expr, rows: int, bits: int, count: int) -> Expr:
+    """The first `count` codes of each row. A byte's low bits come first."""
+    shifts, mask = np.arange(0, 8, bits, dtype=np.uint8), np.uint8(2**bits - 1)
+    codes = op.right_shift(op.reshape(packed, [rows, -1, 1]), Constant(shifts))
+    codes = op.reshape(op.bitwise_and(codes, Constant(mask)), [rows, -1])
+    return extents.sliced(codes, [1], [0], [count], [1])
+
+
+@converts("com.microsoft.MatMulNBits")
+def _matmul_in_blocks(node: OnnxNode) -> Expr:
+    node.refuse({4: "g_idx"}, weight_prepacked=0)
+    node.ignore("accuracy_level")  # It allows less precision, and never asks for it.
+    rows, depth, block = (node.attribute(name, 0) for name in ("N", "K", "block_size"))
+    bits, blocks = node.choice("bits", 4, 2, 8), -(-depth // block)
+    if (size := extents.product(node.shape(1))) != rows * blocks * block * bits // 8:
+        raise TypeCheckError(f"{size} bytes are not {rows} x {depth} weights of {bits} bits")
+    zero: Expr = node.scalar(2 ** (bits - 1))
+    if (given := node.optional(3)) is not None:
+        given = _unpacked(given, rows, bits, blocks) if node.dtype(3) == "uint8" else given
+        zero = reshape_to(given.astype(node.dtype()), (rows, blocks, 1))
+    codes = reshape_to(_unpacked(node[1], rows, bits, blocks * block), (rows, blocks, block))
+    real = (codes.astype(node.dtype()) - zero) * reshape_to(node[2], (rows, blocks, 1))
+    weight = extents.sliced(reshape_to(real, (rows, blocks * block)), [1], [0], [depth], [1])
+    result = op.nn.dense(node[0], folded_separately(weight))
+    return result if node.optional(5) is None else result + node[5]

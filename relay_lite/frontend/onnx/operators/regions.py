@@ -10,9 +10,17 @@ from relay_lite import ops as op
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.common.grids import along, counted, measured
+from relay_lite.frontend.common.grids import (
+    Taps,
+    along,
+    channels_first,
+    counted,
+    gathered,
+    linear_taps,
+    measured,
+    weighted,
+)
 from relay_lite.frontend.common.precision import number, widened, working_dtype
-from relay_lite.frontend.common.taps import Taps, channels_first, gathered, linear_taps, weighted
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Expr
 

@@ -37,7 +37,7 @@ _SCALE_STEPS, _REGION_STEPS = 2**32, 2**24
 
 
 @attrs.frozen
-class _ResizedAxis:
+class _ScaledAxis:
     position: int
     old: Extent
     new: Extent
@@ -111,7 +111,7 @@ def _floats(node: OnnxNode, position: int, name: str) -> list[_Scale]:
     return entries(operand)
 
 
-def _axes(node: OnnxNode, listed: Sequence[int]) -> list[_ResizedAxis]:
+def _axes(node: OnnxNode, listed: Sequence[int]) -> list[_ScaledAxis]:
     olds = [node.shape()[axis] for axis in listed]
     policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     scales = _floats(node, 1 if node.opset < 11 else 2, "scales")
@@ -124,9 +124,9 @@ def _axes(node: OnnxNode, listed: Sequence[int]) -> list[_ResizedAxis]:
         raise TypeCheckError("one of its sizes is negative")
     if scales:
         ratios = [_fractions(node, [scale], _SCALE_STEPS) for scale in scales]
-        return list(map(_ResizedAxis, listed, olds, map(_scaled, olds, scales), ratios))
+        return list(map(_ScaledAxis, listed, olds, map(_scaled, olds, scales), ratios))
     if policy == "stretch":
-        return list(map(_ResizedAxis, listed, olds, news, zip(news, olds, strict=True)))
+        return list(map(_ScaledAxis, listed, olds, news, zip(news, olds, strict=True)))
     above, below = map(as_scalar, (news[0], olds[0]))
     for new, old in zip(map(as_scalar, news[1:]), map(as_scalar, olds[1:]), strict=True):
         is_kept = (op.less if policy == "not_larger" else op.greater)(above * old, new * below)
@@ -134,7 +134,7 @@ def _axes(node: OnnxNode, listed: Sequence[int]) -> list[_ResizedAxis]:
     common = _settled(node, above), _settled(node, below)
     rounded = ((as_scalar(n) * above * 2 + below) // (below * 2) for n in olds)
     news = [_settled(node, n) for n in rounded]
-    return list(map(_ResizedAxis, listed, olds, news, [common] * len(olds)))
+    return list(map(_ScaledAxis, listed, olds, news, [common] * len(olds)))
 
 
 def _fractions(node: OnnxNode, values: Sequence[_Scale], finest: int) -> Any:
@@ -187,7 +187,7 @@ class _Resampler:
         self._antialiases = node.attribute("antialias", 0)
         self._excludes_outside = node.attribute("exclude_outside", 0)
 
-    def coordinates(self, axis: _ResizedAxis) -> tuple[Expr, Expr]:
+    def coordinates(self, axis: _ScaledAxis) -> tuple[Expr, Expr]:
         """Where in the input each result lies: numerators, and their denominator."""
         at, zero, one = counted(axis.new), as_scalar(0), as_scalar(1)
         old, new, outputs, inputs = map(as_scalar, (axis.old, axis.new, *axis.scale))
@@ -212,7 +212,7 @@ class _Resampler:
         problem = f"coordinate_transformation_mode={self.transformation!r} is not supported"
         raise UnsupportedError(problem)
 
-    def resampled(self, x: Expr, axis: _ResizedAxis, above: Expr, below: Expr) -> Expr:
+    def resampled(self, x: Expr, axis: _ScaledAxis, above: Expr, below: Expr) -> Expr:
         if self.mode == "nearest":
             return op.take(x, (above + self._lift(axis, below)) // below, axis.position)
         picks, weights, taps = self._filter(axis, above, below)
@@ -227,7 +227,7 @@ class _Resampler:
 
         return functools.reduce(op.add, map(term, range(taps)))
 
-    def _lift(self, axis: _ResizedAxis, below: Expr) -> Expr:
+    def _lift(self, axis: _ScaledAxis, below: Expr) -> Expr:
         """What to add to a numerator, so that rounding down gives the nearest pixel."""
         if self._is_old:
             return op.where(op.less(*map(as_scalar, axis.scale)), below - 1, as_scalar(0))
@@ -242,7 +242,7 @@ class _Resampler:
                 return below // 2
         raise UnsupportedError(f"nearest_mode={self._rounding!r} is not supported")
 
-    def _filter(self, axis: _ResizedAxis, above: Expr, below: Expr) -> tuple[Expr, Expr, Extent]:
+    def _filter(self, axis: _ScaledAxis, above: Expr, below: Expr) -> tuple[Expr, Expr, Extent]:
         """Positions and weights with a row for each result, and the length of the rows."""
         zero, one = number(0, self.dtype), number(1, self.dtype)
         outputs, inputs = map(as_scalar, axis.scale if self._antialiases else (1, 1))

@@ -9,15 +9,18 @@ from relay_lite import ops as op
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.common.grids import along, counted, cubic_weight, measured
-from relay_lite.frontend.common.precision import number, round_half_even, working_dtype
-from relay_lite.frontend.common.taps import (
+from relay_lite.frontend.common.grids import (
     Taps,
+    along,
     channels_first,
+    counted,
+    cubic_weight,
     gathered,
     interpolated,
     linear_taps,
+    measured,
 )
+from relay_lite.frontend.common.precision import number, round_half_even, working_dtype
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.windows import window_of
 from relay_lite.ir.expr import Constant, Expr

@@ -82,9 +82,7 @@ def _construct(node: OnnxNode) -> Expr:
     return Tuple(node.inputs)
 
 
-@converts("SequenceLength")
-def _sequence_length(node: OnnxNode) -> Expr:
-    return _length(node)
+converts("SequenceLength")(_length)
 
 
 @converts("SequenceAt")

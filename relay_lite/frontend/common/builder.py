@@ -59,7 +59,7 @@ class _Naming:
     value: Expr
 
 
-@attrs.frozen
+@attrs.define
 class GraphBuilder:
     """Lets an importer ask for the type or the value of whatever it has built so far.
 
@@ -75,6 +75,7 @@ class GraphBuilder:
     _namings: list[_Naming] = attrs.Factory(list)
     _guards: list[Expr] = attrs.Factory(list)
     span: Span | None = None
+    """The place in the source that new nodes and their errors get. The importer moves it."""
 
     @staticmethod
     def for_inputs(params: Sequence[Var]) -> "GraphBuilder":
@@ -88,10 +89,6 @@ class GraphBuilder:
     def typed(self, expr: Expr) -> Expr:
         """`expr` with its type, folded to a constant or to `dimensions` where it can be."""
         return self._rewriter(expr, self.span)
-
-    def at(self, span: Span) -> "GraphBuilder":
-        """The same builder, giving new nodes and their errors this place in the source."""
-        return attrs.evolve(self, span=span)
 
     def var(self, name: str, t: Type) -> Var:
         return typed(Var(name, t, self.span), t)

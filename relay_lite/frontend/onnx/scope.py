@@ -88,16 +88,22 @@ class GraphScope:
         return self.builder.scoped(build)
 
     def convert(self, position: int, written: onnx.NodeProto) -> None:
-        span = self.builder.span
+        span = outer = self.builder.span
         if span is None or not self.is_in_schema:
             span = Span(SourceName(f"{visible(written.op_type)} node {written.name or position!r}"))
-        here = attrs.evolve(self, builder=self.builder.at(span))
+        self.builder.span = span
+        try:
+            self._convert(written, span)
+        finally:
+            self.builder.span = outer
+
+    def _convert(self, written: onnx.NodeProto, span: Span) -> None:
         inputs = list(map(self.value, written.input))
         if written.op_type not in _TAKE_OPTIONALS and function_key(written) not in self.functions:
-            inputs = [None if x is None else assumed_set(here.builder, x) for x in inputs]
-        inputs = [None if x is None else here.builder.named(x) for x in inputs]
+            inputs = [None if x is None else assumed_set(self.builder, x) for x in inputs]
+        inputs = [None if x is None else self.builder.named(x) for x in inputs]
         try:
-            results = here._applied_once(self._resolved(written, inputs), inputs)
+            results = self._applied_once(self._resolved(written, inputs), inputs)
         except RelayError as problem:
             if not str(problem).startswith(str(span)):
                 problem.args = (located(str(problem), span),)

@@ -198,9 +198,9 @@ def test_show_prints_what_each_pass_changed(command, program):
 
 def test_a_shape_makes_a_dynamic_program_a_static_graph(command, program):
     program("def @main(%x: Tensor[(n), float32]) { concatenate((%x, -%x)) }")
-    assert "=== region0" in command("show p.rly --stage llvm")[1]
+    dynamic = command("show p.rly --stage llvm")[1]
     static = command("show p.rly --stage llvm --shape 3")[1]
-    assert "define void @k0.0(" in static and "=== region0" not in static
+    assert "define void @k0.0(" in static and static != dynamic and "region" not in dynamic
     assert "[ 1.5, -2. , -1.5,  2. ]" in command("run p.rly -i x.npy --check")[1]
 
 

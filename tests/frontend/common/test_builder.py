@@ -32,8 +32,8 @@ def test_a_node_has_its_type_at_once_and_constants_fold():
 def test_an_error_has_the_place_that_the_importer_gave():
     builder = GraphBuilder.for_inputs([x := relay.var("x", shape=(2, 3))])
     builder.span = relay.Span(relay.SourceName("layer 7"))
-    with pytest.raises(TypeCheckError, match="layer 7"):
-        builder.typed(x + relay.transpose(x))
+    with pytest.raises(TypeCheckError, match=r"^layer 7: "):
+        builder.typed(matmul(x, x))
 
 
 def test_arithmetic_on_a_shape_gives_formulas():

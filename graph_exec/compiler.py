@@ -41,6 +41,7 @@ from relay_lite.typecheck.signature import Signature
 
 VM_MODES = ("compiled", "bytecode")
 """The VM runs its bytecode as native code, or in a dispatch loop in Python."""
+_DYNAMIC_LIMITS = "\nA graph with dynamic shapes has no effects, and no shapes that values decide."
 
 
 @stage("compiling")
@@ -102,7 +103,11 @@ class Compilation:
         if may_skip_vm and (found := lower_as_graph(self._mod, self._passes)):
             self._add_graph(*found)
         elif exec_mode == "graph":
-            self._add_graph(None, self._passes(self._mod)["main"])  # This names the obstacle.
+            try:
+                self._add_graph(None, self._passes(self._mod)["main"])  # This names the obstacle.
+            except UnsupportedError as problem:
+                problem.args = (str(problem) + _DYNAMIC_LIMITS * has_dynamic_shapes(self._mod),)
+                raise
         else:
             self._lower_for_vm(exec_mode if exec_mode in VM_MODES else vm_mode)
 

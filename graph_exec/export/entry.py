@@ -25,6 +25,7 @@ from relay_lite.graph_exec.vm.native.layout import Kind, State, Status
 from relay_lite.graph_exec.vm.native.regions import is_too_large
 from relay_lite.graph_exec.vm.native.writer import FunctionWriter
 from relay_lite.ir.dims import of_factor
+from relay_lite.ir.expr import Call
 from relay_lite.runtime.dtypes import ITEMSIZE, Array
 from relay_lite.runtime.recursion import get_recursion_limit
 from relay_lite.runtime.threads import MAX_THREADS
@@ -231,7 +232,9 @@ def _launch_table(name: str, plan: Plan) -> Iterator[str]:
 def _message(site: Instruction) -> str:
     match site.opcode:
         case VMOp.RUN:
-            names = dict.fromkeys(str(call.op) for call in site.detail.guards.calls)
+            names = dict.fromkeys(
+                str(x.op) for x in site.detail.guards.sources if isinstance(x, Call)
+            )
             return f"the shapes do not fit, in {' or '.join(names)}"
         case VMOp.CHECK:
             return f"a value does not have the type {site.detail.declared}"

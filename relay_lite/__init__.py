@@ -67,6 +67,9 @@ _lazy.publish(
             "compat.tvm.runtime_module": "Module enabled",
             "compat.tvm.saved": "load_module",
         },
+        "runtime.target": {
+            "compat.tvm.targets": "VirtualDevice cuda intel_graphics make_compilation_config"
+        },
         "testing": {
             "compat.tvm.workloads.init": "create_workload",
             "compat.tvm.workloads.nat": "count make_nat_expr make_nat_value",

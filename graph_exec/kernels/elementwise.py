@@ -31,6 +31,7 @@ from relay_lite.graph_exec.loops.values import (
 from relay_lite.ir.expr import Op
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import elementwise as ops
+from relay_lite.runtime.dtypes import ITEMSIZE
 
 _HUGE = 2.0**60  # Adding 1 to it changes nothing, and its square is finite.
 
@@ -118,6 +119,33 @@ def _acos(x: Value) -> Value:
     return select(x < 0, math.pi - angle, angle)
 
 
+def _sigmoid(x: Value) -> Value:
+    small = exp(-abs(x))
+    return select(x < 0, small, 1) / (small + 1)
+
+
+def _trunc_divide(a: Value, b: Value) -> Value:
+    return compute(Opcode.TRUNC, a / b) if a.is_float else a / b
+
+
+def _trunc_remainder(a: Value, b: Value) -> Value:
+    return a - _trunc_divide(a, b) * b if a.is_float else a % b
+
+
+def _shift(a: Value, count: Value, left: bool) -> Value:
+    last = 8 * ITEMSIZE[a.dtype] - 1
+    in_range = (count & last).eq(count)
+    safe = select(in_range, count, last)
+    if left:
+        return select(in_range, a << safe, 0)
+    return a >> safe if a.is_signed else select(in_range, a >> safe, 0)
+
+
+def _round_half_away(x: Value) -> Value:
+    whole = compute(Opcode.TRUNC, x)
+    return with_sign_of(x, select(abs(x - whole) >= 0.5, abs(whole) + 1, whole))
+
+
 def _rounding(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
     return lambda x: function(x) if x.is_float else x
 
@@ -130,7 +158,7 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Floor: _rounding(lambda x: compute(Opcode.FLOOR, x)),
     ops.Ceil: _rounding(lambda x: compute(Opcode.CEIL, x)),
     ops.Trunc: _rounding(lambda x: compute(Opcode.TRUNC, x)),
-    ops.Round: _rounding(arithmetic.round_half_away),
+    ops.Round: _rounding(_round_half_away),
     ops.Sqrt: sqrt,
     ops.Rsqrt: lambda x: 1 / sqrt(x),
     ops.Isnan: lambda x: x.ne(x),
@@ -144,8 +172,8 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Divide: operator.truediv,
     ops.FloorDivide: arithmetic.floor_divide,
     ops.FloorMod: arithmetic.floor_remainder,
-    ops.TruncDivide: arithmetic.trunc_divide,
-    ops.TruncMod: arithmetic.trunc_remainder,
+    ops.TruncDivide: _trunc_divide,
+    ops.TruncMod: _trunc_remainder,
     ops.Maximum: functions.maximum,
     ops.Minimum: functions.minimum,
     ops.Equal: Value.eq,
@@ -160,13 +188,13 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.BitwiseAnd: operator.and_,
     ops.BitwiseOr: operator.or_,
     ops.BitwiseXor: operator.xor,
-    ops.LeftShift: lambda a, count: arithmetic.shift(a, count, left=True),
-    ops.RightShift: lambda a, count: arithmetic.shift(a, count, left=False),
+    ops.LeftShift: lambda a, count: _shift(a, count, left=True),
+    ops.RightShift: lambda a, count: _shift(a, count, left=False),
     ops.Exp: exp,
     ops.Log: functions.log,
     ops.Log2: functools.partial(functions.log, base=2),
     ops.Log10: functools.partial(functions.log, base=10),
-    ops.Sigmoid: functions.sigmoid,
+    ops.Sigmoid: _sigmoid,
     ops.Erf: functions.erf,
     ops.Tanh: functions.tanh,
     ops.Sin: functions.sin,
@@ -221,8 +249,8 @@ def _cast(op: ops.Cast, k: KernelBuilder, result: TensorType, x: Tensor) -> Tens
 @compose.register
 def _reinterpret(op: ops.Reinterpret, k: KernelBuilder, result: TensorType, x: Tensor) -> Tensor:
     if "bool" in (x.dtype, op.dtype) or x.dtype == op.dtype:
-        return x.mapped(op.dtype, lambda value: value)
-    return x.mapped(op.dtype, lambda value: value.bits_as(op.dtype))
+        return x.converted(op.dtype)
+    return Tensor(k, x.shape, op.dtype, lambda index: x[index].bits_as(op.dtype))
 
 
 def attribute_value(number: float, dtype: str) -> Value:

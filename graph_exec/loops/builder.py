@@ -392,18 +392,25 @@ class LoopBuilder:
         self,
         dtype: str,
         condition: Value | bool,
-        first: Callable[[], Value],
-        second: Callable[[], Value],
+        first: Callable[[], Operand],
+        second: Callable[[], Operand],
     ) -> Value:
         """`first()` in the lanes where `condition` holds, else `second()`. Each loads only in its
         own lanes."""
         if isinstance(condition, bool):
-            return first() if condition else second()
+            return as_value(first() if condition else second(), dtype)
         result = self.local(0, dtype)
         with self.when(condition):
             result.set(first())
         with self.when(~condition):
             result.set(second())
+        return result.get()
+
+    def redone(self, value: Value, where: Value, slow_way: Callable[[], Value]) -> Value:
+        """`value`, but for the rare lanes `where` a fast method failed, which take `slow_way`."""
+        result = self.local(value)
+        with self.when(where, trips=0):
+            result.set(slow_way())
         return result.get()
 
     def remember(self, key: Hashable, build: Callable[[], Value]) -> Value:

@@ -92,13 +92,6 @@ def power(x: Value, y: Value) -> Value:
 
 
 @_of_floats
-def sigmoid(x: Value) -> Value:
-    """1 / (1 + exp(-x)), computed so that nothing overflows."""
-    small = exp(-abs(x))
-    return select(x < 0, small, 1) / (small + 1)
-
-
-@_of_floats
 def tanh(x: Value) -> Value:
     """The hyperbolic tangent of a value."""
     return mathlib.tanh(x) if x.dtype == "float32" else _from_library("tanh", libm.tanh, x)

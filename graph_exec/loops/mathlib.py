@@ -177,15 +177,15 @@ def _erf_tail(square: float) -> float:
     return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
 
 
-def _log2_erfc_past_one(offset: float) -> float:
-    return math.log2(math.erfc(1 + offset))
+def _erfc_exponent(offset: float) -> float:
+    return math.log(math.erfc(1 + offset), 2)
 
 
 def erf(x: Value) -> Value:
     size = abs(x)
     near = multiply_add(size, polynomial(x * x, _fit(_erf_tail, 0, 1, 6)), size)
     offset = select(size < 4, size, 4) - 1
-    far = 1 - _rough_exp2(polynomial(offset, _fit(_log2_erfc_past_one, 0, 3, 7)))
+    far = 1 - _rough_exp2(polynomial(offset, _fit(_erfc_exponent, 0, 3, 7)))
     return with_sign_of(x, select(size >= 1, far, near))  # Only `near` keeps a NaN.
 
 

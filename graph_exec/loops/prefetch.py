@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from relay_lite._walk import post_order
 from relay_lite.graph_exec.loops.program import (
     CACHE_LINE,
     Load,
@@ -36,5 +35,4 @@ def prefetches(statements: Sequence[Statement], least_bytes: int) -> Iterator[St
 
 
 def _is_known_early(value: Value) -> bool:
-    parts = post_order(value, lambda v: getattr(v, "operands", ()))
-    return value.lanes == 1 and not any(isinstance(part, Load) for part in parts)
+    return value.lanes == 1 and not any(isinstance(part, Load) for part in value.parts())

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from relay_lite._walk import post_order
 from relay_lite.graph_exec.loops.program import (
     Barrier,
     Buffer,
@@ -50,8 +49,8 @@ class _Printer:
 
     def computing(self, *values: Value | None) -> Iterator[str]:
         """The lines that compute what these values need and is not yet named."""
-        for value in values:
-            for node in post_order(value, lambda v: getattr(v, "operands", ()), skip=self.names):
+        for value in (each for each in values if each is not None):
+            for node in value.parts(skip=self.names):
                 match node:
                     case Literal():
                         self.names[node] = (

@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 from attrs import frozen
 
-from relay_lite._walk import post_order
 from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.values import Compute, Counter, Opcode, Value
 from relay_lite.ir.dims import Size
@@ -133,7 +132,7 @@ Statement: TypeAlias = Load | Store | Prefetch | Loop | OutlinedFunction | When 
 
 
 def code_size(statements: Sequence[Statement]) -> int:
-    """About how many vector operations they are written out as."""
+    """About how many vector operations these statements are written out as."""
     counted: set[Value] = set()
     size = 0
     for statement in statements:
@@ -145,7 +144,7 @@ def code_size(statements: Sequence[Statement]) -> int:
             case Load(buffer=buffer) | Store(buffer=buffer) if buffer.space.is_passed_in:
                 size += 1
         if isinstance(statement, Store):
-            new = [*post_order(statement.value, lambda v: getattr(v, "operands", ()), counted)]
+            new = [*statement.value.parts(counted)]
             size += sum(isinstance(v, Compute) and v.opcode is not Opcode.SPLAT for v in new)
             counted.update(new)
     return size
@@ -167,6 +166,8 @@ class ParallelLoop:
 
 @frozen
 class KernelFailure:
+    """An error that a kernel can report while it runs."""
+
     template: str
     size: Size
     """What stands for the `{}` in the message."""

@@ -8,11 +8,12 @@ import enum
 import functools
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NoReturn, TypeAlias
 
 from attrs import frozen
 
+from relay_lite._walk import post_order
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.dims import Factor, Size, SymbolicDim, never_negative
 from relay_lite.runtime.dtypes import ITEMSIZE
@@ -163,6 +164,10 @@ class Value:
 
     def part(self, start: int, lanes: int) -> "Value":
         return Compute(self.dtype, lanes, Opcode.LANES, (self,), start)
+
+    def parts(self, skip: Container["Value"] = ()) -> Iterator["Value"]:
+        """This value after all that it is computed from, except for those in `skip` and below."""
+        return post_order(self, lambda value: getattr(value, "operands", ()), skip)
 
     def any(self) -> "Value":
         return self if self.lanes == 1 else Compute("bool", 1, Opcode.ANY, (self,))

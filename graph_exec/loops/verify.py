@@ -1,9 +1,7 @@
 """Explaining the mistakes in a user's lowering that the builder cannot see as it goes."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from relay_lite._walk import post_order
 from relay_lite.errors import ArgumentError, RelayError
 from relay_lite.graph_exec.loops.program import Kernel, Load, Loop, MemorySpace, Statement
 from relay_lite.graph_exec.loops.values import Counter, Value
@@ -32,8 +30,8 @@ def _verify_block(statements: Sequence[Statement], defined: set[Value]) -> None:
     """Raises if a value is used outside the loop or the branch that it was read in."""
     for statement in statements:
         for field in ("offset", "value", "mask", "stop", "condition"):
-            used: Any = getattr(statement, field, None)
-            for part in [*post_order(used, lambda v: getattr(v, "operands", ()), defined)]:
+            used = getattr(statement, field, None)
+            for part in [] if used is None else [*used.parts(defined)]:
                 if isinstance(part, Load | Counter):
                     raise ArgumentError(
                         "a value is used after the loop that computes it has ended; to carry one"

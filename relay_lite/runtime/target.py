@@ -11,13 +11,15 @@ from typing import Any, Self, TypeAlias, cast
 
 import attrs
 
-from relay_lite import _hooks
+from relay_lite import _hooks, _lazy
 from relay_lite.errors import ArgumentError, UnsupportedError, suggestion
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, CUDA, OPENCL, Device
 from relay_lite.runtime.machine import Machine
 
-__all__ = ["Target", "VirtualDevice", "cuda", "intel_graphics", "make_compilation_config"]
+__all__ = ["Target"]
+__all__ += _lazy.borrowed(__name__)
+__getattr__ = _lazy.loader(__name__)
 
 TargetLike: TypeAlias = "str | Target | Mapping[str, Any]"
 
@@ -164,35 +166,6 @@ class Target:
         return f"Target({self._text!r}{f', host={str(self.host)!r}' if self.host else ''})"
 
 
-def _with_options(text: str, options: str | Iterable[str] | None) -> Target:
-    return Target(" ".join([text, *([options] if isinstance(options, str) else options or ())]))
-
-
-def cuda(
-    model: str = "unknown", arch: str | None = None, options: str | Iterable[str] | None = None
-) -> Target:
-    return _with_options(f"cuda -model={model}{f' -arch={arch}' if arch else ''}", options)
-
-
-def intel_graphics(model: str = "unknown", options: str | Iterable[str] | None = None) -> Target:
-    return _with_options(f"opencl -device=intel_graphics -model={model}", options)
-
-
-@attrs.frozen(init=False)
-class VirtualDevice(Device):
-    """A device, with what Relay knew about compiling for it. It serves wherever a device does."""
-
-    target: Target | None = attrs.field(default=None, eq=False)
-    memory_scope: str = ""
-
-    def __init__(
-        self, device: object = None, target: "TargetLike | None" = None, memory_scope: str = ""
-    ) -> None:
-        own = None if target is None else Target(target)
-        on = devices.device(device or own) if device or own else Device(-1, -1)
-        self.__attrs_init__(on.device_type, on.device_id, own, memory_scope)
-
-
 TargetsLike: TypeAlias = str | Target | Iterable[str | Target] | Mapping[Any, str | Target]
 
 
@@ -248,11 +221,3 @@ def _keyed(given: Any) -> Iterable[tuple[Any, Any]]:
         return [(None, given)] if "kind" in given else given.items()
     is_many = isinstance(given, Iterable) and not isinstance(given, str)
     return [(None, each) for each in (given if is_many else [given])]
-
-
-def make_compilation_config(
-    ctxt: Any, target: TargetsLike, target_host: "TargetLike | None" = None
-) -> Targets:
-    """What `PlanDevices` takes. The `PassContext` may name the default device."""
-    targets = Targets.of(target, target_host)
-    return attrs.evolve(targets, default=ctxt.fallback_device or targets.default)

@@ -3,7 +3,6 @@
 from collections import ChainMap
 from collections.abc import Sequence
 
-from relay_lite._walk import post_order
 from relay_lite.graph_exec.backends.llvm_ir.instructions import (
     Instructions,
     counting,
@@ -69,7 +68,7 @@ class LLVMEmitter:
 
     def name(self, value: Value) -> str:
         """The register or literal for `value`, computing here what is not yet computed."""
-        for node in post_order(value, lambda v: getattr(v, "operands", ()), skip=self.names):
+        for node in value.parts(skip=self.names):
             match node:
                 case Literal():
                     self.names[node] = literal_text(node)

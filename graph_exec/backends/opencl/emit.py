@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from relay_lite._walk import post_order
 from relay_lite.graph_exec.backends.opencl.dialect import OFFSET_UNIT
 from relay_lite.graph_exec.loops.program import (
     Barrier,
@@ -216,7 +215,7 @@ class _Emitter:
             self.line(f"{kind} {name} = {expression};")
 
     def name(self, value: Value) -> str:
-        for node in post_order(value, lambda v: getattr(v, "operands", ()), skip=self.names):
+        for node in value.parts(skip=self.names):
             if isinstance(node, Compute):
                 self.define(node, _expression(node, [self.names[x] for x in node.operands]))
             elif isinstance(node, Symbol):

@@ -1,7 +1,7 @@
 """Attention on a CPU. A few queries at a time go through both matmuls and the softmax, so the
 scores never leave the cache."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import attrs
 
@@ -39,43 +39,22 @@ def _in_blocks(a: Attention, queries: Stored) -> None:
     k, (batches, count, _) = a.keys.k, a.out.shape
     rows = _rows_in_a_block(a)
     tilings = _tilings(a, rows)
-    operands = (
-        queries,
-        packed(a.keys, tilings[0].columns),
-        packed(a.values, tilings[1].columns),
-    )
+    operands = queries, packed(a.keys, tilings[0].columns), packed(a.values, tilings[1].columns)
     with k.tasks(batches, ceil_quotient(count, rows)) as (batch, block):
-        own = (x.part(unbroadcast(batch, x.shape[0], batches)) for x in operands)
+        queries, keys, values = (x.part(unbroadcast(batch, x.shape[0], batches)) for x in operands)
+        # The last block goes back over the one before it, and stores the same values again.
         height = smaller(rows, count)
-        _block(a, batch, clamped(block * rows, count - height + 1), height, tilings, *own)
+        top = clamped(block * rows, count - height + 1)
 
+        def in_block(at: Indices) -> Indices:
+            return top + at[0], at[1]
 
-def _block(
-    a: Attention,
-    batch: Index,
-    top: Index,
-    height: Size,
-    tilings: Sequence[Tiling],
-    queries: Stored,
-    keys: Stored,
-    values: Stored,
-) -> None:
-    """Builds a block of queries. The last overlaps the one before, and stores the same values."""
-    k, out = a.keys.k, a.out
+        def score(scores: Sink) -> None:
+            own = queries.reindexed((height, queries.shape[1]), in_block)
+            TiledMatmul(k, tilings[0], own, keys, scores).whole()
 
-    def lowered(at: Indices) -> Indices:
-        return top + at[0], at[1]
-
-    queries = queries.reindexed((height, queries.shape[1]), lowered)
-    weights = _weights(
-        a,
-        batch,
-        top,
-        height,
-        lambda scores: TiledMatmul(k, tilings[0], queries, keys, scores).whole(),
-    )
-    results = out.part(batch).reindexed((height, out.shape[2]), lowered)
-    TiledMatmul(k, tilings[1], weights, values, results).whole()
+        results = a.out.part(batch).reindexed((height, a.out.shape[2]), in_block)
+        TiledMatmul(k, tilings[1], _weights(a, batch, top, height, score), values, results).whole()
 
 
 def _one_query(a: Attention, queries: Stored) -> None:

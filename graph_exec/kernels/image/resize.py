@@ -34,7 +34,9 @@ _TAPS = {NEAREST: 1, "linear": 2, "cubic": 4}
 
 
 @attrs.frozen(eq=False)
-class _ResizedAxis:
+class _SampledAxis:
+    """One axis of a resize, from `old` pixels to `new`."""
+
     op: Resize
     position: int
     old: Size
@@ -154,7 +156,7 @@ def _resize(
         return start, end
 
     axes = [
-        _ResizedAxis(op, axis, x.shape[axis], shape[axis], dtype, functools.partial(region, number))
+        _SampledAxis(op, axis, x.shape[axis], shape[axis], dtype, functools.partial(region, number))
         for number, axis in enumerate(op.axes)
     ]
     is_dear = True  # Whether reading `x` several times costs more than storing it.

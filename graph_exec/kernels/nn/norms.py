@@ -42,9 +42,9 @@ class _Pass:
 
     folds: Sequence[Fold]
     terms: Callable[[Value, Values], Values]
-    """From an element and what is known to a value for each fold."""
+    """This takes an element and what is known, and gives a term for each fold."""
     conclusion: Callable[[Values, Values], Values]
-    """From the folds' results and what is known to what is known next."""
+    """This takes the folds' results and what is known, and gives what is known next."""
 
 
 _Finish: TypeAlias = Callable[[Indices, Value, Values], Value]
@@ -71,19 +71,16 @@ def _standardizing(count: Size, epsilon: float) -> list[_Pass]:
     """The passes that find the last four arguments of `_standardized`."""
     factor = shrinking(bounds(count)[1])
 
-    def averaged(total: Value) -> Value:
-        return total / count
-
     def placed(found: Values, _: Values) -> Values:
         total, low, high = found
         unit = _unit_for(Fold.GREATEST(-low, high), epsilon)
-        return unit, -between(total * averaged(literal(1 / factor, total.dtype)), low, high) * unit
+        return unit, -between(total * (literal(1 / factor, total.dtype) / count), low, high) * unit
 
     def distance(x: Value, known: Values) -> Values:
         return (d := multiply_add(x, *known)), d * d
 
     def spread(found: Values, known: Values) -> Values:
-        rest, square = map(averaged, found)
+        rest, square = (total / count for total in found)
         variance = Fold.GREATEST(literal(0, rest.dtype), square - rest * rest)
         return *known, rest, 1 / sqrt(variance + _scaled(epsilon, known[0]))
 
@@ -126,7 +123,7 @@ def _normalize_in_passes(
     passes: Sequence[_Pass],
     finish: _Finish,
 ) -> None:
-    """For samples that lie side by side, as they do with channels last. Each pass folds the
+    """Normalizes samples that lie side by side, as with channels last. Each pass folds the
     `leading` axes with vectors across the samples, and then the last `trailing` ones."""
     k, dtype = x.k, working_dtype(x.dtype)
     shape = tuple(extent for axis, extent in enumerate(x.shape) if axis not in leading)

@@ -50,9 +50,8 @@ def _average(k: KernelBuilder, dtype: str, terms: Size, visit: _Visit) -> Value:
         totals = [k.local(0, part.dtype) for part in summands(literal(0, wide), terms)]
 
         def include(value: Value) -> None:
-            for total, part in zip(
-                totals, summands(scaled(value.converted(wide)), terms), strict=True
-            ):
+            parts = summands(scaled(value.converted(wide)), terms)
+            for total, part in zip(totals, parts, strict=True):
                 total.set(total.get() + part)
 
         count = visit(include)
@@ -61,10 +60,8 @@ def _average(k: KernelBuilder, dtype: str, terms: Size, visit: _Visit) -> Value:
     rough = of(lambda value: value)
     if not rough.is_float or wide != dtype:
         return rough
-    result, factor = k.local(rough), shrinking(bounds(terms)[1])
-    with k.when(~(abs(rough) < math.inf), trips=0):
-        result.set(of(lambda value: value * factor) / factor)
-    return result.get()
+    factor = shrinking(bounds(terms)[1])
+    return k.redone(rough, ~(abs(rough) < math.inf), lambda: of(lambda x: x * factor) / factor)
 
 
 @schedule.register

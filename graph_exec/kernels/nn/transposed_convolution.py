@@ -5,6 +5,7 @@ They are no terms of the sum, and show only where they meet an infinity or a NaN
 so each NaN is summed again over its true terms.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import all_hold
 from relay_lite.graph_exec.loops.index import Index, flatten, unflatten
-from relay_lite.graph_exec.loops.values import Value, literal, multiply_add, working_dtype
+from relay_lite.graph_exec.loops.values import Value, multiply_add, working_dtype
 from relay_lite.ir.dims import Size, larger, typical
 from relay_lite.ops.nn.transposed_convolution import TransposedConvolution
 from relay_lite.ops.windows import WindowAxis, layout_order
@@ -29,10 +30,10 @@ from relay_lite.runtime.dtypes import Array
 @attrs.frozen
 class _Polyphase:
     """One spatial axis as a convolution of stride 1, with a filter for each of `count` neighbouring
-    results. Filter r holds every `count`th element of the weight from r on."""
+    results. The filter of phase r holds every `count`th element of the weight from r on."""
 
     size: int
-    """Of the weight."""
+    """The extent of the weight along this axis."""
     count: int
     spacing: int
     """How far apart the weight's elements are put, with zeros between them."""
@@ -97,14 +98,14 @@ def _with_phases(weight: Tensor, at: int, axis: _Polyphase) -> Tensor:
             weight.dtype,
             all_hold([k.below(gap, 1), k.within(place, axis.size)]),
             lambda: weight[*index[:at], place, *index[at + 2 :]],
-            lambda: literal(0, weight.dtype),
+            lambda: 0,
         )
 
     return Tensor(k, shape, weight.dtype, element)
 
 
 def _phase_filters(weight: Tensor, axes: Sequence[_Polyphase]) -> Tensor:
-    """From (*window, group, depth, filter) to (*taps, group and phases and filter, depth)."""
+    """Turns (*window, group, depth, filter) into (*taps, group and phases and filter, depth)."""
     rank = len(axes)
     for at in reversed(range(rank)):
         weight = _with_phases(weight, at, axes[at])
@@ -139,11 +140,9 @@ def _transposed_convolution(
         ]
         with k.when(all_hold(map(k.within, places, out.shape[1:]))):
             if has_zeros and value.is_float:
-                result = k.local(value)
-                with k.when(value.ne(value), trips=0):
-                    at = image, position, group, phase, own
-                    result.set(_over_true_terms(x, weight, axes, out.dtype, *at))
-                value = result.get()
+                at = image, position, group, phase, own
+                again = functools.partial(_over_true_terms, x, weight, axes, out.dtype, *at)
+                value = k.redone(value, value.ne(value), again)
             out[image, *places, flatten((group, own), (op.groups, filters))] = value
 
     positions = map(_Polyphase.positions, axes, x.shape[1:])
@@ -177,4 +176,4 @@ def _over_true_terms(
             factors = x[image, *pixel, group * depth + channel], weight[*place, group, channel, own]
             a, b = (factor.converted(dtype).converted(wide) for factor in factors)
             total.set(multiply_add(a, b, total.get()))
-    return total.get().converted(dtype)
+    return total.get()

@@ -4,7 +4,7 @@ import math
 
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, select
 from relay_lite.ir.dims import Size, bounds
-from relay_lite.runtime.dtypes import FLOATS, ITEMSIZE, integer_range
+from relay_lite.runtime.dtypes import FLOATS, integer_range
 
 
 def sum_dtype(dtype: str, terms: Size) -> str:
@@ -17,14 +17,6 @@ def extreme(dtype: str, greatest: bool) -> Value:
     """The greatest value of a dtype, or its least."""
     limits = (-math.inf, math.inf) if dtype in FLOATS else (0, 1) if dtype == "bool" else None
     return literal((limits or integer_range(dtype))[greatest], dtype)
-
-
-def trunc_divide(a: Value, b: Value) -> Value:
-    return compute(Opcode.TRUNC, a / b) if a.is_float else a / b
-
-
-def trunc_remainder(a: Value, b: Value) -> Value:
-    return a - trunc_divide(a, b) * b if a.is_float else a % b
 
 
 def _truncation_went_up(a: Value, b: Value) -> Value:
@@ -42,17 +34,3 @@ def floor_remainder(a: Value, b: Value) -> Value:
     if a.is_float:
         return a - floor_divide(a, b) * b
     return a % b + select(_truncation_went_up(a, b), b, 0)
-
-
-def shift(a: Value, count: Value, left: bool) -> Value:
-    last = 8 * ITEMSIZE[a.dtype] - 1
-    in_range = (count & last).eq(count)
-    safe = select(in_range, count, last)
-    if left:
-        return select(in_range, a << safe, 0)
-    return a >> safe if a.is_signed else select(in_range, a >> safe, 0)
-
-
-def round_half_away(x: Value) -> Value:
-    whole = compute(Opcode.TRUNC, x)
-    return compute(Opcode.COPYSIGN, select(abs(x - whole) >= 0.5, abs(whole) + 1, whole), x)

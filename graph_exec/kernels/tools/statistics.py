@@ -21,14 +21,12 @@ def between(x: Value, low: Value, high: Value) -> Value:
 
 def _quotient(row: Row, element: Element, total: Value, count: Size) -> Value:
     """`total / count`. If the total is not finite, the row is summed again at a smaller scale."""
-
-    def divided(x: Value) -> Value:
-        return x if count == 1 else x / count
-
-    result, factor = row.k.local(divided(total)), shrinking(row.longest)
-    with row.k.when(~(abs(total) < math.inf), trips=0):
-        result.set(divided(row.sum(lambda index: element(index) * factor)) / factor)
-    return result.get()
+    factor = shrinking(row.longest)
+    return row.k.redone(
+        total / count,
+        ~(abs(total) < math.inf),
+        lambda: row.sum(lambda index: element(index) * factor) / count / factor,
+    )
 
 
 def sum_of(row: Row, element: Element) -> Value:

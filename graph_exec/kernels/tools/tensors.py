@@ -1,8 +1,9 @@
 """Tensors within a kernel: functions from an index to a value. Fusion is their composition."""
 
+import abc
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, NoReturn, Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -22,7 +23,6 @@ from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.loops.values import INDEX, Counter, Operand, Value, as_value, literal
 from relay_lite.ir.dims import Size, larger, product, select
 from relay_lite.ir.types import TensorType
-from relay_lite.runtime.dtypes import Array
 
 if TYPE_CHECKING:
     from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
@@ -34,13 +34,6 @@ IndexMap: TypeAlias = Callable[[Indices], Sequence[IndexLike]]
 
 def as_indices(index: Sequence[IndexLike]) -> Indices:
     return tuple(map(as_index, index))
-
-
-def _checked(index: Sequence[IndexLike] | IndexLike, shape: Extents) -> Indices:
-    indices = as_indices(index if isinstance(index, Sequence) else [index])
-    if len(indices) != len(shape):
-        raise ArgumentError(f"a tensor of shape {shape} has no index of length {len(indices)}")
-    return indices
 
 
 def any_index(shape: Extents) -> Indices:
@@ -86,8 +79,37 @@ def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
+class Indexed(abc.ABC):
+    """What operands and results have in common: a shape, and views that only change the index."""
+
+    shape: Extents
+
+    @abc.abstractmethod
+    def reindexed(self, shape: Extents, own_index: IndexMap) -> Self:
+        """A view of `shape`, in which each index stands for `own_index` of it."""
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    def part(self, *leading: IndexLike) -> Self:
+        return self.reindexed(self.shape[len(leading) :], lambda index: (*leading, *index))
+
+    def reshaped(self, *shape: Size) -> Self:
+        return self.reindexed(shape, reshaping(shape, self.shape))
+
+    def transposed(self, order: Sequence[int]) -> Self:
+        return self.reindexed(tuple(self.shape[axis] for axis in order), permuting(inverse(order)))
+
+    def _checked(self, index: Sequence[IndexLike] | IndexLike) -> Indices:
+        found = as_indices(index if isinstance(index, Sequence) else [index])
+        if len(found) != len(self.shape):
+            raise ArgumentError(f"the shape {self.shape} has no index of length {len(found)}")
+        return found
+
+
 @attrs.frozen(eq=False)
-class Tensor:
+class Tensor(Indexed):
     """A tensor within a kernel. Indexing it builds the code that loads or computes one element.
 
     `element` takes an index to a value, which is then converted to `dtype`.
@@ -99,29 +121,16 @@ class Tensor:
     element: Callable[[Indices], Operand]
 
     def __getitem__(self, index: Sequence[IndexLike] | IndexLike) -> Value:
-        indices = _checked(index, self.shape)
+        indices = self._checked(index)
         if 0 in self.shape:  # Only code that never runs can ask.
             return literal(0, self.dtype)
         return self.k.remember((self, indices), lambda: as_value(self.element(indices), self.dtype))
 
-    @property
-    def size(self) -> Size:
-        return product(self.shape)
-
     def converted(self, dtype: str) -> "Tensor":
         return Tensor(self.k, self.shape, dtype, self.__getitem__)
 
-    def mapped(self, dtype: str, function: Callable[[Value], Value]) -> "Tensor":
-        return Tensor(self.k, self.shape, dtype, lambda index: function(self[index]))
-
-    def reindexed(self, shape: Extents, source_of: IndexMap) -> "Tensor":
-        return Tensor(self.k, shape, self.dtype, lambda index: self[source_of(index)])
-
-    def reshaped(self, *shape: Size) -> "Tensor":
-        return self.reindexed(shape, reshaping(shape, self.shape))
-
-    def transposed(self, order: Sequence[int]) -> "Tensor":
-        return self.reindexed(tuple(self.shape[axis] for axis in order), permuting(inverse(order)))
+    def reindexed(self, shape: Extents, own_index: IndexMap) -> "Tensor":
+        return Tensor(self.k, shape, self.dtype, lambda index: self[own_index(index)])
 
     def broadcast(self, shape: Extents) -> "Tensor":
         if shape == self.shape:
@@ -139,7 +148,7 @@ class Stored(Tensor):
     buffer: Buffer
     offset: Callable[[Indices], Index]
     contents: Packing | None
-    """For a constant argument: how to get this tensor as an array from that argument."""
+    """For a view of a constant, the steps that turn the constant into this tensor's array."""
 
     @staticmethod
     def at(
@@ -159,13 +168,10 @@ class Stored(Tensor):
     def new(k: "KernelBuilder", dtype: str, shape: Extents, space: MemorySpace) -> "Stored":
         return Stored.at(k, Buffer(dtype, product(shape), space), shape)
 
-    def reindexed(self, shape: Extents, source_of: IndexMap) -> "Stored":
+    def reindexed(self, shape: Extents, own_index: IndexMap) -> "Stored":
         return Stored.at(
-            self.k, self.buffer, shape, lambda i: self.offset(as_indices(source_of(i)))
+            self.k, self.buffer, shape, lambda i: self.offset(as_indices(own_index(i)))
         )
-
-    def part(self, *leading: IndexLike) -> "Stored":
-        return self.reindexed(self.shape[len(leading) :], lambda index: (*leading, *index))
 
     @property
     def has_consecutive_rows(self) -> bool:
@@ -174,22 +180,15 @@ class Stored(Tensor):
         index = any_index(self.shape)
         return not (self.offset(index) - index[-1]).variables & index[-1].variables
 
-    def reshaped(self, *shape: Size) -> Tensor:
+    def reshaped(self, *shape: Size) -> "Stored":
         view = Tensor.reshaped(self, *shape)
-        if len(sizes := [size for size in shape if isinstance(size, int)]) < len(shape):
+        if self.contents is None or not all(isinstance(size, int) for size in shape):
             return view
-        return self._keeping_contents(view, np.reshape, sizes)
+        return attrs.evolve(view, contents=self.contents.then(np.reshape, shape))
 
-    def transposed(self, order: Sequence[int]) -> Tensor:
-        return self._keeping_contents(Tensor.transposed(self, order), np.transpose, order)
-
-    def _keeping_contents(
-        self, view: Tensor, change: Callable[..., Array], axes: Sequence[int]
-    ) -> Tensor:
-        assert isinstance(view, Stored)
-        if self.contents is None:
-            return view
-        return attrs.evolve(view, contents=self.contents.then(change, tuple(axes)))
+    def transposed(self, order: Sequence[int]) -> "Stored":
+        contents = self.contents and self.contents.then(np.transpose, tuple(order))
+        return attrs.evolve(Tensor.transposed(self, order), contents=contents)
 
     def __setitem__(self, index: Sequence[IndexLike] | IndexLike, value: Operand) -> None:
         self.sink()[index] = value
@@ -202,7 +201,7 @@ class Stored(Tensor):
 
 
 @attrs.frozen(eq=False)
-class Sink:
+class Sink(Indexed):
     """The result of an operator that owns its loops. Assigning to an index converts the value to
     `dtype`, and passes it on through the operators that are fused after this one."""
 
@@ -211,22 +210,13 @@ class Sink:
     write: Callable[[Indices, Value], None]
 
     def __setitem__(self, index: Sequence[IndexLike] | IndexLike, value: Operand) -> None:
-        self.write(_checked(index, self.shape), as_value(value, self.dtype))
+        self.write(self._checked(index), as_value(value, self.dtype))
 
     def __getitem__(self, index: object) -> NoReturn:
         raise ArgumentError("a result cannot be read back; keep the value in a `k.local`")
 
-    def reindexed(self, shape: Extents, target_of: IndexMap) -> "Sink":
-        return Sink(shape, self.dtype, lambda i, value: self.write(as_indices(target_of(i)), value))
-
-    def part(self, *leading: IndexLike) -> "Sink":
-        return self.reindexed(self.shape[len(leading) :], lambda index: (*leading, *index))
-
-    def reshaped(self, *shape: Size) -> "Sink":
-        return self.reindexed(shape, reshaping(shape, self.shape))
-
-    def transposed(self, order: Sequence[int]) -> "Sink":
-        return self.reindexed(tuple(self.shape[axis] for axis in order), permuting(inverse(order)))
+    def reindexed(self, shape: Extents, own_index: IndexMap) -> "Sink":
+        return Sink(shape, self.dtype, lambda i, value: self.write(as_indices(own_index(i)), value))
 
 
 def vector_array(k: "KernelBuilder", dtype: str, *shape: int) -> Stored:
@@ -239,15 +229,12 @@ def padded(x: Tensor, widths: Sequence[Sequence[Size]], fill: Tensor | None = No
     """`x` with (before, after) more elements on each axis: the scalar `fill`, or zeros."""
     k, shape = x.k, tuple(larger(n + sum(pair), 0) for n, pair in zip(x.shape, widths, strict=True))
 
-    def filler() -> Value:
-        return literal(0, x.dtype) if fill is None else fill[()].converted(x.dtype)
-
     def element(index: Indices) -> Value:
         source = [i - before for i, (before, _) in zip(index, widths, strict=True)]
         checks = (
             k.within(i, n) for i, n, pair in zip(source, x.shape, widths, strict=True) if any(pair)
         )
         inside = all_hold([x.size != 0, *checks])
-        return k.choose(x.dtype, inside, lambda: x[source], filler)
+        return k.choose(x.dtype, inside, lambda: x[source], lambda: fill[()] if fill else 0)
 
     return Tensor(k, shape, x.dtype, element) if any(map(any, widths)) else x

@@ -1,0 +1,47 @@
+"""What `tvm.target` has besides `Target`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from relay_lite.runtime import devices
+from relay_lite.runtime.devices import Device
+from relay_lite.runtime.target import Target, TargetLike, Targets, TargetsLike
+
+
+def _with_options(text: str, options: str | Iterable[str] | None) -> Target:
+    return Target(" ".join([text, *([options] if isinstance(options, str) else options or ())]))
+
+
+def cuda(
+    model: str = "unknown", arch: str | None = None, options: str | Iterable[str] | None = None
+) -> Target:
+    return _with_options(f"cuda -model={model}{f' -arch={arch}' if arch else ''}", options)
+
+
+def intel_graphics(model: str = "unknown", options: str | Iterable[str] | None = None) -> Target:
+    return _with_options(f"opencl -device=intel_graphics -model={model}", options)
+
+
+@attrs.frozen(init=False)
+class VirtualDevice(Device):
+    """A device, with what Relay knew about compiling for it. It serves wherever a device does."""
+
+    target: Target | None = attrs.field(default=None, eq=False)
+    memory_scope: str = ""
+
+    def __init__(
+        self, device: object = None, target: "TargetLike | None" = None, memory_scope: str = ""
+    ) -> None:
+        own = None if target is None else Target(target)
+        on = devices.device(device or own) if device or own else Device(-1, -1)
+        self.__attrs_init__(on.device_type, on.device_id, own, memory_scope)
+
+
+def make_compilation_config(
+    ctxt: Any, target: TargetsLike, target_host: "TargetLike | None" = None
+) -> Targets:
+    """What `PlanDevices` takes. The `PassContext` may name the default device."""
+    targets = Targets.of(target, target_host)
+    return attrs.evolve(targets, default=ctxt.fallback_device or targets.default)

@@ -1,4 +1,4 @@
-"""`assert_agree`, and what it gives or raises."""
+"""`assert_agree`, which holds passes and executors to the interpreter, and its outcomes."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -28,12 +28,12 @@ MAX_UNDECIDED = 0.5
 @attrs.frozen
 class Agreement:
     executors: tuple[str, ...]
-    """Those that could run the program."""
+    """The names of the executors that could run the program."""
     elements: int
     undecided: int
     """How many of the result's elements rounding could move so far that passing says little."""
     undecided_share: float = 0
-    """Their share of the tensor in which it is largest."""
+    """The largest share of any one tensor that is undecided."""
 
 
 class Inconclusive(RelayError, AssertionError):
@@ -107,7 +107,7 @@ def assert_agree(
     values = Interpreter(module).function().arguments(args, {})
     case = Case(module, map(_plain, args, values))
     hypothesis = _running_hypothesis()
-    # It meets hundreds of failures on its way to the one that it shows, which alone is worth it.
+    # Hypothesis meets hundreds of failures, and only the last, which it shows, is worth shrinking.
     is_worth_shrinking = hypothesis is None or hypothesis.current_build_context().is_final
     agreement = check_case(case, settings, shrink_seconds if is_worth_shrinking else 0)
     if agreement.undecided_share <= max_undecided:

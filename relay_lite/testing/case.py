@@ -30,7 +30,7 @@ def _as_tuple(args: Iterable[Any]) -> tuple[Any, ...]:
 class Case:
     mod: IRModule
     args: tuple[Any, ...] = attrs.field(converter=_as_tuple)
-    """One for each parameter of `main`."""
+    """There is an argument for each parameter of `main`."""
 
     def __str__(self) -> str:
         lines = [str(self.mod).rstrip()]

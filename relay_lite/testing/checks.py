@@ -54,7 +54,7 @@ PUBLIC_PASSES = (
     transform.ToANormalForm(),
     transform.ToGraphNormalForm(),
 )
-"""Those that keep results, norms aside. `FoldScaleAxis` and `SimplifyExpr` are the compiler's."""
+"""The passes that are each checked alone. All keep results, but for the rounding of norms."""
 
 
 def usual_targets() -> list[str]:
@@ -74,7 +74,7 @@ class Fault(Exception):
 @attrs.frozen
 class Settings:
     passes: Sequence[Pass] = ()
-    """The user's own, which come before everything else."""
+    """The user's own passes, which come before everything else."""
     opt_levels: Sequence[int] = (0, 3)
     targets: Sequence[TargetsLike] = attrs.Factory(usual_targets)
     fallback_device: Device | None = None
@@ -92,7 +92,7 @@ class Trial:
         self.args, self.settings = case.args, settings
         self.source = infer_types(_without_entropy(case.mod))
         self.executors = {"interpreter": None}
-        """Those that have run it."""
+        """The executors that have run the case, in order."""
         self._optimized: dict[tuple[int, Device], IRModule] = {}
         self._seconds = 0.0
 
@@ -107,7 +107,7 @@ class Trial:
 
     @functools.cached_property
     def reference(self) -> Reference:
-        """For all that follows the user's own passes."""
+        """The reference for every check that follows the user's own passes."""
         return self.reference_of(self.prepared)
 
     def checks(self) -> Iterator["Check"]:
@@ -247,7 +247,7 @@ def _for_every_annotation(targets: Targets) -> Targets:
 
 
 def _in_turn(passes: Iterable[Pass]) -> Iterator[Pass]:
-    """With each `Sequential` replaced by those of its passes that the context enables."""
+    """The passes, with each `Sequential` replaced by those that the context enables in it."""
     for step in passes:
         if isinstance(step, Sequential):
             yield from _in_turn(step._steps(PassContext.current()))

@@ -47,7 +47,7 @@ EVERYTHING = {
 
 
 def exercised(case: Case) -> set[str]:
-    """Names from `EVERYTHING`, and `operator.attribute` for each that is not at its default."""
+    """The names from `EVERYTHING` that the case has, and `op.attribute` for each one set."""
     mod, found = infer_types(case.mod), set[str]()
     for name, function in mod.functions.items():
         found.update(name for node in nodes(function.body) for name in _of_node(node))

@@ -30,12 +30,12 @@ class Report:
 class Campaign:
     seed: int
     is_thorough: bool = True
-    """If not, each program is compiled one way, which fits more in the same time."""
+    """A campaign that is not thorough compiles each program one way, and so checks more."""
     accelerator: Device | None = None
-    """With one, each program is a graph that runs wholly on it, or is split with the CPU."""
+    """With an accelerator, each program is a graph that runs on it wholly or in part."""
     size: int = FULL_SIZE
     vm_only: bool = False
-    """Then every program is in the whole language, and only the VM's two modes are checked."""
+    """This draws every program from the whole language, and checks only the VM's two modes."""
 
     def generated(self, number: int) -> tuple[Case, Settings]:
         rng, other = random.Random(f"{self.seed} {number}"), self.accelerator

@@ -77,7 +77,7 @@ def _floats(value: Any) -> Iterator[tuple[str, NDArray]]:
 
 
 def _slopes(run: Callable[..., Any], args: Sequence[Any], tensor: NDArray, eps: float) -> Array:
-    """Of the sum of the result's floats, along each element of a tensor within `args`."""
+    """The slope of the sum of the result's floats, along each element of a tensor in `args`."""
     own, slopes = tensor._array, np.zeros(tensor.shape)
     for index in np.ndindex(own.shape):
         ends, results = [], []

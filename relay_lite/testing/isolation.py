@@ -28,7 +28,7 @@ def in_child(work: Callable[[Announce], _Result], timeout: float) -> _Result:
     """
     receiver, sender = multiprocessing.Pipe(duplex=False)
     with warnings.catch_warnings():
-        # It warns of the thread pool's workers, which the child neither needs nor waits for.
+        # Python warns of the thread pool's workers, which the child neither needs nor waits for.
         warnings.simplefilter("ignore", DeprecationWarning)
         child = os.fork()
     if not child:

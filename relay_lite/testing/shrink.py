@@ -98,7 +98,7 @@ def _rebuilt(
     body: Expr | None = None,
     inputs: Mapping[Var, Any] | None = None,
 ) -> Case:
-    """With nodes exchanged everywhere, and without the inputs and definitions then unused."""
+    """The case with nodes exchanged, and without the inputs and definitions then unused."""
     main = case.mod["main"]
     given = dict(zip(main.params, case.args, strict=True)) | dict(inputs or {})
     body = replaced(main.body if body is None else body, changes)
@@ -159,7 +159,7 @@ def _recorded(case: Case) -> dict[Expr, Array]:
 
 
 def _type_for(node: Expr, value: Array) -> TensorType:
-    """For a parameter in the node's place. What was dynamic stays so: the failure may need it."""
+    """The type of a parameter in the node's place. The failure may need it to stay dynamic."""
     shape = [
         size if isinstance(dim, int) else dim if getattr(dim, "name", None) else AnyDim()
         for dim, size in zip(tensor_type(node).shape, value.shape, strict=True)
@@ -168,7 +168,7 @@ def _type_for(node: Expr, value: Array) -> TensorType:
 
 
 def _with_inputs(case: Case, values: Mapping[Expr, Array], body: Expr | None = None) -> Case:
-    """With a new parameter in the place of each of these nodes."""
+    """The case with a new parameter in the place of each of these nodes."""
     taken = {var.name_hint for var in nodes(case.mod["main"]) if isinstance(var, Var)}
     names = (name for n in itertools.count() if (name := f"x{n}") not in taken)
     params = {node: Var(next(names), _type_for(node, x)) for node, x in values.items()}
@@ -238,7 +238,7 @@ def _tensors(case: Case) -> dict[Expr, Array]:
 def _with_tensors(
     case: Case, tensors: Mapping[Expr, Array], resize: tuple[int, int] = (0, 0)
 ) -> Case:
-    """With other inputs and constants, and one size exchanged for another in attributes."""
+    """The case with other tensors, and one size exchanged for another in attributes."""
     changes: dict[Expr, Expr] = {}
     inputs = {}
     for node in nodes(case.mod["main"]):

@@ -85,7 +85,7 @@ def _on_accelerator(
     arguments: Sequence[Array | None],
     poison: int,
 ) -> list[Array]:
-    """It has no guard pages. A stray write changes the margins, and a stray read gets poison."""
+    """With no guard pages, a stray write shows in the margins, and a stray read gets poison."""
     queue, uploads, places = program.queue, [], []
     for storage, contents in zip(launch.storages, arguments, strict=True):
         uploads.append(padded := np.full(storage.static_bytes + 2 * _MARGIN, poison, np.uint8))

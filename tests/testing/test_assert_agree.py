@@ -415,8 +415,10 @@ def test_the_fuzz_command_saves_a_reproducer(tmp_path, monkeypatch, capsys):
     from relay_lite.testing.fuzz import Campaign
 
     monkeypatch.setitem(elementwise._FORMULAS, Subtract, operator.add)
-    examine = Campaign(0, is_thorough=False).examine
-    passing = (examine(number, 0) for number in range(200))
+    campaign = Campaign(0, is_thorough=False)
+    examine = campaign.examine
+    suspects = (n for n in range(200) if "subtract(" in str(campaign.generated(n)[0].mod))
+    passing = (examine(number, 0) for number in suspects)
     number = next(r.number for r in passing if isinstance(r.outcome, Disagreement))
     monkeypatch.setattr(fuzz, "_reports", lambda *_: (examine(n, 30) for n in [number]))
     assert main(["fuzz", "--seed", "0", "-o", str(tmp_path)]) == 1

@@ -50,12 +50,14 @@ def test_programs_reach_every_construct_and_the_dynamic_operators():
 
 
 def test_dynamic_graphs_reach_every_operator_and_seldom_fail():
-    missing, seeds = set(EVERYTHING["operators"]), iter(range(4000))
-    while missing and (seed := next(seeds, None)) is not None:
-        missing -= exercised(dynamic_program(random.Random(seed).randrange))
+    missing, outcomes = set(EVERYTHING["operators"]), []
+    for seed in range(4000):
+        missing -= exercised(case := dynamic_program(random.Random(seed).randrange))
+        if seed < 200:
+            outcomes.append(WatchedInterpreter(case.mod).outcome(case.args))
+        elif not missing:
+            break
     assert missing == set()
-    cases = (dynamic_program(random.Random(seed).randrange) for seed in range(200))
-    outcomes = [WatchedInterpreter(case.mod).outcome(case.args) for case in cases]
     assert 4 <= sum(isinstance(outcome, TypeCheckError) for outcome in outcomes) <= 40
 
 

@@ -75,7 +75,7 @@ def test_the_pipeline_keeps_the_meaning_of_each_motif(motif):
 
 
 @pytest.mark.parametrize("opt_level", [0, 1])
-def test_products_agree_on_weights_that_come_through_other_operators(opt_level):
+def test_matmuls_agree_on_weights_that_come_through_other_operators(opt_level):
     """At higher levels those would be folded away."""
     for seed in range(30):
         g = RandomGraph(random.Random(seed).randrange, budget=200)

@@ -40,7 +40,7 @@ def _value(program: "ProgramGenerator", t: Type, depth: int) -> Any:
 
 
 def callback_type(program: "ProgramGenerator") -> FuncType:
-    """It takes no floats, so that rounding cannot change what it gives."""
+    """A callback takes no floats, so that rounding cannot change what it gives."""
     g = program.g
     takes = [t for t in program.tensors if t.dtype not in FLOATS]
     gives = [t for t in program.tensors if t.is_static or not t.is_exact]

@@ -31,7 +31,7 @@ class DynamicRandomGraph(RandomGraph):
     def __init__(self, below: Callable[[int], int], budget: int) -> None:
         super().__init__(below, budget)
         self.sizes: dict[str, int] = {}
-        """Of the dimensions that the parameters name."""
+        """The size in this run of each dimension that the parameters name."""
         self._declared: dict[Expr, Type] = {}
         self._kinds = self.pick(["?", "n", "n", "?n", "?n.", "?..", "n..", "?nn..."])
         """What a parameter's dimensions are drawn from: `?`, a name, or the number itself."""

@@ -48,7 +48,7 @@ class DrawnTensor:
 
     @property
     def bulk(self) -> int:
-        """Its size, but for empty axes: reducing those leaves all the rest."""
+        """The size with empty axes counted as 1, which is what a reduction of those leaves."""
         return math.prod(n or 1 for n in self.shape)
 
 
@@ -236,4 +236,4 @@ class RandomGraph(Sampler):
 
 
 Motif: TypeAlias = Callable[[RandomGraph], object]
-"""It adds one or more calls to a graph."""
+"""A function that adds one or more calls to a graph."""

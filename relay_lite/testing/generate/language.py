@@ -119,14 +119,14 @@ class ProgramGenerator:
         self.own_type = name()
 
     def constructors(self, t: TypeCall) -> list[tuple[adt.Constructor, list[Type]]]:
-        """Each with the types of its fields. The first has no field of type `t`."""
+        """The constructors of `t` with their fields' types. The first is not recursive."""
         definition = self.mod[cast(GlobalTypeVar, t.func)]
         filled = functools.partial(instantiate, params=definition.type_vars, args=t.args)
         found = [(c, list(map(filled, c.inputs))) for c in definition.constructors]
         return sorted(found, key=lambda pair: t in pair[1])
 
     def arity(self) -> int:
-        """Now and then it is more than registers pass."""
+        """A number of parameters, which now and then is more than registers can pass."""
         return self.g.number(5, 10) if self.g.one_in(10) else self.g.number(0, 2)
 
     def type(self, depth: int = 2, functions: bool = True) -> Type:
@@ -221,7 +221,7 @@ class ProgramGenerator:
             other = self.expr(g.pick(self.tensors), scope, depth)
             return op.sum(op.cast(other, "int32"))
         if t.dtype == "bool":
-            return g.pick([op.logical_xor, op.less])(*self.many([t, t], scope, depth))
+            return g.pick([op.not_equal, op.less])(*self.many([t, t], scope, depth))
         combine = g.pick([op.subtract, op.subtract, op.add, op.multiply, op.maximum])
         return combine(*self.many([t, t], scope, depth))
 
@@ -443,7 +443,7 @@ class ProgramGenerator:
         return GlobalVar("foldl" if is_left else "foldr")(*args)
 
     def graph(self) -> tuple[DrawScope, list[Expr]]:
-        """Perhaps a dataflow graph: what the rest may use of it, and its results."""
+        """May draw a dataflow graph. Gives what the rest may use of it, and its results."""
         g = self.g
         if not (isinstance(g, DynamicRandomGraph) or g.flag()):
             return DrawScope([]), []
@@ -458,7 +458,7 @@ class ProgramGenerator:
         return DrawScope([(x.expr, x.type) for x in visible]), [node.expr for node in results]
 
     def parameters(self) -> dict[Var, Any]:
-        """Those of `main` that are not the graph's, with their arguments."""
+        """The parameters of `main` that are not the graph's, with their arguments."""
         g = self.g
         params = [self.var(g.pick(self.tensors), "in")]
         if self.vectors:

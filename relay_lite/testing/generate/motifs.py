@@ -10,7 +10,7 @@ import numpy as np
 from relay_lite.errors import RelayError
 from relay_lite.ir.expr import Call, Constant, Expr
 from relay_lite.ir.types import TupleType
-from relay_lite.ops import REGISTRY, elementwise, movement, reduction
+from relay_lite.ops import elementwise, movement, reduction
 from relay_lite.ops.declaration import Operator, infer_call
 from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.ops.nn.activations import Relu
@@ -18,12 +18,12 @@ from relay_lite.ops.nn.convolution import Convolution
 from relay_lite.ops.slicing import Concatenate, StridedSlice
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 from relay_lite.testing.generate.graph import MAX_RANK, SOME_AXES, DrawnTensor, Motif, RandomGraph
-from relay_lite.testing.generate.schedules import SCHEDULES
+from relay_lite.testing.generate.schedules import SCHEDULES, siblings
 from relay_lite.testing.recipes import RECIPES, recipe_of
 
 
 def _then(g: RandomGraph, node: DrawnTensor, names: str) -> DrawnTensor:
-    """One of these operators, on `node` if it can take that."""
+    """Adds a call of one of the named operators, on `node` if the operator can take that."""
     g.wanted = [node]
     RECIPES[g.pick(names.split())](g)
     g.wanted = []
@@ -31,14 +31,10 @@ def _then(g: RandomGraph, node: DrawnTensor, names: str) -> DrawnTensor:
 
 
 def _varied(g: RandomGraph, op: Operator) -> Operator:
-    """With one attribute changed, or a sibling operator. The caller sees whether it still fits."""
-    siblings = [
-        o.declaration for o in REGISTRY.values() if o.declaration.__base__ is type(op).__base__
-    ]
+    """The operator with one attribute changed, or a sibling. It may not fit the operands."""
     names = [name for name, value in dict(op).items() if isinstance(value, int | float | tuple)]
     if not names or g.one_in(4):
-        sibling: type[Operator] = g.pick(siblings)
-        return sibling.from_names(dict(op))
+        return g.pick(siblings(type(op))).from_names(dict(op))
     match value := op[name := g.pick(names)]:
         case bool():
             return op.changed(**{name: not value})
@@ -208,7 +204,7 @@ def epilogue(g: RandomGraph) -> None:
 
 
 def diamond_after_an_anchor(g: RandomGraph) -> None:
-    """On a result whose leading axes can change places without changing its shape."""
+    """A diamond on a result whose leading axes can change places without changing its shape."""
     side = g.number(2, 4)
     x = g.fresh((side, side, g.pick([side, g.extent(g.budget // side**2, 1)])), g.dtype(FLOATS))
     y = _then(g, x, "nn.softmax nn.layer_norm nn.batch_matmul nn.dense nn.max_pool1d")
@@ -223,7 +219,7 @@ def diamond_after_an_anchor(g: RandomGraph) -> None:
 
 
 def moves_that_undo_each_other(g: RandomGraph) -> None:
-    """Or nearly: a cast there and back, a pad and a slice, two transposes, a split and a join."""
+    """A cast there and back, a pad and a slice, a transpose and a reshape, a split and a join."""
     x = g.operand(ranks=SOME_AXES)
     match g.number(0, 3):
         case 0:
@@ -244,7 +240,7 @@ def moves_that_undo_each_other(g: RandomGraph) -> None:
 
 
 def long_chain(g: RandomGraph) -> None:
-    """More than one kernel can hold."""
+    """A chain of more operators than one kernel can hold."""
     x = first = g.operand(NUMBERS)
     for _ in range(g.number(30, 70) if x.size <= 5000 else 3):
         x = g.add(g.pick([elementwise.Subtract, elementwise.Add])(), g.pick([first, x]), x)

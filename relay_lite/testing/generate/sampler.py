@@ -11,9 +11,9 @@ from relay_lite.runtime.dtypes import FLOATS, Array
 _Item = TypeVar("_Item")
 
 _SMALL = [1, 2, 3, 4, 5, 6, 7]
-# On each side of the widths of vectors, and of the rows and columns of tiles.
+# These sizes lie on each side of the widths of vectors, and of the rows and columns of tiles.
 _EDGES = [8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 100, 127, 128, 129, 257]
-# Past what fits in a cache or on the stack, and past the longest float32 sum.
+# These are past what fits in a cache or on the stack, and past the longest float32 sum.
 _LONG = [300, 512, 700, 1025, 2049, 4100, 5001, 6200, 20_000, 70_001, 330_000]
 
 

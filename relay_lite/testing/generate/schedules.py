@@ -3,11 +3,18 @@
 import numpy as np
 
 from relay_lite.ops import elementwise, movement
-from relay_lite.ops.nn.activations import LogSoftmax, Relu, Softmax
+from relay_lite.ops.declaration import REGISTRY, Operator
+from relay_lite.ops.nn.activations import Relu, Softmax
 from relay_lite.ops.nn.convolution import Conv2d
 from relay_lite.ops.nn.matmuls import BatchMatmul, Matmul
 from relay_lite.runtime.dtypes import FLOATS
 from relay_lite.testing.generate.graph import DrawnTensor, Motif, RandomGraph
+
+
+def siblings(declaration: type[Operator]) -> list[type[Operator]]:
+    """The operators that share a base class with this one, and so could be mistaken for it."""
+    declared = (op.declaration for op in REGISTRY.values())
+    return [each for each in declared if each.__base__ is declaration.__base__]
 
 
 def _input(g: RandomGraph, shape: tuple[int, ...], dtype: str) -> DrawnTensor:
@@ -15,7 +22,7 @@ def _input(g: RandomGraph, shape: tuple[int, ...], dtype: str) -> DrawnTensor:
 
 
 def _adjusted(g: RandomGraph, x: DrawnTensor) -> DrawnTensor:
-    """After a scale, a bias, a mask or a cast, or a few of them."""
+    """`x` after up to two of a scale, a bias, a mask and a cast."""
     for _ in range(g.number(0, 2)):
         match g.number(0, 3):
             case 0:
@@ -31,7 +38,7 @@ def _adjusted(g: RandomGraph, x: DrawnTensor) -> DrawnTensor:
 
 
 def attention(g: RandomGraph) -> None:
-    flaw = g.pick(["axis", "log", "turned", "regrouped", "shared", "swapped"]) * g.one_in(3)
+    flaw = g.pick(["axis", "sibling", "turned", "regrouped", "shared", "swapped"]) * g.one_in(3)
     dtype, batch = g.dtype(FLOATS), g.pick([2, 1, 6])
     queries, depth, width = (g.number(1, 8 if g.budget < 600 else 40) for _ in range(3))
     keys = g.pick([g.number(1, 40), g.number(1, 150), *[5300] * (g.budget > 5000 and batch < 6)])
@@ -51,7 +58,8 @@ def attention(g: RandomGraph) -> None:
     x = _adjusted(g, x)
     if flaw == "turned":
         x = g.add(movement.Transpose((x.rank - 2, *range(x.rank - 2), x.rank - 1)), x)
-    x = g.add((LogSoftmax if flaw == "log" else Softmax)(-1 - (flaw == "axis")), x)
+    kind = g.pick(each for each in siblings(Softmax) if (each is Softmax) != (flaw == "sibling"))
+    x = g.add(kind.from_names({"axis": -1 - (flaw == "axis")}), x)
     if flaw == "shared":
         g.add(elementwise.Negative(), x)
     x = g.add(flat, _adjusted(g, x))
@@ -62,7 +70,7 @@ def attention(g: RandomGraph) -> None:
 
 
 def fast_convolution(g: RandomGraph) -> None:
-    """3 x 3, with constant weights and enough channels."""
+    """A 3 x 3 convolution with constant weights, and enough channels for Winograd's method."""
     channels, filters = (g.pick([16, 32, g.number(15, 72)]) for _ in range(2))
     most = 6 if g.budget < 600 else 14 if g.budget <= 5000 else 34
     extents = {"N": g.pick([1, 1, 2]), "C": channels, "H": g.number(3, most)}
@@ -77,7 +85,7 @@ def fast_convolution(g: RandomGraph) -> None:
 
 
 def long_matmul(g: RandomGraph) -> None:
-    """Its panels do not fit in a cache, or its sums in float32."""
+    """A matmul so deep that its panels do not fit in a cache, or its sums in float32."""
     if g.budget < 5000:
         return attention(g)
     dtype, depth = g.dtype(["float32", "float64", "int32"]), g.number(2000, 7000)

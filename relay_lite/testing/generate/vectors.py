@@ -49,7 +49,7 @@ class Vectors:
         return TensorType((length, *self.row), self.dtype)
 
     def shape_for(self, t: TensorType) -> tuple[int, ...]:
-        """One that a value of either type may have."""
+        """A shape that a value of the named type, or of the unknown one, may have."""
         return self.length if t == self.named else self.g.pick([0, 1, 1, 2, 3, 4, 9]), *self.row
 
     def filled(self, length: Size) -> Expr:
@@ -107,7 +107,8 @@ class Vectors:
 
     def measured(self, t: Type, scope: "DrawScope", depth: int) -> Expr:
         x = self.program.expr(self.g.pick([self.unknown, self.unknown, self.named]), scope, depth)
-        return self.g.pick([creation.NdarraySize()(x), op.sum(op.cast(x, "int32"))])
+        measures = [kind("int32")(x) for kind in creation.Measurement.__subclasses__()]
+        return op.sum(self.g.pick([*measures, op.cast(x, "int32")]))
 
     def grown(self, t: Type, scope: "DrawScope", depth: int) -> Expr:
         """A loop that adds to a tensor in each turn."""

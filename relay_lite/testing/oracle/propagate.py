@@ -1,4 +1,4 @@
-"""One operator call on intervals.
+"""Carrying the operands' intervals through one operator call.
 
 The recipes give the worst case, in which every error of a sum has the same sign. Through a deep
 network that grows until it admits anything. So the call is also run on probes, which have had a
@@ -21,7 +21,7 @@ from relay_lite.testing.registry import bounds, recipe_of
 
 _DRIFTS = 8
 _WORST_CASE_UP_TO = 2.0**-12
-"""Of the tensor's largest element. A bound below that is sharp enough, and is never capped."""
+"""A bound below this share of the tensor's largest element is sharp enough, and is not capped."""
 
 
 class Tolerance(enum.Flag):

@@ -237,7 +237,7 @@ class Census(NamedTuple):
     undecided: int
     """How many of the result's elements are as good as unchecked."""
     undecided_share: float
-    """Their share of the tensor in which it is largest."""
+    """The largest share of any one tensor that is undecided."""
 
 
 def _failures_of(mod: IRModule) -> Iterator[type[RelayError]]:
@@ -282,7 +282,7 @@ def _is_same(wanted: Any, got: Any) -> bool:
 
 
 def _gist(problem: Exception) -> str:
-    """Its message, without the place: passes merge calls that are alike."""
+    """The error's message without its place, since passes merge calls that are alike."""
     return str(problem).partition("\n")[0].rpartition(": ")[2]
 
 

@@ -137,13 +137,13 @@ def compare_with_differences(function, args, rng, mode="first_order"):
 
 
 def check_calls(name, count, is_dynamic):
-    compared = 0
-    for seed in range(50 * count):
+    compared, has_no_parameter = 0, name in ("zeros", "ones", "arange")
+    for seed in range(count if has_no_parameter else 50 * count):
         function, args = weighted_call(name, seed, is_dynamic)
         compared += bool(compare_with_differences(function, args, np.random.default_rng(seed)))
         if compared == count:
             return
-    assert compared or name in ("zeros", "ones", "arange")  # Their recipes draw no parameter.
+    assert compared or has_no_parameter
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)

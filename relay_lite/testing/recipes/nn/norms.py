@@ -45,8 +45,8 @@ def _normalized(
     weights: Sequence[Interval],
     terms: int,
 ) -> Bounds:
-    """For centered / deviation * gamma + beta. The first two are each a magnitude, its error from
-    the operands, and its error from rounding."""
+    """The bounds of centered / deviation * gamma + beta. The first two are each a magnitude, its
+    error from the operands, and its error from rounding."""
     gamma, gamma_error = _along(op, weights[0], value.ndim, None if op.scale else 1)
     beta, beta_error = _along(op, weights[1], value.ndim, None if op.center else 0)
     form, least = working_format(value), deviation[0] - deviation[1] - deviation[2]
@@ -63,8 +63,8 @@ def _normalized(
 def _sample_norm(
     op: nn.SampleNorm, value: Array, x: Interval, *weights: Interval, is_spelled_out: bool = False
 ) -> Bounds | None:
-    """Its rounding follows the distances from the mean, and not an offset that they all share.
-    That counts, and a square can overflow, only if the norm `is_spelled_out`."""
+    """A norm's rounding follows the distances from the mean, and not an offset that all share.
+    The offset counts, and a square can overflow, only if the norm `is_spelled_out`."""
     if not value.size:
         return None
     (shape, axes), form = op.samples(value.shape), working_format(value)
@@ -165,8 +165,8 @@ def _stepwise_layer_norm(op: Any, g: RandomGraph) -> None:
 
 
 def _divided(value: Array, x: Any, base: Any, spreads: Any, power: float, terms: int) -> Any:
-    """For `x / base ** power`, where `x` is a magnitude and its error. The base is off by the
-    first of `spreads` for the operand's errors, and by the second for rounding."""
+    """The bounds of `x / base ** power`, where `x` is a magnitude and its error. The base is off by
+    the first of `spreads` for the operand's errors, and by the second for rounding."""
     (eps, least, greatest), (size, error) = format_limits(value), x
     factor = np.abs(base) ** -power
     near, far = (
@@ -184,7 +184,7 @@ def _divided(value: Array, x: Any, base: Any, spreads: Any, power: float, terms:
 def _unit_length(
     op: nn.L2Normalize, value: Array, x: Interval, *, is_spelled_out: bool = False
 ) -> Any:
-    """Unless it `is_spelled_out`, it is as exact at any scale."""
+    """Unless the norm `is_spelled_out`, it is equally exact at any scale."""
     (eps, least, _), axes = format_limits(value), op.total.reduced_axes(value.ndim)
     peak = (x.size + x.error).max(axes, keepdims=True, initial=np.sqrt(abs(op.eps)))
     powers = 0 if is_spelled_out else -np.frexp(peak)[1]

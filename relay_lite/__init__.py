@@ -85,7 +85,7 @@ _lazy.publish(
             "compat.tvm.transform.closures": "EtaExpand LambdaLift",
             "compat.tvm.transform.fuse_ops": "FuseOps",
             "compat.tvm.transform.inlining": "DefuseOps Inline",
-            "compat.tvm.transform.inspecting": "AnnotateSpans InferTypeLocal PrintIR",
+            "compat.tvm.transform.inspecting": "AnnotateSpans InferTypeLocal",
             "compat.tvm.transform.simplify_expr": "DivToMul SimplifyExpr",
             "compat.tvm.transform.unsupported": """AlterOpLayout CanonicalizeCast
                 CombineParallelBatchMatmul CombineParallelConv2D CombineParallelDense FastMath

@@ -88,3 +88,8 @@ def first_of(values, count):
     """Parameters of which `make test` runs the first few, and `make test-long` the rest."""
     marks = ([pytest.mark.long] * (n >= count) for n in itertools.count())
     return [pytest.param(value, marks=own) for value, own in zip(values, marks, strict=False)]
+
+
+def marked_compat(values, *chosen):
+    """Parameters of which the chosen ones need `relay_lite.compat`."""
+    return [pytest.param(x, marks=[pytest.mark.compat] * (x in chosen)) for x in values]

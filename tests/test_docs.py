@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import relay_lite as relay
-from relay_lite import ops
+from relay_lite import _lazy, ops
 from relay_lite.cli.session import Session
-from tests import api_reference
 from tests.frontend.onnx.nodes import CONVERTERS
+from tests.helpers import marked_compat
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,7 +21,15 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+def needs_compat(example):
+    """Whether it saves an executable, or mentions a name that lives in `relay_lite.compat`."""
+    homes = {path.rpartition(".")[2]: home for path, home in _lazy._MODULES.items()}
+    homes |= {name: home for names in _lazy._NAMES.values() for name, home in names.items()}
+    names = ["compat", "save", "dumps", *(name for name in homes if ".compat." in homes[name])]
+    return re.search(rf"(\.|import .*)\b({'|'.join(names)})\b", EXAMPLES[example])
+
+
+@pytest.mark.parametrize("name", marked_compat(EXAMPLES, *filter(needs_compat, EXAMPLES)))
 def test_example_runs(name, tmp_path, without_alias_afterwards):
     assert "assert " in EXAMPLES[name]
     (path := tmp_path / "example.py").write_text(EXAMPLES[name], "utf-8")
@@ -36,8 +44,11 @@ def test_every_operator_is_listed(page, names):
     assert [n for n in names if f"`{n.removeprefix('com.microsoft.')}`" not in text] == []
 
 
+@pytest.mark.compat
 def test_the_api_reference_is_that_of_the_package():
     """`make api` writes it again. No release may drop or change what an earlier one listed."""
+    from tests import api_reference  # It lists the names in compat too.
+
     assert api_reference.PAGE.read_text("utf-8") == api_reference.text()
 
 
@@ -57,11 +68,13 @@ def test_each_link_leads_somewhere():
             )
 
 
+@pytest.mark.compat
 def test_the_demo(capsys):
     runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
     assert "The executors agree" in capsys.readouterr().out
 
 
+@pytest.mark.compat
 @pytest.mark.long
 def test_the_split_example(capsys):
     runpy.run_path(str(ROOT / "examples" / "split.py"))["main"]()

@@ -69,4 +69,4 @@ def test_a_module_that_is_imported_by_a_computed_name_lies_below_the_importer(mo
                         pass
                     case ast.Call(ast.Attribute(attr="import_module") | ast.Name("__import__")):
                         name = ast.unparse(node.args[0])
-                        assert name.startswith(("f'{__name__}.", "f'{__package__}.")), path
+                        assert re.match(r"f'{(__name__|_*package_*)}\.", name), path

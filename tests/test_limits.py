@@ -35,6 +35,7 @@ def test_the_most_elements_and_parts():
     assert len(relay.TupleType([SCALAR] * (2**20 - 1)).fields) == 2**20 - 1
 
 
+@pytest.mark.compat
 def test_the_deepest_formula_is_compiled_and_saved():
     mod = relay.parse(with_dimension(divisions(48)))
     assert relay.compile(mod)([1], [2]).numpy().tolist() == [4]

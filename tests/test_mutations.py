@@ -70,6 +70,7 @@ def outcomes(load, data, path, seed):
     return counts
 
 
+@pytest.mark.compat
 @pytest.mark.parametrize("seed", first_of(range(5), 1))
 def test_a_parameter_file(seed, tmp_path):
     params = {"w": np.ones((3, 4), "float32"), "é": np.int64(2), "none": np.ones((0, 2), "bool")}

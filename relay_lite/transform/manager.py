@@ -136,6 +136,16 @@ def InferType() -> Pass:
     return Pass(PassInfo("InferType", 0), lambda mod, context: mod)
 
 
+def PrintIR(header: str = "", show_meta_data: bool = False) -> Pass:
+    """Prints the module."""
+
+    def run(mod: IRModule, context: object) -> IRModule:
+        print(f"PrintIR({header}):\n{mod.astext(show_meta_data)}")
+        return mod
+
+    return Pass(PassInfo("PrintIR", 0), run)
+
+
 def is_primitive(node: object) -> bool:
     """Whether `node` is a function that fusion made: the body of one kernel."""
     return isinstance(node, Function) and bool(node.attrs.get("Primitive"))

@@ -238,6 +238,7 @@ def test_a_check_of_nothing_but_functions_does_not_pass(command, program):
     assert command("run p.rly --check")[0] == 2
 
 
+@pytest.mark.compat
 def test_a_model_in_the_wrong_place_is_named_for_what_it_is(command):
     for name in "m.rly", "m.rlx", "m.json":
         Path(name).write_bytes(Path("pair.onnx").read_bytes())
@@ -246,6 +247,7 @@ def test_a_model_in_the_wrong_place_is_named_for_what_it_is(command):
         assert "it is an ONNX model" in command(f"run pair.onnx {option} encoder.onnx")[2]
 
 
+@pytest.mark.compat
 def test_params_give_a_model_other_weights(command):
     add = [helper.make_node("Add", ["x", "w"], ["y"])]
     onnx.save(model_of(add, {"x": ("float32", [2])}, {"w": np.ones(2, "float32")}), "add.onnx")
@@ -302,7 +304,9 @@ def test_what_is_wrong_with_a_literal_is_named(capsys, literal, cause):
         ("run p.txt", NETWORK, "name it .rly"),
         ("run p.txt", '{"root": 1, "nodes": []}', "name it .json"),
         ("run p.txt", "1 + 2", "it is text; if that is a program, name it .rly"),
-        ("run p.json", '// A note.\n{"root": 1}', "it is not JSON"),
+        pytest.param(
+            "run p.json", '// A note.\n{"root": 1}', "it is not JSON", marks=pytest.mark.compat
+        ),
         ("run pair.onnx -i p.csv", "1,2\n", "it is text"),
         ("run p.rly", LFS, "a Git LFS pointer"),
         ("run p.rly", "<!DOCTYPE html>", "an HTML or XML page"),
@@ -317,6 +321,7 @@ def test_a_file_of_another_kind_is_named_for_what_it_is(command, line, contents,
     assert status == 2 and what in err
 
 
+@pytest.mark.compat
 @pytest.mark.parametrize("name", ["downloaded.onnx", "m.ONNX.1", "m.onnx?raw=1", "m.pb", "m.rly"])
 def test_an_executable_that_is_named_as_data_is_not_run(command, program, name):
     program("1")

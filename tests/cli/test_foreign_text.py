@@ -87,6 +87,7 @@ def test_a_variables_name_cannot_forge_a_line_of_an_error():
         relay.transform.InferType()(relay.IRModule.from_expr(relay.Function([x], -x)))
 
 
+@pytest.mark.compat
 def test_a_file_cannot_forge_a_line_of_an_error():
     saved = relay.save_json(-relay.var("x", shape=(2,)))
     for word in "float32", "negative":
@@ -106,6 +107,7 @@ def @main() {{ (@`f{SHOWN}`([1, 2]), @`f{SHOWN}`) }}
 """
 
 
+@pytest.mark.compat
 def test_a_programs_text_has_escapes_and_reads_back():
     mod = relay.parse(PROGRAM)
     assert f"f{HOSTILE}" in mod

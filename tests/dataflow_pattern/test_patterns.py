@@ -26,7 +26,7 @@ from relay_lite.dataflow_pattern import (
 )
 from relay_lite.ops import nn
 from relay_lite.transform import MergeComposite
-from tests.helpers import inferred, operator_names, plain, random
+from tests.helpers import inferred, marked_compat, operator_names, plain, random
 
 x, y, z, w, b = map(relay.var, "xyzwb")
 DEEP = 10_000
@@ -127,7 +127,7 @@ MATCHES = {
 }
 
 
-@pytest.mark.parametrize("name", MATCHES)
+@pytest.mark.parametrize("name", marked_compat(MATCHES, "operator's attribute"))
 def test_a_pattern_matches_and_misses(name):
     pattern, hit, miss = MATCHES[name]
     assert pattern.match(hit) is True

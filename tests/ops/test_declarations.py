@@ -88,6 +88,7 @@ def test_a_pickle_names_an_operator_and_not_its_class():
     assert b"Cumsum" not in stored and pickle.loads(stored).attrs == call.attrs
 
 
+@pytest.mark.compat
 def test_a_dynamic_variant_becomes_static_wherever_its_sizes_stand():
     widths = relay.const([[1, 0], [0, 1]])
     mod = relay.IRModule.from_expr(relay.nn.pad(X, widths + widths))

@@ -22,6 +22,7 @@ from relay_lite.graph_exec.profiling.peaks import Peaks
 from relay_lite.ir.names import quoted
 from relay_lite.pictures import layout, notebook, page
 from relay_lite.pictures.compiled import Compiled
+from relay_lite.transform.fuse import FuseKernels
 from tests.frontend.onnx.models import model_of
 from tests.helpers import python
 
@@ -188,6 +189,7 @@ def test_a_program_with_no_kernels_has_a_page():
     assert found.texts("notice")[-1] == "The run launched no kernel."
 
 
+@pytest.mark.compat
 def test_an_executable_is_shown_as_it_was_compiled():
     x = relay.var("x", shape=(4,))
     with relay.PassContext(0):
@@ -320,7 +322,7 @@ def test_fused_operators_are_drawn_inside_their_kernel():
     mod = relay.IRModule.from_expr(
         relay.nn.relu(relay.nn.dense(x, relay.const(np.ones((2, 8), "f"))))
     )
-    fused = relay.transform.FuseOps()(relay.transform.InferType()(mod))
+    fused = FuseKernels()(mod)
     (kernel,) = (box for box in drawing_of(fused).all("box") if "kernel" in box["text"])
     assert {"nn.dense", "f32[2,8]", "nn.relu"} <= set(kernel["text"])
 

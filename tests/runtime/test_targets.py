@@ -78,6 +78,7 @@ def test_an_extension_that_this_machine_lacks_needs_a_triple(monkeypatch):
         processor_for(Target("llvm -mattr=+avx2"))
 
 
+@pytest.mark.compat
 def test_a_host_of_another_architecture_is_refused():
     negated = -relay.var("x", shape=(2,))
     other = "aarch64" if host().is_x86 else "x86_64"
@@ -111,7 +112,7 @@ def test_a_group_has_no_more_workers_than_a_block_may():
 )
 def test_an_option_that_cannot_be_honoured_is_refused(target, message):
     with pytest.raises(relay.RelayError, match=message):
-        relay.build(PROGRAM, target)
+        relay.compile(PROGRAM, target=target)
 
 
 ARM = "llvm -mtriple=aarch64-linux-gnu"

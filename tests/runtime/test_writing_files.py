@@ -14,7 +14,6 @@ from onnx import helper
 
 import relay_lite as relay
 from relay_lite import cli
-from relay_lite.compat.tvm.contrib import download
 from tests.frontend.onnx.models import model_of
 from tests.helpers import python
 
@@ -24,7 +23,7 @@ WRITERS = [
     "run m.onnx -o out.npy",
     "profile m.onnx --trace out.json",
     "show m.onnx --html out.html",
-    "compile m.onnx -o out.rlx",
+    pytest.param("compile m.onnx -o out.rlx", marks=pytest.mark.compat),
     "compile m.onnx -o out.o",
 ]
 
@@ -119,6 +118,7 @@ def test_results_of_one_name_are_all_saved(command):
         assert {name: saved[name].item() for name in saved} == {"y": 1, "y_3": 2, "y_2": 3}
 
 
+@pytest.mark.compat
 def test_a_pipe_is_written_to_and_not_replaced():
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
@@ -127,14 +127,16 @@ def test_a_pipe_is_written_to_and_not_replaced():
     assert stat.S_ISFIFO(os.stat("pipe").st_mode)
 
 
+@pytest.mark.compat
 def test_a_download_keeps_the_link_and_the_mode_of_the_file_that_it_replaces():
     Path("private").touch(0o600)
     Path("link").symlink_to("private")
-    download.download(Path("m.bin").absolute().as_uri(), "link", overwrite=True)
+    relay.contrib.download.download(Path("m.bin").absolute().as_uri(), "link", overwrite=True)
     assert Path("private").read_bytes() == W.tobytes()
     assert stat.S_IMODE(os.stat("link").st_mode) == 0o600
 
 
+@pytest.mark.compat
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's file")
 def test_a_replaced_file_keeps_its_owner():
     Path("theirs").touch(0o600)
@@ -143,6 +145,7 @@ def test_a_replaced_file_keeps_its_owner():
     assert (os.stat("theirs").st_uid, os.stat("theirs").st_gid) == (1234, 5678)
 
 
+@pytest.mark.compat
 def test_a_read_only_file_is_not_replaced():
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o777)

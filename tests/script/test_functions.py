@@ -30,6 +30,7 @@ def test_straight_line_code_is_a_fused_graph():
     assert agrees(f, (X, X[::-1]), (X, X), is_graph=True).kernel_count == 2
 
 
+@pytest.mark.compat
 def test_the_result_serves_as_a_module():
     @R.function
     def double(x: ROW, times: int = 2):
@@ -238,6 +239,7 @@ def test_a_short_known_range_is_unrolled_and_a_long_one_is_a_loop():
     assert len(str(agrees(long, (3,), (-1,)).mod)) < 5000
 
 
+@pytest.mark.compat
 def test_a_weight_that_each_turn_converts_is_stored_once():
     @R.function
     def recurrent(h: ROW):
@@ -436,6 +438,7 @@ def test_functions_and_objects_go_in_and_out():
         assert (later(X).numpy().tolist(), label, done) == ((4 * X).tolist(), "abc", "done")
 
 
+@pytest.mark.compat
 @pytest.mark.parametrize("exec_mode", ["bytecode", "compiled"])
 def test_callbacks_as_relax_spells_them(exec_mode):
     @R.function

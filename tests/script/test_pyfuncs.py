@@ -75,6 +75,7 @@ def test_an_instance_calls_its_pyfuncs_directly():
     assert type(positive) is np.ndarray and set(module.pyfuncs) == {"relu", "softmax", "sort"}
 
 
+@pytest.mark.compat
 def test_an_unknown_name_is_an_error_where_it_is_called():
     for call in (
         lambda: Mixed().call_py_func("rellu", [X]),

@@ -29,6 +29,7 @@ from relay_lite.testing import (
 from relay_lite.testing.oracle.reference import Reference
 from relay_lite.testing.recipes import RECIPES
 from relay_lite.testing.registry import Recipe
+from relay_lite.transform.fuse import FuseKernels
 from tests.helpers import function_of, parse, random
 
 
@@ -60,7 +61,7 @@ def network(x, w):
 
 def test_a_wrong_pass_is_named_and_its_failure_shrunk(tmp_path, capsys):
     args = random(40, 70), random(33, 70)
-    passes = relay.Sequential([relay.transform.FoldConstant(), SWAP, relay.transform.FuseOps()])
+    passes = relay.Sequential([relay.transform.FoldConstant(), SWAP, FuseKernels()])
     found = failure(function_of(network, *args), *args, passes=passes)
     assert found.culprit == "the pass Careless"
     assert str(found).startswith("the pass Careless is at fault: after it, the result[0, 0] is ")
@@ -361,6 +362,7 @@ def test_exact_arithmetic_is_held_to_the_bit():
     assert "is 0.0, but should be -0.0" in found.finding
 
 
+@pytest.mark.compat
 @pytest.mark.long
 def test_a_deep_network_is_held_to_a_fraction_of_a_percent():
     mod, params = relay.testing.resnet.get_workload(num_layers=18, image_shape=(3, 32, 32))

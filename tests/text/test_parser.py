@@ -94,6 +94,7 @@ def test_text_as_people_save_it(text):
     relay.assert_structural_equal(relay.fromtext(text), relay.parse(CLEAN))
 
 
+@pytest.mark.compat
 def test_relays_metadata_with_boxed_numbers_and_symbolic_dimensions():
     nodes = [
         {"type_key": ""},
@@ -249,6 +250,7 @@ def test_dimension_arithmetic_round_trips():
     )
 
 
+@pytest.mark.compat
 def test_the_prelude_and_a_network_round_trip():
     assert_round_trips(relay.IRModule().import_from_std("nat.rly"))
     mod, _ = relay.testing.resnet.get_workload(image_shape=(3, 32, 32))

@@ -298,7 +298,7 @@ def test_the_pipeline_fuses_through_lets_and_calls():
 
 
 def test_a_fused_module_runs_on_both_executors(kind):
-    fused = transform.FuseOps()(relay.IRModule.from_expr(nn.relu(nn.bias_add(dense(), weight(6)))))
+    fused = FuseKernels()(relay.IRModule.from_expr(nn.relu(nn.bias_add(dense(), weight(6)))))
     expected = np.maximum(random(4, 6) @ random(6, 6).T + random(6), 0)
     assert_allclose(
         relay.create_executor(kind, fused).evaluate()(random(4, 6)), expected, atol=1e-5

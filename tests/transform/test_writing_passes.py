@@ -8,6 +8,7 @@ import pytest
 import relay_lite as relay
 from relay_lite import transform
 from relay_lite.transform import instrument
+from relay_lite.transform.simplify import SimplifyExactly
 from tests.helpers import evaluate, i32, inferred, operator_names
 
 X = relay.var("x", shape=(4, 6))
@@ -39,7 +40,7 @@ class Recorder:
 
 
 def test_instruments_see_nested_passes_and_can_skip_them():
-    steps = [transform.FoldConstant(), transform.SimplifyExpr(), transform.DeadCodeElimination()]
+    steps = [transform.FoldConstant(), SimplifyExactly(), transform.DeadCodeElimination()]
     recorder = Recorder(["SimplifyExpr", "FoldConstant"])
     with relay.PassContext(required_pass=["FoldConstant"], instruments=[recorder]):
         transform.Sequential(steps[:2], name="both")(module())

@@ -92,11 +92,14 @@ def on_graph_module(mod, params):
     "load",
     [
         relay.compile,
-        on_graph_module,
+        pytest.param(on_graph_module, marks=pytest.mark.compat),
         lambda mod, params: relay.compile(mod, params, exec_mode="compiled"),
         lambda mod, params: relay.compile(mod, params, exec_mode="bytecode"),
         lambda mod, params: relay.create_executor(mod=mod, params=params).evaluate(),
-        lambda mod, params: pickle.loads(pickle.dumps(relay.compile(mod, params))),
+        pytest.param(
+            lambda mod, params: pickle.loads(pickle.dumps(relay.compile(mod, params))),
+            marks=pytest.mark.compat,
+        ),
     ],
     ids=["graph", "module", "compiled", "bytecode", "interpreter", "saved"],
 )
@@ -116,6 +119,7 @@ def test_with_no_seed_each_session_and_each_forked_child_draws_anew(tmp_path):
     assert len({drawn(first), drawn(second), *(x.read_bytes() for x in tmp_path.iterdir())}) == 4
 
 
+@pytest.mark.compat
 def test_with_no_seed_each_process_that_loads_an_executable_draws_anew(tmp_path):
     relay.compile(*relay.frontend.from_onnx(parsed(UNSEEDED))).save(path := tmp_path / "m.rlx")
     script = f"import relay_lite; print(relay_lite.load({str(path)!r})([0] * 8).numpy())"

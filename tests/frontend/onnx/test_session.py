@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import relay_lite as relay
-from relay_lite import api as build_module
+from relay_lite import api
 from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.frontend.onnx import backend
 from tests.frontend.onnx.models import parsed, tiny_encoder
@@ -28,9 +28,9 @@ SUMMED = "(float[n, m] x, int64[1] axes) => (y) { y = ReduceSum<keepdims = 0>(x,
 @pytest.fixture
 def compiles(monkeypatch):
     """The modules that have been compiled."""
-    seen, real = [], build_module.compile
+    seen, real = [], api.compile
     monkeypatch.delenv("RELAY_LITE_CACHE_MB")
-    monkeypatch.setattr(build_module, "compile", lambda m, **on: seen.append(m) or real(m, **on))
+    monkeypatch.setattr(api, "compile", lambda m, **on: seen.append(m) or real(m, **on))
     return seen
 
 
@@ -43,7 +43,7 @@ def prepared(monkeypatch):
         seen.append(mod)
         return relay.create_executor(mod=mod).evaluate()
 
-    monkeypatch.setattr(build_module, "compile", prepare)
+    monkeypatch.setattr(api, "compile", prepare)
     return seen
 
 
@@ -205,7 +205,7 @@ def test_the_least_recently_used_version_goes(prepared):
 @pytest.fixture
 def busy_session(prepared, monkeypatch):
     """It has a version for the size 1, and another thread is compiling that for 2."""
-    prepare, is_compiling, may_finish = build_module.compile, threading.Event(), threading.Event()
+    prepare, is_compiling, may_finish = api.compile, threading.Event(), threading.Event()
 
     def slowly(mod, **_):
         if prepared and not is_compiling.is_set():
@@ -213,7 +213,7 @@ def busy_session(prepared, monkeypatch):
             assert may_finish.wait(60)
         return prepare(mod)
 
-    monkeypatch.setattr(build_module, "compile", slowly)
+    monkeypatch.setattr(api, "compile", slowly)
     session = relay.InferenceSession(parsed(RESIZED))
     assert resized(session, 1)
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -266,7 +266,7 @@ def test_outputs_have_their_inferred_types_where_none_is_declared():
 
 def test_the_thread_count_is_the_sessions_own(monkeypatch):
     seen = []
-    monkeypatch.setattr(build_module, "compile", lambda *_, **__: lambda x: report(x))
+    monkeypatch.setattr(api, "compile", lambda *_, **__: lambda x: report(x))
 
     def report(x):
         seen.append(relay.get_num_threads())

@@ -91,6 +91,7 @@ def test_scripted_control_flow_and_saved_or_frozen_modules(torch):
         assert_imports(module, x)
 
 
+@pytest.mark.compat
 def test_inputs_keep_their_names_and_their_traced_dtypes(torch):
     table, ids = torch.randn(5, 2), torch.tensor([4, 0])
     traced = torch.jit.trace(lambda unused, ids: (table[ids], ids), (torch.zeros(1), ids))

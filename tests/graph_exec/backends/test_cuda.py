@@ -77,6 +77,7 @@ def test_generated_programs_assemble(assemble):
             assemble(ptx)
 
 
+@pytest.mark.compat
 def test_a_network_assembles_for_a_chosen_gpu(assemble):
     mod, _ = relay.testing.resnet.get_workload(num_layers=18, image_shape=(3, 32, 32))
     (ptx,) = ptx_of(mod, "cuda -arch=sm_80")
@@ -90,6 +91,7 @@ def test_the_ptx_rounds_each_operation_as_written():
     assert arithmetic == {"mul.rn.f32", "add.rn.f32", "sqrt.rn.f32", "div.rn.f32"}
 
 
+@pytest.mark.compat
 def test_with_no_gpu_building_works_and_loading_says_what_is_missing():
     lib = relay.build(-X, "cuda")
     missing = relay.cuda(99) if CUDA.exist else CUDA
@@ -247,6 +249,7 @@ def test_the_bindings_accept_the_arguments_of_every_call(simulated):
             getattr(real, name)(*args)
 
 
+@pytest.mark.compat
 @pytest.mark.gpu
 @pytest.mark.parametrize("split", [False, True])
 def test_resnet_on_a_gpu(split):

@@ -95,6 +95,7 @@ def test_weights_go_up_once_and_results_stay_until_they_are_read(traffic):
     assert_array_equal(first, x @ weight.T)
 
 
+@pytest.mark.compat
 def test_chained_modules_never_come_back_to_the_host(traffic):
     module = relay.GraphModule(relay.build(X + X, "opencl")["default"](OPENCL))
     module.run(x=[1, 2, 3])
@@ -126,6 +127,7 @@ def split_function():
     return relay.Function([X], relay.exp(on(nn.softmax(on(X * X, HOST)), OPENCL)))
 
 
+@pytest.mark.compat
 def test_every_front_door_takes_devices():
     x = random(3)
     expected = relay.evaluate(split_function())(x)
@@ -203,16 +205,42 @@ def test_a_product_whose_last_block_is_partly_outside_the_result():
             lambda: relay.compile(-X, target="opencl", device=HOST),
             r"is on opencl\(0\), which is not among",
         ),
-        (lambda: relay.build(-X, "opencl")["default"](HOST), "which is not among"),
-        (lambda: relay.build(-X)["default"](OPENCL), "was given, but the target is 'llvm'"),
-        (lambda: relay.build(-X, BOTH)["default"](OPENCL), r"on cpu\(0\), which is not among"),
+        pytest.param(
+            lambda: relay.build(-X, "opencl")["default"](HOST),
+            "which is not among",
+            marks=pytest.mark.compat,
+        ),
+        pytest.param(
+            lambda: relay.build(-X)["default"](OPENCL),
+            "was given, but the target is 'llvm'",
+            marks=pytest.mark.compat,
+        ),
+        pytest.param(
+            lambda: relay.build(-X, BOTH)["default"](OPENCL),
+            r"on cpu\(0\), which is not among",
+            marks=pytest.mark.compat,
+        ),
         (lambda: relay.compile(-X, None, BOTH, [HOST, relay.opencl(99)]), "there is no opencl"),
         (lambda: relay.compile(on(-X, relay.opencl(99)), device=[HOST, OPENCL]), "not among"),
         (lambda: relay.nd.array([1], relay.Device(4, -1)), "there is no opencl"),
-        (lambda: relay.build(-X, {"cpu": "cuda"}), "is not one for 'cpu'"),
-        (lambda: relay.build(-X, ["llvm", "llvm -mcpu=haswell"]), "both targets for one type"),
-        (lambda: relay.build(-X, "cuda -arch=sm_1"), "unknown GPU"),
-        (lambda: relay.build(-X, "opencl -max_num_threads=none"), "a whole number"),
+        pytest.param(
+            lambda: relay.build(-X, {"cpu": "cuda"}),
+            "is not one for 'cpu'",
+            marks=pytest.mark.compat,
+        ),
+        pytest.param(
+            lambda: relay.build(-X, ["llvm", "llvm -mcpu=haswell"]),
+            "both targets for one type",
+            marks=pytest.mark.compat,
+        ),
+        pytest.param(
+            lambda: relay.build(-X, "cuda -arch=sm_1"), "unknown GPU", marks=pytest.mark.compat
+        ),
+        pytest.param(
+            lambda: relay.build(-X, "opencl -max_num_threads=none"),
+            "a whole number",
+            marks=pytest.mark.compat,
+        ),
         (lambda: on(X, "vulkan"), "device 'vulkan' is not supported"),
         (lambda: relay.cpu(-1), "a whole number"),
     ],

@@ -90,6 +90,7 @@ def test_float64_in_integers_rounds_as_the_hardware_does():
     assert not np.array(floats)[differs].tolist()
 
 
+@pytest.mark.compat
 def test_a_device_with_small_groups_gives_the_same_bits(pretend, tmp_path):
     def layers(x, w):
         return relay.sum(nn.dense(x, w), 1)

@@ -93,6 +93,7 @@ def test_compiling_different_programs_leaves_memory_flat(mode, count, cache_mb, 
     assert nbytes < 4000 * count and files == code == 0
 
 
+@pytest.mark.compat
 @needs_glibc
 @pytest.mark.parametrize("mode", first_of(MODES, 1))
 def test_loading_a_thousand_times_leaves_memory_flat(mode, tmp_path):

@@ -38,6 +38,7 @@ def test_reshapes_are_views(opt_level):
     assert_allclose(exe(a, b), (a.reshape(16, 16) @ b).reshape(1, 256), atol=1e-5)
 
 
+@pytest.mark.compat
 @pytest.mark.parametrize("layers", [18, 50])
 def test_resnet_agrees_with_the_interpreter_in_a_tight_arena(layers):
     mod, params = relay.testing.resnet.get_workload(num_layers=layers, image_shape=(3, 64, 64))

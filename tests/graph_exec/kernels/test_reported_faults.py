@@ -102,6 +102,7 @@ def test_zero_over_zero_folds_to_nan():
     assert np.isnan(relay.transform.FoldConstant()(mod)["main"].body.data.item())
 
 
+@pytest.mark.compat
 def test_a_lone_reshape_gives_the_input_of_this_run():
     x = np.arange(512, dtype="float32").reshape(1, 512, 1, 1)
     function = function_of(lambda v: relay.reshape(v, (1, 512)), x)
@@ -119,6 +120,7 @@ def test_an_input_can_also_be_an_output(kind):
     assert (same.tolist(), more.tolist()) == ([[1, 1]] * 2, [[2, 2]] * 2)
 
 
+@pytest.mark.compat
 def test_reshapes_at_both_ends_reach_the_callers_buffer():
     a, b = np.round(random(56, 224)), np.round(random(112, 112))
     function = function_of(

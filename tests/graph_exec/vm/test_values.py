@@ -96,6 +96,7 @@ def test_a_returned_closure_keeps_its_state_and_shares_it(mode):
     assert (bump(1).item(), left_alive(vm)) == (101, 0)
 
 
+@pytest.mark.compat
 def test_closures_pass_between_executors_and_keep_their_instance(mode):
     mod = parse("""
       def @constant[A](%x: A) { fn () { %x } }

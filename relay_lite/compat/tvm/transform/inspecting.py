@@ -1,8 +1,7 @@
-"""Passes and functions that show or annotate a program, and leave its meaning alone."""
+"""Relay's ways to give a program types or spans, which leave its meaning alone."""
 
 from relay_lite.dataflow_pattern.graph import with_types
 from relay_lite.ir.expr import Expr, as_expr, type_if_known, typed
-from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import Type
 from relay_lite.ops.evident import evident_type
 from relay_lite.text import parse
@@ -15,16 +14,6 @@ def InferTypeLocal(expr: Expr) -> Type:
     if (known := evident_type(expr := as_expr(expr))) is None:
         known = with_types(expr, None).checked_type
     return (expr if type_if_known(expr) else typed(expr, known)).checked_type
-
-
-def PrintIR(header: str = "", show_meta_data: bool = False) -> Pass:
-    """Prints the module."""
-
-    def run(mod: IRModule, context: object) -> IRModule:
-        print(f"PrintIR({header}):\n{mod.astext(show_meta_data)}")
-        return mod
-
-    return Pass(PassInfo("PrintIR", 0), run)
 
 
 def AnnotateSpans() -> Pass:

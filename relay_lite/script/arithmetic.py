@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir.dims import AnyDim, Size, bounds
 from relay_lite.ir.expr import Constant
@@ -31,23 +31,23 @@ from relay_lite.script.values import (
 _WIDE = tuple(NUMBER_DTYPES.values())
 
 _ON_SIZES = {
-    "add": op.add,
-    "sub": op.subtract,
-    "mul": op.multiply,
-    "floordiv": op.floor_divide,
-    "mod": op.floor_mod,
+    "add": ops.add,
+    "sub": ops.subtract,
+    "mul": ops.multiply,
+    "floordiv": ops.floor_divide,
+    "mod": ops.floor_mod,
 }
 _DIVISIONS = "floordiv", "mod"
-_ON_BOOLS = {"and": op.logical_and, "or": op.logical_or, "xor": op.logical_xor}
+_ON_BOOLS = {"and": ops.logical_and, "or": ops.logical_or, "xor": ops.logical_xor}
 ARITHMETIC = {
     **_ON_SIZES,
-    "truediv": op.divide,
-    "pow": op.power,
-    "and": op.bitwise_and,
-    "or": op.bitwise_or,
-    "xor": op.bitwise_xor,
-    "lshift": op.left_shift,
-    "rshift": op.right_shift,
+    "truediv": ops.divide,
+    "pow": ops.power,
+    "and": ops.bitwise_and,
+    "or": ops.bitwise_or,
+    "xor": ops.bitwise_xor,
+    "lshift": ops.left_shift,
+    "rshift": ops.right_shift,
 }
 
 
@@ -115,12 +115,12 @@ def to_number(value: Any, wanted: int | None = None) -> Any:
     if any(size != 1 for size in value.type.shape):
         problem = f"{value.type} is not one number"
         raise TypeCheckError(problem + "; reduce it with R.all or R.any" * (wanted == 0))
-    scalar = apply(op.reshape, value, ()) if value.type.shape else _bare(value)
+    scalar = apply(ops.reshape, value, ()) if value.type.shape else _bare(value)
     if scalar.type.dtype == _WIDE[wanted]:
         return _as_number(scalar)
     if wanted == 1:
         return _checked(numbers.truncated(scalar))
-    return _as_number(apply(op.cast, scalar, _WIDE[wanted]))
+    return _as_number(apply(ops.cast, scalar, _WIDE[wanted]))
 
 
 def merged(number: Any, dtype: str, is_unused: Any = False) -> TensorValue:
@@ -152,8 +152,8 @@ def formula_of(value: Any) -> Size | None:
 
 def shape_of(tensor: TensorValue) -> tuple[Any, ...]:
     def measured(axis: int) -> TensorValue:
-        sizes = apply(op.shape_of, tensor, "int64")
-        return _as_number(apply(op.take, sizes, as_dtype(axis, "int64")))
+        sizes = apply(ops.shape_of, tensor, "int64")
+        return _as_number(apply(ops.take, sizes, as_dtype(axis, "int64")))
 
     shape = enumerate(tensor.type.shape)
     return tuple(measured(axis) if isinstance(dim, AnyDim) else sized(dim) for axis, dim in shape)
@@ -372,8 +372,8 @@ def unary(name: str, x: TensorValue) -> Any:
             return _checked(numbers.magnitude(_bare(x)))
     if name == "pos":
         return x
-    invert = op.logical_not if x.type.dtype == "bool" else op.bitwise_not
-    result = apply({"neg": op.negative, "abs": op.abs, "invert": invert}[name], x)
+    invert = ops.logical_not if x.type.dtype == "bool" else ops.bitwise_not
+    result = apply({"neg": ops.negative, "abs": ops.abs, "invert": invert}[name], x)
     if has_own_dtype(x):
         return _like_python(functools.partial(unary, name), result, x)
     return _as_number(result) if x.is_number else as_array(result)
@@ -389,14 +389,14 @@ def choice(condition: Any, yes: Any, no: Any) -> Any:
     if not isinstance(condition, Staged):
         return yes if condition else no
     if not (is_number(yes) and is_number(no)):
-        result = apply(op.where, condition, *alike(yes, no))
+        result = apply(ops.where, condition, *alike(yes, no))
         tests, behind = zip(number_behind(yes), number_behind(no), strict=True)
         if kind_of(result) == 1 and any(test is not False for test in tests):
             number = choice(condition, *(to_number(x, 1) for x in behind))
             result.stands_for = choice(condition, *tests), number
         return result
     dtype, test = _WIDE[max(kind_of(yes), kind_of(no))], _bare(condition)
-    return _as_number(apply(op.where, test, merged(yes, dtype, ~test), merged(no, dtype, test)))
+    return _as_number(apply(ops.where, test, merged(yes, dtype, ~test), merged(no, dtype, test)))
 
 
 def sizes_for(values: Sequence[Any]) -> Any:
@@ -406,8 +406,8 @@ def sizes_for(values: Sequence[Any]) -> Any:
         size is None and isinstance(x, TensorValue) for size, x in zip(known, values, strict=True)
     ):
         return tuple(x if size is None else size for size, x in zip(known, values, strict=True))
-    rows = [apply(op.reshape, as_dtype(as_index(x), "int64"), (1,)) for x in values]
-    return apply(op.concatenate, rows, 0)
+    rows = [apply(ops.reshape, as_dtype(as_index(x), "int64"), (1,)) for x in values]
+    return apply(ops.concatenate, rows, 0)
 
 
 def _is_at_hand(value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import matmul as shared
 from relay_lite.ir import dims
@@ -23,7 +23,7 @@ from relay_lite.script.values import TensorValue, apply
 
 
 def reshaped(x: TensorValue, shape: Sequence[Any]) -> Any:
-    return apply(op.reshape, x, sizes_for(shape), allowzero=True)
+    return apply(ops.reshape, x, sizes_for(shape), allowzero=True)
 
 
 def _subscript(item: Any) -> Any:
@@ -54,7 +54,7 @@ def getitem(x: Any, key: Any) -> Any:
     axis = array_axis = 0
     for item in items:
         if item is None:
-            x, axis = apply(op.expand_dims, x, axis), axis + 1
+            x, axis = apply(ops.expand_dims, x, axis), axis + 1
         elif isinstance(item, slice):
             x, axis = _sliced(x, axis, item), axis + 1
         else:
@@ -63,7 +63,7 @@ def getitem(x: Any, key: Any) -> Any:
     if arrays and picks[-1] - picks[0] >= len(picks):
         # With a slice between it and an integer, numpy puts the index's axes first.
         own = range(array_axis, array_axis + arrays[0].ndim)
-        x = apply(op.transpose, x, (*own, *(n for n in range(x.type.rank) if n not in own)))
+        x = apply(ops.transpose, x, (*own, *(n for n in range(x.type.rank) if n not in own)))
     return x
 
 
@@ -76,7 +76,7 @@ def _sliced(x: TensorValue, axis: int, part: slice) -> Any:
     lists = [sizes_for([bound]) for bound in (start, stop, step)]
     if any(isinstance(each, TensorValue) for each in lists):
         lists = [reshaped(as_dtype(bound, "int64"), [1]) for bound in (start, stop, step)]
-    return apply(op.strided_slice, x, *lists, axes=(axis,))
+    return apply(ops.strided_slice, x, *lists, axes=(axis,))
 
 
 def _picked(x: TensorValue, axis: int, index: Any) -> Any:
@@ -84,13 +84,13 @@ def _picked(x: TensorValue, axis: int, index: Any) -> Any:
     if isinstance(index, int) and isinstance(extent, int):
         if not -extent <= index < extent:
             raise OutOfRangeError(f"index {index} is out of range for axis {axis} of {x.type}")
-        return apply(op.take, x, as_dtype(index % extent, "int64"), axis)
+        return apply(ops.take, x, as_dtype(index % extent, "int64"), axis)
     if isinstance(index, int):
         index = as_dtype(index + extent if index < 0 else index, "int64")
     elif not index.type.dtype.startswith("u"):
         index = as_dtype(index, "int64") if index.is_number else index.astype("int64")
-        index = apply(op.where, index < 0, index + extent, index)
-    return apply(op.take, x, index, axis, mode="fast")
+        index = apply(ops.where, index < 0, index + extent, index)
+    return apply(ops.take, x, index, axis, mode="fast")
 
 
 def matmul(lhs: Any, rhs: Any) -> Any:
@@ -101,12 +101,12 @@ def matmul(lhs: Any, rhs: Any) -> Any:
     if not (left and right) or dims.differ(left[-1], right[-2:][0]):
         raise TypeCheckError(f"cannot multiply {a.type} by {b.type}")
     if len(right) == 1:
-        return apply(op.squeeze, matmul(a, apply(op.expand_dims, b, 1)), -1)
+        return apply(ops.squeeze, matmul(a, apply(ops.expand_dims, b, 1)), -1)
     if len(right) == 2:
-        return apply(op.nn.matmul, a, b)
+        return apply(ops.nn.matmul, a, b)
     if len(left) == 1:
-        return apply(op.squeeze, matmul(apply(op.expand_dims, a, 0), b), -2)
+        return apply(ops.squeeze, matmul(apply(ops.expand_dims, a, 0), b), -2)
     if len(right) == 3 >= len(left):  # One batch needs no reshape, which would forget a `?`.
-        batch = a if len(left) == 3 else apply(op.expand_dims, a, 0)
-        return apply(op.nn.batch_matmul, batch, b, transpose_b=False)
+        batch = a if len(left) == 3 else apply(ops.expand_dims, a, 0)
+        return apply(ops.nn.batch_matmul, batch, b, transpose_b=False)
     return apply(shared.matmul, a, b)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import ArgumentError
 from relay_lite.ops import reduction
 from relay_lite.ops.builders import builders_of
@@ -40,8 +40,8 @@ def _reduction(build: Any) -> Any:
             works_in = None if build.__name__.startswith("arg") else dtype or gives
             plain = as_dtype(self, self.dtype)
             return as_array(method(plain, axis, works_in, None, keepdims).astype(dtype or gives))
-        counts = build is op.sum and self.dtype == "bool"
-        dtype = dtype or ("int32" if counts else "bool" if build in (op.all, op.any) else None)
+        counts = build is ops.sum and self.dtype == "bool"
+        dtype = dtype or ("int32" if counts else "bool" if build in (ops.all, ops.any) else None)
         return apply(build, self.astype(dtype) if dtype else self, axis, keepdims)
 
     return method
@@ -72,27 +72,27 @@ def _spread(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _astype(self: TensorValue, dtype: Any) -> Any:
     is_same = self.type.dtype == dtype and not self.is_number
-    return self if is_same else apply(op.cast, self, dtype)
+    return self if is_same else apply(ops.cast, self, dtype)
 
 
 def _swapaxes(self: TensorValue, axis1: int, axis2: int) -> Any:
     order = list(range(self.type.rank))
     a, b = (normalize_axis(axis, len(order)) for axis in (axis1, axis2))
     order[a], order[b] = b, a
-    return apply(op.transpose, self, tuple(order))
+    return apply(ops.transpose, self, tuple(order))
 
 
 _MEMBERS: dict[str, Any] = {
     "shape": property(arithmetic.shape_of),
     "dtype": property(lambda self: self.type.dtype),
     "ndim": property(lambda self: self.type.rank),
-    "T": property(lambda self: apply(op.transpose, self)),
+    "T": property(lambda self: apply(ops.transpose, self)),
     "mT": property(lambda self: _swapaxes(self, -1, -2)),
     "astype": _astype,
     "item": arithmetic.to_number,
     "reshape": lambda self, *shape: indexing.reshaped(self, _spread(shape)),
     "swapaxes": _swapaxes,
-    "transpose": lambda self, *axes: apply(op.transpose, self, _spread(axes) or None),
+    "transpose": lambda self, *axes: apply(ops.transpose, self, _spread(axes) or None),
     "__getitem__": indexing.getitem,
     "__matmul__": _binary(_matmul),
     "__rmatmul__": _binary(_matmul, is_reflected=True),
@@ -102,7 +102,7 @@ for _name in ("T", "mT", "astype", "reshape", "swapaxes", "transpose", "__getite
 for _name in ("neg", "pos", "abs", "invert"):
     _MEMBERS[f"__{_name}__"] = lambda self, name=_name: arithmetic.unary(name, self)
 for _name in builders_of(reduction):
-    _MEMBERS[_name] = _reduction(getattr(op, _name))
+    _MEMBERS[_name] = _reduction(getattr(ops, _name))
 for _name in (*arithmetic.ARITHMETIC, *COMPARISONS):
     _function = functools.partial(arithmetic.binary, _name)
     _MEMBERS[f"__{_name}__"] = _binary(_function)

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import ArgumentError
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, integer_range, narrowed
 from relay_lite.script.values import Check, TensorValue, apply, stage
 
 COMPARISONS = {
-    "eq": op.equal,
-    "ne": op.not_equal,
-    "lt": op.less,
-    "le": op.less_equal,
-    "gt": op.greater,
-    "ge": op.greater_equal,
+    "eq": ops.equal,
+    "ne": ops.not_equal,
+    "lt": ops.less,
+    "le": ops.less_equal,
+    "gt": ops.greater,
+    "ge": ops.greater_equal,
 }
 MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
@@ -46,13 +46,13 @@ def fit(x: Any, dtype: str, may_round: bool) -> Check:
     elif np.can_cast(own, dtype):
         pass
     elif own in FLOATS and dtype in FLOATS:
-        holds = apply(op.isinf, cast) == apply(op.isinf, x)
+        holds = apply(ops.isinf, cast) == apply(ops.isinf, x)
     elif own in FLOATS:
         holds = are_same(cast, x)
     elif dtype not in FLOATS:
         holds = (x >= _range_of(dtype)[0]) & (x <= _range_of(dtype)[1])
     elif dtype == "float16":
-        holds = apply(op.isfinite, cast)
+        holds = apply(ops.isfinite, cast)
     return Check(holds, "OverflowError", f"this holds a number that {dtype} cannot")
 
 
@@ -69,7 +69,7 @@ def at_stand_in(name: str, x: TensorValue, stand_in: TensorValue, gap: Any) -> A
     result = apply(COMPARISONS[name], x, stand_in)
     if gap is None:
         return result
-    ties = apply(op.equal, x, stand_in) | (gap != gap)
+    ties = apply(ops.equal, x, stand_in) | (gap != gap)
     at_a_tie = getattr(operator, name)(0, gap)
     return (ties & at_a_tie) | (~ties & result)
 
@@ -94,12 +94,12 @@ def _nearest_at_run_time(number: Any, dtype: str) -> tuple[TensorValue, Any]:
         return cast, None
     if dtype in FLOATS:
         overflows = ~fit(number, dtype, may_round=True).holds
-        return cast, -apply(op.sign, number) * overflows.astype(own)
+        return cast, -apply(ops.sign, number) * overflows.astype(own)
     least, greatest = _range_of(dtype)
     if own == "int64":
-        held = apply(op.clip, number, least, greatest)
+        held = apply(ops.clip, number, least, greatest)
         return held.astype(dtype), number - held
     cast = number >= 1 if dtype == "bool" else cast
     # The greatest integer of 64 bits rounds up to a float that is beyond it.
     gap = number - cast.astype(own)
-    return cast, apply(op.where, number == float(greatest + 1), apply(op.ones_like, gap), gap)
+    return cast, apply(ops.where, number == float(greatest + 1), apply(ops.ones_like, gap), gap)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.runtime.dtypes import integer_range
 from relay_lite.script.values import Check, TensorValue, apply
 
@@ -30,7 +30,7 @@ def either(*tests: Any) -> Any:
 
 
 def _is_extreme(x: Any) -> Any:
-    return not math.isfinite(x) if _is_known(x) else ~apply(op.isfinite, x)
+    return not math.isfinite(x) if _is_known(x) else ~apply(ops.isfinite, x)
 
 
 def _fits(holds: Any) -> Check:
@@ -58,14 +58,14 @@ def whole_power(base: Any, exponent: int) -> Any:
     while exponent:
         factors += [base] * (exponent & 1)
         base = base * base if (exponent := exponent >> 1) else base
-    return math.prod(factors[1:], start=factors[0]) if factors else apply(op.ones_like, base)
+    return math.prod(factors[1:], start=factors[0]) if factors else apply(ops.ones_like, base)
 
 
 def power_by_bits(base: Any, exponent: Any, bits: int) -> Any:
     """For an exponent that has no more than this many."""
-    result = apply(op.ones_like, base)
+    result = apply(ops.ones_like, base)
     for bit in range(bits):
-        result = apply(op.where, exponent & (1 << bit), result * base, result)
+        result = apply(ops.where, exponent & (1 << bit), result * base, result)
         base = base * base
     return result
 
@@ -119,24 +119,24 @@ def long_division(a: Any, b: Any) -> Outcome:
         return x.astype("float64") / y.astype("float64")
 
     def digit(estimate: Any) -> Any:
-        return apply(op.round, estimate).astype("int64")
+        return apply(ops.round, estimate).astype("int64")
 
     def power_of_two(exponent: Any) -> Any:
-        return apply(op.reinterpret, (exponent + 1023) << 52, "float64")
+        return apply(ops.reinterpret, (exponent + 1023) << 52, "float64")
 
     rough = ratio(a, b)
-    exponent = (apply(op.reinterpret, abs(rough), "int64") >> 52) - 1023
-    shift = 29 - apply(op.clip, exponent, -64, 64)
-    up = apply(op.clip, shift, 0, 128)
+    exponent = (apply(ops.reinterpret, abs(rough), "int64") >> 52) - 1023
+    shift = 29 - apply(ops.clip, exponent, -64, 64)
+    up = apply(ops.clip, shift, 0, 128)
     dividend, divisor = a << up, b << (up - shift)
     high = digit(rough * power_of_two(shift))
     rest = dividend - high * divisor
     low = digit(ratio(rest, divisor) * 2**30)
     rest = (rest << 30) - low * divisor
     # One more bit says on which side the quotient lies, which settles what would look like a tie.
-    digits = (((high << 30) + low) << 1) + apply(op.sign, rest) * apply(op.sign, divisor)
+    digits = (((high << 30) + low) << 1) + apply(ops.sign, rest) * apply(ops.sign, divisor)
     quotient = digits.astype("float64") * power_of_two(-31 - shift)
-    return apply(op.where, a == 0, rough, quotient), [_divisor(b)]
+    return apply(ops.where, a == 0, rough, quotient), [_divisor(b)]
 
 
 def _count(b: Any) -> Check:
@@ -150,9 +150,9 @@ def _shift_left(a: Any, b: Any) -> Outcome:
 def _integer_power(a: Any, b: Any) -> Outcome:
     if not _is_known(b):
         # Past 63 only 0, 1 and -1 have powers that fit, and those repeat.
-        exponent = apply(op.where, b > 63, 64 + (b & 1), b)
+        exponent = apply(ops.where, b > 63, 64 + (b & 1), b)
         power: Any = functools.partial(power_by_bits, exponent=exponent, bits=7)
-        a = a + apply(op.zeros_like, b)
+        a = a + apply(ops.zeros_like, b)
     else:
         power = functools.partial(whole_power, exponent=b)
     return (result := power(a)), [natural_exponent(b), _is_near(result, power(_rough(a)))]
@@ -180,20 +180,20 @@ ON_INTS: dict[str, Callable[[Any, Any], Outcome]] = {
 def float_divmod(a: Any, b: Any) -> tuple[Any, Any]:
     """As in Python and numpy, both come from the exact remainder. So `1 // 0.1` is 9, where
     `floor_divide` rounds the quotient first and gives 10."""
-    rest, ratio, zero = apply(op.mod, a, b), a / b, apply(op.zeros_like, b)
+    rest, ratio, zero = apply(ops.mod, a, b), a / b, apply(ops.zeros_like, b)
     went_up = (rest != 0) & ((b < 0) != (rest < 0))
     near = (a - rest) / b - went_up.astype(b.type.dtype)
-    whole = apply(op.floor, near)
-    whole = apply(op.where, near - whole > 0.5, whole + 1, whole)
+    whole = apply(ops.floor, near)
+    whole = apply(ops.where, near - whole > 0.5, whole + 1, whole)
     # A zero quotient has the sign of the ratio, and a zero remainder that of the divisor.
-    quotient = apply(op.where, near == 0, ratio * 0, whole)
-    rest = apply(op.where, rest == 0, apply(op.where, b < 0, -zero, zero), rest)
-    return apply(op.where, b == 0, ratio, quotient), apply(op.where, went_up, rest + b, rest)
+    quotient = apply(ops.where, near == 0, ratio * 0, whole)
+    rest = apply(ops.where, rest == 0, apply(ops.where, b < 0, -zero, zero), rest)
+    return apply(ops.where, b == 0, ratio, quotient), apply(ops.where, went_up, rest + b, rest)
 
 
 def _part_of_divmod(position: int) -> Callable[[Any, Any], Outcome]:
     def rule(a: Any, b: Any) -> Outcome:
-        ones = apply(op.ones_like, b if _is_known(a) else a)
+        ones = apply(ops.ones_like, b if _is_known(a) else a)
         return float_divmod(a * ones, b * ones)[position], [_divisor(b)]
 
     return rule
@@ -210,7 +210,7 @@ def _float_power(a: Any, b: Any) -> Outcome:
 
 
 def _stays_finite(result: TensorValue, raises: str, *operands: Any) -> Check:
-    holds = either(apply(op.isfinite, result), *map(_is_extreme, operands))
+    holds = either(apply(ops.isfinite, result), *map(_is_extreme, operands))
     return Check(holds, raises, "this result is too large for a float")
 
 
@@ -222,8 +222,8 @@ ON_FLOATS: dict[str, Callable[[Any, Any], Outcome]] = {
 }
 
 _DOMAINS: dict[str, Callable[[Any], Any]] = {
-    "cos": lambda x: ~apply(op.isinf, x),
-    "sin": lambda x: ~apply(op.isinf, x),
+    "cos": lambda x: ~apply(ops.isinf, x),
+    "sin": lambda x: ~apply(ops.isinf, x),
     "log": lambda x: ~(x <= 0),
     "sqrt": lambda x: ~(x < 0),
 }
@@ -231,7 +231,7 @@ _DOMAINS: dict[str, Callable[[Any], Any]] = {
 
 def of_math(name: str, x: TensorValue) -> Outcome:
     """The function of that name in `math`."""
-    result = apply(getattr(op, name), x)
+    result = apply(getattr(ops, name), x)
     if name in _DOMAINS:
         return result, [Check(_DOMAINS[name](x), "ValueError", "math domain error")]
     return result, [_stays_finite(result, "OverflowError", x)] if name == "exp" else []
@@ -243,4 +243,4 @@ def truncated(x: Any) -> Outcome:
     if x.type.dtype.startswith("float"):
         is_number = Check(x == x, "ValueError", "cannot convert float NaN to integer")
         checks = [is_number, _fits((x >= float(LEAST)) & (x < -float(LEAST)))]
-    return apply(op.cast, x, "int64"), checks
+    return apply(ops.cast, x, "int64"), checks

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import ArgumentError, no_attribute, suggestion
 from relay_lite.ir import builders
 from relay_lite.ir.expr import Constant, Expr
@@ -98,7 +98,7 @@ def _applied(build: Callable[..., Any], given: dict[str, Any], tensors: Mapping[
     if build in COMPARISONS.values() and any(map(has_own_dtype, given.values())):
         name = next(name for name, each in COMPARISONS.items() if each is build)
         return binary(name, given["lhs"], given["rhs"])
-    if build is op.reinterpret:
+    if build is ops.reinterpret:
         return result(is_wide=ITEMSIZE[dtype_name(given["dtype"])] == 8)
     sources = (
         given.keys() & _ALIKE or [name for name in given if name in tensors.keys() - _FILLS][:1]
@@ -147,7 +147,7 @@ def _family(module: ModuleType) -> dict[str, Any]:
         if isinstance(x, ModuleType)
         else OPERATORS.get(x) or _operator(x)
         for name, x in builds.items()
-        if x is not op.call_py_func
+        if x is not ops.call_py_func
     }
 
 
@@ -168,6 +168,6 @@ def as_tuple(*fields: Any) -> tuple[Any, ...]:
     return fields
 
 
-_ALL = _family(op)
+_ALL = _family(ops)
 BY_NAME = vars(_ALL["nn"]) | _ALL | {"const": const, "matmul": indexing.matmul, "tuple": as_tuple}
 OPERATORS |= {each: each for each in (const, indexing.matmul, as_tuple)} | {builders.const: const}

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.types import TupleType, Type
 from relay_lite.ops.effects import declared_result
@@ -194,7 +194,7 @@ def call_py_func(name: Any, *args: Any, out_sinfo: Any = None, out_type: Any = N
     """
     given, gives = call_arguments(name, args, out_sinfo, out_type)
     if is_built(given):
-        return op.call_py_func(name, given, plain(gives))
+        return ops.call_py_func(name, given, plain(gives))
     if not isinstance(name, PyFunc):
         caller = sys._getframe(1)
         name = find_pyfunc(visible_pyfuncs(stage().owner, caller.f_globals | caller.f_locals), name)

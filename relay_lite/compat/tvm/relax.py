@@ -6,8 +6,7 @@ from typing import Any
 
 import attrs
 
-from relay_lite import ops as op
-from relay_lite import script
+from relay_lite import ops, script
 from relay_lite.compat.tvm import vm
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import expr
@@ -50,7 +49,7 @@ class _RelaxOp:
 class PyFuncCall:
     """A call of Python as Relax lays it out, with the function's name as an operand."""
 
-    op = _RelaxOp("relax.call_py_func")
+    ops = _RelaxOp("relax.call_py_func")
     args: tuple[StringImm, expr.Expr]
     call: expr.Call
     """The same call as one of our expressions."""
@@ -59,5 +58,5 @@ class PyFuncCall:
 def call_py_func(func_name: StringImm, args: Sequence[expr.Expr], out_sinfo: Any) -> PyFuncCall:
     if not isinstance(func_name, StringImm):
         raise ArgumentError(f"Expected a StringImm for the name, got {type(func_name).__name__}")
-    call = op.call_py_func(func_name.value, args, mapped(_as_type, out_sinfo))
+    call = ops.call_py_func(func_name.value, args, mapped(_as_type, out_sinfo))
     return PyFuncCall((func_name, call.args[0]), call)

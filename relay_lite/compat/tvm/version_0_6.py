@@ -6,8 +6,7 @@ from typing import Any
 
 import attrs
 
-from relay_lite import ops as op
-from relay_lite import runtime, transform
+from relay_lite import ops, runtime, transform
 from relay_lite.compat.tvm import build_module, running
 from relay_lite.compat.tvm.equality import nearly_equal
 from relay_lite.ir import IRModule
@@ -29,8 +28,8 @@ def _with_old_keywords(function: Callable[..., Any], **newer: str) -> Callable[.
 context, gpu, create_target = running.device, runtime.cuda, runtime.Target
 array = _with_old_keywords(ndarray.array, ctx="device")
 empty = _with_old_keywords(ndarray.empty, ctx="device")
-on_device = _with_old_keywords(op.annotation.on_device, data="body")
-device_copy = _with_old_keywords(op.device_copy, src_dev="src_device", dst_dev="dst_device")
+on_device = _with_old_keywords(ops.annotation.on_device, data="body")
+device_copy = _with_old_keywords(ops.device_copy, src_dev="src_device", dst_dev="dst_device")
 
 
 @functools.wraps(running.create_executor)
@@ -136,11 +135,11 @@ def graph_equal(lhs: Any, rhs: Any) -> bool:
 
 
 def scatter(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
-    return op.scatter_elements(data, indices, updates, axis)
+    return ops.scatter_elements(data, indices, updates, axis)
 
 
 def scatter_add(data: Expr, indices: Expr, updates: Expr, axis: int) -> Expr:
-    return op.scatter_elements(data, indices, updates, axis, "add")
+    return ops.scatter_elements(data, indices, updates, axis, "add")
 
 
 _IN_THE_PRELUDE = {"l": "List", "optional": "Option", "tree": "Tree", "z": "zero", "s": "succ"}

@@ -3,7 +3,7 @@
 `GraphBuilder` is the entry. It types and folds each node as an importer builds it:
 
     builder = GraphBuilder.for_inputs([x])
-    (y,) = builder.scoped(lambda: [matmul(x, builder.typed(op.transpose(x)))])
+    (y,) = builder.scoped(lambda: [matmul(x, builder.typed(ops.transpose(x)))])
     mod = builder.module(Function([x], y))
 
 The other modules build on it: `extents` computes with sizes that may be dynamic, `containers` has

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeGuard, cast
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.ir import dims
 from relay_lite.ir.dims import AnyDim, Size
 from relay_lite.ir.expr import Expr, tensor_type
@@ -36,11 +36,11 @@ def as_scalar(extent: Extent) -> Expr:
 def as_vector(extents: Sequence[Extent]) -> Expr:
     if are_known(extents):
         return tensor_of(extents, (len(extents),))
-    return op.concatenate([reshape_to(as_scalar(extent), [1]) for extent in extents], 0)
+    return ops.concatenate([reshape_to(as_scalar(extent), [1]) for extent in extents], 0)
 
 
 def element(vector: Expr, position: int) -> Expr:
-    return op.take(vector, as_scalar(position), 0)
+    return ops.take(vector, as_scalar(position), 0)
 
 
 def extents_of(x: Expr) -> tuple[Extent, ...]:
@@ -63,15 +63,15 @@ def _lifted(
     return apply
 
 
-plus = _lifted(operator.add, op.add)
-minus = _lifted(operator.sub, op.subtract)
-times = _lifted(operator.mul, op.multiply)
-quotient = _lifted(operator.floordiv, op.floor_divide)
-smaller = _lifted(dims.smaller, op.minimum)
-larger = _lifted(dims.larger, op.maximum)
+plus = _lifted(operator.add, ops.add)
+minus = _lifted(operator.sub, ops.subtract)
+times = _lifted(operator.mul, ops.multiply)
+quotient = _lifted(operator.floordiv, ops.floor_divide)
+smaller = _lifted(dims.smaller, ops.minimum)
+larger = _lifted(dims.larger, ops.maximum)
 _either = _lifted(
     lambda a, b: broadcast_shapes((a,), (b,))[0],
-    lambda a, b: op.where(op.equal(a, as_scalar(1)), b, a),
+    lambda a, b: ops.where(ops.equal(a, as_scalar(1)), b, a),
 )
 
 
@@ -94,19 +94,19 @@ def common_shape(a: Sequence[Extent], b: Sequence[Extent]) -> tuple[Extent, ...]
 def with_numbers(x: Expr, shape: Sequence[Extent]) -> Expr:
     """The result of a `dyn.` operator, with the positive numbers of its shape back in its type."""
     codes = [size if isinstance(size, int) and size > 0 else 0 for size in shape]
-    return op.reshape(x, codes) if any(codes) else x
+    return ops.reshape(x, codes) if any(codes) else x
 
 
 def reshaped(x: Expr, shape: Sequence[Extent]) -> Expr:
     if are_known(shape):
         return reshape_to(x, shape)
-    return with_numbers(op.reshape(x, as_vector(shape), allowzero=True), shape)
+    return with_numbers(ops.reshape(x, as_vector(shape), allowzero=True), shape)
 
 
 def broadcast(x: Expr, shape: Sequence[Extent]) -> Expr:
     if are_known(shape):
-        return op.broadcast_to(x, shape)
-    return with_numbers(op.broadcast_to(x, as_vector(shape)), shape)
+        return ops.broadcast_to(x, shape)
+    return with_numbers(ops.broadcast_to(x, as_vector(shape)), shape)
 
 
 def sliced(
@@ -117,8 +117,8 @@ def sliced(
     steps: Sequence[Extent],
 ) -> Expr:
     if are_known([*starts, *ends, *steps]):
-        return op.strided_slice(x, starts, ends, steps, axes)
-    return op.strided_slice(x, as_vector(starts), as_vector(ends), as_vector(steps), axes)
+        return ops.strided_slice(x, starts, ends, steps, axes)
+    return ops.strided_slice(x, as_vector(starts), as_vector(ends), as_vector(steps), axes)
 
 
 def positions(count: Extent) -> Expr:
@@ -137,12 +137,12 @@ def padded(
     # Clamping an index repeats the edge, so a border of one element stands for any width.
     border = int(mode == "constant")
     fixed = [(border, border) if axis in picked else pair for axis, pair in enumerate(widths)]
-    result: Expr = x if mode == "wrap" else op.nn.pad(x, fixed, fill, mode)
+    result: Expr = x if mode == "wrap" else ops.nn.pad(x, fixed, fill, mode)
     for axis in picked:
         before, after = widths[axis]
         places = positions(plus(plus(before, after), shape[axis]))
         if mode == "constant":
-            result = op.take(result, places + as_scalar(minus(border, before)), axis)
+            result = ops.take(result, places + as_scalar(minus(border, before)), axis)
             continue
         # Cropping comes first, and only what it leaves is repeated.
         start, end = larger(minus(0, before), 0), plus(shape[axis], smaller(after, 0))
@@ -151,8 +151,8 @@ def padded(
         picks = places - as_scalar(larger(before, 0))
         if mode == "reflect":
             last = as_scalar(minus(minus(end, start), 1))
-            picks = last - op.abs(last - picks % (last + last))
-        result = op.take(result, picks, axis, mode="wrap" if mode == "wrap" else "clip")
+            picks = last - ops.abs(last - picks % (last + last))
+        result = ops.take(result, picks, axis, mode="wrap" if mode == "wrap" else "clip")
     return result
 
 

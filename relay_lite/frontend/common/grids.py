@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar
 from relay_lite.frontend.common.precision import number
@@ -31,7 +31,7 @@ def counted(count: Extent, dtype: str = "int64") -> Expr:
 
 def along(vector: Expr, trailing: int) -> Expr:
     """With this many more axes of 1 at the end."""
-    return op.expand_dims(vector, -1, trailing) if trailing else vector
+    return ops.expand_dims(vector, -1, trailing) if trailing else vector
 
 
 def cubic_weight(distance: Expr, a: float, dtype: str) -> Expr:
@@ -39,7 +39,7 @@ def cubic_weight(distance: Expr, a: float, dtype: str) -> Expr:
     one, two = number(1, dtype), number(2, dtype)
     near = (distance * number(a + 2, dtype) - number(a + 3, dtype)) * distance * distance + one
     far = (distance - one) * (distance - two) * (distance - two) * number(a, dtype)
-    return op.where(distance < one, near, op.where(distance < two, far, number(0, dtype)))
+    return ops.where(distance < one, near, ops.where(distance < two, far, number(0, dtype)))
 
 
 @attrs.frozen
@@ -55,27 +55,27 @@ class Taps:
 
 def linear_taps(places: Expr, extent: Extent, dtype: str) -> Taps:
     """The two pixels around each place. Those outside the image are not real."""
-    picks = along(op.floor(places), 1) + counted(2, dtype)
-    is_real = op.logical_and(picks >= number(0, dtype), picks < measured(extent, dtype))
-    return Taps(picks, number(1, dtype) - op.abs(picks - along(places, 1)), is_real)
+    picks = along(ops.floor(places), 1) + counted(2, dtype)
+    is_real = ops.logical_and(picks >= number(0, dtype), picks < measured(extent, dtype))
+    return Taps(picks, number(1, dtype) - ops.abs(picks - along(places, 1)), is_real)
 
 
 def spread(x: Expr, axis: int, rank: int) -> Expr:
     """With its last axis as number `axis` of `rank` last axes, the others being 1."""
-    return along(op.expand_dims(x, -2, axis) if axis else x, rank - 1 - axis)
+    return along(ops.expand_dims(x, -2, axis) if axis else x, rank - 1 - axis)
 
 
 def gathered(x: Expr, images: Expr, picks: Sequence[Expr]) -> Expr:
     """The channels of typed channels-first data, as a last axis. The number of the image and the
     position on each spatial axis broadcast, and a position outside is moved to the edge."""
     _, _, *spatial = extents.extents_of(x)
-    pixels: Expr = op.transpose(x, (0, *range(2, 2 + len(spatial)), 1))
+    pixels: Expr = ops.transpose(x, (0, *range(2, 2 + len(spatial)), 1))
     for pick, extent in zip(picks, spatial, strict=True):
-        pixels = op.reshape(pixels, (-3, -2))
+        pixels = ops.reshape(pixels, (-3, -2))
         last = as_scalar(extents.minus(extent, 1))
-        inside = op.minimum(op.maximum(pick.astype("int64"), as_scalar(0)), last)
+        inside = ops.minimum(ops.maximum(pick.astype("int64"), as_scalar(0)), last)
         images = images * as_scalar(extent) + inside
-    return op.take(pixels, images, 0)
+    return ops.take(pixels, images, 0)
 
 
 def weighted(x: Expr, images: Expr, axes: Sequence[Taps]) -> Expr:
@@ -86,14 +86,14 @@ def weighted(x: Expr, images: Expr, axes: Sequence[Taps]) -> Expr:
         return [spread(part, axis, rank) for axis, part in enumerate(parts)]
 
     pixels = gathered(x, along(images, rank), crossed([taps.picks for taps in axes]))
-    weights = functools.reduce(op.multiply, crossed([taps.weights for taps in axes]))
-    is_real = functools.reduce(op.logical_and, crossed([taps.is_real for taps in axes]))
-    return op.where(along(is_real, 1), pixels * along(weights, 1), number(0, tensor_type(x).dtype))
+    weights = functools.reduce(ops.multiply, crossed([taps.weights for taps in axes]))
+    is_real = functools.reduce(ops.logical_and, crossed([taps.is_real for taps in axes]))
+    return ops.where(along(is_real, 1), pixels * along(weights, 1), number(0, tensor_type(x).dtype))
 
 
 def interpolated(x: Expr, images: Expr, axes: Sequence[Taps]) -> Expr:
-    return op.sum(weighted(x, images, axes), range(-1 - len(axes), -1))
+    return ops.sum(weighted(x, images, axes), range(-1 - len(axes), -1))
 
 
 def channels_first(x: Expr, rank: int) -> Expr:
-    return op.transpose(x, (0, rank - 1, *range(1, rank - 1)))
+    return ops.transpose(x, (0, rank - 1, *range(1, rank - 1)))

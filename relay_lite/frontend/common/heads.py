@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.builder import GraphBuilder
@@ -27,16 +27,16 @@ def split_heads(builder: GraphBuilder, x: Expr, count: int) -> Expr:
     if count < 1 or (width := static_size(width, "hidden size")) % count:
         raise TypeCheckError(f"a hidden size of {width} cannot be cut into {count} heads")
     heads = reshaped(x, (batch, length, count, width // count))
-    return builder.typed(op.transpose(heads, (0, 2, 1, 3)))
+    return builder.typed(ops.transpose(heads, (0, 2, 1, 3)))
 
 
 def merge_heads(builder: GraphBuilder, x: Expr) -> Expr:
     batch, count, length, size = extents_of(x := builder.typed(x))
-    return reshaped(op.transpose(x, (0, 2, 1, 3)), (batch, length, extents.times(count, size)))
+    return reshaped(ops.transpose(x, (0, 2, 1, 3)), (batch, length, extents.times(count, size)))
 
 
 def appended(builder: GraphBuilder, past: Expr | None, new: Expr) -> Expr:
-    return new if past is None else builder.typed(op.concatenate([past, new], 2))
+    return new if past is None else builder.typed(ops.concatenate([past, new], 2))
 
 
 def distances(queries: Extent, keys: Extent, offset: Expr) -> Expr:
@@ -86,13 +86,13 @@ def _grouped_matmul(builder: GraphBuilder, a: Expr, b: Expr, is_transposed: bool
             raise TypeCheckError(f"{heads} heads cannot share {groups} heads of keys and values")
     count = extents.times(batch, groups)
     left = reshaped(a, (count, extents.times(members, rows), inner))
-    result = op.nn.batch_matmul(left, reshaped(b, (count, *matrix)), transpose_b=is_transposed)
+    result = ops.nn.batch_matmul(left, reshaped(b, (count, *matrix)), transpose_b=is_transposed)
     return builder.typed(reshaped(result, (batch, heads, rows, matrix[not is_transposed])))
 
 
 def capped(builder: GraphBuilder, scores: Expr, cap: float) -> Expr:
     limit = number(cap, tensor_type(scores).dtype)
-    return builder.typed(op.tanh(scores / limit) * limit) if cap > 0 else scores
+    return builder.typed(ops.tanh(scores / limit) * limit) if cap > 0 else scores
 
 
 def rotated(builder: GraphBuilder, x: Expr, cos: Expr, sin: Expr, is_interleaved: bool) -> Expr:
@@ -113,8 +113,8 @@ def rotated(builder: GraphBuilder, x: Expr, cos: Expr, sin: Expr, is_interleaved
         real, imaginary = columns(0, pairs, 1), columns(pairs, 2 * pairs, 1)
     parts: list[Expr] = [real * cos - imaginary * sin, real * sin + imaginary * cos]
     if is_interleaved:
-        side_by_side = op.concatenate([op.expand_dims(part, -1) for part in parts], -1)
+        side_by_side = ops.concatenate([ops.expand_dims(part, -1) for part in parts], -1)
         parts = [reshaped(side_by_side, (*outer, 2 * pairs))]
     if size != 2 * pairs:
         parts.append(columns(2 * pairs, size, 1))
-    return builder.typed(in_dtype(builder.typed(op.concatenate(parts, axis)), dtype))
+    return builder.typed(in_dtype(builder.typed(ops.concatenate(parts, axis)), dtype))

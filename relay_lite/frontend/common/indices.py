@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar
 from relay_lite.ir.expr import Expr, tensor_type
@@ -11,16 +11,16 @@ from relay_lite.ir.expr import Expr, tensor_type
 def from_start(indices: Expr, extent: Extent) -> Expr:
     """Makes int64 positions of indices that may count from the end. One out of range stays so."""
     wide = indices.astype("int64")
-    return op.where(wide < as_scalar(0), wide + as_scalar(extent), wide)
+    return ops.where(wide < as_scalar(0), wide + as_scalar(extent), wide)
 
 
 def last_axis_first(x: Expr, rank: int) -> Expr:
-    return op.transpose(x, [rank - 1, *range(rank - 1)])
+    return ops.transpose(x, [rank - 1, *range(rank - 1)])
 
 
 def spread(vector: Expr, axis: int, rank: int) -> Expr:
     """`vector` along `axis`, with 1 for each other dimension."""
-    return op.expand_dims(op.expand_dims(vector, 1, rank - 1 - axis), 0, axis)
+    return ops.expand_dims(ops.expand_dims(vector, 1, rank - 1 - axis), 0, axis)
 
 
 def leading(x: Expr, counts: Mapping[int, Extent]) -> Expr:
@@ -34,4 +34,4 @@ def leading(x: Expr, counts: Mapping[int, Extent]) -> Expr:
 
 
 def true_positions(vector: Expr) -> Expr:
-    return op.squeeze(op.argwhere(vector), [1]).astype("int64")
+    return ops.squeeze(ops.argwhere(vector), [1]).astype("int64")

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import attrs
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common.builder import GraphBuilder, prelude
 from relay_lite.frontend.common.containers import LIST, converted, joined, opened
@@ -129,7 +129,7 @@ def concatenated(
     """The first `count` tensors of a `List`, joined to `length` along an axis. Joining them as
     a tree copies each element a logarithmic number of times."""
     head, tail = builder.var("head", items.checked_type.children()[-1]), Var("tail")
-    lone = builder.typed(op.expand_dims(head, axis) if is_new_axis else head)
+    lone = builder.typed(ops.expand_dims(head, axis) if is_new_axis else head)
     item = tensor_type(lone)
     axis = normalize_axis(axis, item.rank)
 
@@ -142,18 +142,18 @@ def concatenated(
         parts: list[Expr] = []
         left: Expr = rest
         for number in range(ways):
-            taken = join(left, op.divide(n + as_scalar(number), as_scalar(ways)))
+            taken = join(left, ops.divide(n + as_scalar(number), as_scalar(ways)))
             parts.append(TupleGetItem(taken, 0))
             left = TupleGetItem(taken, 1)
         all_parts = attrs.evolve(
-            op.concatenate(parts[:: -1 if backwards else 1], axis), span=builder.span
+            ops.concatenate(parts[:: -1 if backwards else 1], axis), span=builder.span
         )
         body = If(n >= as_scalar(ways), Tuple([all_parts, left]), body)
     function = Function([rest, n], body, TupleType([with_length(AnyDim()), items.checked_type]))
     whole: Expr = Let(join, function, TupleGetItem(join(items, count), 0))
     if not isinstance(length, int) or length == 0:
         shape = [0 if isinstance(size, AnyDim) else size for size in with_length(0).shape]
-        whole = If(count > as_scalar(0), whole, op.zeros(shape, item.dtype))
+        whole = If(count > as_scalar(0), whole, ops.zeros(shape, item.dtype))
     return builder.seen_as(builder.declared(whole, with_length(AnyDim())), with_length(length))
 
 
@@ -161,5 +161,5 @@ def at_turn(x: Expr, turn: Expr, axis: int = 0, backwards: bool = False) -> Expr
     """What one turn sees of a typed tensor that a loop walks along."""
     shape = list(extents_of(x))
     if (length := shape.pop(axis)) == 0:  # No turn is taken, but the step still needs a type.
-        return broadcast(op.zeros((), tensor_type(x).dtype), shape)
-    return op.take(x, as_scalar(minus(length, 1)) - turn if backwards else turn, axis)
+        return broadcast(ops.zeros((), tensor_type(x).dtype), shape)
+    return ops.take(x, as_scalar(minus(length, 1)) - turn if backwards else turn, axis)

@@ -1,6 +1,6 @@
 """numpy's `matmul`, from the operators that take one matrix or one batch of them."""
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, extents_of, reshaped
 from relay_lite.ir.expr import Expr
@@ -11,9 +11,9 @@ def matmul(a: Expr, b: Expr) -> Expr:
     left, right = extents_of(a), extents_of(b)
     kept = (*left[-2:-1], *right[1:][-1:])
     if len(right) == 1:
-        return reshaped(op.nn.matmul(a, reshaped(b, (*right, 1))), left[:-1])
+        return reshaped(ops.nn.matmul(a, reshaped(b, (*right, 1))), left[:-1])
     if len(right) == 2:
-        return op.nn.matmul(a, b)
+        return ops.nn.matmul(a, b)
     batch = extents.common_shape(left[:-2], right[:-2])
 
     def batched(x: Expr, shape: tuple[Extent, ...]) -> Expr:
@@ -23,5 +23,5 @@ def matmul(a: Expr, b: Expr) -> Expr:
         whole = x if shape[:-2] == batch else extents.broadcast(x, batch + matrix)
         return reshaped(whole, (extents.product(batch), *matrix))
 
-    result = op.nn.batch_matmul(batched(a, left), batched(b, right), transpose_b=False)
+    result = ops.nn.batch_matmul(batched(a, left), batched(b, right), transpose_b=False)
     return reshaped(result, batch + kept)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 
 
@@ -33,5 +33,5 @@ def squares(x: Expr) -> Expr:
 
 def round_half_even(x: Expr) -> Expr:
     """Rounds a half to the even neighbour, where `round` takes it away from zero."""
-    nearest = op.round(x)
-    return op.where(op.equal(op.abs(nearest - x), 0.5), op.round(x * 0.5) * 2, nearest)
+    nearest = ops.round(x)
+    return ops.where(ops.equal(ops.abs(nearest - x), 0.5), ops.round(x * 0.5) * 2, nearest)

@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.ir.expr import Constant, Expr
 
 _MULTIPLIER, _KEY_STEP, _ROUNDS = 0xD256D193, 0x9E3779B9, 10
@@ -38,10 +38,10 @@ def philox(counter: Expr, key: int) -> Expr:
 
     low, half = word(_LOW_WORD), word(32)
     # Only the low half of `second` counts, so a round's whole product can stand for it.
-    first, second = op.bitwise_and(counter, low), op.right_shift(counter, half)
+    first, second = ops.bitwise_and(counter, low), ops.right_shift(counter, half)
     for turn in range(_ROUNDS):
         product = first * word(_MULTIPLIER)
-        keyed = op.bitwise_xor(second, word((key + turn * _KEY_STEP) & _LOW_WORD))
-        first = op.bitwise_and(op.bitwise_xor(op.right_shift(product, half), keyed), low)
+        keyed = ops.bitwise_xor(second, word((key + turn * _KEY_STEP) & _LOW_WORD))
+        first = ops.bitwise_and(ops.bitwise_xor(ops.right_shift(product, half), keyed), low)
         second = product
-    return op.bitwise_or(first, op.left_shift(second, half))
+    return ops.bitwise_or(first, ops.left_shift(second, half))

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import ArgumentError, TypeCheckError, UnsupportedError
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.expr import GlobalVar
@@ -68,7 +68,7 @@ def _call_without_source(
         return applied(t, function, args)
     if isinstance(function, Staged) or not callable(function):
         raise TypeCheckError(f"{shown(form_of(function))} cannot be called")
-    if function is call_py_func or function is op.call_py_func:
+    if function is call_py_func or function is ops.call_py_func:
         return call_by_name(t, *args, **kwargs)
     if in_python := as_pyfunc(function):
         return call_directly(t, in_python, args, kwargs)

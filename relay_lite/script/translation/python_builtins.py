@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import attrs
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.ir.types import Type
 from relay_lite.script import annotations
@@ -165,6 +165,6 @@ def builtin_for(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
         return functools.partial(_on_read_only, function)
     if function not in _ON_STAGED:
         name = function.__name__
-        advice = f"R.{name}" if hasattr(op, name) else "R's operators, or an @R.pyfunc"
+        advice = f"R.{name}" if hasattr(ops, name) else "R's operators, or an @R.pyfunc"
         raise UnsupportedError(f"{name} takes only what is known while scripting; use {advice}")
     return _ON_STAGED[function]

@@ -7,7 +7,7 @@ made before the branch, as `it fits or even`.
 
 from typing import TypeGuard
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Tuple, type_if_known
 from relay_lite.ir.types import TensorType
@@ -43,7 +43,7 @@ def hoist(t: Emitter, block: OpenBlock, is_skipped: Expr) -> None:
     """Moves a harmless block's bindings to the current block."""
     for binding in block.bindings:
         if _is_check(check := binding.value):
-            holds = t.completed(op.logical_or(check.args[0], is_skipped))
+            holds = t.completed(ops.logical_or(check.args[0], is_skipped))
             t.result(Call(check.op, [holds], check.attrs, span=check.span))
         else:
             t.block.bindings.append(binding)
@@ -61,5 +61,5 @@ def hoist_from_branch(t: Emitter, branch: Branch) -> None:
         if not (is_scalar and len(calls) <= _MOST_OPERATORS and is_harmless(block, block.end)):
             return
     yes, no = branch.blocks
-    hoist(t, yes, op.logical_not(branch.condition))
+    hoist(t, yes, ops.logical_not(branch.condition))
     hoist(t, no, branch.condition)

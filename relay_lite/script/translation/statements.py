@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from types import NoneType
 from typing import Any
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.ir.expr import Call, Var
 from relay_lite.ir.types import Type, map_type
@@ -94,7 +94,7 @@ def _execute(t: Emitter, node: ast.stmt) -> None:
 
 def require(t: Emitter, holds: Any, message: str) -> None:
     if holds is not True:
-        apply(op.assert_op, as_dtype(holds, "bool"), message)
+        apply(ops.assert_op, as_dtype(holds, "bool"), message)
     if holds is False:
         raise Unreachable
 
@@ -153,7 +153,7 @@ def _for_loop(t: Emitter, node: ast.For) -> None:
         onward = as_dtype(at, "int64") + step
         if not (isinstance(step, int) and abs(step) == 1):
             has_wrapped = (onward < at) != (step < 0)
-            onward = apply(op.where, has_wrapped, as_dtype(limit, "int64"), onward)
+            onward = apply(ops.where, has_wrapped, as_dtype(limit, "int64"), onward)
         return to_number(onward)
 
     def advance() -> None:

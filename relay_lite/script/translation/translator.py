@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import CallDepthError, RelayError, TypeCheckError
 from relay_lite.ir.expr import Expr, GlobalVar, Tuple, typed
@@ -175,7 +175,7 @@ class Translator(Emitter):
                 return self.pack((value, *number_behind(value)), held_parts, what)
             case TensorType():
                 if is_number(value) and form.shape:
-                    value = apply(op.broadcast_to, as_dtype(value, form.dtype), form.shape)
+                    value = apply(ops.broadcast_to, as_dtype(value, form.dtype), form.shape)
                 return self.ascribed(self.operand(conformed(value, form, what)), form)
             case ObjectType() if not isinstance(value, Staged):
                 if not all(isinstance(part, Fixed) for part in leaves(form_of(value))):

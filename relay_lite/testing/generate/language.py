@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, cast
 import attrs
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.ir import adt
 from relay_lite.ir.expr import (
     Call,
@@ -214,15 +214,15 @@ class ProgramGenerator:
         if depth < 0:
             return Constant(self.data(t))
         if t == _BOOL:
-            return g.pick([op.less, op.equal, op.greater_equal])(
+            return g.pick([ops.less, ops.equal, ops.greater_equal])(
                 *self.many([_INT] * 2, scope, depth)
             )
         if t == _INT and g.one_in(5):
             other = self.expr(g.pick(self.tensors), scope, depth)
-            return op.sum(op.cast(other, "int32"))
+            return ops.sum(ops.cast(other, "int32"))
         if t.dtype == "bool":
-            return g.pick([op.not_equal, op.less])(*self.many([t, t], scope, depth))
-        combine = g.pick([op.subtract, op.subtract, op.add, op.multiply, op.maximum])
+            return g.pick([ops.not_equal, ops.less])(*self.many([t, t], scope, depth))
+        combine = g.pick([ops.subtract, ops.subtract, ops.add, ops.multiply, ops.maximum])
         return combine(*self.many([t, t], scope, depth))
 
     def function(self, t: FuncType, scope: DrawScope, depth: int) -> Expr:
@@ -311,10 +311,10 @@ class ProgramGenerator:
     def guarded(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """Equal calls that would fail, in branches that the run does not enter."""
         g, table = self.g, self.expr(TensorType((3,), "int32"), scope, 0)
-        index = op.maximum(self.expr(_INT, scope, 0), Constant(np.array(3, "int32")))
+        index = ops.maximum(self.expr(_INT, scope, 0), Constant(np.array(3, "int32")))
         result = self.expr(t, scope, depth)
         for _ in range(g.number(1, 2)):
-            failing: Expr = op.take(table, index, mode="fast")
+            failing: Expr = ops.take(table, index, mode="fast")
             if g.one_in(3):
                 name = self.var(_INT)
                 failing = Let(name, failing, If(index < 0, name, index))
@@ -414,7 +414,7 @@ class ProgramGenerator:
     def countdown(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """A local function that calls itself, or one or two globals that call each other."""
         g, signature = self.g, FuncType([_INT, t], t)
-        args = [op.clip(self.expr(_INT, scope, 1), g.number(0, 2), 3), self.expr(t, scope, depth)]
+        args = [ops.clip(self.expr(_INT, scope, 1), g.number(0, 2), 3), self.expr(t, scope, depth)]
 
         def step(callee: Expr, outer: DrawScope) -> Function:
             left, state = self.var(_INT, "n"), self.var(t, "a")

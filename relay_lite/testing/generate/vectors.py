@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.ir import dims
 from relay_lite.ir.dims import AnyDim, Dim, Size
 from relay_lite.ir.expr import Constant, Expr, Function, GlobalVar, If, Let, Tuple, Var
@@ -63,7 +63,7 @@ class Vectors:
             return self.program.expr(kind, scope, depth)
 
         def counted() -> Expr:
-            count = op.reshape(op.clip(part(_INT), 0, 4), [1])
+            count = ops.reshape(ops.clip(part(_INT), 0, 4), [1])
             shape = _joined(count, Constant(np.array(self.row, "int32")))
             return DynamicFull()(part(TensorType((), self.dtype)), shape)
 
@@ -78,10 +78,10 @@ class Vectors:
             return ascribed(Constant(g.data(self.shape_for(t), self.dtype, False)), t)
         ways: list[Callable[[], Expr]] = [
             lambda: (x := part()) - _reversed(x),
-            lambda: part() + op.sum(part(self.unknown), axis=0, keepdims=g.flag()),
+            lambda: part() + ops.sum(part(self.unknown), axis=0, keepdims=g.flag()),
         ]
         if t == self.named:
-            ways += [lambda: part() - part(), lambda: op.maximum(part(), part()), cut_to_length]
+            ways += [lambda: part() - part(), lambda: ops.maximum(part(), part()), cut_to_length]
             # This one fails, unless the length happens to be right.
             return ascribed(part(self.unknown), t) if g.one_in(20) else g.pick(ways)()
         ways += [
@@ -108,7 +108,7 @@ class Vectors:
     def measured(self, t: Type, scope: "DrawScope", depth: int) -> Expr:
         x = self.program.expr(self.g.pick([self.unknown, self.unknown, self.named]), scope, depth)
         measures = [kind("int32")(x) for kind in creation.Measurement.__subclasses__()]
-        return op.sum(self.g.pick([*measures, op.cast(x, "int32")]))
+        return ops.sum(self.g.pick([*measures, ops.cast(x, "int32")]))
 
     def grown(self, t: Type, scope: "DrawScope", depth: int) -> Expr:
         """A loop that adds to a tensor in each turn."""
@@ -116,7 +116,7 @@ class Vectors:
         loop, left, state = map(program.var, [FuncType([_INT, t], t), _INT, t])
         more = program.expr(t, scope.under(left, is_body=True), depth - 1)
         onward = loop(left - 1, _joined(*self.g.shuffled([state, more])))
-        turns = op.clip(program.expr(_INT, scope, 1), self.g.number(0, 3), 5)
+        turns = ops.clip(program.expr(_INT, scope, 1), self.g.number(0, 3), 5)
         step = Function([left, state], If(left > 0, onward, state), t)
         return Let(loop, step, loop(turns, program.expr(t, scope, depth)))
 

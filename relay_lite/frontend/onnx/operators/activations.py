@@ -2,7 +2,7 @@
 
 import math
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.onnx.node import OnnxNode, converts, in_float32
 from relay_lite.ir.expr import Expr
 from relay_lite.runtime.dtypes import FLOATS
@@ -12,13 +12,13 @@ _SELU_ALPHA, _SELU_GAMMA = 1.6732631921768188, 1.0507010221481323
 
 @converts("LeakyRelu")
 def _leaky_relu(node: OnnxNode) -> Expr:
-    return op.nn.leaky_relu(node[0], node.attribute("alpha", 0.01))
+    return ops.nn.leaky_relu(node[0], node.attribute("alpha", 0.01))
 
 
 @converts("PRelu")
 def _parametric_relu(node: OnnxNode) -> Expr:
     x, slope = node.inputs
-    return op.where(op.less(x, 0), x * slope, x)
+    return ops.where(ops.less(x, 0), x * slope, x)
 
 
 @converts("HardSigmoid", "HardSwish")
@@ -26,7 +26,7 @@ def _parametric_relu(node: OnnxNode) -> Expr:
 def _hard_sigmoid(node: OnnxNode) -> Expr:
     x, is_swish = node[0], node.op_type == "HardSwish"
     alpha, beta = node.attribute("alpha", 1 / 6 if is_swish else 0.2), node.attribute("beta", 0.5)
-    gate = op.clip(x * alpha + beta, 0, 1)
+    gate = ops.clip(x * alpha + beta, 0, 1)
     return x * gate if is_swish else gate
 
 
@@ -35,15 +35,15 @@ def _hard_sigmoid(node: OnnxNode) -> Expr:
 def _gelu(node: OnnxNode) -> Expr:
     x = node[0]
     if node.choice("approximate", "none", "tanh") == "none":
-        return x * 0.5 * (op.erf(x * math.sqrt(0.5)) + 1)
-    return x * 0.5 * (op.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+        return x * 0.5 * (ops.erf(x * math.sqrt(0.5)) + 1)
+    return x * 0.5 * (ops.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
 
 
 @converts("Softplus")
 @in_float32
 def _softplus(node: OnnxNode) -> Expr:
     """log(1 + exp(x)), in a form that cannot overflow."""
-    return op.nn.relu(node[0]) + op.log1p(op.exp(-op.abs(node[0])))
+    return ops.nn.relu(node[0]) + ops.log1p(ops.exp(-ops.abs(node[0])))
 
 
 @converts("Elu", "Selu", "Celu")
@@ -52,8 +52,8 @@ def _exponential_linear(node: OnnxNode) -> Expr:
     """Their bodies before opset 29 subtract 1 from exp(x), which loses a small x."""
     x, is_scaled = node[0], node.op_type == "Selu"
     alpha = node.attribute("alpha", _SELU_ALPHA if is_scaled else 1.0)
-    below = op.expm1(x / alpha if node.op_type == "Celu" else x) * alpha
-    result = op.where(op.less(x, 0), below, x)
+    below = ops.expm1(x / alpha if node.op_type == "Celu" else x) * alpha
+    result = ops.where(ops.less(x, 0), below, x)
     return result * node.attribute("gamma", _SELU_GAMMA) if is_scaled else result
 
 
@@ -63,5 +63,5 @@ def _shrink(node: OnnxNode) -> Expr:
     """Its body would truncate the attributes, for a tensor of integers."""
     x = node[0] if node.dtype() in FLOATS else node[0].astype("float64")
     bias, limit = node.attribute("bias", 0.0), node.attribute("lambd", 0.5)
-    above = op.where(op.greater(x, limit), x - bias, op.zeros_like(x))
-    return node.narrowed(op.where(op.less(x, -limit), x + bias, above))
+    above = ops.where(ops.greater(x, limit), x - bias, ops.zeros_like(x))
+    return node.narrowed(ops.where(ops.less(x, -limit), x + bias, above))

@@ -3,7 +3,7 @@
 import functools
 import math
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import FileFormatError, TypeCheckError
 from relay_lite.frontend.common import extents, heads
 from relay_lite.frontend.common.extents import Extent, as_scalar, extents_of, positions, reshaped
@@ -16,14 +16,14 @@ def _mask_as_bias(node: OnnxNode, keys: Extent) -> Expr | None:
         return None
     hidden = node.scalar(-math.inf)
     if node.dtype(3) == "bool":
-        mask = op.where(mask, node.scalar(0), hidden)
+        mask = ops.where(mask, node.scalar(0), hidden)
     mask, shape = mask.astype(node.dtype()), node.shape(3)
     if not shape:
         return reshaped(mask, [1])
     if node.opset < 24 or shape[-1] == keys:
         return mask
     rest = extents.broadcast(hidden, (*shape[:-1], extents.minus(keys, shape[-1])))
-    return op.concatenate([mask, rest], -1)
+    return ops.concatenate([mask, rest], -1)
 
 
 def _limits(node: OnnxNode, queries: Extent, keys: Extent) -> list[Expr]:
@@ -49,7 +49,7 @@ def _bias(node: OnnxNode, queries: Extent, keys: Extent) -> Expr | None:
     bias = _mask_as_bias(node, keys)
     if limits := _limits(node, queries, keys):
         own = node.scalar(0) if bias is None else bias
-        bias = op.where(functools.reduce(op.logical_and, limits), own, node.scalar(-math.inf))
+        bias = ops.where(functools.reduce(ops.logical_and, limits), own, node.scalar(-math.inf))
     return bias
 
 
@@ -77,13 +77,13 @@ def _attention(node: OnnxNode) -> Results:
     bias = _bias(node, *extents_of(scores)[2:])
     biased, dtype = heads.added(node.builder, capped, bias), tensor_type(scores).dtype
     precision = node.dtype_attribute("softmax_precision", dtype)
-    weights: Expr = op.nn.softmax(biased.astype(precision)).astype(dtype)
+    weights: Expr = ops.nn.softmax(biased.astype(precision)).astype(dtype)
     result: Expr = heads.mixed(node.builder, weights, value).astype(node.dtype())
     weights = weights.astype(node.dtype())
     if bias is not None:  # A query that sees no key gets zeros.
-        is_blind = op.all(op.equal(bias, node.scalar(-math.inf)), -1, keepdims=True)
+        is_blind = ops.all(ops.equal(bias, node.scalar(-math.inf)), -1, keepdims=True)
         weights, result = (
-            op.where(heads.spread(is_blind, x), node.scalar(0), x)
+            ops.where(heads.spread(is_blind, x), node.scalar(0), x)
             for x in map(node.typed, (weights, result))
         )
     shown = (scores, capped, biased, weights)[node.attribute("qk_matmul_output_mode", 0)]

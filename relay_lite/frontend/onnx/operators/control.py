@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.containers import OPTION, absent, assumed_set, contents_of, either
@@ -102,7 +102,7 @@ def _loop(node: OnnxNode) -> list[Expr]:
     outcome = loops.loop(
         builder,
         [start, *state],
-        lambda turn, now: now[0] if most is None else op.logical_and(now[0], turn < most),
+        lambda turn, now: now[0] if most is None else ops.logical_and(now[0], turn < most),
         step,
     )
     length = count if is_counted else None

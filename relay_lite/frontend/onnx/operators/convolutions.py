@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_numbers
@@ -16,7 +16,7 @@ from relay_lite.ir.expr import Expr
 def _conv(node: OnnxNode) -> Expr:
     weight = node.static_shape(1, "weight")
     sizes, groups = node.attribute("kernel_shape", weight[2:]), node.attribute("group", 1)
-    convolve = for_rank(node, op.nn.conv1d, op.nn.conv2d, op.nn.conv3d)
+    convolve = for_rank(node, ops.nn.conv1d, ops.nn.conv2d, ops.nn.conv3d)
     x, window = padded_first(node[0], window_of(node, sizes), node.scalar(0))
     result = convolve(
         x,
@@ -39,14 +39,14 @@ def _with_bias(node: OnnxNode, sums: Expr) -> Expr:
     if (bias := node.optional(2)) is None:
         return sums
     if dtype := _sum_dtype(node):
-        return op.nn.bias_add(sums, bias.astype(dtype)).astype(node.dtype())
-    return op.nn.bias_add(sums, bias)
+        return ops.nn.bias_add(sums, bias.astype(dtype)).astype(node.dtype())
+    return ops.nn.bias_add(sums, bias)
 
 
 @converts("ConvTranspose")
 def _conv_transpose(node: OnnxNode) -> Expr:
     convolve = for_rank(
-        node, op.nn.conv1d_transpose, op.nn.conv2d_transpose, op.nn.conv3d_transpose
+        node, ops.nn.conv1d_transpose, ops.nn.conv2d_transpose, ops.nn.conv3d_transpose
     )
     sizes = node.attribute("kernel_shape", node.static_shape(1, "weight")[2:])
     rank = node.rank() - 2

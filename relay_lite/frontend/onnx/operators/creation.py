@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import as_scalar
@@ -70,7 +70,7 @@ def _dynamic_range(node: OnnxNode, working: str) -> Expr:
 @converts("EyeLike")
 def _eye_like(node: OnnxNode) -> Expr:
     rows, columns = map(extents.positions, node.shape())
-    ones = op.equal(columns - op.expand_dims(rows, 1), as_scalar(node.attribute("k", 0)))
+    ones = ops.equal(columns - ops.expand_dims(rows, 1), as_scalar(node.attribute("k", 0)))
     return ones.astype(node.dtype_attribute("dtype", node.dtype()))
 
 
@@ -78,7 +78,7 @@ def _eye_like(node: OnnxNode) -> Expr:
 def _trilu(node: OnnxNode) -> Expr:
     given = node.optional(1)
     edge = as_scalar(0) if given is None else reshape_to(given, ())
-    return op.trilu(node[0], edge, node.attribute("upper", 1))
+    return ops.trilu(node[0], edge, node.attribute("upper", 1))
 
 
 @converts("OneHot")
@@ -87,4 +87,4 @@ def _one_hot(node: OnnxNode) -> Expr:
     depth = int(given) if isinstance(given, float) else given
     hot = from_start(node[0], depth) if node.opset >= 11 else node[0].astype("int64")
     off, on = (extents.element(reshape_to(node[2], [2]), position) for position in (0, 1))
-    return op.one_hot(hot, on, off, as_scalar(depth), node.attribute("axis", -1), node.dtype(2))
+    return ops.one_hot(hot, on, off, as_scalar(depth), node.attribute("axis", -1), node.dtype(2))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.precision import number
 from relay_lite.frontend.onnx.node import OnnxNode, converts
@@ -21,18 +21,18 @@ def _determinant(node: OnnxNode) -> Expr:
     def eliminate(step: Expr, state: Sequence[Expr]) -> list[Expr]:
         """Clears one column. The rows above it are done with, whatever they come to hold."""
         matrices, product = state
-        sizes = op.where(rows < step, -one, op.abs(op.take(matrices, step, 2)))
-        chosen = op.argmax(sizes, 1).astype("int64")
-        pivot_row = op.take(matrices, op.expand_dims(chosen, 1), 1, batch_dims=1)
-        is_chosen = op.equal(op.expand_dims(rows, 1), op.expand_dims(chosen, 1, 2))
-        swapped = op.where(is_chosen, op.expand_dims(op.take(matrices, step, 1), 1), matrices)
-        pivot = op.take(pivot_row, step, 2)
-        factors = op.take(swapped, step, 2) / op.where(op.equal(pivot, zero), one, pivot)
+        sizes = ops.where(rows < step, -one, ops.abs(ops.take(matrices, step, 2)))
+        chosen = ops.argmax(sizes, 1).astype("int64")
+        pivot_row = ops.take(matrices, ops.expand_dims(chosen, 1), 1, batch_dims=1)
+        is_chosen = ops.equal(ops.expand_dims(rows, 1), ops.expand_dims(chosen, 1, 2))
+        swapped = ops.where(is_chosen, ops.expand_dims(ops.take(matrices, step, 1), 1), matrices)
+        pivot = ops.take(pivot_row, step, 2)
+        factors = ops.take(swapped, step, 2) / ops.where(ops.equal(pivot, zero), one, pivot)
         # In float64, since the product may leave float32's range and come back.
-        term = op.squeeze(pivot, [1]).astype("float64")
+        term = ops.squeeze(pivot, [1]).astype("float64")
         return [
-            swapped - op.expand_dims(factors, 2) * pivot_row,
-            product * op.where(op.equal(chosen, step), term, -term),
+            swapped - ops.expand_dims(factors, 2) * pivot_row,
+            product * ops.where(ops.equal(chosen, step), term, -term),
         ]
 
     start = [

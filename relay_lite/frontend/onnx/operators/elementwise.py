@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common.precision import in_dtype, round_half_even
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import OnnxNode, converts, in_float32
@@ -18,26 +18,26 @@ from relay_lite.runtime.dtypes import FLOATS, INTEGERS
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor
     Greater IsNaN Less Log Log1p Sigmoid Sin Sinh Sqrt Tan Tanh Where"""
 _DIRECT: dict[str, Callable[..., Expr]] = {
-    **{name: getattr(op, name.lower()) for name in _SAME_NAME.split()},
-    "And": op.logical_and,
-    "BitwiseAnd": op.bitwise_and,
-    "BitwiseNot": op.bitwise_not,
-    "BitwiseOr": op.bitwise_or,
-    "BitwiseXor": op.bitwise_xor,
-    "Div": op.divide,
-    "GreaterOrEqual": op.greater_equal,
+    **{name: getattr(ops, name.lower()) for name in _SAME_NAME.split()},
+    "And": ops.logical_and,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseNot": ops.bitwise_not,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "Div": ops.divide,
+    "GreaterOrEqual": ops.greater_equal,
     "Identity": lambda x: x,
-    "LessOrEqual": op.less_equal,
-    "Mul": op.multiply,
-    "Neg": op.negative,
-    "Not": op.logical_not,
-    "Or": op.logical_or,
-    "Relu": op.nn.relu,
+    "LessOrEqual": ops.less_equal,
+    "Mul": ops.multiply,
+    "Neg": ops.negative,
+    "Not": ops.logical_not,
+    "Or": ops.logical_or,
+    "Relu": ops.nn.relu,
     "Round": round_half_even,
-    "Sub": op.subtract,
-    "Xor": op.logical_xor,
+    "Sub": ops.subtract,
+    "Xor": ops.logical_xor,
 }
-_VARIADIC = {"Max": op.maximum, "Min": op.minimum}
+_VARIADIC = {"Max": ops.maximum, "Min": ops.minimum}
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
@@ -54,7 +54,7 @@ def _variadic(node: OnnxNode) -> Expr:
 @converts("Sum", "Mean")
 @in_float32
 def _sum(node: OnnxNode) -> Expr:
-    total: Expr = functools.reduce(op.add, node.inputs)
+    total: Expr = functools.reduce(ops.add, node.inputs)
     return total if node.op_type == "Sum" else total / len(node.inputs)
 
 
@@ -66,36 +66,36 @@ def _reciprocal(node: OnnxNode) -> Expr:
 @converts("Sign")
 def _sign(node: OnnxNode) -> Expr:
     x = node[0]
-    return op.where(op.isnan(x), x, op.sign(x)) if node.dtype() in FLOATS else op.sign(x)
+    return ops.where(ops.isnan(x), x, ops.sign(x)) if node.dtype() in FLOATS else ops.sign(x)
 
 
 @converts("IsInf")
 def _is_infinite(node: OnnxNode) -> Expr:
     positive, negative = node.attribute("detect_positive", 1), node.attribute("detect_negative", 1)
     if positive and negative:
-        return op.isinf(node[0])
+        return ops.isinf(node[0])
     sought = math.inf if positive else -math.inf if negative else math.nan
-    return op.equal(node[0], node.scalar(sought))
+    return ops.equal(node[0], node.scalar(sought))
 
 
 @converts("Mod")
 def _mod(node: OnnxNode) -> Expr:
     a, b = node.inputs
     if node.attribute("fmod", 0):
-        return op.mod(a, b)
+        return ops.mod(a, b)
     if node.dtype() not in FLOATS:
-        return op.floor_mod(a, b)
+        return ops.floor_mod(a, b)
     # `floor_mod` rounds its quotient, while `mod` is exact.
-    rest, is_negative = op.mod(a, b), op.less(b, 0)
-    moved = op.where(op.equal(op.less(rest, 0), is_negative), rest, rest + b)
-    zero = op.where(is_negative, node.scalar(-0.0), node.scalar(0))
-    return op.where(op.equal(rest, 0), zero, moved)
+    rest, is_negative = ops.mod(a, b), ops.less(b, 0)
+    moved = ops.where(ops.equal(ops.less(rest, 0), is_negative), rest, rest + b)
+    zero = ops.where(is_negative, node.scalar(-0.0), node.scalar(0))
+    return ops.where(ops.equal(rest, 0), zero, moved)
 
 
 @converts("BitShift")
 def _shift(node: OnnxNode) -> Expr:
     is_left = node.choice("direction", "LEFT", "RIGHT") == "LEFT"
-    return (op.left_shift if is_left else op.right_shift)(*node.inputs)
+    return (ops.left_shift if is_left else ops.right_shift)(*node.inputs)
 
 
 @converts("Pow")
@@ -110,20 +110,20 @@ def _power(node: OnnxNode) -> Expr:
                 np.array(exponent.data, node.dtype()), exponent.data
             )
     dtype = node.dtype() if is_plain else "float64"
-    return op.power(node[0].astype(dtype), node[1].astype(dtype)).astype(node.dtype())
+    return ops.power(node[0].astype(dtype), node[1].astype(dtype)).astype(node.dtype())
 
 
 def _integer_power(node: OnnxNode) -> Expr:
     """By squaring, since a float has too few bits. A negative power truncates."""
     base, exponent = node.inputs
-    is_negative = op.less(exponent, 0)
+    is_negative = ops.less(exponent, 0)
     # Past six bits, only the powers of 0, 1 and -1 fit, and those depend on the parity alone.
-    is_extreme = op.logical_or(is_negative, op.greater(exponent, 63))
-    exponent = op.where(is_extreme, op.bitwise_and(exponent, 1) + 62, exponent)
-    vanishes = op.logical_and(is_negative, op.not_equal(op.abs(base), 1))
-    result: Expr = op.logical_not(vanishes).astype(node.dtype())
+    is_extreme = ops.logical_or(is_negative, ops.greater(exponent, 63))
+    exponent = ops.where(is_extreme, ops.bitwise_and(exponent, 1) + 62, exponent)
+    vanishes = ops.logical_and(is_negative, ops.not_equal(ops.abs(base), 1))
+    result: Expr = ops.logical_not(vanishes).astype(node.dtype())
     for bit in range(6):
-        result = op.where(op.bitwise_and(exponent, 1 << bit), result * base, result)
+        result = ops.where(ops.bitwise_and(exponent, 1 << bit), result * base, result)
         base = base * base
     return result
 
@@ -143,13 +143,13 @@ def _cast(node: OnnxNode) -> Expr:
 
 @converts("BitCast")
 def _reinterpret(node: OnnxNode) -> Expr:
-    return op.reinterpret(node[0], dtype_of(node.attribute("to"), "the result"))
+    return ops.reinterpret(node[0], dtype_of(node.attribute("to"), "the result"))
 
 
 @converts("Clip")
 def _clip(node: OnnxNode) -> Expr:
     result = node[0]
-    for position, name, limit, side in ((1, "min", op.maximum, -1), (2, "max", op.minimum, 1)):
+    for position, name, limit, side in ((1, "min", ops.maximum, -1), (2, "max", ops.minimum, 1)):
         bound = node.optional(position)
         if node.opset < 11:
             bound = node.scalar(node.attribute(name, side * _LARGEST_FLOAT32))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.onnx.node import OnnxNode, Results, converts, in_float32
 from relay_lite.ir.expr import Expr
 
@@ -36,7 +36,7 @@ def _scaled_matmul(node: OnnxNode) -> Expr:
             axes[:-1] = axes[1:-1] + axes[:-1][:1]
         if node.attribute(f"trans{letter}", 0):
             axes[-2:] = reversed(axes[-2:])
-        return node[position] if axes == sorted(axes) else op.transpose(node[position], axes)
+        return node[position] if axes == sorted(axes) else ops.transpose(node[position], axes)
 
     (result,) = node.call("MatMul", operand(0, "A"), operand(1, "B"))
     alpha = node.attribute("alpha", 1)
@@ -70,4 +70,4 @@ def _gelu(node: OnnxNode) -> list[Expr]:
 @converts("com.microsoft.QuickGelu")
 @in_float32
 def _quick_gelu(node: OnnxNode) -> Expr:
-    return node[0] * op.sigmoid(node[0] * node.scalar(node.attribute("alpha", 1.702)))
+    return node[0] * ops.sigmoid(node[0] * node.scalar(node.attribute("alpha", 1.702)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, heads
 from relay_lite.frontend.common.extents import Extent, as_scalar, extents_of, positions, reshaped
@@ -27,7 +27,7 @@ def _cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
 
 
 def _biased(parts: Sequence[Expr], bias: Expr | None, widths: Sequence[int]) -> list[Expr]:
-    return list(parts if bias is None else map(op.add, parts, _cut(bias, widths)))
+    return list(parts if bias is None else map(ops.add, parts, _cut(bias, widths)))
 
 
 def _is_seen(mask: Expr, batch: Extent, queries: Extent, keys: Extent) -> Expr:
@@ -36,16 +36,16 @@ def _is_seen(mask: Expr, batch: Extent, queries: Extent, keys: Extent) -> Expr:
     if len(shape) == 4:  # It is made for the longest sequence.
         mask = extents.sliced(mask, [2, 3], [extents.minus(keys, queries), 0], [keys, keys], [1, 1])
     elif len(shape) > 1:
-        mask = op.expand_dims(mask, 1, 4 - len(shape))
+        mask = ops.expand_dims(mask, 1, 4 - len(shape))
     else:
         # Each sequence's end, and then its start if there are twice as many numbers.
         rows = reshaped(positions(batch), (batch, 1, 1, 1))
-        is_seen = positions(keys) < op.take(mask, rows, 0, mode="fast")
+        is_seen = positions(keys) < ops.take(mask, rows, 0, mode="fast")
         if shape[0] == batch:
             return is_seen
-        has_starts = op.equal(as_scalar(shape[0]), as_scalar(extents.times(2, batch)))
-        starts = op.where(has_starts, op.take(mask, rows + as_scalar(batch), 0), as_scalar(0))
-        return op.logical_and(is_seen, positions(keys) >= starts)
+        has_starts = ops.equal(as_scalar(shape[0]), as_scalar(extents.times(2, batch)))
+        starts = ops.where(has_starts, ops.take(mask, rows + as_scalar(batch), 0), as_scalar(0))
+        return ops.logical_and(is_seen, positions(keys) >= starts)
     return mask > as_scalar(0)
 
 
@@ -61,18 +61,18 @@ def _attend(
     zero, hidden = number(0, dtype), number(filler, dtype)
     penalty: Expr | None = None
     if mask is not None and extents_of(mask)[1:] != (1,):  # That would treat all keys alike.
-        penalty = op.where(_is_seen(mask, batch, queries, keys), zero, hidden)
+        penalty = ops.where(_is_seen(mask, batch, queries, keys), zero, hidden)
         penalty = heads.spread(penalty, scores)
     if node.attribute("unidirectional", 0):
         offset = as_scalar(past)
         if keys != extents.plus(past, queries):  # The last query sees every key even so.
-            is_last = op.equal(positions(queries) + as_scalar(1), as_scalar(queries))
-            offset = op.expand_dims(op.where(is_last, as_scalar(keys), offset), 1)
+            is_last = ops.equal(positions(queries) + as_scalar(1), as_scalar(queries))
+            offset = ops.expand_dims(ops.where(is_last, as_scalar(keys), offset), 1)
         is_seen = heads.distances(queries, keys, offset) >= as_scalar(0)
-        penalty = op.where(is_seen, zero if penalty is None else penalty, heads.lowest(dtype))
+        penalty = ops.where(is_seen, zero if penalty is None else penalty, heads.lowest(dtype))
     scores = heads.added(node.builder, scores, bias)
     scores = scores if penalty is None else scores + penalty
-    return heads.merge_heads(node.builder, heads.mixed(node.builder, op.nn.softmax(scores), value))
+    return heads.merge_heads(node.builder, heads.mixed(node.builder, ops.nn.softmax(scores), value))
 
 
 @converts("com.microsoft.Attention")
@@ -80,7 +80,7 @@ def _attention(node: OnnxNode) -> Results:
     node.refuse({}, do_rotary=0, rotary_embedding_dim=0, past_present_share_buffer=0)
     widths = node.attribute("qkv_hidden_sizes") or [node.static_shape(1, "weights")[-1] // 3] * 3
     # As three matmuls, each writes its heads where attention reads them.
-    matmuls = [op.nn.matmul(node[0], weight) for weight in _cut(node[1], widths)]
+    matmuls = [ops.nn.matmul(node[0], weight) for weight in _cut(node[1], widths)]
     count = node.attribute("num_heads", 0)
     projected = _biased(matmuls, node.optional(2), widths)
     query, *cache = (heads.split_heads(node.builder, x, count) for x in projected)
@@ -91,14 +91,14 @@ def _attention(node: OnnxNode) -> Results:
             heads.appended(node.builder, extents.element(both, n), x) for n, x in enumerate(cache)
         ]
     result = _attend(node, [query, *cache], past, node.optional(3), node.optional(5))
-    present = [op.expand_dims(x, 0) for x in cache]
-    return [result, op.concatenate(present, 0) if node.wants(1) else None]
+    present = [ops.expand_dims(x, 0) for x in cache]
+    return [result, ops.concatenate(present, 0) if node.wants(1) else None]
 
 
 def _unpacked(node: OnnxNode, position: int, count: int) -> list[Expr]:
     """From (batch, length, heads, count, size), each as (batch, length, heads * size)."""
     batch, length, head_count, _, size = node.shape(position)
-    parts = (op.take(node[position], as_scalar(n), 3, mode="fast") for n in range(count))
+    parts = (ops.take(node[position], as_scalar(n), 3, mode="fast") for n in range(count))
     return [
         node.typed(reshaped(x, (batch, length, extents.times(head_count, size)))) for x in parts
     ]
@@ -130,7 +130,7 @@ def _multi_head_attention(node: OnnxNode) -> Results:
 
 def _angles(tables: Sequence[Expr], places: Expr, axis: int) -> list[Expr]:
     """Cosines and sines for (batch, length) places, with an axis there for the heads."""
-    return [op.expand_dims(op.take(table, places, 0, mode="fast"), axis) for table in tables]
+    return [ops.expand_dims(ops.take(table, places, 0, mode="fast"), axis) for table in tables]
 
 
 def _leading_elements(node: OnnxNode, x: Expr, shape: Sequence[Extent]) -> Expr:
@@ -167,19 +167,19 @@ def _written(node: OnnxNode, past: Expr | None, new: Expr, starts: Expr, total: 
     batch, count, length, size = extents_of(new)
     capacity = 0 if past is None else extents_of(past)[2]
     rows, joined = positions(extents.larger(capacity, total)), extents.plus(capacity, length)
-    picks = op.where(rows < starts, rows, rows - starts + as_scalar(capacity))
+    picks = ops.where(rows < starts, rows, rows - starts + as_scalar(capacity))
     firsts = positions(extents.times(batch, count)) * as_scalar(joined)
-    picks = reshaped(firsts, (batch, count, 1)) + op.minimum(
+    picks = reshaped(firsts, (batch, count, 1)) + ops.minimum(
         picks, as_scalar(joined) - as_scalar(1)
     )
     # A length that the cache cannot have is an IndexError.
-    fits = op.logical_and(starts >= as_scalar(0), starts <= as_scalar(capacity))
-    picks = op.where(fits, picks, as_scalar(_NOWHERE))
+    fits = ops.logical_and(starts >= as_scalar(0), starts <= as_scalar(capacity))
+    picks = ops.where(fits, picks, as_scalar(_NOWHERE))
     flat = reshaped(
         heads.appended(node.builder, past, new), (extents.product([batch, count, joined]), size)
     )
-    is_filled = op.expand_dims(rows < starts + as_scalar(length), -1)
-    return node.typed(op.where(is_filled, op.take(flat, picks, 0, mode="fast"), node.scalar(0)))
+    is_filled = ops.expand_dims(rows < starts + as_scalar(length), -1)
+    return node.typed(ops.where(is_filled, ops.take(flat, picks, 0, mode="fast"), node.scalar(0)))
 
 
 @converts("com.microsoft.GroupQueryAttention")
@@ -204,23 +204,23 @@ def _group_query_attention(node: OnnxNode) -> Results:
         raise TypeCheckError(f"it has {added} new keys, but needs {length} or none")
     (total,) = node.sizes(6, "total_sequence_length")
     ends = reshaped(node[5].astype("int64"), (batch, 1, 1)) + as_scalar(1)
-    is_prompt = op.equal(as_scalar(total), as_scalar(length))  # Its padding is on the right.
-    starts = op.where(is_prompt, as_scalar(0), ends - as_scalar(length))
+    is_prompt = ops.equal(as_scalar(total), as_scalar(length))  # Its padding is on the right.
+    starts = ops.where(is_prompt, as_scalar(0), ends - as_scalar(length))
     is_interleaved = node.attribute("rotary_interleaved", 0)
     if node.attribute("do_rotary", 0):
         places = reshaped(starts, (batch, 1)) + positions(length)
         if node.optional(9) is not None:  # All of a first prompt follows from the first of them.
             given_places = _leading_elements(node, node[9], (batch, length))
-            first = op.take(given_places, as_scalar(0), mode="clip")
-            places = op.where(is_prompt, first + positions(length), given_places)
+            first = ops.take(given_places, as_scalar(0), mode="clip")
+            places = ops.where(is_prompt, first + positions(length), given_places)
         angles = [node.typed(x) for x in _angles([node[7], node[8]], places, 1)]
         query = heads.rotated(node.builder, query, angles[0], angles[1], is_interleaved)
         cos, sin = (leading(x, {2: added}) for x in angles)
         key = heads.rotated(node.builder, key, cos, sin, is_interleaved)
     kept = starts
     if added != length:  # A layer that shares another's cache adds nothing to it.
-        is_whole = op.equal(as_scalar(added), as_scalar(length))
-        kept = op.where(is_whole, starts, op.where(as_scalar(added), as_scalar(-1), ends))
+        is_whole = ops.equal(as_scalar(added), as_scalar(length))
+        kept = ops.where(is_whole, starts, ops.where(as_scalar(added), as_scalar(-1), ends))
     key = _written(node, node.optional(3), key, kept, total)
     value = _written(node, node.optional(4), value, kept, total)
 
@@ -229,15 +229,15 @@ def _group_query_attention(node: OnnxNode) -> Results:
     scores = heads.capped(node.builder, scores, node.attribute("softcap", 0))
     if (bias := node.optional(10)) is not None:
         # The cache may be longer than its contents.
-        scores = heads.added(node.builder, scores, op.take(bias, positions(keys), 3))
-    behind = heads.distances(length, keys, op.expand_dims(starts, 1))
-    is_seen = op.logical_and(behind >= as_scalar(0), positions(keys) < op.expand_dims(ends, 1))
+        scores = heads.added(node.builder, scores, ops.take(bias, positions(keys), 3))
+    behind = heads.distances(length, keys, ops.expand_dims(starts, 1))
+    is_seen = ops.logical_and(behind >= as_scalar(0), positions(keys) < ops.expand_dims(ends, 1))
     if (window := node.attribute("local_window_size", -1)) >= 0:
-        is_seen = op.logical_and(is_seen, behind < as_scalar(window))
-    weights: Expr = op.nn.softmax(
-        op.where(is_seen, scores, heads.lowest(tensor_type(scores).dtype))
+        is_seen = ops.logical_and(is_seen, behind < as_scalar(window))
+    weights: Expr = ops.nn.softmax(
+        ops.where(is_seen, scores, heads.lowest(tensor_type(scores).dtype))
     )
-    weights = op.zeros_like(weights) if window == 0 else weights
+    weights = ops.zeros_like(weights) if window == 0 else weights
     return [heads.merge_heads(node.builder, heads.mixed(node.builder, weights, value)), key, value]
 
 
@@ -254,4 +254,4 @@ def _quantized_attention(node: OnnxNode) -> Results:
         outputs=3,
         **node.other_attributes(),
     )
-    return [result, op.concatenate([op.expand_dims(x, 0) for x in cache], 0)]
+    return [result, ops.concatenate([ops.expand_dims(x, 0) for x in cache], 0)]

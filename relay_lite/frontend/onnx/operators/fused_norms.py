@@ -2,7 +2,7 @@
 
 import functools
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.precision import number, widened
 from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
@@ -13,7 +13,7 @@ _EPSILON = 1e-12
 
 
 def _sum(node: OnnxNode, *terms: Expr | None) -> Expr:
-    return node.typed(functools.reduce(op.add, [widened(x) for x in terms if x is not None]))
+    return node.typed(functools.reduce(ops.add, [widened(x) for x in terms if x is not None]))
 
 
 def _layer_norm(node: OnnxNode, x: Expr, gain: Expr, shift: Expr | None, epsilon: float) -> Expr:
@@ -36,7 +36,7 @@ def _skip_simplified_layer_norm(node: OnnxNode) -> Results:
     total = _sum(node, node[0], node[1], node.optional(3))
     factor = inverse_rms(total, [-1], node.attribute("epsilon", _EPSILON))
     result = total * factor * widened(node[2])
-    return [result.astype(node.dtype()), op.zeros_like(factor), factor, total.astype(node.dtype())]
+    return [result.astype(node.dtype()), ops.zeros_like(factor), factor, total.astype(node.dtype())]
 
 
 @converts("com.microsoft.EmbedLayerNormalization")
@@ -46,12 +46,12 @@ def _embed_layer_norm(node: OnnxNode) -> Results:
     if (places := node.optional(8)) is None:
         places = extents.positions(length)
     lookups = [(2, node[0]), (3, places), (4, node.optional(1))]
-    rows = (op.take(node[table], ids, 0, mode="fast") for table, ids in lookups if ids is not None)
+    rows = (ops.take(node[table], ids, 0, mode="fast") for table, ids in lookups if ids is not None)
     total = _sum(node, *map(node.typed, rows))
     result = _layer_norm(node, total, node[5], node[6], node.attribute("epsilon", _EPSILON))
     lengths = extents.broadcast(number(0, "int32"), [batch])
     if (mask := node.optional(7)) is not None:
-        lengths = op.sum(op.equal(mask.astype("int64"), extents.as_scalar(1)).astype("int32"), 1)
+        lengths = ops.sum(ops.equal(mask.astype("int64"), extents.as_scalar(1)).astype("int32"), 1)
     return [result, lengths, total.astype(node.dtype(2))]
 
 

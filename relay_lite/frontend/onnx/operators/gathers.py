@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents, indices
 from relay_lite.frontend.common.extents import are_numbers, as_scalar
@@ -21,8 +21,8 @@ def _gather(node: OnnxNode) -> Expr:
     axis = normalize_axis(node.attribute("axis", 0), node.rank())
     extent = node.shape()[axis]
     if not are_numbers([extent, *node.shape(1)]) and _has_no_negatives(node[1]):
-        return op.take(node[0], node[1], axis, mode="fast")
-    return op.take(node[0], from_start(node[1], extent), axis, mode="fast")
+        return ops.take(node[0], node[1], axis, mode="fast")
+    return ops.take(node[0], from_start(node[1], extent), axis, mode="fast")
 
 
 def _has_no_negatives(indices: Expr) -> bool:
@@ -38,7 +38,7 @@ def _has_no_negatives(indices: Expr) -> bool:
 @converts("GatherElements")
 def _gather_elements(node: OnnxNode) -> Expr:
     axis = normalize_axis(node.attribute("axis", 0), node.rank())
-    return op.gather(node[0], axis, from_start(node[1], node.shape()[axis]))
+    return ops.gather(node[0], axis, from_start(node[1], node.shape()[axis]))
 
 
 @converts("GatherND")
@@ -48,12 +48,12 @@ def _gather_nd(node: OnnxNode) -> Expr:
     if count > len(indexed := node.shape()[batch:]):
         raise TypeCheckError(f"its indices have {count} coordinates, for {len(indexed)} axes")
     picks = from_start(node[1], extents.as_vector(indexed[:count]))
-    return op.gather_nd(node[0], indices.last_axis_first(picks, node.rank(1)), batch)
+    return ops.gather_nd(node[0], indices.last_axis_first(picks, node.rank(1)), batch)
 
 
 @converts("NonZero")
 def _non_zero(node: OnnxNode) -> Expr:
-    return op.transpose(op.argwhere(node[0])).astype("int64")
+    return ops.transpose(ops.argwhere(node[0])).astype("int64")
 
 
 @converts("Compress")
@@ -62,7 +62,7 @@ def _compress(node: OnnxNode) -> Expr:
     shape, axis = node.shape(), node.attribute("axis")
     extent = extents.product(shape) if axis is None else shape[normalize_axis(axis, len(shape))]
     wanted = extents.sliced(node[1], [0], [0], [extent], [1])
-    return op.take(node[0], indices.true_positions(wanted), axis)
+    return ops.take(node[0], indices.true_positions(wanted), axis)
 
 
 @converts("ReverseSequence")
@@ -71,9 +71,9 @@ def _reverse_sequence(node: OnnxNode) -> Expr:
     if sorted(axes) != [0, 1]:
         raise TypeCheckError(f"its batch and time axes must be 0 and 1, but are {axes}")
     order = [*axes, *range(2, node.rank())]
-    steps, lengths = extents.positions(node.shape()[axes[1]]), op.expand_dims(node[1], 1)
+    steps, lengths = extents.positions(node.shape()[axes[1]]), ops.expand_dims(node[1], 1)
     # A negative length is turned too, which takes it out of range, as one that is too long is.
-    is_turned = op.logical_or(steps < lengths, lengths < as_scalar(0))
-    picks = op.where(is_turned, lengths - steps - as_scalar(1), steps)
-    turned = op.take(op.transpose(node[0], order), picks, 1, batch_dims=1, mode="fast")
-    return op.transpose(turned, order)
+    is_turned = ops.logical_or(steps < lengths, lengths < as_scalar(0))
+    picks = ops.where(is_turned, lengths - steps - as_scalar(1), steps)
+    turned = ops.take(ops.transpose(node[0], order), picks, 1, batch_dims=1, mode="fast")
+    return ops.transpose(turned, order)

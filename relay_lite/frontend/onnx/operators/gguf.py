@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.operators.quantization import folded_separately
@@ -30,35 +30,35 @@ class _Blocks:
     data: Expr
 
     def bytes(self, start: int, count: int) -> Expr:
-        return op.strided_slice(self.data, [start], [start + count], [1], [1]).astype("int32")
+        return ops.strided_slice(self.data, [start], [start + count], [1], [1]).astype("int32")
 
     def signed(self, start: int, count: int) -> Expr:
         return self.bytes(start, count).astype("int8")
 
     def real(self, start: int, size: int = 2) -> Expr:
-        placed = op.left_shift(self.bytes(start, size), 8 * np.arange(size, dtype=np.int32))
-        bits = op.sum(placed, 1, keepdims=True).astype(f"uint{8 * size}")
-        return op.reinterpret(bits, f"float{8 * size}").astype("float32")
+        placed = ops.left_shift(self.bytes(start, size), 8 * np.arange(size, dtype=np.int32))
+        bits = ops.sum(placed, 1, keepdims=True).astype(f"uint{8 * size}")
+        return ops.reinterpret(bits, f"float{8 * size}").astype("float32")
 
     def codes(self, start: int, count: int, bits: int, run: int) -> Expr:
         """Each `run` of bytes holds that many codes in its lowest bits, then as many above them."""
-        runs = op.reshape(self.bytes(start, count), [0, -1, 1, run])
-        planes = op.right_shift(runs, np.arange(0, 8, bits, dtype=np.int32)[:, None])
-        return _rows(op.bitwise_and(planes, 2**bits - 1))
+        runs = ops.reshape(self.bytes(start, count), [0, -1, 1, run])
+        planes = ops.right_shift(runs, np.arange(0, 8, bits, dtype=np.int32)[:, None])
+        return _rows(ops.bitwise_and(planes, 2**bits - 1))
 
     def trits(self, start: int, count: int, digits: int) -> Expr:
         """A byte is a fraction, whose leading digits in base 3 are the codes."""
         powers = 3 ** np.arange(digits, dtype=np.int32)[:, None]
-        fractions = op.bitwise_and(op.expand_dims(self.bytes(start, count), 1) * powers, 255)
-        return _rows(op.right_shift(fractions * 3, 8))
+        fractions = ops.bitwise_and(ops.expand_dims(self.bytes(start, count), 1) * powers, 255)
+        return _rows(ops.right_shift(fractions * 3, 8))
 
 
 def _rows(x: Expr) -> Expr:
-    return op.reshape(x, [0, -1])
+    return ops.reshape(x, [0, -1])
 
 
 def _looked_up(table: Sequence[float], codes: Expr) -> Expr:
-    return op.take(Constant(np.array(table, np.float32)), codes, 0)
+    return ops.take(Constant(np.array(table, np.float32)), codes, 0)
 
 
 def _times(scale: Expr, codes: Expr) -> Expr:
@@ -67,8 +67,8 @@ def _times(scale: Expr, codes: Expr) -> Expr:
 
 def _in_groups(codes: Expr, size: int, scales: Expr, floors: Expr | None = None) -> Expr:
     """Each `size` codes in turn have a scale, and perhaps an amount to subtract."""
-    scaled = _times(op.expand_dims(scales, 2), op.reshape(codes, [0, -1, size]))
-    return scaled if floors is None else scaled - op.expand_dims(floors, 2)
+    scaled = _times(ops.expand_dims(scales, 2), ops.reshape(codes, [0, -1, size]))
+    return scaled if floors is None else scaled - ops.expand_dims(floors, 2)
 
 
 def _five_bits(b: _Blocks, start: int) -> Expr:
@@ -76,7 +76,7 @@ def _five_bits(b: _Blocks, start: int) -> Expr:
 
 
 def _q2_k(b: _Blocks) -> Expr:
-    scales, floors = op.bitwise_and(b.bytes(0, 16), 15), op.right_shift(b.bytes(0, 16), 4)
+    scales, floors = ops.bitwise_and(b.bytes(0, 16), 15), ops.right_shift(b.bytes(0, 16), 4)
     codes = b.codes(16, 64, 2, 32)
     return _in_groups(codes, 16, _times(b.real(80), scales), _times(b.real(82), floors))
 
@@ -90,9 +90,9 @@ def _q3_k(b: _Blocks) -> Expr:
 def _with_six_bit_scales(b: _Blocks, codes: Expr) -> Expr:
     def factors(kind: int) -> Expr:
         """Four fill the low bits of a byte each. The others are made of what those leave."""
-        own, shared = b.bytes(4 + 4 * kind, 4), op.right_shift(b.bytes(12, 4), 4 * kind)
-        later = op.bitwise_and(shared, 15) + op.right_shift(own, 6) * 16
-        return _times(b.real(2 * kind), op.concatenate([op.bitwise_and(own, 63), later], 1))
+        own, shared = b.bytes(4 + 4 * kind, 4), ops.right_shift(b.bytes(12, 4), 4 * kind)
+        later = ops.bitwise_and(shared, 15) + ops.right_shift(own, 6) * 16
+        return _times(b.real(2 * kind), ops.concatenate([ops.bitwise_and(own, 63), later], 1))
 
     return _in_groups(codes, 32, factors(0), factors(1))
 
@@ -112,7 +112,7 @@ def _iq4_xs(b: _Blocks) -> Expr:
 
 
 def _tq1_0(b: _Blocks) -> Expr:
-    codes = op.concatenate([b.trits(0, 32, 5), b.trits(32, 16, 5), b.trits(48, 4, 4)], 1)
+    codes = ops.concatenate([b.trits(0, 32, 5), b.trits(32, 16, 5), b.trits(48, 4, 4)], 1)
     return _times(b.real(52), codes - 1)
 
 
@@ -163,5 +163,5 @@ def _dequantize_packed(node: OnnxNode) -> Expr:
     count = math.prod(shape) // elements
     blocks = _Blocks(node.typed(reshape_to(node[0], [count, size])))
     if count == 0:
-        return op.zeros(shape, dtype)
+        return ops.zeros(shape, dtype)
     return folded_separately(reshape_to(decode(blocks), shape).astype(dtype))

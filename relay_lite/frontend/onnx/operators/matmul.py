@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.common.matmul import matmul
@@ -37,7 +37,7 @@ def _gemm(node: OnnxNode) -> Expr:
 
     flips = {"transpose_a": node.attribute("transA", 0), "transpose_b": node.attribute("transB", 0)}
     out_dtype = "" if dtype == node.dtype() else dtype
-    result = scaled(op.nn.matmul(node[0], node[1], out_dtype=out_dtype, **flips), alpha)
+    result = scaled(ops.nn.matmul(node[0], node[1], out_dtype=out_dtype, **flips), alpha)
     if (addend := node.optional(2)) is not None and beta:
         result = result + scaled(addend.astype(dtype) if out_dtype else addend, beta)
     return result.astype(node.dtype()) if is_fractional or out_dtype else result
@@ -45,7 +45,7 @@ def _gemm(node: OnnxNode) -> Expr:
 
 @converts("Einsum")
 def _einsum(node: OnnxNode) -> Expr:
-    return op.einsum(node.inputs, node.attribute("equation"))
+    return ops.einsum(node.inputs, node.attribute("equation"))
 
 
 @converts("GroupedMatMul")
@@ -56,20 +56,20 @@ def _grouped_matmul(node: OnnxNode) -> Expr:
     tokens, choices = node.shape()[0], node.shape(2)[1]
     count, width = extents.times(tokens, choices), node.shape(1)[1 if is_turned else 2]
     groups = node.typed(extents.reshaped(node[2], [count]))
-    order = node.typed(op.argsort(groups, dtype="int64"))
+    order = node.typed(ops.argsort(groups, dtype="int64"))
     total = node.typed(as_scalar(count))
 
     def step(turn: Expr, state: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
         (start,) = state
-        group = op.take(groups, op.take(order, start, 0), 0)
-        length = op.sum(op.equal(groups, group).astype("int64"))
-        members = op.take(order, extents.positions(length) + start, 0)
-        rows = op.take(node[0], members // as_scalar(choices), 0)
-        weight = op.take(node[1], group, 0, mode="fast")
-        result: Expr = op.nn.matmul(rows, weight, transpose_b=is_turned)
+        group = ops.take(groups, ops.take(order, start, 0), 0)
+        length = ops.sum(ops.equal(groups, group).astype("int64"))
+        members = ops.take(order, extents.positions(length) + start, 0)
+        rows = ops.take(node[0], members // as_scalar(choices), 0)
+        weight = ops.take(node[1], group, 0, mode="fast")
+        result: Expr = ops.nn.matmul(rows, weight, transpose_b=is_turned)
         bias = node.optional(3)
         if bias is not None:
-            result += op.take(bias, group, 0, mode="fast")
+            result += ops.take(bias, group, 0, mode="fast")
         return [start + length], [result]
 
     if count == 0:
@@ -78,4 +78,4 @@ def _grouped_matmul(node: OnnxNode) -> Expr:
     joined = loops.concatenated(
         node.builder, done.yielded[0], done.turns, 0, AnyDim(), backwards=True
     )
-    return extents.reshaped(op.take(joined, op.argsort(order), 0), [tokens, choices, width])
+    return extents.reshaped(ops.take(joined, ops.argsort(order), 0), [tokens, choices, width])

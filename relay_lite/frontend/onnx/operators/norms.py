@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_known, reshaped
@@ -17,20 +17,20 @@ from relay_lite.ops.rules import normalize_axis
 
 def centered(node: OnnxNode, x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
     """The mean, and the distances from it. The second step takes away what rounding left of it."""
-    mean = op.mean(x, axes, keepdims=True)
+    mean = ops.mean(x, axes, keepdims=True)
     rough = x - mean
-    return mean, node.typed(rough - op.mean(rough, axes, keepdims=True))
+    return mean, node.typed(rough - ops.mean(rough, axes, keepdims=True))
 
 
 def _mean_square(x: Expr, axes: Sequence[int]) -> Expr:
     """In float64. It is quicker than `mean`, which would also look for each row's range."""
     count = extents.product([extents.extents_of(x)[axis] for axis in axes])
-    return op.sum(squares(x), axes, keepdims=True) / measured(count, "float64")
+    return ops.sum(squares(x), axes, keepdims=True) / measured(count, "float64")
 
 
 def inverse_rms(x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
     """`1 / sqrt(mean(x * x) + epsilon)` of a `widened` tensor, in its dtype."""
-    return op.rsqrt(_mean_square(x, axes) + epsilon).astype(tensor_type(x).dtype)
+    return ops.rsqrt(_mean_square(x, axes) + epsilon).astype(tensor_type(x).dtype)
 
 
 def _per_channel(node: OnnxNode, x: Expr, dtype: str) -> Expr:
@@ -52,12 +52,12 @@ def _batch_norm(node: OnnxNode) -> Results:
     dtype = dtype if is_spatial else working_dtype(dtype)
     x, gamma, beta, mean, variance = (operand.astype(dtype) for operand in node.inputs)
     if not is_spatial:
-        factor = gamma / op.sqrt(variance + epsilon)
+        factor = gamma / ops.sqrt(variance + epsilon)
         return [((x - mean) * factor + beta).astype(node.dtype())]
     if node.rank() == 1:  # It has one channel.
-        x = op.expand_dims(x, 1)
-    result = op.nn.batch_norm(x, gamma, beta, mean, variance, epsilon=epsilon)[0]
-    return [(op.squeeze(result, [1]) if node.rank() == 1 else result).astype(node.dtype())]
+        x = ops.expand_dims(x, 1)
+    result = ops.nn.batch_norm(x, gamma, beta, mean, variance, epsilon=epsilon)[0]
+    return [(ops.squeeze(result, [1]) if node.rank() == 1 else result).astype(node.dtype())]
 
 
 def _trained(node: OnnxNode, dtype: str, momentum: float, epsilon: float) -> Results:
@@ -65,11 +65,11 @@ def _trained(node: OnnxNode, dtype: str, momentum: float, epsilon: float) -> Res
     axes = (0, *range(2, node.rank()))
     mean, distances = centered(node, node[0].astype(dtype), axes)
     result = _per_channel(node, distances * inverse_rms(distances, axes, epsilon), dtype)
-    variance = op.mean(distances * distances, axes, keepdims=True)
+    variance = ops.mean(distances * distances, axes, keepdims=True)
 
     def running(position: int, current: Expr) -> Expr:
         kept = node[position].astype(dtype) * number(momentum, dtype)
-        moved = kept + op.squeeze(current, axes) * number(1 - momentum, dtype)
+        moved = kept + ops.squeeze(current, axes) * number(1 - momentum, dtype)
         return moved.astype(node.dtype(position))
 
     return [node.narrowed(result), running(3, mean), running(4, variance)]
@@ -80,7 +80,7 @@ def _instance_norm(node: OnnxNode) -> Expr:
     if node.rank() < 3:
         raise TypeCheckError(f"it needs a spatial axis, which {node[0].checked_type} lacks")
     gamma, beta = (node[i].astype(node.dtype()) for i in (1, 2))
-    return op.nn.instance_norm(node[0], gamma, beta, epsilon=node.attribute("epsilon", 1e-5))
+    return ops.nn.instance_norm(node[0], gamma, beta, epsilon=node.attribute("epsilon", 1e-5))
 
 
 @converts("GroupNormalization")
@@ -90,9 +90,9 @@ def _group_norm(node: OnnxNode) -> Expr:
     if node.opset < 21:  # The scale and the shift are for each group.
         shape = groups, extents.quotient(node.shape()[1], groups)
         gamma, beta = (
-            op.reshape(extents.broadcast(along(v, 1), shape), [-1]) for v in (gamma, beta)
+            ops.reshape(extents.broadcast(along(v, 1), shape), [-1]) for v in (gamma, beta)
         )
-    return op.nn.group_norm(x, gamma, beta, groups, epsilon=node.attribute("epsilon", 1e-5))
+    return ops.nn.group_norm(x, gamma, beta, groups, epsilon=node.attribute("epsilon", 1e-5))
 
 
 @converts("MeanVarianceNormalization")
@@ -100,7 +100,7 @@ def _mean_variance_norm(node: OnnxNode) -> Expr:
     """Its function body subtracts one square from another, and serves only float32."""
     axes = node.attribute("axes", [0, 2, 3]) or range(node.rank())
     _, distances = centered(node, widened(node[0]), axes)
-    deviation = op.sqrt(_mean_square(distances, axes))
+    deviation = ops.sqrt(_mean_square(distances, axes))
     divisor = (deviation + node.attribute("epsilon", 1e-9)).astype(working_dtype(node.dtype()))
     return node.narrowed(distances / divisor)
 
@@ -109,15 +109,15 @@ def _mean_variance_norm(node: OnnxNode) -> Expr:
 def _lp_normalization(node: OnnxNode) -> Expr:
     axis, p = node.attribute("axis", -1), node.choice("p", 2, 1)
     x = node[0].astype("float64")  # There the square of a float32 cannot overflow or vanish.
-    total = op.sum(x * x if p == 2 else op.abs(x), axis, keepdims=True)
-    norm = op.where(total, op.sqrt(total) if p == 2 else total, number(1, "float64"))
+    total = ops.sum(x * x if p == 2 else ops.abs(x), axis, keepdims=True)
+    norm = ops.where(total, ops.sqrt(total) if p == 2 else total, number(1, "float64"))
     return node.narrowed(x / norm)
 
 
 @converts("LRN")
 def _local_response_norm(node: OnnxNode) -> Expr:
     bias, alpha = node.attribute("bias", 1), node.attribute("alpha", 1e-4)
-    return op.nn.lrn(node[0], node.attribute("size"), 1, bias, alpha, node.attribute("beta", 0.75))
+    return ops.nn.lrn(node[0], node.attribute("size"), 1, bias, alpha, node.attribute("beta", 0.75))
 
 
 def _over_rows(node: OnnxNode, axis: int, compute: Callable[[Expr, Extent], Expr]) -> Expr:
@@ -132,7 +132,7 @@ def _over_rows(node: OnnxNode, axis: int, compute: Callable[[Expr, Extent], Expr
 
 def _normalized(node: OnnxNode, rows: Expr, length: Extent, epsilon: float) -> Expr:
     unused = extents.broadcast(node.scalar(0), [length])
-    return op.nn.layer_norm(rows, unused, unused, epsilon=epsilon, center=False, scale=False)
+    return ops.nn.layer_norm(rows, unused, unused, epsilon=epsilon, center=False, scale=False)
 
 
 @converts("LayerNormalization")
@@ -165,7 +165,7 @@ def _rms_norm(node: OnnxNode) -> Results:
 
 @converts("Softmax", "LogSoftmax")
 def _softmax(node: OnnxNode) -> Expr:
-    softmax = op.nn.softmax if node.op_type == "Softmax" else op.nn.log_softmax
+    softmax = ops.nn.softmax if node.op_type == "Softmax" else ops.nn.log_softmax
     if node.opset >= 13:
         return softmax(node[0], node.attribute("axis", -1))
     return _over_rows(node, node.attribute("axis", 1), lambda rows, _: softmax(rows))

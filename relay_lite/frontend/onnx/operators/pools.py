@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, as_scalar, reshaped
 from relay_lite.frontend.common.grids import along, counted
@@ -17,7 +17,7 @@ from relay_lite.ir.expr import Expr, tensor_type
 
 
 def _averager(node: OnnxNode) -> Callable[..., Expr]:
-    return for_rank(node, op.nn.avg_pool1d, op.nn.avg_pool2d, op.nn.avg_pool3d)
+    return for_rank(node, ops.nn.avg_pool1d, ops.nn.avg_pool2d, ops.nn.avg_pool3d)
 
 
 def _with_overhang(window: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class _Pool:
         result = self.node.typed(pool(bool(lengths)))
         for axis, length in lengths.items():
             if length != tensor_type(result).shape[axis]:
-                result = self.node.typed(op.take(result, extents.positions(length), axis))
+                result = self.node.typed(ops.take(result, extents.positions(length), axis))
         return result
 
     def _lengths(self) -> dict[int, Extent]:
@@ -135,19 +135,19 @@ def _lp_pool(node: OnnxNode) -> Expr:
 
 @converts("GlobalLpPool")
 def _global_lp_pool(node: OnnxNode) -> Expr:
-    summed = functools.partial(op.sum, axis=(0, 1), keepdims=True, exclude=True)
+    summed = functools.partial(ops.sum, axis=(0, 1), keepdims=True, exclude=True)
     return _lp_norm(node, node.attribute("p", 2), summed)
 
 
 def _lp_norm(node: OnnxNode, p: float, summed: Callable[[Expr], Expr]) -> Expr:
     """In float64, since the powers may leave the range of float32 where their root does not."""
-    total = summed(op.power(op.abs(node[0].astype("float64")), number(p, "float64")))
-    return node.narrowed(op.sqrt(total) if p == 2 else op.power(total, number(1 / p, "float64")))
+    total = summed(ops.power(ops.abs(node[0].astype("float64")), number(p, "float64")))
+    return node.narrowed(ops.sqrt(total) if p == 2 else ops.power(total, number(1 / p, "float64")))
 
 
 @converts("MaxPool")
 def _max_pool(node: OnnxNode) -> Results:
-    maximum = for_rank(node, op.nn.max_pool1d, op.nn.max_pool2d, op.nn.max_pool3d)
+    maximum = for_rank(node, ops.nn.max_pool1d, ops.nn.max_pool2d, ops.nn.max_pool3d)
     pool = _Pool(node)
     x, rest = padded_first(node[0], pool.window, node.scalar(-math.inf))
     peaks = node.typed(pool.result(lambda ceil: maximum(x, pool.sizes, ceil_mode=ceil, **rest)))
@@ -175,15 +175,15 @@ def _places(node: OnnxNode, peaks: Expr, sizes: Sequence[int], window: dict[str,
         starts = along(counted(lengths[axis]), 1) * as_scalar(window["strides"][axis])
         taps = counted(sizes[axis]) * as_scalar(window["dilation"][axis])
         picks, extent = starts + taps - as_scalar(window["padding"][axis]), as_scalar(spatial[axis])
-        seen = op.take(seen, picks, 2 + 2 * axis)
+        seen = ops.take(seen, picks, 2 + 2 * axis)
         place = along(place, 2) * extent + picks
-        is_inside = op.logical_and(picks >= as_scalar(0), picks < extent)
-        is_real = op.logical_and(along(is_real, 2), is_inside)
+        is_inside = ops.logical_and(picks >= as_scalar(0), picks < extent)
+        is_real = ops.logical_and(along(is_real, 2), is_inside)
     tap_axes = range(3, 2 + 2 * rank, 2)
-    is_peak = op.equal(seen, functools.reduce(op.expand_dims, tap_axes, peaks))
-    is_peak = op.logical_and(op.logical_or(is_peak, op.not_equal(seen, seen)), is_real)
+    is_peak = ops.equal(seen, functools.reduce(ops.expand_dims, tap_axes, peaks))
+    is_peak = ops.logical_and(ops.logical_or(is_peak, ops.not_equal(seen, seen)), is_real)
     last = as_scalar(extents.minus(extents.product(spatial), 1))
-    return op.min(op.where(is_peak, place, last), tap_axes)
+    return ops.min(ops.where(is_peak, place, last), tap_axes)
 
 
 @converts("MaxUnpool")
@@ -197,11 +197,11 @@ def _max_unpool(node: OnnxNode) -> Expr:
     zeros = extents.broadcast(node.scalar(0), [count := extents.product(shape)])
     values, places = (reshaped(x, [extents.product(old)]) for x in (node[0], node[1]))
     # Here a negative position does not count from the end, so it is moved out of range.
-    places = op.where(places < as_scalar(0), as_scalar(count), places)
+    places = ops.where(places < as_scalar(0), as_scalar(count), places)
     return reshaped(node.call("ScatterElements", zeros, places, values)[0], shape)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(node: OnnxNode) -> Expr:
-    reduce = op.mean if node.op_type == "GlobalAveragePool" else op.max
+    reduce = ops.mean if node.op_type == "GlobalAveragePool" else ops.max
     return reduce(node[0], (0, 1), keepdims=True, exclude=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.precision import round_half_even
@@ -54,11 +54,11 @@ def encoded(steps: Expr, zero: Expr | None, dtype: str) -> Expr:
     if dtype not in _CODES:
         raise UnsupportedError(f"quantising to {dtype} is not supported")
     least, most = Constant(np.float32(-(2**20))), Constant(np.float32(2**20))
-    raised = op.where(steps > least, steps, least)
-    shifted = op.where(raised < most, raised, most) + Constant(_SHIFTER)
-    whole = op.reinterpret(shifted, "int32") - Constant(_SHIFTER.view(np.int32))
+    raised = ops.where(steps > least, steps, least)
+    shifted = ops.where(raised < most, raised, most) + Constant(_SHIFTER)
+    whole = ops.reinterpret(shifted, "int32") - Constant(_SHIFTER.view(np.int32))
     codes = whole if zero is None else whole + zero.astype("int32")
-    return op.clip(codes, *integer_range(dtype)).astype(dtype)
+    return ops.clip(codes, *integer_range(dtype)).astype(dtype)
 
 
 def _scale_and_zero(node: OnnxNode) -> tuple[Expr, Expr | None]:
@@ -69,8 +69,8 @@ def _scale_and_zero(node: OnnxNode) -> tuple[Expr, Expr | None]:
         if not block or node.optional(position) is None or node.shape(position) in ((), (1,)):
             return parameter(node, position, axis if rank > 1 else 0, rank)
         along = normalize_axis(axis, rank)
-        blocks = op.floor_divide(extents.positions(node.shape()[along]), block)
-        return op.take(node[position], blocks, along, mode="fast")
+        blocks = ops.floor_divide(extents.positions(node.shape()[along]), block)
+        return ops.take(node[position], blocks, along, mode="fast")
 
     scale = spread(1)
     return node[1] if scale is None else scale, spread(2)
@@ -104,9 +104,9 @@ def _of_first_input(node: OnnxNode, result: Expr) -> Expr:
 @converts("DynamicQuantizeLinear")
 def _quantize_dynamically(node: OnnxNode) -> list[Expr]:
     x, axes = node[0], range(node.rank())
-    low = op.minimum(0, extreme(x, axes, keepdims=False, greatest=False))
-    high = op.maximum(0, extreme(x, axes, keepdims=False, greatest=True))
-    scale = op.where(op.equal(high, low), node.scalar(1), (high - low) / 255)
+    low = ops.minimum(0, extreme(x, axes, keepdims=False, greatest=False))
+    high = ops.maximum(0, extreme(x, axes, keepdims=False, greatest=True))
+    scale = ops.where(ops.equal(high, low), node.scalar(1), (high - low) / 255)
     zero = encoded(-low / scale, None, "uint8")
     return [encoded(x / scale, zero, "uint8"), scale, zero]
 
@@ -157,13 +157,13 @@ def _softmax(node: OnnxNode) -> Expr:
     x = decoded(node, 0)
     if node.attribute("opset", 13) < 13:  # All the axes from that one on are a row.
         x = extents.reshaped(x, (*shape[:axis], extents.product(shape[axis:])))
-    result = extents.reshaped(op.nn.softmax(x, axis), shape)
+    result = extents.reshaped(ops.nn.softmax(x, axis), shape)
     return encoded(result / scale_of(node, 3), parameter(node, 4), node.dtype())
 
 
 @converts("com.microsoft.QLinearWhere")
 def _where(node: OnnxNode) -> Expr:
-    chosen = op.where(node[0], decoded(node, 1), decoded(node, 4))
+    chosen = ops.where(node[0], decoded(node, 1), decoded(node, 4))
     return encoded(chosen / scale_of(node, 7), parameter(node, 8), node.dtype(1))
 
 
@@ -177,9 +177,9 @@ def _average(node: OnnxNode) -> Expr:
     if list(node.unread.get("kernel_shape", ())) == spatial and not is_padded:
         node.other_attributes()  # ONNX Runtime takes this for a global pool, and rounds as there.
         return _averaged_over(node, order[2:])
-    x = op.transpose(decoded(node, 0), order)
+    x = ops.transpose(decoded(node, 0), order)
     means = average_pool(node.with_inputs(x), pads_overhang=True)
-    steps = op.transpose(means, np.argsort(order).tolist()) / scale_of(node, 3)
+    steps = ops.transpose(means, np.argsort(order).tolist()) / scale_of(node, 3)
     # ONNX Runtime adds this zero point before it rounds, so an odd one turns each tie around.
     return encoded(steps + _zero_or_0(node, 4), None, node.dtype())
 
@@ -199,6 +199,6 @@ def _global_average(node: OnnxNode) -> Expr:
 
 def _averaged_over(node: OnnxNode, axes: Sequence[int]) -> Expr:
     count = extents.as_scalar(extents.product([node.shape()[axis] for axis in axes]))
-    total = op.sum(centered(node[0], parameter(node, 2), "int32"), axes, keepdims=True)
+    total = ops.sum(centered(node[0], parameter(node, 2), "int32"), axes, keepdims=True)
     ratio = scale_of(node, 1) / (scale_of(node, 3) * count.astype("float32"))
     return encoded(total.astype("float32") * ratio, parameter(node, 4), node.dtype())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.onnx.node import OnnxNode, converts
@@ -55,7 +55,7 @@ def _matmul(node: OnnxNode, a: Expr, a_zero: Expr | None, b: Expr, b_zero: Expr 
     a, b, rank = _steps(node, a, a_zero), _steps(node, b, b_zero), tensor_type(b).rank
     dtype = _sum_dtype(b, (max(rank - 2, 0),))
     if rank == 2:
-        return op.nn.matmul(a, b, out_dtype=dtype)
+        return ops.nn.matmul(a, b, out_dtype=dtype)
     return node.call("MatMul", a.astype(dtype), b.astype(dtype))[0]
 
 
@@ -104,7 +104,7 @@ def _linear_conv(node: OnnxNode) -> Expr:
 @converts("com.microsoft.QGemm")
 def _gemm(node: OnnxNode) -> Expr:
     a, b = (
-        node.typed(op.transpose(node[position])) if node.attribute(flag, 0) else node[position]
+        node.typed(ops.transpose(node[position])) if node.attribute(flag, 0) else node[position]
         for position, flag in ((0, "transA"), (3, "transB"))
     )
     total = _matmul(node, a, parameter(node, 2), b, parameter(node, 5))
@@ -145,8 +145,8 @@ def _quantize_and_matmul(node: OnnxNode) -> Expr:
 def _unpacked(packed: Expr, rows: int, bits: int, count: int) -> Expr:
     """The first `count` codes of each row. A byte's low bits come first."""
     shifts, mask = np.arange(0, 8, bits, dtype=np.uint8), np.uint8(2**bits - 1)
-    codes = op.right_shift(op.reshape(packed, [rows, -1, 1]), Constant(shifts))
-    codes = op.reshape(op.bitwise_and(codes, Constant(mask)), [rows, -1])
+    codes = ops.right_shift(ops.reshape(packed, [rows, -1, 1]), Constant(shifts))
+    codes = ops.reshape(ops.bitwise_and(codes, Constant(mask)), [rows, -1])
     return extents.sliced(codes, [1], [0], [count], [1])
 
 
@@ -165,5 +165,5 @@ def _matmul_in_blocks(node: OnnxNode) -> Expr:
     codes = reshape_to(_unpacked(node[1], rows, bits, blocks * block), (rows, blocks, block))
     real = (codes.astype(node.dtype()) - zero) * reshape_to(node[2], (rows, blocks, 1))
     weight = extents.sliced(reshape_to(real, (rows, blocks * block)), [1], [0], [depth], [1])
-    result = op.nn.dense(node[0], folded_separately(weight))
+    result = ops.nn.dense(node[0], folded_separately(weight))
     return result if node.optional(5) is None else result + node[5]

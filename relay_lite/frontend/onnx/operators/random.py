@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent
@@ -32,7 +32,9 @@ def _bits(node: OnnxNode, shape: Sequence[Extent]) -> Expr:
 def _uniform(node: OnnxNode, shape: Sequence[Extent], dtype: str) -> Expr:
     """From 0 up to but not including 1, in float32 at least."""
     digits, whole, real = (53, "int64", dtype) if dtype == "float64" else (24, "int32", "float32")
-    return op.right_shift(_bits(node, shape), 64 - digits).astype(whole).astype(real) * 2.0**-digits
+    return (
+        ops.right_shift(_bits(node, shape), 64 - digits).astype(whole).astype(real) * 2.0**-digits
+    )
 
 
 def _shape_and_dtype(node: OnnxNode) -> tuple[Sequence[Extent], str]:
@@ -54,7 +56,7 @@ def _random_uniform(node: OnnxNode) -> Expr:
     result = _real(node, share * high + (1 - share) * low, dtype)
     with np.errstate(over="ignore"):
         first, end = np.array([low, high], dtype)
-    return op.clip(result, *sorted([first, np.nextafter(end, first)]))  # It may round to `high`.
+    return ops.clip(result, *sorted([first, np.nextafter(end, first)]))  # It may round to `high`.
 
 
 @converts("RandomNormal", "RandomNormalLike")
@@ -62,16 +64,16 @@ def _random_normal(node: OnnxNode) -> Expr:
     """Box and Muller's transform, of the two halves of a draw."""
     shape, dtype = _shape_and_dtype(node)
     bits, real = _bits(node, shape), "float64" if dtype == "float64" else "float32"
-    high, low = op.right_shift(bits, 32).astype("uint32"), bits.astype("int32")
-    radius = op.sqrt(op.log((high.astype(real) + 0.5) * 2.0**-32) * -2)
-    normal = radius * op.sin(low.astype(real) * (math.pi * 2.0**-31))
+    high, low = ops.right_shift(bits, 32).astype("uint32"), bits.astype("int32")
+    radius = ops.sqrt(ops.log((high.astype(real) + 0.5) * 2.0**-32) * -2)
+    normal = radius * ops.sin(low.astype(real) * (math.pi * 2.0**-31))
     return _real(node, normal * node.attribute("scale", 1.0) + node.attribute("mean", 0.0), dtype)
 
 
 @converts("Bernoulli")
 def _bernoulli(node: OnnxNode) -> Expr:
     shape, dtype = _shape_and_dtype(node)
-    return op.less(_uniform(node, shape, node.dtype()), widened(node[0])).astype(dtype)
+    return ops.less(_uniform(node, shape, node.dtype()), widened(node[0])).astype(dtype)
 
 
 @converts("Multinomial")
@@ -80,15 +82,15 @@ def _multinomial(node: OnnxNode) -> Expr:
     require_rank(tensor_type(node[0]), 2, "its input")
     (batch, classes), logits = node.shape(), node.typed(node[0].astype("float64"))
     peak = extreme(logits, [1], keepdims=True, greatest=True)
-    sums = op.cumsum(op.exp(logits - peak), 1)
+    sums = ops.cumsum(ops.exp(logits - peak), 1)
     last = extents.as_scalar(extents.minus(classes, 1))
-    total = op.expand_dims(op.take(sums, last, 1), 1)
+    total = ops.expand_dims(ops.take(sums, last, 1), 1)
     target = _uniform(node, (batch, node.attribute("sample_size", 1)), "float64") * total
-    passed: Expr = op.zeros_like(target).astype("int64")
+    passed: Expr = ops.zeros_like(target).astype("int64")
     for bit in reversed(range(classes.bit_length() if isinstance(classes, int) else 31)):
-        reached = op.take(sums, passed + (2**bit - 1), axis=1, batch_dims=1, mode="clip")
-        passed = op.where(op.less_equal(reached, target), passed + 2**bit, passed)
-    return op.minimum(passed, last).astype(node.dtype_attribute("dtype", "int32"))
+        reached = ops.take(sums, passed + (2**bit - 1), axis=1, batch_dims=1, mode="clip")
+        passed = ops.where(ops.less_equal(reached, target), passed + 2**bit, passed)
+    return ops.minimum(passed, last).astype(node.dtype_attribute("dtype", "int32"))
 
 
 def _is_zero(x: Expr | None) -> bool:
@@ -107,6 +109,6 @@ def _dropout(node: OnnxNode) -> list[Expr]:
     x = node.typed(widened(node[0]))
     dtype = tensor_type(x).dtype
     ratio = (Constant(np.float32(0.5)) if ratio is None else ratio).astype(dtype)
-    ratio = op.reshape(ratio, [])
-    is_kept = op.greater_equal(_uniform(node, node.shape(), dtype), ratio)
+    ratio = ops.reshape(ratio, [])
+    is_kept = ops.greater_equal(_uniform(node, node.shape(), dtype), ratio)
     return [node.narrowed(x * is_kept.astype(dtype) * (1 / (1 - ratio))), is_kept]

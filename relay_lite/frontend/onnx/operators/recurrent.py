@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.extents import as_scalar
@@ -52,7 +52,7 @@ def _activation(node: OnnxNode, written: str, scales: Sequence[Iterator[float]])
     if name == "Affine":
         return lambda x: x * node.scalar(numbers[0]) + node.scalar(numbers[1])
     if name == "ScaledTanh":
-        return lambda x: node.scalar(numbers[0]) * op.tanh(x * node.scalar(numbers[1]))
+        return lambda x: node.scalar(numbers[0]) * ops.tanh(x * node.scalar(numbers[1]))
     attributes: dict[str, Any] = dict(zip(("alpha", "beta"), numbers, strict=False))
     return lambda x: node.call(name, x, **attributes)[0]
 
@@ -70,11 +70,11 @@ class _Cell:
     """A GRU resets after its matmul, or an LSTM forgets what it does not take in."""
 
     def weight(self, position: int) -> Expr:
-        return self.node.typed(op.take(self.node[position], as_scalar(self.direction), 0))
+        return self.node.typed(ops.take(self.node[position], as_scalar(self.direction), 0))
 
     def projected(self, x: Expr, position: int) -> Expr:
         if not _is_quantized(self.node):
-            return op.nn.dense(x, self.weight(position))
+            return ops.nn.dense(x, self.weight(position))
         scale, zero = (self.weight(2 * position + n) for n in (6, 7))
         return quantized_matmul(self.node, x, self.weight(position), scale, zero)
 
@@ -85,7 +85,7 @@ class _Cell:
 
     def activated(self, which: int, x: Expr) -> Expr:
         return self.activations[which](
-            x if self.clip is None else op.clip(x, -self.clip, self.clip)
+            x if self.clip is None else ops.clip(x, -self.clip, self.clip)
         )
 
     def shares(self, x: Expr) -> Expr:
@@ -96,7 +96,7 @@ class _Cell:
         count = max(self.node.static_shape(2, "recurrent weight")[1:]) // self.hidden
         own, recurrent = (self.gates(self.weight(3), n * count, count) for n in (0, 1))
         if self.node.op_type == "GRU" and self.is_variant:
-            recurrent = op.nn.pad(
+            recurrent = ops.nn.pad(
                 self.gates(recurrent, 0, 2), [(0, self.hidden)], self.node.scalar(0)
             )
         return result + (own + recurrent)
@@ -106,13 +106,13 @@ class _Cell:
 
     def gru(self, share: Expr, h: Expr) -> list[Expr]:
         weight = self.weight(2)
-        sums = op.nn.dense(h, weight if self.is_variant else self.gates(weight, 0, 2, axis=0))
+        sums = ops.nn.dense(h, weight if self.is_variant else self.gates(weight, 0, 2, axis=0))
         update, reset = (
             self.activated(0, self.gates(sums, n) + self.gates(share, n)) for n in (0, 1)
         )
         recalled: Expr
         if not self.is_variant:
-            recalled = op.nn.dense(reset * h, self.gates(weight, 2, axis=0))
+            recalled = ops.nn.dense(reset * h, self.gates(weight, 2, axis=0))
         elif self.node.optional(3) is None:
             recalled = reset * self.gates(sums, 2)
         else:
@@ -158,16 +158,16 @@ def _one_direction(cell: _Cell, x: Expr, start: list[Expr], backwards: bool) -> 
     advance: Callable[..., list[Expr]] = getattr(cell, _kind(node).lower())
     shares, lengths = node.typed(cell.shares(x)), node.optional(4)
     if lengths is not None:
-        lengths = node.typed(op.expand_dims(lengths.astype("int64"), 1))
-        start = [op.where(lengths > as_scalar(0), part, node.scalar(0)) for part in start]
+        lengths = node.typed(ops.expand_dims(lengths.astype("int64"), 1))
+        start = [ops.where(lengths > as_scalar(0), part, node.scalar(0)) for part in start]
 
     def step(turn: Expr, state: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
         onward = advance(loops.at_turn(shares, turn, 0, backwards), *state)
         shown = onward[0]
         if lengths is not None:
             is_live = (as_scalar(extents.minus(steps, 1)) - turn if backwards else turn) < lengths
-            shown = op.where(is_live, shown, node.scalar(0))
-            onward = [op.where(is_live, new, old) for new, old in zip(onward, state, strict=True)]
+            shown = ops.where(is_live, shown, node.scalar(0))
+            onward = [ops.where(is_live, new, old) for new, old in zip(onward, state, strict=True)]
         # The batch may have several names, which each run checks to be one size.
         pairs = zip(map(node.typed, onward), state, strict=True)
         onward = [node.builder.seen_as(x, old.checked_type) for x, old in pairs]
@@ -184,13 +184,13 @@ def _recurrent(node: OnnxNode) -> list[Expr | None]:
     batch_first = node.attribute("layout", 0)
 
     def swapped(x: Expr) -> Expr:
-        return op.transpose(x, [1, 0, 2]) if batch_first else x
+        return ops.transpose(x, [1, 0, 2]) if batch_first else x
 
     def first_state(cell: _Cell, position: int) -> Expr:
         shape = extents.extents_of(x)[1], cell.hidden
         if (given := node.optional(position)) is None:
             return extents.broadcast(node.scalar(0), shape)
-        return extents.reshaped(op.take(swapped(given), as_scalar(cell.direction), 0), shape)
+        return extents.reshaped(ops.take(swapped(given), as_scalar(cell.direction), 0), shape)
 
     x, runs = node.typed(swapped(node[0])), []
     for cell, backwards in zip(_cells(node, len(directions)), directions, strict=True):
@@ -198,10 +198,10 @@ def _recurrent(node: OnnxNode) -> list[Expr | None]:
         runs.append(_one_direction(cell, x, start, backwards))
 
     def side_by_side(parts: Sequence[Expr], axis: int) -> Expr:
-        first, *others = (op.expand_dims(part, axis) for part in parts)
-        return op.concatenate([first, *others], axis) if others else first
+        first, *others = (ops.expand_dims(part, axis) for part in parts)
+        return ops.concatenate([first, *others], axis) if others else first
 
     every_step, *last = zip(*runs, strict=True)
     whole = side_by_side(every_step, 1)
-    whole = op.transpose(whole, [2, 0, 1, 3]) if batch_first else whole
+    whole = ops.transpose(whole, [2, 0, 1, 3]) if batch_first else whole
     return [whole if node.wants(0) else None, *(swapped(side_by_side(each, 0)) for each in last)]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.precision import squares, widened
 from relay_lite.frontend.onnx.node import OnnxNode, converts, in_float32
@@ -13,7 +13,7 @@ from relay_lite.ops.reduction import Max, Min
 from relay_lite.ops.rules import normalize_axis
 from relay_lite.runtime.dtypes import FLOATS
 
-_PLAIN = {"ReduceMean": op.mean, "ReduceProd": op.prod, "ReduceSum": op.sum}
+_PLAIN = {"ReduceMean": ops.mean, "ReduceProd": ops.prod, "ReduceSum": ops.sum}
 
 
 def extreme(x: Expr, axes: Sequence[int], keepdims: bool, greatest: bool) -> Expr:
@@ -50,34 +50,34 @@ def _plain(node: OnnxNode) -> Expr:
 
 @converts("ReduceL1")
 def _sum_of_magnitudes(node: OnnxNode) -> Expr:
-    return _reducer(node, op.sum)(op.abs(node[0]))
+    return _reducer(node, ops.sum)(ops.abs(node[0]))
 
 
 @converts("ReduceSumSquare")
 @in_float32
 def _sum_of_squares(node: OnnxNode) -> Expr:
-    return _reducer(node, op.sum)(node[0] * node[0])
+    return _reducer(node, ops.sum)(node[0] * node[0])
 
 
 @converts("ReduceL2")
 def _length(node: OnnxNode) -> Expr:
-    return node.narrowed(op.sqrt(_reducer(node, op.sum)(squares(node[0]))))
+    return node.narrowed(ops.sqrt(_reducer(node, ops.sum)(squares(node[0]))))
 
 
 @converts("ReduceLogSum")
 def _log_sum(node: OnnxNode) -> Expr:
-    return node.narrowed(op.log(_reducer(node, op.sum)(_as_float(node))))
+    return node.narrowed(ops.log(_reducer(node, ops.sum)(_as_float(node))))
 
 
 @converts("ReduceLogSumExp")
 def _log_sum_exp(node: OnnxNode) -> Expr:
     x, (axes, keepdims) = _as_float(node), _axes(node)
-    return node.narrowed(op.logsumexp(x, axes, keepdims)) if axes else node[0]
+    return node.narrowed(ops.logsumexp(x, axes, keepdims)) if axes else node[0]
 
 
 @converts("ArgMax", "ArgMin")
 def _position(node: OnnxNode) -> Expr:
-    find = op.argmax if node.op_type == "ArgMax" else op.argmin
+    find = ops.argmax if node.op_type == "ArgMax" else ops.argmin
     axis, keepdims = node.attribute("axis", 0), node.attribute("keepdims", 1)
     last = node.attribute("select_last_index", 0)
     return find(node[0], axis, keepdims, select_last_index=last).astype("int64")
@@ -93,8 +93,8 @@ def _hardmax(node: OnnxNode) -> Expr:
     length, *later = extents.extents_of(x)[axis:]
     if isinstance(length, Expr) or dims.bounds(length)[0] < 1:  # An empty axis has no argmax.
         widths = [(0, int(each == axis)) for each in range(tensor_type(x).rank)]
-        x = op.nn.pad(x, widths, node.scalar(-math.inf))
-    best = op.argmax(x, axis, keepdims=True)
-    places = op.expand_dims(extents.positions(length), 1, len(later))
-    result = op.equal(places, best.astype("int64")).astype(node.dtype())
+        x = ops.nn.pad(x, widths, node.scalar(-math.inf))
+    best = ops.argmax(x, axis, keepdims=True)
+    places = ops.expand_dims(extents.positions(length), 1, len(later))
+    result = ops.equal(places, best.astype("int64")).astype(node.dtype())
     return extents.reshaped(result, shape) if merges else result

@@ -6,7 +6,7 @@ Every bin gets as many samples as the largest needs, and the spare ones are mask
 
 import math
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
@@ -27,17 +27,17 @@ from relay_lite.ir.expr import Expr
 
 def _images(node: OnnxNode, numbers: Expr) -> Expr:
     """For each region the number of its image, or an IndexError."""
-    return along(op.take(counted(node.shape()[0]), numbers, 0, mode="fast"), 4)
+    return along(ops.take(counted(node.shape()[0]), numbers, 0, mode="fast"), 4)
 
 
 def _most(node: OnnxNode, counts: Expr) -> Extent:
     """The greatest of the counts and 1."""
-    listed = op.reshape(counts.astype("int64"), (-1,))
-    return node.typed(op.max(op.concatenate([listed, extents.as_vector([1])], 0)))
+    listed = ops.reshape(counts.astype("int64"), (-1,))
+    return node.typed(ops.max(ops.concatenate([listed, extents.as_vector([1])], 0)))
 
 
 def _corner(rois: Expr, column: int) -> Expr:
-    return along(op.take(rois, as_scalar(column), 1), 4)
+    return along(ops.take(rois, as_scalar(column), 1), 4)
 
 
 @converts("RoiAlign")
@@ -56,27 +56,27 @@ def _roi_align(node: OnnxNode) -> Expr:
         bins, extent = node.attribute(name, 1), node.shape()[2 + axis]
         start, size = _corner(rois, 1 - axis), measured(extent, dtype)
         span = _corner(rois, 3 - axis) - start
-        width = (span if is_shifted else op.maximum(span, one)) / number(bins, dtype)
-        count: Expr = number(ratio, dtype) if ratio > 0 else op.ceil(width)
+        width = (span if is_shifted else ops.maximum(span, one)) / number(bins, dtype)
+        count: Expr = number(ratio, dtype) if ratio > 0 else ops.ceil(width)
         samples = along(counted(ratio if ratio > 0 else _most(node, count), dtype), 1 - axis)
         places = start + along(counted(bins, dtype), 3 - axis) * width
         places = places + (samples + half) * width / count
-        taps = linear_taps(op.minimum(op.maximum(places, zero), size - one), extent, dtype)
-        is_near = op.logical_and(places >= -one, places <= size)
-        is_real = along(op.logical_and(is_near, samples < count), 1)
+        taps = linear_taps(ops.minimum(ops.maximum(places, zero), size - one), extent, dtype)
+        is_near = ops.logical_and(places >= -one, places <= size)
+        is_real = along(ops.logical_and(is_near, samples < count), 1)
         axes.append(Taps(taps.picks, taps.weights, is_real))
         counts.append(count)
         are_used.append(samples < count)
     terms = weighted(node.typed(widened(node[0])), _images(node, node[2]), axes)
     within_bin = range(3, 7)
     if mode == "avg":
-        total = op.sum(terms, within_bin, keepdims=True)
-        result: Expr = total / along(op.maximum(counts[0] * counts[1], one), 3)
+        total = ops.sum(terms, within_bin, keepdims=True)
+        result: Expr = total / along(ops.maximum(counts[0] * counts[1], one), 3)
     else:  # As ONNX has it: the greatest term of an interpolation, and not the greatest sum.
-        used = op.where(along(op.logical_and(*are_used), 3), terms, number(-math.inf, dtype))
-        has_samples = along(op.minimum(*counts) > zero, 3)
-        result = op.where(has_samples, op.max(used, within_bin, keepdims=True), zero)
-    return node.narrowed(channels_first(op.squeeze(result, within_bin), 4))
+        used = ops.where(along(ops.logical_and(*are_used), 3), terms, number(-math.inf, dtype))
+        has_samples = along(ops.minimum(*counts) > zero, 3)
+        result = ops.where(has_samples, ops.max(used, within_bin, keepdims=True), zero)
+    return node.narrowed(channels_first(ops.squeeze(result, within_bin), 4))
 
 
 @converts("MaxRoiPool")
@@ -84,18 +84,18 @@ def _max_roi_pool(node: OnnxNode) -> Expr:
     dtype = working_dtype(node.dtype())
     zero, one = number(0, dtype), number(1, dtype)
     rois = reshaped(node[1], (node.shape(1)[0], 5)).astype(dtype)
-    corners = op.round(rois * number(node.attribute("spatial_scale", 1), dtype))
+    corners = ops.round(rois * number(node.attribute("spatial_scale", 1), dtype))
     picks, are_filled = [], []
     for axis, bins in enumerate(node.attribute("pooled_shape")):
         start, size = _corner(corners, 2 - axis), measured(node.shape()[2 + axis], dtype)
-        width = op.maximum(_corner(corners, 4 - axis) - start + one, one) / number(bins, dtype)
+        width = ops.maximum(_corner(corners, 4 - axis) - start + one, one) / number(bins, dtype)
         at = along(counted(bins, dtype), 3 - axis)
-        first = op.maximum(op.floor(at * width) + start, zero)
-        end = op.minimum(op.ceil((at + one) * width) + start, size)
+        first = ops.maximum(ops.floor(at * width) + start, zero)
+        end = ops.minimum(ops.ceil((at + one) * width) + start, size)
         samples = along(counted(_most(node, end - first), dtype), 1 - axis)
-        picks.append(op.minimum(first + samples, end - one))  # A repeat changes no maximum.
+        picks.append(ops.minimum(first + samples, end - one))  # A repeat changes no maximum.
         are_filled.append(first < end)
-    images = _images(node, op.take(rois, as_scalar(0), 1).astype("int64"))
-    peaks = op.max(gathered(node[0], images, picks), (3, 4))
-    is_filled = op.squeeze(op.logical_and(*are_filled), [4])
-    return channels_first(op.where(is_filled, peaks, node.scalar(0)), 4)
+    images = _images(node, ops.take(rois, as_scalar(0), 1).astype("int64"))
+    peaks = ops.max(gathered(node[0], images, picks), (3, 4))
+    is_filled = ops.squeeze(ops.logical_and(*are_filled), [4])
+    return channels_first(ops.where(is_filled, peaks, node.scalar(0)), 4)

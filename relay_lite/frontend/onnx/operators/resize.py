@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, cast
 import attrs
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar
@@ -75,12 +75,12 @@ def _resize(node: OnnxNode) -> Expr:
         x = method.resampled(x, axis, above, below)
         if axis.is_cropped:
             last = as_scalar(extents.minus(axis.old, 1)) * below
-            misses = op.logical_or(above < as_scalar(0), above > last)
+            misses = ops.logical_or(above < as_scalar(0), above > last)
             is_outside.append(along_axis(misses, axis.position, node.rank()))
     if method.mode != "nearest" and node.dtype() not in FLOATS:
         x = round_half_even(node.typed(x))
     x, fill = node.narrowed(x), node.scalar(node.attribute("extrapolation_value", 0))
-    return op.where(functools.reduce(op.logical_or, is_outside), fill, x) if is_outside else x
+    return ops.where(functools.reduce(ops.logical_or, is_outside), fill, x) if is_outside else x
 
 
 def _is_given(node: OnnxNode, position: int) -> bool:
@@ -129,8 +129,8 @@ def _axes(node: OnnxNode, listed: Sequence[int]) -> list[_ScaledAxis]:
         return list(map(_ScaledAxis, listed, olds, news, zip(news, olds, strict=True)))
     above, below = map(as_scalar, (news[0], olds[0]))
     for new, old in zip(map(as_scalar, news[1:]), map(as_scalar, olds[1:]), strict=True):
-        is_kept = (op.less if policy == "not_larger" else op.greater)(above * old, new * below)
-        above, below = op.where(is_kept, above, new), op.where(is_kept, below, old)
+        is_kept = (ops.less if policy == "not_larger" else ops.greater)(above * old, new * below)
+        above, below = ops.where(is_kept, above, new), ops.where(is_kept, below, old)
     common = _settled(node, above), _settled(node, below)
     rounded = ((as_scalar(n) * above * 2 + below) // (below * 2) for n in olds)
     news = [_settled(node, n) for n in rounded]
@@ -145,10 +145,10 @@ def _fractions(node: OnnxNode, values: Sequence[_Scale], finest: int) -> Any:
         return *map(int, cast(list[float], values)), 1
     tried = Constant(np.array([*range(1, _SIMPLE_DENOMINATORS + 1), finest], "float32"))
     reals = list(map(_float32, values))
-    fits = [op.equal(op.round(real * tried) / tried, real) for real in reals]
-    found = op.logical_or(functools.reduce(op.logical_and, fits), op.equal(tried, float(finest)))
-    below = op.take(tried, op.argmax(found.astype("uint8")), 0)
-    parts = *(op.round(real * below) for real in reals), below
+    fits = [ops.equal(ops.round(real * tried) / tried, real) for real in reals]
+    found = ops.logical_or(functools.reduce(ops.logical_and, fits), ops.equal(tried, float(finest)))
+    below = ops.take(tried, ops.argmax(found.astype("uint8")), 0)
+    parts = *(ops.round(real * below) for real in reals), below
     return tuple(_settled(node, part.astype("int64")) for part in parts)
 
 
@@ -191,7 +191,7 @@ class _Resampler:
         """Where in the input each result lies: numerators, and their denominator."""
         at, zero, one = counted(axis.new), as_scalar(0), as_scalar(1)
         old, new, outputs, inputs = map(as_scalar, (axis.old, axis.new, *axis.scale))
-        centered, gaps = (at * 2 + 1) * inputs, op.maximum(new - 1, one)
+        centered, gaps = (at * 2 + 1) * inputs, ops.maximum(new - 1, one)
         match self.transformation:
             case "asymmetric":
                 return at * inputs, outputs
@@ -200,7 +200,7 @@ class _Resampler:
             case "half_pixel_symmetric":
                 return centered - new * inputs + (old - 1) * outputs, outputs * 2
             case "pytorch_half_pixel":
-                return op.where(new > one, centered - outputs, zero), outputs * 2
+                return ops.where(new > one, centered - outputs, zero), outputs * 2
             case "tf_half_pixel_for_nn":
                 return centered, outputs * 2
             case "align_corners":
@@ -208,29 +208,29 @@ class _Resampler:
             case "tf_crop_and_resize":
                 start, end, whole = map(as_scalar, axis.region)
                 spread = (start * gaps + at * (end - start)) * 2
-                return op.where(new > one, spread, start + end) * (old - 1), whole * gaps * 2
+                return ops.where(new > one, spread, start + end) * (old - 1), whole * gaps * 2
         problem = f"coordinate_transformation_mode={self.transformation!r} is not supported"
         raise UnsupportedError(problem)
 
     def resampled(self, x: Expr, axis: _ScaledAxis, above: Expr, below: Expr) -> Expr:
         if self.mode == "nearest":
-            return op.take(x, (above + self._lift(axis, below)) // below, axis.position)
+            return ops.take(x, (above + self._lift(axis, below)) // below, axis.position)
         picks, weights, taps = self._filter(axis, above, below)
         trailing = self._node.rank() - 1 - axis.position
         if not isinstance(taps, int) or taps > _MOST_UNROLLED_TAPS:
-            terms = op.take(x, picks, axis.position) * along(weights, trailing)
-            return op.sum(terms, axis.position + 1)
+            terms = ops.take(x, picks, axis.position) * along(weights, trailing)
+            return ops.sum(terms, axis.position + 1)
 
         def term(tap: int) -> Expr:
-            pick, weight = (op.take(table, as_scalar(tap), 1) for table in (picks, weights))
-            return op.take(x, pick, axis.position) * along(weight, trailing)
+            pick, weight = (ops.take(table, as_scalar(tap), 1) for table in (picks, weights))
+            return ops.take(x, pick, axis.position) * along(weight, trailing)
 
-        return functools.reduce(op.add, map(term, range(taps)))
+        return functools.reduce(ops.add, map(term, range(taps)))
 
     def _lift(self, axis: _ScaledAxis, below: Expr) -> Expr:
         """What to add to a numerator, so that rounding down gives the nearest pixel."""
         if self._is_old:
-            return op.where(op.less(*map(as_scalar, axis.scale)), below - 1, as_scalar(0))
+            return ops.where(ops.less(*map(as_scalar, axis.scale)), below - 1, as_scalar(0))
         match self._rounding:
             case "floor":
                 return as_scalar(0)
@@ -246,20 +246,20 @@ class _Resampler:
         """Positions and weights with a row for each result, and the length of the rows."""
         zero, one = number(0, self.dtype), number(1, self.dtype)
         outputs, inputs = map(as_scalar, axis.scale if self._antialiases else (1, 1))
-        outputs = op.maximum(op.minimum(outputs, inputs), as_scalar(1))
+        outputs = ops.maximum(ops.minimum(outputs, inputs), as_scalar(1))
         narrowing = outputs.astype(self.dtype) / inputs.astype(self.dtype)
         reach = (inputs * _RADII[self.mode] + outputs - 1) // outputs
         taps = extents.times(_settled(self._node, reach), 2)
         picks = along(above // below, 1) + (counted(taps) - reach + 1)
-        gaps = op.abs(picks * below - along(above, 1))
+        gaps = ops.abs(picks * below - along(above, 1))
         distances = gaps.astype(self.dtype) / below.astype(self.dtype) * narrowing
-        weights: Expr = op.maximum(one - distances, zero)
+        weights: Expr = ops.maximum(one - distances, zero)
         if self.mode == "cubic":
             weights = cubic_weight(distances, self._cubic_coefficient, self.dtype)
         if self._excludes_outside:
-            is_inside = op.logical_and(picks >= as_scalar(0), picks < as_scalar(axis.old))
-            weights = op.where(is_inside, weights, zero)
+            is_inside = ops.logical_and(picks >= as_scalar(0), picks < as_scalar(axis.old))
+            weights = ops.where(is_inside, weights, zero)
         if self._excludes_outside or self._antialiases:
-            total = op.sum(weights, 1, keepdims=True)
-            weights = weights / op.where(total, total, one)
+            total = ops.sum(weights, 1, keepdims=True)
+            weights = weights / ops.where(total, total, one)
         return picks, weights, taps

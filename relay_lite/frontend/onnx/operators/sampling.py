@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
@@ -40,7 +40,7 @@ def _grid_sample(node: OnnxNode) -> Expr:
 
     def taps_of(axis: int) -> Taps:
         size = measured(spatial[axis], dtype)
-        unit = op.take(grid, as_scalar(rank - 1 - axis), -1) + one
+        unit = ops.take(grid, as_scalar(rank - 1 - axis), -1) + one
         places = unit * half * (size - one) if aligns else (unit * size - one) * half
         if mode == "nearest":
             picks, weights = along(round_half_even(places), 1), along(one, 1)
@@ -48,24 +48,24 @@ def _grid_sample(node: OnnxNode) -> Expr:
             taps = linear_taps(places, spatial[axis], dtype)
             picks, weights = taps.picks, taps.weights
         else:
-            picks = along(op.floor(places), 1) + (counted(4, dtype) - one)
-            weights = cubic_weight(op.abs(picks - along(places, 1)), -0.75, dtype)
+            picks = along(ops.floor(places), 1) + (counted(4, dtype) - one)
+            weights = cubic_weight(ops.abs(picks - along(places, 1)), -0.75, dtype)
         if padding == "zeros":
-            return Taps(picks, weights, op.logical_and(picks >= zero, picks < size))
+            return Taps(picks, weights, ops.logical_and(picks >= zero, picks < size))
         if padding == "reflection":
-            period = op.maximum((size - one if aligns else size) * number(2, dtype), one)
-            folded = op.floor_mod(picks, period)
-            picks = op.where(folded < size, folded, period - folded - (zero if aligns else one))
+            period = ops.maximum((size - one if aligns else size) * number(2, dtype), one)
+            folded = ops.floor_mod(picks, period)
+            picks = ops.where(folded < size, folded, period - folded - (zero if aligns else one))
         if mode != "nearest":  # Past the reach of whole numbers the weights do not add up.
-            weights = op.where(op.isinf(along(places, 1)), one, weights)
-            weights = weights / op.sum(weights, -1, keepdims=True)
+            weights = ops.where(ops.isinf(along(places, 1)), one, weights)
+            weights = weights / ops.sum(weights, -1, keepdims=True)
         return Taps(picks, weights, Constant(np.array([True])))
 
     axes, images = list(map(taps_of, range(rank))), along(counted(batch), rank)
     if mode == "nearest":
-        picks = [op.squeeze(taps.picks, [-1]) for taps in axes]
-        is_real = functools.reduce(op.logical_and, (taps.is_real for taps in axes))
-        result: Expr = op.where(is_real, gathered(node[0], images, picks), node.scalar(0))
+        picks = [ops.squeeze(taps.picks, [-1]) for taps in axes]
+        is_real = functools.reduce(ops.logical_and, (taps.is_real for taps in axes))
+        result: Expr = ops.where(is_real, gathered(node[0], images, picks), node.scalar(0))
     else:
         result = interpolated(node.typed(node[0].astype(dtype)), images, axes).astype(node.dtype())
     return channels_first(result, rank + 2)
@@ -77,12 +77,14 @@ def _affine_grid(node: OnnxNode) -> Expr:
     rank, dtype = len(spatial), working_dtype(node.dtype())
     aligns, one = node.attribute("align_corners", 0), number(1, "float64")
     theta = reshaped(node[0], (batch, *[1] * rank, rank, rank + 1)).astype(dtype)
-    result: Expr = op.take(theta, as_scalar(rank), -1)
+    result: Expr = ops.take(theta, as_scalar(rank), -1)
     for axis, extent in enumerate(spatial):
         doubled = counted(extent, "float64") * number(2, "float64")
         size = measured(extent, "float64")
-        places = (doubled / op.maximum(size - one, one) if aligns else (doubled + one) / size) - one
-        column = op.take(theta, as_scalar(rank - 1 - axis), -1)
+        places = (
+            doubled / ops.maximum(size - one, one) if aligns else (doubled + one) / size
+        ) - one
+        column = ops.take(theta, as_scalar(rank - 1 - axis), -1)
         result = result + column * along(places.astype(dtype), rank - axis)
     return node.narrowed(result)
 
@@ -104,7 +106,7 @@ def _deform_conv(node: OnnxNode) -> Expr:
         starts = counted(lengths[axis], dtype) * number(window["strides"][axis], dtype)
         places = along(reach, rank) + along(starts, rank - 1 - axis)
         axes.append(
-            linear_taps(places + op.take(offsets, as_scalar(axis), 2), spatial[axis], dtype)
+            linear_taps(places + ops.take(offsets, as_scalar(axis), 2), spatial[axis], dtype)
         )
     x = reshaped(node[0], (images, extents.quotient(channels, fields), *spatial)).astype(dtype)
     columns = interpolated(node.typed(x), along(counted(images), rank + 1), axes)
@@ -113,12 +115,12 @@ def _deform_conv(node: OnnxNode) -> Expr:
     area = extents.product(lengths)
     columns = reshaped(columns, (batch, fields, count, area, groups * depth // fields))
     rows = extents.times(batch, area)
-    columns = reshaped(op.transpose(columns, (0, 3, 1, 4, 2)), (rows, groups, depth * count))
+    columns = reshaped(ops.transpose(columns, (0, 3, 1, 4, 2)), (rows, groups, depth * count))
     weight = reshaped(node[1], (groups, filters // groups, depth * count)).astype(dtype)
-    sums = op.transpose(op.nn.batch_matmul(op.transpose(columns, (1, 0, 2)), weight), (1, 0, 2))
+    sums = ops.transpose(ops.nn.batch_matmul(ops.transpose(columns, (1, 0, 2)), weight), (1, 0, 2))
     result = channels_first(reshaped(sums, (batch, *lengths, filters)), rank + 2)
     if (bias := node.optional(3)) is not None:
-        result = op.nn.bias_add(result, bias.astype(dtype))
+        result = ops.nn.bias_add(result, bias.astype(dtype))
     return node.narrowed(result)
 
 
@@ -137,13 +139,13 @@ def _col2im(node: OnnxNode) -> Expr:
         places = along(counted(extent) + as_scalar(before), 1)
         blocks = places / as_scalar(stride) - counted(-(-reach // stride))
         within = places - blocks * as_scalar(stride)
-        is_tap = op.logical_and(op.equal(within % as_scalar(step), 0), within < as_scalar(reach))
-        is_block = op.logical_and(blocks >= as_scalar(0), blocks < as_scalar(count))
+        is_tap = ops.logical_and(ops.equal(within % as_scalar(step), 0), within < as_scalar(reach))
+        is_block = ops.logical_and(blocks >= as_scalar(0), blocks < as_scalar(count))
         tap_index = along(tap_index, 2) * as_scalar(size) + within / as_scalar(step)
         block_index = along(block_index, 2) * as_scalar(count) + blocks
-        is_real = op.logical_and(along(is_real, 2), op.logical_and(is_tap, is_block))
+        is_real = ops.logical_and(along(is_real, 2), ops.logical_and(is_tap, is_block))
         total = extents.times(total, count)
     taps = math.prod(sizes)
     planes = reshaped(node[0], (batch, extents.quotient(rows, taps), extents.times(total, taps)))
-    parts = op.take(planes, tap_index * as_scalar(total) + block_index, 2)
-    return op.sum(op.where(is_real, parts, node.scalar(0)), range(3, 2 + 2 * rank, 2))
+    parts = ops.take(planes, tap_index * as_scalar(total) + block_index, 2)
+    return ops.sum(ops.where(is_real, parts, node.scalar(0)), range(3, 2 + 2 * rank, 2))

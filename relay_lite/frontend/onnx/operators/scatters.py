@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.frontend.common import extents, indices
 from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.common.precision import number
@@ -24,7 +24,7 @@ def _scattered(node: OnnxNode, scatter: Callable[[Expr, Expr, str], Expr]) -> Ex
     def total(part: Callable[[Expr], Expr]) -> Expr:
         return scatter(part(x.astype(wide)), part(updates.astype(wide)), "add")
 
-    count = total(op.ones_like)
+    count = total(ops.ones_like)
     if dtype in FLOATS:
         return (total(lambda whole: whole) / count).astype(dtype)
     # Long division, on digits whose sums cannot overflow.
@@ -36,13 +36,13 @@ def _scattered(node: OnnxNode, scatter: Callable[[Expr, Expr, str], Expr]) -> Ex
 @converts("Scatter", "ScatterElements")
 def _scatter_elements(node: OnnxNode) -> Expr:
     axis = node.attribute("axis", 0)
-    return _scattered(node, lambda x, new, how: op.scatter_elements(x, node[1], new, axis, how))
+    return _scattered(node, lambda x, new, how: ops.scatter_elements(x, node[1], new, axis, how))
 
 
 @converts("ScatterND")
 def _scatter_nd(node: OnnxNode) -> Expr:
     places = indices.last_axis_first(node[1], node.rank(1))
-    return _scattered(node, lambda x, new, how: op.scatter_nd(x, places, new, how))
+    return _scattered(node, lambda x, new, how: ops.scatter_nd(x, places, new, how))
 
 
 @converts("TensorScatter")
@@ -53,5 +53,5 @@ def _tensor_scatter(node: OnnxNode) -> Expr:
     if (starts := node.optional(2)) is not None:
         places = places + indices.spread(starts, 0, rank)
     if node.choice("mode", "linear", "circular") == "circular":
-        places = op.floor_mod(places, as_scalar(shape[axis]))
-    return op.scatter_elements(node[0], places, node[1], axis)
+        places = ops.floor_mod(places, as_scalar(shape[axis]))
+    return ops.scatter_elements(node[0], places, node[1], axis)

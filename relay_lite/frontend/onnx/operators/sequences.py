@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import containers, extents, loops
 from relay_lite.frontend.common.builder import prelude
@@ -48,13 +48,13 @@ def _position(node: OnnxNode, operand: int, spare: int) -> int | Expr:
         wanted: Expr = length + as_scalar(spare - 1)
     else:
         wanted = reshape_to(given, ()).astype("int64")
-        wanted = op.where(wanted < as_scalar(0), wanted + length, wanted)
+        wanted = ops.where(wanted < as_scalar(0), wanted + length, wanted)
     if isinstance(wanted := node.typed(wanted), Constant) and isinstance(length, Constant):
         if not 0 <= wanted.data.item() < length.data.item() + spare:
             raise OutOfRangeError(f"a position is out of range for {length.data.item()} item(s)")
         return int(wanted.data.item())
     valid = extents.positions(length + as_scalar(spare))
-    return node.typed(op.take(valid, wanted, 0, mode="fast").astype("int32"))
+    return node.typed(ops.take(valid, wanted, 0, mode="fast").astype("int32"))
 
 
 def _spliced(node: OnnxNode, position: Expr, dropped: int, added: Sequence[Expr]) -> Expr:
@@ -109,7 +109,7 @@ def _edit(node: OnnxNode) -> Expr:
 def _concatenate(node: OnnxNode) -> Expr:
     axis, is_new = node.attribute("axis"), node.attribute("new_axis", 0)
     if (items := _items(node)) is not None:
-        return op.concatenate([op.expand_dims(x, axis) if is_new else x for x in items], axis)
+        return ops.concatenate([ops.expand_dims(x, axis) if is_new else x for x in items], axis)
     if not is_new:
         return loops.concatenated(node.builder, node[0], _length(node), axis, AnyDim())
     t = node[0].checked_type
@@ -137,18 +137,19 @@ def _split_by_lengths(node: OnnxNode, axis: int) -> Expr:
             x = node.typed(
                 extents.reshaped(node[0], (*shape[:axis], count, size, *shape[axis + 1 :]))
             )
-            return _cut_by_loop(node, count, lambda number: op.take(x, number, axis))
-    is_wrong = op.logical_or(
-        op.any(lengths < as_scalar(0)), op.not_equal(op.sum(lengths), as_scalar(node.shape()[axis]))
+            return _cut_by_loop(node, count, lambda number: ops.take(x, number, axis))
+    is_wrong = ops.logical_or(
+        ops.any(lengths < as_scalar(0)),
+        ops.not_equal(ops.sum(lengths), as_scalar(node.shape()[axis])),
     )
-    totals = op.cumsum(lengths, 0)
+    totals = ops.cumsum(lengths, 0)
     ends = node.typed(
-        extents.reshaped(totals, [op.where(is_wrong, as_scalar(-2), as_scalar(count))])
+        extents.reshaped(totals, [ops.where(is_wrong, as_scalar(-2), as_scalar(count))])
     )
 
     def part(number: Expr) -> Expr:
-        end = op.take(ends, number, 0)
-        return extents.sliced(node[0], [axis], [end - op.take(lengths, number, 0)], [end], [1])
+        end = ops.take(ends, number, 0)
+        return extents.sliced(node[0], [axis], [end - ops.take(lengths, number, 0)], [end], [1])
 
     return _cut_by_loop(node, count, part)
 
@@ -167,8 +168,8 @@ def _split(node: OnnxNode) -> Expr:
     def part(number: Extent) -> Expr:
         # The standard ignores `keepdims` beside a split, but PyTorch's `unbind` counts on it.
         if size == 1:
-            item = op.take(x, as_scalar(number), axis)
-            return op.expand_dims(item, axis) if keeps_axis else item
+            item = ops.take(x, as_scalar(number), axis)
+            return ops.expand_dims(item, axis) if keeps_axis else item
         start = extents.times(number, size)
         return extents.sliced(x, [axis], [start], [extents.plus(start, size)], [1])
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, cast
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, are_known, are_numbers, as_scalar
@@ -34,7 +34,7 @@ def _shape(node: OnnxNode) -> Expr:
     if len(shape) == node.rank():
         return whole
     start, end, _ = part.indices(node.rank())
-    return op.strided_slice(whole, [start], [end])
+    return ops.strided_slice(whole, [start], [end])
 
 
 @converts("Size")
@@ -51,12 +51,12 @@ def _reshape(node: OnnxNode) -> Expr:
         )
     old = node.shape()
     if are_numbers(codes) and (are_numbers(old) or not are_known(old)):
-        return op.reshape(node[0], codes, allowzero)
+        return ops.reshape(node[0], codes, allowzero)
     if not allowzero and 0 in codes[len(old) :]:
         raise TypeCheckError(f"a 0 in its shape has no dimension of {node[0].checked_type} to keep")
     new = [old[axis] if code == 0 and not allowzero else code for axis, code in enumerate(codes)]
     if not (are_known(new) and are_known(old)):
-        return extents.with_numbers(op.reshape(node[0], node[1], allowzero), new)
+        return extents.with_numbers(ops.reshape(node[0], node[1], allowzero), new)
     # In some run a formula may come to 0 or -1, and so be a code.
     computed = [n for n, size in enumerate(new) if size == codes[n] and not isinstance(size, int)]
     is_size, meant, taken = node.builder.formulas.is_size, list(new), list(new)
@@ -122,7 +122,7 @@ def _squeeze(node: OnnxNode) -> Expr:
         if not are_known(shape := node.shape()):
             raise needs_fixed_shapes(reason)
         return reshape_to(node[0], [n for n in shape if node.holds(n - 1, reason)])
-    return op.squeeze(node[0], axes or None)
+    return ops.squeeze(node[0], axes or None)
 
 
 @converts("Unsqueeze")
@@ -131,14 +131,14 @@ def _unsqueeze(node: OnnxNode) -> Expr:
     rank = len(shape) + len(listed)
     axes = normalize_axes(listed, rank)
     if not are_known(shape):
-        return functools.reduce(op.expand_dims, sorted(axes), node[0])
+        return functools.reduce(ops.expand_dims, sorted(axes), node[0])
     sizes = iter(shape)
     return reshape_to(node[0], [1 if axis in axes else next(sizes) for axis in range(rank)])
 
 
 @converts("Transpose")
 def _transpose(node: OnnxNode) -> Expr:
-    return op.transpose(node[0], node.attribute("perm"))
+    return ops.transpose(node[0], node.attribute("perm"))
 
 
 @converts("Expand")
@@ -147,9 +147,9 @@ def _expand(node: OnnxNode) -> Expr:
     if are_known(old) and are_known(asked):
         new = extents.common_shape(old, asked)
         if all(size in (1, got) for size, got in zip(asked[::-1], new[::-1], strict=False)):
-            return op.broadcast_to(node[0], new)
+            return ops.broadcast_to(node[0], new)
     # Only the run tells which of the two shapes gives way, and an elementwise operator checks both.
-    return op.where(extents.broadcast(number(True, "bool"), asked), node[0], node[0])
+    return ops.where(extents.broadcast(number(True, "bool"), asked), node[0], node[0])
 
 
 @converts("Tile")
@@ -157,8 +157,8 @@ def _tile(node: OnnxNode) -> Expr:
     copies = node.sizes(1, "repeats")
     shape = [extents.times(*pair) for pair in zip(copies, node.shape(), strict=True)]
     if extents.are_known(copies):
-        return op.tile(node[0], copies)
-    return extents.with_numbers(op.tile(node[0], extents.as_vector(copies)), shape)
+        return ops.tile(node[0], copies)
+    return extents.with_numbers(ops.tile(node[0], extents.as_vector(copies)), shape)
 
 
 @converts("DepthToSpace", "SpaceToDepth")
@@ -180,7 +180,7 @@ def _concat(node: OnnxNode) -> Expr:
     if all(tensor_type(x).is_exact and tensor_type(x).rank == rank for x in parts):
         for other in sorted(set(range(rank)) - {axis}):
             parts = _agreeing(node, parts, axis, other)
-    return op.concatenate(parts, axis)
+    return ops.concatenate(parts, axis)
 
 
 def _agreeing(node: OnnxNode, parts: list[Expr], axis: int, other: int) -> list[Expr]:
@@ -231,8 +231,8 @@ def _split(node: OnnxNode) -> list[Expr]:
         # The reshape checks, as the model runs, that the parts add up and that none is negative.
         total = edges[-1]
         if isinstance(total, Expr):
-            is_sound = op.min(extents.as_vector(sizes)) >= as_scalar(0)
-            total = op.where(is_sound, total, as_scalar(-2))
+            is_sound = ops.min(extents.as_vector(sizes)) >= as_scalar(0)
+            total = ops.where(is_sound, total, as_scalar(-2))
         x = extents.reshaped(x, with_extent(total))
     parts = []
     for size, (begin, end) in zip(sizes, itertools.pairwise(edges), strict=True):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from relay_lite import ops as op
+from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
@@ -52,14 +52,14 @@ class _Signals:
         if (length, parts) == (self.length, self.parts):
             return self
         widths = [(0, 0)] * len(self.batch) + [(0, length - self.length), (0, parts - self.parts)]
-        return attrs.evolve(self, value=op.nn.pad(self.value, widths), length=length, parts=parts)
+        return attrs.evolve(self, value=ops.nn.pad(self.value, widths), length=length, parts=parts)
 
     def times(self, factors: Array) -> "_Signals":
         """Times complex numbers, which broadcast."""
         x = self.resized(self.length, 2).value
         straight = Constant(np.stack([factors.real, factors.real], -1).astype(self.dtype))
         crossed = Constant(np.stack([-factors.imag, factors.imag], -1).astype(self.dtype))
-        swapped = op.strided_slice(x, [1], [-3], [-1], [-1])
+        swapped = ops.strided_slice(x, [1], [-3], [-1], [-1])
         return self._then(x * straight + swapped * crossed, self.length)
 
     def transformed(self, sign: int, bins: int | None = None) -> "_Signals":
@@ -76,7 +76,7 @@ class _Signals:
         matrix = np.stack([columns.real, columns.imag], -1).reshape(-1, 2 * bins).astype(self.dtype)
         rows = reshaped(self.value, (extents.product(self.batch), len(matrix)))
         return self._then(
-            reshaped(op.nn.matmul(rows, Constant(matrix)), (*self.batch, bins, 2)), bins
+            reshaped(ops.nn.matmul(rows, Constant(matrix)), (*self.batch, bins, 2)), bins
         )
 
     def _swapped(self) -> "_Signals":
@@ -84,7 +84,7 @@ class _Signals:
         *outer, length = self.batch
         assert isinstance(length, int)
         at = len(outer)
-        value = op.transpose(self.value, (*range(at), at + 1, at, at + 2))
+        value = ops.transpose(self.value, (*range(at), at + 1, at, at + 2))
         return attrs.evolve(self, value=value, batch=(*outer, self.length), length=length)
 
     def _split(self, sign: int, radix: int) -> "_Signals":
@@ -130,7 +130,7 @@ def _dft(node: OnnxNode) -> Expr:
         raise TypeCheckError("its last axis holds the parts of a number, and is no signal")
     is_inverse, is_onesided = node.attribute("inverse", 0), node.attribute("onesided", 0)
     order = [*(other for other in range(rank - 1) if other != axis), axis, rank - 1]
-    x: Expr = op.transpose(node[0], order)
+    x: Expr = ops.transpose(node[0], order)
     shape = [node.shape()[other] for other in order]
     given = node.numbers(1, "dft_length")
     if given and not isinstance(shape[-2], int):
@@ -148,12 +148,12 @@ def _dft(node: OnnxNode) -> Expr:
         result = whole.transformed(-1).resized(n, 1).value
     else:
         result = signals.resized(n).transformed(-1).value / number(n, dtype)
-    return node.narrowed(op.transpose(result, np.argsort(order)))
+    return node.narrowed(ops.transpose(result, np.argsort(order)))
 
 
 @converts("STFT")
 def _stft(node: OnnxNode) -> Expr:
-    x = op.expand_dims(node[0], 2) if node.rank() == 2 else node[0]
+    x = ops.expand_dims(node[0], 2) if node.rank() == 2 else node[0]
     batch, total, parts = extents.extents_of(node.typed(x))
     window, dtype = node.optional(2), working_dtype(node.dtype())
     step = _require_positive(node.numbers(1, "frame_step")[0], "frame_step")
@@ -162,7 +162,7 @@ def _stft(node: OnnxNode) -> Expr:
     if isinstance(frames, int):
         _require_positive(frames, "count of frames")
     picks = along(counted(frames), 1) * as_scalar(step) + counted(length)
-    framed = op.take(x, picks, 1).astype(dtype)
+    framed = ops.take(x, picks, 1).astype(dtype)
     if window is not None:
         framed = framed * reshaped(window, (length, 1)).astype(dtype)
     signals = _signals(framed, (batch, frames, length, parts), dtype)

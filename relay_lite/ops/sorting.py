@@ -92,6 +92,14 @@ argsort = builder(Argsort)
 sort = builder(Sort)
 
 
+def _top_gradient(op: "TopK | DynamicTopK", y: Expr, dy: Expr, x: Expr, *k: Expr) -> Gradients:
+    if op.ret_type == "indices":
+        return [None] * (1 + len(k))
+    best = op.changed(ret_type="indices", dtype="int32")(x, *k)
+    of_values = fields_of(dy)[0] if op.ret_type == "both" else dy
+    return [ScatterElements(op.axis, "add")(ZerosLike()(x), best, of_values), *[None] * len(k)]
+
+
 @defop("topk", Fusion.ANCHOR)
 class TopK(Composite):
     """The first `k` of what `sort` and `argsort` give, or all if `k` is less than 1."""
@@ -101,6 +109,7 @@ class TopK(Composite):
     ret_type: str = "both"
     is_ascend: bool = False
     dtype: DType = "int32"
+    gradient = _top_gradient
 
     def infer(self, x: TensorType) -> Type:
         if self.ret_type not in ("both", "values", "indices"):
@@ -111,9 +120,8 @@ class TopK(Composite):
         return result
 
     def _asked(self, values: Any, indices: Any, pair: Any) -> Any:
-        return {"values": values, "indices": indices, "both": pair([values, indices])}[
-            self.ret_type
-        ]
+        forms = {"values": values, "indices": indices, "both": pair([values, indices])}
+        return forms[self.ret_type]
 
     def reference(self, x: Array) -> Any:
         order = Argsort(self.axis, self.is_ascend).reference(x)
@@ -141,6 +149,7 @@ class DynamicTopK(DynamicVariant):
     is_ascend: bool = False
     dtype: DType = "int32"
     ignored_attributes = ("k",)
+    gradient = _top_gradient
 
     def infer(self, x: TensorType, k: TensorType) -> Type:
         require_integer(k, "k")
@@ -152,13 +161,6 @@ class DynamicTopK(DynamicVariant):
 
     def decided(self, values: Sequence[Sequence[Size]], *args: Expr) -> Expr:
         return self.static([], [0]).with_count(values[0][0], args[0])
-
-    def gradient(self, y: Expr, dy: Expr, x: Expr, k: Expr) -> Gradients:
-        if self.ret_type == "indices":
-            return [None, None]
-        best = self.changed(ret_type="indices", dtype="int32")(x, k)
-        of_values = fields_of(dy)[0] if self.ret_type == "both" else dy
-        return [ScatterElements(self.axis, "add")(ZerosLike()(x), best, of_values), None]
 
 
 @custom_builder

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -14,7 +14,7 @@ from relay_lite.ir.dims import Dim, Shape
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.conditions import below
-from relay_lite.ops.declaration import Ints, Operator
+from relay_lite.ops.declaration import Fusion, Ints, Operator, defop
 from relay_lite.ops.rules import require_rank
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.memory import require_memory
@@ -81,6 +81,26 @@ class Spatial(Operator):
         layouts = {"layout": change.source} | ({"out_layout": ""} if "out_layout" in self else {})
         result = self.changed(**layouts)(x, *rest)
         return Relayout(change.source, self.result_layout, may_sink=True)(result)
+
+
+_Family = TypeVar("_Family", bound=type[Spatial])
+
+
+def of_rank(
+    rank: int, base: _Family, name: str, fusion: Fusion = Fusion.ANCHOR, **defaults: Any
+) -> _Family:
+    """Declares a family's operator for some number of spatial axes. A default that has one entry
+    in the family is repeated for each axis, and a default layout such as `"NC"` is completed."""
+    fields = attrs.fields_dict(cast(Any, base))
+    for key, field in fields.items():
+        if isinstance(field.default, tuple):
+            defaults.setdefault(key, field.default * rank)
+        elif key.endswith("layout") and field.default:
+            defaults.setdefault(key, field.default + spatial_letters(rank))
+    members = {"__annotations__": {key: fields[key].type for key in defaults}, **defaults}
+    members |= {"__module__": base.__module__, "spatial_rank": rank}
+    title = "".join(word.capitalize() for word in name.rpartition(".")[2].split("_"))
+    return defop(name, fusion)(cast(_Family, type(title, (base,), members)))
 
 
 @attrs.frozen

@@ -36,7 +36,7 @@ from relay_lite.ops.dynamic import ValueDependent, if_it_fits
 from relay_lite.ops.elementwise import Cast, Clip, Equal
 from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.rules import require_dtype
-from relay_lite.ops.windows import Spatial, in_layout, require_choice
+from relay_lite.ops.windows import Spatial, in_layout, of_rank, require_choice
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, ITEMSIZE, Array
 
 NEAREST, CROP = "nearest_neighbor", "tf_crop_and_resize"
@@ -87,7 +87,7 @@ class Resize(Spatial):
 
     size: Sizes | None = None
     roi: Floats | None = None
-    layout: str = ""
+    layout: str = "NC"
     method: str = "linear"
     coordinate_transformation_mode: str = "half_pixel"
     rounding_method: str = "round"
@@ -246,22 +246,9 @@ def _clamped(x: Array, picks: Array, axis: int) -> Array:
     return np.take(x, numerics.convert(picks.ravel(), "int64"), axis, mode="clip")
 
 
-@defop("image.resize1d", Fusion.INJECTIVE)
-class Resize1d(Resize):
-    layout: str = "NCW"
-    spatial_rank = 1
-
-
-@defop("image.resize2d", Fusion.INJECTIVE)
-class Resize2d(Resize):
-    layout: str = "NCHW"
-    spatial_rank = 2
-
-
-@defop("image.resize3d", Fusion.INJECTIVE)
-class Resize3d(Resize):
-    layout: str = "NCDHW"
-    spatial_rank = 3
+Resize1d = of_rank(1, Resize, "image.resize1d", Fusion.INJECTIVE)
+Resize2d = of_rank(2, Resize, "image.resize2d", Fusion.INJECTIVE)
+Resize3d = of_rank(3, Resize, "image.resize3d", Fusion.INJECTIVE)
 
 
 def require_region(roi: TensorType) -> None:
@@ -281,7 +268,7 @@ class SizedResize2d(Resize):
         require_region(roi)
         return self.resized(x, self.size or ())
 
-    def with_region(self, roi: Array) -> Resize2d:
+    def with_region(self, roi: Array) -> Resize:
         return Resize2d(**dict(self)).changed(roi=roi.tolist())
 
     def reference(self, x: Array, roi: Array) -> Array:  # type: ignore[override]
@@ -308,7 +295,7 @@ class DynamicResize2d(ValueDependent):
         require_region(roi)
         return Resize2d(**dict(self)).resized(x, [AnyDim()] * 2)
 
-    def static(self, size: Array, roi: Array) -> Resize2d:
+    def static(self, size: Array, roi: Array) -> Resize:
         return Resize2d(tuple(size.tolist()), tuple(roi.tolist()), **dict(self))
 
     def reference(self, x: Array, size: Array, roi: Array) -> Array:

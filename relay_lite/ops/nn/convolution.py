@@ -13,7 +13,7 @@ from relay_lite.ops import numerics
 from relay_lite.ops.adjoints import exact_shape, in_dtype_of, laid_out, type_of, window_taps
 from relay_lite.ops.builders import builder
 from relay_lite.ops.conditions import unequal
-from relay_lite.ops.declaration import DType, Fusion, Gradients, Ints, Sizes, defop, family, get
+from relay_lite.ops.declaration import DType, Gradients, Ints, Sizes, family, get
 from relay_lite.ops.indexing import Take
 from relay_lite.ops.movement import Transpose, reshape_to
 from relay_lite.ops.nn.matmuls import BatchMatmul, product_dtype
@@ -24,6 +24,7 @@ from relay_lite.ops.windows import (
     WindowAxis,
     in_layout,
     layout_order,
+    of_rank,
     pad_around,
     per_axis,
     per_side,
@@ -44,8 +45,8 @@ class Convolving(Spatial):
     groups: int = 1
     channels: int | None = None
     kernel_size: Ints | None = None
-    data_layout: str = ""
-    kernel_layout: str = ""
+    data_layout: str = "NC"
+    kernel_layout: str = "OI"
     out_layout: str = ""
     layout_attribute = "data_layout"
     prefers_channels_last = True
@@ -199,34 +200,9 @@ def correlated(wide: Expr, narrow: Expr, axes: Sequence[WindowAxis], groups: int
     return Transpose((0, rank + 1, *range(1, rank + 1)))(reshape_to(sums, (filters, *sizes, depth)))
 
 
-@defop("nn.conv1d", Fusion.ANCHOR)
-class Conv1d(Convolution):
-    padding: Ints = (0, 0)
-    data_layout: str = "NCW"
-    kernel_layout: str = "OIW"
-    spatial_rank = 1
-
-
-@defop("nn.conv2d", Fusion.ANCHOR)
-class Conv2d(Convolution):
-    strides: Ints = (1, 1)
-    padding: Ints = (0, 0)
-    dilation: Ints = (1, 1)
-    data_layout: str = "NCHW"
-    kernel_layout: str = "OIHW"
-    spatial_rank = 2
-
-
-@defop("nn.conv3d", Fusion.ANCHOR)
-class Conv3d(Convolution):
-    strides: Ints = (1, 1, 1)
-    padding: Ints = (0, 0, 0)
-    dilation: Ints = (1, 1, 1)
-    data_layout: str = "NCDHW"
-    kernel_layout: str = "OIDHW"
-    spatial_rank = 3
-
-
+Conv1d = of_rank(1, Convolution, "nn.conv1d", padding=(0, 0))
+Conv2d = of_rank(2, Convolution, "nn.conv2d")
+Conv3d = of_rank(3, Convolution, "nn.conv3d")
 conv1d = builder(Conv1d, strides=1, padding=0, dilation=1)
 conv2d = builder(Conv2d)
 conv3d = builder(Conv3d)

@@ -38,6 +38,7 @@ from relay_lite.ops.windows import (
     WindowAxis,
     in_layout,
     layout_order,
+    of_rank,
     pad_around,
     per_axis,
     per_side,
@@ -100,7 +101,7 @@ class Pool(Spatial):
     strides: Ints = (1,)
     dilation: Ints = (1,)
     padding: Ints = (0,)
-    layout: str = ""
+    layout: str = "NC"
     out_layout: str = ""
     ceil_mode: bool = False
     prefers_channels_last = True
@@ -190,54 +191,12 @@ class AvgPool(Pool):
         return np.where(np.isfinite(mean), mean, sum(view / count for view in views))
 
 
-@defop("nn.max_pool1d", Fusion.ANCHOR)
-class MaxPool1d(MaxPool):
-    layout: str = "NCW"
-    spatial_rank = 1
-
-
-@defop("nn.max_pool2d", Fusion.ANCHOR)
-class MaxPool2d(MaxPool):
-    strides: Ints = (1, 1)
-    dilation: Ints = (1, 1)
-    padding: Ints = (0, 0)
-    layout: str = "NCHW"
-    spatial_rank = 2
-
-
-@defop("nn.max_pool3d", Fusion.ANCHOR)
-class MaxPool3d(MaxPool):
-    strides: Ints = (1, 1, 1)
-    dilation: Ints = (1, 1, 1)
-    padding: Ints = (0, 0, 0)
-    layout: str = "NCDHW"
-    spatial_rank = 3
-
-
-@defop("nn.avg_pool1d", Fusion.ANCHOR)
-class AvgPool1d(AvgPool):
-    layout: str = "NCW"
-    spatial_rank = 1
-
-
-@defop("nn.avg_pool2d", Fusion.ANCHOR)
-class AvgPool2d(AvgPool):
-    strides: Ints = (1, 1)
-    dilation: Ints = (1, 1)
-    padding: Ints = (0, 0)
-    layout: str = "NCHW"
-    spatial_rank = 2
-
-
-@defop("nn.avg_pool3d", Fusion.ANCHOR)
-class AvgPool3d(AvgPool):
-    strides: Ints = (1, 1, 1)
-    dilation: Ints = (1, 1, 1)
-    padding: Ints = (0, 0, 0)
-    layout: str = "NCDHW"
-    spatial_rank = 3
-
-
+MaxPool1d = of_rank(1, MaxPool, "nn.max_pool1d")
+MaxPool2d = of_rank(2, MaxPool, "nn.max_pool2d")
+MaxPool3d = of_rank(3, MaxPool, "nn.max_pool3d")
+AvgPool1d = of_rank(1, AvgPool, "nn.avg_pool1d")
+AvgPool2d = of_rank(2, AvgPool, "nn.avg_pool2d")
+AvgPool3d = of_rank(3, AvgPool, "nn.avg_pool3d")
 max_pool1d = builder(MaxPool1d, pool_size=(1,))
 max_pool2d = builder(MaxPool2d, pool_size=(1, 1))
 max_pool3d = builder(MaxPool3d, pool_size=(1, 1, 1))
@@ -292,7 +251,7 @@ class AdaptivePool(Spatial):
     """
 
     output_size: Ints = ()
-    layout: str = ""
+    layout: str = "NC"
     out_layout: str = ""
     reduction: ClassVar[type[Reduction]]
 
@@ -347,40 +306,12 @@ class AdaptiveAvgPool(AdaptivePool):
     gradient = _average_gradient
 
 
-@defop("nn.adaptive_max_pool1d", Fusion.ANCHOR)
-class AdaptiveMaxPool1d(AdaptiveMaxPool):
-    layout: str = "NCW"
-    spatial_rank = 1
-
-
-@defop("nn.adaptive_max_pool2d", Fusion.ANCHOR)
-class AdaptiveMaxPool2d(AdaptiveMaxPool):
-    layout: str = "NCHW"
-    spatial_rank = 2
-
-
-@defop("nn.adaptive_max_pool3d", Fusion.ANCHOR)
-class AdaptiveMaxPool3d(AdaptiveMaxPool):
-    layout: str = "NCDHW"
-    spatial_rank = 3
-
-
-@defop("nn.adaptive_avg_pool1d", Fusion.ANCHOR)
-class AdaptiveAvgPool1d(AdaptiveAvgPool):
-    layout: str = "NCW"
-    spatial_rank = 1
-
-
-@defop("nn.adaptive_avg_pool2d", Fusion.ANCHOR)
-class AdaptiveAvgPool2d(AdaptiveAvgPool):
-    layout: str = "NCHW"
-    spatial_rank = 2
-
-
-@defop("nn.adaptive_avg_pool3d", Fusion.ANCHOR)
-class AdaptiveAvgPool3d(AdaptiveAvgPool):
-    layout: str = "NCDHW"
-    spatial_rank = 3
+AdaptiveMaxPool1d = of_rank(1, AdaptiveMaxPool, "nn.adaptive_max_pool1d")
+AdaptiveMaxPool2d = of_rank(2, AdaptiveMaxPool, "nn.adaptive_max_pool2d")
+AdaptiveMaxPool3d = of_rank(3, AdaptiveMaxPool, "nn.adaptive_max_pool3d")
+AdaptiveAvgPool1d = of_rank(1, AdaptiveAvgPool, "nn.adaptive_avg_pool1d")
+AdaptiveAvgPool2d = of_rank(2, AdaptiveAvgPool, "nn.adaptive_avg_pool2d")
+AdaptiveAvgPool3d = of_rank(3, AdaptiveAvgPool, "nn.adaptive_avg_pool3d")
 
 
 def _global_pooler(declaration: type[AdaptivePool]) -> Callable[..., Call]:

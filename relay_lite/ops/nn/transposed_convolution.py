@@ -1,6 +1,6 @@
 """Transposed convolutions, in which each input element adds a copy of the weight to the result."""
 
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from relay_lite.ops import numerics
 from relay_lite.ops.adjoints import exact_shape, in_dtype_of, laid_out, type_of
 from relay_lite.ops.builders import builder
 from relay_lite.ops.conditions import below, unequal
-from relay_lite.ops.declaration import DType, Fusion, Gradients, Ints, defop, family
+from relay_lite.ops.declaration import DType, Gradients, Ints, family, get
 from relay_lite.ops.movement import reshape_to
-from relay_lite.ops.nn.convolution import Conv1d, Conv2d, Conv3d, Convolving, correlated, cropped
+from relay_lite.ops.nn.convolution import Convolving, correlated, cropped
 from relay_lite.ops.nn.matmuls import product_dtype
-from relay_lite.ops.windows import WindowAxis, in_layout, layout_order, per_axis, taps
+from relay_lite.ops.windows import WindowAxis, in_layout, layout_order, of_rank, per_axis, taps
 from relay_lite.runtime.dtypes import Array
 
 
@@ -28,9 +28,9 @@ class TransposedConvolution(Convolving):
     crops the result, and `output_padding` crops that much less from its end.
     """
 
+    kernel_layout: str = "IO"
     output_padding: Ints = (0,)
     out_dtype: DType = ""
-    ordinary: ClassVar[type[Conv1d | Conv2d | Conv3d]]
 
     def extras(self) -> Ints:
         """The `output_padding` of each spatial axis."""
@@ -90,7 +90,8 @@ class TransposedConvolution(Convolving):
         wide = laid_out(dy, self.result_layout, last)
         narrow = laid_out(in_dtype_of(x, dy), self.data_layout, last)
         of_weight = reshape_to(correlated(wide, narrow, self.window(given[2:]), self.groups), given)
-        of_data = self.ordinary.from_names(self.geometry())(dy, weight)
+        ordinary = get(self.op.name.removesuffix("_transpose")).declaration
+        of_data = ordinary.from_names(self.geometry())(dy, weight)
         return cropped(of_data, exact_shape(x)), laid_out(of_weight, standard, self.kernel_layout)
 
     def in_full(self) -> Self:
@@ -106,38 +107,9 @@ def _length(axis: WindowAxis, extent: Dim, extra: int) -> Dim:
     return length
 
 
-@defop("nn.conv1d_transpose", Fusion.ANCHOR)
-class Conv1dTranspose(TransposedConvolution):
-    data_layout: str = "NCW"
-    kernel_layout: str = "IOW"
-    spatial_rank = 1
-    ordinary = Conv1d
-
-
-@defop("nn.conv2d_transpose", Fusion.ANCHOR)
-class Conv2dTranspose(TransposedConvolution):
-    strides: Ints = (1, 1)
-    padding: Ints = (0, 0)
-    dilation: Ints = (1, 1)
-    output_padding: Ints = (0, 0)
-    data_layout: str = "NCHW"
-    kernel_layout: str = "IOHW"
-    spatial_rank = 2
-    ordinary = Conv2d
-
-
-@defop("nn.conv3d_transpose", Fusion.ANCHOR)
-class Conv3dTranspose(TransposedConvolution):
-    strides: Ints = (1, 1, 1)
-    padding: Ints = (0, 0, 0)
-    dilation: Ints = (1, 1, 1)
-    output_padding: Ints = (0, 0, 0)
-    data_layout: str = "NCDHW"
-    kernel_layout: str = "IODHW"
-    spatial_rank = 3
-    ordinary = Conv3d
-
-
+Conv1dTranspose = of_rank(1, TransposedConvolution, "nn.conv1d_transpose")
+Conv2dTranspose = of_rank(2, TransposedConvolution, "nn.conv2d_transpose")
+Conv3dTranspose = of_rank(3, TransposedConvolution, "nn.conv3d_transpose")
 conv1d_transpose = builder(Conv1dTranspose)
 conv2d_transpose = builder(Conv2dTranspose)
 conv3d_transpose = builder(Conv3dTranspose)

@@ -50,7 +50,7 @@ _lazy.publish(
             "compat.tvm.vm": "VirtualMachine",
             "frontend.session": """ExecutionMode GraphOptimizationLevel InferenceSession
                 SessionOptions get_available_providers""",
-            "graph_exec.executable.executable": "load",
+            "graph_exec.executable.executable": "Executable load",
             "interpreter": "get_recursion_limit set_recursion_limit",
             "prelude": "Prelude",
             "runtime.weights": "load_weights",
@@ -223,7 +223,7 @@ if TYPE_CHECKING:
         SessionOptions,
         get_available_providers,
     )
-    from relay_lite.graph_exec.executable.executable import load
+    from relay_lite.graph_exec.executable.executable import Executable, load
     from relay_lite.interpreter import get_recursion_limit, set_recursion_limit
     from relay_lite.ir import loops
     from relay_lite.ops import *  # noqa: F403

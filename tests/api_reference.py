@@ -12,7 +12,6 @@ import attrs
 import relay_lite as relay
 from relay_lite._reserved import ReservedMember
 from relay_lite.compat.tvm.graph_module import GraphExecutorFactory
-from relay_lite.graph_exec.executable.executable import Executable
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEADING = """# API reference
@@ -29,14 +28,12 @@ MODULES = """op nn image annotation transform analysis dataflow_pattern instrume
 WITH_METHODS = (
     *(relay.IRModule, relay.NDArray, relay.Device, relay.ScopeBuilder, relay.PassContext),
     *(relay.GraphModule, relay.VirtualMachine, relay.vm.Executable, relay.InferenceSession),
-    *(relay.Target, relay.dataflow_pattern.DFPattern, Executable, GraphExecutorFactory),
+    *(relay.Target, relay.dataflow_pattern.DFPattern, relay.Executable, GraphExecutorFactory),
 )
 
 
 def signature(value):
-    if not (inspect.isfunction(value) or inspect.isclass(value)) or isinstance(
-        value, enum.EnumType
-    ):
+    if not callable(value) or isinstance(value, enum.EnumType):
         return ""
     if inspect.isclass(value) and issubclass(value, BaseException):
         return ""
@@ -86,8 +83,8 @@ def public(module, but=()):
 def text():
     listed = set()
     lines = [HEADING.rstrip(), *section("`relay`", public(relay, relay.op.__all__), listed)]
-    lines += "\n## What `compile` and `build` give\n", "| Name | |", "|---|---|"
-    lines += *methods("exe", Executable), *methods("lib", GraphExecutorFactory)
+    lines += "\n## What `build` gives\n", "| Name | |", "|---|---|"
+    lines += methods("lib", GraphExecutorFactory)
     for path in MODULES.split():
         lines += section(f"`relay.{path}`", public(operator.attrgetter(path)(relay)), listed)
     for path in "compat", "frontend.onnx.backend":

@@ -2,6 +2,8 @@
 
 import inspect
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,3 +95,18 @@ def test_a_dynamic_variant_becomes_static_wherever_its_sizes_stand():
     widths = relay.const([[1, 0], [0, 1]])
     mod = relay.IRModule.from_expr(relay.nn.pad(X, widths + widths))
     assert operator_names(relay.transform.DynamicToStatic()(mod)["main"]) == ["nn.pad"]
+
+
+@pytest.mark.parametrize(
+    "name", ["cumprod", "meshgrid", "l2_?normalize", "mirror_?pad", "nll_?loss", "trilu"]
+)
+def test_an_operator_is_named_only_by_its_declaration_its_kernel_and_its_recipe(name):
+    package = Path(relay.__file__).parent
+    others = "frontend", "script", "compat"
+    folders = [path for path in package.iterdir() if path.is_dir() and path.name not in others]
+    files = (path for folder in folders for path in folder.rglob("*.py"))
+    naming = [path for path in files if re.search(name, path.read_text("utf-8"), re.I)]
+    places = [str(path.relative_to(package)) for path in naming]
+    homes = "ops/", "graph_exec/kernels/", "testing/recipes/"
+    assert places and all(place.startswith(homes) for place in places), places
+    assert all(sum(place.startswith(home) for place in places) <= 1 for home in homes), places

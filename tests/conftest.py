@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import sys
 
@@ -14,6 +15,12 @@ settings.load_profile("seeded")
 # `make test-core` runs without relay_lite/compat, and so without TVM's names and without saving.
 _HAS_COMPAT = importlib.util.find_spec("relay_lite.compat") is not None
 collect_ignore = [] if _HAS_COMPAT else ["compat", "shipping"]
+
+
+def pytest_collection_finish():
+    """Python's collector would spend a tenth of the run rescanning the imported libraries."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):

@@ -23,6 +23,7 @@ from relay_lite.transform import Pass, PassContext, Sequential
 
 SHRINK_SECONDS = 30.0
 MAX_UNDECIDED = 0.5
+EXECUTORS = "interpreter", "graph", "vm"
 
 
 @attrs.frozen
@@ -134,7 +135,7 @@ def check_case(case: Case, settings: Settings, shrink_seconds: float) -> Agreeme
             check(trial)
         except Fault as fault:
             raise _shrunk(case, settings, check, fault, shrink_seconds) from fault.__cause__
-    return Agreement(tuple(trial.executors), *trial.reference.census())
+    return Agreement(tuple(sorted(trial.executors, key=EXECUTORS.index)), *trial.reference.census())
 
 
 def _shrunk(

@@ -11,8 +11,9 @@ import attrs
 from relay_lite import transform
 from relay_lite.errors import DeviceError, InternalError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu.processor import host
-from relay_lite.graph_exec.compiler import VM_MODES, accelerators, source_of
+from relay_lite.graph_exec.compiler import VM_MODES, Compilation, accelerators, source_of
 from relay_lite.graph_exec.graph_compilation import GraphCompilation
+from relay_lite.graph_exec.plan.schedule import obstacle
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import const, replaced
 from relay_lite.ir.equality import assert_structural_equal, structural_equal
@@ -91,8 +92,8 @@ class Trial:
     def __init__(self, case: Case, settings: Settings) -> None:
         self.args, self.settings = case.args, settings
         self.source = infer_types(_without_entropy(case.mod))
-        self.executors = {"interpreter": None}
-        """The executors that have run the case, in order."""
+        self.executors = {"interpreter"}
+        """The executors that have run the case."""
         self._optimized: dict[tuple[int, Device], IRModule] = {}
         self._seconds = 0.0
 
@@ -161,16 +162,23 @@ class Trial:
             raise Fault("lowering", f"it raised {problem!r}", setting) from problem
         if found := graph.fault(self.args, self.reference, 15 + 20 * self._seconds):
             raise Fault(*found, setting)
-        self.executors["graph"] = None
+        self.executors.add("graph")
 
     def check_vm(self, level: int, targets: Targets, mode: str) -> None:
         prepared, reference, fallback = self.prepared, self.reference, self.settings.fallback_device
         setting = f" at opt_level {level} for {targets}"
         if mode == "compiled" and accelerators(prepared, fallback or targets.default):
             return
+        # A straight line with dynamic shapes is one graph by default. Bytecode mode would run that
+        # same graph as its one region, so the default takes its place.
+        may_skip_vm = mode == "bytecode" and not self.settings.vm_only
+        asked = None if may_skip_vm and obstacle(prepared["main"].params) else mode
         try:
             with PassContext(level, fallback_device=fallback):
-                program = CompiledProgram(prepared, _for_every_annotation(targets), mode)
+                compilation = Compilation(
+                    prepared, _for_every_annotation(targets), asked, vm_mode=mode
+                )
+                program = CompiledProgram(prepared, compilation.module())
         except DeviceError:
             raise
         except Exception as problem:
@@ -179,7 +187,7 @@ class Trial:
             ) from problem
         if found := program.fault(self.args, reference, 15 + 20 * self._seconds):
             raise Fault(*found, setting)
-        self.executors["vm"] = None
+        self.executors.add("vm" if compilation.bytecode else "graph")
 
     @functools.cached_property
     def prepared(self) -> IRModule:

@@ -1,4 +1,5 @@
-"""The checks of a program on the VM: its results, its arguments, and that it frees all it makes."""
+"""The checks of a program on the VM, or of a graph with dynamic shapes: its results, its arguments,
+and that it frees all it makes."""
 
 import gc
 import weakref
@@ -8,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.compiler import compile_module
+from relay_lite.graph_exec.executable.compiled import CompiledModule
 from relay_lite.graph_exec.vm.native.runner import NativeRunner
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import RefWrite
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.runtime.target import Targets
 from relay_lite.runtime.threads import set_num_threads
 from relay_lite.testing.compiled import (
     Finding,
@@ -47,12 +47,12 @@ class _WatchedExecutable(PoisonedExecutable):
 
 
 class CompiledProgram:
-    def __init__(self, mod: IRModule, targets: Targets, exec_mode: str) -> None:
-        self.machine = _WatchedExecutable(compile_module(mod, targets, exec_mode))
-        self.name = f"the VM's {exec_mode} mode"
+    def __init__(self, mod: IRModule, compiled: CompiledModule) -> None:
+        self.machine, mode = _WatchedExecutable(compiled), compiled.source.exec_mode
+        self.name = "the graph executor" if mode == "graph" else f"the VM's {mode} mode"
         writes = (n for f in mod.functions.values() for n in nodes(f) if isinstance(n, RefWrite))
         # A cycle needs a write of something that can lead back to a reference.
-        self.may_cycle = not all(
+        self.may_cycle = mode != "graph" and not all(
             self.machine["main"].engine.boundary.holds_only_data(t := write.value.checked_type)
             and not t.free_vars
             for write in writes
@@ -77,7 +77,7 @@ class CompiledProgram:
                 yield objection + f" on {threads} threads" * (threads > 1)
             if bytes_in(arrays) != before:
                 yield "an argument was changed"
-            engine = self.machine["main"].engine
+            engine = getattr(self.machine["main"], "engine", None)
             # An error's traceback holds the frames that hold the error. A full collection is slow.
             for generation in (1, 2):
                 if _MADE:

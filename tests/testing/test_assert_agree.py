@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import relay_lite as relay
 from relay_lite import nn
 from relay_lite.cli import main
+from relay_lite.graph_exec.executable.graph import GraphFunction
 from relay_lite.graph_exec.kernels import elementwise
 from relay_lite.graph_exec.loops.builder import LoopBuilder
 from relay_lite.graph_exec.plan import arena, placement
@@ -341,7 +342,13 @@ def test_a_sequential_runs_its_passes_of_every_level():
 
 def test_a_failure_that_nothing_uses_may_be_dropped():
     mod = parse("def @main(%x: Tensor[(?), int32], %y: Tensor[(?), int32]) { (%x + %y, %x).1 }")
-    assert assert_agree(mod, [1, 2], [1, 2, 3]).executors == ("interpreter", "vm")
+    assert assert_agree(mod, [1, 2], [1, 2, 3]).executors == ("interpreter", "graph", "vm")
+
+
+def test_a_graph_with_dynamic_shapes_is_checked(monkeypatch):
+    monkeypatch.setattr(GraphFunction, "call", lambda self, args, kwargs: relay.nd.array(args[0]))
+    with pytest.raises(Disagreement, match="the graph executor is at fault"):
+        assert_agree(-relay.var("x", shape=("n",)), random(3), opt_levels=3, shrink_seconds=0)
 
 
 def test_a_case_is_saved_whatever_its_parameters_are_called(tmp_path):

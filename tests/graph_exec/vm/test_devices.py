@@ -1,5 +1,6 @@
 """The VM on accelerators."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -24,12 +25,13 @@ def test_bytecode_drives_an_accelerator():
         assert_allclose(result, relay.evaluate(relay.GlobalVar("main"), mod)(3, x, w), atol=1e-5)
 
 
-def test_marks_place_the_parts_of_a_region():
+def test_device_annotations_place_the_parts_of_a_region():
     x = relay.var("x", shape=("n",))
     function = relay.Function([x], relay.exp(relay.annotation.on_device(x * x, relay.opencl())))
     with relay.PassContext(fallback_device=relay.cpu()):
-        vm = relay.compile(function, target=["llvm", "opencl"])
+        vm = relay.compile(function, target=["llvm", "opencl"], exec_mode="bytecode")
         assert vm.devices == [relay.cpu(), relay.opencl()]
-        assert "vm" in assert_agree(function, random(9), targets=[["llvm", "opencl"]]).executors
+        assert np.allclose(vm([0, 1]), [1, np.e])
+        assert "graph" in assert_agree(function, random(9), targets=[["llvm", "opencl"]]).executors
         with pytest.raises(UnsupportedError, match=r"opencl\(0\) has work"):
             relay.compile(function, target=["llvm", "opencl"], exec_mode="compiled")

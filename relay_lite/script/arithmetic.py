@@ -12,7 +12,6 @@ from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir.dims import AnyDim, Size, bounds
 from relay_lite.ir.expr import Constant
 from relay_lite.ir.integers import IntImm
-from relay_lite.ops.creation import tensor_of
 from relay_lite.runtime.dtypes import FLOATS, Array, convert_exactly, integer_range
 from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.script import numbers
@@ -139,7 +138,7 @@ def merged(number: Any, dtype: str, is_unused: Any = False) -> TensorValue:
 def sized(size: Size) -> Any:
     if isinstance(size, int):
         return size
-    number = _as_number(stage().result(tensor_of([size], ())))
+    number = _as_number(stage().result(ops.tensor_of([size], ())))
     number.size_formula = size
     return number
 

@@ -14,7 +14,6 @@ import numpy as np
 from relay_lite import ops
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.types import TupleType, Type
-from relay_lite.ops.effects import declared_result
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.immutable import is_immutable
 from relay_lite.runtime.ndarray import NDArray, as_numpy
@@ -184,7 +183,7 @@ def call_arguments(
         mapped(complete_form, each) if each is not None else None for each in (out_sinfo, out_type)
     )
     is_listed = len(args) == 1 and isinstance(args[0], tuple | list)
-    return tuple(args[0] if is_listed else args), declared_result(*declared)
+    return tuple(args[0] if is_listed else args), ops.declared_result(*declared)
 
 
 def call_py_func(name: Any, *args: Any, out_sinfo: Any = None, out_type: Any = None) -> Any:

@@ -13,8 +13,6 @@ from relay_lite import ops
 from relay_lite.ir import dims
 from relay_lite.ir.dims import AnyDim, Size
 from relay_lite.ir.expr import Expr, tensor_type
-from relay_lite.ops.creation import Arange, Iota, ShapeOf, tensor_of
-from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.rules import broadcast_shapes
 
 Extent: TypeAlias = Size | Expr
@@ -30,13 +28,13 @@ def are_numbers(extents: Sequence[Extent]) -> TypeGuard[Sequence[int]]:
 
 
 def as_scalar(extent: Extent) -> Expr:
-    return extent if isinstance(extent, Expr) else tensor_of([extent], ())
+    return extent if isinstance(extent, Expr) else ops.tensor_of([extent], ())
 
 
 def as_vector(extents: Sequence[Extent]) -> Expr:
     if are_known(extents):
-        return tensor_of(extents, (len(extents),))
-    return ops.concatenate([reshape_to(as_scalar(extent), [1]) for extent in extents], 0)
+        return ops.tensor_of(extents, (len(extents),))
+    return ops.concatenate([ops.reshape_to(as_scalar(extent), [1]) for extent in extents], 0)
 
 
 def element(vector: Expr, position: int) -> Expr:
@@ -46,9 +44,14 @@ def element(vector: Expr, position: int) -> Expr:
 def extents_of(x: Expr) -> tuple[Extent, ...]:
     """The shape of a typed tensor."""
     return tuple(
-        element(ShapeOf("int64")(x), axis) if isinstance(dim, AnyDim) else dim
+        element(ops.ShapeOf("int64")(x), axis) if isinstance(dim, AnyDim) else dim
         for axis, dim in enumerate(tensor_type(x).shape)
     )
+
+
+def replaced(shape: Sequence[Extent], axis: int, *new: Extent) -> tuple[Extent, ...]:
+    """A shape with any number of axes in the place of one."""
+    return (*shape[:axis], *new, *shape[axis + 1 :])
 
 
 def _lifted(
@@ -99,7 +102,7 @@ def with_numbers(x: Expr, shape: Sequence[Extent]) -> Expr:
 
 def reshaped(x: Expr, shape: Sequence[Extent]) -> Expr:
     if are_known(shape):
-        return reshape_to(x, shape)
+        return ops.reshape_to(x, shape)
     return with_numbers(ops.reshape(x, as_vector(shape), allowzero=True), shape)
 
 
@@ -124,8 +127,8 @@ def sliced(
 def positions(count: Extent) -> Expr:
     """0, 1, ... below `count`."""
     if isinstance(count, Expr):
-        return Arange("int64")(as_scalar(0), count, as_scalar(1))
-    return Iota((count,))()
+        return ops.Arange("int64")(as_scalar(0), count, as_scalar(1))
+    return ops.Iota((count,))()
 
 
 def padded(

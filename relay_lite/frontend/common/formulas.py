@@ -15,13 +15,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from relay_lite import ops
 from relay_lite.errors import RelayError
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Dim, Size
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Tuple, tensor_type
 from relay_lite.ir.types import MAX_RANK, TensorType
-from relay_lite.ops import elementwise as ops
-from relay_lite.ops.creation import Dimensions, tensor_of
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import FLOATS, Array
 from relay_lite.transform.fold_constant import fold_call
@@ -101,7 +100,7 @@ class Formulas:
     def elements(self, e: Expr) -> Array | None:
         """The elements of a typed tensor, if all of them have formulas."""
         match e:
-            case Call(Dimensions(values, shape)):
+            case Call(ops.Dimensions(values, shape)):
                 found = [Element(self._size(value), value, is_proved=True) for value in values]
                 return np.array(found, object).reshape(shape)
             case Constant(data) if math.prod(data.shape) <= MAX_RANK and data.dtype in _EXACT_UP_TO:
@@ -113,7 +112,7 @@ class Formulas:
         return value in self.measured or dims.never_negative(value)
 
     def _size(self, value: Size) -> Expr:
-        return self._scalars.setdefault(value, tensor_of([value], ()))
+        return self._scalars.setdefault(value, ops.tensor_of([value], ()))
 
     def _number(self, value: Any) -> Element | None:
         if not np.isfinite(value):
@@ -199,4 +198,4 @@ class Formulas:
 
 
 def _are_dimensions(e: Expr) -> bool:
-    return isinstance(e, Call) and isinstance(e.attrs, Dimensions)
+    return isinstance(e, Call) and isinstance(e.attrs, ops.Dimensions)

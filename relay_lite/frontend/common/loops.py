@@ -20,7 +20,6 @@ from relay_lite.ir.builders import replaced
 from relay_lite.ir.dims import AnyDim, Dim
 from relay_lite.ir.expr import Call, Expr, Function, If, Let, Tuple, TupleGetItem, Var, tensor_type
 from relay_lite.ir.types import TensorType, TupleType, scalar_type
-from relay_lite.ops.creation import Dimensions
 from relay_lite.ops.rules import normalize_axis
 
 LoopBody: TypeAlias = Callable[[Expr, list[Expr]], tuple[Sequence[Expr], Sequence[Expr]]]
@@ -89,7 +88,7 @@ def _defined(name: Var, function: Function, use: Expr, is_outside: Callable[[Exp
     from outside is bound there, or each turn would compute it again."""
 
     def is_computed_outside(node: Expr) -> bool:
-        is_literal = isinstance(node, Call) and isinstance(node.attrs, Dimensions)
+        is_literal = isinstance(node, Call) and isinstance(node.attrs, ops.Dimensions)
         return is_outside(node) and not (isinstance(node, ATOMS) or is_literal)
 
     seen = nodes(function, lambda node: () if is_outside(node) else node.children())

@@ -10,6 +10,11 @@ def number(value: float, dtype: str) -> Constant:
     return Constant(np.array(value, dtype))
 
 
+def is_zero(x: Expr | None) -> bool:
+    """Whether it is a constant with nothing but zeros."""
+    return isinstance(x, Constant) and not np.asarray(x.data).any()
+
+
 def in_dtype(x: Expr, dtype: str) -> Expr:
     """Casts a typed tensor, unless it has that dtype already."""
     return x if tensor_type(x).dtype == dtype else x.astype(dtype)

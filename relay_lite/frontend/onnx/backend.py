@@ -96,12 +96,6 @@ class Backend(base.Backend):
         return cls.prepare(model, device, **kwargs).run(feed)
 
     @classmethod
-    def run_model(
-        cls, model: Any, inputs: Any, device: str = "CPU", **kwargs: Any
-    ) -> tuple[Any, ...]:
-        return cls.prepare(model, device, **kwargs).run(inputs)
-
-    @classmethod
     def supports_device(cls, device: str) -> bool:
         try:
             return _device(device).exist
@@ -109,9 +103,5 @@ class Backend(base.Backend):
             return False
 
 
-is_compatible, prepare, supports_device = (
-    Backend.is_compatible,
-    Backend.prepare,
-    Backend.supports_device,
-)
-run_model, run_node = Backend.run_model, Backend.run_node
+is_compatible, supports_device = Backend.is_compatible, Backend.supports_device
+prepare, run_model, run_node = Backend.prepare, Backend.run_model, Backend.run_node

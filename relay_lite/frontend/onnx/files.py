@@ -1,9 +1,10 @@
 """Reading ONNX's files and tensors."""
 
+import contextlib
 import io
 import math
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -179,8 +180,15 @@ def _inner_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     yield from (part for each in sparse for part in (each.values, each.indices))
 
 
-def _one_line(problem: Exception) -> str:
-    return " ".join(str(problem).split())
+@contextlib.contextmanager
+def _decoding(what: str, shape: Sequence[int]) -> Iterator[None]:
+    """Refuses a tensor whose shape is negative, or whose data numpy cannot give that shape."""
+    try:
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its shape is {list(shape)}")
+        yield
+    except (ValueError, TypeError) as problem:
+        raise FileFormatError(f"{what} is damaged: {' '.join(str(problem).split())}") from None
 
 
 def dtype_of(code: int, what: str) -> str:
@@ -201,15 +209,11 @@ def constant_of(
     dtype = np.dtype(dtype_of(tensor.data_type, what)).newbyteorder("<")
     if tensor.data_location == tensor.EXTERNAL:
         raise FileFormatError(f"the external data of {what} is not loaded; pass the model's path")
-    try:
-        if min(tensor.dims, default=0) < 0:
-            raise ValueError(f"its shape is {list(tensor.dims)}")
+    with _decoding(what, tensor.dims):
         if raw is None:
             array = onnx.numpy_helper.to_array(tensor)
         else:
             array = raw.view(dtype).reshape(tensor.dims)
-    except (ValueError, TypeError) as problem:
-        raise FileFormatError(f"{what} is damaged: {_one_line(problem)}") from None
     # Kernels take a truth value to be 0 or 1, whatever byte the file has.
     return Constant(adopt(array.view(np.uint8) != 0 if dtype.kind == "b" else array))
 
@@ -217,9 +221,7 @@ def constant_of(
 def _dense(sparse: onnx.SparseTensorProto) -> Array:
     values, shape = np.asarray(constant_of(sparse.values).data), tuple(sparse.dims)
     what = f"sparse tensor {sparse.values.name!r}"
-    try:
-        if min(shape, default=0) < 0:
-            raise ValueError(f"its shape is {list(shape)}")
+    with _decoding(what, shape):
         nbytes = math.prod(shape) * values.itemsize
         result = new_bytes(nbytes, f"{what}, of shape {list(shape)}").view(values.dtype)
         result.fill(0)
@@ -229,5 +231,3 @@ def _dense(sparse: onnx.SparseTensorProto) -> Array:
             extents = shape if indices.shape[1] > 1 else result.shape
             result[np.ravel_multi_index(tuple(indices.T), extents)] = values
         return result.reshape(shape)
-    except (ValueError, TypeError) as problem:
-        raise FileFormatError(f"{what} is damaged: {_one_line(problem)}") from None

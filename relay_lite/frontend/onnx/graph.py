@@ -11,15 +11,8 @@ import onnx
 from relay_lite._visible import visible
 from relay_lite._walk import collector_paused
 from relay_lite.errors import UnsupportedError
+from relay_lite.frontend.common import containers
 from relay_lite.frontend.common.builder import GraphBuilder
-from relay_lite.frontend.common.containers import (
-    ABSENT,
-    OPTION,
-    assumed_set,
-    converted,
-    joined,
-    list_type,
-)
 from relay_lite.frontend.common.random import Nonces
 from relay_lite.frontend.common.specialization import Question
 from relay_lite.frontend.onnx import operators, schemas  # noqa: F401  (the operators register)
@@ -69,15 +62,17 @@ def import_model(
 
 def _as_declared(builder: GraphBuilder, result: Expr, declared: onnx.TypeProto) -> Expr:
     """A result has the same form, whatever the importer could tell of it."""
-    result = assumed_set(builder, result) if declared.HasField("tensor_type") else result
+    result = containers.assumed_set(builder, result) if declared.HasField("tensor_type") else result
     t = result.checked_type
-    if t == ABSENT:
-        return converted(builder, result, OPTION(TensorType(())))
+    if t == containers.ABSENT:
+        return containers.converted(builder, result, containers.OPTION(TensorType(())))
     if isinstance(t, TupleType):
         with contextlib.suppress(UnsupportedError):  # Tensors of several ranks stay a tuple.
-            t = list_type(t)
-    return converted(
-        builder, result, joined(t, ABSENT) if declared.HasField("optional_type") else t
+            t = containers.list_type(t)
+    return containers.converted(
+        builder,
+        result,
+        containers.joined(t, containers.ABSENT) if declared.HasField("optional_type") else t,
     )
 
 

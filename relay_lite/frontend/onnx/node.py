@@ -21,6 +21,7 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Var, tensor_type
 from relay_lite.ops.numerics import convert
+from relay_lite.ops.rules import normalize_axis
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import as_numpy
 
@@ -54,6 +55,9 @@ class OnnxNode:
 
     def optional(self, position: int) -> Expr | None:
         return self._inputs[position] if position < len(self._inputs) else None
+
+    def has(self, position: int) -> bool:
+        return self.optional(position) is not None
 
     @property
     def inputs(self) -> list[Expr]:
@@ -89,6 +93,10 @@ class OnnxNode:
             raise UnsupportedError(f"{name}={value!r} is not supported")
         return value
 
+    def axis(self, default: int) -> int:
+        """The `axis` attribute, counted from the start of the first input."""
+        return normalize_axis(self.attribute("axis", default), self.rank())
+
     def dtype_attribute(self, name: str, default: str) -> str:
         return dtype_of(code, f"its {name}") if (code := self.attribute(name)) else default
 
@@ -99,7 +107,7 @@ class OnnxNode:
     def refuse(self, inputs: Mapping[int, str], **neutral: object) -> None:
         """Refuses these optional inputs, and any other value for these attributes."""
         for position, name in inputs.items():
-            if self.optional(position) is not None:
+            if self.has(position):
                 raise UnsupportedError(f"its input {name} is not supported")
         for name, plain in neutral.items():
             self.choice(name, plain)

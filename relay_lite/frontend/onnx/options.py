@@ -1,5 +1,6 @@
 """The `opset`, `dtype` and `freeze_params` options of `from_onnx`, applied around the importer."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,8 +24,7 @@ _LONGEST_SETTING = 16
 
 def with_opset(model: Model, opset: int) -> Model:
     """The model, taken to be of another version of the standard operators."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy.deepcopy(model.proto)
     others = [entry for entry in model.proto.opset_import if domain_of(entry.domain)]
     proto.ClearField("opset_import")
     proto.opset_import.extend([onnx.helper.make_opsetid("", opset), *others])
@@ -72,8 +72,7 @@ def unfrozen(
 
 def _with_inputs(model: Model, weights: Mapping[str, Constant]) -> Model:
     """The model, with inputs in the place of these weights."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy.deepcopy(model.proto)
     others = [value for value in model.proto.graph.input if value.name not in weights]
     declared = (
         onnx.helper.make_value_info(n, type_proto(w.checked_type)) for n, w in weights.items()

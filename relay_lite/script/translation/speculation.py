@@ -11,7 +11,6 @@ from relay_lite import ops
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Tuple, type_if_known
 from relay_lite.ir.types import TensorType
-from relay_lite.ops.effects import Assert
 from relay_lite.script.translation.blocks import Branch, OpenBlock, Piece
 from relay_lite.script.translation.emitter import Emitter
 from relay_lite.transform.effects import can_fail, is_effect
@@ -21,7 +20,7 @@ _MOST_OPERATORS = 24
 
 
 def _is_check(piece: Piece) -> TypeGuard[Call]:
-    return isinstance(piece, Call) and isinstance(piece.attrs, Assert)
+    return isinstance(piece, Call) and isinstance(piece.attrs, ops.Assert)
 
 
 def _computed(block: OpenBlock, result: Piece | None) -> list[Expr] | None:

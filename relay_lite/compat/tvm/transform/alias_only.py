@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relay_lite import ops, transform
-from relay_lite import ops as op
 from relay_lite.ir import IRModule
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.builders import const, replaced
@@ -35,7 +34,7 @@ def _scale_and_shift(e: Expr) -> Expr | None:
         return None
     x, gamma, beta, mean, variance = e.args
     t = tensor_type(x)
-    scale = const(1, t.dtype) / op.sqrt(variance + const(norm.epsilon, t.dtype))
+    scale = const(1, t.dtype) / ops.sqrt(variance + const(norm.epsilon, t.dtype))
     scale = scale * gamma if norm.scale else scale
     shift = -mean * scale + beta if norm.center else -mean * scale
     factor, term = (along_axis(vector, norm.axis, t.rank) for vector in (scale, shift))

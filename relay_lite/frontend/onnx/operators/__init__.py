@@ -1,34 +1,7 @@
 """The converters, in a file for each family of operators. Importing a file registers them."""
 
-from relay_lite.frontend.onnx.operators import (  # noqa: F401
-    activations,
-    attention,
-    bodies,
-    control,
-    convolutions,
-    creation,
-    determinant,
-    elementwise,
-    fused,
-    fused_attention,
-    fused_norms,
-    gathers,
-    gguf,
-    matmul,
-    norms,
-    ordering,
-    pools,
-    quantization,
-    quantized_matmul,
-    random,
-    recurrent,
-    reductions,
-    regions,
-    resize,
-    sampling,
-    scatters,
-    sequences,
-    shapes,
-    signals,
-    suppression,
-)
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -29,9 +29,9 @@ def _mask_as_bias(node: OnnxNode, keys: Extent) -> Expr | None:
 def _limits(node: OnnxNode, queries: Extent, keys: Extent) -> list[Expr]:
     """The conditions on their places under which a query sees a key."""
     limits: list[Expr] = []
-    offset = as_scalar(0 if node.optional(4) is None else node.shape(4)[2])
+    offset = as_scalar(node.shape(4)[2] if node.has(4) else 0)
     if (lengths := node.optional(6)) is not None:
-        if node.optional(4) is not None:
+        if node.has(4):
             raise FileFormatError("it cannot have both nonpad_kv_seqlen and a past")
         lengths = reshaped(lengths, (*node.shape(6), 1, 1, 1))
         limits, offset = [positions(keys) < lengths], lengths - as_scalar(queries)
@@ -57,7 +57,7 @@ def _operands(node: OnnxNode) -> list[Expr]:
     counts = [node.attribute("q_num_heads", 0), *[node.attribute("kv_num_heads", 0)] * 2]
     if {node.rank(n) for n in range(3)} not in ({3}, {4}):
         raise TypeCheckError("its queries, keys and values must all have rank 3, or all rank 4")
-    if (node.optional(4) is None) != (node.optional(5) is None):
+    if node.has(4) != node.has(5):
         raise FileFormatError("it must have both a past key and a past value, or neither")
     query, key, value = (
         node[n] if node.rank() == 4 else heads.split_heads(node.builder, node[n], count)

@@ -14,7 +14,6 @@ from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.dims import differ
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ir.types import TensorType, Type
-from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.rules import normalize_axis
 
 _TRUE = number(True, "bool")
@@ -23,7 +22,7 @@ _TRUE = number(True, "bool")
 @converts("If")
 def _if(node: OnnxNode) -> list[Expr]:
     graphs = [node.attribute("then_branch"), node.attribute("else_branch")]
-    if isinstance(condition := node.typed(reshape_to(node[0], ())), Constant):
+    if isinstance(condition := node.typed(ops.reshape_to(node[0], ())), Constant):
         return node.subgraph(graphs[not condition.data.item()], ())
     try:
         branches = [node.subgraph(graph, ()) for graph in graphs]
@@ -86,16 +85,16 @@ def _loop(node: OnnxNode) -> list[Expr]:
     limit, start = node.optional(0), node.optional(1)
     state = node.inputs[(limit is not None) + (start is not None) :]
     count = None if limit is None else extents.larger(node.sizes(0, "trip count")[0], 0)
-    start = _TRUE if start is None else builder.typed(reshape_to(start, ()))
+    start = _TRUE if start is None else builder.typed(ops.reshape_to(start, ()))
     is_counted = _is_true(start)  # Whether nothing but the count ends it.
 
     def step(turn: Expr, now: list[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
         nonlocal is_counted
         # Some exporters declare these two as vectors.
         ranks = (len(value.type.tensor_type.shape.dim) for value in body.input)
-        given = [reshape_to(x, [1] * next(ranks)) for x in (turn, _TRUE)]
+        given = [ops.reshape_to(x, [1] * next(ranks)) for x in (turn, _TRUE)]
         goes_on, *rest = node.subgraph(body, [*map(builder.typed, given), *now[1:]], turn)
-        is_counted &= _is_true(goes_on := builder.typed(reshape_to(goes_on, ())))
+        is_counted &= _is_true(goes_on := builder.typed(ops.reshape_to(goes_on, ())))
         return [goes_on, *rest[: len(state)]], [assumed_set(builder, x) for x in rest[len(state) :]]
 
     most = None if count is None else builder.typed(extents.as_scalar(count))
@@ -144,7 +143,7 @@ def _as_long_as(node: OnnxNode, length: extents.Extent, x: Expr, axis: int) -> E
     t = tensor_type(x)
     shape, axis = list(t.shape), normalize_axis(axis, t.rank)
     if isinstance(length, Expr):
-        wanted = [length if n == axis else size for n, size in enumerate(extents.extents_of(x))]
+        wanted = extents.replaced(extents.extents_of(x), axis, length)
         return node.typed(extents.reshaped(x, wanted))
     if differ(shape[axis], length):
         raise TypeCheckError(f"it scans {length} and {shape[axis]} items side by side")

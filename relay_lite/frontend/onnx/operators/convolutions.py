@@ -18,21 +18,13 @@ def _conv(node: OnnxNode) -> Expr:
     sizes, groups = node.attribute("kernel_shape", weight[2:]), node.attribute("group", 1)
     convolve = for_rank(node, ops.nn.conv1d, ops.nn.conv2d, ops.nn.conv3d)
     x, window = padded_first(node[0], window_of(node, sizes), node.scalar(0))
-    result = convolve(
-        x,
-        node[1],
-        groups=groups,
-        channels=weight[0],
-        kernel_size=sizes,
-        out_dtype=_sum_dtype(node),
-        **window,
-    )
-    return _with_bias(node, result)
+    window = window | {"groups": groups, "channels": weight[0], "kernel_size": sizes}
+    return _with_bias(node, convolve(x, node[1], out_dtype=_sum_dtype(node), **window))
 
 
 def _sum_dtype(node: OnnxNode) -> str:
     """In float16, a sum could overflow before the bias brings it back."""
-    return "float32" if node.dtype() == "float16" and node.optional(2) is not None else ""
+    return "float32" if node.dtype() == "float16" and node.has(2) else ""
 
 
 def _with_bias(node: OnnxNode, sums: Expr) -> Expr:

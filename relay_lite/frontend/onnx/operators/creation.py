@@ -14,8 +14,6 @@ from relay_lite.frontend.onnx.files import constant_of, dtype_of
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir import dims
 from relay_lite.ir.expr import Constant, Expr
-from relay_lite.ops.creation import Arange
-from relay_lite.ops.movement import reshape_to
 from relay_lite.runtime.memory import require_memory
 
 _MAX_RANGE = 2**28
@@ -35,7 +33,7 @@ def _constant(node: OnnxNode) -> Expr:
 @converts("ConstantOfShape")
 def _constant_of_shape(node: OnnxNode) -> Expr:
     tensor = node.attribute("value")
-    fill = Constant(np.float32(0)) if tensor is None else reshape_to(constant_of(tensor), ())
+    fill = Constant(np.float32(0)) if tensor is None else ops.reshape_to(constant_of(tensor), ())
     return extents.broadcast(fill, node.sizes(0, "shape"))
 
 
@@ -54,7 +52,7 @@ def _range(node: OnnxNode) -> Expr:
 
 
 def _dynamic_range(node: OnnxNode, working: str) -> Expr:
-    operands = [node.typed(reshape_to(operand, ())) for operand in node.inputs]
+    operands = [node.typed(ops.reshape_to(operand, ())) for operand in node.inputs]
     match [x.item() for x in map(node.builder.whole_numbers, operands) if x is not None]:
         case [start, limit, int(delta)] if delta:
             distance = limit - start if delta > 0 else start - limit
@@ -63,8 +61,8 @@ def _dynamic_range(node: OnnxNode, working: str) -> Expr:
             result = result if start == 0 else result + as_scalar(start)
             return result if node.dtype() == "int64" else result.astype(node.dtype())
     if working == node.dtype():
-        return Arange(working)(*operands)
-    return Arange(working)(*(x.astype(working) for x in operands)).astype(node.dtype())
+        return ops.Arange(working)(*operands)
+    return ops.Arange(working)(*(x.astype(working) for x in operands)).astype(node.dtype())
 
 
 @converts("EyeLike")
@@ -77,7 +75,7 @@ def _eye_like(node: OnnxNode) -> Expr:
 @converts("Trilu")
 def _trilu(node: OnnxNode) -> Expr:
     given = node.optional(1)
-    edge = as_scalar(0) if given is None else reshape_to(given, ())
+    edge = as_scalar(0) if given is None else ops.reshape_to(given, ())
     return ops.trilu(node[0], edge, node.attribute("upper", 1))
 
 
@@ -86,5 +84,5 @@ def _one_hot(node: OnnxNode) -> Expr:
     (given,) = node.sizes(1, "depth")
     depth = int(given) if isinstance(given, float) else given
     hot = from_start(node[0], depth) if node.opset >= 11 else node[0].astype("int64")
-    off, on = (extents.element(reshape_to(node[2], [2]), position) for position in (0, 1))
+    off, on = (extents.element(ops.reshape_to(node[2], [2]), position) for position in (0, 1))
     return ops.one_hot(hot, on, off, as_scalar(depth), node.attribute("axis", -1), node.dtype(2))

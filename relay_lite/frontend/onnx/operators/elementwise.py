@@ -11,8 +11,6 @@ from relay_lite.frontend.common.precision import in_dtype, round_half_even
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import OnnxNode, converts, in_float32
 from relay_lite.ir.expr import Call, Constant, Expr
-from relay_lite.ops.elementwise import Cast
-from relay_lite.ops.nn.matmuls import Matmul
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor
@@ -28,6 +26,8 @@ _DIRECT: dict[str, Callable[..., Expr]] = {
     "GreaterOrEqual": ops.greater_equal,
     "Identity": lambda x: x,
     "LessOrEqual": ops.less_equal,
+    "Max": lambda *operands: functools.reduce(ops.maximum, operands),
+    "Min": lambda *operands: functools.reduce(ops.minimum, operands),
     "Mul": ops.multiply,
     "Neg": ops.negative,
     "Not": ops.logical_not,
@@ -37,18 +37,12 @@ _DIRECT: dict[str, Callable[..., Expr]] = {
     "Sub": ops.subtract,
     "Xor": ops.logical_xor,
 }
-_VARIADIC = {"Max": ops.maximum, "Min": ops.minimum}
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 @converts(*_DIRECT)
 def _direct(node: OnnxNode) -> Expr:
     return _DIRECT[node.op_type](*node.inputs)
-
-
-@converts(*_VARIADIC)
-def _variadic(node: OnnxNode) -> Expr:
-    return functools.reduce(_VARIADIC[node.op_type], node.inputs)
 
 
 @converts("Sum", "Mean")
@@ -106,9 +100,7 @@ def _power(node: OnnxNode) -> Expr:
     is_plain = node.dtype(0) == node.dtype(1) and node.dtype() in FLOATS
     if isinstance(exponent := node[1], Constant) and node.dtype() in FLOATS:
         with np.errstate(over="ignore"):
-            is_plain = is_plain or np.array_equal(
-                np.array(exponent.data, node.dtype()), exponent.data
-            )
+            is_plain |= np.array_equal(np.array(exponent.data, node.dtype()), exponent.data)
     dtype = node.dtype() if is_plain else "float64"
     return ops.power(node[0].astype(dtype), node[1].astype(dtype)).astype(node.dtype())
 
@@ -136,7 +128,9 @@ def _cast(node: OnnxNode) -> Expr:
     dtype = dtype_of(node.attribute("to"), "the result")
     match node[0]:
         # Only `MatMulInteger` builds this, and its sums are whole numbers already.
-        case Call(Cast("int32"), [Call(Matmul(out_dtype="float32")) as sums]) if dtype == "float32":
+        case Call(ops.Cast("int32"), [Call(ops.nn.Matmul(out_dtype="float32")) as sums]) if (
+            dtype == "float32"
+        ):
             return sums
     return node[0].astype(dtype)
 

@@ -26,10 +26,6 @@ def _cut(x: Expr, widths: Sequence[int]) -> list[Expr]:
     return [extents.sliced(x, [tensor_type(x).rank - 1], [a], [b], [1]) for a, b in bounds]
 
 
-def _biased(parts: Sequence[Expr], bias: Expr | None, widths: Sequence[int]) -> list[Expr]:
-    return list(parts if bias is None else map(ops.add, parts, _cut(bias, widths)))
-
-
 def _is_seen(mask: Expr, batch: Extent, queries: Extent, keys: Extent) -> Expr:
     """Which keys a mask in any of its forms leaves, to broadcast against the scores."""
     shape, mask = extents_of(mask), mask.astype("int64")
@@ -82,7 +78,7 @@ def _attention(node: OnnxNode) -> Results:
     # As three matmuls, each writes its heads where attention reads them.
     matmuls = [ops.nn.matmul(node[0], weight) for weight in _cut(node[1], widths)]
     count = node.attribute("num_heads", 0)
-    projected = _biased(matmuls, node.optional(2), widths)
+    projected = map(ops.add, matmuls, _cut(node[2], widths)) if node.has(2) else matmuls
     query, *cache = (heads.split_heads(node.builder, x, count) for x in projected)
     past: Extent = 0
     if (both := node.optional(4)) is not None:
@@ -99,15 +95,14 @@ def _unpacked(node: OnnxNode, position: int, count: int) -> list[Expr]:
     """From (batch, length, heads, count, size), each as (batch, length, heads * size)."""
     batch, length, head_count, _, size = node.shape(position)
     parts = (ops.take(node[position], as_scalar(n), 3, mode="fast") for n in range(count))
-    return [
-        node.typed(reshaped(x, (batch, length, extents.times(head_count, size)))) for x in parts
-    ]
+    shape = batch, length, extents.times(head_count, size)
+    return [node.typed(reshaped(x, shape)) for x in parts]
 
 
 @converts("com.microsoft.MultiHeadAttention")
 def _multi_head_attention(node: OnnxNode) -> Results:
     node.refuse({8: "past_sequence_length", 9: "cache_indirection"})
-    if node.optional(1) is None:
+    if not node.has(1):
         given = _unpacked(node, 0, 3)
     else:
         given = [node[0], *(_unpacked(node, 1, 2) if node.rank(1) == 5 else (node[1], node[2]))]
@@ -123,7 +118,7 @@ def _multi_head_attention(node: OnnxNode) -> Results:
         else heads.split_heads(node.builder, x if shift is None else x + shift, count)
         for x, rank, shift in zip(given, ranks, shifts, strict=True)
     )
-    past = 0 if node.optional(6) is None else node.shape(6)[2]
+    past = node.shape(6)[2] if node.has(6) else 0
     cache = [heads.appended(node.builder, node.optional(6 + n), x) for n, x in enumerate(cache)]
     return [_attend(node, [query, *cache], past, node.optional(4), node.optional(5)), *cache]
 
@@ -192,7 +187,7 @@ def _group_query_attention(node: OnnxNode) -> Results:
         raise UnsupportedError("smooth_softmax=1 is not supported")
     counts = [node.attribute("num_heads", 0), *[node.attribute("kv_num_heads", 0)] * 2]
     batch, length, width = node.shape()
-    if node.optional(1) is None:
+    if not node.has(1):
         size = static_size(width, "hidden size") // sum(counts)
         given = _cut(node[0], [count * size for count in counts])
     else:
@@ -209,7 +204,7 @@ def _group_query_attention(node: OnnxNode) -> Results:
     is_interleaved = node.attribute("rotary_interleaved", 0)
     if node.attribute("do_rotary", 0):
         places = reshaped(starts, (batch, 1)) + positions(length)
-        if node.optional(9) is not None:  # All of a first prompt follows from the first of them.
+        if node.has(9):  # All of a first prompt follows from the first of them.
             given_places = _leading_elements(node, node[9], (batch, length))
             first = ops.take(given_places, as_scalar(0), mode="clip")
             places = ops.where(is_prompt, first + positions(length), given_places)
@@ -247,7 +242,7 @@ def _quantized_attention(node: OnnxNode) -> Results:
     operands = (node.optional(position) for position in (0, 1, 3, 4, 6, 7, 2))
     (projected,) = node.call("com.microsoft.MatMulIntegerToFloat", *operands)
     qkv = _cut(projected, [node.static_shape(1, "weights")[-1] // 3] * 3)
-    past = [] if node.optional(8) is None else [extents.element(node[8], n) for n in (0, 1)]
+    past = [extents.element(node[8], n) for n in (0, 1)] if node.has(8) else []
     result, *cache = node.call(
         "com.microsoft.MultiHeadAttention",
         *(*qkv, None, node.optional(5), None, *past),

@@ -58,7 +58,7 @@ def _embed_layer_norm(node: OnnxNode) -> Results:
 @converts("com.microsoft.QEmbedLayerNormalization")
 def _quantized_embed_layer_norm(node: OnnxNode) -> Results:
     def table(at: int) -> Expr | None:
-        if node.optional(at) is None:
+        if not node.has(at):
             return None
         return node.call("DequantizeLinear", node[at], node[at + 6], node[at + 11])[0]
 

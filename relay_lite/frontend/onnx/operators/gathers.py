@@ -10,15 +10,12 @@ from relay_lite.frontend.common.indices import from_start
 from relay_lite.frontend.common.specialization import static_size
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
-from relay_lite.ops.creation import Iota
-from relay_lite.ops.movement import BroadcastTo, Reshaping
 from relay_lite.ops.rules import normalize_axis, require_rank
-from relay_lite.ops.slicing import StridedSlice
 
 
 @converts("Gather")
 def _gather(node: OnnxNode) -> Expr:
-    axis = normalize_axis(node.attribute("axis", 0), node.rank())
+    axis = node.axis(0)
     extent = node.shape()[axis]
     if not are_numbers([extent, *node.shape(1)]) and _has_no_negatives(node[1]):
         return ops.take(node[0], node[1], axis, mode="fast")
@@ -27,17 +24,17 @@ def _gather(node: OnnxNode) -> Expr:
 
 def _has_no_negatives(indices: Expr) -> bool:
     """True of position ids, which with static shapes would be a constant."""
-    moves = Reshaping, BroadcastTo, StridedSlice
+    moves = ops.Reshaping, ops.BroadcastTo, ops.StridedSlice
     while isinstance(indices, Call) and isinstance(indices.attrs, moves):
         indices = indices.args[0]
     if isinstance(indices, Constant):
         return not np.any(np.asarray(indices.data) < 0)
-    return isinstance(indices, Call) and isinstance(indices.attrs, Iota)
+    return isinstance(indices, Call) and isinstance(indices.attrs, ops.Iota)
 
 
 @converts("GatherElements")
 def _gather_elements(node: OnnxNode) -> Expr:
-    axis = normalize_axis(node.attribute("axis", 0), node.rank())
+    axis = node.axis(0)
     return ops.gather(node[0], axis, from_start(node[1], node.shape()[axis]))
 
 

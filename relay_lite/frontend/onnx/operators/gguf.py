@@ -11,7 +11,6 @@ from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.operators.quantization import folded_separately
 from relay_lite.ir.expr import Constant, Expr
-from relay_lite.ops.movement import reshape_to
 
 _NONLINEAR = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]
 _FLOAT4 = [sign * size for sign in (1, -1) for size in (0, 1, 2, 3, 4, 6, 8, 12)]
@@ -161,7 +160,7 @@ def _dequantize_packed(node: OnnxNode) -> Expr:
     if shape[-1] % elements:
         raise TypeCheckError(f"a row of {shape[-1]} is not whole blocks of {elements}")
     count = math.prod(shape) // elements
-    blocks = _Blocks(node.typed(reshape_to(node[0], [count, size])))
+    blocks = _Blocks(node.typed(ops.reshape_to(node[0], [count, size])))
     if count == 0:
         return ops.zeros(shape, dtype)
-    return folded_separately(reshape_to(decode(blocks), shape).astype(dtype))
+    return folded_separately(ops.reshape_to(decode(blocks), shape).astype(dtype))

@@ -26,7 +26,7 @@ def _gemm(node: OnnxNode) -> Expr:
     alpha, beta = node.attribute("alpha", 1), node.attribute("beta", 1)
     is_fractional = node.dtype() not in FLOATS and (alpha % 1 or beta % 1 or min(alpha, beta) < 0)
 
-    is_scaled = alpha != 1 or node.optional(2) is not None
+    is_scaled = alpha != 1 or node.has(2)
     # In float16, the matmul could overflow where the result does not.
     dtype = "float32" if node.dtype() == "float16" and is_scaled else node.dtype()
 

@@ -11,7 +11,6 @@ from relay_lite.frontend.common.precision import in_dtype, number, squares, wide
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.frontend.onnx.node import OnnxNode, Results, converts
 from relay_lite.ir.expr import Expr, tensor_type
-from relay_lite.ops.movement import along_axis
 from relay_lite.ops.rules import normalize_axis
 
 
@@ -35,7 +34,7 @@ def inverse_rms(x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
 
 def _per_channel(node: OnnxNode, x: Expr, dtype: str) -> Expr:
     """`x` scaled by the second input, and shifted by the third."""
-    scale, shift = (along_axis(node[i].astype(dtype), 1, node.rank()) for i in (1, 2))
+    scale, shift = (ops.along_axis(node[i].astype(dtype), 1, node.rank()) for i in (1, 2))
     return x * scale + shift
 
 
@@ -157,7 +156,7 @@ def _layer_norm(node: OnnxNode) -> Results:
 @converts("RMSNormalization", "SimplifiedLayerNormalization")
 def _rms_norm(node: OnnxNode) -> Results:
     node.ignore("stash_type")  # The statistics are always kept in float32 at least.
-    axes = range(normalize_axis(node.attribute("axis", -1), node.rank()), node.rank())
+    axes = range(node.axis(-1), node.rank())
     x = node.typed(widened(node[0]))
     factor = inverse_rms(x, axes, node.attribute("epsilon", 1e-5))
     return [(x * factor).astype(node.dtype(1)) * node[1], factor]

@@ -9,7 +9,6 @@ from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.dims import MAX_ELEMENTS
 from relay_lite.ir.expr import Expr
 from relay_lite.ops.rules import normalize_axis
-from relay_lite.ops.sorting import SizedArgsort
 
 
 @converts("CumSum", "CumProd")
@@ -26,7 +25,7 @@ def _scan(node: OnnxNode) -> Expr:
 @converts("TopK")
 def _top_k(node: OnnxNode) -> list[Expr]:
     node.ignore("sorted")  # It allows any order.
-    axis = normalize_axis(node.attribute("axis", -1), node.rank())
+    axis = node.axis(-1)
     rises = not node.attribute("largest", 1)
     (count,) = node.sizes(1, "k")
     best: Expr
@@ -35,7 +34,7 @@ def _top_k(node: OnnxNode) -> list[Expr]:
         # To a reshape, -1 would mean whatever is there.
         best = indices.leading(order, {axis: ops.where(count < as_scalar(0), as_scalar(-2), count)})
     else:
-        best = SizedArgsort(axis, rises, "int64", (count,))(node[0])
+        best = ops.SizedArgsort(axis, rises, "int64", (count,))(node[0])
     return [ops.gather(node[0], axis, best), best]
 
 

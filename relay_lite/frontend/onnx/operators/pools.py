@@ -154,10 +154,8 @@ def _max_pool(node: OnnxNode) -> Results:
     is_column_major = node.attribute("storage_order", 0)
     if not node.wants(1):
         return [peaks]
-    places, (batch, channels, *spatial) = (
-        _places(node, peaks, pool.sizes, pool.window),
-        node.shape(),
-    )
+    batch, channels, *spatial = node.shape()
+    places = _places(node, peaks, pool.sizes, pool.window)
     if is_column_major:
         rest_of, places = places, as_scalar(0)
         for extent in map(as_scalar, reversed(spatial)):

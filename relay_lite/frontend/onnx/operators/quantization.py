@@ -7,12 +7,11 @@ import numpy as np
 from relay_lite import ops
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
-from relay_lite.frontend.common.precision import round_half_even
+from relay_lite.frontend.common.precision import is_zero, round_half_even
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.operators.pools import average_pool
 from relay_lite.frontend.onnx.operators.reductions import extreme
 from relay_lite.ir.expr import Constant, Expr
-from relay_lite.ops.movement import along_axis, reshape_to
 from relay_lite.ops.rules import normalize_axis
 from relay_lite.runtime.dtypes import FLOATS, integer_range
 from relay_lite.transform.fold_constant import FOLDING
@@ -27,8 +26,8 @@ def parameter(node: OnnxNode, position: int, axis: int = -1, rank: int = 1) -> E
     if (given := node.optional(position)) is None or node.rank(position) != 1:
         return given
     if node.shape(position) == (1,):
-        return node.typed(reshape_to(given, []))
-    return node.typed(along_axis(given, normalize_axis(axis, rank), rank))
+        return node.typed(ops.reshape_to(given, []))
+    return node.typed(ops.along_axis(given, normalize_axis(axis, rank), rank))
 
 
 def scale_of(node: OnnxNode, position: int, axis: int = -1, rank: int = 1) -> Expr:
@@ -44,8 +43,7 @@ def folded_separately(x: Expr) -> Expr:
 
 def centered(codes: Expr, zero: Expr | None, dtype: str) -> Expr:
     wide = codes.astype(dtype)
-    is_zero = isinstance(zero, Constant) and not np.asarray(zero.data).any()
-    return wide if zero is None or is_zero else wide - zero.astype(dtype)
+    return wide if zero is None or is_zero(zero) else wide - zero.astype(dtype)
 
 
 def encoded(steps: Expr, zero: Expr | None, dtype: str) -> Expr:
@@ -66,7 +64,7 @@ def _scale_and_zero(node: OnnxNode) -> tuple[Expr, Expr | None]:
     axis, block, rank = node.attribute("axis", 1), node.attribute("block_size", 0), node.rank()
 
     def spread(position: int) -> Expr | None:
-        if not block or node.optional(position) is None or node.shape(position) in ((), (1,)):
+        if not block or not node.has(position) or node.shape(position) in ((), (1,)):
             return parameter(node, position, axis if rank > 1 else 0, rank)
         along = normalize_axis(axis, rank)
         blocks = ops.floor_divide(extents.positions(node.shape()[along]), block)
@@ -131,9 +129,8 @@ def _fused(a: Expr, b: Expr, c: Expr) -> Expr:
 def _add(node: OnnxNode) -> Expr:
     """The steps are ONNX Runtime's, since their order decides what is close to a half."""
     a_ratio, b_ratio = (scale_of(node, position) / scale_of(node, 6) for position in (1, 4))
-    offset = _zero_or_0(node, 7) - _fused(
-        a_ratio, _zero_or_0(node, 2), b_ratio * _zero_or_0(node, 5)
-    )
+    a_zero, b_zero, zero = (_zero_or_0(node, position) for position in (2, 5, 7))
+    offset = zero - _fused(a_ratio, a_zero, b_ratio * b_zero)
     return encoded(_fused(node[0], a_ratio, _fused(node[3], b_ratio, offset)), None, node.dtype())
 
 
@@ -153,7 +150,7 @@ def _activate(node: OnnxNode) -> Expr:
 
 @converts("com.microsoft.QLinearSoftmax")
 def _softmax(node: OnnxNode) -> Expr:
-    axis, shape = normalize_axis(node.attribute("axis", -1), node.rank()), node.shape()
+    axis, shape = node.axis(-1), node.shape()
     x = decoded(node, 0)
     if node.attribute("opset", 13) < 13:  # All the axes from that one on are a row.
         x = extents.reshaped(x, (*shape[:axis], extents.product(shape[axis:])))

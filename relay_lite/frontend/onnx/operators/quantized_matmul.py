@@ -6,16 +6,9 @@ from relay_lite import ops
 from relay_lite.errors import TypeCheckError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.onnx.node import OnnxNode, converts
-from relay_lite.frontend.onnx.operators.quantization import (
-    centered,
-    encoded,
-    folded_separately,
-    parameter,
-    scale_of,
-)
+from relay_lite.frontend.onnx.operators import quantization
+from relay_lite.frontend.onnx.operators.quantization import encoded, parameter, scale_of
 from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
-from relay_lite.ops.movement import along_axis, reshape_to
-from relay_lite.ops.nn.convolution import Convolution
 from relay_lite.ops.rules import require_dtype
 from relay_lite.runtime.ndarray import as_numpy
 
@@ -27,8 +20,8 @@ def _steps(node: OnnxNode, codes: Expr, zero: Expr | None) -> Expr:
     """The codes less their zero point. Weights stay in 8 bits if they can."""
     require_dtype(tensor_type(codes), ("int8", "uint8"))
     if not isinstance(codes, Constant):
-        return node.typed(centered(codes, zero, "int16"))
-    steps = folded_separately(centered(codes, zero, "int16"))
+        return node.typed(quantization.centered(codes, zero, "int16"))
+    steps = quantization.folded_separately(quantization.centered(codes, zero, "int16"))
     if isinstance(steps, Constant):
         values = as_numpy(steps.data)
         if np.array_equal(narrow := values.astype(np.int8), values):
@@ -67,7 +60,7 @@ def _convolution(
     dtype = _sum_dtype(w, tuple(range(1, tensor_type(w).rank)))
     wide_x, wide_w = node.typed(x.astype("int16")), node.typed(w.astype("int16"))
     match node.call("Conv", wide_x, wide_w, **attributes)[0]:
-        case Call(Convolution() as convolve, [padded, weight]) if weight is wide_w:
+        case Call(ops.nn.Convolution() as convolve, [padded, weight]) if weight is wide_w:
             return convolve.changed(out_dtype=dtype)(padded, w).astype("int32")
     return node.call("Conv", x.astype("int32"), w.astype("int32"), **attributes)[0]
 
@@ -96,7 +89,7 @@ def _linear_conv(node: OnnxNode) -> Expr:
     rank = node.rank()
     total = _convolution(node, node[0], parameter(node, 2), node[3], parameter(node, 5, 0, rank))
     if (bias := node.optional(8)) is not None:
-        total += along_axis(bias, 1, rank)
+        total += ops.along_axis(bias, 1, rank)
     ratio = scale_of(node, 1) * scale_of(node, 4, 1, rank) / scale_of(node, 6)
     return encoded(total.astype("float32") * ratio, parameter(node, 7), node.dtype(7))
 
@@ -112,34 +105,29 @@ def _gemm(node: OnnxNode) -> Expr:
         total = total.astype("int32") + addend
     alpha: float = node.attribute("alpha", 1.0)
     ratio = scale_of(node, 1) * alpha * scale_of(node, 4)
-    if node.optional(7) is None:
+    if not node.has(7):
         return total.astype("float32") * ratio
     steps = total.astype("float32") * (ratio / scale_of(node, 7))
     return encoded(steps, parameter(node, 8), node.dtype(8))
 
 
-def _scaled(total: Expr, scale: Expr, bias: Expr | None) -> Expr:
-    result = total.astype("float32") * scale
-    return result if bias is None else result + bias.astype("float32")
-
-
 @converts("com.microsoft.MatMulIntegerToFloat")
 def _matmul_to_float(node: OnnxNode) -> Expr:
     total = _matmul(node, node[0], parameter(node, 4), node[1], parameter(node, 5))
-    scale = scale_of(node, 2) * scale_of(node, 3)
-    return _scaled(total, scale, node.optional(6)).astype(node.dtype(2))
+    result = total.astype("float32") * (scale_of(node, 2) * scale_of(node, 3))
+    return (result + node[6].astype("float32") if node.has(6) else result).astype(node.dtype(2))
 
 
 def quantized_matmul(node: OnnxNode, a: Expr, b: Expr, b_scale: Expr, b_zero: Expr | None) -> Expr:
     """Multiplies real numbers by codes, after quantising the former to their own range."""
     codes, scale, zero = node.call("DynamicQuantizeLinear", a, outputs=3)
-    return _scaled(_matmul(node, codes, zero, b, b_zero), scale * b_scale, None)
+    return _matmul(node, codes, zero, b, b_zero).astype("float32") * (scale * b_scale)
 
 
 @converts("com.microsoft.DynamicQuantizeMatMul")
 def _quantize_and_matmul(node: OnnxNode) -> Expr:
     result = quantized_matmul(node, node[0], node[1], scale_of(node, 2), parameter(node, 3))
-    return result if node.optional(4) is None else result + node[4]
+    return result + node[4] if node.has(4) else result
 
 
 def _unpacked(packed: Expr, rows: int, bits: int, count: int) -> Expr:
@@ -161,9 +149,9 @@ def _matmul_in_blocks(node: OnnxNode) -> Expr:
     zero: Expr = node.scalar(2 ** (bits - 1))
     if (given := node.optional(3)) is not None:
         given = _unpacked(given, rows, bits, blocks) if node.dtype(3) == "uint8" else given
-        zero = reshape_to(given.astype(node.dtype()), (rows, blocks, 1))
-    codes = reshape_to(_unpacked(node[1], rows, bits, blocks * block), (rows, blocks, block))
-    real = (codes.astype(node.dtype()) - zero) * reshape_to(node[2], (rows, blocks, 1))
-    weight = extents.sliced(reshape_to(real, (rows, blocks * block)), [1], [0], [depth], [1])
-    result = ops.nn.dense(node[0], folded_separately(weight))
-    return result if node.optional(5) is None else result + node[5]
+        zero = ops.reshape_to(given.astype(node.dtype()), (rows, blocks, 1))
+    codes = ops.reshape_to(_unpacked(node[1], rows, bits, blocks * block), (rows, blocks, block))
+    real = (codes.astype(node.dtype()) - zero) * ops.reshape_to(node[2], (rows, blocks, 1))
+    weight = extents.sliced(ops.reshape_to(real, (rows, blocks * block)), [1], [0], [depth], [1])
+    result = ops.nn.dense(node[0], quantization.folded_separately(weight))
+    return result + node[5] if node.has(5) else result

@@ -9,7 +9,7 @@ from relay_lite import ops
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import Extent
-from relay_lite.frontend.common.precision import widened
+from relay_lite.frontend.common.precision import is_zero, number, widened
 from relay_lite.frontend.common.random import philox
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.operators.reductions import extreme
@@ -32,9 +32,8 @@ def _bits(node: OnnxNode, shape: Sequence[Extent]) -> Expr:
 def _uniform(node: OnnxNode, shape: Sequence[Extent], dtype: str) -> Expr:
     """From 0 up to but not including 1, in float32 at least."""
     digits, whole, real = (53, "int64", dtype) if dtype == "float64" else (24, "int32", "float32")
-    return (
-        ops.right_shift(_bits(node, shape), 64 - digits).astype(whole).astype(real) * 2.0**-digits
-    )
+    leading = ops.right_shift(_bits(node, shape), 64 - digits)
+    return leading.astype(whole).astype(real) * 2.0**-digits
 
 
 def _shape_and_dtype(node: OnnxNode) -> tuple[Sequence[Extent], str]:
@@ -93,16 +92,12 @@ def _multinomial(node: OnnxNode) -> Expr:
     return ops.minimum(passed, last).astype(node.dtype_attribute("dtype", "int32"))
 
 
-def _is_zero(x: Expr | None) -> bool:
-    return isinstance(x, Constant) and not np.asarray(x.data).any()
-
-
 @converts("Dropout")
 def _dropout(node: OnnxNode) -> list[Expr]:
     ratio, is_training = node.optional(1), node.optional(2)
-    if is_training is None or _is_zero(is_training) or _is_zero(ratio):
+    if is_training is None or is_zero(is_training) or is_zero(ratio):
         node.ignore("ratio", "seed")
-        mask = Constant(np.ones((), "bool" if node.opset >= 10 else node.dtype()))
+        mask = number(1, "bool" if node.opset >= 10 else node.dtype())
         return [node[0], extents.broadcast(mask, node.shape())]
     if not isinstance(is_training, Constant):
         raise UnsupportedError("training is not supported: its training_mode must be a constant")

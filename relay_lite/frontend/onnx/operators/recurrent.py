@@ -79,19 +79,17 @@ class _Cell:
         return quantized_matmul(self.node, x, self.weight(position), scale, zero)
 
     def gates(self, x: Expr, first: int, count: int = 1, axis: int = -1) -> Expr:
-        return extents.sliced(
-            x, [axis], [first * self.hidden], [(first + count) * self.hidden], [1]
-        )
+        start, end = first * self.hidden, (first + count) * self.hidden
+        return extents.sliced(x, [axis], [start], [end], [1])
 
     def activated(self, which: int, x: Expr) -> Expr:
-        return self.activations[which](
-            x if self.clip is None else ops.clip(x, -self.clip, self.clip)
-        )
+        clipped = x if self.clip is None else ops.clip(x, -self.clip, self.clip)
+        return self.activations[which](clipped)
 
     def shares(self, x: Expr) -> Expr:
         """Of all steps. The recurrent bias is in it too, unless a GRU's reset scales that."""
         result = self.projected(x, 1)
-        if self.node.optional(3) is None:
+        if not self.node.has(3):
             return result
         count = max(self.node.static_shape(2, "recurrent weight")[1:]) // self.hidden
         own, recurrent = (self.gates(self.weight(3), n * count, count) for n in (0, 1))
@@ -113,7 +111,7 @@ class _Cell:
         recalled: Expr
         if not self.is_variant:
             recalled = ops.nn.dense(reset * h, self.gates(weight, 2, axis=0))
-        elif self.node.optional(3) is None:
+        elif not self.node.has(3):
             recalled = reset * self.gates(sums, 2)
         else:
             recalled = reset * (self.gates(sums, 2) + self.gates(self.weight(3), 5))
@@ -125,7 +123,7 @@ class _Cell:
 
         def gate(number: int, cell: Expr) -> Expr:
             total = self.gates(sums, number)
-            if self.node.optional(7) is not None:
+            if self.node.has(7):
                 total += self.gates(self.weight(7), number) * cell
             return self.activated(0, total)
 

@@ -9,16 +9,17 @@ from relay_lite.frontend.common.precision import squares, widened
 from relay_lite.frontend.onnx.node import OnnxNode, converts, in_float32
 from relay_lite.ir import dims
 from relay_lite.ir.expr import Expr, tensor_type
-from relay_lite.ops.reduction import Max, Min
 from relay_lite.ops.rules import normalize_axis
 from relay_lite.runtime.dtypes import FLOATS
-
-_PLAIN = {"ReduceMean": ops.mean, "ReduceProd": ops.prod, "ReduceSum": ops.sum}
 
 
 def extreme(x: Expr, axes: Sequence[int], keepdims: bool, greatest: bool) -> Expr:
     """The greatest or the least element. For no elements, it is a value that any would beat."""
-    return (Max if greatest else Min)(tuple(axes), keepdims, allow_empty=True)(x) if axes else x
+    return (
+        (ops.Max if greatest else ops.Min)(tuple(axes), keepdims, allow_empty=True)(x)
+        if axes
+        else x
+    )
 
 
 def _axes(node: OnnxNode) -> tuple[Sequence[int], bool]:
@@ -29,9 +30,9 @@ def _axes(node: OnnxNode) -> tuple[Sequence[int], bool]:
     return range(node.rank()), keepdims
 
 
-def _reducer(node: OnnxNode, reduce: Callable[..., Expr]) -> Callable[[Expr], Expr]:
+def _reduced(node: OnnxNode, x: Expr, reduce: Callable[..., Expr] = ops.sum) -> Expr:
     axes, keepdims = _axes(node)
-    return lambda x: reduce(x, axes, keepdims) if axes else x
+    return reduce(x, axes, keepdims) if axes else x
 
 
 def _as_float(node: OnnxNode) -> Expr:
@@ -43,30 +44,13 @@ def _extreme(node: OnnxNode) -> Expr:
     return extreme(node[0], *_axes(node), greatest=node.op_type == "ReduceMax")
 
 
-@converts(*_PLAIN)
-def _plain(node: OnnxNode) -> Expr:
-    return _reducer(node, _PLAIN[node.op_type])(node[0])
-
-
-@converts("ReduceL1")
-def _sum_of_magnitudes(node: OnnxNode) -> Expr:
-    return _reducer(node, ops.sum)(ops.abs(node[0]))
-
-
-@converts("ReduceSumSquare")
-@in_float32
-def _sum_of_squares(node: OnnxNode) -> Expr:
-    return _reducer(node, ops.sum)(node[0] * node[0])
-
-
-@converts("ReduceL2")
-def _length(node: OnnxNode) -> Expr:
-    return node.narrowed(ops.sqrt(_reducer(node, ops.sum)(squares(node[0]))))
-
-
-@converts("ReduceLogSum")
-def _log_sum(node: OnnxNode) -> Expr:
-    return node.narrowed(ops.log(_reducer(node, ops.sum)(_as_float(node))))
+converts("ReduceSum")(lambda node: _reduced(node, node[0]))
+converts("ReduceMean")(lambda node: _reduced(node, node[0], ops.mean))
+converts("ReduceProd")(lambda node: _reduced(node, node[0], ops.prod))
+converts("ReduceL1")(lambda node: _reduced(node, ops.abs(node[0])))
+converts("ReduceL2")(lambda node: node.narrowed(ops.sqrt(_reduced(node, squares(node[0])))))
+converts("ReduceLogSum")(lambda node: node.narrowed(ops.log(_reduced(node, _as_float(node)))))
+converts("ReduceSumSquare")(in_float32(lambda node: _reduced(node, node[0] * node[0])))
 
 
 @converts("ReduceLogSumExp")
@@ -87,7 +71,7 @@ def _position(node: OnnxNode) -> Expr:
 def _hardmax(node: OnnxNode) -> Expr:
     """Before opset 13, the axes from `axis` on count as one."""
     x, shape, merges = node[0], node.shape(), node.opset < 13
-    axis = normalize_axis(node.attribute("axis", 1 if merges else -1), len(shape))
+    axis = node.axis(1 if merges else -1)
     if merges := merges and axis < len(shape) - 1:
         x = node.typed(extents.reshaped(x, (*shape[:axis], extents.product(shape[axis:]))))
     length, *later = extents.extents_of(x)[axis:]

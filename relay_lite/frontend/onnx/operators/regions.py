@@ -8,18 +8,9 @@ import math
 
 from relay_lite import ops
 from relay_lite.errors import UnsupportedError
-from relay_lite.frontend.common import extents
+from relay_lite.frontend.common import extents, grids
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.common.grids import (
-    Taps,
-    along,
-    channels_first,
-    counted,
-    gathered,
-    linear_taps,
-    measured,
-    weighted,
-)
+from relay_lite.frontend.common.grids import along, counted
 from relay_lite.frontend.common.precision import number, widened, working_dtype
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Expr
@@ -54,20 +45,20 @@ def _roi_align(node: OnnxNode) -> Expr:
     axes, counts, are_used = [], [], []
     for axis, name in enumerate(("output_height", "output_width")):
         bins, extent = node.attribute(name, 1), node.shape()[2 + axis]
-        start, size = _corner(rois, 1 - axis), measured(extent, dtype)
+        start, size = _corner(rois, 1 - axis), grids.measured(extent, dtype)
         span = _corner(rois, 3 - axis) - start
         width = (span if is_shifted else ops.maximum(span, one)) / number(bins, dtype)
         count: Expr = number(ratio, dtype) if ratio > 0 else ops.ceil(width)
         samples = along(counted(ratio if ratio > 0 else _most(node, count), dtype), 1 - axis)
         places = start + along(counted(bins, dtype), 3 - axis) * width
         places = places + (samples + half) * width / count
-        taps = linear_taps(ops.minimum(ops.maximum(places, zero), size - one), extent, dtype)
+        taps = grids.linear_taps(ops.minimum(ops.maximum(places, zero), size - one), extent, dtype)
         is_near = ops.logical_and(places >= -one, places <= size)
         is_real = along(ops.logical_and(is_near, samples < count), 1)
-        axes.append(Taps(taps.picks, taps.weights, is_real))
+        axes.append(grids.Taps(taps.picks, taps.weights, is_real))
         counts.append(count)
         are_used.append(samples < count)
-    terms = weighted(node.typed(widened(node[0])), _images(node, node[2]), axes)
+    terms = grids.weighted(node.typed(widened(node[0])), _images(node, node[2]), axes)
     within_bin = range(3, 7)
     if mode == "avg":
         total = ops.sum(terms, within_bin, keepdims=True)
@@ -76,7 +67,7 @@ def _roi_align(node: OnnxNode) -> Expr:
         used = ops.where(along(ops.logical_and(*are_used), 3), terms, number(-math.inf, dtype))
         has_samples = along(ops.minimum(*counts) > zero, 3)
         result = ops.where(has_samples, ops.max(used, within_bin, keepdims=True), zero)
-    return node.narrowed(channels_first(ops.squeeze(result, within_bin), 4))
+    return node.narrowed(grids.channels_first(ops.squeeze(result, within_bin), 4))
 
 
 @converts("MaxRoiPool")
@@ -87,7 +78,7 @@ def _max_roi_pool(node: OnnxNode) -> Expr:
     corners = ops.round(rois * number(node.attribute("spatial_scale", 1), dtype))
     picks, are_filled = [], []
     for axis, bins in enumerate(node.attribute("pooled_shape")):
-        start, size = _corner(corners, 2 - axis), measured(node.shape()[2 + axis], dtype)
+        start, size = _corner(corners, 2 - axis), grids.measured(node.shape()[2 + axis], dtype)
         width = ops.maximum(_corner(corners, 4 - axis) - start + one, one) / number(bins, dtype)
         at = along(counted(bins, dtype), 3 - axis)
         first = ops.maximum(ops.floor(at * width) + start, zero)
@@ -96,6 +87,6 @@ def _max_roi_pool(node: OnnxNode) -> Expr:
         picks.append(ops.minimum(first + samples, end - one))  # A repeat changes no maximum.
         are_filled.append(first < end)
     images = _images(node, ops.take(rois, as_scalar(0), 1).astype("int64"))
-    peaks = ops.max(gathered(node[0], images, picks), (3, 4))
+    peaks = ops.max(grids.gathered(node[0], images, picks), (3, 4))
     is_filled = ops.squeeze(ops.logical_and(*are_filled), [4])
-    return channels_first(ops.where(is_filled, peaks, node.scalar(0)), 4)
+    return grids.channels_first(ops.where(is_filled, peaks, node.scalar(0)), 4)

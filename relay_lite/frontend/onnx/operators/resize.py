@@ -21,9 +21,7 @@ from relay_lite.frontend.common.precision import number, round_half_even, widene
 from relay_lite.frontend.common.specialization import NotKnownYet
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, Var, tensor_type
-from relay_lite.ops.movement import along_axis
 from relay_lite.ops.rules import normalize_axes
-from relay_lite.ops.slicing import Concatenate
 from relay_lite.runtime.dtypes import FLOATS
 from relay_lite.transform.fold_sizes import known_sizes
 
@@ -76,7 +74,7 @@ def _resize(node: OnnxNode) -> Expr:
         if axis.is_cropped:
             last = as_scalar(extents.minus(axis.old, 1)) * below
             misses = ops.logical_or(above < as_scalar(0), above > last)
-            is_outside.append(along_axis(misses, axis.position, node.rank()))
+            is_outside.append(ops.along_axis(misses, axis.position, node.rank()))
     if method.mode != "nearest" and node.dtype() not in FLOATS:
         x = round_half_even(node.typed(x))
     x, fill = node.narrowed(x), node.scalar(node.attribute("extrapolation_value", 0))
@@ -101,7 +99,7 @@ def _floats(node: OnnxNode, position: int, name: str) -> list[_Scale]:
         match x:
             case Constant(data):
                 return list(np.ravel(np.asarray(data)).tolist())
-            case Call(Concatenate(), [Tuple(parts)]):
+            case Call(ops.Concatenate(), [Tuple(parts)]):
                 return [entry for part in parts for entry in entries(part)]
         return [extents.element(x, n) for n in range(tensor_type(x).size)]
 

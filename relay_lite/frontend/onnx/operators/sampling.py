@@ -7,19 +7,9 @@ import numpy as np
 
 from relay_lite import ops
 from relay_lite.errors import TypeCheckError
-from relay_lite.frontend.common import extents
+from relay_lite.frontend.common import extents, grids
 from relay_lite.frontend.common.extents import Extent, as_scalar, reshaped
-from relay_lite.frontend.common.grids import (
-    Taps,
-    along,
-    channels_first,
-    counted,
-    cubic_weight,
-    gathered,
-    interpolated,
-    linear_taps,
-    measured,
-)
+from relay_lite.frontend.common.grids import along, counted
 from relay_lite.frontend.common.precision import number, round_half_even, working_dtype
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.frontend.onnx.windows import window_of
@@ -38,20 +28,20 @@ def _grid_sample(node: OnnxNode) -> Expr:
         raise TypeCheckError(f"grid {node[1].checked_type} does not fit {node[0].checked_type}")
     zero, half, one = (number(value, dtype) for value in (0, 0.5, 1))
 
-    def taps_of(axis: int) -> Taps:
-        size = measured(spatial[axis], dtype)
+    def taps_of(axis: int) -> grids.Taps:
+        size = grids.measured(spatial[axis], dtype)
         unit = ops.take(grid, as_scalar(rank - 1 - axis), -1) + one
         places = unit * half * (size - one) if aligns else (unit * size - one) * half
         if mode == "nearest":
             picks, weights = along(round_half_even(places), 1), along(one, 1)
         elif mode.endswith("linear"):
-            taps = linear_taps(places, spatial[axis], dtype)
+            taps = grids.linear_taps(places, spatial[axis], dtype)
             picks, weights = taps.picks, taps.weights
         else:
             picks = along(ops.floor(places), 1) + (counted(4, dtype) - one)
-            weights = cubic_weight(ops.abs(picks - along(places, 1)), -0.75, dtype)
+            weights = grids.cubic_weight(ops.abs(picks - along(places, 1)), -0.75, dtype)
         if padding == "zeros":
-            return Taps(picks, weights, ops.logical_and(picks >= zero, picks < size))
+            return grids.Taps(picks, weights, ops.logical_and(picks >= zero, picks < size))
         if padding == "reflection":
             period = ops.maximum((size - one if aligns else size) * number(2, dtype), one)
             folded = ops.floor_mod(picks, period)
@@ -59,16 +49,18 @@ def _grid_sample(node: OnnxNode) -> Expr:
         if mode != "nearest":  # Past the reach of whole numbers the weights do not add up.
             weights = ops.where(ops.isinf(along(places, 1)), one, weights)
             weights = weights / ops.sum(weights, -1, keepdims=True)
-        return Taps(picks, weights, Constant(np.array([True])))
+        return grids.Taps(picks, weights, Constant(np.array([True])))
 
     axes, images = list(map(taps_of, range(rank))), along(counted(batch), rank)
     if mode == "nearest":
         picks = [ops.squeeze(taps.picks, [-1]) for taps in axes]
         is_real = functools.reduce(ops.logical_and, (taps.is_real for taps in axes))
-        result: Expr = ops.where(is_real, gathered(node[0], images, picks), node.scalar(0))
+        result: Expr = ops.where(is_real, grids.gathered(node[0], images, picks), node.scalar(0))
     else:
-        result = interpolated(node.typed(node[0].astype(dtype)), images, axes).astype(node.dtype())
-    return channels_first(result, rank + 2)
+        result = grids.interpolated(node.typed(node[0].astype(dtype)), images, axes).astype(
+            node.dtype()
+        )
+    return grids.channels_first(result, rank + 2)
 
 
 @converts("AffineGrid")
@@ -80,12 +72,10 @@ def _affine_grid(node: OnnxNode) -> Expr:
     result: Expr = ops.take(theta, as_scalar(rank), -1)
     for axis, extent in enumerate(spatial):
         doubled = counted(extent, "float64") * number(2, "float64")
-        size = measured(extent, "float64")
-        places = (
-            doubled / ops.maximum(size - one, one) if aligns else (doubled + one) / size
-        ) - one
+        size = grids.measured(extent, "float64")
+        places = doubled / ops.maximum(size - one, one) if aligns else (doubled + one) / size
         column = ops.take(theta, as_scalar(rank - 1 - axis), -1)
-        result = result + column * along(places.astype(dtype), rank - axis)
+        result = result + column * along((places - one).astype(dtype), rank - axis)
     return node.narrowed(result)
 
 
@@ -105,11 +95,10 @@ def _deform_conv(node: OnnxNode) -> Expr:
         reach = Constant((tap * window["dilation"][axis] - window["padding"][axis]).astype(dtype))
         starts = counted(lengths[axis], dtype) * number(window["strides"][axis], dtype)
         places = along(reach, rank) + along(starts, rank - 1 - axis)
-        axes.append(
-            linear_taps(places + ops.take(offsets, as_scalar(axis), 2), spatial[axis], dtype)
-        )
+        places += ops.take(offsets, as_scalar(axis), 2)
+        axes.append(grids.linear_taps(places, spatial[axis], dtype))
     x = reshaped(node[0], (images, extents.quotient(channels, fields), *spatial)).astype(dtype)
-    columns = interpolated(node.typed(x), along(counted(images), rank + 1), axes)
+    columns = grids.interpolated(node.typed(x), along(counted(images), rank + 1), axes)
     if (mask := node.optional(4)) is not None:
         columns = columns * reshaped(mask, (images, count, *lengths, 1)).astype(dtype)
     area = extents.product(lengths)
@@ -118,7 +107,7 @@ def _deform_conv(node: OnnxNode) -> Expr:
     columns = reshaped(ops.transpose(columns, (0, 3, 1, 4, 2)), (rows, groups, depth * count))
     weight = reshaped(node[1], (groups, filters // groups, depth * count)).astype(dtype)
     sums = ops.transpose(ops.nn.batch_matmul(ops.transpose(columns, (1, 0, 2)), weight), (1, 0, 2))
-    result = channels_first(reshaped(sums, (batch, *lengths, filters)), rank + 2)
+    result = grids.channels_first(reshaped(sums, (batch, *lengths, filters)), rank + 2)
     if (bias := node.optional(3)) is not None:
         result = ops.nn.bias_add(result, bias.astype(dtype))
     return node.narrowed(result)

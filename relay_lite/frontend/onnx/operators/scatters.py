@@ -8,7 +8,7 @@ from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.common.precision import number
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Expr, tensor_type
-from relay_lite.ops.rules import normalize_axis, require_dtype
+from relay_lite.ops.rules import require_dtype
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS
 
 
@@ -48,7 +48,7 @@ def _scatter_nd(node: OnnxNode) -> Expr:
 @converts("TensorScatter")
 def _tensor_scatter(node: OnnxNode) -> Expr:
     shape, rank = node.shape(), node.rank()
-    axis = normalize_axis(node.attribute("axis", -2), rank)
+    axis = node.axis(-2)
     places = indices.spread(extents.positions(node.shape(1)[axis]), axis, rank)
     if (starts := node.optional(2)) is not None:
         places = places + indices.spread(starts, 0, rank)

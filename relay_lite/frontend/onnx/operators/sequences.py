@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from relay_lite import ops
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
-from relay_lite.frontend.common import containers, extents, loops
+from relay_lite.frontend.common import containers, extents, loops, precision
 from relay_lite.frontend.common.builder import prelude
 from relay_lite.frontend.common.containers import ABSENT, OPTION, contents_of
 from relay_lite.frontend.common.extents import Extent, as_scalar
@@ -15,8 +13,6 @@ from relay_lite.ir.adt import Clause, Match, PatternConstructor, PatternWildcard
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple
 from relay_lite.ir.types import TensorType, TupleType, Type, scalar_type
-from relay_lite.ops.movement import BroadcastTo, reshape_to
-from relay_lite.ops.rules import normalize_axis
 
 _MOST_FIELDS = 64
 """A tensor that is cut into more parts than this is cut by a loop."""
@@ -30,9 +26,8 @@ def _items(node: OnnxNode) -> list[Expr] | None:
 
 
 def _library(node: OnnxNode, name: str, result: Type, *args: Expr) -> Expr:
-    return node.builder.declared(
-        Call(getattr(prelude(), name), args, span=node.builder.span), result
-    )
+    call = Call(getattr(prelude(), name), args, span=node.builder.span)
+    return node.builder.declared(call, result)
 
 
 def _length(node: OnnxNode) -> Expr:
@@ -47,7 +42,7 @@ def _position(node: OnnxNode, operand: int, spare: int) -> int | Expr:
     if given is None:
         wanted: Expr = length + as_scalar(spare - 1)
     else:
-        wanted = reshape_to(given, ()).astype("int64")
+        wanted = ops.reshape_to(given, ()).astype("int64")
         wanted = ops.where(wanted < as_scalar(0), wanted + length, wanted)
     if isinstance(wanted := node.typed(wanted), Constant) and isinstance(length, Constant):
         if not 0 <= wanted.data.item() < length.data.item() + spare:
@@ -132,24 +127,18 @@ def _split_by_lengths(node: OnnxNode, axis: int) -> Expr:
         return Tuple(node.call("Split", node[0], lengths, axis=axis, outputs=count))
     # Each reshape checks, as the model runs, that the parts add up and that none is negative.
     match node[1]:
-        case Call(BroadcastTo(), [Constant(data)]) if (size := int(data.item())) >= 0:
+        case Call(ops.BroadcastTo(), [Constant(data)]) if (size := int(data.item())) >= 0:
             shape = node.shape()  # The parts' length stays in their type.
-            x = node.typed(
-                extents.reshaped(node[0], (*shape[:axis], count, size, *shape[axis + 1 :]))
-            )
+            x = node.typed(extents.reshaped(node[0], extents.replaced(shape, axis, count, size)))
             return _cut_by_loop(node, count, lambda number: ops.take(x, number, axis))
-    is_wrong = ops.logical_or(
-        ops.any(lengths < as_scalar(0)),
-        ops.not_equal(ops.sum(lengths), as_scalar(node.shape()[axis])),
-    )
-    totals = ops.cumsum(lengths, 0)
-    ends = node.typed(
-        extents.reshaped(totals, [ops.where(is_wrong, as_scalar(-2), as_scalar(count))])
-    )
+    misses = ops.not_equal(ops.sum(lengths), as_scalar(node.shape()[axis]))
+    is_wrong = ops.logical_or(ops.any(lengths < as_scalar(0)), misses)
+    checked_count = ops.where(is_wrong, as_scalar(-2), as_scalar(count))
+    ends = node.typed(extents.reshaped(ops.cumsum(lengths, 0), [checked_count]))
 
-    def part(number: Expr) -> Expr:
-        end = ops.take(ends, number, 0)
-        return extents.sliced(node[0], [axis], [end - ops.take(lengths, number, 0)], [end], [1])
+    def part(index: Expr) -> Expr:
+        end = ops.take(ends, index, 0)
+        return extents.sliced(node[0], [axis], [end - ops.take(lengths, index, 0)], [end], [1])
 
     return _cut_by_loop(node, count, part)
 
@@ -157,7 +146,7 @@ def _split_by_lengths(node: OnnxNode, axis: int) -> Expr:
 @converts("SplitToSequence")
 def _split(node: OnnxNode) -> Expr:
     x, split = node[0], node.optional(1)
-    axis = normalize_axis(node.attribute("axis", 0), node.rank())
+    axis = node.axis(0)
     extent, keeps_axis = node.shape()[axis], node.attribute("keepdims", 1)
     if split is not None and node.rank(1):
         return _split_by_lengths(node, axis)
@@ -211,7 +200,7 @@ def _optional(node: OnnxNode) -> Expr:
 
 @converts("OptionalHasElement")
 def _has_element(node: OnnxNode) -> Expr:
-    yes, no = Constant(np.array(True)), Constant(np.array(False))
+    yes, no = precision.number(True, "bool"), precision.number(False, "bool")
     if not node.inputs or node[0].checked_type == ABSENT:
         return no
     if contents_of(node[0].checked_type, OPTION) is None:

@@ -17,9 +17,6 @@ from relay_lite.frontend.onnx.windows import pairs_of
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Expr, tensor_type
-from relay_lite.ops.creation import ShapeOf
-from relay_lite.ops.movement import DynamicReshape, reshape_to
-from relay_lite.ops.nn.blocks import DepthToSpace, SpaceToDepth
 from relay_lite.ops.rules import normalize_axes, normalize_axis
 
 _TRIAL_SIZES = (1,), (2,), (5, 3, 7), (1009, 1013, 1019, 1021, 1031, 1033, 1039, 1049)
@@ -30,7 +27,7 @@ def _shape(node: OnnxNode) -> Expr:
     part = slice(node.attribute("start", 0), node.attribute("end"))
     if are_known(shape := node.shape()[part]):
         return extents.as_vector(shape)
-    whole = ShapeOf("int64")(node[0])
+    whole = ops.ShapeOf("int64")(node[0])
     if len(shape) == node.rank():
         return whole
     start, end, _ = part.indices(node.rank())
@@ -46,9 +43,8 @@ def _size(node: OnnxNode) -> Expr:
 def _reshape(node: OnnxNode) -> Expr:
     codes, allowzero = node.sizes(1, "shape"), node.attribute("allowzero", 0)
     if any(isinstance(code, int) and code < -1 for code in codes):  # Relay has more codes.
-        raise TypeCheckError(
-            f"cannot reshape to {['?' if isinstance(c, Expr) else c for c in codes]}"
-        )
+        shown = ["?" if isinstance(code, Expr) else code for code in codes]
+        raise TypeCheckError(f"cannot reshape to {shown}")
     old = node.shape()
     if are_numbers(codes) and (are_numbers(old) or not are_known(old)):
         return ops.reshape(node[0], codes, allowzero)
@@ -65,7 +61,7 @@ def _reshape(node: OnnxNode) -> Expr:
             meant[axis] = dims.select(new[axis], new[axis], old[axis])
         if dims.bounds(new[axis])[0] < 1 and not _seems_a_factor(new[axis], tuple(old)):
             if not is_size(new[axis]):
-                return DynamicReshape(allowzero).decided([cast(Any, codes)], node[0], node[1])
+                return ops.DynamicReshape(allowzero).decided([cast(Any, codes)], node[0], node[1])
             taken[axis] = meant[axis]
     # The factors are codes only for an empty tensor, which is too rare to lengthen every formula.
     differs: Size = 0
@@ -76,8 +72,8 @@ def _reshape(node: OnnxNode) -> Expr:
         differs = dims.select(functools.reduce(dims.smaller, meant), 0, differs)
     node.builder.require(differs, 0, "a size of this empty tensor is 0, which ONNX takes as a code")
     if taken.count(-1) == 1 and 0 not in taken:
-        return reshape_to(node[0], [_left_over(old, taken) if n == -1 else n for n in taken])
-    return reshape_to(node[0], taken)
+        return ops.reshape_to(node[0], [_left_over(old, taken) if n == -1 else n for n in taken])
+    return ops.reshape_to(node[0], taken)
 
 
 @functools.lru_cache(1024)
@@ -115,13 +111,13 @@ def _flatten(node: OnnxNode) -> Expr:
 @converts("Squeeze")
 def _squeeze(node: OnnxNode) -> Expr:
     axes = node.numbers(1, "axes")
-    if not axes and node.optional(1) is not None:
+    if not axes and node.has(1):
         return node[0]
     if not axes and not are_numbers(node.shape()):
         reason = f"with no axes, its rank depends on the sizes in {node[0].checked_type}"
         if not are_known(shape := node.shape()):
             raise needs_fixed_shapes(reason)
-        return reshape_to(node[0], [n for n in shape if node.holds(n - 1, reason)])
+        return ops.reshape_to(node[0], [n for n in shape if node.holds(n - 1, reason)])
     return ops.squeeze(node[0], axes or None)
 
 
@@ -133,7 +129,7 @@ def _unsqueeze(node: OnnxNode) -> Expr:
     if not are_known(shape):
         return functools.reduce(ops.expand_dims, sorted(axes), node[0])
     sizes = iter(shape)
-    return reshape_to(node[0], [1 if axis in axes else next(sizes) for axis in range(rank)])
+    return ops.reshape_to(node[0], [1 if axis in axes else next(sizes) for axis in range(rank)])
 
 
 @converts("Transpose")
@@ -163,7 +159,7 @@ def _tile(node: OnnxNode) -> Expr:
 
 @converts("DepthToSpace", "SpaceToDepth")
 def _blockwise(node: OnnxNode) -> Expr:
-    declaration = DepthToSpace if node.op_type == "DepthToSpace" else SpaceToDepth
+    declaration = ops.nn.DepthToSpace if node.op_type == "DepthToSpace" else ops.nn.SpaceToDepth
     return declaration(node.attribute("blocksize"), mode=node.attribute("mode", "DCR"))(node[0])
 
 
@@ -172,10 +168,7 @@ def _concat(node: OnnxNode) -> Expr:
     """As in ONNX Runtime, an operand of length 0 need not have the rest's other sizes."""
     rank = max(tensor_type(x).rank for x in node.inputs)
     axis = normalize_axis(node.attribute("axis"), rank)
-    shapes = [tensor_type(x).shape for x in node.inputs]
-    parts = [
-        x for x, shape in zip(node.inputs, shapes, strict=True) if shape[axis : axis + 1] != (0,)
-    ]
+    parts = [x for x in node.inputs if tensor_type(x).shape[axis : axis + 1] != (0,)]
     parts = parts or node.inputs[:1]
     if all(tensor_type(x).is_exact and tensor_type(x).rank == rank for x in parts):
         for other in sorted(set(range(rank)) - {axis}):
@@ -198,7 +191,7 @@ def _agreeing(node: OnnxNode, parts: list[Expr], axis: int, other: int) -> list[
     return [
         x
         if shape[other] == common or dims.bounds(shape[axis])[0] > 0
-        else node.typed(reshape_to(x, (*shape[:other], common, *shape[other + 1 :])))
+        else node.typed(ops.reshape_to(x, (*shape[:other], common, *shape[other + 1 :])))
         for x, shape in zip(parts, shapes, strict=True)
     ]
 
@@ -206,7 +199,7 @@ def _agreeing(node: OnnxNode, parts: list[Expr], axis: int, other: int) -> list[
 @converts("Split")
 def _split(node: OnnxNode) -> list[Expr]:
     x, shape = node[0], node.shape()
-    axis = normalize_axis(node.attribute("axis", 0), len(shape))
+    axis = node.axis(0)
     extent, count = shape[axis], node.attribute("num_outputs", node.output_count)
     sizes = node.sizes(1, "split")
     is_covered = not sizes and node.opset >= 18 and count == node.output_count
@@ -224,21 +217,19 @@ def _split(node: OnnxNode) -> list[Expr]:
         if (isinstance(gap, int) and gap) or any(dims.bounds(size)[1] < 0 for size in sizes):
             raise TypeCheckError(f"cannot split {extent} into {sizes}")
 
-    def with_extent(size: Extent) -> list[Extent]:
-        return [*shape[:axis], size, *shape[axis + 1 :]]
-
     if edges[-1] != extent and not is_covered:
         # The reshape checks, as the model runs, that the parts add up and that none is negative.
         total = edges[-1]
         if isinstance(total, Expr):
             is_sound = ops.min(extents.as_vector(sizes)) >= as_scalar(0)
             total = ops.where(is_sound, total, as_scalar(-2))
-        x = extents.reshaped(x, with_extent(total))
+        x = extents.reshaped(x, extents.replaced(shape, axis, total))
     parts = []
     for size, (begin, end) in zip(sizes, itertools.pairwise(edges), strict=True):
-        part, wanted = node.typed(extents.sliced(x, [axis], [begin], [end], [1])), with_extent(size)
+        part = node.typed(extents.sliced(x, [axis], [begin], [end], [1]))
+        wanted = extents.replaced(shape, axis, size)
         # A slice's own formula for its length allows for bounds that are out of range.
-        is_clearer = are_known(wanted) and tensor_type(part).shape != tuple(wanted)
+        is_clearer = are_known(wanted) and tensor_type(part).shape != wanted
         parts.append(extents.reshaped(part, wanted) if is_clearer else part)
     return parts
 
@@ -271,6 +262,6 @@ def _pad(node: OnnxNode) -> Expr:
     axes = normalize_axes(node.numbers(3, "axes") or range(rank if amounts else 0), rank)
     pairs = dict(zip(axes, pairs_of(amounts), strict=True))
     given = node.optional(2)
-    fill = node.scalar(node.attribute("value", 0)) if given is None else reshape_to(given, ())
+    fill = node.scalar(node.attribute("value", 0)) if given is None else ops.reshape_to(given, ())
     mode = node.attribute("mode", "constant")
     return extents.padded(node[0], [pairs.get(axis, (0, 0)) for axis in range(rank)], fill, mode)

@@ -12,7 +12,6 @@ from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.common.precision import number
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.expr import Expr, tensor_type
-from relay_lite.ops.movement import reshape_to
 
 _ZERO = number(0, "float32")
 
@@ -53,7 +52,7 @@ def _setting(node: OnnxNode, position: int) -> Expr | None:
     given = node.optional(position)
     if given is None or 0 in tensor_type(given).shape:
         return None
-    return node.typed(reshape_to(given, ()))
+    return node.typed(ops.reshape_to(given, ()))
 
 
 def _candidates(node: OnnxNode) -> Expr:

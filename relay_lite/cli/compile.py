@@ -6,33 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from relay_lite import api
+from relay_lite.cli import programs
 from relay_lite.cli.console import say
-from relay_lite.cli.paths import check_output, suffix_of
-from relay_lite.cli.programs import (
-    SavedProgram,
-    add_program_options,
-    add_target_option,
-    files_read,
-    open_program,
-    shaped_module,
-)
+from relay_lite.cli.paths import add_path, check_output, suffix_of
 from relay_lite.graph_exec.executable.compiled import ModuleSource
 from relay_lite.ir.module import IRModule
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add_program_options(parser)
-    add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        metavar="FILE",
-        type=os.path.expanduser,
-        help="a .so or a .o, which gets a C header beside it, or else a saved executable;"
+    programs.add_program_options(parser)
+    add_path(
+        parser,
+        "-o --output",
+        "a .so or a .o, which gets a C header beside it, or else a saved executable;"
         " default: the program's name with .rlx",
     )
-    add_target_option(parser)
-    add("--exec-mode", choices=["compiled", "bytecode"], help="compile for the VM, in this mode")
+    programs.add_target_option(parser)
+    parser.add_argument(
+        "--exec-mode", choices=["compiled", "bytecode"], help="compile for the VM, in this mode"
+    )
 
 
 def main(options: argparse.Namespace) -> int:
@@ -41,10 +33,10 @@ def main(options: argparse.Namespace) -> int:
     Compiles main. Dimensions that no --shape fixes stay open.
     """
     output = Path(options.file).stem + ".rlx" if options.output is None else options.output
-    program = open_program(options.file, options.params)
-    check_output("-o", output, files_read(program, options), "rlx", "so", "o")
-    mod = shaped_module(program, options)
-    if isinstance(program, SavedProgram):
+    program = programs.open_program(options.file, options.params)
+    check_output("-o", output, programs.files_read(program, options), "rlx", "so", "o")
+    mod = programs.shaped_module(program, options)
+    if isinstance(program, programs.SavedProgram):
         exe = _as_before(mod, program.source, options)
     else:
         exe = api.compile(mod, target=options.target, exec_mode=options.exec_mode)

@@ -151,12 +151,8 @@ class _Tally:
     def show(self, line: str) -> None:
         """On a terminal, the line takes the place of the one before."""
         if self.is_live or line:
-            print(
-                f"\r\x1b[K{line}" if self.is_live else f"{line}\n",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            text = f"\r\x1b[K{line}" if self.is_live else f"{line}\n"
+            print(text, end="", file=sys.stderr, flush=True)
 
     def progress(self) -> str:
         minutes, seconds = divmod(int(time.monotonic() - self.started), 60)

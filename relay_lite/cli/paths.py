@@ -4,6 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from relay_lite._visible import visible
 from relay_lite.errors import ArgumentError, FileFormatError, FileWriteError
@@ -30,6 +31,11 @@ _SUFFIXES = {
     "a compressed file": "bz2 gz tgz xz zip zst",
 }
 _MEANINGS = {suffix: what for what, own in _SUFFIXES.items() for suffix in own.split()}
+
+
+def add_path(parser: Any, names: str, help: str, metavar: str = "FILE") -> None:
+    """Adds an argument that names a file. A shell leaves the `~` in `--option=~/file`."""
+    parser.add_argument(*names.split(), metavar=metavar, type=os.path.expanduser, help=help)
 
 
 def suffix_of(path: str) -> str:

@@ -1,29 +1,18 @@
 """`relay-lite profile`: where the time of a compiled program or model goes."""
 
 import argparse
-import os
 
+from relay_lite.cli import run
 from relay_lite.cli.console import say
-from relay_lite.cli.paths import check_output
+from relay_lite.cli.paths import add_path, check_output
 from relay_lite.cli.programs import files_read, open_program
-from relay_lite.cli.run import (
-    add_run_options,
-    apply_run_options,
-    executable_of,
-    module_and_arguments,
-)
 from relay_lite.errors import ArgumentError
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add_run_options(parser)
+    run.add_run_options(parser)
     parser.add_argument("--top", type=int, metavar="N", help="list only the N slowest kernels")
-    parser.add_argument(
-        "--trace",
-        metavar="FILE.json",
-        type=os.path.expanduser,
-        help="also write a trace, for Perfetto or chrome://tracing",
-    )
+    add_path(parser, "--trace", "also write a trace, for Perfetto or chrome://tracing", "FILE.json")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -33,12 +22,12 @@ def main(options: argparse.Namespace) -> int:
     """
     if options.top is not None and options.top < 1:
         raise ArgumentError("--top must be at least 1")
-    apply_run_options(options)
+    run.apply_run_options(options)
     program = open_program(options.file, options.params)
     if options.trace is not None:
         check_output("--trace", options.trace, files_read(program, options), "json")
-    mod, args = module_and_arguments(program, options)
-    profile = executable_of(program, mod, options.target).profile(*args)
+    mod, args = run.module_and_arguments(program, options)
+    profile = run.executable_of(program, mod, options.target).profile(*args)
     say(profile.table(options.top))
     if options.trace:
         profile.save_trace(options.trace)

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -13,7 +12,7 @@ from relay_lite import _hooks, frontend
 from relay_lite.api import as_module
 from relay_lite.cli import tensors
 from relay_lite.cli.console import complain
-from relay_lite.cli.paths import check_named_as_code
+from relay_lite.cli.paths import add_path, check_named_as_code
 from relay_lite.errors import ArgumentError, FileFormatError, UnsupportedError, suggestion
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Var
 from relay_lite.ir.module import IRModule, with_main
@@ -32,17 +31,9 @@ if TYPE_CHECKING:
 
 
 def add_program_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file",
-        metavar="FILE",
-        type=os.path.expanduser,
-        help="a .rly program, a .json module, an ONNX model or an executable",
-    )
-    parser.add_argument(
-        "--params",
-        metavar="FILE",
-        type=os.path.expanduser,
-        help="a .npz, safetensors or Relay parameter file, with values for inputs",
+    add_path(parser, "file", "a .rly program, a .json module, an ONNX model or an executable")
+    add_path(
+        parser, "--params", "a .npz, safetensors or Relay parameter file, with values for inputs"
     )
     parser.add_argument(
         "--shape",

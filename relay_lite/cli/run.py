@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,18 +9,10 @@ import numpy as np
 
 import relay_lite as relay
 from relay_lite._visible import visible
-from relay_lite.cli import tensors
+from relay_lite.cli import programs, tensors
 from relay_lite.cli.console import complain, say
-from relay_lite.cli.paths import check_output, suffix_of
-from relay_lite.cli.programs import (
-    OnnxProgram,
-    ProgramFile,
-    SavedProgram,
-    add_program_options,
-    add_target_option,
-    files_read,
-    open_program,
-)
+from relay_lite.cli.paths import add_path, check_output, suffix_of
+from relay_lite.cli.programs import ProgramFile, SavedProgram
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.names import distinct
 from relay_lite.ir.types import leaves
@@ -44,12 +35,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="default: compile a model, for a --target, or to --check; else interpreter, or debug",
     )
     add("--exec-mode", choices=["compiled", "bytecode"], help="run on the VM, in this mode")
-    add(
-        "-o",
-        "--output",
-        metavar="FILE.npz",
-        type=os.path.expanduser,
-        help="write the results there, or the only one to a .npy, and print only their types",
+    add_path(
+        parser,
+        "-o --output",
+        "write the results there, or the only one to a .npy, and print only their types",
+        "FILE.npz",
     )
     add(
         "--check", action="store_true", help="compare with the interpreter; exit 1 if they disagree"
@@ -57,7 +47,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    add_program_options(parser)
+    programs.add_program_options(parser)
     add = parser.add_argument
     add(
         "-i",
@@ -68,7 +58,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         help="a .npy file or a literal for one input, or a .npz keyed by name; can be repeated",
     )
     add("--seed", type=int, default=0, help="for random inputs (default: 0)")
-    add_target_option(parser)
+    programs.add_target_option(parser)
     add("--threads", type=int, help="default: all the cores open to this process")
 
 
@@ -82,9 +72,9 @@ def main(options: argparse.Namespace) -> int:
             "--check compares with the interpreter, so it needs --executor graph or vm"
         )
     apply_run_options(options)
-    program = open_program(options.file, options.params)
+    program = programs.open_program(options.file, options.params)
     if options.output is not None:
-        check_output("-o", options.output, files_read(program, options), "npz", "npy")
+        check_output("-o", options.output, programs.files_read(program, options), "npz", "npy")
     mod, args = module_and_arguments(program, options)
     types = _result_types(mod)
     is_npy = suffix_of(options.output or "") == "npy"
@@ -102,7 +92,7 @@ def main(options: argparse.Namespace) -> int:
         return dict(zip(types, leaves(run(*args)), strict=True))
 
     asks_to_compile = options.check or options.target or options.exec_mode
-    compiles = asks_to_compile or isinstance(program, OnnxProgram | SavedProgram)
+    compiles = asks_to_compile or isinstance(program, programs.OnnxProgram | SavedProgram)
     default = None if compiles else "interpreter"
     outputs = outputs_of(options.executor or default, options.exec_mode)
     if options.output:

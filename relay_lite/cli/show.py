@@ -5,17 +5,10 @@ import os
 
 import attrs
 
-from relay_lite.cli import stages
+from relay_lite.cli import programs, stages
 from relay_lite.cli.console import complain, say
-from relay_lite.cli.paths import check_output
-from relay_lite.cli.programs import (
-    ProgramFile,
-    SavedProgram,
-    TextProgram,
-    files_read,
-    open_program,
-    shaped_module,
-)
+from relay_lite.cli.paths import add_path, check_output
+from relay_lite.cli.programs import ProgramFile, SavedProgram, files_read, shaped_module
 from relay_lite.cli.run import add_run_options, apply_run_options, module_and_arguments
 from relay_lite.errors import ArgumentError, RelayError
 from relay_lite.runtime.files import replacing
@@ -30,19 +23,20 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--stage", default="typed", help=f"{', '.join(stages.STAGES)} (default: typed)"
     )
     what.add_argument("--diff", action="store_true", help="print what each pass changed")
-    what.add_argument(
+    add_path(
+        what,
         "--html",
-        metavar="OUT.html",
-        type=os.path.expanduser,
-        help="write a page with the graph, the memory and a profile; inputs are as for run",
+        "write a page with the graph, the memory and a profile; inputs are as for run",
+        "OUT.html",
     )
     parser.add_argument("--opt-level", type=int, help="0, 1 or 2 (default: 2)")
 
 
 def check(options: argparse.Namespace) -> int:
     """Type-check a program, and print its functions' types."""
-    mod = shaped_module(program := open_program(options.file, options.params), options)
-    for var in program.own.functions if isinstance(program, TextProgram) else mod.functions:
+    program = programs.open_program(options.file, options.params)
+    mod = shaped_module(program, options)
+    for var in (program.own if isinstance(program, programs.TextProgram) else mod).functions:
         say(f"{var}: {mod[var].checked_type}")
     return 0
 
@@ -53,7 +47,7 @@ def main(options: argparse.Namespace) -> int:
         apply_run_options(options)
     elif options.input or options.seed or options.threads is not None:
         raise ArgumentError("--input, --seed and --threads are for the profile that --html takes")
-    program = open_program(options.file, options.params)
+    program = programs.open_program(options.file, options.params)
     context, targets = _settings(program, options)
     with context:
         if options.html is not None:

@@ -33,9 +33,30 @@ def _binary(name: str, reflected: bool = False) -> Callable[["Expr", Any], "Call
     return method
 
 
+class Printable:
+    """An expression or a module, which shows itself as text, and as a picture in a notebook."""
+
+    __slots__ = ()
+
+    def astext(
+        self, show_meta_data: bool = True, annotate: Callable[["Expr"], str] | None = None
+    ) -> str:
+        """The text format, with its version line and its constants."""
+        return _hooks.astext(self, show_meta_data, annotate)
+
+    def __str__(self) -> str:
+        return _hooks.pretty_print(self)
+
+    def __repr__(self) -> str:
+        return _hooks.brief_text(self)
+
+    def _repr_html_(self) -> str | None:
+        return _hooks.html(self)
+
+
 @reserves("_checked_type_")
 @frozen(eq=False, repr=False)
-class Expr:
+class Expr(Printable):
     """The base of all expressions."""
 
     _checked_type: Type | None = field(default=None, init=False)
@@ -57,28 +78,14 @@ class Expr:
         return ()
 
     def with_children(self, children: Sequence["Expr"]) -> "Expr":
-        return self
+        """This default suits an atom, and a node whose fields are its children and its span."""
+        return cast(Any, type(self))(*children, self.span) if children else self
 
     def same_as(self, other: object) -> bool:
         return self == other
 
     def astype(self, dtype: str) -> "Call":
         return cast(Call, _hooks.op.cast(self, dtype))
-
-    def astext(
-        self, show_meta_data: bool = True, annotate: Callable[["Expr"], str] | None = None
-    ) -> str:
-        """The text format, with its version line and its constants."""
-        return _hooks.astext(self, show_meta_data, annotate)
-
-    def __str__(self) -> str:
-        return _hooks.pretty_print(self)
-
-    def __repr__(self) -> str:
-        return _hooks.brief_text(self)
-
-    def _repr_html_(self) -> str | None:
-        return _hooks.html(self)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """Pickles and copies a graph as a flat list, since pickle itself would recurse."""
@@ -360,9 +367,6 @@ class Let(Expr):
     def children(self) -> tuple[Expr, ...]:
         return (self.var, self.value, self.body)
 
-    def with_children(self, children: Sequence[Expr]) -> Expr:
-        return Let(children[0], children[1], children[2], self.span)
-
 
 @frozen(eq=False, repr=False)
 class If(Expr):
@@ -376,9 +380,6 @@ class If(Expr):
     def children(self) -> tuple[Expr, ...]:
         return (self.cond, self.true_branch, self.false_branch)
 
-    def with_children(self, children: Sequence[Expr]) -> Expr:
-        return If(children[0], children[1], children[2], self.span)
-
 
 @frozen(eq=False, repr=False)
 class RefCreate(Expr):
@@ -389,9 +390,6 @@ class RefCreate(Expr):
 
     def children(self) -> tuple[Expr, ...]:
         return (self.value,)
-
-    def with_children(self, children: Sequence[Expr]) -> Expr:
-        return RefCreate(children[0], self.span)
 
 
 @frozen(eq=False, repr=False)
@@ -404,9 +402,6 @@ class RefRead(Expr):
     def children(self) -> tuple[Expr, ...]:
         return (self.ref,)
 
-    def with_children(self, children: Sequence[Expr]) -> Expr:
-        return RefRead(children[0], self.span)
-
 
 @frozen(eq=False, repr=False)
 class RefWrite(Expr):
@@ -418,6 +413,3 @@ class RefWrite(Expr):
 
     def children(self) -> tuple[Expr, ...]:
         return (self.ref, self.value)
-
-    def with_children(self, children: Sequence[Expr]) -> Expr:
-        return RefWrite(children[0], children[1], self.span)

@@ -16,7 +16,7 @@ from relay_lite.errors import (
 from relay_lite.ir.adt import Constructor, TypeData
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.builders import replaced
-from relay_lite.ir.expr import Expr, Function, GlobalVar, as_expr
+from relay_lite.ir.expr import Expr, Function, GlobalVar, Printable, as_expr
 from relay_lite.ir.records import DictAttrs
 from relay_lite.ir.span import located
 from relay_lite.ir.types import GlobalTypeVar
@@ -31,7 +31,7 @@ class Translatable:
 
 
 @reserves("same_as")
-class IRModule:
+class IRModule(Printable):
     """Functions and data types by name. It is mutable, and a pass returns a new one."""
 
     def __init__(
@@ -164,25 +164,10 @@ class IRModule:
             raise UnknownNameError(f"the module has no constructor with tag {tag}")
         return self._constructors[tag]
 
-    def astext(
-        self, show_meta_data: bool = True, annotate: Callable[[Expr], str] | None = None
-    ) -> str:
-        """The text format, with its version line and its constants."""
-        return _hooks.astext(self, show_meta_data, annotate)
-
     def import_from_std(self, file_to_import: str) -> "IRModule":
         """Adds `"core.rly"`, `"prelude.rly"` or `"nat.rly"`, and gives a type-checked copy."""
         checked: IRModule = _hooks.import_file(self, file_to_import)
         return checked
-
-    def __str__(self) -> str:
-        return _hooks.pretty_print(self)
-
-    def __repr__(self) -> str:
-        return _hooks.brief_text(self)
-
-    def _repr_html_(self) -> str | None:
-        return _hooks.html(self)
 
     def _function(self, name: str) -> tuple[GlobalVar, Function]:
         if name not in self._functions:

@@ -98,10 +98,5 @@ def _span_of_instruction(code: CodeType, offset: int) -> Span | None:
         text = linecache.getline(code.co_filename, number).encode()
         return 1 + (len(text[:utf8_offset].decode(errors="ignore")) if text else utf8_offset or 0)
 
-    return Span(
-        SourceName(code.co_filename),
-        line,
-        end_line,
-        column(line, start or 0),
-        column(end_line, end),
-    )
+    columns = column(line, start or 0), column(end_line, end)
+    return Span(SourceName(code.co_filename), line, end_line, *columns)

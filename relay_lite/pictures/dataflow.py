@@ -6,23 +6,19 @@ from typing import TypeAlias
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.ir import adt, expr
-from relay_lite.ir.analysis import nodes
+from relay_lite.ir.analysis import nodes, use_counts
 from relay_lite.ir.expr import Call, Expr, Function, Op, Var
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.pictures import labels
 from relay_lite.pictures.diagram import BLUE, GREEN, GREY, ORANGE, PURPLE, Box, Diagram
 from relay_lite.runtime.ndarray import as_numpy
+from relay_lite.text.literals import REFERENCE_KEYWORDS
 from relay_lite.transform.manager import is_primitive
 
 _Value: TypeAlias = Box | str
 """A constant or a global has no box. It is written where it is used."""
 _FLAT = Call, Op, Var, expr.Constant, expr.Tuple, expr.TupleGetItem
-_KEYWORDS = {
-    expr.Tuple: "tuple",
-    expr.RefCreate: "ref",
-    expr.RefRead: "ref_read",
-    expr.RefWrite: "ref_write",
-}
+_KEYWORDS = REFERENCE_KEYWORDS | {expr.Tuple: "tuple"}
 
 
 class _Panel:
@@ -67,9 +63,8 @@ class _Panel:
 
 class _DataflowDiagram:
     def __init__(self, root: Expr) -> None:
-        self.scopes, order = Scopes(root), list(nodes(root))
-        self.uses = Counter(child for node in order for child in node.children())
-        called = Counter(node.op for node in order if isinstance(node, Call))
+        self.scopes, self.uses = Scopes(root), use_counts(root)
+        called = Counter(node.op for node in nodes(root) if isinstance(node, Call))
         self.kernels = {f for f in called if called[f] == self.uses[f] and _is_flat_kernel(f)}
 
     def whole(self, root: Expr) -> Task[Diagram]:

@@ -53,13 +53,10 @@ class _Chart:
         return _TOP + self.height * (1 - fraction)
 
     def level(self, fraction: float, label: str, is_ruled: bool = True) -> None:
+        y = self.y(fraction)
         if is_ruled:
-            self.shapes.append(
-                tag("path", d=f"M{_LEFT} {self.y(fraction):.1f}H{_WIDTH - _RIGHT}", class_="rule")
-            )
-        self.shapes.append(
-            tag("text", label, x=_LEFT - 6, y=self.y(fraction) + 3, text_anchor="end")
-        )
+            self.shapes.append(tag("path", d=f"M{_LEFT} {y:.1f}H{_WIDTH - _RIGHT}", class_="rule"))
+        self.shapes.append(tag("text", label, x=_LEFT - 6, y=y + 3, text_anchor="end"))
 
     def buffer(self, buffer: _Buffer, start: float, size: float, where: str) -> None:
         """`start` and `size` are fractions of the height."""

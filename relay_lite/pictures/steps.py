@@ -74,10 +74,7 @@ class _StepsDiagram:
                     elif storage in self.weights:
                         written[param] = self.weights[storage]
                 box.title += f" {device}" * (len(self.colors) > 1)
-                box.color, box.rows = (
-                    self.colors[device],
-                    labels.kernel_rows(kernel, written),
-                )
+                box.color, box.rows = self.colors[device], labels.kernel_rows(kernel, written)
                 box.gives = labels.short_type(kernel.body.checked_type)
                 box.details = [f"Kernel #{key}, on {device}"]
             case CopyStep(device, [source], [result]):
@@ -87,10 +84,8 @@ class _StepsDiagram:
                 box.details = [f"A copy of {result.nbytes} bytes"]
             case ExternalStep(call=call):
                 box.title += f" {call.op}"
-                box.gives, box.details = (
-                    labels.short_type(call.checked_type),
-                    labels.call_details(call),
-                )
+                box.gives = labels.short_type(call.checked_type)
+                box.details = labels.call_details(call)
         self.makers.update(dict.fromkeys(step.results, box))
         return self.diagram.add(box)
 

@@ -13,13 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from relay_lite.errors import (
-    ArgumentError,
-    FileFormatError,
-    FileWriteError,
-    MissingFileError,
-    RelayError,
-)
+from relay_lite import errors
 
 EXECUTABLE_MAGIC = b"\x89RLX\r\n\x1a\n"
 START_BYTES = 4096
@@ -85,18 +79,18 @@ def lookalike(start: bytes, *wanted: Format) -> Format | None:
 def require_distinct_names(names: Iterable[str], path: str) -> None:
     for name, count in collections.Counter(names).items():
         if count > 1:
-            raise FileFormatError(f"{path} has {count} tensors called {name!r}")
+            raise errors.FileFormatError(f"{path} has {count} tensors called {name!r}")
 
 
 def as_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"expected a path, not a {type(path).__name__}")
+        raise errors.ArgumentError(f"expected a path, not a {type(path).__name__}")
     try:
         is_possible = b"\0" not in os.fsencode(path)
     except UnicodeError:
         is_possible = False
     if not is_possible:
-        raise ArgumentError(f"no file can be called {str(path)!r}")
+        raise errors.ArgumentError(f"no file can be called {str(path)!r}")
     return Path(path)
 
 
@@ -105,15 +99,15 @@ def reading(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         with as_path(path).open("rb") as file:
             yield file
-    except RelayError:
+    except errors.RelayError:
         raise
     except IsADirectoryError:
         cause = "it is a folder" if os.fspath(path) else "the name is empty"
-        raise MissingFileError(f"{path}: no such file; {cause}") from None
+        raise errors.MissingFileError(f"{path}: no such file; {cause}") from None
     except (FileNotFoundError, NotADirectoryError):
-        raise MissingFileError(f"{path}: no such file") from None
+        raise errors.MissingFileError(f"{path}: no such file") from None
     except OSError as problem:
-        raise FileFormatError(f"cannot read {path}: {problem.strerror or problem}") from None
+        raise errors.FileFormatError(f"cannot read {path}: {problem.strerror or problem}") from None
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:
@@ -142,17 +136,17 @@ def replacing(
                 file.seek(0)
                 shutil.copyfileobj(file, stream)
         elif kind != stat.S_IFREG or os.fspath(path).endswith(os.sep):
-            raise FileWriteError(f"cannot write {path}: it is not a plain file")
+            raise errors.FileWriteError(f"cannot write {path}: it is not a plain file")
         else:
             with _renamed(Path(os.path.realpath(path)), old, mode) as file:
                 yield file
                 file.flush()
                 if is_durable:
                     os.fsync(file.fileno())
-    except RelayError:
+    except errors.RelayError:
         raise
     except OSError as problem:
-        raise FileWriteError(f"cannot write {path}: {problem.strerror or problem}") from None
+        raise errors.FileWriteError(f"cannot write {path}: {problem.strerror or problem}") from None
 
 
 @contextlib.contextmanager

@@ -16,14 +16,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from relay_lite.errors import ArgumentError, FileFormatError
+from relay_lite.runtime import files
 from relay_lite.runtime.dtypes import Array
-from relay_lite.runtime.files import (
-    START_BYTES,
-    Format,
-    lookalike,
-    replacing,
-    require_distinct_names,
-)
 
 # RuntimeError is zipfile's for a header that claims encryption, or a version from the future.
 _DAMAGE = (
@@ -46,7 +40,7 @@ def member_name(name: str) -> str:
 
 def write_npz(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
     """`np.savez` would take a tensor called "file" for its own parameter."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, tensor in tensors.items():
             if (key := member_name(name)) != name:
                 archive.comment = _ENCODED
@@ -59,14 +53,16 @@ def write_npz(path: str | os.PathLike[str], tensors: Mapping[str, Any]) -> None:
 def write_npy(path: str | os.PathLike[str], tensor: Any) -> None:
     array = np.asarray(tensor, order="C")
     # np.save would write through a stream of C's, which can lose an error on a full disk.
-    with replacing(path) as file:
+    with files.replacing(path) as file:
         np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
         file.write(array.reshape(-1).view(np.uint8).data)
 
 
 def read_numpy(file: BinaryIO, name: str) -> Any:
     """The array of a `.npy`, or a dict of those of a `.npz`."""
-    what = lookalike(start := file.read(START_BYTES), Format.NPY, Format.ZIP)
+    what = files.lookalike(
+        start := file.read(files.START_BYTES), files.Format.NPY, files.Format.ZIP
+    )
     file.seek(0)
     try:
         return _read_archive(file, name) if start.startswith(b"PK") else _read_array(file)
@@ -91,7 +87,7 @@ def _read_archive(file: BinaryIO, name: str) -> dict[str, Array]:
             raise FileFormatError(f"{problem}; save its tensors as safetensors or a .npz")
         if archive.comment == _ENCODED:
             keys = [urllib.parse.unquote(key, errors="surrogatepass") for key in keys]
-        require_distinct_names(keys, name)
+        files.require_distinct_names(keys, name)
         arrays = {}
         for key, member in zip(keys, archive.infolist(), strict=True):
             with archive.open(member) as stream:

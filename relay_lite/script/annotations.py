@@ -12,16 +12,9 @@ from typing import Any
 import attrs
 
 from relay_lite.errors import ArgumentError
+from relay_lite.ir import types
 from relay_lite.ir.dims import AnyDim, as_shape
-from relay_lite.ir.types import (
-    FuncType,
-    GlobalTypeVar,
-    ObjectType,
-    TensorType,
-    TupleType,
-    Type,
-    as_type,
-)
+from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.script.arithmetic import formula_of
 from relay_lite.script.forms import ANYTHING, NONE, NUMBER_DTYPES, Number, is_complete, plain
 from relay_lite.script.values import Stage, Staged, entered, stage
@@ -65,23 +58,23 @@ def _tuple(*fields: Any) -> Type:
 
 def _callable(params: Any, ret: Any) -> Type:
     listed = params if isinstance(params, list | tuple) else [params]
-    return FuncType(list(map(complete_form, listed)), complete_form(ret))
+    return types.FuncType(list(map(complete_form, listed)), complete_form(ret))
 
 
 def _data_type(name: str) -> Generic:
-    return Generic(name, lambda item: GlobalTypeVar(name)(plain(complete_form(item))))
+    return Generic(name, lambda item: types.GlobalTypeVar(name)(plain(complete_form(item))))
 
 
 Tuple, Callable = Generic("Tuple", _tuple), Generic("Callable", _callable)
 List, Option, Tree = map(_data_type, ("List", "Option", "Tree"))
-Object = ObjectType()
+Object = types.ObjectType()
 
 _OPEN = Any, Tensor, Tuple, Callable, List, Option, Tree, typing.Tuple  # noqa: UP006
 
 
 def form_for(annotation: Any) -> Type:
     if isinstance(annotation, Type):
-        return as_type(annotation)
+        return types.as_type(annotation)
     if annotation is None or annotation is type(None):
         return NONE
     if any(annotation is each for each in _OPEN):

@@ -207,9 +207,8 @@ def promoted(a: Any, b: Any, least: Any = False) -> list[Any]:
     dtype = np.result_type(_numpy_dtype(a), _numpy_dtype(b), least).name
 
     def converted(x: Any) -> Any:
-        return (_bare(x) if isinstance(x, TensorValue) else stage().tensor(array_of(x))).astype(
-            dtype
-        )
+        tensor = _bare(x) if isinstance(x, TensorValue) else stage().tensor(array_of(x))
+        return tensor.astype(dtype)
 
     return [x if is_number(x) else converted(x) for x in (a, b)]
 
@@ -401,10 +400,9 @@ def choice(condition: Any, yes: Any, no: Any) -> Any:
 def sizes_for(values: Sequence[Any]) -> Any:
     """For an attribute: the formulas if all have one, or else an int64 vector."""
     known = [formula_of(to_number(x) if _is_at_hand(x) else x) for x in values]
-    if not any(
-        size is None and isinstance(x, TensorValue) for size, x in zip(known, values, strict=True)
-    ):
-        return tuple(x if size is None else size for size, x in zip(known, values, strict=True))
+    sizes = tuple(x if size is None else size for size, x in zip(known, values, strict=True))
+    if not any(isinstance(size, TensorValue) for size in sizes):
+        return sizes
     rows = [apply(ops.reshape, as_dtype(as_index(x), "int64"), (1,)) for x in values]
     return apply(ops.concatenate, rows, 0)
 

@@ -7,37 +7,15 @@ from typing import Any
 import numpy as np
 
 from relay_lite.errors import ArgumentError, TypeCheckError
-from relay_lite.ir import dims
+from relay_lite.ir import dims, types
 from relay_lite.ir.expr import Constant
-from relay_lite.ir.types import (
-    FuncType,
-    ObjectType,
-    TensorType,
-    TupleType,
-    Type,
-    TypeCall,
-    dim_names,
-    forgetting,
-    map_type,
-    substitute_dims,
-)
+from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.runtime.container import ADT, ConstructorValue
+from relay_lite.script import forms
 from relay_lite.script.annotations import forms_of
 from relay_lite.script.arithmetic import array_of, as_dtype, is_data, is_number, kind_of, to_number
 from relay_lite.script.data import library, wrapped
-from relay_lite.script.forms import (
-    ANYTHING,
-    NONE,
-    NUMBER_DTYPES,
-    UNIT,
-    Array,
-    Blend,
-    Fixed,
-    Listed,
-    Number,
-    kind,
-    shown,
-)
+from relay_lite.script.forms import kind, shown
 from relay_lite.script.values import Staged, TensorValue, mapped, stage
 from relay_lite.typecheck.arguments import as_tensor
 from relay_lite.typecheck.marshalling import Boundary, Marshaller
@@ -49,37 +27,38 @@ def form_of(value: Any) -> Type:
     if isinstance(value, TensorValue | Staged):
         return value.form
     if isinstance(value, tuple | list):
-        return (Listed if isinstance(value, list) else TupleType)(list(map(form_of, value)))
-    return Fixed(value)
+        return (forms.Listed if isinstance(value, list) else TupleType)(list(map(form_of, value)))
+    return forms.Fixed(value)
 
 
 def loosened(form: Type) -> Type:
     """With any number, or any tensor of that type, where it has one in particular."""
 
     def change(part: Type) -> Type:
-        if isinstance(part, Fixed) and is_number(part.value):
-            return Number(list(NUMBER_DTYPES.values())[kind_of(part.value)])
-        if isinstance(part, Fixed) and is_data(part.value):
+        if isinstance(part, forms.Fixed) and is_number(part.value):
+            return forms.Number(list(forms.NUMBER_DTYPES.values())[kind_of(part.value)])
+        if isinstance(part, forms.Fixed) and is_data(part.value):
             return TensorType((array := array_of(part.value)).shape, array.dtype)
         return part
 
-    return map_type(form, change)
+    return types.map_type(form, change)
 
 
 def general(form: Type) -> Type:
     """A form that leaves nothing out of the program."""
 
     def change(part: Type) -> Type:
-        if isinstance(part, Fixed) and part != NONE:
-            return ObjectType()
-        return part.type if isinstance(part, Array | Blend) else part
+        if isinstance(part, forms.Fixed) and part != forms.NONE:
+            return types.ObjectType()
+        return part.type if isinstance(part, forms.Array | forms.Blend) else part
 
-    return map_type(loosened(form), change)
+    return types.map_type(loosened(form), change)
 
 
 def with_sizes(form: Type, sizes: Sizes) -> Type:
     """An annotation in the program's own names. One that nothing has bound is any size."""
-    return substitute_dims(forgetting(dim_names(form) - sizes.keys(), form), sizes)
+    unbound = types.dim_names(form) - sizes.keys()
+    return types.substitute_dims(types.forgetting(unbound, form), sizes)
 
 
 def conformed(value: Any, form: Type, what: str, sizes: Sizes | None = None) -> Any:
@@ -89,7 +68,7 @@ def conformed(value: Any, form: Type, what: str, sizes: Sizes | None = None) -> 
     """
 
     def refusal() -> TypeCheckError:
-        wanted = form if sizes is None else substitute_dims(form, sizes)
+        wanted = form if sizes is None else types.substitute_dims(form, sizes)
         return TypeCheckError(
             f"{what} must be {shown(wanted)}, but is {shown(loosened(form_of(value)))}"
         )
@@ -107,11 +86,11 @@ def conformed(value: Any, form: Type, what: str, sizes: Sizes | None = None) -> 
                 a is b for a, b in zip(parts, new, strict=True)
             )
             return parts if is_same else tuple(new)
-        case Fixed():
-            if form_of(value) not in (form, UNIT):
+        case forms.Fixed():
+            if form_of(value) not in (form, forms.UNIT):
                 raise refusal()
             return form.value
-        case Number(dtype=dtype):
+        case forms.Number(dtype=dtype):
             number = wrapped(value)
             is_scalar = is_number(number) or (
                 isinstance(number, TensorValue) and not number.type.shape
@@ -119,7 +98,7 @@ def conformed(value: Any, form: Type, what: str, sizes: Sizes | None = None) -> 
             if not is_scalar or kind_of(number) > kind(dtype):
                 raise refusal()
             return to_number(number, kind(dtype))
-        case Array(type=wanted) | Blend(type=wanted):
+        case forms.Array(type=wanted) | forms.Blend(type=wanted):
             return conformed(value, wanted, what, sizes)
         case TensorType():
             if isinstance(value, TensorValue):
@@ -140,9 +119,9 @@ def conformed(value: Any, form: Type, what: str, sizes: Sizes | None = None) -> 
             if any(map(dims.differ, tensor.type.shape, sized.shape)):
                 raise refusal()
             return stage().checked(tensor, sized)
-        case TypeCall() if not stage().is_scripting:
+        case types.TypeCall() if not stage().is_scripting:
             return wrapped(_data_value(value, form, what))
-        case TypeCall() | FuncType() | ObjectType():
+        case types.TypeCall() | types.FuncType() | types.ObjectType():
             return stage().fitted(value, form if sizes is None else with_sizes(form, sizes), what)
     return wrapped(value)
 
@@ -159,11 +138,11 @@ def bind(
 
 
 def conform_all(
-    name: str, bound: inspect.BoundArguments, forms: Mapping[str, Type], sizes: Sizes
+    name: str, bound: inspect.BoundArguments, declared: Mapping[str, Type], sizes: Sizes
 ) -> None:
     """Each argument that has a form. That of `*args` is for each of its items."""
     for key, value in bound.arguments.items():
-        param, form = bound.signature.parameters[key], forms.get(key)
+        param, form = bound.signature.parameters[key], declared.get(key)
         is_left_out = value is None and param.default is None
         if form and param.kind is not param.VAR_KEYWORD and not is_left_out:
             whole = TupleType([form] * len(value)) if param.kind is param.VAR_POSITIONAL else form
@@ -180,13 +159,11 @@ def bound_arguments(
 ) -> inspect.BoundArguments:
     """As a `forward` gets them: held to its annotations, and with tensors for all arrays."""
     if not stage().is_scripting:
-        args, kwargs = (
-            mapped(_copied, list(args)),
-            {k: mapped(_copied, x) for k, x in kwargs.items()},
-        )
+        args = mapped(_copied, list(args))
+        kwargs = {name: mapped(_copied, x) for name, x in kwargs.items()}
     bound = bind(function.__name__, inspect.signature(function), args, kwargs)
-    forms = dict.fromkeys(bound.arguments, ANYTHING) | forms_of(function)
-    conform_all(function.__name__, bound, forms, sizes)
+    declared = dict.fromkeys(bound.arguments, forms.ANYTHING) | forms_of(function)
+    conform_all(function.__name__, bound, declared, sizes)
     return bound
 
 
@@ -195,6 +172,5 @@ def _data_value(value: Any, form: Type, what: str) -> Any:
         raise ArgumentError(f"{what} must be {form}, but is a {type(value).__name__}")
     if stage().owner is not None:
         return value  # The outermost call has checked it, and a recursion would do so each time.
-    return Marshaller(Boundary(library(), lambda closure: True)).take(
-        value, forgetting(dim_names(form), form), what
-    )
+    marshaller = Marshaller(Boundary(library(), lambda closure: True))
+    return marshaller.take(value, with_sizes(form, {}), what)

@@ -9,9 +9,9 @@ import attrs
 
 from relay_lite.errors import RelayError, TypeCheckError
 from relay_lite.ir.span import SourceName, Span, located
-from relay_lite.ir.types import IncompleteType, TupleType, Type, dim_names, forgetting, map_type
+from relay_lite.ir.types import IncompleteType, TupleType, Type, map_type
 from relay_lite.script.annotations import forms_of, underlying
-from relay_lite.script.conforming import bound_arguments, form_of, general
+from relay_lite.script.conforming import bound_arguments, form_of, general, with_sizes
 from relay_lite.script.data import wrapped
 from relay_lite.script.forms import ANYTHING, NONE, Anything, is_complete, plain, shown
 from relay_lite.script.pyfuncs import PyFunc, as_pyfunc, copied
@@ -136,7 +136,7 @@ def check_definitions(module: Any, path: str) -> None:
 
 def _fits(written: Type, actual: Type) -> bool:
     def opened(form: Type) -> Type:
-        unnamed = plain(forgetting(dim_names(form), form))
+        unnamed = plain(with_sizes(form, {}))
         return map_type(unnamed, lambda t: IncompleteType() if isinstance(t, Anything) else t)
 
     return Unifier().unify(opened(written), opened(actual))

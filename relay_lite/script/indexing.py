@@ -9,26 +9,18 @@ from relay_lite import ops
 from relay_lite.errors import OutOfRangeError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import matmul as shared
 from relay_lite.ir import dims
-from relay_lite.script.arithmetic import (
-    alike,
-    as_dtype,
-    as_index,
-    choice,
-    is_data,
-    kind_of,
-    shape_of,
-    sizes_for,
-)
+from relay_lite.script import arithmetic
+from relay_lite.script.arithmetic import alike, as_dtype, as_index, choice, kind_of
 from relay_lite.script.values import TensorValue, apply
 
 
 def reshaped(x: TensorValue, shape: Sequence[Any]) -> Any:
-    return apply(ops.reshape, x, sizes_for(shape), allowzero=True)
+    return apply(ops.reshape, x, arithmetic.sizes_for(shape), allowzero=True)
 
 
 def _subscript(item: Any) -> Any:
     """An integer, a tensor of them, or anything else as it is."""
-    if isinstance(item, list) or is_data(item) or getattr(item, "is_array", False):
+    if isinstance(item, list) or arithmetic.is_data(item) or getattr(item, "is_array", False):
         item = np.asarray(item, np.int64) if isinstance(item, list) and not item else item
         (item,) = alike(item)
     if isinstance(item, bool) or (isinstance(item, TensorValue) and kind_of(item) == 0):
@@ -73,14 +65,14 @@ def _sliced(x: TensorValue, axis: int, part: slice) -> Any:
     step, far = 1 if part.step is None else as_index(part.step), dims.MAX_ELEMENTS
     start = choice(step > 0, 0, far) if part.start is None else as_index(part.start)
     stop = choice(step > 0, far, -far) if part.stop is None else as_index(part.stop)
-    lists = [sizes_for([bound]) for bound in (start, stop, step)]
+    lists = [arithmetic.sizes_for([bound]) for bound in (start, stop, step)]
     if any(isinstance(each, TensorValue) for each in lists):
         lists = [reshaped(as_dtype(bound, "int64"), [1]) for bound in (start, stop, step)]
     return apply(ops.strided_slice, x, *lists, axes=(axis,))
 
 
 def _picked(x: TensorValue, axis: int, index: Any) -> Any:
-    extent = shape_of(x)[axis]
+    extent = arithmetic.shape_of(x)[axis]
     if isinstance(index, int) and isinstance(extent, int):
         if not -extent <= index < extent:
             raise OutOfRangeError(f"index {index} is out of range for axis {axis} of {x.type}")

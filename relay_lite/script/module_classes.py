@@ -38,11 +38,8 @@ class BasePyModule(Scriptable, Translatable):
     def __getstate__(self) -> dict[str, Any]:
         """Its own functions are scripted again when they are next used."""
         members = vars(self).items()
-        return {
-            name: x
-            for name, x in members
-            if not (isinstance(x, ScriptedFunction) and x._instance is self)
-        }
+        own = {n for n, x in members if isinstance(x, ScriptedFunction) and x._instance is self}
+        return {name: x for name, x in members if name not in own}
 
     def _compile(self, mod: IRModule) -> Any:
         return api.compile(mod, None, *self._placement)

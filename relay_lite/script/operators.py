@@ -12,30 +12,12 @@ from relay_lite.ir import builders
 from relay_lite.ir.expr import Constant, Expr
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
 from relay_lite.runtime.ndarray import as_numpy
-from relay_lite.script import indexing
-from relay_lite.script.arithmetic import (
-    alike,
-    as_dtype,
-    binary,
-    has_own_dtype,
-    is_number,
-    operands,
-    sizes_for,
-    to_number,
-)
+from relay_lite.script import arithmetic, indexing, values
+from relay_lite.script.arithmetic import alike, as_dtype, has_own_dtype, is_number
 from relay_lite.script.conforming import bind
 from relay_lite.script.forms import NUMBER_DTYPES
 from relay_lite.script.narrowing import COMPARISONS, fit
-from relay_lite.script.values import (
-    Stage,
-    Staged,
-    StagedTensor,
-    TensorValue,
-    apply,
-    entered,
-    make_checks,
-    stage,
-)
+from relay_lite.script.values import Staged, TensorValue, stage
 
 OPERATORS: dict[Any, Callable[..., Any]] = {}
 """What scripted code may call with tensors, under itself and under its builder."""
@@ -55,10 +37,12 @@ def _attribute(value: Any) -> Any:
     if isinstance(value, TensorValue) and not isinstance(value, Staged):
         return as_numpy(value).tolist()
     if isinstance(value, TensorValue) and not value.type.shape:
-        return sizes_for([value])
+        return arithmetic.sizes_for([value])
     if not isinstance(value, tuple | list):
         return value
-    return sizes_for([stage().sizes.get(x, x) if isinstance(x, str) else x for x in value])
+    return arithmetic.sizes_for(
+        [stage().sizes.get(x, x) if isinstance(x, str) else x for x in value]
+    )
 
 
 def _operands(given: dict[str, Any], tensors: Mapping[str, bool], is_wide: bool) -> dict[str, Any]:
@@ -75,7 +59,7 @@ def _operands(given: dict[str, Any], tensors: Mapping[str, bool], is_wide: bool)
     fills = [name for name in given.keys() & _FILLS if is_number(given[name])]
     own = [name for name in given if name in tensors and name not in fills]
     paired = [name for name in given if name in _ALIKE]
-    found = dict(zip(own, operands([given[name] for name in own], is_wide), strict=True))
+    found = dict(zip(own, arithmetic.operands([given[name] for name in own], is_wide), strict=True))
     if paired:
         found.update(zip(paired, alike(*map(given.get, paired), is_wide=is_wide), strict=True))
     for name in fills:
@@ -93,11 +77,11 @@ def _applied(build: Callable[..., Any], given: dict[str, Any], tensors: Mapping[
     def result(is_wide: bool) -> Any:
         ready = _operands(given, tensors, is_wide)
         attributes = {name: _attribute(x) for name, x in given.items() if name not in ready}
-        return apply(build, **attributes, **ready)
+        return values.apply(build, **attributes, **ready)
 
     if build in COMPARISONS.values() and any(map(has_own_dtype, given.values())):
         name = next(name for name, each in COMPARISONS.items() if each is build)
-        return binary(name, given["lhs"], given["rhs"])
+        return arithmetic.binary(name, given["lhs"], given["rhs"])
     if build is ops.reinterpret:
         return result(is_wide=ITEMSIZE[dtype_name(given["dtype"])] == 8)
     sources = (
@@ -107,7 +91,7 @@ def _applied(build: Callable[..., Any], given: dict[str, Any], tensors: Mapping[
     if is_typed or not sources or not all(is_number(given[name]) for name in sources):
         return result(is_wide=True)
     if all(is_number(x) and not isinstance(x, Staged) for x in given.values()):
-        with entered(Stage()):  # What is known stays known.
+        with values.entered(values.Stage()):  # What is known stays known.
             wide = result(is_wide=True)
     else:
         wide = result(is_wide=True)
@@ -153,13 +137,13 @@ def _family(module: ModuleType) -> dict[str, Any]:
 
 def const(value: Any, dtype: str | None = None) -> Any:
     """A tensor. As with `relay.const`, 64 bits are narrowed to 32 unless a dtype is given."""
-    if not isinstance(value, StagedTensor):
-        source = to_number(value) if is_number(value) else value
+    if not isinstance(value, values.StagedTensor):
+        source = arithmetic.to_number(value) if is_number(value) else value
         return stage().tensor(as_numpy(builders.const(source, dtype).data))
     narrow = {} if has_own_dtype(value) else {"int64": "int32", "float64": "float32"}
     wanted = dtype_name(dtype or narrow.get(value.type.dtype, value.type.dtype))
     plain = as_dtype(value, value.type.dtype)
-    make_checks(fit(plain, wanted, may_round=True))
+    values.make_checks(fit(plain, wanted, may_round=True))
     return plain.astype(wanted)
 
 

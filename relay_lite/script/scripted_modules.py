@@ -24,11 +24,8 @@ class _ScriptedMethod(ScriptedProgram):
         self._attributes = attributes
 
     def _run(self, t: Any, args: Sequence[Any], kwargs: Mapping[str, Any], finish: Finish) -> Any:
-        outer, t.attributes = t.attributes, t.attributes | self._attributes
-        try:
-            return t.call(self._callee, args, kwargs, finish)
-        finally:
-            t.attributes = outer
+        with t.changed(attributes=t.attributes | self._attributes):
+            return super()._run(t, args, kwargs, finish)
 
 
 class ScriptedModule(_ScriptedMethod):

@@ -191,14 +191,13 @@ class Stage:
                     values[node] = values[whole][index]
                 case Call(op, args):
                     t = check_operands(node, operands := [values[arg] for arg in args])
-                    if isinstance(op, Assert) and not operands[0].item():
+                    if not isinstance(op, Assert):
+                        with np.errstate(all="ignore"):
+                            values[node] = evaluate_call(node, operands, t)
+                    elif operands[0].item():
+                        values[node] = ADT(0, ())
+                    else:
                         raise op.error(None)
-                    with np.errstate(all="ignore"):
-                        values[node] = (
-                            ADT(0, ())
-                            if isinstance(op, Assert)
-                            else evaluate_call(node, operands, t)
-                        )
         if isinstance(value := values[expr], ADT):
             return tuple(EagerTensor(field._array) for field in value)
         return EagerTensor(value._array)

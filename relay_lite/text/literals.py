@@ -13,6 +13,7 @@ from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError
 from relay_lite.ir import types
 from relay_lite.ir.dims import SymbolicDim
+from relay_lite.ir.expr import RefCreate, RefRead, RefWrite
 from relay_lite.ir.names import quoted, string_text
 from relay_lite.ir.types import Type
 from relay_lite.runtime import dtypes
@@ -20,6 +21,7 @@ from relay_lite.runtime.devices import TYPE_NAMES, Device
 from relay_lite.runtime.dtypes import Array
 
 RESERVED_TYPE_NAMES = (*dtypes.ALL, "Object")
+REFERENCE_KEYWORDS: dict[type, str] = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 _KINDS = {"i": "int", "u": "uint", "f": "float"}
 _NUMBER = re.compile(r"(-?(?:inf|nan|[0-9.]+(?:[eE][+-]?[0-9]+)?))(?:([iuf])([0-9]*))?")
 

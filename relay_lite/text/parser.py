@@ -71,11 +71,8 @@ def read_module(document: "Document", base: IRModule, meta_table: MetaTable = No
     bindings, result = reader.top_level()
     if bindings or result is not None:
         if "main" in mod:
-            stray = [
-                *document.items("let"),
-                *document.items("sequenced"),
-                document.tree.children[-1],
-            ][0]
+            statements = document.items("let") + document.items("sequenced")
+            stray = statements[0] if statements else document.tree.children[-1]
             raise document.error(stray, "this is outside any definition, but there is a @main")
         body = under_bindings(bindings, Tuple([]) if result is None else result)
         mod.update(IRModule.from_expr(body))

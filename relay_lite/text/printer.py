@@ -275,8 +275,7 @@ class _TextPrinter:
                 return literals.tuple_text(parts)
             case expr.TupleGetItem():
                 return f"{parts[0]}.{node.index}"
-        keyword = {expr.RefCreate: "ref", expr.RefRead: "ref_read", expr.RefWrite: "ref_write"}
-        return f"{keyword[type(node)]}({', '.join(parts)})"
+        return f"{literals.REFERENCE_KEYWORDS[type(node)]}({', '.join(parts)})"
 
     def function(self, node: Function, before: str, after: str) -> Task[None]:
         def parameters() -> Iterator[str]:

@@ -7,17 +7,8 @@ from collections.abc import Iterator
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError, suggestion
-from relay_lite.ir import types
-from relay_lite.ir.dims import (
-    FUNCTIONS,
-    MAX_APPLICATIONS,
-    MAX_NESTING,
-    AnyDim,
-    Dim,
-    as_shape,
-    is_too_long,
-    of_factor,
-)
+from relay_lite.ir import dims, types
+from relay_lite.ir.dims import AnyDim, Dim
 from relay_lite.ir.names import unquoted
 from relay_lite.ir.types import GlobalTypeVar, Type, TypeVar
 from relay_lite.runtime import dtypes
@@ -33,7 +24,7 @@ class TypeReader:
     def __init__(
         self, document: Document, metadata: Metadata, names: dict[str, GlobalTypeVar]
     ) -> None:
-        self.document, self.metadata, self.data_types = document, metadata, names
+        self.error, self.metadata, self.data_types = document.error, metadata, names
         self.params: ChainMap[str, TypeVar] = ChainMap()
 
     def __call__(self, tree: Tree | None) -> Type | None:
@@ -48,7 +39,7 @@ class TypeReader:
         own: dict[str, TypeVar] = {}
         for token in tree.children:
             if (name := unquoted(token)) in own:
-                raise self.document.error(token, f"type parameter {name} is listed twice")
+                raise self.error(token, f"type parameter {name} is listed twice")
             own[name] = TypeVar(name)
         outer, self.params = self.params, self.params.new_child(own) if own else self.params
         yield list(own.values())
@@ -56,16 +47,14 @@ class TypeReader:
 
     def type(self, tree: Tree) -> Task[Type]:
         match tree.data, tree.children:
-            case "tensor_type", [*dims, dtype]:
-                shape = yield each(map(self.dim, dims))
+            case "tensor_type", [*sizes, dtype]:
+                shape = yield each(map(self.dim, sizes))
                 if dtype not in dtypes.ALL:
-                    raise self.document.error(
-                        dtype, f"unknown dtype {dtype}{suggestion(dtype, dtypes.ALL)}"
-                    )
+                    raise self.error(dtype, f"unknown dtype {dtype}{suggestion(dtype, dtypes.ALL)}")
                 try:
                     return types.TensorType(shape, dtype)
                 except ArgumentError as problem:
-                    raise self.document.error(tree, str(problem)) from None
+                    raise self.error(tree, str(problem)) from None
             case "tuple_type", fields:
                 return types.TupleType((yield each(map(self.type, fields))))
             case "function_type", [generics, *parts]:
@@ -92,14 +81,16 @@ class TypeReader:
             return types.ObjectType()
         if name not in self.data_types:
             hint = suggestion(name, [*self.params, *self.data_types, *dtypes.ALL])
-            raise self.document.error(token, f"there is no type {name}{hint}")
+            raise self.error(token, f"there is no type {name}{hint}")
         return self.data_types[name]
 
     def manageable(self, tree: Tree, dim: Dim) -> Dim:
         factors = (f for monomial, _ in getattr(dim, "terms", ()) for f in monomial)
-        if any(is_too_long(of_factor(factor)) for factor in factors):
-            limits = f"{MAX_APPLICATIONS} functions and divisions, nested {MAX_NESTING} deep"
-            raise self.document.error(tree, f"a dimension can have {limits}")
+        if any(dims.is_too_long(dims.of_factor(factor)) for factor in factors):
+            limits = (
+                f"{dims.MAX_APPLICATIONS} functions and divisions, nested {dims.MAX_NESTING} deep"
+            )
+            raise self.error(tree, f"a dimension can have {limits}")
         return dim
 
     def dim(self, tree: Tree) -> Task[Dim]:
@@ -107,20 +98,22 @@ class TypeReader:
             lhs, sign, rhs = tree.children
             a, b = yield each(map(self.dim, (lhs, rhs)))
             if sign == "/" and b == 0:
-                raise self.document.error(rhs, "a dimension is divided by 0")
+                raise self.error(rhs, "a dimension is divided by 0")
             counts = [len(getattr(dim, "terms", [dim])) for dim in (a, b)]
             if (counts[0] * counts[1] if sign == "*" else sum(counts)) > _MOST_TERMS:
-                raise self.document.error(tree, f"a dimension can have {_MOST_TERMS:,} terms")
+                raise self.error(tree, f"a dimension can have {_MOST_TERMS:,} terms")
             return self.manageable(tree, _ARITHMETIC[sign](a, b))
         if tree.data == "dim_call":
             name, *operands = tree.children
             if name not in _FEWEST_ARGUMENTS:
                 known = ", ".join(_FEWEST_ARGUMENTS)
-                raise self.document.error(name, f"a dimension can use {known}, but not {name}")
+                raise self.error(name, f"a dimension can use {known}, but not {name}")
             args, count = (yield each(map(self.dim, operands))), _FEWEST_ARGUMENTS[name]
             if len(args) < count or (len(args) > count and name != "broadcast"):
-                raise self.document.error(tree, f"{name} takes {count} arguments")
-            return AnyDim() if AnyDim() in args else self.manageable(tree, FUNCTIONS[name](*args))
+                raise self.error(tree, f"{name} takes {count} arguments")
+            return (
+                AnyDim() if AnyDim() in args else self.manageable(tree, dims.FUNCTIONS[name](*args))
+            )
         if tree.data == "dim_negated":
             negated: Dim = (yield self.dim(tree.children[1])) * -1
             return negated
@@ -128,13 +121,10 @@ class TypeReader:
         if token.type == "NUMBER":
             digits = token.removesuffix("i64").removesuffix("i32")
             if not digits.isdecimal() or len(digits) > 20:
-                raise self.document.error(token, f"{token} is not a size")
+                raise self.error(token, f"{token} is not a size")
             return int(digits)
         if token.type == "ANY":
             return AnyDim()
-        written = (
-            self.metadata.lookup(token, (int, str, AnyDim))
-            if token.type == "META"
-            else unquoted(token)
-        )
-        return as_shape([written])[0]
+        if token.type == "META":
+            return dims.as_shape([self.metadata.lookup(token, (int, str, AnyDim))])[0]
+        return dims.of_factor(unquoted(token))

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from relay_lite.errors import RelayError, TypeCheckError, UnknownNameError
+from relay_lite.ir import types
 from relay_lite.ir.analysis import ATOMS
 from relay_lite.ir.dims import AnyDim, Dim
 from relay_lite.ir.expr import (
@@ -24,15 +25,7 @@ from relay_lite.ir.expr import (
     typed,
 )
 from relay_lite.ir.span import Span, located
-from relay_lite.ir.types import (
-    FuncType,
-    IncompleteType,
-    TensorType,
-    TupleType,
-    Type,
-    TypeCall,
-    subtypes,
-)
+from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.runtime.dtypes import Array
 from relay_lite.script import forms
 from relay_lite.script.arithmetic import kind_of
@@ -78,7 +71,9 @@ class Path:
 def _holds_a_function(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return any(map(_holds_a_function, value))
-    return isinstance(value, Opaque) and any(type(t) is FuncType for t in subtypes(value.form))
+    return isinstance(value, Opaque) and any(
+        type(t) is types.FuncType for t in types.subtypes(value.form)
+    )
 
 
 @attrs.define(eq=False)
@@ -213,15 +208,17 @@ class Emitter(Stage, abc.ABC):
         return self.frames[-1]
 
     @contextlib.contextmanager
-    def entering(self, frame: PythonFrame) -> Iterator[None]:
-        outer = self.sizes, self.owner
-        self.frames.append(frame)
-        self.sizes, self.owner = frame.sizes, frame.owner
+    def changed(self, **state: Any) -> Iterator[None]:
+        """Gives some of its attributes other values, until the end of the block."""
+        outer = {name: getattr(self, name) for name in state}
+        vars(self).update(state)
         try:
             yield
         finally:
-            self.frames.pop()
-            self.sizes, self.owner = outer
+            vars(self).update(outer)
+
+    def entering(self, frame: PythonFrame) -> contextlib.AbstractContextManager[None]:
+        return self.changed(frames=[*self.frames, frame], sizes=frame.sizes, owner=frame.owner)
 
     @contextlib.contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
@@ -293,7 +290,7 @@ class Emitter(Stage, abc.ABC):
 
     def var(self, name: str, form: Type) -> Var:
         t = self.unifier.resolve(plain(form))
-        self.uses_prelude |= any(isinstance(part, TypeCall) for part in subtypes(t))
+        self.uses_prelude |= any(isinstance(part, types.TypeCall) for part in types.subtypes(t))
         var = typed(Var(name, t, self.span), t)
         self.open_vars += [var] * t.has_holes
         return var
@@ -307,7 +304,7 @@ class Emitter(Stage, abc.ABC):
         form = self.unifier.resolve(form)
         if isinstance(form, TupleType) and form.has_holes:
             return form.with_children([self.settled(part, is_wide) for part in form.fields])
-        if isinstance(form, IncompleteType):
+        if isinstance(form, types.IncompleteType):
             found = [x.value for x in self.open_numbers if self.unifier.find(x.hole) is form]
             if found:
                 dtype = number_dtype(max(map(kind_of, found)), is_wide)

@@ -127,10 +127,8 @@ def _value(t: Emitter, node: ast.expr) -> Any:
 
 
 def items_of(value: Any) -> Sequence[Any]:
-    is_listable = isinstance(value, Iterable) and not isinstance(
-        value, Staged | Iterator | TensorValue
-    )
-    if not is_listable or is_data(value):
+    is_excluded = isinstance(value, Staged | Iterator | TensorValue) or is_data(value)
+    if is_excluded or not isinstance(value, Iterable):
         got = shown(loosened(form_of(value)))
         raise TypeCheckError(f"expected a tuple, a list or a range, got {got}")
     return value if isinstance(value, Sequence) else list(value)
@@ -156,10 +154,9 @@ def _spread(t: Emitter, items: Sequence[ast.expr]) -> list[Any]:
 
 
 def _attribute(t: Emitter, whole: Any, name: str) -> Any:
-    if isinstance(whole, Staged) and not (
-        isinstance(whole, StagedTensor) and name in methods.NAMES
-    ):
-        hint = suggestion(name, methods.NAMES) if isinstance(whole, StagedTensor) else ""
+    is_tensor = isinstance(whole, StagedTensor)
+    if isinstance(whole, Staged) and not (is_tensor and name in methods.NAMES):
+        hint = suggestion(name, methods.NAMES) if is_tensor else ""
         raise TypeCheckError(f"{shown(whole.form)} has no attribute {name}{hint}")
     return t.attribute(whole, name)
 
@@ -199,11 +196,8 @@ def _identity(a: Any, b: Any) -> Any:
         return a is b
     if isinstance(other, bool) and staged.form == Number("bool"):
         return operator.eq(staged, other)
-    if (
-        isinstance(other, Staged)
-        or staged.form == ObjectType()
-        or type(other) in (int, IntImm, float)
-    ):
+    is_numeric = type(other) in (int, IntImm, float)
+    if is_numeric or isinstance(other, Staged) or staged.form == ObjectType():
         raise UnsupportedError("what a run computes has no identity for `is` to compare")
     return False
 
@@ -330,14 +324,10 @@ def closure(t: Emitter, node: FunctionNode) -> PythonFunction:
     defaults = [*zip((args.posonlyargs + args.args)[::-1], args.defaults[::-1], strict=False)][::-1]
     written = (*defaults, *zip(args.kwonlyargs, args.kw_defaults, strict=True))
     values = {arg: t.named(evaluate(t, default), arg.arg) for arg, default in written if default}
-    signature = inspect.Signature(
-        [
-            kind(arg.arg, how, default=values.get(arg, kind.empty))
-            for how in groups
-            for arg in groups[how]
-        ]
-    )
-    annotated = {arg.arg: arg.annotation for group in groups.values() for arg in group}
+    listed = [(arg, how) for how, group in groups.items() for arg in group]
+    params = [kind(arg.arg, how, default=values.get(arg, kind.empty)) for arg, how in listed]
+    signature = inspect.Signature(params)
+    annotated = {arg.arg: arg.annotation for arg, _ in listed}
     annotated["return"] = getattr(node, "returns", None)
     forms = {name: annotation(t, each) for name, each in annotated.items() if each}
 
@@ -353,9 +343,5 @@ def closure(t: Emitter, node: FunctionNode) -> PythonFunction:
 
 def annotation(t: Emitter, node: ast.expr) -> Any:
     """Its dimensions keep the names that they are written with."""
-    sizes, t.sizes = t.sizes, {}
-    try:
-        with t.at(node):
-            return form_for(evaluate(t, node))
-    finally:
-        t.sizes = sizes
+    with t.changed(sizes={}), t.at(node):
+        return form_for(evaluate(t, node))

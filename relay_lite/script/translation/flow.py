@@ -119,12 +119,8 @@ def rejoin(t: Emitter, origin: Origin, paths: Sequence[Path]) -> None:
         resume(t, paths[0])
     else:
         before = origin.variables
-        changed = (
-            n
-            for p in paths
-            for n, v in p.variables.items()
-            if n not in before or before[n] is not v
-        )
+        pairs = (pair for path in paths for pair in path.variables.items())
+        changed = (name for name, x in pairs if name not in before or before[name] is not x)
         found = {name: variable_form(t, name, paths) for name in dict.fromkeys(changed)}
         forms = {name: form for name, form in found.items() if isinstance(form, Type)}
         t.frame.variables = before | found | _meet(t, origin, paths, forms, has_exits)

@@ -27,13 +27,13 @@ Body = Callable[[dict[str, Any]], Any]
 def define(t: Emitter, instance: Instance, body: Body) -> Compound:
     """If it calls itself, it is translated again until what it assumed of its own parameters and
     result holds. At first it assumes that such a call never returns."""
-    outer, what = t.open_block, f"the result of {instance.var.name_hint}"
+    what = f"the result of {instance.var.name_hint}"
 
     def assumptions() -> list[Type | None]:
         forms = *instance.params.values(), instance.result
         return [form and t.unifier.resolve(form) for form in forms]
 
-    try:
+    with t.changed(open_block=None):
         while True:
             assumed, known_globals = assumptions(), dict(t.globals)
             block = t.open_block = OpenBlock()
@@ -53,8 +53,6 @@ def define(t: Emitter, instance: Instance, body: Body) -> Compound:
         for value in returned:
             t.block.end = t.pack(value, gives, what)
         return function_of(params, block, t.unifier.resolve(plain(gives)), t.span)
-    finally:
-        t.open_block = outer
 
 
 def define_here(
@@ -89,8 +87,8 @@ def call_instance(
     return t.unpack(t.bind(made, here(instance.result), "result"), here(instance.result))
 
 
-def _callee(t: Emitter, function: Opaque | Constructor | GlobalVar) -> tuple[Expr, FuncType]:
-    """With a hole for each type parameter."""
+def instantiated(t: Emitter, function: Opaque | Constructor | GlobalVar) -> tuple[Expr, FuncType]:
+    """The callee, and its type with a hole for each type parameter."""
     if isinstance(function, Opaque):
         expr, form = function.expr, t.unifier.resolve(function.form)
     elif isinstance(function, Constructor):
@@ -121,7 +119,7 @@ def _left_open(t: Emitter, value: Any, form: Type) -> Expr | None:
 
 
 def applied(t: Emitter, function: Opaque | Constructor | GlobalVar, args: Sequence[Any]) -> Any:
-    callee, form = _callee(t, function)
+    callee, form = instantiated(t, function)
     if len(args) != len(form.arg_types):
         raise ArgumentError(f"this takes {len(form.arg_types)} argument(s), not {len(args)}")
 
@@ -142,7 +140,7 @@ def applied(t: Emitter, function: Opaque | Constructor | GlobalVar, args: Sequen
 def function_form(t: Emitter, function: Any) -> FuncType | None:
     """What its annotations say of a function's type, with holes for the rest."""
     if isinstance(function, Constructor | GlobalVar):
-        return _callee(t, function)[1]
+        return instantiated(t, function)[1]
     if isinstance(function, PythonFunction):
         signature, forms, sizes = function.signature, function.forms, dict(function.sizes)
     elif callable(function) and inspect.isfunction(underlying(function)):
@@ -163,10 +161,8 @@ def function_value(t: Emitter, function: Any, form: FuncType, what: str) -> Expr
     takes, gives = list(map(t.settled, form.arg_types)), t.unifier.resolve(form.ret_type)
     if any(isinstance(each, IncompleteType) for each in takes):
         raise TypeCheckError(f"{what} is a function that becomes a value; annotate its parameters")
-    is_open, role = (
-        any(type(part) is IncompleteType for part in leaves(gives)),
-        f"the result of {what}",
-    )
+    is_open = any(type(part) is IncompleteType for part in leaves(gives))
+    role = f"the result of {what}"
 
     def body(values: dict[str, Any]) -> Any:
         result = t.call(function, list(values.values()), {})
@@ -176,8 +172,5 @@ def function_value(t: Emitter, function: Any, form: FuncType, what: str) -> Expr
 
     name = function.name if isinstance(function, PythonFunction) else "function"
     params = {f"arg{n}": each for n, each in enumerate(takes)}
-    outside, t.outside = t.outside, list(t.frames)
-    try:
+    with t.changed(outside=t.frames):
         return define_here(t, name, params, None if is_open else gives, body).var
-    finally:
-        t.outside = outside

@@ -11,10 +11,11 @@ from typing import Any
 from relay_lite.errors import TypeCheckError, UnsupportedError
 from relay_lite.ir import adt
 from relay_lite.ir.expr import Expr, Var
-from relay_lite.ir.types import IncompleteType, TupleType, Type
+from relay_lite.ir.types import TupleType, Type
 from relay_lite.script.conforming import form_of
 from relay_lite.script.data import PreludeValue, field_form, library
 from relay_lite.script.forms import plain, shown
+from relay_lite.script.translation import flow
 from relay_lite.script.translation.blocks import Compound, OpenBlock
 from relay_lite.script.translation.emitter import Emitter, Path, Unreachable
 from relay_lite.script.translation.expressions import (
@@ -26,18 +27,9 @@ from relay_lite.script.translation.expressions import (
     refusal,
     spread_over,
 )
-from relay_lite.script.translation.flow import (
-    Origin,
-    fork,
-    leave,
-    rejoin,
-    resume,
-    take_exits,
-    truth,
-)
+from relay_lite.script.translation.instances import instantiated
 from relay_lite.script.translation.source import assigned_names
 from relay_lite.script.values import Staged
-from relay_lite.typecheck.checker import constructor_type, with_type_args
 from relay_lite.typecheck.coverage import missing_cases
 
 _Leftover = tuple[ast.pattern, Var, Type]
@@ -50,17 +42,17 @@ def run_match(t: Emitter, node: ast.Match) -> None:
         form = t.natural_form(subject)
         subject = t.named(t.unpack(t.pack(subject, form, "the subject"), form), "subject")
     cases = [(each, case) for case in node.cases for each in _alternatives(case.pattern)][::-1]
-    origin = Origin.here(t)
+    origin = flow.Origin.here(t)
     covered: list[adt.Clause] = []
     while cases and t.open_block:
-        attempt = Origin.here(t)
+        attempt = flow.Origin.here(t)
         if _has_constructor(cases[-1][0]):
             failed = _clauses(t, subject, cases, covered)
         else:
             pattern, case = cases.pop()
             failed = _case(t, [(pattern, subject)], case)
-        rejoin(t, attempt, failed)
-    rejoin(t, origin, take_exits(t, origin, NoneType) + leave(t))
+        flow.rejoin(t, attempt, failed)
+    flow.rejoin(t, origin, flow.take_exits(t, origin, NoneType) + flow.leave(t))
 
 
 def _has_constructor(pattern: ast.pattern) -> bool:
@@ -77,13 +69,13 @@ def _case(t: Emitter, parts: Sequence[tuple[ast.pattern, Any]], case: ast.match_
     failed: list[Path] = []
     names: dict[str, Any] = {}
     with contextlib.suppress(Unreachable):
-        failed += fork(t, _all([_test(t, pattern, value, names) for pattern, value in parts]))
+        failed += flow.fork(t, _all([_test(t, pattern, value, names) for pattern, value in parts]))
         if t.open_block:  # As in Python, the names are assigned even if the guard then fails.
             for name, value in names.items():
                 t.frame.write(name, value)
-            failed += fork(t, condition(t, case.guard)) if case.guard else []
+            failed += flow.fork(t, condition(t, case.guard)) if case.guard else []
         t.run(case.body)
-        t.frame.exits += leave(t)
+        t.frame.exits += flow.leave(t)
     t.open_block = None
     return failed
 
@@ -97,14 +89,14 @@ def _clauses(
     """One `match` of the IR, for the next cases up to one that may fail once its pattern fits."""
     form = form_of(subject)
     data = t.pack(subject, form, "the subject")
-    (start,) = leave(t)
+    (start,) = flow.leave(t)
     patterns: list[adt.Pattern] = []
     blocks: list[OpenBlock] = []
     failed: list[Path] = []
     while cases and not failed:
         pattern, case = cases.pop()
         blocks.append(OpenBlock())
-        resume(t, Path(blocks[-1], dict(start.variables)))
+        flow.resume(t, Path(blocks[-1], dict(start.variables)))
         leftovers: list[_Leftover] = []
         whole: list[tuple[ast.pattern, Any]] = []
         while isinstance(pattern, ast.MatchAs) and pattern.pattern:
@@ -139,8 +131,7 @@ def _structure(
                 return adt.PatternWildcard()
             case ast.MatchClass(named, parts, []):
                 constructor = _constructor(evaluate(t, named))
-                generic = constructor_type(library(), constructor)
-                made = with_type_args(generic, [IncompleteType() for _ in generic.type_params])
+                _, made = instantiated(t, constructor)
                 if not t.unifier.unify(made.ret_type, plain(form)):
                     raise TypeCheckError(f"{constructor} makes no {shown(form)}")
                 if len(parts) > len(made.arg_types):
@@ -190,7 +181,7 @@ def _test(t: Emitter, pattern: ast.pattern, value: Any, names: dict[str, Any]) -
                 names.update({name: value} if name else {})
                 return inner is None or _test(t, inner, value, names)
             case ast.MatchValue(literal):
-                return truth(equality(t, value, evaluate(t, literal)))
+                return flow.truth(equality(t, value, evaluate(t, literal)))
             case ast.MatchSingleton(singleton):
                 return operate(ast.Is(), value, singleton)
             case ast.MatchOr(options):

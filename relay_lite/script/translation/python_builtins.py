@@ -115,21 +115,9 @@ _ON_STAGED: dict[Any, Callable[..., Any]] = {
 _ON_KNOWN = {*_ON_STAGED, all, any, hasattr, round, sorted, str}
 _CHANGING = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 _PURE_METHODS = {
-    np.ndarray: {
-        "astype",
-        "copy",
-        "flatten",
-        "item",
-        "max",
-        "mean",
-        "min",
-        "reshape",
-        "sum",
-        "swapaxes",
-        "transpose",
-    },
-    np.generic: {"astype", "item"},
-    dict: {"get", "items", "keys", "values"},
+    np.ndarray: "astype copy flatten item max mean min reshape sum swapaxes transpose",
+    np.generic: "astype item",
+    dict: "get items keys values",
 }
 
 
@@ -141,7 +129,7 @@ def _is_pure(function: Any) -> bool:
         return True
     if vars(np).get(name) is function:
         return name not in _CHANGING and not name.startswith(("save", "set"))
-    return any(isinstance(receiver, cls) and name in names for cls, names in _PURE_METHODS.items())
+    return any(name in _PURE_METHODS.get(cls, "").split() for cls in type(receiver).__mro__)
 
 
 def _on_read_only(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -22,13 +22,12 @@ def call_by_name(
 ) -> Any:
     given, gives = call_arguments(name, args, out_sinfo, out_type)
     gives = forgetting(dim_names(gives) - t.bound_dims, gives)
+    if isinstance(name, PyFunc):
+        return call_python(t, name, given, {}, gives)
     variables = {}
-    if isinstance(name, str):
-        with contextlib.suppress(UnknownNameError):
-            variables[name] = t.frame.function.lookup(name)
-    if function := visible_pyfuncs(t.owner, variables).get(
-        name, name if isinstance(name, PyFunc) else None
-    ):
+    with contextlib.suppress(UnknownNameError):
+        variables[name] = t.frame.function.lookup(name)
+    if function := visible_pyfuncs(t.owner, variables).get(name):
         return call_python(t, function, given, {}, gives)
     # The module may be given it later. If not, that is an error in a run that gets here.
     t.pyfuncs.setdefault(name, None)

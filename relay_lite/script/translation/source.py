@@ -43,13 +43,8 @@ class SourceFile:
             return 1 + len(self._lines[line - 1].encode()[:utf8_offset].decode())
 
         first, last = node.lineno, node.end_lineno
-        return Span(
-            self.name,
-            first,
-            last,
-            column(first, node.col_offset),
-            column(last, node.end_col_offset),
-        )
+        start, end = column(first, node.col_offset), column(last, node.end_col_offset)
+        return Span(self.name, first, last, start, end)
 
 
 _source = functools.lru_cache(16)(SourceFile)
@@ -78,11 +73,8 @@ def _find(function: types.FunctionType) -> tuple[SourceFile, FunctionNode]:
         params = {a.arg for a in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)}
         if not isinstance(node, ast.Lambda):
             return (node.name, params) == (code.co_name, names)
-        body = node.body
-        first, last = (
-            (body.lineno, body.col_offset),
-            (body.end_lineno or 0, body.end_col_offset or 0),
-        )
+        first = node.body.lineno, node.body.col_offset
+        last = node.body.end_lineno or 0, node.body.end_col_offset or 0
         return code.co_name == "<lambda>" and all(first <= a and b <= last for a, b in places)
 
     if not (found := list(filter(is_it, source.by_first_line[code.co_firstlineno]))):

@@ -165,17 +165,14 @@ def _for_loop(t: Emitter, node: ast.For) -> None:
 
 
 def _unrolled(t: Emitter, node: ast.For, items: Sequence[Any]) -> None:
-    origin, copies = Origin.here(t), t.copies
-    t.copies *= max(len(items), 1)
-    try:
+    origin = Origin.here(t)
+    with t.changed(copies=t.copies * max(len(items), 1)):
         for item in items:
             if t.open_block:
                 turn = Origin.here(t)
                 assign(t, node.target, item)
                 run(t, node.body)
                 rejoin(t, turn, leave(t) + take_exits(t, turn, ast.Continue))
-    finally:
-        t.copies = copies
     # A `break` in the `else` is for a loop further out.
     t.frame.exits += [Path(p.block, p.variables) for p in take_exits(t, origin, ast.Break)]
     run(t, node.orelse)

@@ -6,34 +6,15 @@ from typing import Any
 from relay_lite import ops
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import CallDepthError, RelayError, TypeCheckError
+from relay_lite.ir import types
 from relay_lite.ir.expr import Expr, GlobalVar, Tuple, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.names import distinct
 from relay_lite.ir.span import located
-from relay_lite.ir.types import (
-    FuncType,
-    IncompleteType,
-    ObjectType,
-    TensorType,
-    TupleType,
-    Type,
-    TypeCall,
-    bound_dim_names,
-    leaves,
-    map_type,
-)
+from relay_lite.ir.types import TensorType, TupleType, Type
 from relay_lite.prelude import library
 from relay_lite.runtime.container import ConstructorValue
-from relay_lite.script import data
-from relay_lite.script.arithmetic import (
-    alike,
-    as_dtype,
-    is_data,
-    is_number,
-    kind_of,
-    merged,
-    number_behind,
-)
+from relay_lite.script import arithmetic, data
 from relay_lite.script.conforming import conformed, form_of, general, loosened
 from relay_lite.script.forms import UNIT, Array, Blend, Fixed, Number, kind, plain, shown
 from relay_lite.script.translation import calls, instances, python_calls, statements
@@ -66,27 +47,18 @@ class Translator(Emitter):
         taken = self._taken | {each.var.name_hint for each in self.globals.values()}
         var = GlobalVar(self._names.get(key) or distinct(name, taken))
         instance = self.globals[key] = Instance(var, params, gives, gives is not None)
-        dims = bound_dim_names(map(plain, params.values()))
-        fresh: dict[str, Any] = {
-            "frames": [],
-            "recursive": {},
-            "sizes": {},
-            "owner": None,
-            "copies": 1,
-            "bound_dims": dims,
-        }
-        outer = {part: getattr(self, part) for part in fresh}
-        vars(self).update(fresh)
+        dims = types.bound_dim_names(map(plain, params.values()))
+        fresh = self.changed(
+            frames=[], recursive={}, sizes={}, owner=None, copies=1, bound_dims=dims
+        )
         try:
-            with entered(self):
+            with fresh, entered(self):
                 instance.definition = instances.define(self, instance, body)
         except RecursionError:
-            if outer["frames"]:
+            if self.frames:
                 raise
             problem = "its calls or expressions nest too deeply, or a recursion never ends"
             raise CallDepthError(f"cannot script {name}: {problem}") from None
-        finally:
-            vars(self).update(outer)
         return instance
 
     def prelude_function(self, name: str) -> GlobalVar:
@@ -133,7 +105,7 @@ class Translator(Emitter):
                 return form_of(run_task(self._constructed(part.value)))
             return (isinstance(part, Fixed) and instances.function_form(self, part.value)) or part
 
-        return general(map_type(form_of(value), change))
+        return general(types.map_type(form_of(value), change))
 
     def _constructed(self, value: Any) -> Task[Any]:
         if not isinstance(value, ConstructorValue):
@@ -142,12 +114,12 @@ class Translator(Emitter):
         return self.call(data.library().get_constructor(value.tag), fields, {})
 
     def fitted(self, value: Any, form: Type, what: str) -> Any:
-        is_packed = isinstance(form, TypeCall) or isinstance(value, Staged)
+        is_packed = isinstance(form, types.TypeCall) or isinstance(value, Staged)
         return self.unpack(self.pack(value, form, what), form) if is_packed else value
 
     def pack(self, value: Any, form: Type, what: str) -> Expr:
         form = self.unifier.resolve(form)
-        if isinstance(form, IncompleteType):
+        if isinstance(form, types.IncompleteType):
             value = _narrowed(value)
             self.unifier.unify(form, plain(own := self.natural_form(value)))
             form = own
@@ -156,32 +128,33 @@ class Translator(Emitter):
                 conformed(value, form, what)
                 return typed(Tuple([], self.span), UNIT)
             case TupleType(fields=parts):
-                if isinstance(value, HeldTuple) and plain(
-                    self.unifier.resolve(value.form)
-                ) == plain(form):
-                    return value.whole
-                items = conformed(value, TupleType([IncompleteType() for _ in parts]), what)
+                if isinstance(value, HeldTuple):
+                    if plain(self.unifier.resolve(value.form)) == plain(form):
+                        return value.whole
+                items = conformed(value, TupleType([types.IncompleteType() for _ in parts]), what)
                 fields = [
                     self.pack(x, t, f"a field of {what}") for x, t in zip(items, parts, strict=True)
                 ]
                 return typed(Tuple(fields, self.span), self.unifier.resolve(plain(form)))
             case Number(dtype=dtype):
-                is_lower = is_number(value) and kind_of(value) < kind(dtype)
+                is_lower = arithmetic.is_number(value) and arithmetic.kind_of(value) < kind(dtype)
                 number = value if is_lower else conformed(value, form, what)
-                return self.operand(merged(number, dtype))
+                return self.operand(arithmetic.merged(number, dtype))
             case Array(type=held):
                 return self.pack(value, held, what)
             case Blend(parts=held_parts):
-                return self.pack((value, *number_behind(value)), held_parts, what)
+                return self.pack((value, *arithmetic.number_behind(value)), held_parts, what)
             case TensorType():
-                if is_number(value) and form.shape:
-                    value = apply(ops.broadcast_to, as_dtype(value, form.dtype), form.shape)
+                if arithmetic.is_number(value) and form.shape:
+                    value = apply(
+                        ops.broadcast_to, arithmetic.as_dtype(value, form.dtype), form.shape
+                    )
                 return self.ascribed(self.operand(conformed(value, form, what)), form)
-            case ObjectType() if not isinstance(value, Staged):
-                if not all(isinstance(part, Fixed) for part in leaves(form_of(value))):
+            case types.ObjectType() if not isinstance(value, Staged):
+                if not all(isinstance(part, Fixed) for part in types.leaves(form_of(value))):
                     raise TypeCheckError(f"{what} must be Object, but is {shown(form_of(value))}")
                 return python_calls.object_constant(self, value)
-            case FuncType() if callable(value):
+            case types.FuncType() if callable(value):
                 return instances.function_value(self, value, form, what)
         if isinstance(value, ConstructorValue):
             value = run_task(self._constructed(value))
@@ -207,11 +180,8 @@ class Translator(Emitter):
             return adapted
         if isinstance(a, Fixed | Number | Array) or isinstance(b, Fixed | Number | Array):
             return None
-        return (
-            self.unifier.join(plain(a), plain(b))
-            if self.unifier.unify(plain(a), plain(b))
-            else None
-        )
+        a, b = plain(a), plain(b)
+        return self.unifier.join(a, b) if self.unifier.unify(a, b) else None
 
     def _adapted(self, loose: Type, other: Type) -> Type | None:
         """A number or an array takes the other's dtype, and a number its shape too."""
@@ -230,22 +200,19 @@ class Translator(Emitter):
         """The form of all such values, where it is one in particular."""
         if not isinstance(form, Fixed) or form.value is None:
             return form
-        if is_data(form.value):
+        if arithmetic.is_data(form.value):
             self.holds_0d_array |= hasattr(form.value, "__iadd__") and not form.value.shape
             return Array(TensorType(form.value.shape, form.value.dtype))
         if isinstance(form.value, ConstructorValue):
             return data.type_of(form.value)
         if isinstance(form.value, str):
-            return ObjectType()
+            return types.ObjectType()
         return instances.function_form(self, form.value) or loosened(form)
 
 
 def _narrowed(value: Any) -> Any:
     """Where nothing says what type a number should have, it gets 32 bits."""
     if isinstance(value, tuple | list):
-        return (
-            value
-            if isinstance(value, HeldTuple) and value.form == plain(value.form)
-            else tuple(map(_narrowed, value))
-        )
-    return alike(value)[0] if is_number(value) else value
+        is_plain = isinstance(value, HeldTuple) and value.form == plain(value.form)
+        return value if is_plain else tuple(map(_narrowed, value))
+    return arithmetic.alike(value)[0] if arithmetic.is_number(value) else value

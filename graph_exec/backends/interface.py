@@ -18,6 +18,8 @@ from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.paging import page_out
 
 STATUS_BYTES = 8
+MOST_SPARE_BYTES = 2**27
+"""How much more than its latest run needed a workspace may keep."""
 
 
 @attrs.frozen(eq=False)
@@ -65,8 +67,12 @@ class Workspace(abc.ABC):
         self.table[FIRST_INPUT:] = *tensors, *self._sized
 
     def _resize(self, sizes: Sizes) -> None:
-        """Bins only grow, so that runs whose sizes vary soon stop allocating."""
-        for number, nbytes in enumerate(self._layout.bin_bytes(sizes)[0]):
+        """Bins grow, so that runs whose sizes vary soon stop allocating. They start afresh if
+        that would keep too much of what one large run needed."""
+        (needed,) = self._layout.bin_bytes(sizes)
+        if sum(self._capacities) - sum(needed) > MOST_SPARE_BYTES:
+            self._sized[1:], self._capacities = [None] * len(needed), [-1] * len(needed)
+        for number, nbytes in enumerate(needed):
             if nbytes > self._capacities[number]:
                 self._sized[1 + number] = self.queue.allocate(nbytes, "an intermediate tensor")
                 self._capacities[number] = nbytes

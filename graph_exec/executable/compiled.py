@@ -100,6 +100,10 @@ class CompiledModule:
     was_recompiled: bool = False
 
     @property
+    def is_static_graph(self) -> bool:
+        return not (self.control_flow or self.graphs[0].symbols)
+
+    @property
     def processor(self) -> Processor | None:
         """The processor that its native code is for, if it has any."""
         if self.control_flow:

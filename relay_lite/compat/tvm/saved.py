@@ -46,4 +46,4 @@ def _restored(reader: ContainerReader, pyfuncs: PythonFunctions, device: Devices
     compiled = archive.read(reader, pyfuncs)
     if library := reader.manifest["library"]:
         return GraphExecutorFactory(compiled, **library)
-    return VMExecutable(compiled) if compiled.control_flow else Executable(compiled, device)
+    return Executable(compiled, device) if compiled.is_static_graph else VMExecutable(compiled)

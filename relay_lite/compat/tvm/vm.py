@@ -74,14 +74,14 @@ class VMExecutable(Exportable):
 Executable = VMExecutable
 
 
-class _AnyOnTheVM(type):
+class _AnyButAStaticGraph(type):
     def __instancecheck__(cls, instance: Any) -> bool:
-        """What `relay.compile` gives counts as a `VirtualMachine` if it runs on the VM."""
-        is_on_vm = isinstance(instance, core.Executable) and instance.exec_mode != "graph"
-        return (is_on_vm and cls is VirtualMachine) or super().__instancecheck__(instance)
+        """What `relay.compile` gives counts as a `VirtualMachine` unless it is a static graph."""
+        counts = isinstance(instance, core.Executable) and not instance.compiled.is_static_graph
+        return (counts and cls is VirtualMachine) or super().__instancecheck__(instance)
 
 
-class VirtualMachine(Exportable, core.Executable, metaclass=_AnyOnTheVM):
+class VirtualMachine(Exportable, core.Executable, metaclass=_AnyButAStaticGraph):
     """An executable on its devices. Calling it calls `main`, and `vm["name"]` is any function.
 
     Any `Executable` borrows the members below, so they keep their state in its own dictionary.

@@ -88,7 +88,8 @@ def test_a_call_of_python_is_one_node_between_fused_kernels():
 @pytest.mark.parametrize("mode", [None, "bytecode"])
 def test_what_compile_gives_has_the_members_of_a_virtual_machine(mode, tmp_path):
     exe = relay.compile(-relay.var("x", shape=("n",)), exec_mode=mode)
-    assert isinstance(exe, relay.VirtualMachine) == (mode is not None)
+    assert isinstance(exe, relay.VirtualMachine)
+    assert not isinstance(relay.compile(-X), relay.VirtualMachine)
     exe.set_input("main", x=(given := np.float32([1, 2])))
     given[:] = 0
     exe.invoke_stateful("main")
@@ -96,7 +97,9 @@ def test_what_compile_gives_has_the_members_of_a_virtual_machine(mode, tmp_path)
     assert exe.benchmark(relay.cpu(), repeat=1).mean > 0
     assert "kernel negative" in exe.executable.bytecode
     exe.export_library(tmp_path / "lib.so")
-    vm = relay.VirtualMachine(relay.runtime.load_module(tmp_path / "lib.so"))
+    loaded = relay.runtime.load_module(tmp_path / "lib.so")
+    assert loaded.bytecode == pickle.loads(pickle.dumps(exe.executable)).bytecode
+    vm = relay.VirtualMachine(loaded)
     assert pickle.loads(pickle.dumps(vm)).invoke("main", [3]).item() == -3
 
 

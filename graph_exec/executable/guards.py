@@ -8,7 +8,7 @@ same rules are applied to the actual sizes, so that the error reads as the inter
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -23,6 +23,7 @@ from relay_lite.ops import conditions
 from relay_lite.ops.conditions import Condition
 from relay_lite.ops.declaration import detached, infer_call, sized_call
 from relay_lite.ops.dynamic import DynamicVariant
+from relay_lite.ops.effects import Assert
 from relay_lite.typecheck.shapes import wrong_shape
 
 
@@ -69,6 +70,26 @@ class Expectation:
         return f"{', '.join(f'{gap} = 0' for gap in self.gaps)} of ({', '.join(self.symbols)})"
 
 
+@attrs.frozen(eq=False)
+class SizeAssertion:
+    """An `assert` whose condition depends on sizes alone. It holds if `gap` is 0."""
+
+    op: Assert
+    span: Span | None
+    gap: Size
+
+    @property
+    def gaps(self) -> list[Size]:
+        return [self.gap] if self.gap != 0 else []
+
+    @property
+    def symbols(self) -> tuple[str, ...]:
+        return symbols_in([self.gap])
+
+    def error(self, sizes: Mapping[str, int]) -> RelayError | None:
+        return self.op.error(self.span) if dims.evaluate(self.gap, sizes) else None
+
+
 @attrs.frozen
 class DynamicCall:
     """A `dyn.` operator whose lists have become sizes. An error should speak of it as written."""
@@ -91,6 +112,9 @@ class DynamicCall:
         return None
 
 
+_Source: TypeAlias = Call | Expectation | SizeAssertion | DynamicCall
+
+
 @attrs.define(eq=False, slots=False)
 class Guards:
     """What a graph's sizes must satisfy before any of its kernels may run."""
@@ -99,7 +123,7 @@ class Guards:
     """Each condition, with the first of the `sources` that asked for it."""
     shapes: dict[tuple[Size, ...], Call] = attrs.Factory(dict)
     """The shapes of results, none of which may have more elements than a tensor can."""
-    sources: list[Call | Expectation | DynamicCall] = attrs.Factory(list)
+    sources: list[_Source] = attrs.Factory(list)
     """What may have to explain a failure, in the program's order."""
 
     def __bool__(self) -> bool:
@@ -124,7 +148,7 @@ class Guards:
         if before != (len(self.conditions), len(self.shapes)):
             self.sources.append(call)
 
-    def expect(self, expectation: Expectation) -> None:
+    def expect(self, expectation: Expectation | SizeAssertion) -> None:
         self.sources.append(expectation)
         for gap in expectation.gaps:
             self.conditions.setdefault((gap,), expectation)
@@ -136,7 +160,7 @@ class Guards:
     @property
     def symbols(self) -> frozenset[str]:
         askers = dict.fromkeys([*self.conditions.values(), *self.shapes.values()])
-        found = (x.symbols if isinstance(x, Expectation) else symbols_of(x) for x in askers)
+        found = (symbols_of(x) if isinstance(x, Call) else x.symbols for x in askers)
         return frozenset().union(*found)
 
     @functools.cached_property
@@ -153,8 +177,8 @@ class Guards:
         """Says what is wrong with sizes for which the guards do not hold."""
         return next(filter(None, (self._error_of(source, sizes) for source in self.sources)))
 
-    def _error_of(self, source: Any, sizes: Mapping[str, int]) -> RelayError | None:
-        if isinstance(source, Expectation | DynamicCall):
+    def _error_of(self, source: _Source, sizes: Mapping[str, int]) -> RelayError | None:
+        if not isinstance(source, Call):
             return source.error(sizes)
         operands = [substitute_dims(arg.checked_type, sizes) for arg in source.args]
         try:

@@ -22,7 +22,7 @@ from relay_lite.graph_exec.vm.bytecode import (
     VMOp,
 )
 from relay_lite.graph_exec.vm.lowering.lifting import Lifted, Lifter
-from relay_lite.graph_exec.vm.lowering.operators import Operators, fail
+from relay_lite.graph_exec.vm.lowering.operators import Operators
 from relay_lite.graph_exec.vm.lowering.representation import Representation
 from relay_lite.graph_exec.vm.lowering.values import KnownFunction, KnownTuple, Value
 from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter, scalar_dtype
@@ -30,7 +30,7 @@ from relay_lite.ir import adt, expr, scopes
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType, TupleType, Type
+from relay_lite.ir.types import TensorType, TupleType, Type, scalar_type
 from relay_lite.ops.annotation import StopFusion
 from relay_lite.ops.declaration import sized_call
 from relay_lite.ops.effects import Assert, CallPyFunc, Entropy
@@ -78,9 +78,8 @@ class FunctionLowering:
     """Lowers one function. A task gives None in place of a value where no run can continue."""
 
     def __init__(self, program: Lifter, writer: BytecodeWriter, keeps_annotations: bool) -> None:
-        self.program, self.keeps_annotations = program, keeps_annotations
-        self.writer = writer
-        self.forms = Representation(program, self.writer)
+        self.program, self.writer, self.keeps_annotations = program, writer, keeps_annotations
+        self.forms = Representation(program, writer)
         folds = PassContext.current()._enables(FoldConstant().info)
         self.operators = Operators(self.writer, FOLDING if folds else ())
         self.entered: set[Function] = set()
@@ -111,10 +110,8 @@ class FunctionLowering:
     def body(
         self, known: KnownFunction, args: Sequence[Value], is_tail: bool
     ) -> Task[Value | None]:
-        frame, function = (
-            _Activation(known, dict(known.captured), dict(known.sizes)),
-            known.function,
-        )
+        function = known.function
+        frame = _Activation(known, dict(known.captured), dict(known.sizes))
         if known.itself is not None:
             frame.values[known.itself] = known
         for param, arg in zip(function.params, args, strict=True):
@@ -152,7 +149,8 @@ class FunctionLowering:
         parts = [self.value(x, frame) for x in scopes.operands(node) if not isinstance(x, Op)]
         match node:
             case Call(Assert()):
-                return self.assertion(node, parts[0])
+                writer.assertion(node, forms.tensor(parts[0], scalar_type("bool")))
+                return KnownTuple(())
             case Call(CallPyFunc(), [args]):
                 fields = forms.fields(parts[0], len(args.checked_type.children()))
                 function = writer.let(VMOp.PYFUNC, (), node)
@@ -199,17 +197,8 @@ class FunctionLowering:
             return self.operators.apply(sized.attrs, operands, call.span)
         except TypeCheckError as problem:
             # Inlining has shown that the shapes cannot fit. That is an error only if it runs.
-            fail(self.writer, problem)
+            self.writer.fail(problem)
             return None
-
-    def assertion(self, call: Call, condition: Value) -> Value:
-        onward, failed = BasicBlock(), BasicBlock()
-        test = self.forms.register(condition, "bool")
-        self.writer.end(VMOp.BRANCH, [test], None, [onward, failed])
-        self.writer.start(failed)
-        fail(self.writer, call.attrs.error(call.span))
-        self.writer.start(onward)
-        return KnownTuple(())
 
     def operand(self, value: Value, t: Type) -> Expr:
         if isinstance(t, TensorType):
@@ -278,9 +267,8 @@ class FunctionLowering:
     ) -> Task[Value | None]:
         bodies = frame.known.scopes.blocks[node]
         if isinstance(condition, Constant):
-            taken: Value | None = yield self.block(
-                bodies[not condition.data.item()], frame, is_tail
-            )
+            body = bodies[not condition.data.item()]
+            taken: Value | None = yield self.block(body, frame, is_tail)
             return taken
         blocks, join = [BasicBlock(), BasicBlock()], _Join(self, node.checked_type, is_tail)
         self.writer.end(VMOp.BRANCH, [self.forms.register(condition, "bool")], None, blocks)
@@ -358,11 +346,8 @@ class _Join:
 
     def __init__(self, lowering: FunctionLowering, t: Type, is_tail: bool) -> None:
         self._lowering, self._is_tail = lowering, is_tail
-        self._block, self._register, self._is_reached = (
-            BasicBlock(),
-            Register(scalar_dtype(t)),
-            False,
-        )
+        self._block, self._register = BasicBlock(), Register(scalar_dtype(t))
+        self._is_reached = False
 
     def add(self, value: Value | None) -> None:
         lowering = self._lowering

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from relay_lite.errors import RelayError, TypeCheckError
+from relay_lite.errors import TypeCheckError
 from relay_lite.graph_exec.executable.guards import DynamicCall
-from relay_lite.graph_exec.vm.bytecode import BasicBlock, DeferredError, VMOp
+from relay_lite.graph_exec.vm.bytecode import VMOp
 from relay_lite.graph_exec.vm.lowering.values import KnownTuple
 from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter, is_literal, scalar_dtype
 from relay_lite.ir.analysis import nodes
@@ -17,7 +17,7 @@ from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.declaration import Fusion, Operator, infer_call
 from relay_lite.ops.dynamic import DynamicVariant, ValueDependent
-from relay_lite.ops.elementwise import Clip, Less, Negative
+from relay_lite.ops.elementwise import Clip, GreaterEqual, Negative
 from relay_lite.ops.indexing import Take
 from relay_lite.transform.fold_sizes import known_sizes
 from relay_lite.transform.rewrite import Rewriter, Rule
@@ -143,18 +143,9 @@ class Operators:
 
         if op.refusal:
             kind, problem = op.refusal
-            test = self._built(Less()(number, Constant(np.int64(0))), [number], span)
-            refused, onward = BasicBlock(), BasicBlock()
-            writer.end(VMOp.BRANCH, [writer.register(test)], None, [refused, onward])
-            writer.start(refused)
-            fail(writer, kind(located(f"{op.op}: {problem}", span)))
-            writer.start(onward)
+            test = self._built(GreaterEqual()(number, Constant(np.int64(0))), [number], span)
+            writer.require(test, kind(located(f"{op.op}: {problem}", span)))
         positive = symbol(Clip(0, MAX_ELEMENTS + 1)(number))  # A size that is too large stays so.
         if op.counts:
             return positive
         return positive - symbol(Negative()(Clip(-MAX_ELEMENTS, 0)(number)))
-
-
-def fail(writer: BytecodeWriter, problem: RelayError) -> None:
-    """Each run that gets here raises an error like this one."""
-    writer.end(VMOp.FAIL, (), DeferredError(type(problem), str(problem)))

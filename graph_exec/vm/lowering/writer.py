@@ -7,10 +7,12 @@ from typing import Any
 
 import attrs
 
+from relay_lite.errors import RelayError
 from relay_lite.graph_exec.executable.guards import Expectation, Guards, symbols_in
 from relay_lite.graph_exec.vm.bytecode import (
     BasicBlock,
     BytecodeFunction,
+    DeferredError,
     Formula,
     Instruction,
     Region,
@@ -104,6 +106,21 @@ class BytecodeWriter:
         self.close_region()
         self.emit(Instruction(opcode, [], [*operands], detail, successors))
         self.block = None
+
+    def fail(self, problem: RelayError) -> None:
+        """Each run that gets here raises an error like this one."""
+        self.end(VMOp.FAIL, (), DeferredError(type(problem), str(problem)))
+
+    def require(self, condition: Expr, problem: RelayError) -> None:
+        """Each run that gets here raises that error, unless the bool scalar is true."""
+        onward, failed = BasicBlock(), BasicBlock()
+        self.end(VMOp.BRANCH, [self.register(condition)], None, [onward, failed])
+        self.start(failed)
+        self.fail(problem)
+        self.start(onward)
+
+    def assertion(self, call: Call, condition: Expr) -> None:
+        self.require(condition, call.attrs.error(call.span))
 
     # Sizes.
 

@@ -8,6 +8,7 @@ import pytest
 
 import relay_lite as relay
 from relay_lite import nn
+from relay_lite.graph_exec.backends import interface
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.executable.graph import REMEMBERED_SHAPES
 from relay_lite.graph_exec.plan.formulas import evaluator
@@ -223,6 +224,39 @@ def test_a_dynamic_graph_writes_into_out_and_is_profiled():
     with pytest.raises(TypeError, match=r"out is Tensor\[\(2\).* result is Tensor\[\(3\)"):
         run([1, 2, 3], out=np.empty(2, "float32"))
     assert [(k.name, k.nbytes) for k in run.profile([1, 2, 3]).kernels] == [("negative", 24)]
+
+
+def test_a_small_call_frees_what_a_very_large_one_needed(monkeypatch):
+    monkeypatch.setattr(interface, "MOST_SPARE_BYTES", 1000)
+    x = relay.var("x", shape=("n",))
+    run = relay.compile(relay.cumsum(relay.cumsum(relay.cumsum(x))))
+    held = []
+    for size in 100, 50, 5000, 50:
+        assert run(np.eye(1, size)[0]).numpy()[-1] == size * (size + 1) / 2
+        held.append(sum(run.graphs[0].idle[0][0]._capacities))
+    assert held[3] < held[0] == held[1] < held[2]
+
+
+SIZE = 'take(shape_of(%{}, dtype="int64"), 0)'.format
+
+
+@pytest.mark.parametrize(
+    ("condition", "mode"),
+    [
+        (f"{SIZE('x')} == {SIZE('y')}", "graph"),
+        (f"{SIZE('x')} * {SIZE('x')} * {SIZE('y')} == 27i64", "graph"),
+        (f"{SIZE('x')} >= {SIZE('y')}", "graph"),
+        (f"{SIZE('x')} >= 0i64", "graph"),
+        ("sum(%x) > 2.5f", "compiled"),
+    ],
+)
+def test_an_assertion_on_sizes_is_a_guard_in_its_place_among_the_others(condition, mode):
+    mod = parse(f"""def @main(%x: Tensor[(?), float32], %y: Tensor[(?), float32]) {{
+      let %top = max(%y); let %checked = assert({condition}, message="no"); %x + %y + %top }}""")
+    run = pickle.loads(pickle.dumps(relay.compile(mod)))
+    assert run.exec_mode == mode
+    for sizes in (3, 3), (3, 1), (2, 3), (3, 2), (2, 0):
+        held_to_the_interpreter(run, mod, *(np.ones(size, "float32") for size in sizes))
 
 
 def test_a_declared_result_is_checked_in_each_run():

@@ -1,8 +1,5 @@
 """Packing a plan's weights into one block."""
 
-import concurrent.futures
-import contextlib
-
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.plan.arena import aligned
 from relay_lite.graph_exec.plan.placement import Plan
@@ -10,7 +7,7 @@ from relay_lite.graph_exec.plan.schedule import Storage
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.paging import page_out
-from relay_lite.runtime.threads import get_num_threads, unpinned
+from relay_lite.runtime.threads import get_num_threads, in_threads
 
 _BYTES_FOR_A_THREAD = 2**24
 _MOST_THREADS = 4  # Each may hold a copy of a weight on its way.
@@ -29,15 +26,5 @@ def pack_weights(plan: Plan) -> Array:
         page_out(weight.constant)
 
     threads = min(get_num_threads(), plan.weight_bytes // _BYTES_FOR_A_THREAD, _MOST_THREADS)
-    if threads > 1:
-        # Once the main thread has ended, Python makes no more executors.
-        with (
-            contextlib.suppress(RuntimeError),
-            unpinned(),
-            concurrent.futures.ThreadPoolExecutor(threads) as pool,
-        ):
-            list(pool.map(place, plan.weights))
-            return block
-    for weight in plan.weights:
-        place(weight)
+    in_threads(place, plan.weights, threads)
     return block

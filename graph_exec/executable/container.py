@@ -1,7 +1,7 @@
 """The file format of a saved executable: a header, sections of bytes, and a manifest of them."""
 
-import concurrent.futures
 import contextlib
+import itertools
 import json
 import os
 import struct
@@ -19,6 +19,7 @@ from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import EXECUTABLE_MAGIC, START_BYTES, lookalike, reading
 from relay_lite.runtime.immutable import adopt
 from relay_lite.runtime.paging import page_out
+from relay_lite.runtime.threads import in_threads
 
 VERSION = 1
 _HEADER = struct.Struct("<8sIIQQ")
@@ -199,9 +200,6 @@ def _for_each(work: Callable[[int], object], chunks: Sequence[int]) -> None:
         for number in share:
             work(number)
 
-    if (threads := min(len(chunks) // _CHUNKS_FOR_A_THREAD, _MOST_THREADS)) < 2:
-        return do(chunks)
-    size = -(-len(chunks) // threads)
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        list(pool.map(do, [chunks[n : n + size] for n in range(0, len(chunks), size)]))
-    return None
+    threads = max(min(len(chunks) // _CHUNKS_FOR_A_THREAD, _MOST_THREADS), 1)
+    bounds = [len(chunks) * n // threads for n in range(threads + 1)]
+    in_threads(do, [chunks[start:end] for start, end in itertools.pairwise(bounds)], threads)

@@ -5,8 +5,9 @@ import contextvars
 import functools
 import numbers
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from relay_lite.errors import ArgumentError
 from relay_lite.runtime import cgroups, forking
@@ -69,6 +70,24 @@ def unpinned() -> Iterator[None]:
                 os.sched_setaffinity(0, wanted)
                 afterwards.callback(os.sched_setaffinity, 0, own)
         yield
+
+
+def in_threads(work: Callable[[Any], object], items: Sequence[Any], threads: int) -> None:
+    """Calls `work` on each item, on that many threads. It should release the GIL."""
+    if threads > 1:
+        import concurrent.futures
+
+        with unpinned(), contextlib.ExitStack() as afterwards:
+            try:
+                pool = afterwards.enter_context(concurrent.futures.ThreadPoolExecutor(threads))
+                outcomes = pool.map(work, items)
+            except RuntimeError:  # Once the main thread has ended, Python starts no more.
+                pass
+            else:
+                list(outcomes)
+                return
+    for item in items:
+        work(item)
 
 
 def cgroup_limits(root: Path) -> Iterator[int]:

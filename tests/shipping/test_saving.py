@@ -421,3 +421,11 @@ def test_a_module_may_have_a_target_and_an_executor_among_its_attributes(path):
     given = {"target": relay.Target("llvm"), "executor": relay.backend.Executor("graph")}
     relay.compile(relay.IRModule.from_expr(-relay.var("x", "int32")).with_attrs(given)).save(path)
     assert relay.load(path)(5).item() == -5
+
+
+def test_a_large_file_loads_once_the_main_thread_has_ended(tmp_path, monkeypatch):
+    x = relay.var("x", shape=(2**19,))
+    relay.compile(relay.sum(x + relay.const(np.ones(2**19, "float32")))).save(tmp_path / "a.rlx")
+    monkeypatch.setattr(container, "_CHUNKS_FOR_A_THREAD", 1)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert relay.load(tmp_path / "a.rlx")(np.zeros(2**19)).item() == 2**19

@@ -13,12 +13,12 @@ import attrs
 
 from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.executable.actions import Action, Place
-from relay_lite.graph_exec.executable.results import Objects, flattened, nested
+from relay_lite.graph_exec.executable.results import Objects
 from relay_lite.graph_exec.plan.layout import Slot
 from relay_lite.ir.dims import evaluate
 from relay_lite.ir.expr import Call
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType, leaves
+from relay_lite.ir.types import TensorType, flattened, leaves, nested
 from relay_lite.ops.effects import Assert, Entropy
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.native_function import NativeFunction

@@ -3,11 +3,12 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy import ndarray
 
+from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.memory import ALIGNED_FROM, HostQueue, allocate
 from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.executable.actions import Launches
@@ -16,12 +17,11 @@ from relay_lite.graph_exec.executable.results import (
     Objects,
     destinations,
     memory_of,
-    nested,
     overlap,
     pop_out,
 )
 from relay_lite.graph_exec.plan.layout import Sizes
-from relay_lite.ir.types import TensorType, leaves
+from relay_lite.ir.types import TensorType, leaves, nested
 from relay_lite.runtime import devices
 from relay_lite.runtime.devices import CPU, Device, Queue
 from relay_lite.runtime.floats import in_default_mode
@@ -47,6 +47,7 @@ class LoadedGraph:
         self.outputs = [(t, assignment[device]) for t, device in graph.outputs]
         self.programs = [code.load(self.queue(assignment[d])) for d, code in graph.code.items()]
         self.actions = [action.bound(pyfuncs) for action in graph.actions]
+        self._results = [(np.dtype(t.dtype), device) for t, device in self.outputs]
         self.idle: list[list[Workspace]] = []
         """For each run that has finished, a workspace on each device, for a later one to take."""
 
@@ -65,12 +66,13 @@ class LoadedGraph:
 
     def sized(self, *numbers: int) -> tuple[Sizes, list[Allocator]]:
         """What `run` needs if the symbols have these sizes. It raises if a guard fails."""
-        graph, allocators = self.compiled, list[Allocator]()
+        graph = self.compiled
+        allocators: list[Allocator] = []
         sizes = dict(zip(graph.symbols, numbers, strict=True))
         if graph.guards is not None and not graph.guards.hold(sizes):
             raise graph.guards.error(sizes)
-        for shape, (t, device) in zip(graph.output_shapes(sizes), self.outputs, strict=True):
-            nbytes = math.prod(shape) * (dtype := np.dtype(t.dtype)).itemsize
+        for shape, (dtype, device) in zip(graph.output_shapes(sizes), self._results, strict=True):
+            nbytes = math.prod(shape) * dtype.itemsize
             allocators.append(functools.partial(self.new_output, shape, dtype, nbytes, device))
         return sizes, allocators
 
@@ -124,6 +126,9 @@ class GraphFunction:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.call(args, kwargs)
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a compiled function holds native code; pickle its executable")
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         # A small graph's time is all Python's, so the usual case makes as few calls as it can.

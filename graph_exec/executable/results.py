@@ -1,42 +1,18 @@
-"""Flattening tuples, which a graph knows only by their parts, and the buffers given as `out`."""
+"""The buffers that a caller gives as `out`, and the memory of a run's results."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.types import TensorType, TupleType, Type, leaves
-from relay_lite.runtime.container import ADT, tuple_object
+from relay_lite.ir.types import TensorType, Type, leaves
+from relay_lite.runtime.container import ADT
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.ndarray import DeviceArray, NDArray, from_dlpack
 
 Objects: TypeAlias = dict[object, Any]
 """The Python objects of one run, by their slots."""
-
-
-def nested(t: Type, parts: Iterable[Any], make: Callable[[Any], Any] = tuple_object) -> Any:
-    """A value of that type from its parts that are not tuples. `make` gives a tuple of a list."""
-    return run_task(_nested(t, iter(parts), make))
-
-
-def _nested(t: Type, parts: Iterator[Any], make: Callable[[Any], Any]) -> Task[Any]:
-    if not isinstance(t, TupleType):
-        return next(parts)
-    return make((yield each(_nested(field, parts, make) for field in t.fields)))
-
-
-def flattened(value: Any, t: Type) -> list[Any]:
-    """The parts of a value that are not tuples. It goes by the type: an object may be a tuple."""
-    parts, pending = [], [(value, t)]
-    while pending:
-        part, t = pending.pop()
-        if isinstance(t, TupleType):
-            pending += reversed(list(zip(part, t.fields, strict=True)))
-        else:
-            parts.append(part)
-    return parts
 
 
 def pop_out(names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -6,13 +6,12 @@ from collections.abc import Collection, Sequence
 import attrs
 
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.executable.results import nested
 from relay_lite.ir import dims
 from relay_lite.ir.dims import AnyDim, Size
 from relay_lite.ir.expr import Expr, Function, Let, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule, with_main
 from relay_lite.ir.names import distinct
-from relay_lite.ir.types import TensorType, TupleType, Type, leaves
+from relay_lite.ir.types import TensorType, TupleType, Type, leaves, nested
 from relay_lite.ops.movement import Reshape
 from relay_lite.typecheck.infer import infer_types
 from relay_lite.typecheck.signature import Signature

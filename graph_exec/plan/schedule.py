@@ -5,13 +5,12 @@ class says how the work is done: by a kernel, by a copy, or by a function outsid
 """
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
 from relay_lite._visible import visible
-from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.plan.layout import Slot
@@ -20,7 +19,15 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.expr import Call, Expr, Function, Op, Var, tensor_type, typed
 from relay_lite.ir.span import located
-from relay_lite.ir.types import FuncType, ObjectType, TensorType, TupleType, Type, leaves, subtypes
+from relay_lite.ir.types import (
+    FuncType,
+    ObjectType,
+    TensorType,
+    TupleType,
+    leaves,
+    nested,
+    subtypes,
+)
 from relay_lite.ops.dynamic import DynamicVariant
 from relay_lite.ops.effects import Effect
 from relay_lite.ops.elementwise import Copy
@@ -110,7 +117,10 @@ def _only(kind: type[_Part], parts: Iterable[object]) -> list[_Part]:
 def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...] = ()) -> Schedule:
     """Orders the kernels of a fused `main`. Raises if the graph executor cannot run it."""
     order = outside_kernels(function)
-    require_dataflow(order, is_static=not symbols)
+    if found := obstacle(order, is_static=not symbols):
+        problem = f"the graph executor cannot run {visible(found[0])}"
+        advice = 'the VM can: relay.compile(mod), or relay.create_executor("vm")'
+        raise UnsupportedError(located(f"{problem}; {advice}", found[1].span))
     placement, values = Placement.of(function, default), _Values(order)
     steps: list[Step] = []
     # A copy from an accelerator makes the host wait, so it is put off until something needs it.
@@ -131,8 +141,12 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
         return ready(result) if storage.device.is_host else result
 
     def allocated(node: Expr) -> list[Any]:
-        values[node] = run_task(_mapped(_unwritten, node.checked_type, placement[node]))
-        return list(leaves(values[node]))
+        parts = [
+            Storage(t.exact_bytes, placement[node]) if isinstance(t, TensorType) else Slot()
+            for t in leaves(node.checked_type)
+        ]
+        values[node] = nested(node.checked_type, parts, list)
+        return parts
 
     for node in order:
         device = placement[node]
@@ -152,7 +166,8 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
                 operands = list(map(ready, leaves([values[arg] for arg in args])))
                 steps.append(ExternalStep(device, operands, allocated(node), node))
             case Call(op=Op()):
-                values[node] = run_task(_mapped(moved, values[node.args[0]], device))
+                parts = (moved(part, device) for part in leaves(values[node.args[0]]))
+                values[node] = nested(node.checked_type, parts, list)
             case Call(op=Function() as kernel):
                 operands = [moved(values[arg], device) for arg in node.args]
                 # A weight is laid out for its kernel, which needs a static shape.
@@ -177,18 +192,6 @@ def schedule_steps(function: Function, default: Device, symbols: tuple[str, ...]
 def _has_work(step: Step) -> bool:
     results = _only(Storage, step.results)
     return isinstance(step, ExternalStep) or any(storage.nbytes for storage in results)
-
-
-def _unwritten(t: Type, device: Device) -> Storage | Slot:
-    return Storage(t.exact_bytes, device) if isinstance(t, TensorType) else Slot()
-
-
-def _mapped(function: Callable[[Any, Device], Any], nested: Any, device: Device) -> Task[Any]:
-    """Applies `function` to each leaf of a tuple type or of nested lists, and gives lists."""
-    if not isinstance(nested, TupleType | list):
-        return function(nested, device)
-    fields = nested.fields if isinstance(nested, TupleType) else nested
-    return (yield each(_mapped(function, field, device) for field in fields))
 
 
 class _Values(dict[Expr, Any]):
@@ -245,10 +248,8 @@ def _construct(node: Expr, is_static: bool) -> tuple[int, str] | None:
             return 5, f"{what} ({part})"
         if isinstance(part, TensorType) and not (part.is_static if is_static else part.is_exact):
             return 4, f"dynamic shapes ({part})"
-    match node:
-        case Call(
-            op=Function(body=Call(DynamicVariant() as op))
-        ):  # A scalar's type has no `?` to show it.
+    match node:  # A scalar's type has no `?` to show that its operator is dynamic.
+        case Call(op=Function(body=Call(DynamicVariant() as op))):
             return 4, f"dynamic shapes (those that {op.op.name} is given)"
     return None
 
@@ -258,10 +259,3 @@ def obstacle(order: Sequence[Expr], is_static: bool = True) -> tuple[str, Expr] 
     problems = [(found, node) for node in order if (found := _construct(node, is_static))]
     (_, construct), node = min(problems, key=lambda p: p[0][0], default=((0, ""), None))
     return (construct, node) if node is not None else None
-
-
-def require_dataflow(order: Sequence[Expr], is_static: bool = True) -> None:
-    if found := obstacle(order, is_static):
-        problem = f"the graph executor cannot run {visible(found[0])}"
-        advice = 'the VM can: relay.compile(mod), or relay.create_executor("vm")'
-        raise UnsupportedError(located(f"{problem}; {advice}", found[1].span))

@@ -14,7 +14,7 @@ from relay_lite._walk import Task, each, post_order, run_task
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.ir import dims
 from relay_lite.ir.dims import MAX_ELEMENTS, Shape, Size
-from relay_lite.runtime.container import ADT
+from relay_lite.runtime.container import ADT, tuple_object
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
 
 MAX_RANK = 32
@@ -399,3 +399,26 @@ def leaves(nested: Any) -> Iterator[Any]:
             pending += reversed(item if isinstance(item, list) else item.fields)
         else:
             yield item
+
+
+def nested(t: Type, parts: Iterable[Any], make: Callable[[Any], Any] = tuple_object) -> Any:
+    """A value of that type from its parts that are not tuples. `make` gives a tuple of a list."""
+    return run_task(_nested(t, iter(parts), make))
+
+
+def _nested(t: Type, parts: Iterator[Any], make: Callable[[Any], Any]) -> Task[Any]:
+    if not isinstance(t, TupleType):
+        return next(parts)
+    return make((yield each(_nested(field, parts, make) for field in t.fields)))
+
+
+def flattened(value: Any, t: Type) -> list[Any]:
+    """The parts of a value that are not tuples. It goes by the type: an object may be a tuple."""
+    parts, pending = [], [(value, t)]
+    while pending:
+        part, t = pending.pop()
+        if isinstance(t, TupleType):
+            pending += reversed(list(zip(part, t.fields, strict=True)))
+        else:
+            parts.append(part)
+    return parts

@@ -1,8 +1,7 @@
 """The calling convention: how Python's arguments meet a function's parameters, on any executor."""
 
 import functools
-import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -23,7 +22,7 @@ class Signature:
     tuples among those apart, and `bind` checks the tensors' shapes and reads the sizes from them.
     """
 
-    names: Sequence[str]
+    names: list[str]
     checked_type: FuncType
 
     @staticmethod
@@ -35,11 +34,8 @@ class Signature:
 
     def ordered(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each parameter, from positional and keyword arguments."""
-        if not args and len(kwargs) == len(self.names) and self._pick:
-            try:
-                return self._pick(kwargs)
-            except KeyError:
-                pass
+        if not args and list(kwargs) == self.names:
+            return list(kwargs.values())
         return in_order(self.names, args, kwargs)
 
     def flattened(self, values: Sequence[Any]) -> Iterator[tuple[Any, Type]]:
@@ -123,12 +119,3 @@ class Signature:
     def _dims(self) -> Iterator[tuple[tuple[int, int], dims.Dim]]:
         for position, (_, t) in enumerate(self.tensors):
             yield from (((position, axis), dim) for axis, dim in enumerate(t.shape))
-
-    @functools.cached_property
-    def _pick(self) -> Callable[[Mapping[str, Any]], Sequence[Any]] | None:
-        """Orders arguments that are all keywords, unless two parameters share a name."""
-        match self.names:
-            case [name]:
-                return lambda kwargs: (kwargs[name],)
-        is_clear = 0 < len(self.names) == len(set(self.names))
-        return operator.itemgetter(*self.names) if is_clear else None

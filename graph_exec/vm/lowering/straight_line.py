@@ -9,7 +9,6 @@ from typing import NoReturn
 
 from relay_lite._walk import run_task
 from relay_lite.graph_exec.executable.guards import Expectation, SizeAssertion
-from relay_lite.graph_exec.executable.results import flattened, nested
 from relay_lite.graph_exec.vm.bytecode import BytecodeFunction, Instruction, Region, Register
 from relay_lite.graph_exec.vm.lowering.functions import FunctionLowering
 from relay_lite.graph_exec.vm.lowering.lifting import Lifter
@@ -20,7 +19,7 @@ from relay_lite.ir import dims
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Tuple, tensor_type, typed
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType, TupleType, Type, leaves
+from relay_lite.ir.types import TensorType, TupleType, Type, flattened, leaves, nested
 from relay_lite.ops.movement import Reshape
 from relay_lite.transform.fold_sizes import CHOICES, known_sizes
 from relay_lite.transform.manager import Pass

@@ -13,18 +13,14 @@ from relay_lite.compat.tvm.runtime_module import BenchmarkResult, Module, Timer
 from relay_lite.compat.tvm.saved import Exportable
 from relay_lite.errors import ArgumentError, RelayError, UnknownNameError
 from relay_lite.graph_exec.compiler import compile_source
-from relay_lite.graph_exec.executable.compiled import (
-    CompiledModule,
-    ModuleSource,
-)
+from relay_lite.graph_exec.executable.compiled import CompiledModule, ModuleSource
 from relay_lite.graph_exec.executable.executable import Executable
 from relay_lite.graph_exec.executable.graph import GraphFunction
-from relay_lite.graph_exec.executable.results import flattened
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
 from relay_lite.ir.expr import Constant, Function
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.types import TensorType, flattened
 from relay_lite.runtime import devices, ndarray
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
@@ -71,7 +67,7 @@ class GraphExecutorFactory(Exportable):
             if not isinstance(t, TensorType):
                 what = f"the tuple {t}" if t.children() else t
                 raise ArgumentError(f"parameter {param!r} is {what}; use relay.compile")
-        self.compiled, self._source, self._unused = compiled, compiled.source, frozenset(unused)
+        self.compiled, self._unused = compiled, frozenset(unused)
         known = {
             n: Fingerprint(*x) if type(x) is list else x for n, x in (fingerprints or {}).items()
         }
@@ -96,11 +92,11 @@ class GraphExecutorFactory(Exportable):
 
     @functools.cached_property
     def _main(self) -> Function:
-        return infer_types(self._source.read())["main"]
+        return infer_types(self.compiled.source.read())["main"]
 
     @functools.cached_property
     def _description(self) -> tuple[str, dict[str, NDArray]]:
-        return describe_graph(self._main, self._source.default_device, self.libmod_name)
+        return describe_graph(self._main, self.compiled.source.default_device, self.libmod_name)
 
     def _with_constants(self, values: Mapping[str, NDArray]) -> ModuleSource:
         """With other values for some of the graph's constants."""
@@ -108,7 +104,7 @@ class GraphExecutorFactory(Exportable):
         constants = (node for node in nodes(self._main) if isinstance(node, Constant))
         changes = {node: Constant(by_data[node.data]) for node in constants if node.data in by_data}
         mod = IRModule({"main": replaced(self._main, changes)})
-        return attrs.evolve(self._source, read=mod.clone)
+        return attrs.evolve(self.compiled.source, read=mod.clone)
 
     @property
     def _library(self) -> dict[str, Any]:
@@ -233,7 +229,6 @@ class GraphModule:
             raise ArgumentError(f"GraphModule takes lib['default'](device), not a {got}")
         self.module = module
         self._names, self._devices = module.main.signature.names, module.main.graph.input_devices
-        self._types = module.types
 
     @property
     def executable(self) -> Executable:
@@ -259,7 +254,7 @@ class GraphModule:
         for position, tensor in self._given(key, value, params):
             if position < len(self._names):
                 what = f"input {self._names[position]!r}"
-                wanted = self._types[position], self._devices[position]
+                wanted = self.module.types[position], self._devices[position]
                 self.module.inputs[position] = _shared(tensor, *wanted, what)
                 continue
             self._set(position, tensor := ndarray.from_dlpack(tensor))
@@ -329,7 +324,7 @@ class GraphModule:
 
     def get_input_info(self) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
         """The shapes, and the dtypes, of the inputs that are not constants or loaded parameters."""
-        pairs = zip(self._names, self._types, strict=True)
+        pairs = zip(self._names, self.module.types, strict=True)
         types = {name: t for name, t in pairs if name not in self.module.loaded_names}
         shapes = {name: t.concrete_shape for name, t in types.items()}
         return shapes, {name: t.dtype for name, t in types.items()}

@@ -109,6 +109,7 @@ def test_an_empty_tensor_is_not_given_another_shape_than_onnx_gives_it(kind):
     mod = check(kind, model, [{"x": random(2, 3)}, {"x": random(0, 3)}])
     with pytest.raises(relay.RelayError, match="is 0, which ONNX takes as a code"):
         runner(kind, mod)(random(2, 0))
+    assert relay.compile(mod).exec_mode == "graph"
 
 
 def test_a_tensor_of_open_shape_can_become_a_scalar():

@@ -205,6 +205,8 @@ def test_a_straight_line_skips_the_vm_whatever_it_takes_and_gives():
     mod = parse(STRAIGHT)
     run = pickle.loads(pickle.dumps(relay.compile(mod)))
     assert run.exec_mode == "graph" and not run.was_recompiled
+    with pytest.raises(NotImplementedError, match="pickle its executable"):
+        pickle.dumps(run["main"])
     for n, rows in (3, 3), (1, 4), (0, 0), (3, 3), (2, 3):
         args = (random(n, 2), 1.5), random(rows, 2), np.zeros(2 * n + 1, "int8")
         held_to_the_interpreter(run, mod, *args)

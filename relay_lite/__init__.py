@@ -83,6 +83,12 @@ _lazy.publish(
             "compat.tvm.transform.annotated_ops": "RewriteAnnotatedOps",
             "compat.tvm.transform.basic_blocks": "ToBasicBlockNormalForm",
             "compat.tvm.transform.closures": "EtaExpand LambdaLift",
+            "compat.tvm.transform.convert_layout": "ConvertLayout",
+            "compat.tvm.transform.dynamic_to_static": "DynamicToStatic",
+            "compat.tvm.transform.expansions": "CanonicalizeOps SimplifyInference",
+            "compat.tvm.transform.fold_padding": "FoldExplicitPadding",
+            "compat.tvm.transform.fold_scale_axis": """BackwardFoldScaleAxis FoldScaleAxis
+                ForwardFoldScaleAxis""",
             "compat.tvm.transform.fuse_ops": "FuseOps",
             "compat.tvm.transform.inlining": "DefuseOps Inline",
             "compat.tvm.transform.inspecting": "AnnotateSpans InferTypeLocal",

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from relay_lite import _lazy
+from tests.helpers import python
 
 ROOT = Path(__file__).parent.parent
 SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
@@ -70,3 +71,13 @@ def test_a_module_that_is_imported_by_a_computed_name_lies_below_the_importer(mo
                     case ast.Call(ast.Attribute(attr="import_module") | ast.Name("__import__")):
                         name = ast.unparse(node.args[0])
                         assert re.match(r"f'{(__name__|_*package_*)}\.", name), path
+
+
+def test_a_program_is_printed_parsed_and_compiled_without_compat():
+    script = """
+import sys
+sys.modules["relay_lite.compat"] = None
+import relay_lite as relay
+text = (relay.var("x", shape=(2,)) + relay.const([1.0, 2.0])).astext()
+print(relay.compile(relay.parse(text))([3, 4]))"""
+    assert python(script) == "[4., 6.]"

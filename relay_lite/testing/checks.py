@@ -17,7 +17,7 @@ from relay_lite.graph_exec.plan.schedule import obstacle
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import const, replaced
 from relay_lite.ir.equality import assert_structural_equal, structural_equal
-from relay_lite.ir.expr import Call, Function, Op
+from relay_lite.ir.expr import Call
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import is_dynamic
 from relay_lite.ops.effects import Entropy
@@ -28,7 +28,6 @@ from relay_lite.testing.compiled import CheckedGraph
 from relay_lite.testing.on_vm import CompiledProgram
 from relay_lite.testing.oracle.propagate import Tolerance
 from relay_lite.testing.oracle.reference import Reference, WatchedInterpreter, call_budget
-from relay_lite.testing.registry import recipe_of
 from relay_lite.text import parse
 from relay_lite.transform import Pass, PassContext, Sequential
 from relay_lite.transform.fold_scale import FoldScalesIntoConstants
@@ -36,26 +35,20 @@ from relay_lite.transform.pipeline import pipeline
 from relay_lite.transform.simplify import SimplifyExactly
 from relay_lite.typecheck.infer import infer_types
 
-_SPELLS_OUT_NORMS = transform.SimplifyInference()
 PUBLIC_PASSES = (
-    transform.CanonicalizeOps(),
-    transform.ConvertLayout({"nn.conv2d": ["NHWC", "default"], "nn.max_pool2d": ["HNCW"]}),
     transform.DeadCodeElimination(),
     transform.DeadCodeElimination(inline_once=True),
-    transform.DynamicToStatic(),
     transform.EliminateCommonSubexpr(),
     transform.FoldConstant(),
-    transform.FoldExplicitPadding(),
     FoldScalesIntoConstants(),
     transform.PartialEvaluate(),
     transform.PlanDevices(),
     transform.RemoveUnusedFunctions(),
     SimplifyExactly(),
-    _SPELLS_OUT_NORMS,
     transform.ToANormalForm(),
     transform.ToGraphNormalForm(),
 )
-"""The passes that are each checked alone. All keep results, but for the rounding of norms."""
+"""The passes that are also checked one at a time, outside the pipeline."""
 
 
 def usual_targets() -> list[str]:
@@ -140,10 +133,7 @@ class Trial:
             raise Fault("printing and parsing", str(problem)) from problem
 
     def check_pass(self, step: Pass) -> None:
-        reference = self.reference
-        if step is _SPELLS_OUT_NORMS and any(map(_has_a_norm, self.prepared.functions.values())):
-            reference = self.reference_of(self.prepared, Tolerance.NORMS)
-        self.through([step], self.prepared, reference, " when run alone")
+        self.through([step], self.prepared, self.reference, " when run alone")
 
     def check_graph(self, level: int, targets: Targets) -> None:
         setting = f" at opt_level {level} for {targets}"
@@ -228,11 +218,6 @@ class Trial:
             if objection := reference.objection(outcome):
                 raise Fault(culprit, f"after it, {objection}", setting)
         return mod
-
-
-def _has_a_norm(function: Function) -> bool:
-    calls = (node for node in nodes(function) if isinstance(node, Call) and isinstance(node.op, Op))
-    return any(recipe_of(call.attrs).spelled_out for call in calls)
 
 
 def _without_entropy(mod: IRModule) -> IRModule:

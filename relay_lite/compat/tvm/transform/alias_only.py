@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relay_lite import ops, transform
+from relay_lite.compat.tvm.transform.expansions import simplifying_inference
 from relay_lite.ir import IRModule
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.builders import const, replaced
@@ -14,7 +15,6 @@ from relay_lite.ops.adjoints import differentiate
 from relay_lite.ops.declaration import Operator
 from relay_lite.ops.movement import along_axis
 from relay_lite.ops.nn.norms import BatchNorm
-from relay_lite.transform.expand import simplifying_inference
 from relay_lite.transform.fold_constant import FOLDING, fold_call, folding_by
 from relay_lite.transform.manager import FunctionPass, Pass, PassInfo
 

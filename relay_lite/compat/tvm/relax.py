@@ -49,7 +49,7 @@ class _RelaxOp:
 class PyFuncCall:
     """A call of Python as Relax lays it out, with the function's name as an operand."""
 
-    ops = _RelaxOp("relax.call_py_func")
+    op = _RelaxOp("relax.call_py_func")
     args: tuple[StringImm, expr.Expr]
     call: expr.Call
     """The same call as one of our expressions."""

@@ -1,4 +1,4 @@
-"""An operator from outside the package: its declaration, lowering, gradient and test strategy."""
+"""An operator from outside the package: its declaration, its lowering and its test recipe."""
 
 import numpy as np
 
@@ -25,6 +25,12 @@ class SoftShrink(extend.Operator):
     def reference(self, x):
         return np.where(np.abs(x) <= self.threshold, 0, x - np.sign(x) * self.threshold)
 
+    def gradient(self, y, dy, x):
+        return [relay.where(relay.abs(x) > self.threshold, dy, relay.zeros_like(dy))]
+
+
+soft_shrink = extend.builder(SoftShrink)
+
 
 @extend.compose.register(SoftShrink)
 def lower(op, k, result, x):
@@ -36,11 +42,6 @@ def lower(op, k, result, x):
     return extend.Tensor(k, x.shape, x.dtype, element)
 
 
-@extend.differentiate.register(SoftShrink)
-def differentiate(op, result, adjoint, x):
-    return [relay.where(relay.abs(x) > op.threshold, adjoint, relay.zeros_like(adjoint))]
-
-
 @extend.recipe("soft_shrink", sensitivity=1)
 def draw(declaration, graph):
     graph.add(declaration(graph.pick([0.5, 0, 0.1, 3])), graph.operand(DTYPES))
@@ -48,7 +49,7 @@ def draw(declaration, graph):
 
 def main() -> None:
     x, data = relay.var("x", shape=(4,), dtype="float64"), np.array([-2, -0.1, 0.2, 1.25])
-    function = relay.Function([x], SoftShrink(threshold=0.25)(x * 2) + 1)
+    function = relay.Function([x], soft_shrink(x * 2, threshold=0.25) + 1)
 
     text = relay.IRModule.from_expr(function).astext()
     print(text)

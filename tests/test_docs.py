@@ -1,19 +1,21 @@
 """The manual's examples run, and its lists are whole."""
 
+import contextlib
 import re
+import shlex
 import runpy
 from pathlib import Path
 
 import pytest
 
 import relay_lite as relay
-from relay_lite import _lazy, ops
+from relay_lite import _lazy, cli, ops
 from relay_lite.cli.session import Session
 from tests.frontend.onnx.nodes import CONVERTERS
 from tests.helpers import marked_compat
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     f"{page.name}-{number}": code
     for page in PAGES
@@ -50,6 +52,18 @@ def test_the_api_reference_is_that_of_the_package():
     from tests import api_reference  # It lists the names in compat too.
 
     assert api_reference.PAGE.read_text("utf-8") == api_reference.text()
+
+
+ARCHITECTURE = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+STAGES = re.findall(r"```console\n\$ relay-lite (.*?)\n(.*?)```", ARCHITECTURE, re.S)
+
+
+@pytest.mark.parametrize(("command", "shown"), STAGES, ids=range(len(STAGES)))
+def test_the_architecture_shows_the_real_ir(command, shown, capsys):
+    with contextlib.chdir(ROOT):
+        cli.main(shlex.split(command))
+    parts = map(re.escape, re.split(r" *\.\.\.\n", shown))
+    assert re.fullmatch(".*".join(parts), capsys.readouterr().out, re.S)
 
 
 def test_each_link_leads_somewhere():

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 
 import relay_lite as relay
 from relay_lite import _reserved
+from relay_lite.ops import REGISTRY
+from relay_lite.testing.recipes import RECIPES
 
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)
@@ -63,7 +65,11 @@ def monkeypatch(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def restore_settings():
-    threads, limit = relay.get_num_threads(), relay.get_recursion_limit()
+    """Also forgets the operators that a test declared."""
+    threads, limit, operators = relay.get_num_threads(), relay.get_recursion_limit(), {*REGISTRY}
     yield
+    for name in REGISTRY.keys() - operators:
+        del REGISTRY[name]
+        RECIPES.pop(name, None)
     relay.set_num_threads(threads)
     relay.set_recursion_limit(limit)

@@ -2,8 +2,8 @@
 
 import contextlib
 import re
-import shlex
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest

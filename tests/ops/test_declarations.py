@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
-from relay_lite import extend, ops
+from relay_lite import extend
 from relay_lite.errors import ArgumentError
 from tests.helpers import inferred, operator_names
 
@@ -17,9 +17,7 @@ X = relay.var("x", shape=(2, 3))
 
 
 @pytest.fixture
-def blend(monkeypatch):
-    monkeypatch.setitem(ops.REGISTRY, "blend", None)  # So that it is taken out again.
-
+def blend():
     @extend.defop("blend", extend.Fusion.BROADCAST)
     class Blend(extend.Operator):
         """Mixes two tensors."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import relay_lite as relay
-from relay_lite import extend, ops
+from relay_lite import extend
 from relay_lite.testing import Disagreement, Inconclusive, assert_agree, registry
 from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
 from relay_lite.testing.generate.graph import RandomGraph
@@ -59,9 +59,7 @@ def declare(monkeypatch):
         extend.recipe("mine", **options)(lambda op, g: g.add(op(), g.operand(["float32"])))
         return declaration
 
-    yield declared
-    RECIPES.pop("mine", None)
-    ops.REGISTRY.pop("mine", None)
+    return declared
 
 
 def after_tanh(declaration, x):

@@ -218,7 +218,7 @@ def on_aarch64(mod, args, folder):
     """Runs a static graph under emulation, as a shared library, on tensors piped in and out."""
     exe = relay.compile(mod, target=ARM if host().is_x86 else "llvm")
     exe.export_c(folder / "libnet.so")
-    types = list(leaves(exe["main"].checked_type.ret_type))
+    types = list(leaves(relay.transform.InferType()(mod)["main"].ret_type))
     sizes = [*(x.nbytes for x in args), *(t.nbytes for t in types)]
     (folder / "main.c").write_text(f"""
     #include <stdio.h>

@@ -1,11 +1,13 @@
 """The manual's examples run, and its lists are whole."""
 
 import contextlib
+import importlib
 import re
 import runpy
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import relay_lite as relay
@@ -64,6 +66,23 @@ def test_the_architecture_shows_the_real_ir(command, shown, capsys):
         cli.main(shlex.split(command))
     parts = map(re.escape, re.split(r" *\.\.\.\n", shown))
     assert re.fullmatch(".*".join(parts), capsys.readouterr().out, re.S)
+
+
+def test_the_contributors_guide_adds_an_operator_and_a_pass(monkeypatch):
+    blocks = re.findall(r"```py\n(.*?)```", PAGES[1].read_text("utf-8"), re.S)
+    homes = "ops", "graph_exec.kernels", "testing.recipes"
+    for home, block in zip(homes, blocks[:3], strict=True):
+        names = {**vars(importlib.import_module(f"relay_lite.{home}.nn.activations"))}
+        exec(block, names)
+        for module in (ops.nn, ops.nn.activations):
+            declared = ops.get("nn.softsign").declaration
+            monkeypatch.setattr(module, "Softsign", declared, raising=False)
+    exec(blocks[3], names := {})
+    x, data = relay.var("x", shape=(3,)), np.array([-3, 0, 0.5], "float32")
+    mod = names["CancelNegations"]()(relay.IRModule.from_expr(declared()(-relay.negative(x))))
+    assert "negative" not in str(mod)
+    relay.testing.check_grad(mod["main"], [data + 1])
+    assert relay.testing.assert_agree(mod, data, opt_levels=2, targets="llvm").undecided == 0
 
 
 def test_each_link_leads_somewhere():

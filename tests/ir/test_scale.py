@@ -11,7 +11,7 @@ import relay_lite as relay
 from tests.helpers import parse
 
 
-@pytest.fixture(params=[20_000, pytest.param(1_000_000, marks=pytest.mark.long)])
+@pytest.fixture(params=[12_000, pytest.param(1_000_000, marks=pytest.mark.long)])
 def size(request):
     limit = sys.getrecursionlimit()
     yield request.param

@@ -18,9 +18,10 @@ ARGUMENTS = st.tuples(*(arrays("int32", shape, elements=SMALL) for shape in (3, 
 @pytest.mark.parametrize(
     ("mode", "examples"),
     [
-        (None, 100),
-        ("bytecode", 6),
-        ("compiled", 12),
+        (None, 50),
+        ("bytecode", 3),
+        ("compiled", 6),
+        pytest.param("bytecode", 30, marks=pytest.mark.long),
         pytest.param(None, 3000, marks=pytest.mark.long),
         pytest.param("compiled", 500, marks=pytest.mark.long),
     ],

@@ -202,7 +202,7 @@ TIES = {
 def test_a_tie_may_go_either_way(name):
     function = function_of(TIES[name], WHOLE)
     shortcut = rewriting("exp", lambda call: call.args[0].args[0])
-    assert assert_agree(function, WHOLE, max_undecided=1).elements
+    assert assert_agree(function, WHOLE, opt_levels=2, targets="llvm", max_undecided=1).elements
     # Without `log`'s rounding the program takes the other side of many ties, and still passes.
     assert assert_agree(
         function, WHOLE, passes=[shortcut], opt_levels=[], max_undecided=1

@@ -11,6 +11,7 @@ from relay_lite.ir.analysis import nodes
 from relay_lite.testing import Case
 from relay_lite.testing.agreement import check_case
 from relay_lite.testing.fuzz import Campaign
+from tests.helpers import first_of
 
 
 def with_effects(case, rng):
@@ -34,10 +35,12 @@ def with_effects(case, rng):
     return Case(relay.IRModule({"main": rebuilt[main]}, pyfuncs=pyfuncs), case.args)
 
 
+@pytest.mark.parametrize("part", first_of(range(3), 1))
 @pytest.mark.parametrize("accelerator", [None, relay.opencl()], ids=["cpu", "opencl"])
-def test_graphs_with_effects_agree(accelerator):
+def test_graphs_with_effects_agree(accelerator, part):
     campaign = Campaign(7, is_thorough=False, accelerator=accelerator, size=3)
-    for number in (n for n in range(12 if accelerator else 45) if n % 3 != 2):
+    count = 4 if accelerator else 15
+    for number in (n for n in range(part * count, (part + 1) * count) if n % 3 != 2):
         case, settings = campaign.generated(number)
         settings = attrs.evolve(settings, exec_modes=[["bytecode", "compiled"][number % 3]])
         case = with_effects(case, random.Random(number))

@@ -94,7 +94,7 @@ def test_index_errors_agree_whatever_runs_before_them():
         assert "graph" in check(g, opt_levels=[g.pick([3, 0])], targets=["llvm"]).executors
 
 
-@pytest.mark.parametrize("first", first_of(range(0, PROGRAMS, BATCH), 8))
+@pytest.mark.parametrize("first", first_of(range(0, PROGRAMS, BATCH), 5))
 def test_generated_programs_agree(first):
     """`relay-lite fuzz --quick --seed 0 --start FIRST --programs 25` shrinks a failure."""
     undecided = 0

@@ -42,6 +42,14 @@ def test_drawn_calls_agree(name, target):
         assert_agree(function, *g.inputs.values(), shrink_seconds=0, **options)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", ALL_RECIPES)
+def test_each_operator_agrees_by_itself(name):
+    """The seeded profile meets every operator too, but this names the one that is wrong."""
+    for case in extend.generated_calls(name, 3):
+        assert_agree(case.mod, *case.args, opt_levels=2, targets="llvm", shrink_seconds=0)
+
+
 def test_calls_are_generated_of_an_operator_whose_shape_depends_on_values():
     for case in extend.generated_calls("dyn.reshape", 2):
         assert "dyn.reshape(" in str(case.mod)

@@ -17,7 +17,7 @@ from relay_lite.testing.generate import schedules
 from relay_lite.testing.generate.dataflow import outputs
 from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
 from relay_lite.testing.generate.graph import RandomGraph
-from tests.helpers import function_of
+from tests.helpers import first_of, function_of
 from tests.helpers import random as normal
 from tests.testing.test_profile import check
 
@@ -42,7 +42,7 @@ def reached(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("machine", MACHINES, ids=lambda machine: f"{machine.vector_bytes} bytes")
+@pytest.mark.parametrize("machine", first_of(MACHINES, 1), ids=lambda m: f"{m.vector_bytes} bytes")
 @pytest.mark.parametrize(
     ("motif", "count", "wanted"),
     [

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import relay_lite as relay
@@ -201,6 +201,7 @@ NAMES = st.text(max_size=4) | st.sampled_from(
 )
 
 
+@settings(max_examples=100)
 @given(st.lists(NAMES, min_size=8, max_size=8))
 def test_any_name_round_trips(names):
     function, data_type, first, second, param, variable, dim, text = names

@@ -130,7 +130,8 @@ def _mend_gather_nd(op: ops.GatherNd, x: Array, indices: Array) -> Mended:
     return mended._replace(indices=[np.stack(mended.indices)])
 
 
-@recipe("gather_nd", bound=_picked, mend=_mend_gather_nd)
+# With no `index_rank` it needs static indices, and a motif may give it others than were drawn here.
+@recipe("gather_nd", bound=_picked, mend=_mend_gather_nd, needs_static_shapes=True)
 def _gather_nd(op: Any, g: RandomGraph) -> None:
     x = g.operand(ranks=SOME_AXES, least=1)
     indices = coordinates(g, x, batch := g.number(0, x.rank - 1) * g.flag(), may_count_back=False)

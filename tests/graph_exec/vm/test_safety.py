@@ -86,12 +86,14 @@ for _ in range(2):
 """
 
 
-@pytest.mark.parametrize(
-    "body",
-    ["@main(%n + 1, %x)", "@main(%n, tanh(nn.dense(%x, %x)))", "@main(@length(Cons(%n, Nil)), %x)"],
-)
-def test_ctrl_c_stops_an_endless_loop(mode, body):
-    assert python(INTERRUPTED.format(mode=mode, body=body)).split() == ["stopped"] * 2
+def test_ctrl_c_stops_an_endless_loop(mode):
+    bodies = (
+        "@main(%n + 1, %x)",
+        "@main(%n, tanh(nn.dense(%x, %x)))",
+        "@main(@length(Cons(%n, Nil)), %x)",
+    )
+    script = "".join(INTERRUPTED.format(mode=mode, body=body) for body in bodies)
+    assert python(script).split() == ["stopped"] * 2 * len(bodies)
 
 
 def test_no_python_runs_between_entry_and_return():

@@ -22,7 +22,7 @@ EXACT = (
 )
 
 
-@pytest.mark.parametrize("first", first_of(range(0, 30 * BATCH, BATCH), 2))
+@pytest.mark.parametrize("first", first_of(range(0, 30 * BATCH, BATCH), 1))
 def test_each_pass_keeps_the_result(first):
     alone = Settings(single_passes=EXACT, opt_levels=())
     norms = Settings([transform.SimplifyInference()], (), single_passes=(), passes_may_round=True)

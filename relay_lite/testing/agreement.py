@@ -91,16 +91,11 @@ def assert_agree(
     for each in targets:
         for target in Targets.of(each).by_type.values():
             generator_for(target)
-    settings = Settings(
-        Sequential([passes] if isinstance(passes, Pass) else passes).passes,
-        [
-            PassContext(level).opt_level
-            for level in ([opt_levels] if isinstance(opt_levels, int) else opt_levels)
-        ],
-        targets,
-        PassContext.current().fallback_device,
-        passes_may_round=passes_may_round,
-    )
+    own_passes = Sequential([passes] if isinstance(passes, Pass) else passes).passes
+    opt_levels = [opt_levels] if isinstance(opt_levels, int) else opt_levels
+    levels = [PassContext(level).opt_level for level in opt_levels]
+    fallback = PassContext.current().fallback_device
+    settings = Settings(own_passes, levels, targets, fallback, passes_may_round=passes_may_round)
     for name, number in ("shrink_seconds", shrink_seconds), ("max_undecided", max_undecided):
         if not isinstance(number, int | float) or not number >= 0:
             raise ArgumentError(f"{name} is a number from 0, not {number!r}")

@@ -1,9 +1,9 @@
 """The properties that every program must have, each as a check that names what breaks it."""
 
-import functools
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import attrs
@@ -99,29 +99,26 @@ class Trial:
         finally:
             self._seconds = time.monotonic() - start
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         """The reference for every check that follows the user's own passes."""
         return self.reference_of(self.prepared)
 
     def checks(self) -> Iterator["Check"]:
+        settings = self.settings
         yield Trial.check_own_passes
-        yield from [Trial.check_text] * (not self.settings.vm_only)
-        for step in () if self.settings.vm_only else self.settings.single_passes:
-            yield functools.partial(Trial.check_pass, step=step)
-        for level in () if self.settings.vm_only else self.settings.opt_levels:
-            if not self.settings.targets:
-                yield functools.partial(Trial.optimized, level=level, default=cpu())
-            for target in self.settings.targets:
-                yield functools.partial(Trial.check_graph, level=level, targets=Targets.of(target))
+        if not settings.vm_only:
+            yield Trial.check_text
+            yield from (partial(Trial.check_pass, step=step) for step in settings.single_passes)
+            for level in settings.opt_levels:
+                if not settings.targets:
+                    yield partial(Trial.optimized, level=level, default=cpu())
+                for target in settings.targets:
+                    yield partial(Trial.check_graph, level=level, targets=Targets.of(target))
         # The VM's regions go through the same passes and kernels, so one setting of those will do.
-        for level, target in zip(
-            self.settings.opt_levels[-1:], self.settings.targets, strict=False
-        ):
-            for mode in self.settings.exec_modes:
-                yield functools.partial(
-                    Trial.check_vm, level=level, targets=Targets.of(target), mode=mode
-                )
+        for level, target in zip(settings.opt_levels[-1:], settings.targets, strict=False):
+            for mode in settings.exec_modes:
+                yield partial(Trial.check_vm, level=level, targets=Targets.of(target), mode=mode)
 
     def check_own_passes(self) -> None:
         _ = self.reference
@@ -165,21 +162,19 @@ class Trial:
         asked = None if may_skip_vm and obstacle(prepared["main"].params) else mode
         try:
             with PassContext(level, fallback_device=fallback):
-                compilation = Compilation(
-                    prepared, _for_every_annotation(targets), asked, vm_mode=mode
-                )
+                every = _for_every_annotation(targets)
+                compilation = Compilation(prepared, every, asked, vm_mode=mode)
                 program = CompiledProgram(prepared, compilation.module())
         except DeviceError:
             raise
         except Exception as problem:
-            raise Fault(
-                f"lowering for the VM's {mode} mode", f"it raised {problem!r}", setting
-            ) from problem
+            culprit = f"lowering for the VM's {mode} mode"
+            raise Fault(culprit, f"it raised {problem!r}", setting) from problem
         if found := program.fault(self.args, reference, 15 + 20 * self._seconds):
             raise Fault(*found, setting)
         self.executors.add("vm" if compilation.bytecode else "graph")
 
-    @functools.cached_property
+    @cached_property
     def prepared(self) -> IRModule:
         if not self.settings.passes:
             return self.source

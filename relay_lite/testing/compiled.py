@@ -141,9 +141,8 @@ class CheckedGraph:
             function, first = step.function.without_attr("Primitive"), outcomes[0]
             pairs = zip(step.operands, function.params, strict=True)
             operands = [_as(_contents(x, values), param.checked_type) for x, param in pairs]
-            result = (
-                first if isinstance(first, Exception) else _value(first, function.body.checked_type)
-            )
+            gives = function.body.checked_type
+            result = first if isinstance(first, Exception) else _value(first, gives)
             if problem := Reference(IRModule.from_expr(function), operands).objection(result):
                 yield culprit, problem
             if bytes_in(first) != bytes_in(outcomes[1]):

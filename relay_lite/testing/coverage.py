@@ -35,7 +35,7 @@ EVERYTHING = {
         *_NODES.values(),
         *("closure", "higher-order call", "generic call", "local recursion", "global recursion"),
         *("shared node", "input as output", "constant weight", "broadcast"),
-        *("partial match", "many arguments", "callback", "data argument", "reference argument"),
+        *("partial match", "many arguments", *_ARGUMENTS.values()),
         *("named dimension", "symbolic attribute", "run-time arange"),
     ],
     "tensors": [
@@ -61,10 +61,8 @@ def exercised(case: Case) -> set[str]:
     found.update(_ARGUMENTS[type(t)] for t in types if type(t) in _ARGUMENTS)
     if any(map(dim_names, types)):
         found.add("named dimension")
-    if set(main.params) & {
-        main.body,
-        *(main.body.fields if isinstance(main.body, expr.Tuple) else ()),
-    }:
+    results = main.body.fields if isinstance(main.body, expr.Tuple) else [main.body]
+    if set(main.params) & set(results):
         found.add("input as output")
     return found.union(*(_of_data(arg) for arg in case.args if isinstance(arg, np.ndarray)))
 

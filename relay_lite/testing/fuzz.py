@@ -54,14 +54,13 @@ class Campaign:
             settings = attrs.evolve(settings, targets=[targets])
         if self.is_thorough:
             return case, settings
+        vm_runs = int(not is_static or number % 8 == 0)
         return case, attrs.evolve(
             settings,
             opt_levels=[rng.choice([3, 3, 3, 1, 1, 0])],
             targets=[rng.choice(settings.targets)],
             single_passes=rng.sample(PUBLIC_PASSES, 1 if is_static else 5),
-            exec_modes=VM_MODES
-            if self.vm_only
-            else rng.sample(VM_MODES, int(not is_static or number % 8 == 0)),
+            exec_modes=VM_MODES if self.vm_only else rng.sample(VM_MODES, vm_runs),
         )
 
     def examine(self, number: int, shrink_seconds: float) -> Report:

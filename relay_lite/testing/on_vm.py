@@ -17,13 +17,8 @@ from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.threads import set_num_threads
-from relay_lite.testing.compiled import (
-    Finding,
-    PoisonedExecutable,
-    PoisonedGraph,
-    bytes_in,
-    isolated,
-)
+from relay_lite.testing import compiled
+from relay_lite.testing.compiled import Finding
 from relay_lite.testing.isolation import Announce
 from relay_lite.testing.oracle.reference import Reference
 
@@ -31,24 +26,24 @@ _THREADS = (1, 3)
 _MADE: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
-class _WatchedGraph(PoisonedGraph):
+class _WatchedGraph(compiled.PoisonedGraph):
     @staticmethod
     def new_output(
         shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int, device: Device
     ) -> NDArray:
-        output = PoisonedGraph.new_output(shape, dtype, nbytes, device)
+        output = compiled.PoisonedGraph.new_output(shape, dtype, nbytes, device)
         if device.is_host:
             _MADE[id(output._array)] = output._array
         return output
 
 
-class _WatchedExecutable(PoisonedExecutable):
+class _WatchedExecutable(compiled.PoisonedExecutable):
     graph_class = _WatchedGraph
 
 
 class CompiledProgram:
-    def __init__(self, mod: IRModule, compiled: CompiledModule) -> None:
-        self.machine, mode = _WatchedExecutable(compiled), compiled.source.exec_mode
+    def __init__(self, mod: IRModule, module: CompiledModule) -> None:
+        self.machine, mode = _WatchedExecutable(module), module.source.exec_mode
         self.name = "the graph executor" if mode == "graph" else f"the VM's {mode} mode"
         writes = (n for f in mod.functions.values() for n in nodes(f) if isinstance(n, RefWrite))
         # A cycle needs a write of something that can lead back to a reference.
@@ -64,18 +59,18 @@ class CompiledProgram:
             announce(self.name)
             return next(((self.name, problem) for problem in self._problems(args, reference)), None)
 
-        return isolated(run, self.machine.devices, timeout)
+        return compiled.isolated(run, self.machine.devices, timeout)
 
     def _problems(self, args: Sequence[Any], reference: Reference) -> Iterator[str]:
         """The second run gets the first one's memory."""
         arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
-        before = bytes_in(arrays)
+        before = compiled.bytes_in(arrays)
         for threads in _THREADS:
             set_num_threads(threads)
             _MADE.clear()
             if objection := reference.objection_to(self.machine, may_drop_failures=False):
                 yield objection + f" on {threads} threads" * (threads > 1)
-            if bytes_in(arrays) != before:
+            if compiled.bytes_in(arrays) != before:
                 yield "an argument was changed"
             engine = getattr(self.machine["main"], "engine", None)
             # An error's traceback holds the frames that hold the error. A full collection is slow.

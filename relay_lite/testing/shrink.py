@@ -19,18 +19,7 @@ from relay_lite.ir import adt
 from relay_lite.ir.analysis import ATOMS, free_vars, nodes
 from relay_lite.ir.builders import replaced
 from relay_lite.ir.dims import AnyDim
-from relay_lite.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    Let,
-    Op,
-    Tuple,
-    Var,
-    tensor_type,
-)
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Op, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, Type, bound_dim_names, is_dynamic
 from relay_lite.prelude.library import reachable
@@ -43,7 +32,6 @@ from relay_lite.typecheck.infer import infer_types
 
 _Item = TypeVar("_Item")
 _Proposal = Callable[[], Case]
-_MAIN = GlobalVar("main")
 _SIZE_ATTRIBUTES = ("newshape", "shape", "channels", "units", "groups")
 
 
@@ -111,12 +99,12 @@ def _rebuilt(
             used.add(param)
             unbound -= names
     params = [param for param in given if param in used]
-    functions = {var: replaced(f, changes) for var, f in case.mod.functions.items() if var != _MAIN}
+    entry = case.mod.get_global_var("main")
+    functions = {var: replaced(f, changes) for var, f in case.mod.functions.items() if var != entry}
     mod = IRModule(functions, case.mod.type_definitions, pyfuncs=case.mod.pyfuncs)
-    mod[_MAIN] = Function(params, body)
-    return Case(
-        infer_types(reachable(infer_types(mod), [_MAIN])), [given[param] for param in params]
-    )
+    mod[entry] = Function(params, body)
+    used_part = infer_types(reachable(infer_types(mod), [entry]))
+    return Case(used_part, [given[param] for param in params])
 
 
 def _chunks(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
@@ -254,9 +242,8 @@ def _with_tensors(
         else:
             changes[node] = node.with_children([changes[child] for child in node.children()])
             if isinstance(call := changes[node], Call) and isinstance(call.op, Op):
-                sizes = {
-                    k: _resized(call.attrs[k], *resize) for k in _SIZE_ATTRIBUTES if k in call.attrs
-                }
+                named = (k for k in _SIZE_ATTRIBUTES if k in call.attrs)
+                sizes = {k: _resized(call.attrs[k], *resize) for k in named}
                 changes[node] = attrs.evolve(call, attrs=call.attrs.changed(**sizes), type_args=())
     return _rebuilt(case, {}, changes[case.mod["main"].body], inputs)
 
@@ -270,9 +257,8 @@ def _resized(size: Any, old: int, new: int) -> Any:
 def _smaller_shapes(case: Case) -> Iterator[_Proposal]:
     """Cuts each axis that has some size to a part of it, in all tensors or in one."""
     tensors = _tensors(case)
-    for old in sorted(
-        {n for tensor in tensors.values() for n in tensor.shape if n > 1}, reverse=True
-    ):
+    extents = {n for tensor in tensors.values() for n in tensor.shape if n > 1}
+    for old in sorted(extents, reverse=True):
         sizes = sorted({n for n in (1, 2, 3, old // 8, old // 2, old - 16, old - 1) if 0 < n < old})
         for new, from_end in itertools.product(sizes, (False, True)):
             part = slice(old - new, None) if from_end else slice(new)

@@ -62,14 +62,9 @@ def _on_host(
     arguments: Sequence[Array | None],
     attempt: int,
 ) -> list[Array]:
-    buffers = [
-        guarded(
-            storage.static_bytes, POISONS[attempt], not attempt, contents, _is_read_only(buffer)
-        )
-        for storage, contents, buffer in zip(
-            launch.storages, arguments, launch.kernel.buffers, strict=True
-        )
-    ]
+    poison, buffers = POISONS[attempt], []
+    for storage, data, own in zip(launch.storages, arguments, launch.kernel.buffers, strict=True):
+        buffers.append(guarded(storage.static_bytes, poison, not attempt, data, _is_read_only(own)))
     for position, loop in enumerate(launch.kernel.loops, program.first_loops[number]):
         pieces = _PIECES if attempt else 1
         edges = sorted({evaluate(loop.extent, {}) * n // pieces for n in range(pieces + 1)})
@@ -90,9 +85,8 @@ def _on_accelerator(
     for storage, contents in zip(launch.storages, arguments, strict=True):
         uploads.append(padded := np.full(storage.static_bytes + 2 * _MARGIN, poison, np.uint8))
         if contents is not None:
-            padded[_MARGIN:-_MARGIN] = bytes_of(
-                np.ascontiguousarray(contents), 0, storage.static_bytes
-            )
+            dense = np.ascontiguousarray(contents)
+            padded[_MARGIN:-_MARGIN] = bytes_of(dense, 0, storage.static_bytes)
         places.append((queue.allocate(padded.size, "a kernel under test"), _MARGIN))
         queue.write(places[-1][0], 0, padded)
     program.run_alone(number, places)

@@ -31,11 +31,9 @@ def _value(program: "ProgramGenerator", t: Type, depth: int) -> Any:
             return RefValue(_value(program, content, depth))
         case TypeCall():
             choices = program.constructors(t)
-            constructor, types = (
-                program.g.pick([*choices, choices[-1]]) if depth > 0 else choices[0]
-            )
+            chosen, types = program.g.pick([*choices, choices[-1]]) if depth > 0 else choices[0]
             fields = [_value(program, field, depth - 1) for field in types]
-            return ConstructorValue(constructor.tag, fields, constructor)
+            return ConstructorValue(chosen.tag, fields, chosen)
     return ADT(0, [_value(program, field, depth) for field in t.children()])
 
 

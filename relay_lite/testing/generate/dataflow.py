@@ -29,17 +29,10 @@ def _menu(g: RandomGraph) -> Sequence[Motif]:
     simple = [each for each in recipes if issubclass(each.declaration, Pointwise)]
     others = [each for each in recipes if not issubclass(each.declaration, Pointwise)]
     few = [g.pick(others) for _ in range(g.number(1, 4))]
-    return g.pick(
-        [
-            [*simple, *others],
-            [*simple, *[RECIPES["cast"]] * 10],
-            [*few, *few, g.pick(simple)],
-            [*few, *few, g.pick(simple)],
-            [*few, g.pick(motifs.MOTIFS)],
-            motifs.MOTIFS,
-            motifs.MOTIFS,
-        ]
-    )
+    menus: list[Sequence[Motif]] = [[*simple, *others], [*simple, *[RECIPES["cast"]] * 10]]
+    menus += [[*few, *few, g.pick(simple)] for _ in range(2)]
+    menus += [[*few, g.pick(motifs.MOTIFS)], motifs.MOTIFS, motifs.MOTIFS]
+    return g.pick(menus)
 
 
 def grow(g: RandomGraph, most_steps: int) -> None:
@@ -120,14 +113,11 @@ def _placed(g: RandomGraph, body: Expr) -> Expr:
     rarity = g.pick([3, 2, 1])
     for node in nodes(body):
         uses[node] = node.with_children([uses[child] for child in node.children()])
-        if not isinstance(node, Op | Tuple) and g.one_in(
-            rarity * (1 if isinstance(node, Call) else 4)
-        ):
+        own_rarity = rarity if isinstance(node, Call) else 4 * rarity
+        if not isinstance(node, Op | Tuple) and g.one_in(own_rarity):
             source, target = g.pick(g.devices), g.device_for(node)
-            annotation = (
-                DeviceCopy(source, target) if g.one_in(5) else OnDevice(target, g.one_in(4))
-            )
-            uses[node] = annotation(uses[node])
+            op = DeviceCopy(source, target) if g.one_in(5) else OnDevice(target, g.one_in(4))
+            uses[node] = op(uses[node])
     return uses[body]
 
 

@@ -93,14 +93,10 @@ class DynamicRandomGraph(RandomGraph):
     def _symbolic(self, op: Operator, shape: Extents) -> Operator:
         """The same call in this run, with names in its attributes."""
         if isinstance(op, movement.Reshape):
-            has_codes = any(
-                code not in (-1, n) for code, n in zip(op.newshape, shape, strict=False)
-            )
-            has_codes |= len(op.newshape) != len(shape)
+            pairs = zip(op.newshape, shape, strict=False)
+            has_codes = len(op.newshape) != len(shape) or any(c not in (-1, n) for c, n in pairs)
             codes = shape if has_codes else op.newshape
-            sizes = [
-                -1 if code == -1 else self.size(n) for code, n in zip(codes, shape, strict=True)
-            ]
+            sizes = [-1 if c == -1 else self.size(n) for c, n in zip(codes, shape, strict=True)]
             return movement.Reshape(tuple(sizes), allowzero=True)
         lists = {name: op[name] for name in _sizes_of(op) if op[name]}
         return op.changed(**{name: list(map(self.size, sizes)) for name, sizes in lists.items()})
@@ -124,11 +120,8 @@ class DynamicRandomGraph(RandomGraph):
                 break
             except TypeCheckError:
                 # Unless the recipe expects it, to refuse a dynamic shape is a bug.
-                loose = [
-                    x
-                    for x in given
-                    if isinstance(x, DrawnTensor) and not self.declared(x).is_static
-                ]
+                tensors = (x for x in given if isinstance(x, DrawnTensor))
+                loose = [x for x in tensors if not self.declared(x).is_static]
                 if not (loose and recipe_of(op).needs_static_shapes):
                     raise
                 given[given.index(loose[-1])] = self.pinned(loose[-1])
@@ -147,9 +140,8 @@ class DynamicRandomGraph(RandomGraph):
         """The node's value in this run, or None if the program has gone wrong by then."""
         if isinstance(node.expr, Var):
             return self.inputs[node.expr]
-        function = Interpreter(
-            IRModule.from_expr(Function(list(self.inputs), node.expr))
-        ).function()
+        mod = IRModule.from_expr(Function(list(self.inputs), node.expr))
+        function = Interpreter(mod).function()
         try:
             value: Array = function(*self.inputs.values()).numpy()
         except RelayError:

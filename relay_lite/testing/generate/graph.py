@@ -22,6 +22,7 @@ MAX_RANK = 5
 SOME_AXES = range(1, MAX_RANK + 1)
 FULL_SIZE = 8
 CONTEXTS = cpu(0), cpu(1)
+_BUDGETS = [60, 60, 600, 600, 600, 5000, 5000, 5000, 100_000, 400_000]
 _NUMBERS = [1, 2, 0, -1, 0.5, 3, -0.0]  # Those that rewrites look for, and their neighbours.
 
 
@@ -67,9 +68,7 @@ class RandomGraph(Sampler):
         super().__init__(below)
         self.devices = devices
         self._annotated: dict[Expr, Device] = {}
-        self.budget = budget or self.pick(
-            [60, 60, 600, 600, 600, 5000, 5000, 5000, 100_000, 400_000]
-        )
+        self.budget = budget or self.pick(_BUDGETS)
         """The most elements in a new tensor."""
         self.usual_dtype = self.pick([*["float32"] * 8, "float16", "float64", *dtypes.ALL])
         self.is_rough = self.one_in(3)
@@ -95,9 +94,8 @@ class RandomGraph(Sampler):
 
     def weight(self, shape: Extents, dtype: str) -> DrawnTensor:
         if math.prod(shape) == 1 and self.flag():
-            return self.constant(
-                np.full(shape, self.pick(_NUMBERS[: 4 if "int" in dtype else 7])), dtype
-            )
+            number = self.pick(_NUMBERS[: 4 if "int" in dtype else 7])
+            return self.constant(np.full(shape, number), dtype)
         return self.constant(self.data(shape, dtype, self.is_rough and self.flag()))
 
     def static_parameter(self, value: Array) -> DrawnTensor:
@@ -156,12 +154,9 @@ class RandomGraph(Sampler):
         def resized(extent: int) -> Extents:
             return (*shape[:axis], extent, *shape[axis + 1 :])
 
+        unturned = tuple(shape[order.index(a)] for a in sorted(order))
         ways: list[tuple[Operator, Extents, str]] = [
-            (
-                movement.Transpose(tuple(order)),
-                tuple(shape[order.index(a)] for a in sorted(order)),
-                dtype,
-            ),
+            (movement.Transpose(tuple(order)), unturned, dtype),
             (StridedSlice((-1,), (-(2**31),), (-1,), axes=(axis,)), shape, dtype),
             (StridedSlice((1,), (2**31,), axes=(axis,)), resized(shape[axis] + 1), dtype),
             (StridedSlice((0,), (2**31,), (2,), axes=(axis,)), resized(2 * shape[axis]), dtype),
@@ -178,10 +173,8 @@ class RandomGraph(Sampler):
         if self.flag():
             grown = [3, 17] if node.bulk * 17 <= self.budget else []
             shape = shape[self.number(0, len(shape)) :]
-            shape = tuple(
-                self.pick([n, 1] if n != 1 else [1, 1, *grown[: 1 + (node.rank < 2)]])
-                for n in shape
-            )
+            for_one = [1, 1, *grown[: 1 + (node.rank < 2)]]
+            shape = tuple(self.pick([n, 1] if n != 1 else for_one) for n in shape)
             if len(shape) == node.rank < MAX_RANK and self.one_in(4):
                 shape = (self.pick([1, *grown[:1]]), *shape)
         return self.operand(allowed or [node.dtype], shape=shape)
@@ -205,17 +198,14 @@ class RandomGraph(Sampler):
     def _applied(
         op: Operator, operands: Sequence[Operand], type_of: Callable[[DrawnTensor], Type]
     ) -> tuple[Call, Type]:
-        call = op(
-            *(
-                x.expr if isinstance(x, DrawnTensor) else Tuple([p.expr for p in x])
-                for x in operands
-            )
-        )
+        args = [
+            x.expr if isinstance(x, DrawnTensor) else Tuple([p.expr for p in x]) for x in operands
+        ]
         types = [
             type_of(x) if isinstance(x, DrawnTensor) else TupleType(list(map(type_of, x)))
             for x in operands
         ]
-        return call, infer_call(call, types)
+        return (call := op(*args)), infer_call(call, types)
 
     def operands_of(self, call: Call) -> list[DrawnTensor]:
         known = {node.expr: node for node in self.nodes}

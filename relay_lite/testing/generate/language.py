@@ -107,14 +107,10 @@ class ProgramGenerator:
 
     def declare_data_type(self) -> None:
         g, name = self.g, GlobalTypeVar("Shape")
-        constructors = [
-            adt.Constructor(
-                f"Shape{n}",
-                [g.pick(self.tensors + [name()] * n) for _ in range(g.number(0, 2))],
-                name,
-            )
-            for n in range(g.number(1, 3))
-        ]
+        constructors = []
+        for n in range(g.number(1, 3)):
+            fields = [g.pick(self.tensors + [name()] * n) for _ in range(g.number(0, 2))]
+            constructors.append(adt.Constructor(f"Shape{n}", fields, name))
         self.mod[name] = adt.TypeData(name, [], constructors)
         self.own_type = name()
 
@@ -214,9 +210,8 @@ class ProgramGenerator:
         if depth < 0:
             return Constant(self.data(t))
         if t == _BOOL:
-            return g.pick([ops.less, ops.equal, ops.greater_equal])(
-                *self.many([_INT] * 2, scope, depth)
-            )
+            compare = g.pick([ops.less, ops.equal, ops.greater_equal])
+            return compare(*self.many([_INT, _INT], scope, depth))
         if t == _INT and g.one_in(5):
             other = self.expr(g.pick(self.tensors), scope, depth)
             return ops.sum(ops.cast(other, "int32"))
@@ -364,11 +359,8 @@ class ProgramGenerator:
 
     def logged(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """Appends a digit to a cell, which so records how often this ran, and in what order."""
-        cell = (
-            self.log
-            if (self.log, RefType(_INT)) in scope.visible
-            else self.expr(RefType(_INT), scope, 0)
-        )
+        has_log = (self.log, RefType(_INT)) in scope.visible
+        cell = self.log if has_log else self.expr(RefType(_INT), scope, 0)
         return self.after(RefWrite(cell, RefRead(cell) * 7 + self.g.number(1, 6)), t, scope, depth)
 
     def after(

@@ -114,9 +114,8 @@ def arithmetic_on_numbers(g: RandomGraph) -> None:
 
 
 def repeated_move(g: RandomGraph) -> None:
-    names = g.pick(
-        ["transpose", "cast", "reshape squeeze expand_dims transpose", "strided_slice nn.pad"]
-    )
+    kinds = "transpose", "cast", "reshape squeeze expand_dims transpose", "strided_slice nn.pad"
+    names = g.pick(kinds)
     x = _then(g, g.operand(), names)
     for _ in range(g.number(1, 2)):
         x = _then(g, x, names)
@@ -135,14 +134,10 @@ def spelled_out_layer_norm(g: RandomGraph) -> None:
     if g.flag() and flaw != "other_square":
         square = g.add(elementwise.Power(), centered, g.constant(2, x.dtype))
     else:
-        square = g.add(
-            elementwise.Multiply(), centered, other if flaw == "other_square" else centered
-        )
-    shape = (
-        g.pick([x.shape[-1:], (1,) * (x.rank + 1)][: 1 + (x.rank < MAX_RANK)])
-        if flaw == "epsilons"
-        else ()
-    )
+        factor = other if flaw == "other_square" else centered
+        square = g.add(elementwise.Multiply(), centered, factor)
+    wider = [x.shape[-1:], (1,) * (x.rank + 1)][: 1 + (x.rank < MAX_RANK)]
+    shape = g.pick(wider) if flaw == "epsilons" else ()
     epsilon = g.constant(np.full(shape, g.pick([1e-5, 0.5, 1e-12])), x.dtype)
     variance = g.add(elementwise.Add(), g.add(again, square), epsilon)
     g.add(elementwise.Divide(), centered, g.add(elementwise.Sqrt(), variance))
@@ -151,17 +146,14 @@ def spelled_out_layer_norm(g: RandomGraph) -> None:
 def scaled_layer(g: RandomGraph) -> None:
     """A layer with a constant weight, then the shifts and the scale that a batch norm leaves."""
     name = g.pick(["nn.conv2d", "nn.dense", "nn.matmul", "nn.conv1d"])
-    x = g.operand(
-        ["float32", "float32", "float64"], {"nn.conv2d": [4], "nn.conv1d": [3]}.get(name, [2])
-    )
+    rank = {"nn.conv2d": 4, "nn.conv1d": 3}.get(name, 2)
+    x = g.operand(["float32", "float32", "float64"], [rank])
     call = _then(g, x, name).expr
     assert isinstance(call, Call)
     x, weight = g.operands_of(call)
     g.nodes.pop()
-    y = g.add(call.attrs, x, g.weight(weight.shape, weight.dtype))
-    channel = (
-        call.attrs.result_layout.index("C") if isinstance(call.attrs, Convolution) else y.rank - 1
-    )
+    y = g.add(layer := call.attrs, x, g.weight(weight.shape, weight.dtype))
+    channel = layer.result_layout.index("C") if isinstance(layer, Convolution) else y.rank - 1
 
     def per_channel() -> DrawnTensor:
         axis = g.number(0, y.rank - 1) if g.one_in(4) else channel
@@ -195,9 +187,8 @@ def after_a_window(g: RandomGraph) -> None:
 
 def epilogue(g: RandomGraph) -> None:
     """An operator that owns its loops, between others that can be fused with it."""
-    y = _then(
-        g, g.operand(NUMBERS, SOME_AXES), "copy add transpose reshape strided_slice cast take"
-    )
+    x = g.operand(NUMBERS, SOME_AXES)
+    y = _then(g, x, "copy add transpose reshape strided_slice cast take")
     y = _then(g, y, "nn.dense nn.batch_matmul nn.matmul sum max nn.softmax nn.layer_norm argmax")
     for _ in range(g.number(1, 4)):
         y = _then(g, y, "add subtract nn.relu reshape reshape transpose transpose cast where")
@@ -232,10 +223,8 @@ def moves_that_undo_each_other(g: RandomGraph) -> None:
         case _:
             axis = g.axis(x)
             cut = g.number(0, x.shape[axis])
-            parts = [
-                g.add(StridedSlice((a,), (b,), axes=(axis,)), x)
-                for a, b in ((0, cut), (cut, 2**31))
-            ]
+            spans = (0, cut), (cut, 2**31)
+            parts = [g.add(StridedSlice((a,), (b,), axes=(axis,)), x) for a, b in spans]
             g.add(Concatenate(axis), g.shuffled(parts))
 
 

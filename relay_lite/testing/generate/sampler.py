@@ -98,9 +98,8 @@ class Sampler:
             values = values.astype(dtype)
         if is_rough and not self.one_in(3):
             specials = _specials(dtype)
-            specials = (
-                specials if not self.one_in(3) else specials[[self.number(0, len(specials) - 1)]]
-            )
+            if self.one_in(3):
+                specials = specials[[self.number(0, len(specials) - 1)]]
             share = self.pick([0.3, 0.05, min(1.5 / max(values.size, 1), 0.5), 0.97])
             values = np.where(rng.random(shape) < share, rng.choice(specials, shape), values)
         return values
@@ -157,15 +156,9 @@ class Sampler:
 def _specials(dtype: str) -> Array:
     if dtype not in FLOATS:
         whole = np.iinfo(np.dtype(dtype))
-        edges = [
-            whole.min,
-            whole.max,
-            whole.max - 1,
-            whole.max // 2 + 1,
-            whole.bits,
-            whole.bits - 1,
-        ]
-        return np.array([*edges, 0, 1, *[-1] * (whole.min < 0)], dtype)
+        edges = [whole.min, whole.max, whole.max - 1, whole.max // 2 + 1]
+        edges += [whole.bits, whole.bits - 1, 0, 1, *[-1] * (whole.min < 0)]
+        return np.array(edges, dtype)
     form = np.finfo(dtype)
     largest, smallest = float(form.max), float(form.smallest_subnormal)
     # Just below a half; halfway between two float16s, and a little more; where `exp` ends.

@@ -128,15 +128,13 @@ class Vectors:
         size = dims.of_factor(_NAME if is_global else f"m_{callee.name_hint}")
         a, b = (program.var(self.of(size), "a") for _ in range(2))
         inner = program.var(self.of(size), "a")
-        body = g.pick(
-            [
-                a - b * self.filled(size),
-                _joined(StridedSlice((size // 2,), (size,))(a - b), self.filled(size + 1)),
-                Function([inner], inner - self.filled(size) + a)(b),
-                Function([], _joined(self.filled(2 * size), a - b))(),
-            ]
-        )
-        function = Function([a, b], body, g.pick([t, None]))
+        bodies = [
+            a - b * self.filled(size),
+            _joined(StridedSlice((size // 2,), (size,))(a - b), self.filled(size + 1)),
+            Function([inner], inner - self.filled(size) + a)(b),
+            Function([], _joined(self.filled(2 * size), a - b))(),
+        ]
+        function = Function([a, b], g.pick(bodies), g.pick([t, None]))
         name = GlobalVar(callee.name_hint) if is_global else callee
         args = program.many([t, g.pick([t, self.named])], scope, depth)
         calls = ascribed(_joined(*(name(x, _reversed(x)) for x in args)), t)

@@ -76,9 +76,8 @@ class Interval:
     def undecided(self) -> int:
         """How many elements may be off by half of the largest, or may be anything."""
         scale = self.size[np.isfinite(self.size)].max(initial=0)
-        is_wide = self.error > max(
-            scale / 2, np.finfo(self.value.dtype).eps if self.is_float else 1
-        )
+        least = np.finfo(self.value.dtype).eps if self.is_float else 1
+        is_wide = self.error > max(scale / 2, least)
         return int((is_wide | (self.varies & self.is_open)).sum())
 
     def admits(self, actual: Array) -> Array:

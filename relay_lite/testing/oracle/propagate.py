@@ -42,13 +42,9 @@ class Tolerance(enum.Flag):
         if recipe.spelled_out and Tolerance.NORMS in self:
             return recipe.spelled_out(op, value, *operands)
         found = bounds(op, value, *operands)
-        if (
-            recipe.regrouped
-            and Tolerance.ARITHMETIC in self
-            and found
-            and found.rounding is not None
-        ):
-            return recipe.regrouped(op, found, *operands)
+        if recipe.regrouped and Tolerance.ARITHMETIC in self:
+            if found and found.rounding is not None:
+                return recipe.regrouped(op, found, *operands)
         return found
 
 
@@ -86,9 +82,8 @@ def _noting_ties(result: Interval, jumps: bool, operands: Sequence[Interval]) ->
     if not (jumps or any(x.is_past_tie for x in operands)):
         return result
     smooth = [x.error.max(initial=0) for x in operands if x.is_float and not x.is_past_tie]
-    is_harmless = (
-        result.is_float and result.error.max(initial=0) <= 4 * max(smooth, default=0) < np.inf
-    )
+    allowed = 4 * max(smooth, default=0)
+    is_harmless = result.is_float and result.error.max(initial=0) <= allowed < np.inf
     return attrs.evolve(result, is_past_tie=not is_harmless)
 
 
@@ -102,9 +97,8 @@ def _finished(result: Interval, found: Bounds, rng: np.random.Generator) -> Inte
     if not result.is_past_tie:
         wide, is_bounded = value.astype(np.float64), np.isfinite(low) & np.isfinite(high)
         drift = np.max([np.abs(probe - wide)[is_bounded].max(initial=0) for probe in probes])
-        cap = np.maximum(
-            _DRIFTS * drift, _WORST_CASE_UP_TO * result.size[is_bounded].max(initial=0)
-        )
+        largest = result.size[is_bounded].max(initial=0)
+        cap = np.maximum(_DRIFTS * drift, _WORST_CASE_UP_TO * largest)
         low = np.where(is_bounded & (low < wide - cap), wide - cap, low)
         high = np.where(is_bounded & (high > wide + cap), wide + cap, high)
 

@@ -9,14 +9,8 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from relay_lite.errors import (
-    FailedAssertionError,
-    InternalError,
-    MatchError,
-    OutOfRangeError,
-    RelayError,
-    TypeCheckError,
-)
+from relay_lite import errors
+from relay_lite.errors import OutOfRangeError, RelayError
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.adt import Match
 from relay_lite.ir.analysis import nodes
@@ -37,7 +31,7 @@ from relay_lite.testing.recipes import recipe_of
 from relay_lite.typecheck.infer import infer_types
 
 _MAX_PATHS = 16
-_NEVER_DROPPED = OutOfRangeError | FailedAssertionError
+_NEVER_DROPPED = OutOfRangeError | errors.FailedAssertionError
 
 
 class _Inexact(NDArray):
@@ -94,7 +88,7 @@ class WatchedInterpreter(Interpreter):
             same_rank = len(tensor.shape) == t.rank
             if tensor.dtype != t.dtype or not same_rank or any(map(differ, tensor.shape, t.shape)):
                 problem = f"gave {tensor.dtype} {tensor.shape}, but its inferred type is {t}"
-                raise InternalError(f"{call.attrs.op.name} {problem}")
+                raise errors.InternalError(f"{call.attrs.op.name} {problem}")
         return result
 
     def outcome(self, args: Sequence[Any]) -> Any:
@@ -134,9 +128,8 @@ class _Run(WatchedInterpreter):
             return self.past_stray_indices(call, args, problem)
         arrays = [tensor._array for tensor in leaves(result)]
         values = tuple(arrays) if isinstance(result, ADT) else arrays
-        tensors = map(
-            self.tensor, propagate(call.attrs, operands, values, self.rng, self.tolerance)
-        )
+        intervals = propagate(call.attrs, operands, values, self.rng, self.tolerance)
+        tensors = map(self.tensor, intervals)
         return ADT(0, tensors) if isinstance(result, ADT) else next(tensors)
 
     def operand(self, tensor: NDArray) -> Interval:
@@ -149,8 +142,8 @@ class _Run(WatchedInterpreter):
         mend = recipe_of(call.attrs).mend
         if mend is None or not all(_interval(each).is_exact for each in indices):
             raise Undecidable from None
-        op, picks, is_stray, errors = mend(call.attrs, *map(np.asarray, [data, *indices]))
-        self.strays |= {_gist(error): error for error in (problem, *errors)}
+        op, picks, is_stray, others = mend(call.attrs, *map(np.asarray, [data, *indices]))
+        self.strays |= {_gist(error): error for error in (problem, *others)}
         operands = [data, *map(NDArray, picks)]
         lenient = typed(attrs.evolve(call, attrs=op), call.checked_type)
         result = self.run_operator(lenient, [ADT(0, operands)] if op.takes_tuple else operands)
@@ -210,9 +203,8 @@ class Reference:
         # The run then goes on, to a result or to another of the program's failures.
         failures = [each for each in self._outcomes if isinstance(each, RelayError)]
         if may_drop_failures and not all(isinstance(f, _NEVER_DROPPED) for f in failures):
-            if not isinstance(outcome, Exception) or isinstance(
-                outcome, tuple(_failures_of(self._mod))
-            ):
+            has_failed = isinstance(outcome, Exception)
+            if not has_failed or isinstance(outcome, tuple(_failures_of(self._mod))):
                 return None
         objections = [_objection(expected, outcome) for expected in self._outcomes]
         return objections[0] if all(objections) else None
@@ -245,15 +237,15 @@ def _failures_of(mod: IRModule) -> Iterator[type[RelayError]]:
     for node in (node for f in infer_types(mod).functions.values() for node in nodes(f)):
         match node:
             case Match(complete=False):
-                yield MatchError
+                yield errors.MatchError
             case Call(Operator(can_fail=True) as op) if recipe_of(op).mend:
                 yield OutOfRangeError
             case Call(Assert()):
-                yield FailedAssertionError
+                yield errors.FailedAssertionError
             case Call(ValueDependent(refusal=(error, _))) if is_dynamic(node.checked_type):
                 yield error
         if (t := type_if_known(node)) is not None and is_dynamic(t):
-            yield TypeCheckError
+            yield errors.TypeCheckError
 
 
 def _objection(expected: Any, actual: Any) -> str | None:

@@ -15,9 +15,8 @@ from relay_lite.testing.registry import recipe
 
 
 def _copies(g: RandomGraph, bulk: int) -> int:
-    return g.pick([n for n in (2, 3, 1, 2, 17) if n == 1 or n * bulk <= 4 * g.budget]) * (
-        not g.one_in(20)
-    )
+    count = g.pick(n for n in (2, 3, 1, 2, 17) if n == 1 or n * bulk <= 4 * g.budget)
+    return 0 if g.one_in(20) else count
 
 
 @recipe("stack", bound=moved)

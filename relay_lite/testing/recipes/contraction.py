@@ -9,12 +9,8 @@ from relay_lite import ops
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.dtypes import NUMBERS, Array
 from relay_lite.testing.generate.graph import RandomGraph
-from relay_lite.testing.oracle.bounds import (
-    LONGEST_FLOAT32_SUM,
-    Bounds,
-    inexact_is_open,
-    sum_of_terms,
-)
+from relay_lite.testing.oracle import bounds
+from relay_lite.testing.oracle.bounds import Bounds
 from relay_lite.testing.oracle.interval import Interval, hull
 from relay_lite.testing.registry import recipe
 
@@ -22,17 +18,16 @@ from relay_lite.testing.registry import recipe
 def _contracted(op: ops.Einsum, value: Array, xs: list[Interval]) -> Any:
     """Factors may be taken out of a sum, and multiplied in any order."""
     if not xs[0].is_float:
-        return inexact_is_open(op, value, xs)
+        return bounds.inexact_is_open(op, value, xs)
     sizes = [np.abs(x.value.astype(np.float64)) for x in xs]
     greatest = [np.asarray(size + x.error) for size, x in zip(sizes, xs, strict=True)]
     if not all(x.size for x in sizes):  # An empty sum is 0, but 0 times an infinity is not.
         return Bounds(*hull([value, -value], any(not (x < 1e9).all() for x in greatest)))
     reach = op.reference([np.asarray(np.maximum(each, 1)) for each in greatest])
     extents: Any = op.extents([TensorType(x.shape) for x in sizes])
-    terms = min(math.prod(extents.values()) // value.size, LONGEST_FLOAT32_SUM * len(xs))
-    return sum_of_terms(
-        value, op.reference(sizes), op.reference(greatest), reach, terms + 8 * len(xs)
-    )
+    terms = min(math.prod(extents.values()) // value.size, bounds.LONGEST_FLOAT32_SUM * len(xs))
+    steps = terms + 8 * len(xs)
+    return bounds.sum_of_terms(value, op.reference(sizes), op.reference(greatest), reach, steps)
 
 
 @recipe("einsum", bound=_contracted)

@@ -13,14 +13,8 @@ from relay_lite import ops
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import ALL, FLOATS, ITEMSIZE, NUMBERS, Array
 from relay_lite.testing.generate.graph import RandomGraph
-from relay_lite.testing.oracle.bounds import (
-    FUNCTION_ULPS,
-    Bounds,
-    anything,
-    around,
-    ulp,
-    working_format,
-)
+from relay_lite.testing.oracle import bounds
+from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds
 from relay_lite.testing.oracle.interval import Interval, hull
 from relay_lite.testing.registry import RECIPES, Bound, allow_rounding, allowed_ulps, recipe
 
@@ -99,10 +93,10 @@ _wrapping = partial(monotonic, wraps=True)
 
 def _wave(op: Operator, value: Array, x: Interval) -> Bounds:
     """A sine's slope is never more than 1."""
-    rounding = FUNCTION_ULPS * ulp(value)
+    rounding = FUNCTION_ULPS * bounds.ulp(value)
     if x.is_exact:
         return Bounds(value, value, rounding, keeps_sign=True)
-    return around(value, x.error, rounding)
+    return bounds.around(value, x.error, rounding)
 
 
 def shift_or_scale(op: Operator, value: Array, a: Interval, b: Interval) -> Bounds | None:
@@ -112,7 +106,7 @@ def shift_or_scale(op: Operator, value: Array, a: Interval, b: Interval) -> Boun
     if found is None or found.rounding is None or not terms or a.is_exact == b.is_exact:
         return found
     if isinstance(op, ops.Multiply):
-        underflow = terms * float(working_format(value).smallest_subnormal)
+        underflow = terms * float(bounds.working_format(value).smallest_subnormal)
         found = attrs.evolve(found, rounding=found.rounding + underflow, keeps_sign=False)
     return attrs.evolve(found, terms=terms)
 
@@ -120,7 +114,7 @@ def shift_or_scale(op: Operator, value: Array, a: Interval, b: Interval) -> Boun
 def regrouped_sum(op: Operator, found: Bounds, *xs: Interval) -> Bounds:
     """Terms may cancel, so the rounding follows the operands and not the result."""
     add = ops.Add() if isinstance(op, ops.Subtract) else op
-    rounding = 2 * add.reference(*(ulp(x.value) for x in xs))
+    rounding = 2 * add.reference(*(bounds.ulp(x.value) for x in xs))
     return attrs.evolve(found, rounding=rounding, keeps_sign=False)
 
 
@@ -181,7 +175,7 @@ def _cast_like(op: Any, g: RandomGraph) -> None:
 
 def _same_bits(op: Operator, value: Array, x: Interval) -> Bounds | None:
     is_open = x.varies | (x.value != x.value)  # The bits of a NaN are not specified.
-    return anything(value, is_open) if is_open.any() else None
+    return bounds.anything(value, is_open) if is_open.any() else None
 
 
 @recipe("reinterpret", bound=_same_bits)

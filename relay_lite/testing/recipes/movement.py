@@ -9,13 +9,7 @@ from relay_lite.testing.generate.dynamic_graph import DynamicRandomGraph
 from relay_lite.testing.generate.graph import MAX_RANK, SOME_AXES, DrawnTensor, RandomGraph
 from relay_lite.testing.oracle.bounds import Bounds
 from relay_lite.testing.oracle.interval import Interval
-from relay_lite.testing.recipes.dynamic import (
-    add_variant,
-    draw_static,
-    integers,
-    to_shape,
-    variant_recipe,
-)
+from relay_lite.testing.recipes import dynamic
 from relay_lite.testing.registry import recipe
 
 
@@ -47,13 +41,13 @@ def _reshape(op: Any, g: RandomGraph) -> None:
     g.add(op(shape, allowzero=not rest or g.flag()), x)
 
 
-@variant_recipe("dyn.reshape")
+@dynamic.variant_recipe("dyn.reshape")
 def _dynamic_reshape(op: Any, g: DynamicRandomGraph) -> None:
-    static, [x], result = draw_static(g, "reshape")
+    static, [x], result = dynamic.draw_static(g, "reshape")
     codes = list(result.shape if min(static.newshape, default=0) < -1 else static.newshape)
     if not static.allowzero:
         codes = [0 if x.shape[a : a + 1] == (n,) and g.flag() else n for a, n in enumerate(codes)]
-    add_variant(g, op(static.allowzero), [x], result, codes)
+    dynamic.add_variant(g, op(static.allowzero), [x], result, codes)
 
 
 @recipe("contrib_reverse_reshape", bound=moved)
@@ -73,14 +67,14 @@ def _squeeze(op: Any, g: RandomGraph) -> None:
     g.add(op(g.some(ones) if g.flag() else None), x)
 
 
-@variant_recipe("dyn.squeeze")
+@dynamic.variant_recipe("dyn.squeeze")
 def _dynamic_squeeze(op: Any, g: DynamicRandomGraph) -> None:
     x = g.operand(ranks=range(4))
     for _ in range(g.number(0, 2)):
         x = g.add(ops.ExpandDims(g.number(0, x.rank)), x)
     ones = [axis - x.rank * g.flag() for axis, n in enumerate(x.shape) if n == 1]
     static = ops.Squeeze(axes := tuple(g.shuffled(ones)[: g.number(1, 3)]))
-    add_variant(g, op(), [x], DrawnTensor(x.expr, static.infer(x.type)), axes)
+    dynamic.add_variant(g, op(), [x], DrawnTensor(x.expr, static.infer(x.type)), axes)
 
 
 @recipe("expand_dims", bound=moved)
@@ -89,10 +83,10 @@ def _expand_dims(op: Any, g: RandomGraph) -> None:
     g.add(op(g.number(-x.rank - 1, x.rank), g.pick([1, 0, min(2, MAX_RANK - x.rank)])), x)
 
 
-@variant_recipe("dyn.expand_dims")
+@dynamic.variant_recipe("dyn.expand_dims")
 def _dynamic_expand_dims(op: Any, g: DynamicRandomGraph) -> None:
-    static, [x], result = draw_static(g, "expand_dims")
-    g.add_as(result.type, op(static.num_newaxis), x, integers(g, static.axis))
+    static, [x], result = dynamic.draw_static(g, "expand_dims")
+    g.add_as(result.type, op(static.num_newaxis), x, dynamic.integers(g, static.axis))
 
 
 @recipe("transpose", bound=moved)
@@ -113,4 +107,4 @@ def _broadcast_to(op: Any, g: RandomGraph) -> None:
     g.add(op(shape, g.pick(["", x.dtype])), x)
 
 
-variant_recipe("dyn.broadcast_to")(to_shape)
+dynamic.variant_recipe("dyn.broadcast_to")(dynamic.to_shape)

@@ -9,18 +9,8 @@ from relay_lite import ops
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import NUMBERS, Array
 from relay_lite.testing.generate.graph import RandomGraph
-from relay_lite.testing.oracle.bounds import (
-    LONGEST_FLOAT32_SUM,
-    Bounds,
-    adds_up_exactly,
-    anything,
-    around,
-    either_zero,
-    inexact_is_open,
-    roundoff,
-    sum_of_terms,
-    summed,
-)
+from relay_lite.testing.oracle import bounds
+from relay_lite.testing.oracle.bounds import LONGEST_FLOAT32_SUM, Bounds
 from relay_lite.testing.oracle.interval import Interval, hull
 from relay_lite.testing.registry import recipe
 
@@ -38,10 +28,10 @@ def _sum(op: Operator, value: Array, x: Interval) -> Bounds | None:
     if not (terms := terms_of(value, x)):
         return None
     mass = op.reference(x.finite_size + x.error)
-    if adds_up_exactly(x, mass):
-        return either_zero(value)
+    if bounds.adds_up_exactly(x, mass):
+        return bounds.either_zero(value)
     # Kernels start over if a partial sum overflows, but the reference does not.
-    return summed(value, op.reference(x.error), mass, terms, mass > _HALF_OF_LARGEST)
+    return bounds.summed(value, op.reference(x.error), mass, terms, mass > _HALF_OF_LARGEST)
 
 
 def terms_of(value: Array, x: Interval) -> int:
@@ -52,12 +42,12 @@ def terms_of(value: Array, x: Interval) -> int:
 def averaged(op: Operator, value: Array, x: Interval, terms: int, may_overflow: bool = True) -> Any:
     """The bound of averages of up to `terms` elements, whose sums in the reference may overflow."""
     if not x.is_float:
-        return inexact_is_open(op, value, x)
+        return bounds.inexact_is_open(op, value, x)
     if not terms:
         return None
     mass = op.reference(x.finite_size + x.error)
     overflows = may_overflow and mass * terms > _HALF_OF_LARGEST
-    return summed(value, 0 if x.is_exact else op.reference(x.error), mass, terms, overflows)
+    return bounds.summed(value, 0 if x.is_exact else op.reference(x.error), mass, terms, overflows)
 
 
 def _mean(op: ops.Mean, value: Array, x: Interval) -> Any:
@@ -74,7 +64,7 @@ def _mean(op: ops.Mean, value: Array, x: Interval) -> Any:
 
 def _product(op: ops.Prod, value: Array, x: Interval) -> Any:
     if not x.is_float:
-        return inexact_is_open(op, value, x)
+        return bounds.inexact_is_open(op, value, x)
     # A partial product may leave the range of the format that holds it, in some orders only.
     form = np.finfo(np.float32 if value.dtype == np.float16 else np.float64)
     total = ops.Sum(op.axis, op.keepdims, op.exclude).reference
@@ -83,8 +73,8 @@ def _product(op: ops.Prod, value: Array, x: Interval) -> Any:
     is_open = (total(powers.clip(0)) >= form.maxexp - 1) | (total((-powers).clip(0)) > -form.minexp)
     is_open |= ~np.isfinite(value) & total(x.varies)
     terms, mass = terms_of(value, x), op.reference(size + x.error)
-    rounding = (terms + 2) * 2 * roundoff(value) * mass
-    return around(value, mass - op.reference(size), rounding, terms, is_open)
+    rounding = (terms + 2) * 2 * bounds.roundoff(value) * mass
+    return bounds.around(value, mass - op.reference(size), rounding, terms, is_open)
 
 
 def selected(op: Operator, value: Array, x: Interval) -> Bounds | None:
@@ -111,10 +101,8 @@ def _position(op: ops.ArgReduction, value: Array, x: Interval) -> Bounds | None:
         can_win = x.low <= x.high.min(axes, keepdims=True)
     can_win |= x.is_open | (x.value != x.value)
     is_tied = (can_win & x.varies).any(axes, keepdims=op.keepdims)
-    ends = (
-        ops.Argmax(op.axis, op.keepdims, op.exclude, last).reference(can_win)
-        for last in (False, True)
-    )
+    first = ops.Argmax(op.axis, op.keepdims, op.exclude, False)
+    ends = first.reference(can_win), first.changed(select_last_index=True).reference(can_win)
     return Bounds(*hull([np.where(is_tied, end, value) for end in ends]), jumps=True)
 
 
@@ -133,10 +121,10 @@ def _reduction(op: Any, g: RandomGraph) -> None:
 
 def _sum_of_squares(op: ops.Variance, value: Array, x: Interval, mean: Interval) -> Any:
     if not x.is_float:
-        return inexact_is_open(op, value, x, mean)
+        return bounds.inexact_is_open(op, value, x, mean)
     terms = terms_of(value, x)
     if terms <= op.unbiased:  # It divides by 0, so the least rounding decides between NaN and inf.
-        return anything(value, bool(terms))
+        return bounds.anything(value, bool(terms))
     size = np.abs(x.value.astype(np.float64) - mean.value)
     exact, mass = (
         op.total.reference(np.asarray(each**2)) for each in (size, size + x.error + mean.error)
@@ -144,9 +132,8 @@ def _sum_of_squares(op: ops.Variance, value: Array, x: Interval, mean: Interval)
     count = terms - op.unbiased
     is_plain_nan = np.isnan(value) & (x.is_exact and mean.is_exact)
     exact, mass = (np.where(is_plain_nan, 0, each) for each in (exact, mass))
-    return sum_of_terms(
-        value, exact / count, mass / count, mass + 1, min(terms, LONGEST_FLOAT32_SUM) + 8
-    )
+    steps = min(terms, LONGEST_FLOAT32_SUM) + 8
+    return bounds.sum_of_terms(value, exact / count, mass / count, mass + 1, steps)
 
 
 @recipe("variance", bound=_sum_of_squares)

@@ -5,13 +5,7 @@ from typing import Any
 from relay_lite import ops
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS, Array
 from relay_lite.testing.generate.graph import SOME_AXES, RandomGraph
-from relay_lite.testing.oracle.bounds import (
-    adds_up_exactly,
-    either_zero,
-    inexact_is_open,
-    summed,
-    working_format,
-)
+from relay_lite.testing.oracle import bounds
 from relay_lite.testing.oracle.interval import Interval
 from relay_lite.testing.recipes.elementwise import converted
 from relay_lite.testing.registry import recipe
@@ -19,13 +13,15 @@ from relay_lite.testing.registry import recipe
 
 def _running_sum(op: ops.Cumsum, value: Array, x: Interval) -> Any:
     if value.dtype.kind != "f":
-        return inexact_is_open(op, value, x)
+        return bounds.inexact_is_open(op, value, x)
     x, total = converted(x, value.dtype), op.changed(dtype="float64").reference
     mass = total(x.finite_size + x.error)
-    if adds_up_exactly(x, mass):
-        return either_zero(value)
+    if bounds.adds_up_exactly(x, mass):
+        return bounds.either_zero(value)
     terms = value.shape[op.axis or 0]
-    return summed(value, total(x.error), mass, terms, mass > working_format(value).max / 2)
+    return bounds.summed(
+        value, total(x.error), mass, terms, mass > bounds.working_format(value).max / 2
+    )
 
 
 @recipe("cumsum", bound=_running_sum)

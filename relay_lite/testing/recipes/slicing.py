@@ -17,9 +17,8 @@ def _concatenate(op: Any, g: RandomGraph) -> None:
     across = math.prod(n or 1 for n in shape) // (shape[axis] or 1)
     is_wide = first.size * 40 <= g.budget and g.one_in(8)
     for _ in range(g.number(32, 40) if is_wide else g.pick([1, 2, 1, 3, 4, 0])):
-        shape[axis] = g.pick(
-            [first.shape[axis], 1, 0, g.extent(1 if is_wide else g.budget // across)]
-        )
+        other = g.extent(1 if is_wide else g.budget // across)
+        shape[axis] = g.pick([first.shape[axis], 1, 0, other])
         parts.append(g.operand([first.dtype], shape=tuple(shape)))
     g.add(op(axis), g.shuffled(parts) if len(parts) < 6 else parts)
 

@@ -25,13 +25,11 @@ def _interpolated(op: resize.Resize, value: Array, x: Interval) -> Any:
 
     def mixed(sizes: Array) -> Array:
         for axis, places in op.places(sizes.shape, working):
-            sizes = np.sum(
-                [
-                    np.take(sizes, picks.ravel().astype(np.int64), axis, mode="clip") * abs(weights)
-                    for picks, weights in op.taps(places, sizes.shape[axis])
-                ],
-                0,
-            )
+            terms = [
+                np.take(sizes, picks.ravel().astype(np.int64), axis, mode="clip") * abs(weights)
+                for picks, weights in op.taps(places, sizes.shape[axis])
+            ]
+            sizes = np.sum(terms, 0)
         return sizes
 
     mass, form, steps = mixed(x.size + x.error), np.finfo(working), 8 * op.spatial_rank

@@ -8,14 +8,8 @@ from relay_lite.ops import nn
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import FLOATS, NUMBERS, Array
 from relay_lite.testing.generate.graph import SOME_AXES, RandomGraph
-from relay_lite.testing.oracle.bounds import (
-    FUNCTION_ULPS,
-    Bounds,
-    around,
-    inexact_is_open,
-    roundoff,
-    working_format,
-)
+from relay_lite.testing.oracle import bounds
+from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds
 from relay_lite.testing.oracle.interval import Interval
 from relay_lite.testing.recipes.elementwise import monotonic, regrouped_sum, row, shift_or_scale
 from relay_lite.testing.recipes.movement import moved
@@ -30,7 +24,11 @@ def _leaky_relu(op: Any, g: RandomGraph) -> None:
 
 
 def _rectified(op: Operator, value: Array, x: Interval, alpha: Interval) -> Any:
-    return monotonic(op, value, x, alpha) if x.is_float else inexact_is_open(op, value, x, alpha)
+    return (
+        monotonic(op, value, x, alpha)
+        if x.is_float
+        else bounds.inexact_is_open(op, value, x, alpha)
+    )
 
 
 @recipe("nn.prelu", bound=_rectified)
@@ -58,14 +56,13 @@ def _normalized_exponential(
     shift = np.where(np.isfinite(logs), shift, 0)
     # Subtracting the row's peak rounds in proportion to the distance from it.
     steps = terms + 8 * FUNCTION_ULPS + 4 * np.where(np.isfinite(logs), -logs, 0)
-    rounding = np.minimum(steps, np.finfo(np.float64).max) * roundoff(value)
+    rounding = np.minimum(steps, np.finfo(np.float64).max) * bounds.roundoff(value)
     if isinstance(op, nn.Softmax):
         highest = np.nan_to_num(np.exp(np.minimum(logs + shift, 0)))
         shift = highest - np.nan_to_num(np.exp(logs - shift))
-        rounding = highest * rounding + FUNCTION_ULPS * float(
-            working_format(value).smallest_subnormal
-        )
-    return around(value, shift, rounding, terms, is_open)
+        underflow = FUNCTION_ULPS * float(bounds.working_format(value).smallest_subnormal)
+        rounding = highest * rounding + underflow
+    return bounds.around(value, shift, rounding, terms, is_open)
 
 
 @recipe("nn.softmax", "nn.log_softmax", bound=_normalized_exponential)

@@ -30,14 +30,11 @@ def _weighted_logarithms(
     logs = x.size, x.error
     if op.takes_logarithms:
         logs = abs(np.log(x.size)), -np.log1p(-x.error / x.size)
+    shares, terms = (targets.size, targets.error), x.value.size
     carried, rounding, is_open = _weighted_sum(
-        value,
-        lambda a, b: (a * b).sum() / len(a),
-        logs,
-        (targets.size, targets.error),
-        x.value.size,
+        value, lambda a, b: (a * b).sum() / len(a), logs, shares, terms
     )
-    return around(value, carried, rounding, x.value.size, is_open)
+    return around(value, carried, rounding, terms, is_open)
 
 
 @recipe("nn.cross_entropy", "nn.cross_entropy_with_logits", bound=_weighted_logarithms)
@@ -64,10 +61,8 @@ def _weighted_picks(
         *spreads, overflows = _weighted_sum(value, total, (ones, 0 * ones), shares, terms)
         least = abs(total(ones, weights.value.astype(np.float64))) - sum(spreads)
         size = abs(value.astype(np.float64)) * 2
-        carried, rounding = (
-            (carried + size * spreads[0]) / least,
-            (rounding + size * spreads[1]) / least,
-        )
+        carried = (carried + size * spreads[0]) / least
+        rounding = (rounding + size * spreads[1]) / least
         is_open = is_open | overflows | ~(least > 0)
     return around(value, carried, rounding, terms, is_open)
 

@@ -12,14 +12,8 @@ from relay_lite.ops import nn
 from relay_lite.ops.declaration import Operator
 from relay_lite.runtime.dtypes import FLOATS, Array
 from relay_lite.testing.generate.graph import SOME_AXES, RandomGraph
-from relay_lite.testing.oracle.bounds import (
-    FUNCTION_ULPS,
-    Bounds,
-    around,
-    format_limits,
-    roundoff,
-    working_format,
-)
+from relay_lite.testing.oracle import bounds
+from relay_lite.testing.oracle.bounds import FUNCTION_ULPS, Bounds
 from relay_lite.testing.oracle.interval import Interval
 from relay_lite.testing.oracle.propagate import propagate
 from relay_lite.testing.registry import recipe
@@ -29,12 +23,10 @@ from relay_lite.testing.registry import recipe
 
 def _along(op: Any, vector: Interval, rank: int, neutral: float | None = None) -> Sequence[Any]:
     """A vector's sizes and errors, shaped to broadcast. With `neutral`, it is not used."""
+    if neutral is not None:
+        return neutral, 0
     shape = [-1] + [1] * (rank - 1 - op.axis % rank)
-    return (
-        (vector.size.reshape(shape), vector.error.reshape(shape))
-        if neutral is None
-        else (neutral, 0)
-    )
+    return vector.size.reshape(shape), vector.error.reshape(shape)
 
 
 def _normalized(
@@ -49,15 +41,17 @@ def _normalized(
     error from the operands, and its error from rounding."""
     gamma, gamma_error = _along(op, weights[0], value.ndim, None if op.scale else 1)
     beta, beta_error = _along(op, weights[1], value.ndim, None if op.center else 0)
-    form, least = working_format(value), deviation[0] - deviation[1] - deviation[2]
+    form, least = bounds.working_format(value), deviation[0] - deviation[1] - deviation[2]
     ratio = centered[0] / deviation[0]
     carried, rounding = ((centered[i] + ratio * deviation[i]) / least for i in (1, 2))
     mass = (ratio + carried + rounding + 1 / least) * (gamma + gamma_error + 1) + beta
-    rounding = rounding * (gamma + gamma_error) + 8 * roundoff(value) * (ratio * gamma + beta)
+    rounding = rounding * (gamma + gamma_error) + 8 * bounds.roundoff(value) * (
+        ratio * gamma + beta
+    )
     rounding += 4 * float(form.smallest_subnormal) * (centered[0] + gamma + 1)
     carried = carried * (gamma + gamma_error) + ratio * gamma_error + beta_error
     is_safe = (least > 0) & (np.maximum(mass, centered[0]) < form.max / 2)
-    return around(value, carried, rounding, terms, ~is_safe)
+    return bounds.around(value, carried, rounding, terms, ~is_safe)
 
 
 def _sample_norm(
@@ -67,7 +61,7 @@ def _sample_norm(
     The offset counts, and a square can overflow, only if the norm `is_spelled_out`."""
     if not value.size:
         return None
-    (shape, axes), form = op.samples(value.shape), working_format(value)
+    (shape, axes), form = op.samples(value.shape), bounds.working_format(value)
     terms = math.prod(shape[axis] for axis in axes)
 
     def over_sample(fold: Any, array: Array) -> Array:
@@ -83,16 +77,18 @@ def _sample_norm(
 
     # An infinity or a NaN makes its whole sample NaN, which must then stand.
     finite = np.where(over_sample(np.all, np.isfinite(x.value)), x.value, 0)
-    size, growth = np.abs(op.centered(finite)).reshape(value.shape), (terms + 8) * roundoff(value)
+    size, growth = (
+        np.abs(op.centered(finite)).reshape(value.shape),
+        (terms + 8) * bounds.roundoff(value),
+    )
     deviation = np.hypot(root_mean_square(size), np.sqrt(op.epsilon))
     of_mean = growth * mean(np.abs(finite.astype(np.float64)) + x.error)
-    of_centered, of_deviation = roundoff(value) * size, growth * deviation
+    of_centered, of_deviation = bounds.roundoff(value) * size, growth * deviation
     if is_spelled_out:
         of_centered += of_mean + terms * float(form.smallest_subnormal)
         of_deviation += np.sqrt(terms * float(form.smallest_subnormal))
-        deviation = np.where(
-            over_sample(np.max, size + of_mean) ** 2 < form.max / 2, deviation, np.nan
-        )
+        squares_fit = over_sample(np.max, size + of_mean) ** 2 < form.max / 2
+        deviation = np.where(squares_fit, deviation, np.nan)
     else:  # Distances are taken from a first guess at the mean, which lies within the sample.
         guess = np.minimum(of_mean, over_sample(np.max, size + 2 * x.error))
         of_centered += growth * (mean(size + 2 * x.error) + guess)
@@ -106,7 +102,7 @@ def _sample_norm(
 def _batch_norm(
     op: nn.BatchNorm, value: Sequence[Array], x: Interval, *vectors: Interval
 ) -> list[Bounds | None]:
-    result, step = value[0], 2 * roundoff(value[0])
+    result, step = value[0], 2 * bounds.roundoff(value[0])
     mean, mean_error = _along(op, vectors[2], result.ndim)
     size, error = _along(op, vectors[3], result.ndim)
     deviation = np.sqrt(vectors[3].value.astype(np.float64).reshape(size.shape) + op.epsilon)
@@ -167,7 +163,7 @@ def _stepwise_layer_norm(op: Any, g: RandomGraph) -> None:
 def _divided(value: Array, x: Any, base: Any, spreads: Any, power: float, terms: int) -> Any:
     """The bounds of `x / base ** power`, where `x` is a magnitude and its error. The base is off by
     the first of `spreads` for the operand's errors, and by the second for rounding."""
-    (eps, least, greatest), (size, error) = format_limits(value), x
+    (eps, least, greatest), (size, error) = bounds.format_limits(value), x
     factor = np.abs(base) ** -power
     near, far = (
         np.maximum(*(abs((base + side * spread) ** -power - factor) for side in (-1, 1)))
@@ -178,19 +174,18 @@ def _divided(value: Array, x: Any, base: Any, spreads: Any, power: float, terms:
     rounding = (size + error) * (far - near + steps * eps * (factor + far)) + 2 * least
     extremes = np.maximum(np.maximum(base + sum(spreads), factor + far), 1 / factor)
     is_safe = (base > 2 * sum(spreads)) & (extremes < greatest / 8)
-    return around(value, carried, rounding, terms, ~is_safe)
+    return bounds.around(value, carried, rounding, terms, ~is_safe)
 
 
 def _unit_length(
     op: nn.L2Normalize, value: Array, x: Interval, *, is_spelled_out: bool = False
 ) -> Any:
     """Unless the norm `is_spelled_out`, it is equally exact at any scale."""
-    (eps, least, _), axes = format_limits(value), op.total.reduced_axes(value.ndim)
+    (eps, least, _), axes = bounds.format_limits(value), op.total.reduced_axes(value.ndim)
     peak = (x.size + x.error).max(axes, keepdims=True, initial=np.sqrt(abs(op.eps)))
     powers = 0 if is_spelled_out else -np.frexp(peak)[1]
-    size, error, floor = (
-        np.ldexp(a, powers * n) for a, n in ((x.size, 1), (x.error, 1), (op.eps, 2))
-    )
+    size, error = np.ldexp(x.size, powers), np.ldexp(x.error, powers)
+    floor = np.ldexp(op.eps, 2 * powers)
     total, most = ((n**2).sum(axes, keepdims=True) for n in (size, size + error))
     terms, base = value.size // max(total.size, 1), np.maximum(total, floor)
     spreads = most - total, (terms + 4) * (eps * np.maximum(most, floor) + least)
@@ -207,7 +202,7 @@ def _l2_normalize(op: Any, g: RandomGraph) -> None:
 
 
 def _local_response(op: nn.LocalResponseNorm, value: Array, x: Interval) -> Any:
-    (eps, least, greatest), factor = format_limits(value), op.alpha / op.size
+    (eps, least, greatest), factor = bounds.format_limits(value), op.alpha / op.size
     total, most = (op.window_sums(n**2) for n in (x.size, x.size + x.error))
     base = np.where(most < greatest / 2, op.bias + factor * total, np.nan)
     rounding = (op.size + 4) * (eps * (abs(op.bias) + abs(factor) * most) + 2 * least)

@@ -28,17 +28,9 @@ def draw_window(
         is_whole = g.one_in(12) and budget * math.prod(sizes) <= (300 if is_pool else 60)
         sizes.append(budget if is_whole else g.number(1, min(budget, 3 if rank == 3 else 5)))
         dilation.append(g.pick([1, 1, 2]) if 2 * sizes[-1] - 1 <= budget else 1)
-    return (
-        x,
-        layout,
-        sizes,
-        {
-            "strides": [g.pick([1, 1, 2, 3]) for _ in range(g.pick([1, rank]))],
-            "dilation": dilation,
-            "padding": padding,
-            "out_layout": g.layout(spatial) * g.one_in(4),
-        },
-    )
+    strides = [g.pick([1, 1, 2, 3]) for _ in range(g.pick([1, rank]))]
+    options = {"strides": strides, "dilation": dilation, "padding": padding}
+    return x, layout, sizes, {**options, "out_layout": g.layout(spatial) * g.one_in(4)}
 
 
 def _window_average(op: nn.AvgPool, value: Array, x: Interval) -> Any:
@@ -74,12 +66,8 @@ def _adaptive_average(op: nn.AdaptivePool, value: Array, x: Interval) -> Any:
 
 @recipe("nn.adaptive_max_pool1d", bound=selected)
 @recipe("nn.adaptive_max_pool2d", "nn.adaptive_max_pool3d", bound=selected)
-@recipe(
-    "nn.adaptive_avg_pool1d",
-    "nn.adaptive_avg_pool2d",
-    "nn.adaptive_avg_pool3d",
-    bound=_adaptive_average,
-)
+@recipe("nn.adaptive_avg_pool1d", bound=_adaptive_average)
+@recipe("nn.adaptive_avg_pool2d", "nn.adaptive_avg_pool3d", bound=_adaptive_average)
 def _adaptive_pool(op: Any, g: RandomGraph) -> None:
     rank = op.spatial_rank
     layout, out_layout = (g.layout("DHW"[-rank:]) for _ in range(2))

@@ -16,9 +16,8 @@ def GraphPlanMemory(func: Function) -> dict[Expr, list[list[IntImm]]]:
     """For each node of a fused, typed function: the storage ids of its tensors, and their device
     types, which are 0 if the function has no copy. Each number also has a `value`."""
     if not isinstance(func, Function):
-        raise ArgumentError(
-            f"expected a function, such as mod['main'], not a {type(func).__name__}"
-        )
+        got = type(func).__name__
+        raise ArgumentError(f"expected a function, such as mod['main'], not a {got}")
     entries = plan_storage(func, cpu(), has_views=False)
     has_copy = any(map(is_copy, entries))
     return {

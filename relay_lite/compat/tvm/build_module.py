@@ -3,19 +3,9 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from relay_lite import api
 from relay_lite._progress import stage
-from relay_lite.api import (
-    Params,
-    Program,
-    as_module,
-    bind_params_by_name,
-    compile,
-    create_executor,
-    evaluate,
-    optimize,
-    require_own_compiler,
-    targets_for,
-)
+from relay_lite.api import bind_params_by_name, compile, create_executor, evaluate, optimize
 from relay_lite.compat.tvm import options
 from relay_lite.errors import UnsupportedError
 from relay_lite.ir.module import IRModule
@@ -40,14 +30,14 @@ __all__ = [
 
 @stage("compiling")
 def build(
-    ir_mod: Program,
+    ir_mod: api.Program,
     target: TargetsLike | None = None,
     target_host: "TargetLike | None" = None,
     executor: options.Executor = options.Executor("graph"),  # noqa: B008
     runtime: options.Runtime = options.Runtime("cpp"),  # noqa: B008
     workspace_memory_pools: None = None,
     constant_memory_pools: None = None,
-    params: Params = None,
+    params: api.Params = None,
     mod_name: str = "default",
 ) -> "GraphExecutorFactory":
     """Compiles, for use with `GraphModule(lib[mod_name](*devices))`. It needs no device."""
@@ -61,8 +51,8 @@ def build(
         raise UnsupportedError(f"cannot build for {problem}; there are only graph and cpp")
     if workspace_memory_pools or constant_memory_pools:
         raise UnsupportedError("memory pools are not supported; each device has one arena")
-    mod, targets = as_module(ir_mod, params), targets_for(target, (), target_host)
-    require_own_compiler(mod)
+    mod, targets = api.as_module(ir_mod, params), api.targets_for(target, (), target_host)
+    api.require_own_compiler(mod)
     main = pipeline(targets.default)(mod)["main"]
     for each in targets.by_type.values():
         generator_for(each)
@@ -73,7 +63,7 @@ def build(
     factory = GraphExecutorFactory(
         CompiledModule(source, [graph]), mod_name, bound, fingerprints=bound, unused=unused
     )
-    factory.ir_mod = as_module(ir_mod, None)
+    factory.ir_mod = api.as_module(ir_mod, None)
     return factory
 
 

@@ -23,12 +23,9 @@ def describe_graph(
 ) -> tuple[str, dict[str, NDArray]]:
     """The JSON, and the constants by the names that it gives them."""
     entries = plan_storage(main, default, has_views=True)
-    made = [entry for node, own in entries.items() for entry in own if entry.node is node]
-    outputs = {
-        node: [entry for entry in own if entry.node is node]
-        for node, own in entries.items()
-        if any(entry.node is node for entry in own) or is_effect(node)
-    }
+    yielded = {node: [e for e in own if e.node is node] for node, own in entries.items()}
+    outputs = {node: own for node, own in yielded.items() if own or is_effect(node)}
+    made = [entry for own in outputs.values() for entry in own]
     place = {e: (row, n) for row, own in enumerate(outputs.values()) for n, e in enumerate(own)}
     taken = {param.name_hint for param in main.params}
     constant_names = (name for n in itertools.count() if (name := f"p{n}") not in taken)
@@ -85,9 +82,8 @@ class _KernelNames:
             return "reshape_nop", "__nop"
         key = kernel_structure(call.op), device.device_type
         if key not in self._symbols:
-            name = "_".join(["fused", *(str(c.op) for c in operator_calls(call.op))]).replace(
-                ".", "_"
-            )
+            operators = (str(c.op).replace(".", "_") for c in operator_calls(call.op))
+            name = "_".join(["fused", *operators])
             if len(name) > _NAME_LENGTH:
                 name = f"{name[:_NAME_LENGTH]}_{zlib.crc32(name.encode()):x}_"
             self._symbols[key] = _unique(self._prefix + name, self._symbol_counts)

@@ -26,14 +26,9 @@ from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.immutable import is_immutable
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.typecheck import bound_params
 from relay_lite.typecheck.arguments import as_tensor, listed
-from relay_lite.typecheck.bound_params import (
-    Bound,
-    Fingerprint,
-    already_constant,
-    is_among,
-    unknown_names,
-)
+from relay_lite.typecheck.bound_params import Bound, Fingerprint
 from relay_lite.typecheck.infer import infer_types
 
 __all__ = ["GraphExecutorFactory", "GraphModule"]
@@ -68,9 +63,8 @@ class GraphExecutorFactory(Exportable):
                 what = f"the tuple {t}" if t.children() else t
                 raise ArgumentError(f"parameter {param!r} is {what}; use relay.compile")
         self.compiled, self._unused = compiled, frozenset(unused)
-        known = {
-            n: Fingerprint(*x) if type(x) is list else x for n, x in (fingerprints or {}).items()
-        }
+        given = (fingerprints or {}).items()
+        known = {n: Fingerprint(*x) if type(x) is list else x for n, x in given}
         self._built_in: Bound = {name: known.get(name) for name in built_in}
         self.libmod_name, self._saved_json = name, graph_json
         self._loaded: dict[tuple[Device, ...], Executable] = {}
@@ -173,9 +167,11 @@ class _GraphInstance(Module):
             if fingerprint.matches(value):
                 return
             # The graph may have given the same name to one of its constants.
-            if not is_among(value, [self.constants[name]] if name in self.constants else []):
-                raise already_constant(name)
-        elif not is_among(value, self.constants.values()):
+            if not bound_params.is_among(
+                value, [self.constants[name]] if name in self.constants else []
+            ):
+                raise bound_params.already_constant(name)
+        elif not bound_params.is_among(value, self.constants.values()):
             raise ArgumentError(
                 f"{name!r} is already a constant, and this executor cannot tell that it has these "
                 "values; leave it out, or build again"
@@ -244,8 +240,7 @@ class GraphModule:
         A parameter that is already a constant must have the same values again. Keywords that name
         nothing are skipped, as a checkpoint may hold more than the graph needs, unless all do.
         """
-        for position, tensor in self._given(key, value, params):
-            self._set(position, tensor)
+        self._set_all(self._given(key, value, params))
 
     def set_input_zero_copy(
         self, key: str | int | None = None, value: Any = None, **params: Any
@@ -257,7 +252,7 @@ class GraphModule:
                 wanted = self.module.types[position], self._devices[position]
                 self.module.inputs[position] = _shared(tensor, *wanted, what)
                 continue
-            self._set(position, tensor := ndarray.from_dlpack(tensor))
+            self._set_all([(position, tensor := ndarray.from_dlpack(tensor))])
             if not (tensor.device.is_host and is_immutable(tensor._array)):
                 self.module.watched[self._all_names[position]] = tensor
 
@@ -269,8 +264,7 @@ class GraphModule:
     def load_params(self, params_bytes: bytes | bytearray) -> None:
         """Sets the inputs that are named in what `save_param_dict` gave."""
         params = load_param_dict(params_bytes)
-        for position, tensor in self._given(None, None, params):
-            self._set(position, tensor)
+        self._set_all(self._given(None, None, params))
         self.module.loaded_names.update(params)
 
     def share_params(self, other: "GraphModule", params_bytes: bytes | bytearray) -> None:
@@ -287,12 +281,10 @@ class GraphModule:
 
     def run(self, /, **input_dict: Any) -> None:
         """Sets the inputs that are given, of which each must exist, and runs."""
-        for position, tensor in self._by_position(input_dict):
-            self._set(position, tensor)
+        self._set_all(self._by_position(input_dict))
         if unset := sorted(self.module.needed - self.module.inputs.keys()):
-            raise ArgumentError(
-                f"input(s) {listed([self._names[n] for n in unset])} have not been set"
-            )
+            names = listed([self._names[n] for n in unset])
+            raise ArgumentError(f"input(s) {names} have not been set")
         self.module.run()
 
     def get_output(self, index: int, out: Any = None) -> NDArray:
@@ -349,17 +341,13 @@ class GraphModule:
         function = self.module._for_timing(func_name)
         given = self._by_position(kwargs)
 
-        def set_inputs() -> None:
-            for position, tensor in given:
-                self._set(position, tensor)
-
         def with_transfers() -> None:
-            set_inputs()
+            self._set_all(given)
             outputs = function()
             for output in outputs if func_name == "run" else ():
                 np.asarray(output)
 
-        set_inputs()
+        self._set_all(given)
         pauses = cooldown_interval_ms, repeats_to_cooldown
         timer = Timer(device, number, repeat, min_repeat_ms, limit_zero_time_iterations, *pauses)
         return timer.measure(with_transfers if end_to_end else function)
@@ -376,7 +364,7 @@ class GraphModule:
         # These are not a key and its value, but inputs of those names, as attention has.
         own = {name: x for name, x in (("key", key), ("value", value)) if x is not None}
         if keywords and not (known or own):
-            raise unknown_names("input", keywords, self._names)
+            raise bound_params.unknown_names("input", keywords, self._names)
         return self._by_position(own | known)
 
     def _is_known(self, name: str) -> bool:
@@ -394,17 +382,19 @@ class GraphModule:
                 given.append((self._position(key), tensor))
         return given
 
-    def _set(self, position: int, tensor: Any) -> None:
-        if position >= len(self._names):
-            self.module.set_constant(name := self._all_names[position], tensor)
-            self.module.watched.pop(name, None)
-            return
-        self.module.inputs[position] = self.module.main.placed(position, tensor, copies=True)
+    def _set_all(self, given: Iterable[tuple[int, Any]]) -> None:
+        module = self.module
+        for position, tensor in given:
+            if position < len(self._names):
+                module.inputs[position] = module.main.placed(position, tensor, copies=True)
+            else:
+                module.set_constant(name := self._all_names[position], tensor)
+                module.watched.pop(name, None)
 
     def _position(self, key: str | int) -> int:
         position = self.get_input_index(key) if isinstance(key, str) else key
         if position not in range(len(self._names)) and position not in range(len(self._all_names)):
-            raise unknown_names("input", [key], self._names)
+            raise bound_params.unknown_names("input", [key], self._names)
         return int(position)
 
     def _output_position(self, index: int) -> int:

@@ -127,11 +127,7 @@ MODULES: dict[str, tuple[str, ...]] = {
         "",
     ),
     "tvm.relay.adt": (_DATA_TYPES, "ir.adt: Pattern"),
-    "tvm.relay.analysis": (
-        ".version_0_6: alpha_equal graph_equal",
-        *_COMPARING,
-        "analysis",
-    ),
+    "tvm.relay.analysis": (".version_0_6: alpha_equal graph_equal", *_COMPARING, "analysis"),
     "tvm.relay.analysis.analysis": ("analysis",),
     "tvm.relay.analysis.feature": ("analysis: Feature",),
     "tvm.relay.annotation": _ANNOTATIONS,

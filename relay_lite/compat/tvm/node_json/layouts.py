@@ -27,74 +27,60 @@ _INT, _BOOL = Spelled(int), Spelled(lambda text: bool(int(text)))
 _KIND = Spelled(lambda text: TypeKind(int(text)))
 _SPAN = Span | None
 
-# The fields are in the order of the constructor's parameters.
-LAYOUTS: dict[str, tuple[type, dict[str, Any]]] = {
-    "GlobalVar": (expr.GlobalVar, {"name_hint": str}),
-    "relay.Function": (
+
+def _layout(cls: type, /, **fields: Any) -> tuple[type, dict[str, Any]]:
+    """The fields are in the order of the constructor's parameters."""
+    return cls, fields
+
+
+LAYOUTS = {
+    "GlobalVar": _layout(expr.GlobalVar, name_hint=str),
+    "relay.Function": _layout(
         expr.Function,
-        {
-            "params": [Var],
-            "body": Expr,
-            "ret_type": Type | None,
-            "type_params": [TypeVar],
-            "attrs": DictAttrs | None,
-            "span": _SPAN,
-        },
+        params=[Var],
+        body=Expr,
+        ret_type=Type | None,
+        type_params=[TypeVar],
+        attrs=DictAttrs | None,
+        span=_SPAN,
     ),
-    "relay.Tuple": (expr.Tuple, {"fields": [Expr], "span": _SPAN}),
-    "relay.TupleGetItem": (expr.TupleGetItem, {"tuple_value": Expr, "index": _INT, "span": _SPAN}),
-    "relay.Let": (expr.Let, {"var": Var, "value": Expr, "body": Expr, "span": _SPAN}),
-    "relay.If": (expr.If, {"cond": Expr, "true_branch": Expr, "false_branch": Expr, "span": _SPAN}),
-    "relay.RefCreate": (expr.RefCreate, {"value": Expr, "span": _SPAN}),
-    "relay.RefRead": (expr.RefRead, {"ref": Expr, "span": _SPAN}),
-    "relay.RefWrite": (expr.RefWrite, {"ref": Expr, "value": Expr, "span": _SPAN}),
-    "relay.Match": (
-        adt.Match,
-        {"data": Expr, "clauses": [adt.Clause], "complete": _BOOL, "span": _SPAN},
+    "relay.Tuple": _layout(expr.Tuple, fields=[Expr], span=_SPAN),
+    "relay.TupleGetItem": _layout(expr.TupleGetItem, tuple_value=Expr, index=_INT, span=_SPAN),
+    "relay.Let": _layout(expr.Let, var=Var, value=Expr, body=Expr, span=_SPAN),
+    "relay.If": _layout(expr.If, cond=Expr, true_branch=Expr, false_branch=Expr, span=_SPAN),
+    "relay.RefCreate": _layout(expr.RefCreate, value=Expr, span=_SPAN),
+    "relay.RefRead": _layout(expr.RefRead, ref=Expr, span=_SPAN),
+    "relay.RefWrite": _layout(expr.RefWrite, ref=Expr, value=Expr, span=_SPAN),
+    "relay.Match": _layout(adt.Match, data=Expr, clauses=[adt.Clause], complete=_BOOL, span=_SPAN),
+    "relay.Clause": _layout(adt.Clause, lhs=Pattern, rhs=Expr),
+    "relay.PatternWildcard": _layout(adt.PatternWildcard),
+    "relay.PatternVar": _layout(adt.PatternVar, var=Var),
+    "relay.PatternConstructor": _layout(
+        adt.PatternConstructor, constructor=Constructor, patterns=[Pattern]
     ),
-    "relay.Clause": (adt.Clause, {"lhs": Pattern, "rhs": Expr}),
-    "relay.PatternWildcard": (adt.PatternWildcard, {}),
-    "relay.PatternVar": (adt.PatternVar, {"var": Var}),
-    "relay.PatternConstructor": (
-        adt.PatternConstructor,
-        {"constructor": Constructor, "patterns": [Pattern]},
+    "relay.PatternTuple": _layout(adt.PatternTuple, patterns=[Pattern]),
+    "relay.Constructor": _layout(
+        Constructor, name_hint=str, inputs=[Type], belong_to=GlobalTypeVar
     ),
-    "relay.PatternTuple": (adt.PatternTuple, {"patterns": [Pattern]}),
-    "relay.Constructor": (
-        Constructor,
-        {"name_hint": str, "inputs": [Type], "belong_to": GlobalTypeVar},
-    ),
-    "relay.TypeData": (
+    "relay.TypeData": _layout(
         adt.TypeData,
-        {
-            "header": GlobalTypeVar,
-            "type_vars": [TypeVar],
-            "constructors": [Constructor],
-            "span": _SPAN,
-        },
+        header=GlobalTypeVar,
+        type_vars=[TypeVar],
+        constructors=[Constructor],
+        span=_SPAN,
     ),
-    "relay.TensorType": (types.TensorType, {"shape": [dims.Dim], "dtype": Spelled(str)}),
-    "TupleType": (types.TupleType, {"fields": [Type]}),
-    "FuncType": (
-        types.FuncType,
-        {"arg_types": [Type], "ret_type": Type, "type_params": [TypeVar]},
-    ),
-    "TypeCall": (types.TypeCall, {"func": Type, "args": [Type]}),
-    "TypeVar": (TypeVar, {"name_hint": str, "kind": _KIND}),
-    "GlobalTypeVar": (GlobalTypeVar, {"name_hint": str, "kind": _KIND}),
-    "IncompleteType": (types.IncompleteType, {"kind": _KIND}),
-    "relay.RefType": (types.RefType, {"value": Type}),
-    "relay_lite.ObjectType": (types.ObjectType, {}),
-    "tir.Any": (dims.AnyDim, {}),
-    "Span": (
-        Span,
-        {
-            "source_name": SourceName,
-            "line": _INT,
-            "end_line": _INT,
-            "column": _INT,
-            "end_column": _INT,
-        },
+    "relay.TensorType": _layout(types.TensorType, shape=[dims.Dim], dtype=Spelled(str)),
+    "TupleType": _layout(types.TupleType, fields=[Type]),
+    "FuncType": _layout(types.FuncType, arg_types=[Type], ret_type=Type, type_params=[TypeVar]),
+    "TypeCall": _layout(types.TypeCall, func=Type, args=[Type]),
+    "TypeVar": _layout(TypeVar, name_hint=str, kind=_KIND),
+    "GlobalTypeVar": _layout(GlobalTypeVar, name_hint=str, kind=_KIND),
+    "IncompleteType": _layout(types.IncompleteType, kind=_KIND),
+    "relay.RefType": _layout(types.RefType, value=Type),
+    "relay_lite.ObjectType": _layout(types.ObjectType),
+    "tir.Any": _layout(dims.AnyDim),
+    "Span": _layout(
+        Span, source_name=SourceName, line=_INT, end_line=_INT, column=_INT, end_column=_INT
     ),
 }
 

@@ -275,11 +275,8 @@ class JsonReader:
             raise FileFormatError(f"{op.name} cannot take its attributes from a node of type {key}")
         for name, field in declared.items():
             if name in written:
-                if field.type is str:
-                    given[name] = yield self._field(node, name, str)
-                else:
-                    kind = Spelled(_literal) if name in record.spelled_out else object
-                    given[name] = yield self._field(node, name, kind)
+                kind = Spelled(_literal) if name in record.spelled_out else object
+                given[name] = yield self._field(node, name, str if field.type is str else kind)
                 if given[name] is None and field.type is Device:
                     raise UnsupportedError(f"{op.name} without a device is not supported")
             elif (former := _FORMER_DEVICES.get(name)) in written:

@@ -14,6 +14,8 @@ _CONVOLUTION = "strides padding dilation groups* channels kernel_size out_dtype*
 _CONVOLUTION_LAYOUTS = "data_layout kernel_layout out_layout"
 _TRANSPOSED = f"{_CONVOLUTION} output_padding data_layout* kernel_layout* out_layout*"
 _POOL = "pool_size strides dilation padding ceil_mode*"
+_ADAPTIVE = "output_size layout* out_layout"
+_UPSAMPLING_3D = "scale_d* scale_h* scale_w* layout* method* coordinate_transformation_mode*"
 _REDUCTION = "axis keepdims* exclude*"
 _NORM = "axis* epsilon* center* scale*"
 _PRODUCT = "out_dtype* transpose_a* transpose_b*"
@@ -71,14 +73,9 @@ _TABLE = [
     ("AvgPool2D", "nn.avg_pool2d", f"{_POOL} layout out_layout count_include_pad*"),
     ("AvgPool3D", "nn.avg_pool3d", f"{_POOL} layout* out_layout count_include_pad*"),
     ("GlobalPool2D", "nn.global_avg_pool2d nn.global_max_pool2d", "layout out_layout"),
-    *(
-        (
-            f"AdaptivePool{n}D",
-            f"nn.adaptive_avg_pool{n}d nn.adaptive_max_pool{n}d",
-            "output_size layout* out_layout",
-        )
-        for n in (1, 2, 3)
-    ),
+    ("AdaptivePool1D", "nn.adaptive_avg_pool1d nn.adaptive_max_pool1d", _ADAPTIVE),
+    ("AdaptivePool2D", "nn.adaptive_avg_pool2d nn.adaptive_max_pool2d", _ADAPTIVE),
+    ("AdaptivePool3D", "nn.adaptive_avg_pool3d nn.adaptive_max_pool3d", _ADAPTIVE),
     ("Dense", "nn.dense", "units out_dtype*"),
     ("Matmul", "nn.matmul", f"units {_PRODUCT}"),
     ("BatchMatmul", "nn.batch_matmul", _PRODUCT),
@@ -96,11 +93,7 @@ _TABLE = [
     ("Pad", "nn.pad", "pad_width pad_mode"),
     ("MirrorPad", "nn.mirror_pad", "mode* pad_width"),
     ("UpSampling", "nn.upsampling", "scale_h* scale_w* layout method align_corners*"),
-    (
-        "UpSampling3D",
-        "nn.upsampling3d",
-        "scale_d* scale_h* scale_w* layout* method* coordinate_transformation_mode*",
-    ),
+    ("UpSampling3D", "nn.upsampling3d", _UPSAMPLING_3D),
     ("SubPixel", "nn.depth_to_space nn.space_to_depth", "block_size* layout* mode*"),
     ("NLLLoss", "nn.nll_loss", "reduction* ignore_index*"),
     *((f"Resize{n}D", f"image.resize{n}d", _RESIZE) for n in (1, 2, 3)),

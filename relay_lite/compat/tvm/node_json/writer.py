@@ -128,9 +128,8 @@ class _JsonWriter:
                 dtype = "bool" if is_bool else "int32" if -(2**31) <= number < 2**31 else "int64"
                 return _JsonNode("IntImm", dtype=_Text(dtype), value=_Text(number), span=None)
             case float() | np.floating():
-                return _JsonNode(
-                    "FloatImm", dtype=_Text("float64"), value=_Text(float(value)), span=None
-                )
+                text = _Text(float(value))
+                return _JsonNode("FloatImm", dtype=_Text("float64"), value=text, span=None)
             case SymbolicDim():
                 return _formula(value)
             case Device():

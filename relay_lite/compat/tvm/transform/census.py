@@ -53,9 +53,8 @@ def _multiply_adds(call: Call) -> int:
             return tensor_type(call).size * depth
         case Call(Convolving() as op, [x, weight]):
             # Each weight is used once at each position: the result's, or if transposed the data's.
-            grid, layout = (
-                (call, op.result_layout) if isinstance(op, Convolution) else (x, op.data_layout)
-            )
+            is_forward = isinstance(op, Convolution)
+            grid, layout = (call, op.result_layout) if is_forward else (x, op.data_layout)
             sizes = zip(layout, tensor_type(grid).concrete_shape, strict=True)
             return tensor_type(weight).size * math.prod(n for axis, n in sizes if axis != "C")
     return 0

@@ -111,7 +111,6 @@ def _as_global(
     if itself is not None:
         renamed[itself] = Call(name, params, type_args=type_params)
     gives = itself.checked_type if itself else None
-    maker = Function(
-        params, replaced(local, renamed), gives, type_params, {"Closure": 1}, local.span
-    )
+    body = replaced(local, renamed)
+    maker = Function(params, body, gives, type_params, {"Closure": 1}, local.span)
     return maker, Call(name, captured, None, type_params, local.span)

@@ -18,11 +18,8 @@ def DynamicToStatic() -> Pass:
     """Makes each `dyn.` operator static whose sizes fold to constants. Nothing else is folded."""
 
     def run(function: Function, mod: IRModule) -> Function:
-        calls = [
-            e
-            for e in nodes(function)
-            if isinstance(e, Call) and isinstance(e.attrs, DynamicVariant)
-        ]
+        every_call = (e for e in nodes(function) if isinstance(e, Call))
+        calls = [call for call in every_call if isinstance(call.attrs, DynamicVariant)]
         if not calls:
             return function
         fold = Rewriter(FOLDING, inline=lambda var, value: isinstance(value, Constant))
@@ -31,12 +28,10 @@ def DynamicToStatic() -> Pass:
         for call in calls:
             given = call.attrs.parted(call.args)[1]
             sizes = {operand: fold.done.get(operand, operand) for operand in given}
-            if sizes.keys() != {*sizes.values()} and all(
-                isinstance(x, Constant) for x in sizes.values()
-            ):
-                with_constants[call] = rebuilt(
-                    call, [*(sizes.get(x, x) for x in call.args), call.op]
-                )
+            are_known = all(isinstance(x, Constant) for x in sizes.values())
+            if are_known and sizes.keys() != {*sizes.values()}:
+                operands = [sizes.get(x, x) for x in call.args]
+                with_constants[call] = rebuilt(call, [*operands, call.op])
         result = rewrite(function, deciding(*FOLDING), substitute=with_constants)
         if result is function or is_dynamic(result.body.checked_type):
             return result

@@ -183,11 +183,8 @@ def _limits(place: _DominatorNode, turn: int) -> tuple[OpPattern, OpPattern] | N
         # The fields follow only once their tuple has joined its user.
         is_due = turn == 2 and place.kind <= OpPattern.INJECTIVE
         return (OpPattern.INJECTIVE, OpPattern.INJECTIVE) if is_due else None
-    if (
-        place.kind == OpPattern.OUT_ELEMWISE_FUSABLE
-        and turn == 0
-        and place.path_kind == OpPattern.ELEMWISE
-    ):
+    is_anchor = place.kind == OpPattern.OUT_ELEMWISE_FUSABLE
+    if is_anchor and turn == 0 and place.path_kind == OpPattern.ELEMWISE:
         return OpPattern.BROADCAST, OpPattern.BROADCAST
     if place.kind <= OpPattern.BROADCAST and turn < 2 and place.path_kind <= OpPattern.COMM_REDUCE:
         return OpPattern.INJECTIVE, OpPattern.OUT_ELEMWISE_FUSABLE

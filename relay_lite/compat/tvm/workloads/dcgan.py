@@ -1,6 +1,7 @@
 """The generator of Radford, Metz and Chintala (2015), from random codes to 64 x 64 images."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, create_workload
@@ -26,16 +27,9 @@ def get_net(
         raise ArgumentError(f"oshape must be (channels, 64, 64), not {tuple(oshape)}")
 
     def doubled(x: Expr, name: str, channels: int) -> Expr:
-        return layers.conv2d_transpose(
-            x,
-            name=name,
-            channels=channels,
-            kernel_size=4,
-            strides=2,
-            padding=1,
-            data_layout=layout,
-            kernel_layout="IOHW" if layout == "NCHW" else "HWOI",
-        )
+        window: dict[str, Any] = {"kernel_size": 4, "strides": 2, "padding": 1}
+        window |= {"data_layout": layout, "kernel_layout": "IOHW" if layout == "NCHW" else "HWOI"}
+        return layers.conv2d_transpose(x, name=name, channels=channels, **window)
 
     x = var("data", shape=(batch_size, random_len), dtype=dtype) if code is None else code
     x = nn.relu(nn.dense(x, var("dense_weight"), units=4 * 4 * 8 * ngf))

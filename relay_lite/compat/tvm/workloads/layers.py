@@ -123,9 +123,8 @@ def normalized(x: Expr, name: str, layout: str = "NCHW") -> Expr:
 
 def class_scores(x: Expr, name: str, classes: int, layout: str = "NCHW") -> Expr:
     """A dense layer on each channel's average."""
-    return dense_add_bias(
-        nn.batch_flatten(nn.global_avg_pool2d(x, layout)), units=classes, name=name
-    )
+    averages = nn.batch_flatten(nn.global_avg_pool2d(x, layout))
+    return dense_add_bias(averages, units=classes, name=name)
 
 
 def network(result: Expr) -> Function:

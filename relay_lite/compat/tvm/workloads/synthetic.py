@@ -26,9 +26,8 @@ def get_net(
         image = nn.conv2d(x, weight(f"conv{suffix}_weight", channels, channels, 3, 3), padding=1)
         return reshape(nn.relu(rows), input_shape) + nn.softmax(image)
 
-    x = nn.bias_add(
-        block(var("data", shape=input_shape, dtype=dtype), ""), weight("bias", channels)
-    )
+    data = var("data", shape=input_shape, dtype=dtype)
+    x = nn.bias_add(block(data, ""), weight("bias", channels))
     return layers.network(block(layers.normalized(x, "batch_norm"), "2"))
 
 

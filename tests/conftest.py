@@ -1,5 +1,6 @@
 import gc
 import importlib.util
+import os
 import sys
 
 import pytest
@@ -9,6 +10,9 @@ import relay_lite as relay
 from relay_lite import _reserved
 from relay_lite.ops import REGISTRY
 from relay_lite.testing.recipes import RECIPES
+
+# Many tests start a Python of their own, and each would take seconds to compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)

@@ -10,8 +10,8 @@ import relay_lite as relay
 from relay_lite.testing.compare import relative_error
 
 
-class Mark(relay.ExprMutator):
-    """Marks each call of some operators for a device."""
+class Annotate(relay.ExprMutator):
+    """Annotates each call of some operators with a device."""
 
     def __init__(self, device: relay.Device, *names: str) -> None:
         super().__init__()
@@ -28,14 +28,14 @@ def main(name: str = "opencl") -> None:
     image = np.random.default_rng(0).standard_normal((1, 3, 64, 64), np.float32)
     expected = relay.create_executor("debug", mod, params=params).evaluate()(image)
 
-    # One mark takes along all that feeds it. With a fallback device, it holds for one call only.
+    # An annotation also places all that feeds its call, unless there is a fallback device.
     ways = {
-        "all before the last pool": (Mark(accelerator, "nn.global_avg_pool2d"), None),
-        "the first pool alone": (Mark(accelerator, "nn.max_pool2d"), relay.cpu()),
+        "all before the last pool": (Annotate(accelerator, "nn.global_avg_pool2d"), None),
+        "the first pool alone": (Annotate(accelerator, "nn.max_pool2d"), relay.cpu()),
     }
-    for title, (mark, fallback) in ways.items():
+    for title, (annotate, fallback) in ways.items():
         with relay.PassContext(fallback_device=fallback):
-            lib = relay.build(mark.visit(mod["main"]), targets, params=params)
+            lib = relay.build(annotate.visit(mod["main"]), targets, params=params)
         module = relay.GraphModule(lib["default"](relay.cpu(), accelerator))
         module.run(data=image)
         error = relative_error(module.get_output(0), expected)

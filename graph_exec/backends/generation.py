@@ -1,22 +1,12 @@
 """The half of a back end that compiles. It needs no device."""
 
 import abc
-from collections.abc import Sequence
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.interface import DeviceCode
 from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.kernels import KernelSource
-from relay_lite.graph_exec.loops.program import (
-    Buffer,
-    Kernel,
-    Loop,
-    MemorySpace,
-    ParallelLoop,
-    Statement,
-    Store,
-    When,
-)
+from relay_lite.graph_exec.loops.program import Kernel, MemorySpace, ParallelLoop, Store, walk
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import Size, bounds
 from relay_lite.runtime.dtypes import Array
@@ -59,7 +49,8 @@ class GpuGenerator(Generator):
     def prepare(self, source: KernelSource) -> Kernel:
         kernel = source.lowered()
         for loop in kernel.loops:
-            needed = sum(bounds(buffer.nbytes)[1] for buffer in _shared(loop.body))
+            stored = {each.buffer for each in walk(loop.body) if isinstance(each, Store)}
+            needed = sum(bounds(b.nbytes)[1] for b in stored if b.space is MemorySpace.SHARED)
             if needed > self.machine.shared_bytes:
                 option = f"-max_shared_memory_per_block={self.machine.shared_bytes}"
                 advice = "a lower -max_num_threads needs less"
@@ -79,9 +70,3 @@ class GpuGenerator(Generator):
     def weights(plan: Plan) -> Array:
         """They may be paged out, since the device will have its own copy."""
         return pageable([pack_weights(plan)])[0]
-
-
-def _shared(statements: Sequence[Statement]) -> set[Buffer]:
-    nested = (_shared(each.body) for each in statements if isinstance(each, Loop | When))
-    stored = (each.buffer for each in statements if isinstance(each, Store))
-    return {buffer for buffer in stored if buffer.space is MemorySpace.SHARED}.union(*nested)

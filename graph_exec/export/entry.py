@@ -232,10 +232,8 @@ def _launch_table(name: str, plan: Plan) -> Iterator[str]:
 def _message(site: Instruction) -> str:
     match site.opcode:
         case VMOp.RUN:
-            names = dict.fromkeys(
-                str(x.op) for x in site.detail.guards.sources if isinstance(x, Call)
-            )
-            return f"the shapes do not fit, in {' or '.join(names)}"
+            names = (str(x.op) for x in site.detail.guards.sources if isinstance(x, Call))
+            return f"the shapes do not fit, in {' or '.join(dict.fromkeys(names))}"
         case VMOp.CHECK:
             return f"a value does not have the type {site.detail.declared}"
         case VMOp.FAIL | VMOp.ENTROPY:

@@ -226,14 +226,9 @@ def apply_elementwise(name: str, *operands: Operand) -> Value:
 
 def mapped_over(result: TensorType, formula: Callable[..., Value], *operands: Tensor) -> Tensor:
     """The tensor whose elements are `formula` of the operands', broadcast and widened."""
-    shape = extents_of(result)
+    k, shape = operands[0].k, extents_of(result)
     spread = [operand.broadcast(shape) for operand in operands]
-    return Tensor(
-        operands[0].k,
-        shape,
-        result.dtype,
-        lambda index: formula(*[widened(x[index]) for x in spread]),
-    )
+    return Tensor(k, shape, result.dtype, lambda at: formula(*[widened(x[at]) for x in spread]))
 
 
 @compose.register
@@ -273,6 +268,4 @@ def _clip(op: ops.Clip, k: KernelBuilder, result: TensorType, x: Tensor) -> Tens
 
 @compose.register
 def _where(op: ops.Where, k: KernelBuilder, result: TensorType, *operands: Tensor) -> Tensor:
-    return mapped_over(
-        result, lambda condition, x, y: select(condition.converted("bool"), x, y), *operands
-    )
+    return mapped_over(result, lambda test, x, y: select(test.converted("bool"), x, y), *operands)

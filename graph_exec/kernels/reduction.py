@@ -74,11 +74,10 @@ def _best_position(op: ops.ArgReduction, row: Row, dtype: str, element: Element)
 
 
 def _reduce(op: ops.Reduction, k: KernelBuilder, out: Sink, x: Tensor) -> None:
-    reducer = (
-        functools.partial(_best_position, op)
-        if isinstance(op, ops.ArgReduction)
-        else _REDUCERS[type(op)]
-    )
+    if isinstance(op, ops.ArgReduction):
+        reducer: Callable[[Row, str, Element], Value] = functools.partial(_best_position, op)
+    else:
+        reducer = _REDUCERS[type(op)]
     for row in k.rows(x.shape, op.reduced_axes(len(x.shape))):
         row.write(out, reducer(row, working_dtype(x.dtype), lambda index: widened(x[index])))
 

@@ -126,7 +126,7 @@ class LoopBuilder:
         work = self._work
         while True:
             scattered = self._scattered
-            with self._at(statements=(body := list[Statement]())):
+            with self._at(statements=[]) as body:
                 build(most)
             if most <= least or scattered == self._scattered:
                 self._place.statements.extend(body)
@@ -143,12 +143,13 @@ class LoopBuilder:
     # Loops and branches.
 
     @contextlib.contextmanager
-    def _at(self, **changes: Any) -> Iterator[None]:
+    def _at(self, **changes: Any) -> Iterator[list[Statement]]:
+        """Moves to a place within this one, and gives the list that its statements go to."""
         outer = self._place
         self._place = attrs.evolve(outer, remembered=outer.remembered.new_child(), **changes)
         self._depth += 1
         try:
-            yield
+            yield self._place.statements
         finally:
             self._place = outer
         self._depth -= 1
@@ -189,19 +190,17 @@ class LoopBuilder:
             raise ArgumentError("parallel loops do not nest; give all the extents to one of them")
         counter, worker = Counter(INDEX, 1), Counter(INDEX, 1)
         extent, work_before = product(extents), self._work
-        body: list[Statement] = []
-        with self._at(statements=body, trips=extent * workers * self._is_wanted, is_in_loop=True):
+        runs = extent * self._is_wanted
+        with self._at(statements=[], trips=runs * workers, is_in_loop=True) as body:
             index = unflatten(variable(counter, 0, extent - 1), extents)
             token = _BUILDER.set(self)
             yield *index, variable(worker, 0, workers - 1)
             _BUILDER.reset(token)
         if extent:
             work = self._work - work_before
-            self._loops.append(
-                ParallelLoop(counter, extent * self._is_wanted, body, work, worker, workers)
-            )
+            self._loops.append(ParallelLoop(counter, runs, body, work, worker, workers))
 
-    def shared_pass(self) -> contextlib.AbstractContextManager[None]:
+    def shared_pass(self) -> contextlib.AbstractContextManager[object]:
         """Marks the body of a loop whose iterations several lanes or workers may share. What needs
         those iterations to run in order is refused there, on every machine alike."""
         if self._place.shared_pass is not None:
@@ -214,8 +213,7 @@ class LoopBuilder:
     @contextlib.contextmanager
     def repeat(self, times: Value) -> Iterator[None]:
         """A loop whose count, at least 1, is known only at run time."""
-        body: list[Statement] = []
-        with self._at(statements=body):
+        with self._at(statements=[]) as body:
             yield
         self._emit(Loop(Counter(INDEX, 1), times.converted(INDEX), body))
 
@@ -240,16 +238,14 @@ class LoopBuilder:
     @contextlib.contextmanager
     def outlined(self) -> Iterator[None]:
         """Statements that a CPU compiles as a function of their own."""
-        body: list[Statement] = []
-        with self._at(statements=body):
+        with self._at(statements=[]) as body:
             yield
         self._emit(OutlinedFunction(body))
 
     @contextlib.contextmanager
     def prefetched(self) -> Iterator[None]:
         """Statements whose large buffers are prefetched at the start of the enclosing block."""
-        body: list[Statement] = []
-        with self._at(statements=body):
+        with self._at(statements=[]) as body:
             yield
         hints = prefetches(body, self.machine.cache_bytes // 4)
         self._place.statements[:] = *hints, *self._place.statements, *body

@@ -13,14 +13,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from relay_lite.graph_exec.loops.builder import current_builder
-from relay_lite.graph_exec.loops.values import (
-    Opcode,
-    Value,
-    compute,
-    literal,
-    multiply_add,
-    select,
-)
+from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, multiply_add, select
 
 
 @attrs.frozen

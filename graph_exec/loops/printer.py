@@ -52,10 +52,8 @@ class _Printer:
         for value in (each for each in values if each is not None):
             for node in value.parts(skip=self.names):
                 match node:
-                    case Literal():
-                        self.names[node] = (
-                            f"{node.number:.9g}" if node.is_float else str(node.number)
-                        )
+                    case Literal(number=number):
+                        self.names[node] = f"{number:.9g}" if node.is_float else str(number)
                     case Symbol():
                         self.names[node] = node.name
                     case LaneNumbers():

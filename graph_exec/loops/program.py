@@ -1,15 +1,14 @@
 """Kernels: buffers, and the statements that read and write them."""
 
 import enum
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from attrs import frozen
 
-from relay_lite.graph_exec.loops.packing import Packing
 from relay_lite.graph_exec.loops.values import Compute, Counter, Opcode, Value
 from relay_lite.ir.dims import Size
-from relay_lite.runtime.dtypes import ITEMSIZE
+from relay_lite.runtime.dtypes import ITEMSIZE, Array
 
 CACHE_LINE = 64
 THREAD_SCRATCH_BYTES = 2**21
@@ -34,6 +33,22 @@ class MemorySpace(enum.Enum):
     @property
     def is_passed_in(self) -> bool:
         return self not in (MemorySpace.SHARED, MemorySpace.PRIVATE)
+
+
+@frozen
+class Packing:
+    """How a constant is laid out for its kernel. It is data, so it can be compared and stored."""
+
+    steps: tuple[tuple[Callable[..., Array], tuple[Any, ...]], ...] = ()
+    """Each is a module's function, and the arguments that follow the array."""
+
+    def then(self, function: Callable[..., Array], *args: Any) -> "Packing":
+        return Packing((*self.steps, (function, args)))
+
+    def __call__(self, array: Array) -> Array:
+        for function, args in self.steps:
+            array = function(array, *args)
+        return array
 
 
 @frozen(eq=False)
@@ -129,6 +144,14 @@ class Barrier:
 
 
 Statement: TypeAlias = Load | Store | Prefetch | Loop | OutlinedFunction | When | Fail | Barrier
+
+
+def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """These statements, and all that their loops and branches hold."""
+    for statement in statements:
+        yield statement
+        if isinstance(statement, Loop | When):
+            yield from walk(statement.body)
 
 
 def code_size(statements: Sequence[Statement]) -> int:

@@ -145,9 +145,9 @@ class Value:
         if dtype == "float16" and self.dtype != "float32":
             single = _round_to_odd(self) if self.dtype == "float64" else self.converted("float32")
             return single.converted(dtype)
-        return (
-            self.ne(0) if dtype == "bool" else Compute(dtype, self.lanes, Opcode.CONVERT, (self,))
-        )
+        if dtype == "bool":
+            return self.ne(0)
+        return Compute(dtype, self.lanes, Opcode.CONVERT, (self,))
 
     def bits_as(self, dtype: str) -> "Value":
         if isinstance(self, Literal) and {self.dtype, dtype} <= {"int64", "uint64"}:

@@ -41,6 +41,5 @@ def _verify_block(statements: Sequence[Statement], defined: set[Value]) -> None:
         if isinstance(statement, Load):
             defined.add(statement)
         elif body := getattr(statement, "body", None):
-            _verify_block(
-                body, defined | {statement.counter} if isinstance(statement, Loop) else {*defined}
-            )
+            counters = [statement.counter] if isinstance(statement, Loop) else []
+            _verify_block(body, defined.union(counters))

@@ -103,8 +103,7 @@ def plan_bins(buffers: Sequence[tuple[Size, int, int]]) -> tuple[list[int], list
             fitting.append(len(sizes))
             sizes.append(nbytes)
             free_from.append(0)
-        chosen[position] = best = min(
-            fitting, key=lambda n: abs(typical(sizes[n]) - typical(nbytes))
-        )
+        best = min(fitting, key=lambda n: abs(typical(sizes[n]) - typical(nbytes)))
+        chosen[position] = best
         sizes[best], free_from[best] = larger(sizes[best], nbytes), last + 1
     return chosen, sizes

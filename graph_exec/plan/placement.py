@@ -48,10 +48,8 @@ class Launch:
     def failures(self) -> list[FailureMessage]:
         """Equal kernels are shared, but these name this step's own operators."""
         calls = operator_calls(self.step.function) if self.kernel.failures else []
-        origins = ((calls[failure.origin], failure) for failure in self.kernel.failures)
-        return [
-            FailureMessage(f"{call.op}: {f.template}", f.size, call.span) for call, f in origins
-        ]
+        pairs = ((calls[failure.origin], failure) for failure in self.kernel.failures)
+        return [FailureMessage(f"{call.op}: {f.template}", f.size, call.span) for call, f in pairs]
 
 
 @attrs.frozen(eq=False)

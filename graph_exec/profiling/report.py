@@ -67,15 +67,11 @@ class Profile:
         lines = [line.format(*row).rstrip() for row in rows]
         if rest := ranked[len(rows) - 1 :]:
             lines.append(f"and {len(rest)} more, in {1e3 * sum(k.seconds for _, k in rest):.3f} ms")
-        return "\n".join(
-            [
-                *lines,
-                f"{1e3 * self.seconds:.3f} ms in {len(self.kernels)} kernel(s), each the median of"
-                f" {self.runs} runs on {self.threads} thread(s)",
-                f"The CPU's measured peaks: {self.peaks.gflops:.0f} GFLOP/s in float32,"
-                f" and {self.peaks.gbps:.0f} GB/s from memory",
-            ]
-        )
+        total = f"{1e3 * self.seconds:.3f} ms in {len(self.kernels)} kernel(s)"
+        method = f"each the median of {self.runs} runs on {self.threads} thread(s)"
+        peaks = f"{self.peaks.gflops:.0f} GFLOP/s in float32, and {self.peaks.gbps:.0f} GB/s"
+        lines += f"{total}, {method}", f"The CPU's measured peaks: {peaks} from memory"
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return self.table()

@@ -44,9 +44,8 @@ class ThreadPool:
         state = allocate(_POOL_BYTES(library.address("pool_bytes"))(threads), "the thread pool")
         state.fill(0)
         self.wanted, self.threads, self.address = wanted, threads, state.ctypes.data
-        self.run_address, self.run_awhile_address = map(
-            library.address, ("run_loops", "run_awhile")
-        )
+        self.run_address = library.address("run_loops")
+        self.run_awhile_address = library.address("run_awhile")
         self.run, self.run_awhile = _RUN(self.run_address), _RUN(self.run_awhile_address)
         """Each takes `(loops, count, pool, table)`; see `run.ll`."""
         self._scratch = allocate((threads - 1) * THREAD_SCRATCH_BYTES, "the thread pool")

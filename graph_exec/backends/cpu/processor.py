@@ -64,14 +64,12 @@ class Processor:
     @property
     def machine(self) -> Machine:
         if not self.is_x86 or "avx512f" in self.features:
-            width, registers, usual_cache = 64 if self.is_x86 else 16, 32, 1024 * _KIB
+            width, registers, cache = 64 if self.is_x86 else 16, 32, 1024 * _KIB
         else:
-            width, registers, usual_cache = 32 if "avx" in self.features else 16, 16, 512 * _KIB
+            width, registers, cache = 32 if "avx" in self.features else 16, 16, 512 * _KIB
         known, base = (X86, X86_BASE) if self.is_x86 else (ARM, ARM_BASE)
         features = tuple(sorted({*base, *(self.features & known.keys())}))
-        return Machine(
-            min(width, self.widest), registers, self.cache_bytes or usual_cache, features
-        )
+        return Machine(min(width, self.widest), registers, self.cache_bytes or cache, features)
 
     @functools.cached_property
     def identity(self) -> str:

@@ -69,9 +69,8 @@ def _emit_parallel_loop(
     ):
         number = emitter.code.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.x", [])
         # Knowing the range lets LLVM divide indices in 32 bits.
-        emitter.code.call(
-            "void", "llvm.assume", [("i1", emitter.code.let(f"icmp ult i32 {number}, {limit}"))]
-        )
+        is_in_range = emitter.code.let(f"icmp ult i32 {number}, {limit}")
+        emitter.code.call("void", "llvm.assume", [("i1", is_in_range)])
         emitter.names[counter] = emitter.code.let(f"zext i32 {number} to i64")
     emitter.block(loop.body)
 

@@ -32,14 +32,11 @@ def call(name: str, *args: Any, action: str = "") -> Any:
     bindings = api()  # Outside the handler, since its DeviceError is a RuntimeError too.
     try:
         code, *results = getattr(bindings, name)(*args)
-    except RuntimeError as problem:  # The bindings found no driver, or one without this function.
-        raise DeviceError(
-            "NVIDIA's driver is missing or too old; no toolkit is needed"
-        ) from problem
+    except RuntimeError as error:  # The bindings found no driver, or one without this function.
+        raise DeviceError("NVIDIA's driver is missing or too old; no toolkit is needed") from error
     if code == api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise OutOfMemoryError(
-            f"the GPU has too little memory {f'to {action}' if action else f'for {name}'}"
-        )
+        purpose = f"to {action}" if action else f"for {name}"
+        raise OutOfMemoryError(f"the GPU has too little memory {purpose}")
     if code != api().CUresult.CUDA_SUCCESS:
         raise DeviceError(f"{name} failed with {code.name}")
     return results[0] if results else None
@@ -74,14 +71,9 @@ def _capability(device: Any) -> int:
 def descriptions() -> list[str]:
     def describe(device: Any) -> str:
         name = call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
-        text = (
-            f"{name} (sm_{_capability(device)}), {call('cuDeviceTotalMem', device) / 2**30:.1f} GiB"
-        )
-        return (
-            text
-            if _attribute(device, "MEMORY_POOLS_SUPPORTED")
-            else f"{text}; not usable: {_NO_POOLS}"
-        )
+        capability, nbytes = _capability(device), call("cuDeviceTotalMem", device)
+        fault = "" if _attribute(device, "MEMORY_POOLS_SUPPORTED") else f"; not usable: {_NO_POOLS}"
+        return f"{name} (sm_{capability}), {nbytes / 2**30:.1f} GiB{fault}"
 
     return list(map(describe, _devices()))
 

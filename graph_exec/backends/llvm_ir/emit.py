@@ -77,9 +77,8 @@ class LLVMEmitter:
                 case Symbol():
                     self.names[node] = self.symbol(node.name)
                 case Compute():
-                    self.names[node] = self.code.compute(
-                        node, [self.names[x] for x in node.operands]
-                    )
+                    operands = [self.names[x] for x in node.operands]
+                    self.names[node] = self.code.compute(node, operands)
                 case _:
                     raise AssertionError("a load or a counter is used outside its block")
         return self.names[value]
@@ -220,9 +219,8 @@ class LLVMEmitter:
         value = self.typed(store.value.converted(_stored_dtype(store.buffer)))
         if store.mask is None and store.offset.lanes == 1:
             _, pointer = self.address(store.buffer, store.offset)
-            self.code.do(
-                f"store {' '.join(value)}, ptr {pointer}, align {ITEMSIZE[store.buffer.dtype]}"
-            )
+            alignment = ITEMSIZE[store.buffer.dtype]
+            self.code.do(f"store {' '.join(value)}, ptr {pointer}, align {alignment}")
         else:
             suffix, address, mask = self.masked(store, store.value.lanes)
             name = f"llvm.masked.{'store' if store.offset.lanes == 1 else 'scatter'}.{suffix}"

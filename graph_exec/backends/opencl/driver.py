@@ -12,6 +12,7 @@ from relay_lite.runtime.devices import OPENCL, Device, Queue, require_own_proces
 from relay_lite.runtime.dtypes import Array
 
 _MOST_PENDING = 32  # Queued work holds its memory, so a caller that never reads has to wait too.
+_OUT_OF_MEMORY = "MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_HOST_MEMORY", "OUT_OF_RESOURCES"
 _POCL = "conda-forge's pocl-cpu, and set OCL_ICD_VENDORS to that environment's etc/OpenCL/vendors"
 
 
@@ -71,16 +72,9 @@ class OpenCLQueue(Queue):
         try:
             yield
         except cl.Error as problem:
-            codes = cl.status_code
-            full = (
-                codes.MEM_OBJECT_ALLOCATION_FAILURE,
-                codes.OUT_OF_HOST_MEMORY,
-                codes.OUT_OF_RESOURCES,
-            )
-            if problem.code in full:
-                raise OutOfMemoryError(
-                    f"{self.device} has too little memory to {action}: {problem}"
-                ) from None
+            if problem.code in [getattr(cl.status_code, name) for name in _OUT_OF_MEMORY]:
+                message = f"{self.device} has too little memory to {action}: {problem}"
+                raise OutOfMemoryError(message) from None
             if "unknown target CPU" in str(problem):
                 cause = f"the driver of {self.device} is older than this processor"
                 raise DeviceError(f"{cause}: install {_POCL}") from problem

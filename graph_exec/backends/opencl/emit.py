@@ -25,6 +25,7 @@ from relay_lite.graph_exec.loops.program import (
     Store,
     When,
     symbol_place,
+    walk,
 )
 from relay_lite.graph_exec.loops.values import (
     Compute,
@@ -82,9 +83,8 @@ def _saturated(source: str, target: str, x: str) -> str:
         x = f"f64_to_{_widest(target)}({x})"
     else:
         tests = f"{x} != {x}", f"{x} <= {low}", f"{x} >= {high}"
-    return (
-        f"{tests[0]} ? 0 : {tests[1]} ? {ends[0]} : {tests[2]} ? {ends[1]} : ({_type(target)}){x}"
-    )
+    is_nan, is_low, is_high = tests
+    return f"{is_nan} ? 0 : {is_low} ? {ends[0]} : {is_high} ? {ends[1]} : ({_type(target)}){x}"
 
 
 def _widest(dtype: str) -> str:
@@ -134,7 +134,7 @@ def emit_parallel_loop(
     The buffers at the positions in `gathered` are left out. They come as one last argument, which
     starts with the offset of each.
     """
-    emitter = _Emitter(buffers, has_barrier=Barrier in _kinds(loop.body))
+    emitter = _Emitter(buffers, _has_barrier(*loop.body))
     emitter.names |= {loop.counter: "group", loop.worker: "worker"}
     emitter.together(loop.body)
     status = Buffer("int64", 1, MemorySpace.SCRATCH)
@@ -171,9 +171,8 @@ def emit_parallel_loop(
     )
 
 
-def _kinds(statements: Sequence[Statement]) -> set[type]:
-    nested = (_kinds(each.body) for each in statements if isinstance(each, Loop | When))
-    return set(map(type, statements)).union(*nested)
+def _has_barrier(*statements: Statement) -> bool:
+    return any(isinstance(each, Barrier) for each in walk(statements))
 
 
 class _Emitter:
@@ -236,7 +235,7 @@ class _Emitter:
     def together(self, statements: Sequence[Statement]) -> None:
         """A block that all workers reach. So do the loops and branches that hold its barriers."""
         self.names = self.names.new_child()
-        for waits, run in itertools.groupby(statements, lambda each: Barrier in _kinds([each])):
+        for waits, run in itertools.groupby(statements, _has_barrier):
             if waits:
                 for statement in run:
                     self.waiting(statement)
@@ -265,9 +264,8 @@ class _Emitter:
     def statement(self, statement: Statement) -> None:
         match statement:
             case Load():
-                self.define(
-                    statement, self.element(statement) + " != 0" * (statement.dtype == "bool")
-                )
+                test = " != 0" if statement.dtype == "bool" else ""
+                self.define(statement, self.element(statement) + test)
             case Store():
                 self.line(f"{self.element(statement)} = {self.name(statement.value)};")
             case Loop(body=body) | When(body=body):

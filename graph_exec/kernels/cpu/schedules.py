@@ -8,12 +8,7 @@ from relay_lite.graph_exec.kernels.cpu import winograd
 from relay_lite.graph_exec.kernels.cpu.attention import build_attention
 from relay_lite.graph_exec.kernels.cpu.matmul import multiply_in_tiles
 from relay_lite.graph_exec.kernels.cpu.tiling import overlapping
-from relay_lite.graph_exec.kernels.cpu.vectors import (
-    VectorRow,
-    in_scalars,
-    in_vectors,
-    merge_points,
-)
+from relay_lite.graph_exec.kernels.cpu.vectors import VectorRow, in_vectors, merge_points
 from relay_lite.graph_exec.kernels.tools.builder import Attention, KernelBuilder
 from relay_lite.graph_exec.kernels.tools.depthwise import convolve_run, taps_in_registers
 from relay_lite.graph_exec.kernels.tools.matmul import as_left_operand, is_thin, multiply_by_rows
@@ -47,7 +42,7 @@ class CpuSchedules(KernelBuilder):
 
     def _lines(self, shape: Extents) -> Iterator[Indices]:
         """A vector holds neighbouring lines, unless that costs more than it saves."""
-        return self.cheapest([in_scalars(self, shape), *self._vectorized(shape)])
+        return self.cheapest([self._in_scalars(shape), *self._vectorized(shape)])
 
     def _vectorized(self, shape: Extents) -> list[Iterator[Indices]]:
         return [in_vectors(self, shape, axis) for axis in merge_points(shape)]

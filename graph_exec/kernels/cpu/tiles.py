@@ -63,9 +63,8 @@ class TiledMatmul:
                 self.tile(block, panel, turn)
             return
         wide = sum_dtype(self.left.dtype, self.panels.shape[1])
-        sums = Stored.new(
-            k, wide, (tiling.block, tiling.rows, tiling.columns), MemorySpace.THREAD_LOCAL
-        )
+        shape = tiling.block, tiling.rows, tiling.columns
+        sums = Stored.new(k, wide, shape, MemorySpace.THREAD_LOCAL)
         for position in k.vectors(sums.size, tiling.lanes):
             k.store(sums.buffer, position, literal(0, wide))
         for first, length in self._k_blocks(tiling.k_block):
@@ -159,9 +158,8 @@ class TiledMatmul:
         start = self.panels.offset(as_indices((panel, first, 0))) + length * columns
         along = (turn * length + step) * -(-columns // (block * count))
         for stream in range(count):
-            self.k.prefetch(
-                self.panels.buffer, start + along + length * (columns * stream // count)
-            )
+            ahead = start + along + length * (columns * stream // count)
+            self.k.prefetch(self.panels.buffer, ahead)
 
 
 def _reduction_loops(a: Stored) -> Extents:

@@ -43,12 +43,6 @@ def in_vectors(k: LoopBuilder, shape: Extents, merge_from: int) -> Iterator[Indi
                 yield (*index, *unflatten(start + lane, inner))
 
 
-def in_scalars(k: LoopBuilder, shape: Extents) -> Iterator[Indices]:
-    """A parallel loop over `shape`, with one index in an iteration."""
-    with k.tasks(*shape) as index:
-        yield index
-
-
 @attrs.frozen
 class VectorRow(Row):
     """A row along which vectors run. Each lane has a partial result, until the pass ends."""

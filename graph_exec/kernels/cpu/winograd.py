@@ -119,17 +119,14 @@ def convolve_in_patches(
         with k.serial(patches.in_a_block) as (patch,):
             for number in k.if_below(block * patches.in_a_block + patch, patches.count):
                 corner, is_direct = patches.corner(number), uneven[block, patch]
-                direct = Stored.new(
-                    k, "float32", (side, side, tiling.columns), MemorySpace.THREAD_LOCAL
-                )
+                shape = side, side, tiling.columns
+                direct = Stored.new(k, "float32", shape, MemorySpace.THREAD_LOCAL)
                 with k.when(is_direct, trips=0):
                     _sum_directly(direct, x, plain.part(0, panel), axes, corner, tiling)
                 for first, columns in k.tile(panel, tiling.columns, filters):
                     for column in k.vectors(columns, tiling.lanes):
-                        own, instead = (
-                            _at_each_point(sums, patch, column),
-                            _at_each_point(direct, column),
-                        )
+                        own = _at_each_point(sums, patch, column)
+                        instead = _at_each_point(direct, column)
                         _store_patch(k, out, own, is_direct, instead, corner, first + column)
 
 

@@ -22,7 +22,7 @@ from relay_lite.graph_exec.loops.builder import power_of_two_from
 from relay_lite.graph_exec.loops.functions import maximum
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import MemorySpace
-from relay_lite.graph_exec.loops.values import Value, select, size_value
+from relay_lite.graph_exec.loops.values import Value, select
 from relay_lite.ir.dims import typical
 from relay_lite.ops.windows import WindowAxis
 from relay_lite.runtime.dtypes import Array
@@ -93,9 +93,7 @@ def is_uneven(
         places = [(i + down, j + across) for down in range(taps) for across in range(taps)]
         total = reduce(Fold.SUM, (under[1, *place] for place in places))
         largest = reduce(Fold.GREATEST, (under[2, *place] for place in places))
-        is_result = ((top + i).value < size_value(results[0])) & (
-            (left + j).value < size_value(results[1])
-        )
+        is_result = ((top + i).value < results[0]) & ((left + j).value < results[1])
         return select(is_result, total - largest * _DISCOUNTED, np.inf)
 
     level = over_square(span, 0, maximum, lambda i, j: under[0, i, j])

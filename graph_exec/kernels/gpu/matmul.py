@@ -113,11 +113,9 @@ def multiply_in_blocks(out: Sink, a: Stored, b: Tensor) -> None:
             sums = totals if wide == dtype else {p: k.local(0, dtype) for p in places}
             with k.serial(block.strip) as (step,):
                 for (down, across), total in sums.items():
-                    factors = (
-                        left[step, y + down * block.down],
-                        right[step, x + across * block.across],
-                    )
-                    total.set(multiply_add(*factors, total.get()))
+                    of_row = left[step, y + down * block.down]
+                    of_column = right[step, x + across * block.across]
+                    total.set(multiply_add(of_row, of_column, total.get()))
             for place in places if wide != dtype else ():
                 totals[place].set(totals[place].get() + sums[place].get().converted(wide))
             k.barrier()

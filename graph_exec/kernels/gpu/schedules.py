@@ -8,17 +8,13 @@ from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.depthwise import convolve_run
 from relay_lite.graph_exec.kernels.tools.matmul import as_left_operand, is_thin, multiply_by_rows
 from relay_lite.graph_exec.kernels.tools.rows import Row
-from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Sink, Stored, Tensor
 from relay_lite.ir.dims import typical
 from relay_lite.ops.windows import WindowAxis
 
 
 class GpuSchedules(KernelBuilder):
-    def _elementwise(self, shape: Extents) -> Iterator[Indices]:
-        with self.tasks(*shape) as index:
-            yield index
-
-    _lines = _elementwise
+    _elementwise = _lines = KernelBuilder._in_scalars
 
     def _rows(self, shape: Extents, axes: Sequence[int], longest: int) -> Iterator[Row]:
         others = [extent for axis, extent in enumerate(shape) if axis not in axes]

@@ -23,13 +23,7 @@ from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, T
 from relay_lite.graph_exec.loops.functions import sqrt
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import MemorySpace
-from relay_lite.graph_exec.loops.values import (
-    Value,
-    literal,
-    multiply_add,
-    widened,
-    working_dtype,
-)
+from relay_lite.graph_exec.loops.values import Value, literal, multiply_add, widened, working_dtype
 from relay_lite.ir.dims import Size, bounds, product, typical
 from relay_lite.ops.nn import norms as ops
 
@@ -188,9 +182,7 @@ def _l2_normalize(op: ops.L2Normalize, k: KernelBuilder, out: Sink, x: Tensor) -
         return *known, 1 / sqrt(floored)
 
     passes = [
-        _Pass(
-            [Fold.GREATEST], lambda v, _: [abs(v)], lambda found, _: [_unit_for(found[0], op.eps)]
-        ),
+        _Pass([Fold.GREATEST], lambda v, _: [abs(v)], lambda peak, _: [_unit_for(peak[0], op.eps)]),
         _Pass([Fold.SUM], square, length),
     ]
     if x.size:

@@ -82,9 +82,8 @@ def _pool(op: MaxPool | AvgPool, k: KernelBuilder, out: Sink, x: Tensor) -> None
         image, *position, channel = index
         count = k.local(0, "int32")
         with k.serial(*window, unrolled=is_unrolled) as tap:
-            reach = [
-                p * a.stride + t * a.dilation for a, p, t in zip(axes, position, tap, strict=True)
-            ]
+            moves = zip(axes, position, tap, strict=True)
+            reach = [p * a.stride + t * a.dilation for a, p, t in moves]
             source = [i - axis.before for i, axis in zip(reach, axes, strict=True)]
             with k.when(is_real := inside(source, extents)):
                 include(x[image, *source, channel])

@@ -135,9 +135,8 @@ def _transposed_convolution(
     def interleave(index: Indices, value: Value) -> None:
         image, *position, column = index
         group, *phase, own = unflatten(column, columns)
-        places = [
-            p * a.count + r - a.surplus for a, p, r in zip(axes, position, phase, strict=True)
-        ]
+        moves = zip(axes, position, phase, strict=True)
+        places = [p * a.count + r - a.surplus for a, p, r in moves]
         with k.when(all_hold(map(k.within, places, out.shape[1:]))):
             if has_zeros and value.is_float:
                 at = image, position, group, phase, own

@@ -73,6 +73,11 @@ class KernelBuilder(LoopBuilder, abc.ABC):
         for index in self._lines((*shape[:axis], *shape[axis + 1 :])) if product(shape) else ():
             yield lambda position: (*index[:axis], position, *index[axis:])
 
+    def _in_scalars(self, shape: Extents) -> Iterator[Indices]:
+        """A parallel loop over `shape`, with one index in an iteration."""
+        with self.tasks(*shape) as index:
+            yield index
+
     @abc.abstractmethod
     def _elementwise(self, shape: Extents) -> Iterator[Indices]:
         """Implements `elementwise`, for a shape that is not known to be empty."""

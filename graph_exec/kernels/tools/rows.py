@@ -94,9 +94,8 @@ class Row:
         self, combine: Callable[[Value, Value], Value], identity: Operand, element: Element
     ) -> Value:
         """Reduces `element(index)` over the row by `combine`, which commutes and associates."""
-        return self.reduce_many(lambda a, b: [combine(*a, *b)], [identity], lambda i: [element(i)])[
-            0
-        ]
+        found = self.reduce_many(lambda a, b: [combine(*a, *b)], [identity], lambda i: [element(i)])
+        return found[0]
 
     def reduce_many(
         self, combine: Combine, identity: Sequence[Operand], element: Callable[[Indices], Values]

@@ -95,15 +95,13 @@ class ExportedModel:
             texts += _message(site), self._index_message(site) if is_region else ""
             details.append(State.WORDS + site.detail.status_word if is_region else _ALWAYS_0)
         names = {text: f"@message{number}" for number, text in enumerate(dict.fromkeys(texts))}
-        return "\n".join(
-            [
-                *lines,
-                *(f"{name} = private constant {_string(text)}" for text, name in names.items()),
-                f"@constants = constant {_array('ptr', constants)}",
-                f"@messages = constant {_array('ptr', [f'ptr {names[text]}' for text in texts])}",
-                f"@details = constant {_array('i64', [f'i64 {int(word)}' for word in details])}",
-            ]
-        )
+        tables = [
+            *(f"{name} = private constant {_string(text)}" for text, name in names.items()),
+            f"@constants = constant {_array('ptr', constants)}",
+            f"@messages = constant {_array('ptr', [f'ptr {names[text]}' for text in texts])}",
+            f"@details = constant {_array('i64', [f'i64 {int(word)}' for word in details])}",
+        ]
+        return "\n".join([*lines, *tables])
 
     def _index_message(self, site: Instruction) -> str:
         launches = self._plans[site.detail].launches if site.detail in self._plans else ()

@@ -14,20 +14,10 @@ from relay_lite.graph_exec.kernels.registry import compose
 from relay_lite.graph_exec.kernels.tools import arithmetic
 from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.tensors import Tensor, extents_of
-from relay_lite.graph_exec.loops import functions
+from relay_lite.graph_exec.loops import functions, values
 from relay_lite.graph_exec.loops.functions import exp, log1p, sqrt
 from relay_lite.graph_exec.loops.mathlib import polynomial, with_sign_of
-from relay_lite.graph_exec.loops.values import (
-    Opcode,
-    Operand,
-    Value,
-    alike,
-    compute,
-    literal,
-    multiply_add,
-    select,
-    widened,
-)
+from relay_lite.graph_exec.loops.values import Value, literal, multiply_add, select, widened
 from relay_lite.ir.expr import Op
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import elementwise as ops
@@ -125,7 +115,7 @@ def _sigmoid(x: Value) -> Value:
 
 
 def _trunc_divide(a: Value, b: Value) -> Value:
-    return compute(Opcode.TRUNC, a / b) if a.is_float else a / b
+    return values.compute(values.Opcode.TRUNC, a / b) if a.is_float else a / b
 
 
 def _trunc_remainder(a: Value, b: Value) -> Value:
@@ -142,7 +132,7 @@ def _shift(a: Value, count: Value, left: bool) -> Value:
 
 
 def _round_half_away(x: Value) -> Value:
-    whole = compute(Opcode.TRUNC, x)
+    whole = values.compute(values.Opcode.TRUNC, x)
     return with_sign_of(x, select(abs(x - whole) >= 0.5, abs(whole) + 1, whole))
 
 
@@ -155,9 +145,9 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
     ops.Negative: operator.neg,
     ops.Abs: abs,
     ops.Sign: lambda x: (x > 0).converted(x.dtype) - (x < 0).converted(x.dtype),
-    ops.Floor: _rounding(lambda x: compute(Opcode.FLOOR, x)),
-    ops.Ceil: _rounding(lambda x: compute(Opcode.CEIL, x)),
-    ops.Trunc: _rounding(lambda x: compute(Opcode.TRUNC, x)),
+    ops.Floor: _rounding(lambda x: values.compute(values.Opcode.FLOOR, x)),
+    ops.Ceil: _rounding(lambda x: values.compute(values.Opcode.CEIL, x)),
+    ops.Trunc: _rounding(lambda x: values.compute(values.Opcode.TRUNC, x)),
     ops.Round: _rounding(_round_half_away),
     ops.Sqrt: sqrt,
     ops.Rsqrt: lambda x: 1 / sqrt(x),
@@ -215,13 +205,13 @@ _FORMULAS: dict[type[ops.Pointwise], Callable[..., Value]] = {
 }
 
 
-def apply_elementwise(name: str, *operands: Operand) -> Value:
+def apply_elementwise(name: str, *operands: values.Operand) -> Value:
     """A built-in elementwise operator without attributes, such as "floor", applied to values."""
-    values, declaration = alike(operands), Op.get(name).declaration
+    given, declaration = values.alike(operands), Op.get(name).declaration
     if declaration not in _FORMULAS:
         raise ArgumentError(f"{name} is not an elementwise operator without attributes")
-    result = declaration().infer(*(TensorType((), value.dtype) for value in values))
-    return _FORMULAS[declaration](*map(widened, values)).converted(result.dtype)
+    result = declaration().infer(*(TensorType((), value.dtype) for value in given))
+    return _FORMULAS[declaration](*map(widened, given)).converted(result.dtype)
 
 
 def mapped_over(result: TensorType, formula: Callable[..., Value], *operands: Tensor) -> Tensor:

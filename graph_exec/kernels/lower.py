@@ -158,9 +158,7 @@ def _lowered(source: KernelSource, k: KernelBuilder) -> Kernel:
         schedule(calls[-1].attrs, k, sinks, *map(operand, calls[-1].args))
     elif not epilogues:
         store_all(results[0].sink(), tensors[function.body])
-    elif not (
-        (attention := _as_attention(epilogues, tensors, *results)) and k.attention(attention)
-    ):
+    elif not ((found := _as_attention(epilogues, tensors, *results)) and k.attention(found)):
         for each in epilogues:
             end, target = tensors[each.end], results[0]
             if each.end is not function.body:

@@ -11,14 +11,8 @@ from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.rows import Element, Row
 from relay_lite.graph_exec.kernels.tools.statistics import mean_of, sum_of
 from relay_lite.graph_exec.kernels.tools.tensors import Sink, Tensor
-from relay_lite.graph_exec.loops.values import (
-    Value,
-    literal,
-    select,
-    size_value,
-    widened,
-    working_dtype,
-)
+from relay_lite.graph_exec.loops import values
+from relay_lite.graph_exec.loops.values import Value, select, widened, working_dtype
 from relay_lite.ops import reduction as ops
 from relay_lite.runtime.dtypes import FLOATS
 
@@ -34,10 +28,10 @@ def _mean(row: Row, dtype: str, element: Element) -> Value:
         return mean_of(row, element)
     totals = row.reduce_many(
         lambda a, b: list(map(operator.add, a, b)),
-        [0] * len(summands(literal(0, dtype), row.length)),
+        [0] * len(summands(values.literal(0, dtype), row.length)),
         lambda index: summands(element(index), row.length),
     )
-    return average(totals, row.length, size_value(row.length), dtype)
+    return average(totals, row.length, values.size_value(row.length), dtype)
 
 
 def _product(row: Row, dtype: str, element: Element) -> Value:

@@ -15,48 +15,16 @@ from typing import Any, TypeVar
 import attrs
 
 from relay_lite.errors import ArgumentError
+from relay_lite.graph_exec.loops import program, values
 from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, unflatten, variable
 from relay_lite.graph_exec.loops.prefetch import prefetches
-from relay_lite.graph_exec.loops.program import (
-    Barrier,
-    Buffer,
-    Fail,
-    Kernel,
-    KernelFailure,
-    Load,
-    Loop,
-    MemorySpace,
-    OutlinedFunction,
-    ParallelLoop,
-    Prefetch,
-    Statement,
-    Store,
-    When,
-    code_size,
-)
-from relay_lite.graph_exec.loops.values import (
-    INDEX,
-    Counter,
-    LaneNumbers,
-    Operand,
-    Value,
-    as_value,
-    literal,
-    select,
-    size_value,
-)
-from relay_lite.ir.dims import (
-    Size,
-    bounds,
-    ceil_quotient,
-    exact_quotient,
-    never_negative,
-    product,
-    typical,
-)
+from relay_lite.graph_exec.loops.program import Buffer, Kernel, Load, MemorySpace, Statement
+from relay_lite.graph_exec.loops.values import INDEX, Counter, Operand, Value, size_value
+from relay_lite.ir import dims
+from relay_lite.ir.dims import Size
 from relay_lite.runtime.machine import Machine
 
-_START = literal(0, INDEX)
+_START = values.literal(0, INDEX)
 _MOST_UNROLLED = 160
 _BUILDER = contextvars.ContextVar["LoopBuilder"]("builder")
 _OUTSIDE = "a kernel does all its work within `k.parallel`, `k.elementwise` or `k.rows`"
@@ -91,10 +59,10 @@ class LoopBuilder:
 
     def __init__(self, machine: Machine, symbols: tuple[str, ...] = ()) -> None:
         self.machine = machine
-        self.failures: list[KernelFailure] = []
+        self.failures: list[program.KernelFailure] = []
         self.origin = 0
         """The operator that is being lowered, for its failures."""
-        self._loops: list[ParallelLoop] = []
+        self._loops: list[program.ParallelLoop] = []
         self._buffers: dict[Buffer, None] = {}
         if symbols:
             self._buffers[Buffer(INDEX, len(symbols), MemorySpace.SIZES, symbols=symbols)] = None
@@ -119,7 +87,7 @@ class LoopBuilder:
             self._loops, self._buffers, self._work = list(before[0]), dict(before[1]), before[2]
             yield from way
             outcomes.append((self._loops, self._buffers, self._work))
-        self._loops, self._buffers, self._work = min(outcomes, key=lambda way: typical(way[2]))
+        self._loops, self._buffers, self._work = min(outcomes, key=lambda way: dims.typical(way[2]))
 
     def widest(self, build: Callable[[int], None], most: int, least: int) -> None:
         """Calls `build(width)`, and halves the width while that may spare a scatter or a gather."""
@@ -175,9 +143,9 @@ class LoopBuilder:
     def tasks(self, *extents: Size) -> Iterator[tuple[Index, ...]]:
         """A parallel loop over nested extents. Each iteration is a task for one worker, which may
         use vectors within it. Neighbouring iterations go to neighbouring workers."""
-        extent = product(extents)
-        workers = min(self.machine.workers, power_of_two_from(bounds(extent)[1]))
-        with self.groups(ceil_quotient(extent, workers), workers=workers) as (group, worker):
+        extent = dims.product(extents)
+        workers = min(self.machine.workers, power_of_two_from(dims.bounds(extent)[1]))
+        with self.groups(dims.ceil_quotient(extent, workers), workers=workers) as (group, worker):
             for position in self.if_below(group * workers + worker, extent):
                 yield unflatten(position, extents)
             if not extent:
@@ -189,7 +157,7 @@ class LoopBuilder:
         if self._place.is_in_loop:
             raise ArgumentError("parallel loops do not nest; give all the extents to one of them")
         counter, worker = Counter(INDEX, 1), Counter(INDEX, 1)
-        extent, work_before = product(extents), self._work
+        extent, work_before = dims.product(extents), self._work
         runs = extent * self._is_wanted
         with self._at(statements=[], trips=runs * workers, is_in_loop=True) as body:
             index = unflatten(variable(counter, 0, extent - 1), extents)
@@ -198,7 +166,7 @@ class LoopBuilder:
             _BUILDER.reset(token)
         if extent:
             work = self._work - work_before
-            self._loops.append(ParallelLoop(counter, runs, body, work, worker, workers))
+            self._loops.append(program.ParallelLoop(counter, runs, body, work, worker, workers))
 
     def shared_pass(self) -> contextlib.AbstractContextManager[object]:
         """Marks the body of a loop whose iterations several lanes or workers may share. What needs
@@ -208,14 +176,14 @@ class LoopBuilder:
         return self._at(shared_pass=object())
 
     def barrier(self) -> None:
-        self._emit(Barrier())
+        self._emit(program.Barrier())
 
     @contextlib.contextmanager
     def repeat(self, times: Value) -> Iterator[None]:
         """A loop whose count, at least 1, is known only at run time."""
         with self._at(statements=[]) as body:
             yield
-        self._emit(Loop(Counter(INDEX, 1), times.converted(INDEX), body))
+        self._emit(program.Loop(Counter(INDEX, 1), times.converted(INDEX), body))
 
     @contextlib.contextmanager
     def serial(self, *extents: Size, unrolled: bool = False) -> Iterator[tuple[Index, ...]]:
@@ -231,16 +199,17 @@ class LoopBuilder:
             yield variable(counter, 0, extent - 1)
         if extent not in (0, 1):
             copies = extent if unrolled and isinstance(extent, int) else 1
-            copies = copies if copies > 1 and copies * code_size(body) <= _MOST_UNROLLED else 1
+            if copies < 2 or copies * program.code_size(body) > _MOST_UNROLLED:
+                copies = 1
             with self.when(self.below(as_index(0), extent)):
-                self._emit(Loop(counter, size_value(extent), body, copies))
+                self._emit(program.Loop(counter, size_value(extent), body, copies))
 
     @contextlib.contextmanager
     def outlined(self) -> Iterator[None]:
         """Statements that a CPU compiles as a function of their own."""
         with self._at(statements=[]) as body:
             yield
-        self._emit(OutlinedFunction(body))
+        self._emit(program.OutlinedFunction(body))
 
     @contextlib.contextmanager
     def prefetched(self) -> Iterator[None]:
@@ -260,7 +229,7 @@ class LoopBuilder:
         with self._at(statements=body, mask=mask, trips=0 if condition is False else trips):
             yield
         if isinstance(condition, Value):
-            self._emit(When(condition.any(), body))
+            self._emit(program.When(condition.any(), body))
 
     def tile(self, number: Index, size: int, extent: Size) -> Iterator[tuple[Index, Size]]:
         """The start and the size of one of the tiles that cover `extent`.
@@ -270,7 +239,7 @@ class LoopBuilder:
         """
         full, rest = extent // size, extent % size
         trips, count = self._place.trips, number.high + 1
-        share = trips // count if isinstance(count, int) else exact_quotient(trips, count)
+        share = trips // count if isinstance(count, int) else dims.exact_quotient(trips, count)
         if full:
             with self.when(self.below(number, full), trips if share is None else share * full):
                 known = number if number.is_below(full) else variable(number.value, 0, full - 1)
@@ -288,7 +257,7 @@ class LoopBuilder:
     @contextlib.contextmanager
     def lanes(self, width: int, active: Size) -> Iterator[Index]:
         """The lane's number in vectors of `width`, of which the first `active` lanes count."""
-        numbers = LaneNumbers(INDEX, width)
+        numbers = values.LaneNumbers(INDEX, width)
         lane = variable(numbers, 0, active - 1)
         mask = None if active == width else numbers < size_value(active)
         with self._at(width=width, lane=lane, mask=mask):
@@ -316,7 +285,7 @@ class LoopBuilder:
     # Conditions on indices. Each is a Python bool where the bounds decide it.
 
     def below(self, index: Index, limit: Size) -> Value | bool:
-        if index.is_below(limit) or never_negative(index.low - limit):
+        if index.is_below(limit) or dims.never_negative(index.low - limit):
             return index.is_below(limit)
         # When the limit falls between vectors, all lanes agree and a branch serves.
         if isinstance((gap := index - limit).low, int):
@@ -332,7 +301,7 @@ class LoopBuilder:
     def load(self, buffer: Buffer, offset: IndexLike) -> Value:
         offset, lane = as_index(offset), self._place.lane
         stride = sum(offset.terms.get(atom, 0) for atom in lane.terms)
-        if bounds(stride) == (0, 1) and (first := offset - lane * stride).lanes == 1:
+        if dims.bounds(stride) == (0, 1) and (first := offset - lane * stride).lanes == 1:
             # A dimension that is broadcast in some runs. Either way beats a gather.
             return self.choose(
                 buffer.dtype,
@@ -352,13 +321,13 @@ class LoopBuilder:
         assert value.dtype == buffer.dtype, (value.dtype, buffer.dtype)
         start, lanes = self._access(buffer, as_index(offset))
         if lanes > 1:
-            self._emit(Store(buffer, start, value.splat(lanes), self._place.mask))
+            self._emit(program.Store(buffer, start, value.splat(lanes), self._place.mask))
         else:  # Only the first lane is active.
             scalar = value if value.lanes == 1 else value.part(0, 1)
-            self._emit(Store(buffer, start, scalar, None))
+            self._emit(program.Store(buffer, start, scalar, None))
 
     def prefetch(self, buffer: Buffer, offset: Index) -> None:
-        self._emit(Prefetch(buffer, offset.value))
+        self._emit(program.Prefetch(buffer, offset.value))
 
     def _access(self, buffer: Buffer, offset: Index) -> tuple[Value, int]:
         """The offset to give a load or a store, and its lanes."""
@@ -394,7 +363,7 @@ class LoopBuilder:
         """`first()` in the lanes where `condition` holds, else `second()`. Each loads only in its
         own lanes."""
         if isinstance(condition, bool):
-            return as_value(first() if condition else second(), dtype)
+            return values.as_value(first() if condition else second(), dtype)
         result = self.local(0, dtype)
         with self.when(condition):
             result.set(first())
@@ -419,11 +388,11 @@ class LoopBuilder:
     def failure(self, template: str, size: Size) -> Callable[[Value], None]:
         """Declares a run-time error. Gives a function that reports it where a condition holds."""
         number = len(self.failures)
-        self.failures.append(KernelFailure(template, size, self.origin))
+        self.failures.append(program.KernelFailure(template, size, self.origin))
 
         def report(condition: Value) -> None:
             with self.when(condition, trips=0):
-                self._emit(Fail(number))
+                self._emit(program.Fail(number))
 
         return report
 
@@ -442,15 +411,15 @@ class Local:
 
     def set(self, value: Operand) -> None:
         """Converts `value` to the variable's dtype, and changes the active lanes."""
-        place, value = self._builder._place, as_value(value, self._buffer.dtype)
+        place, value = self._builder._place, values.as_value(value, self._buffer.dtype)
         if place.shared_pass is not self._home.shared_pass:
             raise ArgumentError(
                 "a pass over a row visits its elements in no fixed order, so it cannot set a"
                 " variable from outside; use `row.sum` or `row.reduce`"
             )
         if place.mask is not None and place.mask is not self._home.mask:
-            value = select(place.mask, value, self.get())
-        self._builder._emit(Store(self._buffer, _START, value.splat(self._lanes), None))
+            value = values.select(place.mask, value, self.get())
+        self._builder._emit(program.Store(self._buffer, _START, value.splat(self._lanes), None))
 
 
 def power_of_two_from(n: int) -> int:
@@ -464,7 +433,7 @@ def negated(condition: Value | bool) -> Value | bool:
 
 def all_hold(conditions: Iterable[Value | bool]) -> Value | bool:
     undecided = [condition for condition in conditions if condition is not True]
-    values = [condition for condition in undecided if isinstance(condition, Value)]
-    if len(values) < len(undecided):
+    tests = [condition for condition in undecided if isinstance(condition, Value)]
+    if len(tests) < len(undecided):
         return False
-    return functools.reduce(Value.__and__, values) if values else True
+    return functools.reduce(Value.__and__, tests) if tests else True

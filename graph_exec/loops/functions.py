@@ -8,17 +8,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from relay_lite.errors import ArgumentError
-from relay_lite.graph_exec.loops import libm, mathlib
+from relay_lite.graph_exec.loops import libm, mathlib, values
 from relay_lite.graph_exec.loops.builder import current_builder
-from relay_lite.graph_exec.loops.values import (
-    Opcode,
-    Operand,
-    Value,
-    alike,
-    compute,
-    select,
-    widened,
-)
+from relay_lite.graph_exec.loops.values import Opcode, Operand, Value, alike, select
 
 _Function = TypeVar("_Function", bound=Callable[..., Value])
 
@@ -28,18 +20,18 @@ def _of_floats(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def checked(*operands: Operand, **options: Any) -> Value:
-        values = alike(operands)
-        if not values[0].is_float:
-            problem = f"`{function.__name__}` takes floats, not {values[0].dtype}"
+        given = alike(operands)
+        if not given[0].is_float:
+            problem = f"`{function.__name__}` takes floats, not {given[0].dtype}"
             raise ArgumentError(f"{problem}; convert the value first, with `converted`")
-        return function(*map(widened, values), **options).converted(values[0].dtype)
+        return function(*map(values.widened, given), **options).converted(given[0].dtype)
 
     return cast(_Function, checked)
 
 
 def _from_library(name: str, written_out: Callable[..., Value], *operands: Value) -> Value:
     if current_builder().machine.has_c_library:
-        return compute(Opcode.LIBRARY, *operands, detail=name)
+        return values.compute(Opcode.LIBRARY, *operands, detail=name)
     return written_out(*operands)
 
 
@@ -60,7 +52,7 @@ def minimum(a: Operand, b: Operand) -> Value:
 @_of_floats
 def sqrt(x: Value) -> Value:
     """The square root of a value."""
-    return compute(Opcode.SQRT, x)
+    return values.compute(Opcode.SQRT, x)
 
 
 @_of_floats

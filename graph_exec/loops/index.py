@@ -15,14 +15,8 @@ from attrs import field, frozen
 
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.loops.values import Value, size_value, unsigned_division
-from relay_lite.ir.dims import (
-    Size,
-    SymbolicDim,
-    common_factor,
-    exact_quotient,
-    never_negative,
-    typical,
-)
+from relay_lite.ir import dims
+from relay_lite.ir.dims import Size, SymbolicDim, exact_quotient, never_negative
 
 _AGES = itertools.count()
 _UNBOUNDED = 2**50  # No offset into a tensor is this large.
@@ -159,8 +153,8 @@ class Index:
         if rest.high == 0 or rest.is_below(divisor):
             return whole, rest
         # If rest = factor * upper + lower, with lower < factor, only upper needs dividing.
-        factors = {common_factor(divisor, scale) for scale in rest.terms.values()} - {1}
-        for factor in sorted(factors, key=lambda factor: (-typical(factor), str(factor))):
+        factors = {dims.common_factor(divisor, scale) for scale in rest.terms.values()} - {1}
+        for factor in sorted(factors, key=lambda factor: (-dims.typical(factor), str(factor))):
             parts, remaining = rest._split(factor), exact_quotient(divisor, factor)
             if parts and remaining and factor != divisor and parts[1].is_below(factor):
                 quotient, remainder = divmod(parts[0], remaining)
@@ -213,9 +207,9 @@ def _not_an_index(given: object) -> ArgumentError:
 
 def variable(value: Value, low: Size, high: Size) -> Index:
     """`value` as an index, on the caller's word that it lies within these bounds."""
-    return (
-        as_index(low) if never_negative(low - high) else Index({Variable(value, low, high): 1}, 0)
-    )
+    if never_negative(low - high):
+        return as_index(low)
+    return Index({Variable(value, low, high): 1}, 0)
 
 
 def _sum(a: Index, b: Index) -> Index:

@@ -22,9 +22,8 @@ def fmod(a: Value, b: Value) -> Value:
     form, divisor = FORMATS[a.dtype], abs(b)
     gap = (abs(a).bits_as(form.integer) - divisor.bits_as(form.integer)) >> form.fraction_bits
     is_subnormal = divisor < 2.0 ** (1 - form.bias)
-    steps = select(gap < 0, 0, gap) + select(
-        is_subnormal, literal(form.fraction_bits + 2, form.integer), 2
-    )
+    spare = select(is_subnormal, literal(form.fraction_bits + 2, form.integer), 2)
+    steps = select(gap < 0, 0, gap) + spare
     rest, part = k.local(abs(a)), k.local(divisor)
     with k.repeat(steps):
         doubled = part.get() * 2
@@ -97,9 +96,8 @@ def _precise_log(x: Value) -> _Pair:
     ln2, ln2_rest = FORMATS[x.dtype].ln2
     total, first_rest = _exact_sum(count * ln2, 2 * s)
     total, rest = _exact_sum(total, second)
-    return _exact_sum(
-        total, first_rest + rest + (2 * s_rest + second_rest + count * ln2_rest + later)
-    )
+    small = 2 * s_rest + second_rest + count * ln2_rest + later
+    return _exact_sum(total, first_rest + rest + small)
 
 
 def power(x: Value, y: Value) -> Value:
@@ -143,10 +141,8 @@ def _quarter_turns(size: Value) -> tuple[Value, Value]:
     first_word, shift = first_bit >> 6, first_bit & 63
     words: list[Value] = [literal(0, "uint64")] * 4
     for start in range(17):
-        choice = _two_over_pi()[start : start + 4]
-        words = [
-            select(first_word.eq(start), new, old) for new, old in zip(choice, words, strict=True)
-        ]
+        choices = zip(_two_over_pi()[start : start + 4], words, strict=True)
+        words = [select(first_word.eq(start), new, old) for new, old in choices]
     a, b, c = ((words[n] << shift) | (words[n + 1] >> 1 >> (63 - shift)) for n in range(3))
     low = mantissa * b + _high_product(mantissa, c)
     high = mantissa * a + _high_product(mantissa, b) + (low < mantissa * b).converted("uint64")
@@ -166,8 +162,7 @@ def sin(x: Value, cosine: bool = False) -> Value:
     size = abs(wide)
     r, quadrant = _quarter_turns(size)
     is_small = size < math.pi / 4
-    value = mathlib.turned_sin(
-        select(is_small, size, r), select(is_small, 0, quadrant) + int(cosine)
-    )
+    r, quadrant = select(is_small, size, r), select(is_small, 0, quadrant)
+    value = mathlib.turned_sin(r, quadrant + int(cosine))
     value = value if cosine else value * with_sign_of(wide, literal(1, "float64"))
     return select(size < math.inf, value, math.nan).converted(x.dtype)

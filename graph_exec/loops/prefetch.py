@@ -2,15 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from relay_lite.graph_exec.loops.program import (
-    CACHE_LINE,
-    Load,
-    Loop,
-    Prefetch,
-    Statement,
-    Store,
-    When,
-)
+from relay_lite.graph_exec.loops import program
+from relay_lite.graph_exec.loops.program import Load, Loop, Prefetch, Statement, Store, When
 from relay_lite.graph_exec.loops.values import Value
 from relay_lite.runtime.dtypes import ITEMSIZE
 
@@ -24,7 +17,7 @@ def prefetches(statements: Sequence[Statement], least_bytes: int) -> Iterator[St
                 is_large = not isinstance(buffer.nbytes, int) or buffer.nbytes >= least_bytes
                 if is_large and buffer.space.is_passed_in and _is_known_early(offset):
                     lanes = (statement if isinstance(statement, Load) else statement.value).lanes
-                    lines = range(0, lanes, CACHE_LINE // ITEMSIZE[buffer.dtype])
+                    lines = range(0, lanes, program.CACHE_LINE // ITEMSIZE[buffer.dtype])
                     yield from (Prefetch(buffer, offset + line) for line in lines)
             case Loop(counter, stop, body, unroll) if _is_known_early(stop):
                 if hints := list(prefetches(body, least_bytes)):

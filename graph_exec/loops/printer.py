@@ -2,19 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from relay_lite.graph_exec.loops.program import (
-    Barrier,
-    Buffer,
-    Fail,
-    Kernel,
-    Load,
-    Loop,
-    OutlinedFunction,
-    Prefetch,
-    Statement,
-    Store,
-    When,
-)
+from relay_lite.graph_exec.loops import program
+from relay_lite.graph_exec.loops.program import Buffer, Kernel, Load, Statement, Store
 from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Opcode, Symbol, Value
 
 
@@ -80,22 +69,22 @@ class _Printer:
                 case Store(_, offset, value, mask):
                     yield from self.computing(offset, value, mask)
                     yield f"{self.place(statement)} = {self.names[value]}"
-                case Prefetch(buffer, offset):
+                case program.Prefetch(buffer, offset):
                     yield from self.computing(offset)
                     yield f"prefetch {self.buffer(buffer)}[{self.names[offset]}]"
-                case Loop(counter, stop, body):
+                case program.Loop(counter, stop, body):
                     yield from self.computing(stop)
                     yield f"for {self.define(counter, 'i')} < {self.names[stop]}"
                     yield from (f"  {line}" for line in self.block(body))
-                case OutlinedFunction(body):
+                case program.OutlinedFunction(body):
                     yield "outlined"
                     yield from (f"  {line}" for line in self.block(body))
-                case When(condition, body):
+                case program.When(condition, body):
                     yield from self.computing(condition)
                     yield f"if {self.names[condition]}"
                     yield from (f"  {line}" for line in self.block(body))
-                case Barrier():
+                case program.Barrier():
                     yield "barrier"
-                case Fail(failure):
+                case program.Fail(failure):
                     yield f"fail {failure}"
         self.names = outer

@@ -14,15 +14,9 @@ import attrs
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.kernels.lower import operator_calls
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace
+from relay_lite.graph_exec.plan import layout
 from relay_lite.graph_exec.plan.arena import Arena, Lifetime, aligned, plan_arena, plan_bins
-from relay_lite.graph_exec.plan.layout import (
-    ARENA,
-    FIRST_INPUT,
-    WEIGHTS,
-    Address,
-    FailureMessage,
-    MemoryLayout,
-)
+from relay_lite.graph_exec.plan.layout import ARENA, FIRST_INPUT, WEIGHTS, FailureMessage
 from relay_lite.graph_exec.plan.schedule import KernelStep, Schedule, Storage
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import tensor_type
@@ -61,7 +55,7 @@ class Plan:
     """Its inputs and outputs, as they stand in its table."""
     uses: list[list[Storage]]
     """For each step of the schedule, all that it reads or writes on this device."""
-    addresses: dict[Storage, Address]
+    addresses: dict[Storage, layout.Address]
     arena: Arena
     weights: list[Storage]
     """The constants, in the order of their addresses."""
@@ -74,12 +68,12 @@ class Plan:
     def slots(self) -> int:
         return FIRST_INPUT + len(self.given) + bool(self.symbols) + len(self.bins)
 
-    def addresses_of(self, launch: Launch) -> list[Address]:
+    def addresses_of(self, launch: Launch) -> list[layout.Address]:
         return [self.addresses[storage] for storage in launch.storages]
 
     @property
-    def layout(self) -> MemoryLayout:
-        return MemoryLayout(
+    def layout(self) -> layout.MemoryLayout:
+        return layout.MemoryLayout(
             self.arena.nbytes,
             self.arena.peak_live_bytes,
             self.slots,

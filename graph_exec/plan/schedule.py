@@ -14,20 +14,12 @@ from relay_lite._visible import visible
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.loops.program import Packing
 from relay_lite.graph_exec.plan.layout import Slot
-from relay_lite.ir import adt, expr
+from relay_lite.ir import adt, expr, types
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.expr import Call, Expr, Function, Op, Var, tensor_type, typed
 from relay_lite.ir.span import located
-from relay_lite.ir.types import (
-    FuncType,
-    ObjectType,
-    TensorType,
-    TupleType,
-    leaves,
-    nested,
-    subtypes,
-)
+from relay_lite.ir.types import TensorType, leaves, nested
 from relay_lite.ops.dynamic import DynamicVariant
 from relay_lite.ops.effects import Effect
 from relay_lite.ops.elementwise import Copy
@@ -213,9 +205,9 @@ def is_view(call: Call) -> bool:
 
 
 def _only_reshapes(node: Expr) -> bool:
-    return (
-        isinstance(node.attrs, Reshaping) if isinstance(node, Call) else isinstance(node, Var | Op)
-    )
+    if isinstance(node, Call):
+        return isinstance(node.attrs, Reshaping)
+    return isinstance(node, Var | Op)
 
 
 def _copy_kernel(t: TensorType) -> Function:
@@ -242,9 +234,9 @@ def _construct(node: Expr, is_static: bool) -> tuple[int, str] | None:
             return None
         case Op():
             return 9, f"operator {node.name} outside a kernel (FuseOps must not be disabled)"
-    for part in subtypes(node.checked_type):
-        if not isinstance(part, TensorType | TupleType | ObjectType):
-            what = "closures" if isinstance(part, FuncType) else "values that are not tensors"
+    for part in types.subtypes(node.checked_type):
+        if not isinstance(part, TensorType | types.TupleType | types.ObjectType):
+            what = "closures" if isinstance(part, types.FuncType) else "values that are not tensors"
             return 5, f"{what} ({part})"
         if isinstance(part, TensorType) and not (part.is_static if is_static else part.is_exact):
             return 4, f"dynamic shapes ({part})"

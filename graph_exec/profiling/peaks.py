@@ -73,7 +73,5 @@ def measure_peaks(threads: int) -> Peaks:
         return time.perf_counter() - start
 
     computing, reading = (min(seconds(loop) for _ in range(_TRIES)) for loop in (0, 1))
-    operations, nbytes = 2 * _STEPS * _CHAINS, 4 * _STREAMS * length
-    return Peaks(
-        parts * lanes * operations / computing / 1e9, parts * lanes * nbytes / reading / 1e9
-    )
+    flops, nbytes = parts * lanes * 2 * _STEPS * _CHAINS, parts * lanes * 4 * _STREAMS * length
+    return Peaks(flops / computing / 1e9, nbytes / reading / 1e9)

@@ -6,13 +6,8 @@ from typing import Any, TypeVar
 
 from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter
 from relay_lite.graph_exec.backends.llvm_ir.instructions import Instructions
-from relay_lite.graph_exec.loops.program import (
-    CACHE_LINE,
-    THREAD_SCRATCH_BYTES,
-    Buffer,
-    MemorySpace,
-    ParallelLoop,
-)
+from relay_lite.graph_exec.loops import program
+from relay_lite.graph_exec.loops.program import CACHE_LINE, Buffer, MemorySpace, ParallelLoop
 from relay_lite.graph_exec.loops.values import Value, size_value
 from relay_lite.ir.dims import Size, ceil_quotient
 
@@ -66,7 +61,8 @@ def fixed_measure(loop: ParallelLoop, buffers: Sequence[Buffer]) -> int | None:
 
 
 def _is_shared(extent: _Number, work: _Number, scratch_bytes: _Number) -> Any:
-    return (extent > 1) & (work >= MIN_SHARED_WORK) & (scratch_bytes <= THREAD_SCRATCH_BYTES)
+    fits = scratch_bytes <= program.THREAD_SCRATCH_BYTES
+    return (extent > 1) & (work >= MIN_SHARED_WORK) & fits
 
 
 def emit_measure(

@@ -9,16 +9,7 @@ import attrs
 import llvmlite.binding as llvm
 
 from relay_lite.errors import DeviceError, UnsupportedError
-from relay_lite.graph_exec.backends.cpu.features import (
-    ARM,
-    ARM_BASE,
-    ARM_PROCESSORS,
-    X86,
-    X86_BASE,
-    X86_LEVELS,
-    X86_PROCESSORS,
-    changes,
-)
+from relay_lite.graph_exec.backends.cpu import features as isa
 from relay_lite.runtime.machine import Machine
 from relay_lite.runtime.target import Target
 
@@ -67,7 +58,7 @@ class Processor:
             width, registers, cache = 64 if self.is_x86 else 16, 32, 1024 * _KIB
         else:
             width, registers, cache = 32 if "avx" in self.features else 16, 16, 512 * _KIB
-        known, base = (X86, X86_BASE) if self.is_x86 else (ARM, ARM_BASE)
+        known, base = (isa.X86, isa.X86_BASE) if self.is_x86 else (isa.ARM, isa.ARM_BASE)
         features = tuple(sorted({*base, *(self.features & known.keys())}))
         return Machine(min(width, self.widest), registers, self.cache_bytes or cache, features)
 
@@ -117,7 +108,7 @@ def processor_for(target: Target) -> Processor:
     name = target.attrs.get("mcpu", "native" if is_local else "generic")
     found = _named(triple, name, is_local)
     _refuse_what_cannot_be_set(target, found)
-    changed = changes(target.mattr, found.is_x86)
+    changed = isa.changes(target.mattr, found.is_x86)
     added = {feature for feature, is_on in changed.items() if is_on}
     removed = changed.keys() - added
     features, disabled = (found.features - removed) | added, (found.disabled - added) | removed
@@ -168,11 +159,11 @@ def _named(triple: str, name: str, is_local: bool) -> Processor:
     """The processor that `-mcpu` names. LLVM aborts on some names that it does not know, so it is
     given only a level and the features."""
     least, here = baseline(triple), host()
-    known = X86_PROCESSORS if least.is_x86 else ARM_PROCESSORS
+    known = isa.X86_PROCESSORS if least.is_x86 else isa.ARM_PROCESSORS
     if name in known and not (is_local and name == here.name):
         level, *extras = known[name]
         features = set(least.features)
-        for each, added in X86_LEVELS.items() if least.is_x86 else ():
+        for each, added in isa.X86_LEVELS.items() if least.is_x86 else ():
             features.update(added.split() if each <= level else ())
         # Code for this machine does without the extras that it lacks.
         features.update(here.features.intersection(extras) if is_local else extras)
@@ -181,5 +172,5 @@ def _named(triple: str, name: str, is_local: bool) -> Processor:
         )
     if name in ("native", here.name) and _system(triple)[0] == _system(here.triple)[0]:
         return attrs.evolve(here, triple=triple)
-    listed = ", ".join(X86_LEVELS if least.is_x86 else ARM_PROCESSORS)
+    listed = ", ".join(isa.X86_LEVELS if least.is_x86 else isa.ARM_PROCESSORS)
     raise UnsupportedError(f"unknown processor -mcpu={name}; try one of native, {listed}")

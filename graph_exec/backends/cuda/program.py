@@ -46,9 +46,7 @@ class CudaProgram(QueuedProgram):
         text = np.frombuffer(code.source.encode() + b"\0", np.uint8)
         with self.queue.current():
             module = call("cuModuleLoadData", text.ctypes.data, action="load the kernels")
-            self.queue.free_with(
-                self, ("cuStreamSynchronize", self.queue.stream), ("cuModuleUnload", module)
-            )
+            queue.free_with(self, ("cuStreamSynchronize", queue.stream), ("cuModuleUnload", module))
             names = dict.fromkeys(name for grids in code.grids for name, _, _ in grids)
             self._functions = {n: call("cuModuleGetFunction", module, n.encode()) for n in names}
         self._indirect = code.indirect
@@ -91,9 +89,8 @@ class _CudaWorkspace(QueuedWorkspace):
 
     def __init__(self, program: CudaProgram) -> None:
         super().__init__(program)
-        self._on_device = self.queue.allocate(
-            (program.layout.slots + 1) * _POINTER_BYTES, "a run's addresses"
-        )
+        nbytes = (program.layout.slots + 1) * _POINTER_BYTES
+        self._on_device = self.queue.allocate(nbytes, "a run's addresses")
         self._uploaded: list[int] = []
         self._graphs: dict[range, Any] = {}
 

@@ -3,38 +3,11 @@
 from collections import ChainMap
 from collections.abc import Sequence
 
-from relay_lite.graph_exec.backends.llvm_ir.instructions import (
-    Instructions,
-    counting,
-    literal_text,
-    llvm_type,
-    mangled,
-    type_of,
-)
-from relay_lite.graph_exec.loops.program import (
-    Barrier,
-    Buffer,
-    Fail,
-    Load,
-    Loop,
-    MemorySpace,
-    OutlinedFunction,
-    Prefetch,
-    Statement,
-    Store,
-    When,
-    symbol_place,
-)
-from relay_lite.graph_exec.loops.values import (
-    INDEX,
-    Compute,
-    Counter,
-    LaneNumbers,
-    Literal,
-    Symbol,
-    Value,
-    literal,
-)
+from relay_lite.graph_exec.backends.llvm_ir import instructions
+from relay_lite.graph_exec.backends.llvm_ir.instructions import counting, llvm_type, type_of
+from relay_lite.graph_exec.loops import program, values
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace, Statement
+from relay_lite.graph_exec.loops.values import INDEX, Counter, Value, literal
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 
@@ -51,7 +24,7 @@ class LLVMEmitter:
 
     def __init__(self, declarations: dict[str, None], buffers: Sequence[Buffer] = ()) -> None:
         self.buffers, self.declarations = buffers, declarations
-        self.code = Instructions(declarations)
+        self.code = instructions.Instructions(declarations)
         self.pointers: dict[Buffer, str] = {}
         self.names: ChainMap[Value, str] = ChainMap()
         self.label = "entry"
@@ -70,13 +43,13 @@ class LLVMEmitter:
         """The register or literal for `value`, computing here what is not yet computed."""
         for node in value.parts(skip=self.names):
             match node:
-                case Literal():
-                    self.names[node] = literal_text(node)
-                case LaneNumbers():
+                case values.Literal():
+                    self.names[node] = instructions.literal_text(node)
+                case values.LaneNumbers():
                     self.names[node] = counting(0, node.lanes, "i64") if node.lanes > 1 else "0"
-                case Symbol():
+                case values.Symbol():
                     self.names[node] = self.symbol(node.name)
-                case Compute():
+                case values.Compute():
                     operands = [self.names[x] for x in node.operands]
                     self.names[node] = self.code.compute(node, operands)
                 case _:
@@ -84,8 +57,8 @@ class LLVMEmitter:
         return self.names[value]
 
     def symbol(self, name: str) -> str:
-        buffer, position = symbol_place(self.buffers, name)
-        return self.load(Load(INDEX, 1, buffer, literal(position, INDEX), None))
+        buffer, position = program.symbol_place(self.buffers, name)
+        return self.load(program.Load(INDEX, 1, buffer, literal(position, INDEX), None))
 
     def typed(self, value: Value) -> tuple[str, str]:
         return type_of(value), self.name(value)
@@ -127,12 +100,10 @@ class LLVMEmitter:
         """Calls a new function that runs `body`. Its definition joins the declarations."""
         inner = LLVMEmitter(self.declarations, self.buffers)
         # Every value at hand is passed, and LLVM drops those that go unused.
-        given = [v for v in self.names if isinstance(v, Counter | Load)]
+        given = [v for v in self.names if isinstance(v, Counter | program.Load)]
         inner.names.update({value: f"%given{n}" for n, value in enumerate(given)})
         inner.block(body)
-        own = [
-            b for b in inner.pointers if b.space is MemorySpace.PRIVATE and b not in self.pointers
-        ]
+        own = {b for b in inner.pointers if b.space is MemorySpace.PRIVATE} - self.pointers.keys()
         shared = [buffer for buffer in inner.pointers if buffer not in own]
         params = [f"{type_of(value)} {inner.names[value]}" for value in given]
         params += [f"ptr noalias {inner.pointers.pop(buffer)}" for buffer in shared]
@@ -145,28 +116,28 @@ class LLVMEmitter:
 
     def statement(self, statement: Statement) -> None:
         match statement:
-            case Load():
+            case program.Load():
                 self.names[statement] = self.load(statement)
-            case Store():
+            case program.Store():
                 self.store(statement)
-            case Loop(counter, stop, body, unroll):
+            case program.Loop(counter, stop, body, unroll):
                 self.loop(counter, "0", self.name(stop), body, unroll)
-            case OutlinedFunction(body):
+            case program.OutlinedFunction(body):
                 self.outlined(body)
-            case When(condition, body):
+            case program.When(condition, body):
                 test, label = self.name(condition), self.code.fresh("when")
                 self.code.do(f"br i1 {test}, label %{label}, label %{label}.exit")
                 self.start_block(label)
                 self.block(body)
                 self.code.do(f"br label %{label}.exit")
                 self.start_block(f"{label}.exit")
-            case Prefetch(buffer, offset):
+            case program.Prefetch(buffer, offset):
                 for_reading, second_level, data = ("i32", "0"), ("i32", "2"), ("i32", "1")
                 args = [self.address(buffer, offset), for_reading, second_level, data]
                 self.code.call("void", "llvm.prefetch.p0", args)
-            case Barrier():
+            case program.Barrier():
                 self.code.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", [("i32", "0")])
-            case Fail(failure):
+            case program.Fail(failure):
                 self.code.do(f"store atomic i64 {failure + 1}, ptr %status monotonic, align 8")
 
     def _base_of(self, buffer: Buffer) -> str:
@@ -180,17 +151,17 @@ class LLVMEmitter:
         return "ptr" if offset.lanes == 1 else f"<{offset.lanes} x ptr>", pointer
 
     def masked(
-        self, access: Load | Store, lanes: int
+        self, access: program.Load | program.Store, lanes: int
     ) -> tuple[str, tuple[str, str], tuple[str, str]]:
         """The suffix of a masked intrinsic's name, its address argument and its mask argument."""
         kind, pointer = self.address(access.buffer, access.offset)
         pointers = "p0" if kind == "ptr" else f"v{lanes}p0"
-        suffix = f"{mangled(_stored_dtype(access.buffer), lanes)}.{pointers}"
+        suffix = f"{instructions.mangled(_stored_dtype(access.buffer), lanes)}.{pointers}"
         mask = "splat (i1 true)" if access.mask is None else self.name(access.mask)
         aligned = f"align {ITEMSIZE[access.buffer.dtype]} {pointer}"
         return suffix, (kind, aligned), (llvm_type("bool", lanes), mask)
 
-    def load(self, load: Load) -> str:
+    def load(self, load: program.Load) -> str:
         stored = stored_type(load.buffer, load.lanes)
         if load.stride != 1:
             value = self._strided(load)
@@ -205,7 +176,7 @@ class LLVMEmitter:
             return self.code.let(f"icmp ne {stored} {value}, zeroinitializer")
         return value
 
-    def _strided(self, load: Load) -> str:
+    def _strided(self, load: program.Load) -> str:
         """Lane by lane, from constant displacements. That beats a gather on most processors."""
         (_, first), element = self.address(load.buffer, load.offset), stored_type(load.buffer)
         vector, whole = "poison", stored_type(load.buffer, load.lanes)
@@ -215,7 +186,7 @@ class LLVMEmitter:
             vector = self.code.let(f"insertelement {whole} {vector}, {element} {one}, i32 {lane}")
         return vector
 
-    def store(self, store: Store) -> None:
+    def store(self, store: program.Store) -> None:
         value = self.typed(store.value.converted(_stored_dtype(store.buffer)))
         if store.mask is None and store.offset.lanes == 1:
             _, pointer = self.address(store.buffer, store.offset)

@@ -42,9 +42,7 @@ class OpenCLGenerator(GpuGenerator):
         excess = 2 * (len(kernel.buffers) + 1) - self._most_arguments
         if excess <= 0:
             return []
-        operands = [
-            n for n, buffer in enumerate(kernel.buffers) if buffer.space is MemorySpace.ARGUMENT
-        ]
+        operands = [n for n, b in enumerate(kernel.buffers) if b.space is MemorySpace.ARGUMENT]
         if len(operands) < (count := excess // 2 + 1):
             raise UnsupportedError(f"cannot honour -max_function_args={self._most_arguments}")
         return sorted(operands, key=lambda n: typical(kernel.buffers[n].nbytes))[:count]

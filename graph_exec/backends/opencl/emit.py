@@ -13,29 +13,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from relay_lite.graph_exec.backends.opencl.dialect import OFFSET_UNIT
-from relay_lite.graph_exec.loops.program import (
-    Barrier,
-    Buffer,
-    Fail,
-    Load,
-    Loop,
-    MemorySpace,
-    ParallelLoop,
-    Statement,
-    Store,
-    When,
-    symbol_place,
-    walk,
-)
-from relay_lite.graph_exec.loops.values import (
-    Compute,
-    LaneNumbers,
-    Literal,
-    Opcode,
-    Symbol,
-    Value,
-    literal,
-)
+from relay_lite.graph_exec.loops import program, values
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace, ParallelLoop, Statement
+from relay_lite.graph_exec.loops.values import Compute, Literal, Opcode, Value
 from relay_lite.runtime.dtypes import ITEMSIZE, integer_range
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
@@ -76,8 +56,8 @@ def _literal(value: Literal) -> str:
 def _saturated(source: str, target: str, x: str) -> str:
     """Spelled out, since PoCL's `convert_int_sat` does not take NaN to 0."""
     least, greatest = integer_range(target)
-    low, high = (_literal(literal(limit, source)) for limit in (least, greatest + 1))
-    ends = [_literal(literal(limit, target)) for limit in (least, greatest)]
+    low, high = (_literal(values.literal(limit, source)) for limit in (least, greatest + 1))
+    ends = [_literal(values.literal(limit, target)) for limit in (least, greatest)]
     if source == "float64":
         tests = f"f64_ne({x}, {x})", f"f64_le({x}, {low})", f"f64_le({high}, {x})"
         x = f"f64_to_{_widest(target)}({x})"
@@ -157,22 +137,19 @@ def emit_parallel_loop(
             head.append(f"  __local {element} {pointer}[{buffer.size}];")
         else:
             head.append(f"  {element} {pointer}{'[turns]' * emitter.has_barrier}[{buffer.size}];")
-    return "\n".join(
-        [
-            f"__kernel __attribute__((reqd_work_group_size(WORKERS({loop.workers}), 1, 1)))",
-            f"void {name}({', '.join(params)}) {{",
-            f"  enum {{ workers = WORKERS({loop.workers}), turns = {loop.workers} / workers }};",
-            "  long group = get_group_id(0), own = get_local_id(0), turn = 0;",
-            *head,
-            *(f"  {declaration}" for declaration in emitter.lasting),
-            *emitter.lines,
-            "}",
-        ]
-    )
+    lines = [
+        f"__kernel __attribute__((reqd_work_group_size(WORKERS({loop.workers}), 1, 1)))",
+        f"void {name}({', '.join(params)}) {{",
+        f"  enum {{ workers = WORKERS({loop.workers}), turns = {loop.workers} / workers }};",
+        "  long group = get_group_id(0), own = get_local_id(0), turn = 0;",
+        *head,
+        *(f"  {declaration}" for declaration in emitter.lasting),
+    ]
+    return "\n".join([*lines, *emitter.lines, "}"])
 
 
 def _has_barrier(*statements: Statement) -> bool:
-    return any(isinstance(each, Barrier) for each in walk(statements))
+    return any(isinstance(each, program.Barrier) for each in program.walk(statements))
 
 
 class _Emitter:
@@ -217,18 +194,18 @@ class _Emitter:
         for node in value.parts(skip=self.names):
             if isinstance(node, Compute):
                 self.define(node, _expression(node, [self.names[x] for x in node.operands]))
-            elif isinstance(node, Symbol):
-                buffer, position = symbol_place(self.passed_in, node.name)
+            elif isinstance(node, values.Symbol):
+                buffer, position = program.symbol_place(self.passed_in, node.name)
                 self.define(node, f"{self.pointer(buffer)}[{position}]")
             else:
-                assert isinstance(node, Literal | LaneNumbers) and node.lanes == 1, node
+                assert isinstance(node, Literal | values.LaneNumbers) and node.lanes == 1, node
                 self.names[node] = _literal(node) if isinstance(node, Literal) else "0L"
         return self.names[value]
 
     def pointer(self, buffer: Buffer) -> str:
         return self.buffers.setdefault(buffer, f"buffer{len(self.buffers)}")
 
-    def element(self, access: Load | Store) -> str:
+    def element(self, access: program.Load | program.Store) -> str:
         turn = "[turn]" * (self.has_barrier and access.buffer.space is MemorySpace.PRIVATE)
         return f"{self.pointer(access.buffer)}{turn}[{self.name(access.offset)}]"
 
@@ -246,7 +223,7 @@ class _Emitter:
         self.names = self.names.parents
 
     def waiting(self, statement: Statement) -> None:
-        if not isinstance(statement, Loop | When):
+        if not isinstance(statement, program.Loop | program.When):
             self.line("barrier(CLK_LOCAL_MEM_FENCE);")
             return
         with self.each_turn():
@@ -254,8 +231,8 @@ class _Emitter:
         with self.braces(heading):
             self.together(statement.body)
 
-    def heading(self, statement: Loop | When, start: str) -> str:
-        if isinstance(statement, When):
+    def heading(self, statement: program.Loop | program.When, start: str) -> str:
+        if isinstance(statement, program.When):
             return f"if ({self.name(statement.condition)})"
         limit = self.name(statement.stop)
         self.names[statement.counter] = i = f"i{len(self.lines)}"
@@ -263,16 +240,16 @@ class _Emitter:
 
     def statement(self, statement: Statement) -> None:
         match statement:
-            case Load():
+            case program.Load():
                 test = " != 0" if statement.dtype == "bool" else ""
                 self.define(statement, self.element(statement) + test)
-            case Store():
+            case program.Store():
                 self.line(f"{self.element(statement)} = {self.name(statement.value)};")
-            case Loop(body=body) | When(body=body):
+            case program.Loop(body=body) | program.When(body=body):
                 with self.braces(self.heading(statement, "OWN_ZERO")):
                     self.names = self.names.new_child()
                     for each in body:
                         self.statement(each)
                     self.names = self.names.parents
-            case Fail(failure):
+            case program.Fail(failure):
                 self.line(f"*status = {failure + 1};")

@@ -18,16 +18,9 @@ from relay_lite.graph_exec.kernels.cpu.tiles import TiledMatmul
 from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, clamped, evenly, register_tile
 from relay_lite.graph_exec.kernels.cpu.vectors import MOST_REGISTERS
 from relay_lite.graph_exec.kernels.cpu.winograd_guard import is_uneven, measure_pixels
+from relay_lite.graph_exec.kernels.tools import tensors
 from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
-from relay_lite.graph_exec.kernels.tools.tensors import (
-    Extents,
-    Indices,
-    Sink,
-    Stored,
-    Tensor,
-    padded,
-    vector_array,
-)
+from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import negated
 from relay_lite.graph_exec.loops.index import Index, unflatten
 from relay_lite.graph_exec.loops.program import CACHE_LINE, MemorySpace
@@ -148,7 +141,7 @@ def _sum_directly(
     """One patch times one panel of the weights as they came, from a padded copy of its inputs."""
     k, (image, top, left), side = x.k, corner, typical(results.shape[0])
     span, channels = side + _TAPS - 1, typical(x.shape[-1])
-    whole = padded(x.part(image), [*((a.before, a.after + side) for a in axes), (0, 0)])
+    whole = tensors.padded(x.part(image), [*((a.before, a.after + side) for a in axes), (0, 0)])
     under = Stored.new(k, "float32", (span, span, channels), MemorySpace.THREAD_LOCAL)
     with k.serial(span, span) as (i, j):
         for channel in k.vectors(channels, k.machine.lanes()):
@@ -231,7 +224,7 @@ def _transformed_input(
 
         def read_row(channel: Index, i: Index) -> Iterator[list[Value]]:
             with k.when(is_inside := k.within(row := top + i - axes[0].before, x.shape[1])):
-                line = padded(x.part(image, row), [margins, (0, 0)])
+                line = tensors.padded(x.part(image, row), [margins, (0, 0)])
                 yield [line[left + j, channel] for j in range(len(matrix))]
             with k.when(negated(is_inside)):
                 yield [literal(0, "float32")] * len(matrix)
@@ -256,7 +249,7 @@ def _store_patch(
     (image, top, left), span = corner, typical(sums.shape[0])
     matrix = _matrices(side := span - _TAPS + 1)[2]
     for i, values in _both_ways(k, matrix, lambda j: [[sums[n, j] for n in range(span)]]):
-        finished = vector_array(k, "float32", side)
+        finished = tensors.vector_array(k, "float32", side)
         for place, value in enumerate(values):
             finished[place,] = value
         with k.when(is_direct, trips=0):
@@ -274,7 +267,7 @@ def _both_ways(
     """Applies `matrix` along each line of a square, and then across the lines. Gives what lies
     across them at each place along them. `read_line` gives a line once for each of its branches."""
     size, span = matrix.shape
-    halfway = vector_array(k, "float32", span, size)
+    halfway = tensors.vector_array(k, "float32", span, size)
     with k.serial(span) as (line,):
         for values in read_line(line):
             for place, value in enumerate(_applied(matrix, values)):

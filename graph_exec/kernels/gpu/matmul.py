@@ -9,17 +9,11 @@ from collections.abc import Iterator
 
 import attrs
 
+from relay_lite.graph_exec.kernels.tools import tensors
 from relay_lite.graph_exec.kernels.tools.arithmetic import sum_dtype
 from relay_lite.graph_exec.kernels.tools.matmul import packed_constant, panel_shape
 from relay_lite.graph_exec.kernels.tools.memory import in_scratch
-from relay_lite.graph_exec.kernels.tools.tensors import (
-    Indices,
-    Sink,
-    Stored,
-    Tensor,
-    padded,
-    unbroadcast,
-)
+from relay_lite.graph_exec.kernels.tools.tensors import Sink, Stored, Tensor, unbroadcast
 from relay_lite.graph_exec.loops.builder import power_of_two_from
 from relay_lite.graph_exec.loops.index import Index, unflatten
 from relay_lite.graph_exec.loops.program import MemorySpace
@@ -65,7 +59,7 @@ def _choose_block(machine: Machine, m: int, n: int, depth: int) -> BlockShape:
 
 def _packed(b: Tensor, columns: int) -> Stored:
     batches, count, depth, _ = panel_shape(b, columns)
-    filled = padded(b, [(0, 0), (0, 0), (0, count * columns - b.shape[2])])
+    filled = tensors.padded(b, [(0, 0), (0, 0), (0, count * columns - b.shape[2])])
     return in_scratch(filled.reshaped(batches, depth, count, columns).transposed((0, 2, 1, 3)))
 
 
@@ -86,7 +80,7 @@ def multiply_in_blocks(out: Sink, a: Stored, b: Tensor) -> None:
         left_batch, right_batch = (unbroadcast(batch, x.shape[0], batches) for x in (a, panels))
         y, x = divmod(worker, block.across)
 
-        def dealt(rows: int, columns: int) -> Iterator[Indices]:
+        def dealt(rows: int, columns: int) -> Iterator[tensors.Indices]:
             """This worker's share of a strip."""
             with k.serial(-(-rows * columns // workers)) as (turn,):
                 for position in k.if_below(turn * workers + worker, rows * columns):

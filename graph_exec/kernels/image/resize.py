@@ -14,18 +14,10 @@ from relay_lite.graph_exec.kernels.tools.arithmetic import floor_divide
 from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.memory import in_memory
 from relay_lite.graph_exec.kernels.tools.tensors import Indices, Stored, Tensor, extents_of
+from relay_lite.graph_exec.loops import values
 from relay_lite.graph_exec.loops.index import Index, variable
 from relay_lite.graph_exec.loops.program import MemorySpace
-from relay_lite.graph_exec.loops.values import (
-    INDEX,
-    Opcode,
-    Value,
-    as_value,
-    compute,
-    literal,
-    select,
-    size_value,
-)
+from relay_lite.graph_exec.loops.values import INDEX, Opcode, Value, literal, select
 from relay_lite.ir.dims import Size
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.image.resize import NEAREST, NUDGE, Resize
@@ -46,7 +38,7 @@ class _SampledAxis:
 
     def _ratio(self, index: Index) -> tuple[Value, Value]:
         """Where in the input a result lies, as a numerator and a positive denominator."""
-        at, old, new = index.value, size_value(self.old), size_value(self.new)
+        at, old, new = index.value, values.size_value(self.old), values.size_value(self.new)
         centered = (at * 2 + 1) * old
         match self.op.coordinate_transformation_mode:
             case "asymmetric":
@@ -60,14 +52,14 @@ class _SampledAxis:
         return at * (old - 1), select(new > 1, new - 1, 1)
 
     def _in_region(self, index: Index) -> Value:
-        at, old, new = (as_value(x, self.dtype) for x in (index.value, self.old, self.new))
+        at, old, new = (values.as_value(x, self.dtype) for x in (index.value, self.old, self.new))
         start, end = self.region()
         spread = start * (old - 1) + at * (end - start) * (old - 1) / (new - 1)
         return select(new > 1, spread, 0.5 * (start + end) * (old - 1))
 
     def is_outside(self, index: Indices) -> Value:
         place = self._in_region(index[self.position])
-        return (place < 0) | (place > as_value(self.old, self.dtype) - 1)
+        return (place < 0) | (place > values.as_value(self.old, self.dtype) - 1)
 
     def _place(self, index: Index) -> tuple[Value, Value, Value]:
         """A result lies at `left + rest / unit`. All three are floats in a region."""
@@ -81,9 +73,9 @@ class _SampledAxis:
 
     def _nearest(self, index: Index) -> Value:
         if self.op.crops and self.op.rounding == "floor":
-            return compute(Opcode.FLOOR, self._in_region(index) + NUDGE)
+            return values.compute(Opcode.FLOOR, self._in_region(index) + NUDGE)
         if self.op.crops and self.op.rounding == "ceil":
-            return compute(Opcode.CEIL, self._in_region(index) - NUDGE)
+            return values.compute(Opcode.CEIL, self._in_region(index) - NUDGE)
         left, rest, unit = self._place(index)
         match self.op.rounding:
             case "floor":
@@ -113,10 +105,9 @@ class _SampledAxis:
         return list(zip(pixels, weights, strict=True))
 
     def _tables(self, k: KernelBuilder, count: int) -> tuple[Stored, Stored]:
-        shape, last = (count, self.new), size_value(self.old - 1)
-        pixels, weights = (
-            Stored.new(k, t, shape, MemorySpace.SCRATCH) for t in (INDEX, self.dtype)
-        )
+        shape, last = (count, self.new), values.size_value(self.old - 1)
+        pixels = Stored.new(k, INDEX, shape, MemorySpace.SCRATCH)
+        weights = Stored.new(k, self.dtype, shape, MemorySpace.SCRATCH)
         with k.tasks(self.new) as (at,):
             for tap, (pixel, weight) in enumerate(self._taps(at)):
                 whole = pixel.converted(INDEX)

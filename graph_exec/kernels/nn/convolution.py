@@ -4,17 +4,11 @@ import math
 from collections.abc import Sequence
 
 from relay_lite.graph_exec.kernels.registry import schedule
+from relay_lite.graph_exec.kernels.tools import tensors
 from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.matmul import as_left_operand
 from relay_lite.graph_exec.kernels.tools.memory import in_rows
-from relay_lite.graph_exec.kernels.tools.tensors import (
-    Indices,
-    Sink,
-    Stored,
-    Tensor,
-    inverse,
-    padded,
-)
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.index import IndexLike, unflatten
 from relay_lite.ir.dims import product, typical
 from relay_lite.ops.nn.convolution import Convolution
@@ -67,11 +61,11 @@ def _as_matmul(
     # Padding a copy costs one pass over the input, and leaves the inner loop without a test.
     widths = [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)]
     layout = (0, *(1 + axis for axis in order))
-    data = as_left_operand(padded(x, widths).transposed(layout), out.dtype)
+    data = as_left_operand(tensors.padded(x, widths).transposed(layout), out.dtype)
 
     def input_index(index: Indices) -> list[IndexLike]:
         group, row, *within = index
-        *tap, channel = (within[axis] for axis in inverse(order))
+        *tap, channel = (within[axis] for axis in tensors.inverse(order))
         image, *position = unflatten(row, places)
         moves = zip(axes, position, tap, strict=True)
         at = [*(p * a.stride + t * a.dilation for a, p, t in moves), group * depth + channel]

@@ -123,9 +123,8 @@ def _normalize_in_passes(
     shape = tuple(extent for axis, extent in enumerate(x.shape) if axis not in leading)
 
     def store(tensors: list[Stored], index: Indices, values: Values) -> None:
-        tensors += (
-            Stored.new(k, dtype, shape, MemorySpace.SCRATCH) for _ in values[len(tensors) :]
-        )
+        while len(tensors) < len(values):
+            tensors.append(Stored.new(k, dtype, shape, MemorySpace.SCRATCH))
         for tensor, value in zip(tensors, values, strict=True):
             tensor[index] = value
 

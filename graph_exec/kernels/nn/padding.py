@@ -30,9 +30,7 @@ def _pad(op: Padding, k: KernelBuilder, result: TensorType, x: Tensor, fill: Ten
         below, above = (low, high) if op.pad_mode == "edge" else mirrored
         return variable(select(at < low, below, select(at > high, above, at)), first, last)
 
-    turned = x.reindexed(
-        extents_of(result), lambda index: list(map(source, index, x.shape, op.pairs))
-    )
+    turned = x.reindexed(extents_of(result), lambda at: list(map(source, at, x.shape, op.pairs)))
 
     def element(index: Indices) -> Value:
         """Away from the edges no index needs turning back, so the lanes stay consecutive."""

@@ -188,9 +188,8 @@ class Row:
 
 def _dtype(term: Value) -> str:
     if not isinstance(term, Value):
-        raise ArgumentError(
-            f"a row's element function must give a value, not {type(term).__name__}"
-        )
+        given = type(term).__name__
+        raise ArgumentError(f"a row's element function must give a value, not {given}")
     return term.dtype
 
 

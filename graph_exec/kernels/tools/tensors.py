@@ -135,9 +135,7 @@ class Tensor(Indexed):
         if shape == self.shape:
             return self
         axes = list(enumerate(self.shape, len(shape) - len(self.shape)))
-        return self.reindexed(
-            shape, lambda index: [unbroadcast(index[a], n, shape[a]) for a, n in axes]
-        )
+        return self.reindexed(shape, lambda at: [unbroadcast(at[a], n, shape[a]) for a, n in axes])
 
 
 @attrs.frozen(eq=False)
@@ -168,9 +166,8 @@ class Stored(Tensor):
         return Stored.at(k, Buffer(dtype, product(shape), space), shape)
 
     def reindexed(self, shape: Extents, own_index: IndexMap) -> "Stored":
-        return Stored.at(
-            self.k, self.buffer, shape, lambda i: self.offset(as_indices(own_index(i)))
-        )
+        k, buffer = self.k, self.buffer
+        return Stored.at(k, buffer, shape, lambda i: self.offset(as_indices(own_index(i))))
 
     @property
     def has_consecutive_rows(self) -> bool:
@@ -230,10 +227,8 @@ def padded(x: Tensor, widths: Sequence[Sequence[Size]], fill: Tensor | None = No
 
     def element(index: Indices) -> Value:
         source = [i - before for i, (before, _) in zip(index, widths, strict=True)]
-        checks = (
-            k.within(i, n) for i, n, pair in zip(source, x.shape, widths, strict=True) if any(pair)
-        )
-        inside = all_hold([x.size != 0, *checks])
+        axes = zip(source, x.shape, widths, strict=True)
+        inside = all_hold([x.size != 0, *(k.within(i, n) for i, n, pair in axes if any(pair))])
         return k.choose(x.dtype, inside, lambda: x[source], lambda: fill[()] if fill else 0)
 
     return Tensor(k, shape, x.dtype, element) if any(map(any, widths)) else x

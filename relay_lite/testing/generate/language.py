@@ -12,35 +12,10 @@ import attrs
 import numpy as np
 
 from relay_lite import ops
-from relay_lite.ir import adt
-from relay_lite.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Let,
-    RefCreate,
-    RefRead,
-    RefWrite,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
+from relay_lite.ir import adt, expr, types
+from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, If, Let, Tuple, Var
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import (
-    FuncType,
-    GlobalTypeVar,
-    RefType,
-    TensorType,
-    TupleType,
-    Type,
-    TypeCall,
-    TypeVar,
-    instantiate,
-    subtypes,
-)
+from relay_lite.ir.types import FuncType, RefType, TensorType, TupleType, Type, TypeCall
 from relay_lite.prelude import library
 from relay_lite.runtime.dtypes import Array
 from relay_lite.testing.case import Case
@@ -55,7 +30,7 @@ _INT, _BOOL = TensorType((), "int32"), TensorType((), "bool")
 _UNIT = TupleType([])
 _OPTIONAL = ("references", "branches", "data", "recursion")
 _WIDE_SCALARS = ("int64", "uint64", "float64", "float32", "float16", "int8", "uint8", "uint32")
-_LIST, _OPTION = GlobalTypeVar("List"), GlobalTypeVar("Option")
+_LIST, _OPTION = types.GlobalTypeVar("List"), types.GlobalTypeVar("Option")
 
 
 @attrs.frozen
@@ -74,7 +49,7 @@ Form: TypeAlias = Callable[[Type, DrawScope, int], Expr]
 
 
 def _holds_function(t: Type) -> bool:
-    return any(isinstance(part, FuncType) for part in subtypes(t))
+    return any(isinstance(part, FuncType) for part in types.subtypes(t))
 
 
 class ProgramGenerator:
@@ -106,7 +81,7 @@ class ProgramGenerator:
     # Types.
 
     def declare_data_type(self) -> None:
-        g, name = self.g, GlobalTypeVar("Shape")
+        g, name = self.g, types.GlobalTypeVar("Shape")
         constructors = []
         for n in range(g.number(1, 3)):
             fields = [g.pick(self.tensors + [name()] * n) for _ in range(g.number(0, 2))]
@@ -116,8 +91,8 @@ class ProgramGenerator:
 
     def constructors(self, t: TypeCall) -> list[tuple[adt.Constructor, list[Type]]]:
         """The constructors of `t` with their fields' types. The first is not recursive."""
-        definition = self.mod[cast(GlobalTypeVar, t.func)]
-        filled = functools.partial(instantiate, params=definition.type_vars, args=t.args)
+        definition = self.mod[cast(types.GlobalTypeVar, t.func)]
+        filled = functools.partial(types.instantiate, params=definition.type_vars, args=t.args)
         found = [(c, list(map(filled, c.inputs))) for c in definition.constructors]
         return sorted(found, key=lambda pair: t in pair[1])
 
@@ -154,7 +129,7 @@ class ProgramGenerator:
         if known and (not g.one_in(5) if is_leaf else g.one_in(8)):
             node = g.pick(known[:3] if g.flag() else known)
             # An equal node that is not the same one runs again, which matters if it has an effect.
-            is_repeated = isinstance(node, Call | RefRead | RefCreate) and g.one_in(3)
+            is_repeated = isinstance(node, Call | expr.RefRead | expr.RefCreate) and g.one_in(3)
             return node.with_children(node.children()) if is_repeated else node
         self.fuel -= not is_leaf
         node = (self.introduce if is_leaf else g.pick(self.forms(t, scope)))(t, scope, depth - 1)
@@ -175,22 +150,22 @@ class ProgramGenerator:
         forms += [self.called_back] * 4 * any(e in self.callbacks for e, _ in scope.visible)
         return forms + [self.fold] * ({"data", "recursion"} <= self.features)
 
-    def many(self, types: Sequence[Type], scope: DrawScope, depth: int) -> list[Expr]:
-        return [self.expr(t, scope, depth) for t in types]
+    def many(self, wanted: Sequence[Type], scope: DrawScope, depth: int) -> list[Expr]:
+        return [self.expr(t, scope, depth) for t in wanted]
 
     def introduce(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         match t:
             case TupleType(fields):
                 return Tuple(self.many(fields, scope, depth))
             case RefType(content):
-                return RefCreate(self.expr(content, scope, depth))
+                return expr.RefCreate(self.expr(content, scope, depth))
             case FuncType():
                 return self.function(t, scope, depth)
             case TypeCall():
                 choices = self.constructors(t)
                 is_last = depth < -1 and t in choices[-1][1]
-                constructor, types = choices[0] if is_last else self.g.pick(choices)
-                return Call(constructor, self.many(types, scope, depth), type_args=t.args)
+                constructor, parts = choices[0] if is_last else self.g.pick(choices)
+                return Call(constructor, self.many(parts, scope, depth), type_args=t.args)
         assert isinstance(t, TensorType)
         return self.tensor(t, scope, depth)
 
@@ -241,8 +216,8 @@ class ProgramGenerator:
 
     def visible_type(self, scope: DrawScope, fits: Callable[[Type], bool], otherwise: Type) -> Type:
         """Most often the type of something in scope, so that what was bound gets used."""
-        types = [t for _, t in reversed(scope.visible) if fits(t)]
-        return self.g.pick(types) if types and not self.g.one_in(4) else otherwise
+        known = [t for _, t in reversed(scope.visible) if fits(t)]
+        return self.g.pick(known) if known and not self.g.one_in(4) else otherwise
 
     def let(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         g = self.g
@@ -256,7 +231,7 @@ class ProgramGenerator:
             scope, lambda v: type(v) is TupleType and t in v.children(), fresh
         )
         index = self.g.pick(n for n, field in enumerate(whole.children()) if field == t)
-        return TupleGetItem(self.expr(whole, scope, depth), index)
+        return expr.TupleGetItem(self.expr(whole, scope, depth), index)
 
     def call(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         fresh = FuncType([self.type(1) for _ in range(self.arity())], t)
@@ -288,7 +263,7 @@ class ProgramGenerator:
 
     def generic(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """A call of a function with type parameters: the prelude's, or a local one."""
-        other, a = self.type(1), TypeVar("A")
+        other, a = self.type(1), types.TypeVar("A")
         match self.g.number(0, 2):
             case 0:
                 return GlobalVar("id")(self.expr(t, scope, depth))
@@ -322,10 +297,10 @@ class ProgramGenerator:
     def own_cell(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """A counter that starts afresh each time that this runs."""
         cell, count = self.var(RefType(_INT)), self.var(_INT)
-        update = RefWrite(cell, RefRead(cell) * 3 + self.expr(_INT, scope, 0))
+        update = expr.RefWrite(cell, expr.RefRead(cell) * 3 + self.expr(_INT, scope, 0))
         body = count if t == _INT else self.expr(t, scope.under(cell, count), depth)
-        counted = Let(self.var(_UNIT, "unused"), update, Let(count, RefRead(cell), body))
-        return Let(cell, RefCreate(Constant(np.array(self.g.number(1, 2), "int32"))), counted)
+        counted = Let(self.var(_UNIT, "unused"), update, Let(count, expr.RefRead(cell), body))
+        return Let(cell, expr.RefCreate(Constant(np.array(self.g.number(1, 2), "int32"))), counted)
 
     def discarded(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """Something that is run for its effects alone, which lie inside a call or a branch."""
@@ -350,24 +325,26 @@ class ProgramGenerator:
 
     def read(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         is_known = any(known == RefType(t) for _, known in scope.visible)
-        return RefRead(self.expr(RefType(t), scope, depth * (not is_known or self.g.one_in(4))))
+        depth *= not is_known or self.g.one_in(4)
+        return expr.RefRead(self.expr(RefType(t), scope, depth))
 
     def write(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         cell = self.visible_type(scope, lambda v: isinstance(v, RefType), RefType(_INT))
-        write = RefWrite(self.expr(cell, scope, 0), self.expr(cell.children()[0], scope, depth))
-        return self.after(write, t, scope, depth)
+        ref, value = self.expr(cell, scope, 0), self.expr(cell.children()[0], scope, depth)
+        return self.after(expr.RefWrite(ref, value), t, scope, depth)
 
     def logged(self, t: Type, scope: DrawScope, depth: int) -> Expr:
         """Appends a digit to a cell, which so records how often this ran, and in what order."""
         has_log = (self.log, RefType(_INT)) in scope.visible
         cell = self.log if has_log else self.expr(RefType(_INT), scope, 0)
-        return self.after(RefWrite(cell, RefRead(cell) * 7 + self.g.number(1, 6)), t, scope, depth)
+        write = expr.RefWrite(cell, expr.RefRead(cell) * 7 + self.g.number(1, 6))
+        return self.after(write, t, scope, depth)
 
     def after(
         self, effect: Expr, t: Type, scope: DrawScope, depth: int, gives: Type = _UNIT
     ) -> Expr:
         if self.g.flag():
-            return TupleGetItem(Tuple([effect, self.expr(t, scope, depth)]), 1)
+            return expr.TupleGetItem(Tuple([effect, self.expr(t, scope, depth)]), 1)
         return Let(self.var(gives, "unused"), effect, self.expr(t, scope, depth))
 
     # Data types.
@@ -470,11 +447,11 @@ class ProgramGenerator:
         given = self.parameters()
         logs = [self.log] * ("references" in self.features)
         scope = scope.under(*given, *logs)
-        types = [self.type(1, functions=False) for _ in range(g.number(1, 3))]
-        fields = [self.expr(t, scope, g.number(2, 5)) for t in types]
-        body: Expr = Tuple([*fields, *map(RefRead, logs), *results])
+        wanted = [self.type(1, functions=False) for _ in range(g.number(1, 3))]
+        fields = [self.expr(t, scope, g.number(2, 5)) for t in wanted]
+        body: Expr = Tuple([*fields, *map(expr.RefRead, logs), *results])
         if logs:
-            body = Let(self.log, RefCreate(Constant(np.array(1, "int32"))), body)
+            body = Let(self.log, expr.RefCreate(Constant(np.array(1, "int32"))), body)
         self.mod["main"] = Function([*g.inputs, *given], body)
         return Case(self.used_part(), [*g.inputs.values(), *given.values()])
 

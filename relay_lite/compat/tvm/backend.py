@@ -2,7 +2,8 @@
 
 from relay_lite.compat.tvm import vm
 from relay_lite.compat.tvm.options import Executor, Runtime
-from relay_lite.compat.tvm.storage_ids import is_copy, plan_storage
+from relay_lite.compat.tvm.storage_ids import plan_storage
+from relay_lite.compat.tvm.transform.annotated_ops import is_copy
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.ir.integers import IntImm

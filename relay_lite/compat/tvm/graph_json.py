@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-from relay_lite.compat.tvm.storage_ids import StoredTensor, is_copy, plan_storage
+from relay_lite.compat.tvm.storage_ids import StoredTensor, plan_storage
+from relay_lite.compat.tvm.transform.annotated_ops import is_copy
 from relay_lite.graph_exec.kernels.lower import kernel_structure, operator_calls
 from relay_lite.graph_exec.plan.schedule import is_view
 from relay_lite.ir.expr import Call, Constant, Function, Var

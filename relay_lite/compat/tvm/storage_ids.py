@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from relay_lite.compat.tvm.transform.annotated_ops import is_copy
 from relay_lite.errors import ArgumentError
 from relay_lite.graph_exec.plan.schedule import is_view
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Op, Tuple, TupleGetItem, Var
@@ -33,10 +34,6 @@ class StoredTensor:
     @property
     def owner(self) -> "StoredTensor":
         return self.viewed or self
-
-
-def is_copy(node: Expr) -> bool:
-    return isinstance(node, Call) and isinstance(node.attrs, DeviceCopy)
 
 
 def plan_storage(

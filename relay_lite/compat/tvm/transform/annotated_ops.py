@@ -52,12 +52,12 @@ def _rewritten(function: Function, fallback: Device) -> Function:
         match node:
             case Call(OnDevice(), [x]):
                 built[node] = built[x]
-            case Call() | Let() | If() | TupleGetItem() if not _is_copy(node):
+            case Call() | Let() | If() | TupleGetItem() if not is_copy(node):
                 built[node] = rebuilt(node, [operand(node, child) for child in node.children()])
             case _:
                 built[node] = rebuilt(node, [built[child] for child in node.children()])
     return rebuilt(function, [*function.params, built[function.body]])
 
 
-def _is_copy(node: Expr) -> bool:
+def is_copy(node: Expr) -> bool:
     return isinstance(node, Call) and isinstance(node.attrs, DeviceCopy)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, create_workload
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.ops import concatenate, nn
 
@@ -30,7 +29,7 @@ def get_net(
     if densenet_size not in _SIZES:
         raise ArgumentError(f"densenet_size is one of {list(_SIZES)}, not {densenet_size}")
     growth, blocks = _SIZES[densenet_size]
-    data, width = var("data", shape=(batch_size, *image_shape), dtype=dtype), 2 * growth
+    data, width = layers.images(batch_size, image_shape, dtype), 2 * growth
     x = _activate(layers.convolve(data, "conv1", width, 7, 2), "conv1")
     x = nn.max_pool2d(x, pool_size=3, strides=2, padding=1)
     for block, count in enumerate(blocks):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, create_workload
-from relay_lite.ir.builders import var
-from relay_lite.ir.expr import Expr, Function
+from relay_lite.ir.expr import Function
 from relay_lite.ops import nn
 
 __all__ = ["get_net", "get_workload"]
@@ -19,7 +18,7 @@ def get_net(
     layout: str = "NCHW",
 ) -> Function:
     """`image_shape` is in the order of `layout`."""
-    x: Expr = var("data", shape=(batch_size, *image_shape), dtype=dtype)
+    x = layers.images(batch_size, image_shape, dtype)
     for number, (channels, size, stride) in enumerate([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 1):
         x = layers.convolve(x, f"conv{number}", channels, size, stride, padded=False, layout=layout)
         x = nn.relu(layers.biased(x, f"conv{number}", layout))

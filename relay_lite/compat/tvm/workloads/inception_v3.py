@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, create_workload
-from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.ops import concatenate, nn
 
@@ -37,7 +36,7 @@ def get_net(batch_size: int, num_classes: int, image_shape: Sequence[int], dtype
         average = nn.avg_pool2d(x, pool_size=3, padding=1, count_include_pad=True)
         return concatenate([unit(x, direct, 1), *towers, unit(average, averaged, 1)], 1)
 
-    x = halved(var("data", shape=(batch_size, *image_shape), dtype=dtype), 32)
+    x = halved(layers.images(batch_size, image_shape, dtype), 32)
     x = pooled(unit(unit(x, 32, 3, padded=False), 64, 3))
     x = pooled(unit(unit(x, 80, 1), 192, 3, padded=False))
 

@@ -1,5 +1,6 @@
 """Layers that make their own parameters, named after the layer. Inference gives them types."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from relay_lite.errors import ArgumentError
@@ -79,6 +80,10 @@ def conv_kernel_layout(data_layout: str, is_depthwise: bool = False) -> str:
 
 
 # The rest is what the workloads have in common.
+
+
+def images(batch_size: int, image_shape: Sequence[int], dtype: str) -> Expr:
+    return var("data", shape=(batch_size, *image_shape), dtype=dtype)
 
 
 def channel_axis(layout: str) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, create_workload
-from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Function
 from relay_lite.ops import nn
 
@@ -17,7 +16,7 @@ def get_net(
     image_shape: Sequence[int] = (1, 28, 28),
     dtype: str = "float32",
 ) -> Function:
-    x = nn.batch_flatten(var("data", shape=(batch_size, *image_shape), dtype=dtype))
+    x = nn.batch_flatten(layers.images(batch_size, image_shape, dtype))
     x = nn.relu(layers.dense_add_bias(x, units=128, name="fc1"))
     x = nn.relu(layers.dense_add_bias(x, units=64, name="fc2"))
     return layers.network(nn.softmax(layers.dense_add_bias(x, units=num_classes, name="fc3")))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, Xavier, create_workload
-from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.ops import nn
 from relay_lite.runtime.dtypes import Array
@@ -29,7 +28,7 @@ def get_net(
         x = layers.convolve(x, name, channels, size, stride, groups=groups, layout=layout)
         return nn.relu(layers.normalized(x, f"{name}_bn", layout))
 
-    data, width = var("data", shape=(batch_size, *image_shape), dtype=dtype), 32
+    data, width = layers.images(batch_size, image_shape, dtype), 32
     x = unit(data, "conv_block_1_conv", width, 3, 2)
     for number, (channels, stride) in enumerate(_BLOCKS, 1):
         name = f"separable_conv_block_{number}"

@@ -9,7 +9,6 @@ import numpy as np
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, create_workload
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.ops import nn
 from relay_lite.runtime.dtypes import Array
@@ -42,7 +41,7 @@ def get_net(
     The networks for CIFAR have 6n + 2 layers, or 9n + 2 from 164 on. A depth that an ImageNet
     network has too means that one, unless the images are small.
     """
-    x: Expr = var("data", shape=(batch_size, *image_shape), dtype=dtype)
+    x = layers.images(batch_size, image_shape, dtype)
     cifar_blocks, left_over = divmod(num_layers - 2, 9 if num_layers >= 164 else 6)
     suits_cifar = cifar_blocks > 0 and not left_over
     if num_layers in _IMAGENET_BLOCKS and not (suits_cifar and image_shape[1] <= _SMALL_IMAGE):

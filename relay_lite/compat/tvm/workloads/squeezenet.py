@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, create_workload
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.builders import var
 from relay_lite.ir.expr import Expr, Function
 from relay_lite.ops import concatenate, nn
 
@@ -22,7 +21,7 @@ def get_net(
     if version not in _VERSIONS:
         raise ArgumentError(f"version is one of {list(_VERSIONS)}, not {version!r}")
     channels, size, pooled = _VERSIONS[version]
-    data = var("data", shape=(batch_size, *image_shape), dtype=dtype)
+    data = layers.images(batch_size, image_shape, dtype)
     x = _convolve(data, "conv1", channels, size, stride=2)
     for number, width in enumerate(_SQUEEZED, 1):
         if number in pooled:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from relay_lite.compat.tvm.workloads import layers
 from relay_lite.compat.tvm.workloads.init import Workload, create_workload
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.builders import var
-from relay_lite.ir.expr import Expr, Function
+from relay_lite.ir.expr import Function
 from relay_lite.ops import nn
 
 __all__ = ["get_net", "get_workload"]
@@ -25,7 +24,7 @@ def get_net(
 ) -> Function:
     if num_layers not in _CONVOLUTIONS:
         raise ArgumentError(f"num_layers is one of {list(_CONVOLUTIONS)}, not {num_layers}")
-    x: Expr = var("data", shape=(batch_size, *image_shape), dtype=dtype)
+    x = layers.images(batch_size, image_shape, dtype)
     for stage, (width, count) in enumerate(zip(_WIDTHS, _CONVOLUTIONS[num_layers], strict=True), 1):
         for number in range(1, count + 1):
             name = f"conv{stage}_{number}"

@@ -1,1 +1,14 @@
 """Recipes for the layers of networks."""
+
+from relay_lite.testing.recipes.nn import (
+    activations,
+    blocks,
+    convolution,
+    losses,
+    matmuls,
+    norms,
+    padding,
+    pooling,
+    scaling,
+    transposed_convolution,
+)

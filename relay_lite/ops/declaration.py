@@ -6,30 +6,15 @@ import inspect
 import math
 import operator
 import reprlib
+import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import (
-    TYPE_CHECKING,
-    Annotated,
-    Any,
-    ClassVar,
-    Self,
-    TypeAlias,
-    TypeVar,
-    cast,
-    dataclass_transform,
-)
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import attrs
 import numpy as np
 
-from relay_lite.errors import (
-    ArgumentError,
-    OutOfMemoryError,
-    RelayError,
-    TypeCheckError,
-    UnknownNameError,
-    suggestion,
-)
+from relay_lite import errors
+from relay_lite.errors import ArgumentError, TypeCheckError, suggestion
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size, SymbolicDim
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Var, typed
@@ -268,7 +253,7 @@ def _with_readers(cls: type, fields: list[Any]) -> list[Any]:
 _Declaration = TypeVar("_Declaration", bound=type[Operator])
 
 
-@dataclass_transform(frozen_default=True)
+@typing.dataclass_transform(frozen_default=True)
 def family(cls: _Declaration) -> _Declaration:
     """Makes the annotations of a base class into attributes that its operators inherit."""
     if inspect.get_annotations(cls) or not hasattr(cls, "__attrs_attrs__"):
@@ -276,7 +261,7 @@ def family(cls: _Declaration) -> _Declaration:
     return cls
 
 
-@dataclass_transform(frozen_default=True)
+@typing.dataclass_transform(frozen_default=True)
 def defop(name: str, fusion: Fusion) -> Callable[[_Declaration], _Declaration]:
     """Registers a declaration. Its annotations are the operator's attributes."""
 
@@ -292,7 +277,9 @@ def defop(name: str, fusion: Fusion) -> Callable[[_Declaration], _Declaration]:
 def get(op_name: str) -> Op:
     """The operator with this name, such as `"nn.conv2d"`."""
     if op_name not in REGISTRY:
-        raise UnknownNameError(f"there is no operator {op_name}{suggestion(op_name, REGISTRY)}")
+        raise errors.UnknownNameError(
+            f"there is no operator {op_name}{suggestion(op_name, REGISTRY)}"
+        )
     return REGISTRY[op_name]
 
 
@@ -372,10 +359,12 @@ def evaluate_call(
     try:
         require_memory_for(result_type)
         result = call.attrs.reference(*operands)
-    except RelayError as problem:
+    except errors.RelayError as problem:
         raise type(problem)(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
     except MemoryError as problem:
-        raise OutOfMemoryError(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
+        raise errors.OutOfMemoryError(
+            located(f"{call.attrs.op.name}: {problem}", call.span)
+        ) from None
     if isinstance(result, tuple):
         return ADT(0, [NDArray(np.asarray(field)) for field in result])
     return NDArray(np.asarray(result))

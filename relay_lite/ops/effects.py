@@ -7,14 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from relay_lite.errors import (
-    ArgumentError,
-    DivisionByZeroError,
-    DomainError,
-    FailedAssertionError,
-    NumberOverflowError,
-    TypeCheckError,
-)
+from relay_lite import errors
+from relay_lite.errors import ArgumentError, TypeCheckError
 from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Expr, Tuple
 from relay_lite.ir.span import Span, located
@@ -24,10 +18,10 @@ from relay_lite.ops.declaration import Fusion, Operator, defop
 from relay_lite.runtime.dtypes import Array
 
 _ERRORS = {
-    "AssertionError": FailedAssertionError,
-    "OverflowError": NumberOverflowError,
-    "ValueError": DomainError,
-    "ZeroDivisionError": DivisionByZeroError,
+    "AssertionError": errors.FailedAssertionError,
+    "OverflowError": errors.NumberOverflowError,
+    "ValueError": errors.DomainError,
+    "ZeroDivisionError": errors.DivisionByZeroError,
 }
 
 
@@ -50,7 +44,7 @@ class Assert(Effect):
             raise TypeCheckError(f"raises is one of {tuple(_ERRORS)}, not {self.raises!r}")
         return TupleType([])
 
-    def error(self, span: Span | None) -> FailedAssertionError:
+    def error(self, span: Span | None) -> errors.FailedAssertionError:
         return _ERRORS[self.raises](located(self.message or "this assertion failed", span))
 
 

@@ -11,16 +11,8 @@ from relay_lite.errors import OutOfRangeError, TypeCheckError
 from relay_lite.ir.dims import AnyDim, Shape, Size, product
 from relay_lite.ir.expr import Call, Expr, Tuple, tensor_type
 from relay_lite.ir.types import TensorType, TupleType, Type
-from relay_lite.ops import numerics
-from relay_lite.ops.adjoints import (
-    copying_gradient,
-    exact_shape,
-    gathered_back,
-    is_zero,
-    number,
-    only,
-    type_of,
-)
+from relay_lite.ops import adjoints, numerics, rules
+from relay_lite.ops.adjoints import exact_shape, is_zero, number, only, type_of
 from relay_lite.ops.builders import Tensors, builder, custom_builder, is_computed, unwrapped, whole
 from relay_lite.ops.composite import Composite, fields_of, tensor_types
 from relay_lite.ops.conditions import below, none_is_zero, shortfall, unequal
@@ -31,13 +23,6 @@ from relay_lite.ops.elementwise import Cast, Equal, Where
 from relay_lite.ops.evident import evident_dtype, filling
 from relay_lite.ops.movement import ExpandDims, along_axis, reshape_to
 from relay_lite.ops.reduction import Sum
-from relay_lite.ops.rules import (
-    broadcast_shapes,
-    normalize_axis,
-    require_dtype,
-    require_integer,
-    require_rank,
-)
 from relay_lite.ops.windows import Relayout
 from relay_lite.runtime.dtypes import INTEGERS, NUMBERS, Array
 
@@ -60,11 +45,11 @@ class Take(Operator):
         return self.mode == "fast"
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
-        require_dtype(indices, INTEGERS)
+        rules.require_dtype(indices, INTEGERS)
         if self.mode not in ("clip", "wrap", "fast"):
             raise TypeCheckError(f"mode is 'clip', 'wrap' or 'fast', not {self.mode!r}")
         shape = (product(x.shape),) if self.axis is None else x.shape
-        axis, batch = normalize_axis(self.axis or 0, len(shape)), self.batch_dims
+        axis, batch = rules.normalize_axis(self.axis or 0, len(shape)), self.batch_dims
         paired = map(unequal, shape[:batch], indices.shape)
         if not 0 <= batch <= min(axis, indices.rank) or any(paired):
             raise TypeCheckError(f"{x} and {indices} do not share {batch} axes before axis {axis}")
@@ -143,7 +128,7 @@ def positions(indices: Array, extent: int, may_count_back: bool) -> Array:
 
 def coordinate_count(indices: TensorType, axes: int, declared: int | None = None) -> int:
     """How many of `axes` the coordinates along the first axis of `indices` are for."""
-    require_dtype(indices, INTEGERS)
+    rules.require_dtype(indices, INTEGERS)
     if not indices.rank:
         raise TypeCheckError("the indices need a first axis, which holds the coordinates")
     count = indices.shape[0] if isinstance(indices.shape[0], int) else declared
@@ -161,12 +146,12 @@ class Gather(Indexing):
     """For each index, the element at its own place, but that the index stands in for `axis`."""
 
     axis: int
-    gradient = copying_gradient
+    gradient = adjoints.copying_gradient
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
-        axis = normalize_axis(self.axis, x.rank)
-        require_dtype(indices, INTEGERS)
-        require_rank(indices, x.rank, "the indices")
+        axis = rules.normalize_axis(self.axis, x.rank)
+        rules.require_dtype(indices, INTEGERS)
+        rules.require_rank(indices, x.rank, "the indices")
         if any(below(x.shape[a] - n, 0) for a, n in enumerate(indices.shape) if a != axis):
             raise TypeCheckError(f"{indices} is larger than {x} in an axis other than {axis}")
         require_elements(x, (x.shape[axis],), indices.shape)
@@ -192,7 +177,7 @@ class GatherNd(Indexing):
 
     batch_dims: int = 0
     index_rank: int | None = None
-    gradient = copying_gradient
+    gradient = adjoints.copying_gradient
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         batch, own = self.batch_dims, indices.shape[1:]
@@ -230,8 +215,10 @@ class AdvIndex(Indexing):
             raise TypeCheckError(f"needs a tensor and at most an index for each axis: {operands}")
         x, *picks = types
         for pick in picks:
-            require_dtype(pick, INTEGERS)
-        shape = functools.reduce(broadcast_shapes, (pick.shape for pick in picks), x.shape[:0])
+            rules.require_dtype(pick, INTEGERS)
+        shape = functools.reduce(
+            rules.broadcast_shapes, (pick.shape for pick in picks), x.shape[:0]
+        )
         require_elements(x, x.shape[: len(picks)], shape := shape + x.shape[len(picks) :])
         return TensorType(shape, x.dtype)
 
@@ -247,7 +234,12 @@ class AdvIndex(Indexing):
     def gradient(self, y: Expr, dy: Expr, operands: Expr) -> Gradients:
         x, *picks = fields_of(operands)
         return [
-            Tuple([gathered_back(dy, self(Tuple([Iota(exact_shape(x))(), *picks])), x), *picks])
+            Tuple(
+                [
+                    adjoints.gathered_back(dy, self(Tuple([Iota(exact_shape(x))(), *picks])), x),
+                    *picks,
+                ]
+            )
         ]
 
 
@@ -266,11 +258,11 @@ class OneHot(Composite):
     dtype: DType = ""
 
     def infer(self, indices: TensorType, on: TensorType, off: TensorType) -> TensorType:
-        require_dtype(indices, NUMBERS)
-        require_rank(on, 0, "the on value")
-        require_rank(off, 0, "the off value")
+        rules.require_dtype(indices, NUMBERS)
+        rules.require_rank(on, 0, "the on value")
+        rules.require_rank(off, 0, "the off value")
         shape = list(indices.shape)
-        shape.insert(normalize_axis(self.axis, indices.rank + 1), self.depth)
+        shape.insert(rules.normalize_axis(self.axis, indices.rank + 1), self.depth)
         return TensorType(shape, self.dtype or on.dtype)
 
     def reference(self, indices: Array, on: Array, off: Array) -> Array:
@@ -294,7 +286,7 @@ class DynamicOneHot(DynamicVariant):
     ignored_attributes = ("depth",)
 
     def infer(self, x: TensorType, on: TensorType, off: TensorType, depth: TensorType) -> Type:
-        require_integer(depth, "the depth")
+        rules.require_integer(depth, "the depth")
         return with_unknown_axis(self.static([], [1]).infer(x, on, off), self.axis)
 
     def static(self, shapes: Sequence[Sequence[Size]], *values: Sequence[Size]) -> OneHot:

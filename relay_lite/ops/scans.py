@@ -8,16 +8,8 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import product
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.types import TensorType
-from relay_lite.ops import numerics
-from relay_lite.ops.adjoints import (
-    delayed,
-    exact_shape,
-    flipped,
-    in_dtype_of,
-    is_zero,
-    one_where,
-    widened,
-)
+from relay_lite.ops import adjoints, numerics
+from relay_lite.ops.adjoints import delayed, exact_shape, flipped, in_dtype_of, widened
 from relay_lite.ops.builders import builder
 from relay_lite.ops.conditions import unequal
 from relay_lite.ops.declaration import DType, Fusion, Gradients, Operator, defop, family
@@ -77,8 +69,8 @@ class Cumprod(Scan):
         dy = flipped(delayed(flipped(dy, axis), axis), axis) if self.exclusive else dy
         before = Cumprod(axis, exclusive=True)(factors)
         after = _from_the_end(factors, widened(dy), axis)
-        overflows_in_vain = LogicalAnd()(is_zero(before), Isinf()(after))
-        return [reshape_to(before * one_where(overflows_in_vain, after), exact_shape(x))]
+        overflows_in_vain = LogicalAnd()(adjoints.is_zero(before), Isinf()(after))
+        return [reshape_to(before * adjoints.one_where(overflows_in_vain, after), exact_shape(x))]
 
 
 cumsum = builder(Cumsum, dtype=None, exclusive=None)

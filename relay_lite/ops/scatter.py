@@ -10,32 +10,15 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import product
 from relay_lite.ir.expr import Constant, Expr, Tuple, tensor_type
 from relay_lite.ir.types import TensorType
-from relay_lite.ops.adjoints import (
-    delayed,
-    divided,
-    exact_shape,
-    flipped,
-    in_dtype_of,
-    only,
-    size,
-    type_of,
-    widened,
-)
+from relay_lite.ops import adjoints, indexing
+from relay_lite.ops.adjoints import delayed, exact_shape, flipped, only, size, type_of, widened
 from relay_lite.ops.builders import builder
 from relay_lite.ops.composite import Composite
 from relay_lite.ops.conditions import below, none_is_zero, shortfall, unequal
 from relay_lite.ops.creation import Full, Iota, OnesLike, ZerosLike
 from relay_lite.ops.declaration import Fusion, Gradients, defop
 from relay_lite.ops.elementwise import Cast, Equal, LogicalNot, Where
-from relay_lite.ops.indexing import (
-    AdvIndex,
-    Gather,
-    Indexing,
-    Take,
-    coordinate_count,
-    positions,
-    require_elements,
-)
+from relay_lite.ops.indexing import AdvIndex, Gather, Indexing, Take
 from relay_lite.ops.movement import BroadcastTo, along_axis, reshape_to
 from relay_lite.ops.rules import normalize_axis, require_dtype, require_rank, require_same_dtype
 from relay_lite.runtime.dtypes import INTEGERS, Array
@@ -74,7 +57,7 @@ class ScatterElements(Indexing):
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         given = np.broadcast_to(indices, updates.shape)
         places: list[Array] = list(np.indices(updates.shape, sparse=True))
-        places[self.axis] = positions(given, x.shape[self.axis], may_count_back=True)
+        places[self.axis] = indexing.positions(given, x.shape[self.axis], may_count_back=True)
         result = x.copy()
         if self.reduction in _COMBINERS:
             _COMBINERS[self.reduction].at(result, tuple(places), updates)
@@ -110,7 +93,7 @@ class ScatterElements(Indexing):
             of_updates = at_targets(widened(dy) * widened(x)) * others
             return [dy * self(OnesLike()(x), indices, updates), None, of_updates]
         data_wins, update_wins = Equal()(x, y), Equal()(updates, at_targets(y))
-        share = divided(dy, counted(data_wins, update_wins))
+        share = adjoints.divided(dy, counted(data_wins, update_wins))
         return [only(data_wins, share), None, only(update_wins, at_targets(share))]
 
 
@@ -120,7 +103,7 @@ def _other_factors(factors: Expr, targets: Expr, axis: int) -> Expr:
 
     def earlier(factors: Expr, targets: Expr) -> Expr:
         goes_on = Equal()(targets, delayed(targets, axis, -1))
-        starts = in_dtype_of(LogicalNot()(goes_on), factors)
+        starts = adjoints.in_dtype_of(LogicalNot()(goes_on), factors)
         return ops.LinearRecurrence(axis)(only(goes_on, delayed(factors, axis)), starts)
 
     order = ops.Argsort(axis)(targets)
@@ -149,16 +132,16 @@ class ScatterNd(Indexing, Composite):
         if self.mode not in REDUCTIONS:
             raise TypeCheckError(f"mode is one of {REDUCTIONS}, not {self.mode!r}")
         require_same_dtype(x, updates)
-        count = coordinate_count(indices, x.rank, x.rank + indices.rank - 1 - updates.rank)
+        count = indexing.coordinate_count(indices, x.rank, x.rank + indices.rank - 1 - updates.rank)
         shape = indices.shape[1:] + x.shape[count:]
         if updates.rank != len(shape) or any(map(unequal, updates.shape, shape)):
             raise TypeCheckError(f"the updates must have shape {shape}, but are {updates}")
-        require_elements(x, x.shape[:count], indices.shape[1:])
+        indexing.require_elements(x, x.shape[:count], indices.shape[1:])
         return x
 
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         pairs = zip(indices, x.shape, strict=False)
-        places = [positions(picks, extent, may_count_back=True) for picks, extent in pairs]
+        places = [indexing.positions(picks, extent, may_count_back=True) for picks, extent in pairs]
         result, combine = x.copy(), _COMBINERS.get(self.mode, lambda old, new: new)
         for write in np.ndindex(indices.shape[1:]):
             at = tuple(place[write] for place in places)

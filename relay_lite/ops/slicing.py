@@ -13,6 +13,7 @@ from relay_lite.ir.builders import TupleWrapper
 from relay_lite.ir.dims import AnyDim, Dim, Size, larger, select, smaller
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, tensor_type
 from relay_lite.ir.types import MAX_FIELDS, TensorType, TupleType
+from relay_lite.ops import rules
 from relay_lite.ops.adjoints import added_at, copying_gradient, exact_shape, size
 from relay_lite.ops.builders import Tensors, custom_builder, is_computed, whole
 from relay_lite.ops.composite import fields_of
@@ -20,13 +21,6 @@ from relay_lite.ops.conditions import below, none_is_zero, unequal
 from relay_lite.ops.declaration import Fusion, Gradients, Ints, Operator, Sizes, defop
 from relay_lite.ops.dynamic import DynamicVariant, vector_length
 from relay_lite.ops.movement import reshape_to
-from relay_lite.ops.rules import (
-    best_known,
-    normalize_axes,
-    normalize_axis,
-    require_rank,
-    require_same_dtype,
-)
 from relay_lite.ops.windows import Relayout
 from relay_lite.runtime.dtypes import Array
 
@@ -42,11 +36,13 @@ class Concatenate(Operator):
         parts = [part for part in tensors.fields if isinstance(part, TensorType)]
         if not parts:
             raise TypeCheckError("needs at least one tensor")
-        require_same_dtype(*parts)
-        axis = normalize_axis(self.axis, parts[0].rank)
+        rules.require_same_dtype(*parts)
+        axis = rules.normalize_axis(self.axis, parts[0].rank)
         for part in parts:
-            require_rank(part, parts[0].rank, "every tensor")
-        shape = [best_known(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
+            rules.require_rank(part, parts[0].rank, "every tensor")
+        shape = [
+            rules.best_known(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)
+        ]
         shape[axis] = 0
         for part in parts:
             if any(unequal(a, shape[i]) for i, a in enumerate(part.shape) if i != axis):
@@ -122,7 +118,7 @@ class StridedSlice(Operator):
         if self.slice_mode not in ("end", "size"):
             raise TypeCheckError(f"slice_mode is 'end' or 'size', not {self.slice_mode!r}")
         strides = self.strides or ()
-        axes = range(rank) if self.axes is None else normalize_axes(self.axes, rank)
+        axes = range(rank) if self.axes is None else rules.normalize_axes(self.axes, rank)
         lengths = {len(self.begin), len(self.end)}
         if max(*lengths, len(strides)) > len(axes) or (self.axes and lengths != {len(axes)}):
             raise TypeCheckError(f"begin, end and strides do not fit axes {list(axes)}")
@@ -230,7 +226,7 @@ class Split(Operator):
         return [0, *cuts, extent]
 
     def infer(self, x: TensorType) -> TupleType:
-        axis = normalize_axis(self.axis, x.rank)
+        axis = rules.normalize_axis(self.axis, x.rank)
         return TupleType(
             [
                 TensorType((*x.shape[:axis], end - begin, *x.shape[axis + 1 :]), x.dtype)

@@ -4,20 +4,10 @@ from collections.abc import Mapping
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import TypeCheckError
+from relay_lite.ir import expr
 from relay_lite.ir.adt import Match
 from relay_lite.ir.analysis import nodes, use_counts
-from relay_lite.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    If,
-    Let,
-    Op,
-    Tuple,
-    TupleGetItem,
-    typed,
-)
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Op, Tuple, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, leaves
@@ -103,7 +93,7 @@ class _Copier:
             case Call(DeviceCopy(source, _), [x]):
                 moved = run_task(self.on(x, source))
                 return self.copy(moved, source, here), here
-            case TupleGetItem(whole) if not isinstance(self.built[whole][0], Tuple):
+            case expr.TupleGetItem(whole) if not isinstance(self.built[whole][0], Tuple):
                 return rebuilt(node, [self.built[whole][0]]), self.built[whole][1]
             case Function():
                 body = run_task(self.on(node.body, self.placement[node.body]))
@@ -113,7 +103,7 @@ class _Copier:
                 return rebuilt(
                     node, [c if c in binders else operand(c) for c in node.children()]
                 ), here
-            case If() | Call() | Let() | Tuple() | TupleGetItem():
+            case expr.If() | Call() | Let() | Tuple() | expr.TupleGetItem():
                 return rebuilt(node, list(map(operand, node.children()))), here
         return rebuilt(node, [self.built[child][0] for child in node.children()]), here
 

@@ -9,31 +9,14 @@ from collections.abc import Callable, Iterable
 from weakref import WeakKeyDictionary
 
 from relay_lite._walk import post_order
+from relay_lite.ir import expr
 from relay_lite.ir.adt import Constructor, Match
 from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import (
-    Call,
-    Expr,
-    Function,
-    GlobalVar,
-    Let,
-    Op,
-    RefCreate,
-    RefRead,
-    RefWrite,
-    Var,
-    typed,
-)
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Var, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
 from relay_lite.ir.types import FuncType, GlobalTypeVar, TupleType, Type, is_dynamic
-from relay_lite.transform.manager import (
-    FunctionPass,
-    Pass,
-    PassContext,
-    PassInfo,
-    is_primitive,
-)
+from relay_lite.transform.manager import FunctionPass, Pass, PassContext, PassInfo, is_primitive
 from relay_lite.transform.rewrite import rebuilt
 
 
@@ -43,7 +26,7 @@ def is_effect(node: Expr) -> bool:
         return bool(node.attrs.is_effect)
     if isinstance(node, Call):
         return not (isinstance(node.op, Constructor) or is_primitive(node.op))
-    return isinstance(node, RefCreate | RefRead | RefWrite)
+    return isinstance(node, expr.RefCreate | expr.RefRead | expr.RefWrite)
 
 
 def can_fail(node: Expr) -> bool:
@@ -66,14 +49,14 @@ class Purity:
         """The test for a global function's parts. Its calls are pure if none reaches an effect."""
         return Purity(not may_have_effects(function, mod))
 
-    def __call__(self, expr: Expr) -> bool:
+    def __call__(self, root: Expr) -> bool:
         if self._assumed:
             return True
-        for node in nodes(expr, skip=self._known):
+        for node in nodes(root, skip=self._known):
             self._known[node] = isinstance(node, Function) or (
                 not is_effect(node) and all(self._known[child] for child in node.children())
             )
-        return self._known[expr]
+        return self._known[root]
 
 
 def may_have_effects(function: Function, mod: IRModule) -> bool:

@@ -14,19 +14,10 @@ from collections.abc import Callable, Hashable, Sequence
 
 import attrs
 
+from relay_lite.ir import expr
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product, typical
-from relay_lite.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    Op,
-    Tuple,
-    TupleGetItem,
-    Var,
-    tensor_type,
-)
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, leaves
 from relay_lite.ops.declaration import Fusion
@@ -34,13 +25,7 @@ from relay_lite.ops.movement import BroadcastTo, Reshaping, Transpose
 from relay_lite.ops.nn.activations import Softmax
 from relay_lite.ops.nn.matmuls import BatchMatmul
 from relay_lite.transform.effects import pin_effects
-from relay_lite.transform.manager import (
-    FunctionPass,
-    Pass,
-    PassContext,
-    PassInfo,
-    is_primitive,
-)
+from relay_lite.transform.manager import FunctionPass, Pass, PassContext, PassInfo, is_primitive
 from relay_lite.transform.rewrite import rewrite
 
 MAX_GROUP = 64
@@ -194,7 +179,7 @@ class _Grouping:
         return members[:length]
 
     def can_follow(self, node: Expr, latest: Expr, is_only_user: bool) -> bool:
-        if isinstance(node, TupleGetItem):
+        if isinstance(node, expr.TupleGetItem):
             return is_only_user
         if node in self.group_of or self.kind[node] > Fusion.INJECTIVE:
             return False

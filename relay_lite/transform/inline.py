@@ -9,27 +9,15 @@ from typing import Any
 import attrs
 
 from relay_lite.errors import TypeCheckError
+from relay_lite.ir import types
 from relay_lite.ir.analysis import ATOMS, bound_vars, global_vars, nodes
 from relay_lite.ir.dims import AnyDim, Dim
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Var, type_if_known, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Scopes
-from relay_lite.ir.types import (
-    TensorType,
-    Type,
-    bound_dim_names,
-    instantiate,
-    is_dynamic,
-    leaves,
-    substitute_dims,
-)
+from relay_lite.ir.types import TensorType, Type, leaves
 from relay_lite.ops.declaration import infer_call, sized_call
-from relay_lite.transform.effects import (
-    Purity,
-    can_fail,
-    is_effect,
-    pin_effects,
-)
+from relay_lite.transform.effects import Purity, can_fail, is_effect, pin_effects
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, is_primitive
 from relay_lite.transform.rewrite import Rewriter, ascribed, conflicts, rebuilt
 from relay_lite.transform.simplify import project_tuple
@@ -122,7 +110,7 @@ def _sizes_in(function: Function, call: Call) -> Mapping[str, Dim] | None:
     """What the function's named dimensions are in this call, if that leaves nothing to check."""
     sizes: dict[str, Dim] = {}
     for param, arg in zip(function.params, call.args, strict=True):
-        if not bound_dim_names([param.checked_type]):
+        if not types.bound_dim_names([param.checked_type]):
             continue
         for wanted, given in zip(
             leaves(param.checked_type), leaves(arg.checked_type), strict=False
@@ -145,7 +133,9 @@ def _applied(
     """
 
     def specialize(t: Type) -> Type:
-        return instantiate(substitute_dims(t, sizes), function.type_params, call.type_args)
+        return types.instantiate(
+            types.substitute_dims(t, sizes), function.type_params, call.type_args
+        )
 
     try:
         copy = _with_fresh_variables(function, specialize, sizes, run_anyway)
@@ -159,7 +149,7 @@ def _applied(
     body, (*takes, gives) = copy.body, map(specialize, function.checked_type.children())
     if any(map(conflicts, [*call.args, body], [*takes, gives])):
         return None
-    if is_dynamic(body.checked_type) and Unifier().join(body.checked_type, gives) != gives:
+    if types.is_dynamic(body.checked_type) and Unifier().join(body.checked_type, gives) != gives:
         body = ascribed(body, gives)  # The result's type tells more than the body's.
     for param, arg in reversed(list(zip(copy.params, call.args, strict=True))):
         body = Let(param, arg, body)

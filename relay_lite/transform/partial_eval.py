@@ -18,19 +18,12 @@ from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, Va
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
 from relay_lite.ir.types import TupleType, Type, TypeVar, dim_names, instantiate
+from relay_lite.transform import residual
 from relay_lite.transform.effects import is_effect
 from relay_lite.transform.fold_constant import fold_call
 from relay_lite.transform.inline import external_compiler
 from relay_lite.transform.manager import Pass, PassInfo, is_primitive
-from relay_lite.transform.residual import (
-    Deferred,
-    PartialData,
-    PartialRef,
-    PartialValue,
-    ResidualBinding,
-    ResidualBlock,
-    matched,
-)
+from relay_lite.transform.residual import PartialData, PartialRef, PartialValue, ResidualBlock
 
 _MOST_STEPS = 50_000
 """The most steps to unfold for one call, with all the calls that it leads to."""
@@ -142,11 +135,17 @@ class _Evaluator:
         return code
 
     def leave(
-        self, value: Expr | Deferred, t: Type | None, is_effect: bool = False, name: str = "x"
+        self,
+        value: Expr | residual.Deferred,
+        t: Type | None,
+        is_effect: bool = False,
+        name: str = "x",
     ) -> Var:
         """Binds `value`, whose operands are atoms, in the code that is left."""
         reads = () if not isinstance(value, Expr) else (value, *operands(value))
-        self.region.bindings.append(ResidualBinding(var := Var(name, t), value, reads, is_effect))
+        self.region.bindings.append(
+            residual.ResidualBinding(var := Var(name, t), value, reads, is_effect)
+        )
         return var
 
     def bind(self, node: Expr, value: PartialValue, frame: _Environment) -> None:
@@ -244,7 +243,7 @@ class _Evaluator:
         if isinstance(node, expr.If) and isinstance(subject.atom, Constant):
             return (yield from self.block(blocks[not subject.atom.data.item()], frame))
         for clause, block in zip(getattr(node, "clauses", ()), blocks, strict=False):
-            if (bindings := matched(clause.lhs, subject)) is False:
+            if (bindings := residual.matched(clause.lhs, subject)) is False:
                 continue
             if bindings is not True:
                 for var, value in bindings.items():

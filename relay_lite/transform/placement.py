@@ -8,19 +8,9 @@ every device that uses it.
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from relay_lite.ir import expr
 from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    Let,
-    Op,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
+from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Let, Op, Tuple, Var
 from relay_lite.ir.types import FuncType
 from relay_lite.ops.annotation import DeviceCopy, OnDevice, StopFusion
 from relay_lite.runtime.devices import Device
@@ -51,7 +41,7 @@ def _origin(node: Expr) -> Iterable[Expr]:
 
     def passed_on(part: Expr) -> Sequence[Expr]:
         match part:
-            case TupleGetItem(whole) | Call(StopFusion(), [whole]):
+            case expr.TupleGetItem(whole) | Call(StopFusion(), [whole]):
                 return _fields(whole)
         return ()
 
@@ -173,7 +163,9 @@ class Placement:
         """A value that is given, or only gathered, is where a copy takes it from, or else where its
         users want it. If they differ, the CPU is preferred: inputs most often start there."""
         if isinstance(node, Var | Constant | Tuple):
-            users = [u for u in self._users[node] if isinstance(u, Call | Tuple | TupleGetItem)]
+            users = [
+                u for u in self._users[node] if isinstance(u, Call | Tuple | expr.TupleGetItem)
+            ]
             copies = [u for u in users if isinstance(u, Call) and isinstance(u.attrs, DeviceCopy)]
             wanted = {self.wanted_by(user, node) for user in copies or users}
             is_placed = self._annotations_spread and node in self._device

@@ -10,23 +10,10 @@ import attrs
 
 from relay_lite._walk import Task, run_task
 from relay_lite.errors import TypeCheckError
+from relay_lite.ir import expr
 from relay_lite.ir.adt import Match
 from relay_lite.ir.analysis import ATOMS, nodes
-from relay_lite.ir.expr import (
-    Call,
-    Expr,
-    Function,
-    If,
-    Let,
-    Op,
-    RefCreate,
-    RefWrite,
-    Tuple,
-    TupleGetItem,
-    Var,
-    type_if_known,
-    typed,
-)
+from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Tuple, Var, type_if_known, typed
 from relay_lite.ir.span import Span
 from relay_lite.ir.types import FuncType, TupleType, Type, is_dynamic
 from relay_lite.ops.declaration import infer_call
@@ -65,8 +52,8 @@ class Rewriter:
     shared: set[Expr] = attrs.Factory(set)
     done: dict[Expr, Expr] = attrs.Factory(dict)
 
-    def __call__(self, expr: Expr, span: Span | None = None) -> Expr:
-        return run_task(self.visit(self.completed(expr, span)))
+    def __call__(self, root: Expr, span: Span | None = None) -> Expr:
+        return run_task(self.visit(self.completed(root, span)))
 
     def visit(self, node: Expr) -> Task[Expr]:
         result: Expr
@@ -152,7 +139,7 @@ def _retyped(node: Expr, result: Expr, pairs: Sequence[tuple[Expr, Expr]]) -> Ex
                 return typed(result, _type_from_children(result))
             except TypeCheckError:
                 result = _hiding_sizes(node, result)
-        case Tuple() | TupleGetItem():
+        case Tuple() | expr.TupleGetItem():
             return typed(result, _type_from_children(result))
         case Let(var, value, body):
             if conflicts(value, var.checked_type):
@@ -190,7 +177,9 @@ def _hiding_sizes(old: Expr, new: Expr) -> Expr:
 def _with_the_old_types(old: Expr, new: Expr) -> Expr:
     """Outside dataflow a `?` must stay: other branches, writes and calls may bring other sizes."""
     is_call = isinstance(new, Call) and not isinstance(new.op, Op)
-    if new is old or not (is_call or isinstance(new, If | Match | RefCreate | RefWrite)):
+    if new is old or not (
+        is_call or isinstance(new, expr.If | Match | expr.RefCreate | expr.RefWrite)
+    ):
         return new
     return typed(_hiding_sizes(old, new), new.checked_type)
 
@@ -203,7 +192,7 @@ def _type_from_children(node: Expr) -> Type:
             return node.op.checked_type.children()[-1]
         case Tuple():
             return TupleType([field.checked_type for field in node.fields])
-        case TupleGetItem():
+        case expr.TupleGetItem():
             return node.tuple_value.checked_type.children()[node.index]
         case Function():
             return FuncType([param.checked_type for param in node.params], node.body.checked_type)

@@ -10,28 +10,14 @@ from collections.abc import Callable, Sequence
 from relay_lite._visible import visible
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import TypeCheckError, UnknownNameError, suggestion
-from relay_lite.ir import adt, expr
+from relay_lite.ir import adt, expr, types
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.dims import AnyDim, Dim, SymbolicDim
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, check_scopes
 from relay_lite.ir.span import located
-from relay_lite.ir.types import (
-    FuncType,
-    IncompleteType,
-    RefType,
-    TensorType,
-    TupleType,
-    Type,
-    bound_dim_names,
-    dim_names,
-    forgetting,
-    instantiate,
-    map_type,
-    scalar_type,
-    substitute_dims,
-)
+from relay_lite.ir.types import FuncType, IncompleteType, RefType, TensorType, TupleType, Type
 from relay_lite.ops.declaration import infer_call
 from relay_lite.ops.rules import best_known
 from relay_lite.typecheck.coverage import missing_cases
@@ -52,7 +38,7 @@ def constructor_type(mod: IRModule, constructor: adt.Constructor) -> FuncType:
             f"{name} is used, but {definition.header} has no such constructor"
         ) from None
     # Nothing binds a dimension that a field names, so it can have any size.
-    fields = [forgetting(dim_names(field), field) for field in inputs]
+    fields = [types.forgetting(types.dim_names(field), field) for field in inputs]
     return FuncType(fields, definition.header(*definition.type_vars), definition.type_vars)
 
 
@@ -67,7 +53,7 @@ def constructor_function(mod: IRModule, constructor: adt.Constructor) -> Functio
 def with_type_args(function: Type, type_args: Sequence[Type]) -> FuncType:
     """A generic function's type for these type arguments."""
     assert isinstance(function, FuncType)
-    parts = [instantiate(t, function.type_params, type_args) for t in function.children()]
+    parts = [types.instantiate(t, function.type_params, type_args) for t in function.children()]
     return FuncType(parts[:-1], parts[-1])
 
 
@@ -163,7 +149,7 @@ class Checker:
     def as_operand(self, node: Expr, t: Type) -> Type:
         """A function's own dimension names mean nothing outside it, so its users see `Any`."""
         if not isinstance(node, Function | GlobalVar) or not (
-            names := dim_names(t := self.unifier.resolve(t))
+            names := types.dim_names(t := self.unifier.resolve(t))
         ):
             return t
         if isinstance(node, Function):
@@ -171,9 +157,9 @@ class Checker:
         if not names:
             return t
         # A result that is still a hole could come to hold those names.
-        *params, result = forgetting(names, t).children()
+        *params, result = types.forgetting(names, t).children()
         assert isinstance(t, FuncType)
-        unknown = map_type(
+        unknown = types.map_type(
             result, lambda t: self.unifier.hole_without(names) if type(t) is IncompleteType else t
         )
         return FuncType(params, unknown, t.type_params)
@@ -184,7 +170,7 @@ class Checker:
         for node, blocks in self.scopes.blocks.items():  # Outer ones come first.
             names = found[self.scopes.home[node]]
             if isinstance(node, Function):
-                names = names | bound_dim_names(
+                names = names | types.bound_dim_names(
                     filter(None, (p.type_annotation for p in node.params))
                 )
             found.update(dict.fromkeys(blocks, names))
@@ -232,7 +218,9 @@ class Checker:
                 self.require((yield self.visit(value)), self.type_of(var), what, node)
                 result = yield self.visit(body)
             case expr.If(cond, true_branch, false_branch):
-                self.require((yield self.visit(cond)), scalar_type("bool"), "the condition", node)
+                self.require(
+                    (yield self.visit(cond)), types.scalar_type("bool"), "the condition", node
+                )
                 branches = yield each(map(self.visit, (true_branch, false_branch)))
                 result = self.common_type(branches, "branch", node)
             case adt.Match(data, clauses):
@@ -333,7 +321,7 @@ class Checker:
             raise type_error(call, f"{name} takes {len(callee.type_params)} type argument(s)")
         self.type_args[call] = type_args
         sizes = self.named_dims(callee, args) if isinstance(call.op, GlobalVar) else {}
-        *params, result = with_type_args(substitute_dims(callee, sizes), type_args).children()
+        *params, result = with_type_args(types.substitute_dims(callee, sizes), type_args).children()
         for position, (arg, param) in enumerate(zip(args, params, strict=True)):
             self.require(arg, param, f"argument {position + 1} of {name}", call)
         changed = {symbol for symbol, size in sizes.items() if getattr(size, "name", "") != symbol}
@@ -343,13 +331,13 @@ class Checker:
         return self.when_solvable(
             call,
             lambda: self.unifier.holes([result]),
-            lambda: substitute_dims(self.unifier.resolve(result), sizes),
+            lambda: types.substitute_dims(self.unifier.resolve(result), sizes),
             self.unifier.hole_without(changed),
         )
 
     def named_dims(self, callee: FuncType, args: Sequence[Type]) -> dict[str, Dim]:
         """What each dimension that the callee names is in this call."""
-        sizes: dict[str, Dim] = dict.fromkeys(dim_names(callee), AnyDim())
+        sizes: dict[str, Dim] = dict.fromkeys(types.dim_names(callee), AnyDim())
         for param, arg in zip(callee.arg_types, map(self.unifier.find, args), strict=True):
             if isinstance(param, TensorType) and isinstance(arg, TensorType):
                 for dim, size in zip(param.shape, arg.shape, strict=False):
@@ -357,11 +345,11 @@ class Checker:
                         sizes[dim.name] = best_known([sizes[dim.name], size])
         return sizes
 
-    def common_type(self, types: Sequence[Type], what: str, node: Expr) -> Type:
+    def common_type(self, choices: Sequence[Type], what: str, node: Expr) -> Type:
         # Generic functions last, so that each can serve as the plain one of another branch.
-        types = sorted(types, key=lambda t: _is_generic(self.unifier.find(t)))
-        result = types[0] if types else IncompleteType()
-        for other in types[1:]:
+        choices = sorted(choices, key=lambda t: _is_generic(self.unifier.find(t)))
+        result = choices[0] if choices else IncompleteType()
+        for other in choices[1:]:
             self.require(other, result, f"the value of a later {what}", node)
             result = (
                 result

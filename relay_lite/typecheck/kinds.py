@@ -2,23 +2,16 @@
 
 from relay_lite._visible import visible
 from relay_lite.errors import TypeCheckError, suggestion
+from relay_lite.ir import types
 from relay_lite.ir.adt import TypeData
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
-from relay_lite.ir.types import (
-    GlobalTypeVar,
-    IncompleteType,
-    Type,
-    TypeCall,
-    TypeKind,
-    TypeVar,
-    subtypes,
-)
+from relay_lite.ir.types import GlobalTypeVar, Type, TypeCall, TypeKind
 
 
 def check_kind(t: Type, mod: IRModule | None = None) -> TypeKind:
     """The kind of `t`. Raises if a part has the wrong kind, or misuses a data type of `mod`."""
-    for part in subtypes(t):
+    for part in types.subtypes(t):
         operands = part.args if isinstance(part, TypeCall) else part.children()
         for operand in operands:
             if _kind(operand) is not TypeKind.Type:
@@ -52,7 +45,11 @@ def check_data_type(definition: TypeData, mod: IRModule) -> None:
 
 
 def _kind(t: Type) -> TypeKind:
-    return t.kind if isinstance(t, TypeVar | GlobalTypeVar | IncompleteType) else TypeKind.Type
+    return (
+        t.kind
+        if isinstance(t, types.TypeVar | GlobalTypeVar | types.IncompleteType)
+        else TypeKind.Type
+    )
 
 
 def _check_application(call: TypeCall, mod: IRModule) -> None:

@@ -12,24 +12,12 @@ import numpy as np
 
 from relay_lite._walk import Task, each, post_order, run_task
 from relay_lite.errors import ArgumentError, OutOfMemoryError
+from relay_lite.ir import types
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.builders import const
 from relay_lite.ir.expr import Constant
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import (
-    FuncType,
-    GlobalTypeVar,
-    IncompleteType,
-    ObjectType,
-    RefType,
-    TensorType,
-    TupleType,
-    Type,
-    TypeCall,
-    instantiate,
-    map_type,
-    substitute_dims,
-)
+from relay_lite.ir.types import FuncType, IncompleteType, RefType, TensorType, TupleType, Type
 from relay_lite.runtime.container import ADT, Closure, ConstructorValue, RefValue
 from relay_lite.runtime.dtypes import dtype_name
 from relay_lite.runtime.foreign import is_array
@@ -81,11 +69,11 @@ def holds_only_data(mod: IRModule, root: Type, objects_are_data: bool = True) ->
     """Whether no value of the type can hold a function or a reference."""
 
     def parts(t: Type) -> Sequence[Type]:
-        if not isinstance(t, GlobalTypeVar):
+        if not isinstance(t, types.GlobalTypeVar):
             return t.children()
         return [field for made in mod[t].constructors for field in made.inputs]
 
-    opaque = FuncType, RefType, IncompleteType, *[ObjectType] * (not objects_are_data)
+    opaque = FuncType, RefType, IncompleteType, *[types.ObjectType] * (not objects_are_data)
     return not any(isinstance(t, opaque) for t in post_order(root, parts))
 
 
@@ -146,7 +134,7 @@ class Marshaller:
     def _given(self, value: Any, t: Type, copies: bool, given: dict[int, Any]) -> Task[Any]:
         if type(value) is _Sealed:
             return value.content
-        if isinstance(t := self.unifier.find(t), ObjectType):
+        if isinstance(t := self.unifier.find(t), types.ObjectType):
             return value
         # An interpreter's closure forgets its type arguments.
         if isinstance(t, IncompleteType):
@@ -154,13 +142,13 @@ class Marshaller:
         if isinstance(value, NDArray):
             return value.copyto(value.device) if copies else value
         if isinstance(value, Closure):
-            return value.seen_as(substitute_dims(t, self.sizes), self.unifier)
+            return value.seen_as(types.substitute_dims(t, self.sizes), self.unifier)
         if isinstance(value, RefValue):
             value._guard = _Guard(self, t.children()[0])
             return value
         if id(value) not in given:
-            types = t.children() if isinstance(value, ADT) else self.layout(t, value.tag)[1]
-            pairs = zip(value.fields, types, strict=False)
+            field_types = t.children() if isinstance(value, ADT) else self.layout(t, value.tag)[1]
+            pairs = zip(value.fields, field_types, strict=False)
             fields = yield each(self._given(*pair, copies, given) for pair in pairs)
             given[id(value)] = attrs.evolve(value, fields=fields)
         return given[id(value)]
@@ -190,7 +178,7 @@ class Marshaller:
             case bool() | int() | float() | list():
                 return const(value).checked_type
         if not isinstance(value, Constant) and not is_array(value):
-            return ObjectType()
+            return types.ObjectType()
         array = as_numpy(value.data if isinstance(value, Constant) else value)
         return TensorType(array.shape, dtype_name(array.dtype))
 
@@ -201,7 +189,7 @@ class Marshaller:
             return found
         constructor = boundary.mod.get_constructor(tag)
         generic = constructor_type(boundary.mod, constructor)
-        if not isinstance(t, TypeCall) or t.func != constructor.belong_to:
+        if not isinstance(t, types.TypeCall) or t.func != constructor.belong_to:
             raise ArgumentError(f"is {self.opened(generic).ret_type}")
         fields = with_type_args(generic, self.unifier.resolve(t).children()[1:]).arg_types
         # The fields of a recursive type must come back to the same objects, or nothing is found.
@@ -305,16 +293,16 @@ class _Reading:
                         value = as_numpy(value)  # A capsule can be read only once.
                     self.require(self.marshaller.outline(value), t, what)
                 pending.append((value, self.unifier.find(t)))
-            elif type(t) is ObjectType:
+            elif type(t) is types.ObjectType:
                 is_lookalike = isinstance(value, _VALUES) and self.marshaller.boundary.seals_objects
                 done.append(_Sealed(value) if is_lookalike else value)
             elif isinstance(value, ConstructorValue) or type(t) is TupleType:
                 if (key := (id(value), id(t), getattr(value, "tag", 0), self.copies)) in made:
                     done.append(made[key])
                     continue
-                constructor, parts, types = self.parts(value, t, what)
-                pending.append(((key, constructor, len(types)), _FIELDS_DONE))
-                pending += zip(parts[::-1], types[::-1], strict=True)
+                constructor, parts, field_types = self.parts(value, t, what)
+                pending.append(((key, constructor, len(field_types)), _FIELDS_DONE))
+                pending += zip(parts[::-1], field_types[::-1], strict=True)
             elif isinstance(t, RefType) and isinstance(value, RefValue):
                 if (cell := self.known_cell(value, t, what)) is not None:
                     done.append(cell)
@@ -334,13 +322,13 @@ class _Reading:
             assert isinstance(shown, TupleType)
             return None, as_fields(value, shown, what), t.children()
         try:
-            constructor, types = self.marshaller.layout(t, value.tag)
+            constructor, field_types = self.marshaller.layout(t, value.tag)
         except ArgumentError as problem:
             wanted = self.unifier.resolve(t)
             raise ArgumentError(f"{what} must be {wanted}, but {problem}") from None
-        if len(value.fields) != len(types):
-            as_fields(value.fields, TupleType(types), what)
-        return constructor, value.fields, types
+        if len(value.fields) != len(field_types):
+            as_fields(value.fields, TupleType(field_types), what)
+        return constructor, value.fields, field_types
 
     def tensor(self, value: Any, wanted: TensorType, what: str) -> NDArray:
         if type(value) is NDArray and not self.copies:
@@ -396,7 +384,9 @@ def loosened(closure: Closure) -> FuncType:
     """Its type, with a fresh hole for each free type variable and for each hole of its own."""
     t = closure.checked_type
     t = FuncType(t.arg_types, t.ret_type)
-    unfilled = map_type(t, lambda part: IncompleteType() if type(part) is IncompleteType else part)
-    loose = instantiate(unfilled, t.free_vars, [IncompleteType() for _ in t.free_vars])
+    unfilled = types.map_type(
+        t, lambda part: IncompleteType() if type(part) is IncompleteType else part
+    )
+    loose = types.instantiate(unfilled, t.free_vars, [IncompleteType() for _ in t.free_vars])
     assert isinstance(loose, FuncType)
     return loose

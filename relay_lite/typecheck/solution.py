@@ -5,19 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
+from relay_lite.ir import expr
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.analysis import binders, nodes
-from relay_lite.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    Op,
-    Var,
-    type_if_known,
-    typed,
-)
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, Var, type_if_known, typed
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.types import Type, bound_dim_names, dim_names, forgetting
 from relay_lite.typecheck.checker import Checker, type_error
@@ -71,7 +62,7 @@ class Solution:
     def typed_function(self, typed_vars: Mapping[GlobalVar, GlobalVar]) -> Function:
         rebuilt: dict[Expr, Expr] = {}
         for node in nodes(self._checker.function):
-            if isinstance(node, Op | Constant):
+            if isinstance(node, Op | expr.Constant):
                 rebuilt[node] = node
             elif isinstance(node, Constructor):
                 rebuilt[node] = self._checker.mod.get_constructor(node.tag)

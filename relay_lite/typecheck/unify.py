@@ -4,18 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from relay_lite._walk import Task, each, run_task
+from relay_lite.ir import types
 from relay_lite.ir.dims import AnyDim, differ
-from relay_lite.ir.types import (
-    FuncType,
-    IncompleteType,
-    TensorType,
-    Type,
-    TypeVar,
-    forgetting,
-    instantiate,
-    map_type,
-    subtypes,
-)
+from relay_lite.ir.types import FuncType, IncompleteType, TensorType, Type, TypeVar
 
 
 class Unifier:
@@ -45,11 +36,13 @@ class Unifier:
     def resolve(self, t: Type) -> Type:
         """`t`, with every filled hole replaced."""
         t = self.find(t)
-        return map_type(t, lambda part: part, self.find, _has_holes) if t.has_holes else t
+        return types.map_type(t, lambda part: part, self.find, _has_holes) if t.has_holes else t
 
-    def holes(self, types: Iterable[Type]) -> list[Type]:
+    def holes(self, roots: Iterable[Type]) -> list[Type]:
         """The holes within `types` that are still open."""
-        parts = (part for t in types if t.has_holes for part in subtypes(t, self.find, _has_holes))
+        parts = (
+            part for t in roots if t.has_holes for part in types.subtypes(t, self.find, _has_holes)
+        )
         return [part for part in parts if isinstance(part, IncompleteType)]
 
     def unify(self, lhs: Type, rhs: Type) -> bool:
@@ -76,7 +69,8 @@ class Unifier:
                 parts: Iterable[Type] = b.children()
                 if isinstance(a, FuncType) and isinstance(b, FuncType) and b.type_params:
                     parts = [
-                        instantiate(self.resolve(t), b.type_params, a.type_params) for t in parts
+                        types.instantiate(self.resolve(t), b.type_params, a.type_params)
+                        for t in parts
                     ]
                 pending += zip(a.children(), parts, strict=True)
         return True
@@ -87,7 +81,7 @@ class Unifier:
         if (foreign := self._foreign.get(hole)) and isinstance(value, IncompleteType):
             self._foreign[value] = foreign | self._foreign.get(value, set())
         elif foreign:
-            value = forgetting(foreign, self.resolve(value))
+            value = types.forgetting(foreign, self.resolve(value))
         self._filled[hole] = value
         self._woken += self._waiting.pop(hole, ())
         return True

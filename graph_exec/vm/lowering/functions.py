@@ -10,17 +10,8 @@ import attrs
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import MatchError, TypeCheckError, UnsupportedError
-from relay_lite.graph_exec.vm.bytecode import (
-    BasicBlock,
-    Bytecode,
-    BytecodeFunction,
-    DeferredError,
-    Demand,
-    Instruction,
-    Region,
-    Register,
-    VMOp,
-)
+from relay_lite.graph_exec.vm import bytecode
+from relay_lite.graph_exec.vm.bytecode import BasicBlock, Instruction, Register, VMOp
 from relay_lite.graph_exec.vm.lowering.lifting import Lifted, Lifter
 from relay_lite.graph_exec.vm.lowering.operators import Operators
 from relay_lite.graph_exec.vm.lowering.representation import Representation
@@ -43,12 +34,12 @@ _PASSING_ON = Call, expr.If, expr.Let, adt.Match
 
 def lower_module(
     mod: IRModule, names: Iterable[str], pipeline: Pass, keeps_annotations: bool
-) -> tuple[Bytecode, dict[Region, Function]]:
+) -> tuple[bytecode.Bytecode, dict[bytecode.Region, Function]]:
     """The bytecode of a typed module, in which Python can call the globals that are named, and the
     function of each region that computes anything, fused by `pipeline`."""
-    program, graphs = Lifter(mod), dict[Region, Function]()
+    program, graphs = Lifter(mod), dict[bytecode.Region, Function]()
 
-    def lowering_of(code: BytecodeFunction) -> FunctionLowering:
+    def lowering_of(code: bytecode.BytecodeFunction) -> FunctionLowering:
         return FunctionLowering(program, BytecodeWriter(code, program.numbers), keeps_annotations)
 
     entries = {n: program.entry(program.lift(program.global_value(GlobalVar(n)))) for n in names}
@@ -62,7 +53,7 @@ def lower_module(
             lowering = lowering_of(code)
             lowering.entry(lifted)
         graphs |= lowering.writer.finish(pipeline)
-    return Bytecode(program.codes, entries, program.has_dynamic_shapes), graphs
+    return bytecode.Bytecode(program.codes, entries, program.has_dynamic_shapes), graphs
 
 
 @attrs.define
@@ -156,7 +147,9 @@ class FunctionLowering:
                 function = writer.let(VMOp.PYFUNC, (), node)
                 return (yield from self.call(node, function, fields, is_tail))
             case Call(Entropy()):
-                failure = DeferredError(UnsupportedError, "the system gives no entropy", node.span)
+                failure = bytecode.DeferredError(
+                    UnsupportedError, "the system gives no entropy", node.span
+                )
                 return self.forms.held(writer.let(VMOp.ENTROPY, (), failure, "uint64"))
             case Call(op=Op()):
                 return (yield from self.operator(node, parts, frame))
@@ -305,7 +298,7 @@ class FunctionLowering:
         if not node.clauses:
             writer.end(VMOp.JUMP, successors=[otherwise])
         with writer.branch(otherwise):
-            failure = DeferredError(MatchError, "no clause matches", node.span)
+            failure = bytecode.DeferredError(MatchError, "no clause matches", node.span)
             writer.end(VMOp.FAIL, [self.forms.register(subject)], failure)
         return join.result()
 
@@ -321,10 +314,10 @@ class FunctionLowering:
                 pending += reversed(list(zip(pattern.patterns, fields, strict=True)))
 
 
-def _tests(root: adt.Pattern, subject: Value) -> tuple[list[Register], list[Demand]]:
+def _tests(root: adt.Pattern, subject: Value) -> tuple[list[Register], list[bytecode.Demand]]:
     """The words to test, and what the pattern demands of them."""
     words: list[Register] = []
-    demands: list[Demand] = []
+    demands: list[bytecode.Demand] = []
     pending: list[tuple[adt.Pattern, Value | tuple[int, ...]]] = [(root, subject)]
     for pattern, place in pending:
         is_constructor = isinstance(pattern, adt.PatternConstructor)

@@ -1,17 +1,12 @@
 """Counting references: each word is given up exactly once on every path, as early as it can be."""
 
-from relay_lite.graph_exec.vm.bytecode import (
-    BasicBlock,
-    BytecodeFunction,
-    Instruction,
-    Register,
-    VMOp,
-)
+from relay_lite.graph_exec.vm import bytecode
+from relay_lite.graph_exec.vm.bytecode import BasicBlock, Instruction, Register, VMOp
 
 _PURE = {each for each in VMOp if each <= VMOp.READ} - {VMOp.RUN, VMOp.CHECK}
 
 
-def settle_ownership(code: BytecodeFunction) -> None:
+def settle_ownership(code: bytecode.BytecodeFunction) -> None:
     """Drops what nothing uses, adds the retains and the releases, and numbers the registers."""
     live_in: dict[BasicBlock, dict[Register, None]] = {}
     for block in reversed(code.blocks):

@@ -9,16 +9,8 @@ import attrs
 
 from relay_lite.errors import RelayError
 from relay_lite.graph_exec.executable.guards import Expectation, Guards, symbols_in
-from relay_lite.graph_exec.vm.bytecode import (
-    BasicBlock,
-    BytecodeFunction,
-    DeferredError,
-    Formula,
-    Instruction,
-    Region,
-    Register,
-    VMOp,
-)
+from relay_lite.graph_exec.vm import bytecode
+from relay_lite.graph_exec.vm.bytecode import BasicBlock, Instruction, Register, VMOp
 from relay_lite.graph_exec.vm.lowering.ownership import settle_ownership
 from relay_lite.graph_exec.vm.lowering.regions import closed_region
 from relay_lite.ir import dims
@@ -53,7 +45,7 @@ class BytecodeWriter:
     has_instructions = True
     """Whether an operator on scalars can be an instruction, where it would else be a kernel."""
 
-    def __init__(self, code: BytecodeFunction, numbers: "itertools.count[int]") -> None:
+    def __init__(self, code: bytecode.BytecodeFunction, numbers: "itertools.count[int]") -> None:
         """`numbers` keeps the names of symbols apart, across the whole program."""
         self.code, self._numbers = code, numbers
         self.block: BasicBlock | None = None
@@ -109,7 +101,7 @@ class BytecodeWriter:
 
     def fail(self, problem: RelayError) -> None:
         """Each run that gets here raises an error like this one."""
-        self.end(VMOp.FAIL, (), DeferredError(type(problem), str(problem)))
+        self.end(VMOp.FAIL, (), bytecode.DeferredError(type(problem), str(problem)))
 
     def require(self, condition: Expr, problem: RelayError) -> None:
         """Each run that gets here raises that error, unless the bool scalar is true."""
@@ -161,7 +153,7 @@ class BytecodeWriter:
         assert isinstance(node, Call)
         if dtype is None:
             return self.register(self.defer(typed(node.attrs(), node.checked_type)))
-        formula = Formula(node.attrs.values[0], symbols_in(node.attrs.values))
+        formula = bytecode.Formula(node.attrs.values[0], symbols_in(node.attrs.values))
         return self.let(VMOp.DIM, self.sizes(formula.symbols), formula, dtype)
 
     def checked(self, tensor: Expr, expected: Expectation, known: TensorType | None) -> Expr:
@@ -212,7 +204,7 @@ class BytecodeWriter:
             self._regions.append(_OpenRegion())
             self._is_region_used = False
 
-    def finish(self, pipeline: Pass) -> dict[Region, Function]:
+    def finish(self, pipeline: Pass) -> dict[bytecode.Region, Function]:
         """Gives the fused function of each region that has one."""
         graphs = {}
         for each in self._regions[:-1]:

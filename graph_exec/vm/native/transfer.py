@@ -17,26 +17,20 @@ from relay_lite.errors import OutOfMemoryError
 from relay_lite.graph_exec.backends.cpu.memory import ALIGNED_FROM, MEMORY, address_of, allocate
 from relay_lite.graph_exec.vm.bytecode import BytecodeFunction
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
+from relay_lite.graph_exec.vm.native import layout
 from relay_lite.graph_exec.vm.native.heap import NativeHeap
-from relay_lite.graph_exec.vm.native.layout import (
-    DTYPES,
-    LARGE_BYTES,
-    MOST_FIELDS,
-    Kind,
-    State,
-    elements_offset,
-    header,
-    immediate,
-)
+from relay_lite.graph_exec.vm.native.layout import MOST_FIELDS, Kind, State, header, immediate
 from relay_lite.runtime.container import ADT, ConstructorValue, RefValue
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.memory import require_memory
 from relay_lite.runtime.ndarray import NDArray
 
-_NUMPY = [np.dtype(name) for name in DTYPES]
+_NUMPY = [np.dtype(name) for name in layout.DTYPES]
 _NUMBERS = {dtype: number for number, dtype in enumerate(_NUMPY)}
 _LENT_FROM = 4096  # Bytes. A smaller tensor is copied sooner than its address is found.
-_GIVEN_FROM = 16 * LARGE_BYTES  # A smaller result is copied, and its block serves the next run.
+_GIVEN_FROM = (
+    16 * layout.LARGE_BYTES
+)  # A smaller result is copied, and its block serves the next run.
 _UNIT = immediate(Kind.TUPLE)
 _TENSOR, _REFERENCE, _SCALAR, _PYTHON = map(
     int, (Kind.TENSOR, Kind.REFERENCE, Kind.SCALAR, Kind.PYTHON)
@@ -196,7 +190,7 @@ class HeapTransfer:
         at, rank, dtype = word >> 3, tag >> 8, _NUMPY[tag & 255]
         elements, *shape = MEMORY[at + 1 : at + 2 + rank]
         nbytes = math.prod(shape) * dtype.itemsize
-        is_own = elements == word + elements_offset(rank) and MEMORY[at - 1] > 0
+        is_own = elements == word + layout.elements_offset(rank) and MEMORY[at - 1] > 0
         if is_last and is_own and nbytes >= _GIVEN_FROM:
             memory: Any = self._heap.disowned(word, elements, nbytes)
             self._lent.append(memory)
@@ -329,4 +323,4 @@ class _HeapEncoder:
         require_memory(3 * data.nbytes, "the copies of an argument")
         self.elements.append(data.tobytes())
         start, self._element_bytes = self._element_bytes, self._element_bytes + data.nbytes
-        return self._row(head, (~start, *shape), elements_offset(len(shape)) + data.nbytes)
+        return self._row(head, (~start, *shape), layout.elements_offset(len(shape)) + data.nbytes)

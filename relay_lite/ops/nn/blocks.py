@@ -6,21 +6,13 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import Shape, product
 from relay_lite.ir.expr import Call, Expr
 from relay_lite.ir.types import TensorType
+from relay_lite.ops import windows
 from relay_lite.ops.builders import builder, custom_builder
 from relay_lite.ops.conditions import unequal
 from relay_lite.ops.declaration import Fusion, Ints, defop, family
 from relay_lite.ops.movement import Reshape, Reshaping, Transpose
 from relay_lite.ops.rules import normalize_axis
-from relay_lite.ops.windows import (
-    KEEP,
-    MERGE,
-    SPLIT,
-    Spatial,
-    from_channels_last,
-    in_layout,
-    layout_order,
-    require_choice,
-)
+from relay_lite.ops.windows import KEEP, MERGE, SPLIT, Spatial, layout_order
 from relay_lite.runtime.dtypes import Array
 
 
@@ -43,7 +35,7 @@ class Blockwise(Spatial):
     spatial_rank = 2
 
     def infer(self, x: TensorType) -> TensorType:
-        require_choice("mode", self.mode or "DCR", ("DCR", "CRD"))
+        windows.require_choice("mode", self.mode or "DCR", ("DCR", "CRD"))
         if (side := self.block_size) < 1:
             raise TypeCheckError(f"block_size is {side}, but must be positive")
         batch, channels, height, width = self.channels_first(x, self.layout)
@@ -55,7 +47,7 @@ class Blockwise(Spatial):
             rests = [height % side, width % side]
         if any(unequal(rest, 0) for rest in rests):
             raise TypeCheckError(f"{x} does not divide into blocks of {side} x {side}")
-        return TensorType(in_layout(shape, "NCHW", self.layout), x.dtype)
+        return TensorType(windows.in_layout(shape, "NCHW", self.layout), x.dtype)
 
     @property
     def _deep_axes(self) -> str:
@@ -90,7 +82,7 @@ class DepthToSpace(Blockwise):
             x = Reshape((KEEP,) * 3 + (SPLIT, side**2, -1))(x)
             x = Reshape((KEEP,) * 3 + (SPLIT, side, side, KEEP))(x)
         x = Transpose(layout_order(self._deep_axes, "NHYWXC"))(x)
-        return from_channels_last(Reshape((KEEP, MERGE, MERGE, KEEP))(x), self.layout)
+        return windows.from_channels_last(Reshape((KEEP, MERGE, MERGE, KEEP))(x), self.layout)
 
 
 @defop("nn.space_to_depth", Fusion.INJECTIVE)
@@ -103,7 +95,7 @@ class SpaceToDepth(Blockwise):
         x = Reshape((KEEP, *(SPLIT, -1, self.block_size) * 2, KEEP))(x)
         x = Transpose(layout_order("NHYWXC", self._deep_axes))(x)
         x = Reshape((KEEP,) * 3 + (MERGE, KEEP))(x)
-        return from_channels_last(Reshape((KEEP,) * 3 + (MERGE,))(x), self.layout)
+        return windows.from_channels_last(Reshape((KEEP,) * 3 + (MERGE,))(x), self.layout)
 
 
 batch_flatten = builder(BatchFlatten)

@@ -9,7 +9,7 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import Dim, Size, product, quotient
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.types import TensorType
-from relay_lite.ops import numerics
+from relay_lite.ops import numerics, windows
 from relay_lite.ops.adjoints import exact_shape, in_dtype_of, laid_out, type_of, window_taps
 from relay_lite.ops.builders import builder
 from relay_lite.ops.conditions import unequal
@@ -19,19 +19,7 @@ from relay_lite.ops.movement import Transpose, reshape_to
 from relay_lite.ops.nn.matmuls import BatchMatmul, product_dtype
 from relay_lite.ops.nn.padding import padded
 from relay_lite.ops.slicing import StridedSlice
-from relay_lite.ops.windows import (
-    Spatial,
-    WindowAxis,
-    in_layout,
-    layout_order,
-    of_rank,
-    pad_around,
-    per_axis,
-    per_side,
-    shape_in,
-    taps,
-    window_axes,
-)
+from relay_lite.ops.windows import Spatial, WindowAxis, in_layout, layout_order, of_rank, per_axis
 from relay_lite.runtime.dtypes import Array
 
 
@@ -52,10 +40,10 @@ class Convolving(Spatial):
     prefers_channels_last = True
 
     def window(self, sizes: Ints) -> list[WindowAxis]:
-        return window_axes(sizes, self.strides, self.dilation, self.padding)
+        return windows.window_axes(sizes, self.strides, self.dilation, self.padding)
 
     def _weight_shape(self, weight: TensorType, channels: str) -> Ints:
-        shape = shape_in(channels + self.spatial, weight, self.kernel_layout, "the weight")
+        shape = windows.shape_in(channels + self.spatial, weight, self.kernel_layout, "the weight")
         return TensorType(shape, weight.dtype).concrete_shape
 
     def _given_sizes(self) -> list[int]:
@@ -66,7 +54,7 @@ class Convolving(Spatial):
         rank = self.spatial_rank
         return self.changed(
             strides=per_axis(self.strides, rank),
-            padding=per_side(self.padding, rank),
+            padding=windows.per_side(self.padding, rank),
             dilation=per_axis(self.dilation, rank),
             kernel_size=self.kernel_size and per_axis(self.kernel_size, rank),
         )
@@ -133,9 +121,11 @@ class Convolution(Convolving):
         batch, groups, depth = shape[0], self.groups, x.shape[1] // self.groups
         filters, positions = shape[1] // groups, int(np.prod(shape[2:]))
         weight = weight.reshape(groups, filters, depth, *weight.shape[2:])
-        padded = pad_around(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)])
+        padded = windows.pad_around(
+            x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
+        )
         total = np.zeros((batch, groups, filters, positions), x.dtype)
-        for place, seen in taps(padded, axes, shape[2:]):
+        for place, seen in windows.taps(padded, axes, shape[2:]):
             total += weight[(..., *place)].copy() @ seen.reshape(batch, groups, depth, positions)
         result = total.reshape(shape).astype(result_type.dtype)
         return result.transpose(layout_order(standard, self.result_layout))
@@ -189,13 +179,13 @@ def correlated(wide: Expr, narrow: Expr, axes: Sequence[WindowAxis], groups: int
     (batch, *counts, filters), rank = exact_shape(narrow), len(axes)
     depth, sizes = exact_shape(wide)[-1] // groups, [axis.size for axis in axes]
     rows = product([batch, *counts])
-    windows = _windows(wide, axes, counts)
-    windows = reshape_to(windows, (*exact_shape(windows)[:-1], groups, depth))
+    patches = _windows(wide, axes, counts)
+    patches = reshape_to(patches, (*exact_shape(patches)[:-1], groups, depth))
     positions, places = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
-    windows = Transpose((2 * rank + 1, 0, *positions, *places, 2 * rank + 2))(windows)
+    patches = Transpose((2 * rank + 1, 0, *positions, *places, 2 * rank + 2))(patches)
     sums = BatchMatmul()(
         Transpose((1, 2, 0))(reshape_to(narrow, (rows, groups, filters // groups))),
-        reshape_to(windows, (groups, rows, product(sizes) * depth)),
+        reshape_to(patches, (groups, rows, product(sizes) * depth)),
     )
     return Transpose((0, rank + 1, *range(1, rank + 1)))(reshape_to(sums, (filters, *sizes, depth)))
 

@@ -7,6 +7,7 @@ import numpy as np
 from relay_lite.errors import OutOfRangeError, TypeCheckError
 from relay_lite.ir.expr import Constant, Expr, tensor_type
 from relay_lite.ir.types import TensorType
+from relay_lite.ops import rules
 from relay_lite.ops.builders import builder
 from relay_lite.ops.composite import in_working_precision
 from relay_lite.ops.conditions import below, unequal
@@ -16,13 +17,6 @@ from relay_lite.ops.indexing import Take
 from relay_lite.ops.movement import Transpose
 from relay_lite.ops.numerics import widen
 from relay_lite.ops.reduction import Mean, Sum
-from relay_lite.ops.rules import (
-    best_known,
-    require_dtype,
-    require_rank,
-    require_same_dtype,
-    require_vectors_along,
-)
 from relay_lite.ops.windows import require_choice
 from relay_lite.runtime.dtypes import FLOATS, INTEGERS, Array
 
@@ -33,10 +27,10 @@ class CrossEntropyLoss(Operator):
     takes_logarithms: ClassVar[bool]
 
     def infer(self, predictions: TensorType, targets: TensorType) -> TensorType:
-        require_dtype(predictions, FLOATS)
-        require_same_dtype(predictions, targets)
+        rules.require_dtype(predictions, FLOATS)
+        rules.require_same_dtype(predictions, targets)
         for operand in (predictions, targets):
-            require_rank(operand, 2, "each operand")
+            rules.require_rank(operand, 2, "each operand")
         if any(map(unequal, predictions.shape, targets.shape)):
             raise TypeCheckError(f"the shapes of {predictions} and {targets} differ")
         return TensorType((), predictions.dtype)
@@ -86,14 +80,14 @@ class NllLoss(Operator):
         self, predictions: TensorType, targets: TensorType, weights: TensorType
     ) -> TensorType:
         require_choice("reduction", self.reduction, ("mean", "sum", "none"))
-        require_dtype(predictions, FLOATS)
-        require_dtype(targets, INTEGERS)
-        require_rank(predictions, targets.rank + 1, "the predictions")
-        require_vectors_along(axis := min(targets.rank, 1), predictions, weights)
+        rules.require_dtype(predictions, FLOATS)
+        rules.require_dtype(targets, INTEGERS)
+        rules.require_rank(predictions, targets.rank + 1, "the predictions")
+        rules.require_vectors_along(axis := min(targets.rank, 1), predictions, weights)
         others = predictions.shape[:axis] + predictions.shape[axis + 1 :]
         if below(predictions.shape[axis], 1) or any(map(unequal, others, targets.shape)):
             raise TypeCheckError(f"{predictions} does not have classes for each of {targets}")
-        shape = map(best_known, zip(others, targets.shape, strict=True))
+        shape = map(rules.best_known, zip(others, targets.shape, strict=True))
         return TensorType(shape if self.reduction == "none" else (), predictions.dtype)
 
     def reference(self, predictions: Array, targets: Array, weights: Array) -> Array:

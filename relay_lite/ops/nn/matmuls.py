@@ -45,11 +45,7 @@ def _product(a: Array, b: Array, transpose_a: bool, transpose_b: bool, out_dtype
 
 
 def _both(
-    multiply: "type[Matmul | BatchMatmul]",
-    swaps: tuple[bool, bool],
-    dy: Expr,
-    a: Expr,
-    b: Expr,
+    multiply: "type[Matmul | BatchMatmul]", swaps: tuple[bool, bool], dy: Expr, a: Expr, b: Expr
 ) -> tuple[Expr, Expr]:
     """The adjoints of both operands of a matmul, each of which it may have transposed."""
 

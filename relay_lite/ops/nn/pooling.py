@@ -11,19 +11,8 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import Size, ceil_quotient, exact_quotient, product
 from relay_lite.ir.expr import Call, Expr
 from relay_lite.ir.types import TensorType
-from relay_lite.ops import numerics
-from relay_lite.ops.adjoints import (
-    divided,
-    exact_shape,
-    laid_out,
-    only,
-    overlaid,
-    resized,
-    shared_out,
-    size,
-    trailed,
-    window_taps,
-)
+from relay_lite.ops import adjoints, numerics, windows
+from relay_lite.ops.adjoints import exact_shape, laid_out, only, resized, size, trailed
 from relay_lite.ops.builders import builder, custom_builder
 from relay_lite.ops.conditions import below
 from relay_lite.ops.creation import Iota
@@ -33,18 +22,7 @@ from relay_lite.ops.indexing import Take
 from relay_lite.ops.movement import Transpose, along_axis, reshape_to
 from relay_lite.ops.reduction import Max, Mean, Reduction, Sum
 from relay_lite.ops.rules import require_dtype
-from relay_lite.ops.windows import (
-    Spatial,
-    WindowAxis,
-    in_layout,
-    layout_order,
-    of_rank,
-    pad_around,
-    per_axis,
-    per_side,
-    taps,
-    window_axes,
-)
+from relay_lite.ops.windows import Spatial, WindowAxis, in_layout, layout_order, of_rank, per_axis
 from relay_lite.runtime.dtypes import NUMBERS, Array
 
 
@@ -52,7 +30,7 @@ from relay_lite.runtime.dtypes import NUMBERS, Array
 class _Windows:
     """The windows along one axis. Each field has a row for each, and a column for each place."""
 
-    taps: Expr
+    windows.taps: Expr
     """Positions in the data, which may be outside it."""
     is_real: Expr
     is_counted: Expr
@@ -68,14 +46,14 @@ def _max_gradient(op: "Pool | AdaptivePool", y: Expr, dy: Expr, x: Expr) -> Grad
 
     # Each spatial axis becomes two: the window, and the place in it.
     spread = (batch, *(n for count in counts for n in (count, 1)), channels)
-    for at, windows in reversed(axes.items()):
-        seen = Take(axis=at)(seen, windows.taps)
+    for at, along in reversed(axes.items()):
+        seen = Take(axis=at)(seen, along.taps)
     is_peak = Equal()(seen, reshape_to(y, spread))
-    for at, windows in axes.items():
-        is_peak = LogicalAnd()(is_peak, trailed(windows.is_real, 2 * (len(axes) - at) + 1))
-    dy = shared_out(reshape_to(dy, spread), is_peak, tuple(2 * at for at in axes))
-    for at, windows in axes.items():
-        dy = overlaid(dy, windows.taps, at, extents[at])
+    for at, along in axes.items():
+        is_peak = LogicalAnd()(is_peak, trailed(along.is_real, 2 * (len(axes) - at) + 1))
+    dy = adjoints.shared_out(reshape_to(dy, spread), is_peak, tuple(2 * at for at in axes))
+    for at, along in axes.items():
+        dy = adjoints.overlaid(dy, along.taps, at, extents[at])
     return [laid_out(dy, last, op.layout)]
 
 
@@ -85,11 +63,11 @@ def _average_gradient(op: "Pool | AdaptivePool", y: Expr, dy: Expr, x: Expr) -> 
     extents, dy = exact_shape(laid_out(x, op.layout, last)), laid_out(dy, op.result_layout, last)
     for at in range(1, len(last) - 1):
         shape = exact_shape(dy)
-        windows = op.windows_along(at, extents[at], shape[at])
-        counts = along_axis(Sum((1,))(Cast("int64")(windows.is_counted)), at, len(shape))
-        shares = reshape_to(divided(dy, counts), resized(shape, at, shape[at], 1))
-        shares = only(trailed(windows.is_real, len(shape) - 1 - at), shares)
-        dy = overlaid(shares, windows.taps, at, extents[at])
+        along = op.windows_along(at, extents[at], shape[at])
+        counts = along_axis(Sum((1,))(Cast("int64")(along.is_counted)), at, len(shape))
+        shares = reshape_to(adjoints.divided(dy, counts), resized(shape, at, shape[at], 1))
+        shares = only(trailed(along.is_real, len(shape) - 1 - at), shares)
+        dy = adjoints.overlaid(shares, along.taps, at, extents[at])
     return [laid_out(dy, last, op.layout)]
 
 
@@ -110,7 +88,7 @@ class Pool(Spatial):
         sizes = self.pool_size * self.spatial_rank if len(self.pool_size) == 1 else self.pool_size
         if len(sizes) != self.spatial_rank:
             raise TypeCheckError(f"pool_size {list(sizes)} needs {self.spatial_rank} entries")
-        return window_axes(sizes, self.strides, self.dilation, self.padding)
+        return windows.window_axes(sizes, self.strides, self.dilation, self.padding)
 
     def infer(self, x: TensorType) -> TensorType:
         require_dtype(x, NUMBERS)
@@ -132,9 +110,9 @@ class Pool(Spatial):
 
     def _views(self, x: Array, shape: Ints, padding: float, overhang: float) -> list[Array]:
         axes, leading = self.window(), [(0, 0)] * (x.ndim - self.spatial_rank)
-        x = pad_around(x, leading + [(a.before, a.after) for a in axes], padding)
-        x = pad_around(x, leading + [(0, a.stride) for a in axes], overhang)
-        return [seen for _, seen in taps(x, axes, shape)]
+        x = windows.pad_around(x, leading + [(a.before, a.after) for a in axes], padding)
+        x = windows.pad_around(x, leading + [(0, a.stride) for a in axes], overhang)
+        return [seen for _, seen in windows.taps(x, axes, shape)]
 
     def _count(self, x: Array, shape: Ints, with_padding: bool) -> Array:
         """How many elements each window holds."""
@@ -144,11 +122,11 @@ class Pool(Spatial):
     def in_full(self) -> Self:
         rank, names = self.spatial_rank, ("pool_size", "strides", "dilation")
         lists = {name: per_axis(self[name], rank) for name in names}
-        return self.changed(padding=per_side(self.padding, rank), **lists)
+        return self.changed(padding=windows.per_side(self.padding, rank), **lists)
 
     def windows_along(self, at: int, extent: Size, count: Size) -> _Windows:
         axis = self.window()[at - 1]
-        taps = window_taps(axis, count) - axis.before
+        taps = adjoints.window_taps(axis, count) - axis.before
         is_real = LogicalAnd()(taps >= 0, taps < size(extent))
         if isinstance(self, AvgPool) and self.count_include_pad:
             return _Windows(taps, is_real, taps < size(extent + axis.after))

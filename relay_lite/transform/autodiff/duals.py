@@ -12,31 +12,12 @@ from collections.abc import Container, Iterable
 import numpy as np
 
 from relay_lite._walk import post_order
+from relay_lite.ir import expr, types
 from relay_lite.ir.adt import Constructor, TypeData
 from relay_lite.ir.builders import ScopeBuilder
-from relay_lite.ir.expr import (
-    Constant,
-    Expr,
-    Function,
-    If,
-    RefCreate,
-    RefRead,
-    RefWrite,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
+from relay_lite.ir.expr import Constant, Expr, Function, Tuple, Var
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import (
-    FuncType,
-    GlobalTypeVar,
-    RefType,
-    TupleType,
-    Type,
-    map_type,
-    scalar_type,
-    subtypes,
-)
+from relay_lite.ir.types import FuncType, GlobalTypeVar, RefType, TupleType, Type
 from relay_lite.ops.creation import ZerosLike
 from relay_lite.transform.autodiff.tuples import is_float
 
@@ -51,37 +32,37 @@ def fresh_name(wanted: str, taken: Container[str]) -> str:
 
 def new_cell(value: Expr) -> Expr:
     """A cell with no adjoint yet. The value in it is a placeholder, which costs nothing."""
-    return RefCreate(Tuple([Constant(np.False_), value]))
+    return expr.RefCreate(Tuple([Constant(np.False_), value]))
 
 
 def is_reached(content: Expr) -> Expr:
-    return TupleGetItem(content, 0)
+    return expr.TupleGetItem(content, 0)
 
 
 def adjoint(content: Expr) -> Expr:
-    return TupleGetItem(content, 1)
+    return expr.TupleGetItem(content, 1)
 
 
 def adjoint_or_zeros(content: Expr) -> Expr:
-    return If(is_reached(content), adjoint(content), ZerosLike()(adjoint(content)))
+    return expr.If(is_reached(content), adjoint(content), ZerosLike()(adjoint(content)))
 
 
 def add_to(cell: Expr, term: Expr) -> Expr:
-    content = RefRead(cell)
-    total = If(is_reached(content), adjoint(content) + term, term)
-    return RefWrite(cell, Tuple([Constant(np.True_), total]))
+    content = expr.RefRead(cell)
+    total = expr.If(is_reached(content), adjoint(content) + term, term)
+    return expr.RefWrite(cell, Tuple([Constant(np.True_), total]))
 
 
 def new_tape() -> Expr:
-    return RefCreate(Function([], Tuple([]), _NOTHING))
+    return expr.RefCreate(Function([], Tuple([]), _NOTHING))
 
 
 def record(step: Expr, tape: Var, scope: ScopeBuilder) -> None:
     """Adds a step to the tape. It tail-calls the earlier steps, so a long tape takes no stack."""
-    earlier, body = scope.let("earlier", RefRead(tape)), ScopeBuilder()
+    earlier, body = scope.let("earlier", expr.RefRead(tape)), ScopeBuilder()
     body.let("_", step)
     body.ret(earlier())
-    scope.let("_", RefWrite(tape, Function([], body.get(), _NOTHING)))
+    scope.let("_", expr.RefWrite(tape, Function([], body.get(), _NOTHING)))
 
 
 class DualTypes:
@@ -97,7 +78,7 @@ class DualTypes:
 
     def __call__(self, t: Type) -> Type:
         if t not in self._known:
-            self._known[t] = map_type(t, self._changed)
+            self._known[t] = types.map_type(t, self._changed)
             while self._undefined:
                 self._define_dual(self._mod[self._undefined.pop()])
         return self._known[t]
@@ -119,18 +100,20 @@ class DualTypes:
                 self._headers[t] = GlobalTypeVar(self._dual_name(t.name_hint))
                 self._undefined.append(t)
             return self._headers[t]
-        return TupleType([t, RefType(TupleType([scalar_type("bool"), t]))]) if is_float(t) else t
+        return (
+            TupleType([t, RefType(TupleType([types.scalar_type("bool"), t]))]) if is_float(t) else t
+        )
 
     def _field_parts(self, t: Type) -> Iterable[Type]:
         made = self._mod[t].constructors if isinstance(t, GlobalTypeVar) else ()
-        return (part for each in made for field in each.inputs for part in subtypes(field))
+        return (part for each in made for field in each.inputs for part in types.subtypes(field))
 
     def _define_dual(self, definition: TypeData) -> None:
         header = self._headers[definition.header]
         constructors = [
             Constructor(
                 self._dual_name(made.name_hint),
-                [map_type(field, self._changed) for field in made.inputs],
+                [types.map_type(field, self._changed) for field in made.inputs],
                 header,
             )
             for made in definition.constructors

@@ -4,24 +4,11 @@ from collections.abc import Sequence
 
 import attrs
 
+from relay_lite.ir import expr
 from relay_lite.ir.adt import Constructor, Match
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.builders import replaced
-from relay_lite.ir.expr import (
-    Call,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Let,
-    Op,
-    RefCreate,
-    RefRead,
-    RefWrite,
-    Tuple,
-    Var,
-    typed,
-)
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Tuple, Var, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType
 from relay_lite.ops.creation import OnesLike
@@ -46,11 +33,11 @@ def obstacle(graph: Function) -> tuple[str, Expr] | None:
     """The outermost thing in an inlined function that is not dataflow, and where it is."""
     for node in reversed(list(nodes(graph.body))):
         match node:
-            case If():
+            case expr.If():
                 return "`if`", node
             case Match() | Call(op=Constructor()):
                 return "data types", node
-            case RefCreate() | RefRead() | RefWrite():
+            case expr.RefCreate() | expr.RefRead() | expr.RefWrite():
                 return "references", node
             case Call(op=GlobalVar(name)):
                 return f"a call of @{name}, which does not inline", node

@@ -4,30 +4,11 @@ from collections.abc import Callable, Mapping
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import UnsupportedError
-from relay_lite.ir import adt
+from relay_lite.ir import adt, expr, types
 from relay_lite.ir.builders import ScopeBuilder
-from relay_lite.ir.expr import (
-    Call,
-    Expr,
-    Function,
-    GlobalVar,
-    Let,
-    RefRead,
-    Tuple,
-    TupleGetItem,
-    Var,
-)
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Tuple, TupleGetItem, Var
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import (
-    FuncType,
-    GlobalTypeVar,
-    TensorType,
-    TupleType,
-    Type,
-    TypeCall,
-    TypeVar,
-    instantiate,
-)
+from relay_lite.ir.types import GlobalTypeVar, Type, TypeVar
 from relay_lite.ops.creation import OnesLike, ZerosLike
 from relay_lite.transform.autodiff import duals
 from relay_lite.transform.autodiff.first_order import result_type
@@ -49,7 +30,7 @@ def differentiated(function: Function, mod: IRModule) -> Function:
     tape = scope.let("tape", duals.new_tape())
     result = scope.let("result", recording.translated(function)(*args, tape))
     value = scope.let("value", seed(result, gives))
-    scope.let("_", RefRead(tape)())
+    scope.let("_", expr.RefRead(tape)())
     scope.ret(Tuple([value, Tuple(list(map(collect, args, takes)))]))
     return Function(params, scope.get(), result_type(function), span=function.span)
 
@@ -60,13 +41,13 @@ def _entered(tensor: Expr, t: Type) -> Expr:
 
 def _seeded(dual: Expr, t: Type) -> Expr:
     value, cell = TupleGetItem(dual, 0), TupleGetItem(dual, 1)
-    return Let(Var("_"), duals.add_to(cell, OnesLike()(value)), value) if is_float(t) else dual
+    return expr.Let(Var("_"), duals.add_to(cell, OnesLike()(value)), value) if is_float(t) else dual
 
 
 def _collected(dual: Expr, t: Type) -> Expr:
     if not is_float(t):
         return ZerosLike()(dual)
-    return duals.adjoint_or_zeros(RefRead(TupleGetItem(dual, 1)))
+    return duals.adjoint_or_zeros(expr.RefRead(TupleGetItem(dual, 1)))
 
 
 _Parameters = Mapping[TypeVar, tuple[TypeVar, Var]]
@@ -94,21 +75,21 @@ class _Conversion:
     def _ends(self, t: Type, parameters: _Parameters) -> tuple[Type, ...]:
         """The types before and after the conversion."""
         dual_vars = [translated for translated, _ in parameters.values()]
-        dual = instantiate(self._recording.dual_type(t), list(parameters), dual_vars)
+        dual = types.instantiate(self._recording.dual_type(t), list(parameters), dual_vars)
         return (t, dual)[:: self._direction]
 
     def _converted(self, value: Expr, t: Type, parameters: _Parameters) -> Task[Expr]:
         match t:
-            case TensorType():
+            case types.TensorType():
                 return self._on_tensor(value, t)
             case TypeVar():
                 return parameters[t][1](value)
-            case TupleType(types):
-                parts = (TupleGetItem(value, index) for index in range(len(types)))
+            case types.TupleType(types):
+                parts = (TupleGetItem(value, index) for index in range(len(fields)))
                 return Tuple(
-                    (yield each(map(self._converted, parts, types, [parameters] * len(types))))
+                    (yield each(map(self._converted, parts, fields, [parameters] * len(fields))))
                 )
-            case TypeCall(GlobalTypeVar() as header, args):
+            case types.TypeCall(GlobalTypeVar() as header, args):
                 if header not in self._globals:
                     yield self._define(header)
                 converters = []
@@ -128,7 +109,7 @@ class _Conversion:
         own = mod[header].type_vars
         dual_vars = [TypeVar(f"{var.name_hint}_dual") for var in own]
         ends = (pair[:: self._direction] for pair in zip(own, dual_vars, strict=True))
-        converters = [Var("convert", FuncType([before], after)) for before, after in ends]
+        converters = [Var("convert", types.FuncType([before], after)) for before, after in ends]
         parameters = dict(zip(own, zip(dual_vars, converters, strict=True), strict=True))
 
         clauses = []

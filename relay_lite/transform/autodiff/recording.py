@@ -8,37 +8,18 @@ import functools
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import UnsupportedError
-from relay_lite.ir import adt
+from relay_lite.ir import adt, expr
 from relay_lite.ir.builders import ScopeBuilder
-from relay_lite.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Let,
-    Op,
-    RefRead,
-    Tuple,
-    Var,
-)
+from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, Tuple, Var
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.span import located
 from relay_lite.ir.types import Type
 from relay_lite.ops.elementwise import LogicalOr
-from relay_lite.transform.autodiff import duals
+from relay_lite.transform.autodiff import duals, tuples
 from relay_lite.transform.autodiff.sweep import Adjoints, Sweep, variable, with_types
 from relay_lite.transform.autodiff.tape_segments import TapeSegments, is_operator_call
-from relay_lite.transform.autodiff.tuples import (
-    Path,
-    assembled,
-    float_paths,
-    is_float,
-    leaf,
-    leaf_types,
-)
+from relay_lite.transform.autodiff.tuples import Path, assembled, is_float, leaf
 from relay_lite.typecheck.checker import constructor_type
 
 
@@ -85,7 +66,7 @@ class _FunctionTranslation:
         self._function_names = {
             let.value: let.var
             for let, blocks in self._scopes.blocks.items()
-            if isinstance(let, Let) and isinstance(let.value, Function)
+            if isinstance(let, expr.Let) and isinstance(let.value, Function)
             if self._scopes.home[let.value] is blocks[0]
         }
 
@@ -178,12 +159,12 @@ class _FunctionTranslation:
         match node:
             case Function():
                 result = yield self._closure(node)
-            case Let(var, value):
+            case expr.Let(var, value):
                 yield each(self._step(step, tape, scope) for step in blocks[0].steps)
                 if var not in self._duals and var not in self._segments.aliases:
                     scope.let(self._new_var(var), self._dual(value))
                 result = yield self._block(blocks[1], tape, scope)
-            case If(cond):
+            case expr.If(cond):
                 branches = yield each(self._body(block, tape) for block in blocks)
                 result = node.with_children([self._dual(cond), *branches])
             case adt.Match(data, clauses):
@@ -216,7 +197,7 @@ class _FunctionTranslation:
     # Operators.
 
     def _operator(self, node: Call, tape: Var, scope: ScopeBuilder) -> None:
-        for t in (t for part in (node, *node.args) for t in leaf_types(part.checked_type)):
+        for t in (t for part in (node, *node.args) for t in tuples.leaf_types(part.checked_type)):
             if not is_float(t) and self._type(t) != t:
                 problem = f"gradient cannot take a value of type {t} through {node.op}"
                 raise UnsupportedError(located(problem, node.span))
@@ -236,7 +217,7 @@ class _FunctionTranslation:
         if root is node:
             cells = {
                 path: scope.let("cell", duals.new_cell(leaf(value, path)))
-                for path in float_paths(node.checked_type)
+                for path in tuples.float_paths(node.checked_type)
             }
             self._cells.update((leaf(value, path), cell) for path, cell in cells.items())
             duals.record(self._backward_step(call, cells), tape, scope)
@@ -244,7 +225,7 @@ class _FunctionTranslation:
             scope.let(self._new_var(node), self._paired(value))
 
     def _backward_step(self, root: Expr, cells: dict[Path, Var]) -> Expr:
-        contents = {path: RefRead(cell) for path, cell in cells.items()}
+        contents = {path: expr.RefRead(cell) for path, cell in cells.items()}
         step, seeds = ScopeBuilder(), Adjoints()
         for path, content in contents.items():
             held = duals.adjoint_or_zeros(content) if len(cells) > 1 else duals.adjoint(content)
@@ -256,4 +237,4 @@ class _FunctionTranslation:
             step.let("_", duals.add_to(self._cells[source], term))
         step.ret(Tuple([]))
         is_needed = functools.reduce(LogicalOr(), map(duals.is_reached, contents.values()))
-        return If(is_needed, step.get(), Tuple([]))
+        return expr.If(is_needed, step.get(), Tuple([]))

@@ -5,33 +5,18 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from relay_lite.errors import TypeCheckError, UnsupportedError
+from relay_lite.ir import expr
 from relay_lite.ir.analysis import all_vars, nodes
 from relay_lite.ir.dims import AnyDim, differ
-from relay_lite.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    Tuple,
-    TupleGetItem,
-    Var,
-    tensor_type,
-    typed,
-)
+from relay_lite.ir.expr import Call, Constant, Expr, Function, Tuple, Var, tensor_type, typed
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type, dim_names, forgetting
 from relay_lite.ops.composite import Abbreviation
 from relay_lite.ops.creation import ZerosLike
 from relay_lite.ops.elementwise import Cast
 from relay_lite.ops.matching import CollapseSumLike
-from relay_lite.transform.autodiff.tuples import (
-    Path,
-    assembled,
-    float_paths,
-    has_floats,
-    leaf,
-    leaf_types,
-)
+from relay_lite.transform.autodiff import tuples
+from relay_lite.transform.autodiff.tuples import Path, assembled, has_floats, leaf
 from relay_lite.transform.rewrite import Rewriter
 
 Adjoints: TypeAlias = dict[Path, Expr]
@@ -40,9 +25,9 @@ _Share: TypeAlias = tuple[Expr, Path, Expr]
 """A node, a leaf of it, and a term of that leaf's adjoint."""
 
 
-def with_types(expr: Expr) -> Expr:
+def with_types(root: Expr) -> Expr:
     """Types the nodes that have just been built."""
-    return Rewriter(()).completed(expr, None)
+    return Rewriter(()).completed(root, None)
 
 
 def variable(name: str, t: Type) -> Var:
@@ -111,7 +96,7 @@ class Sweep:
                 yield from ((definition, path, g) for path, g in adjoints.items())
             case Tuple(fields):
                 yield from ((fields[path[0]], path[1:], g) for path, g in adjoints.items())
-            case TupleGetItem(whole, index):
+            case expr.TupleGetItem(whole, index):
                 yield from ((whole, (index, *path), g) for path, g in adjoints.items())
             case Call(args=args) if all(map(_is_exact, (*args, *adjoints.values()))):
                 yield from _by_rule(node, adjoints, varying)
@@ -160,7 +145,9 @@ class Sweep:
 
 
 def _is_exact(node: Expr) -> bool:
-    return all(t.is_exact for t in leaf_types(node.checked_type) if isinstance(t, TensorType))
+    return all(
+        t.is_exact for t in tuples.leaf_types(node.checked_type) if isinstance(t, TensorType)
+    )
 
 
 def _expansion(node: Expr) -> Expr | None:
@@ -190,7 +177,9 @@ def _by_rule(call: Call, adjoints: Adjoints, varying: Container[Expr]) -> Iterat
                 raise UnsupportedError(located(problem, call.span))
             if not _can_fit(with_types(result).checked_type, arg.checked_type):
                 raise wrong(f"gave {result.checked_type} for an operand of {arg.checked_type}")
-            yield from ((arg, path, leaf(result, path)) for path in float_paths(arg.checked_type))
+            yield from (
+                (arg, path, leaf(result, path)) for path in tuples.float_paths(arg.checked_type)
+            )
 
 
 def _can_fit(given: Type, t: Type) -> bool:

@@ -87,9 +87,8 @@ class FunctionValue(Closure):
         return cast(FuncType, self.function.checked_type)
 
     def apply(self, args: Sequence[Any], calls: Calls = (), depth: int = 0) -> Task[Any]:
-        frame = (CheckedFrame if self.interpreter.has_dynamic_shapes else InterpreterFrame)(
-            self.captured
-        )
+        kind = CheckedFrame if self.interpreter.has_dynamic_shapes else InterpreterFrame
+        frame = kind(self.captured)
         frame.scopes, frame.interpreter = self.scopes, self.interpreter
         frame.calls, frame.depth = calls, depth
         frame.sizes = self._sizes_for(args) if self.interpreter.has_dynamic_shapes else self.sizes

@@ -29,9 +29,8 @@ def _signature(call: Call) -> tuple[Operator, str, tuple[str, ...]]:
 def _kernel(op: Operator, text: str, dtypes: tuple[str, ...], machine: Machine) -> Kernel:
     types = [TensorType((), dtype) for dtype in dtypes]
     call = op(*(params := [typed(Var("p", t), t) for t in types]))
-    return KernelSource(
-        Function(params, typed(call, infer_call(call, types))), (), machine
-    ).lowered()
+    function = Function(params, typed(call, infer_call(call, types)))
+    return KernelSource(function, (), machine).lowered()
 
 
 def emit_inline(emitter: LLVMEmitter, kernel: Kernel, args: Sequence[str], result: str) -> None:

@@ -119,9 +119,8 @@ def window_taps(axis: WindowAxis, count: Size) -> Expr:
 def overlaid(windows: Expr, taps: Expr, axis: int, extent: Size) -> Expr:
     """Undoes a `take` of the matrix `taps`, which clips them, from an axis that had this extent."""
     shape = exact_shape(windows)
-    flat = ops.reshape_to(
-        windows, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
-    )
+    count = shape[axis] * shape[axis + 1]
+    flat = ops.reshape_to(windows, (*shape[:axis], count, *shape[axis + 2 :]))
     return added_at(flat, ops.Take()(ops.Iota((extent,))(), taps), axis, extent)
 
 

@@ -276,13 +276,10 @@ class LayoutTransform(Composite):
         def paired(layout: list[str]) -> list[str]:
             return [part for axis in whole for part in (axis, axis.lower()) if part in layout]
 
-        joined = reshape_to(
-            Transpose(tuple(map(source.index, paired(source))))(x), [*whole.values()]
-        )
+        in_pairs = Transpose(tuple(map(source.index, paired(source))))(x)
+        joined = reshape_to(in_pairs, [*whole.values()])
         missing = [(0, extents[a] * extents.get(a.lower(), 1) - n) for a, n in whole.items()]
-        split = reshape_to(
-            ops.nn.padded(joined, missing), [extents[axis] for axis in paired(target)]
-        )
+        split = reshape_to(ops.nn.padded(joined, missing), [extents[a] for a in paired(target)])
         return Transpose(tuple(map(paired(target).index, target)))(split)
 
 

@@ -160,8 +160,6 @@ def _product(a: _Term, b: _Term, kept: set[_Label], sizes: Mapping[_Label, Size]
         return reshape_to(term.arranged([label for group in groups for label in group]), shape)
 
     left, right = matrices(a, batch, rows, inner), matrices(b, batch, inner, columns)
-    result, labels = (
-        ops.nn.BatchMatmul()(left, right) if inner else left * right,
-        batch + rows + columns,
-    )
+    result = ops.nn.BatchMatmul()(left, right) if inner else left * right
+    labels = batch + rows + columns
     return _Term(reshape_to(result, [sizes[label] for label in labels]), tuple(labels))

@@ -123,17 +123,13 @@ class DynamicOnes(_DynamicFilled):
 @custom_builder
 def zeros(shape: Any, dtype: str) -> Call:
     """A tensor of zeros."""
-    if is_computed(shape):
-        return DynamicZeros(dtype)(shape)
-    return Zeros(shape, dtype)()
+    return DynamicZeros(dtype)(shape) if is_computed(shape) else Zeros(shape, dtype)()
 
 
 @custom_builder
 def ones(shape: Any, dtype: str) -> Call:
     """A tensor of ones."""
-    if is_computed(shape):
-        return DynamicOnes(dtype)(shape)
-    return Ones(shape, dtype)()
+    return DynamicOnes(dtype)(shape) if is_computed(shape) else Ones(shape, dtype)()
 
 
 class _FilledLike(Operator):
@@ -235,10 +231,9 @@ def _count(start: Array, stop: Array, step: Array) -> int:
     first, limit, stride = start.item(), stop.item(), step.item()
     if not stride or not math.isfinite((limit - first) / stride):
         raise ArgumentError(f"cannot count from {first} to {limit} in steps of {stride}")
-    is_float = isinstance(stride, float)
-    return int(
-        max(math.ceil((limit - first) / stride) if is_float else -((first - limit) // stride), 0)
-    )
+    if isinstance(stride, float):
+        return max(math.ceil((limit - first) / stride), 0)
+    return int(max(-((first - limit) // stride), 0))
 
 
 @custom_builder

@@ -36,11 +36,8 @@ if TYPE_CHECKING:
     Sizes: TypeAlias = tuple[Size, ...] | Any
     DType: TypeAlias = str | Any
 else:
-    Ints, Sizes, DType = (
-        tuple[int, ...],
-        tuple[Size, ...],
-        Annotated[str, "or '' for the operand's"],
-    )
+    Ints, Sizes = tuple[int, ...], tuple[Size, ...]
+    DType = Annotated[str, "or '' for the operand's"]
 Floats: TypeAlias = tuple[float, ...]
 Gradients: TypeAlias = Sequence[Expr | None]
 
@@ -277,9 +274,8 @@ def defop(name: str, fusion: Fusion) -> Callable[[_Declaration], _Declaration]:
 def get(op_name: str) -> Op:
     """The operator with this name, such as `"nn.conv2d"`."""
     if op_name not in REGISTRY:
-        raise errors.UnknownNameError(
-            f"there is no operator {op_name}{suggestion(op_name, REGISTRY)}"
-        )
+        hint = suggestion(op_name, REGISTRY)
+        raise errors.UnknownNameError(f"there is no operator {op_name}{hint}")
     return REGISTRY[op_name]
 
 
@@ -359,12 +355,9 @@ def evaluate_call(
     try:
         require_memory_for(result_type)
         result = call.attrs.reference(*operands)
-    except errors.RelayError as problem:
-        raise type(problem)(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
-    except MemoryError as problem:
-        raise errors.OutOfMemoryError(
-            located(f"{call.attrs.op.name}: {problem}", call.span)
-        ) from None
+    except (errors.RelayError, MemoryError) as problem:
+        kind = type(problem) if isinstance(problem, errors.RelayError) else errors.OutOfMemoryError
+        raise kind(located(f"{call.attrs.op.name}: {problem}", call.span)) from None
     if isinstance(result, tuple):
         return ADT(0, [NDArray(np.asarray(field)) for field in result])
     return NDArray(np.asarray(result))

@@ -27,10 +27,7 @@ class ValueDependent(Operator):
     """If there is one, it is what a negative decider means."""
     counts: ClassVar[bool] = True
     """Whether the deciders that it does not refuse are never negative."""
-
-    @property
-    def can_fail(self) -> bool:
-        return True
+    can_fail = True
 
     def deciders(self, *args: Any, **kwargs: Any) -> list[Expr]:
         """int64 vectors of static length."""
@@ -112,3 +109,9 @@ def if_it_fits(static: Operator, x: Expr) -> Expr | None:
     except TypeCheckError:
         return None
     return static(x)
+
+
+def reference_if_it_fits(static: Operator, x: Array) -> Array:
+    """Raises if the operand does not fit the operator, or the result would not fit in memory."""
+    require_memory_for(static.infer(TensorType(x.shape, x.dtype)))
+    return cast(Array, static.reference(x))

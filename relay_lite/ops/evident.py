@@ -45,9 +45,8 @@ def evident_type(expr: Expr) -> Type | None:
     for node in nodes(expr, _dataflow, skip=_EVIDENT):
         operands = [t for part in _dataflow(node) if (t := _EVIDENT[part]) is not None]
         is_ready = len(operands) == len(_dataflow(node))
-        _EVIDENT[node] = type_if_known(node) or (
-            _from_operands(node, operands) if is_ready else None
-        )
+        known = type_if_known(node)
+        _EVIDENT[node] = known or (_from_operands(node, operands) if is_ready else None)
     return _EVIDENT[expr]
 
 

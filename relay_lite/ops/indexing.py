@@ -79,9 +79,8 @@ class Take(Operator):
         axis, paired = (self.axis or 0) % len(shape), self.batch_dims
         batch, outer, inner = map(product, (shape[:paired], shape[paired:axis], shape[axis + 1 :]))
         count = product(exact_shape(indices)[paired:])
-        positions = Take(mode="wrap" if self.mode == "wrap" else "clip")(
-            Iota((shape[axis],))(), indices
-        )
+        mode = "wrap" if self.mode == "wrap" else "clip"
+        positions = Take(mode=mode)(Iota((shape[axis],))(), indices)
         sums = ops.ScatterElements(2, "add")(
             Zeros((batch, outer, shape[axis], inner), type_of(dy).dtype)(),
             reshape_to(positions, (batch, 1, count, 1)),
@@ -109,9 +108,7 @@ def take(
 class Indexing(Operator):
     """An operator for which an index out of range is an error."""
 
-    @property
-    def can_fail(self) -> bool:
-        return True
+    can_fail = True
 
 
 def require_elements(x: TensorType, indexed: Shape, picks: Shape) -> None:
@@ -216,9 +213,7 @@ class AdvIndex(Indexing):
         x, *picks = types
         for pick in picks:
             rules.require_dtype(pick, INTEGERS)
-        shape = functools.reduce(
-            rules.broadcast_shapes, (pick.shape for pick in picks), x.shape[:0]
-        )
+        shape = functools.reduce(rules.broadcast_shapes, (t.shape for t in picks), x.shape[:0])
         require_elements(x, x.shape[: len(picks)], shape := shape + x.shape[len(picks) :])
         return TensorType(shape, x.dtype)
 
@@ -233,14 +228,8 @@ class AdvIndex(Indexing):
 
     def gradient(self, y: Expr, dy: Expr, operands: Expr) -> Gradients:
         x, *picks = fields_of(operands)
-        return [
-            Tuple(
-                [
-                    adjoints.gathered_back(dy, self(Tuple([Iota(exact_shape(x))(), *picks])), x),
-                    *picks,
-                ]
-            )
-        ]
+        sources = self(Tuple([Iota(exact_shape(x))(), *picks]))
+        return [Tuple([adjoints.gathered_back(dy, sources, x), *picks])]
 
 
 @custom_builder
@@ -316,9 +305,7 @@ def one_hot(
 class Argwhere(ValueDependent):
     """The index of each element that is not zero, one to a row."""
 
-    @property
-    def can_fail(self) -> bool:
-        return False
+    can_fail = False
 
     def infer(self, condition: TensorType) -> TensorType:
         return TensorType([AnyDim(), condition.rank], "int32")

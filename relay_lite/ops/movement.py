@@ -232,9 +232,7 @@ class DynamicSqueeze(DynamicVariant):
 @custom_builder
 def squeeze(data: Expr, axis: Any = None) -> Call:
     """Drops axes of extent 1, by default all of them."""
-    if is_computed(axis):
-        return DynamicSqueeze()(data, axis)
-    return Squeeze(axis)(data)
+    return DynamicSqueeze()(data, axis) if is_computed(axis) else Squeeze(axis)(data)
 
 
 @defop("expand_dims", Fusion.INJECTIVE)
@@ -348,6 +346,4 @@ class DynamicBroadcastTo(DynamicVariant):
 @custom_builder
 def broadcast_to(data: Expr, shape: Any) -> Call:
     """Repeats the data along new leading axes, and along its axes of extent 1."""
-    if is_computed(shape):
-        return DynamicBroadcastTo()(data, shape)
-    return BroadcastTo(shape)(data)
+    return DynamicBroadcastTo()(data, shape) if is_computed(shape) else BroadcastTo(shape)(data)

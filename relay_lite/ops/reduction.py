@@ -194,10 +194,7 @@ class ArgReduction(Reduction):
 
     select_last_index: bool = False
     finds_greatest: ClassVar[bool]
-
-    @property
-    def needs_an_element(self) -> bool:
-        return True
+    needs_an_element = True
 
     def infer(self, x: TensorType) -> TensorType:
         if builtins.any(below(2**31 - dim, 1) for dim in x.shape):

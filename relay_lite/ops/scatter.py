@@ -83,11 +83,8 @@ class ScatterElements(Indexing):
         if self.reduction == "update":
             order = Iota(exact_shape(updates))()
             latest = self(Full(exact_shape(x))(size(-1)), indices, order)
-            return [
-                only(latest < 0, dy),
-                None,
-                only(Equal()(at_targets(latest), order), at_targets(dy)),
-            ]
+            is_latest = Equal()(at_targets(latest), order)
+            return [only(latest < 0, dy), None, only(is_latest, at_targets(dy))]
         if self.reduction == "mul":
             others = _other_factors(widened(updates), targets, self.axis)
             of_updates = at_targets(widened(dy) * widened(x)) * others

@@ -16,7 +16,7 @@ from relay_lite.ir.types import MAX_FIELDS, TensorType, TupleType
 from relay_lite.ops import rules
 from relay_lite.ops.adjoints import added_at, copying_gradient, exact_shape, size
 from relay_lite.ops.builders import Tensors, custom_builder, is_computed, whole
-from relay_lite.ops.composite import fields_of
+from relay_lite.ops.composite import fields_of, tensor_types
 from relay_lite.ops.conditions import below, none_is_zero, unequal
 from relay_lite.ops.declaration import Fusion, Gradients, Ints, Operator, Sizes, defop
 from relay_lite.ops.dynamic import DynamicVariant, vector_length
@@ -33,16 +33,13 @@ class Concatenate(Operator):
     takes_tuple: ClassVar[bool] = True
 
     def infer(self, tensors: TupleType) -> TensorType:
-        parts = [part for part in tensors.fields if isinstance(part, TensorType)]
-        if not parts:
+        if not (parts := tensor_types(tensors)):
             raise TypeCheckError("needs at least one tensor")
         rules.require_same_dtype(*parts)
         axis = rules.normalize_axis(self.axis, parts[0].rank)
         for part in parts:
             rules.require_rank(part, parts[0].rank, "every tensor")
-        shape = [
-            rules.best_known(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)
-        ]
+        shape = list(map(rules.best_known, zip(*(part.shape for part in parts), strict=True)))
         shape[axis] = 0
         for part in parts:
             if any(unequal(a, shape[i]) for i, a in enumerate(part.shape) if i != axis):
@@ -86,17 +83,15 @@ def sliced(extent: Size, part: slice) -> tuple[Size, Size, Size]:
         if given is None:
             return missing
         if isinstance(given, int) and abs(given) >= far:
-            return (
-                (-1 if least is None else least) if given < 0 else extent if most is None else most
-            )
+            if given < 0:
+                return -1 if least is None else least
+            return extent if most is None else most
         from_end = given + extent if least is None else larger(given + extent, least)
         return select(-given, from_end, given if most is None else smaller(given, most))
 
     low, high = position(part.start, 0, 0, None), position(part.stop, extent, None, extent)
-    top, bottom = (
-        position(part.start, extent - 1, None, extent - 1),
-        position(part.stop, -1, -1, None),
-    )
+    top = position(part.start, extent - 1, None, extent - 1)
+    bottom = position(part.stop, -1, -1, None)
     span = select(step, high - low, top - bottom)
     span = span if span == extent else larger(span, 0)
     return select(step, low, top), step, dims.ceil_quotient(span, larger(step, -step))
@@ -155,11 +150,8 @@ class StridedSlice(Operator):
         widths = [(0, 0)] * len(shape)
         for axis, (extent, part) in enumerate(zip(shape, self.slices(len(shape)), strict=True)):
             start, step, count = sliced(extent, part)
-            if (
-                step == 1
-                and isinstance(start, int)
-                and isinstance(rest := extent - count - start, int)
-            ):
+            rest = extent - count - start if step == 1 and isinstance(start, int) else None
+            if isinstance(start, int) and isinstance(rest, int):
                 widths[axis] = start, rest  # Unlike a scatter, padding fuses.
             else:
                 dy = added_at(dy, ops.Iota((count,))() * size(step) + size(start), axis, extent)
@@ -227,12 +219,9 @@ class Split(Operator):
 
     def infer(self, x: TensorType) -> TupleType:
         axis = rules.normalize_axis(self.axis, x.rank)
-        return TupleType(
-            [
-                TensorType((*x.shape[:axis], end - begin, *x.shape[axis + 1 :]), x.dtype)
-                for begin, end in itertools.pairwise(self._edges(x.shape[axis]))
-            ]
-        )
+        edges = itertools.pairwise(self._edges(x.shape[axis]))
+        shapes = ((*x.shape[:axis], end - begin, *x.shape[axis + 1 :]) for begin, end in edges)
+        return TupleType([TensorType(shape, x.dtype) for shape in shapes])
 
     def reference(self, x: Array) -> tuple[Array, ...]:
         return tuple(np.split(x, self.indices_or_sections, self.axis))

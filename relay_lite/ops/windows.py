@@ -169,16 +169,9 @@ def window_axes(sizes: Ints, strides: Ints, dilation: Ints, padding: Ints) -> li
         return values * (length // len(values))
 
     pads = spread("padding", padding, 2 * count, 0)
-    return list(
-        map(
-            WindowAxis,
-            spread("the window", sizes, count, 1),
-            spread("strides", strides, count, 1),
-            spread("dilation", dilation, count, 1),
-            pads[:count],
-            pads[count:],
-        )
-    )
+    given = {"the window": sizes, "strides": strides, "dilation": dilation}
+    steps = [spread(name, values, count, 1) for name, values in given.items()]
+    return list(map(WindowAxis, *steps, pads[:count], pads[count:]))
 
 
 def per_axis(entries: Ints, rank: int) -> Ints:

@@ -28,11 +28,8 @@ def PlanDevices(config: TargetsLike | Device | None = None) -> Pass:
     device keeps an annotation.
     """
     default = config if isinstance(config, Device) else Targets.of(config or "llvm").default
-    steps = [
-        ScopeAnnotations(True),
-        InsertCopies(default, annotations_spread=True, implied=default),
-    ]
-    return Sequential(steps, name="PlanDevices")
+    copies = InsertCopies(default, annotations_spread=True, implied=default)
+    return Sequential([ScopeAnnotations(True), copies], name="PlanDevices")
 
 
 def InsertCopies(
@@ -100,9 +97,8 @@ class _Copier:
                 return rebuilt(node, [*node.params, body]), here
             case Match():
                 binders = {var for clause in node.clauses for var in clause.lhs.variables()}
-                return rebuilt(
-                    node, [c if c in binders else operand(c) for c in node.children()]
-                ), here
+                children = [c if c in binders else operand(c) for c in node.children()]
+                return rebuilt(node, children), here
             case expr.If() | Call() | Let() | Tuple() | expr.TupleGetItem():
                 return rebuilt(node, list(map(operand, node.children()))), here
         return rebuilt(node, [self.built[child][0] for child in node.children()]), here
@@ -115,12 +111,9 @@ class _Copier:
 
     def copy(self, value: Expr, source: Device, target: Device) -> Expr:
         if isinstance(value, Constant):  # Each device has a node of its own, over the same data.
-            is_first = self.homes.setdefault(value, target) == target
-            return (
-                value
-                if is_first
-                else self.copies.setdefault((value, target), Constant(value.data, value.span))
-            )
+            if self.homes.setdefault(value, target) == target:
+                return value
+            return self.copies.setdefault((value, target), Constant(value.data, value.span))
         if source == target or isinstance(value, Op) or not _holds_only_tensors(value):
             return value
         if (value, target) not in self.copies:

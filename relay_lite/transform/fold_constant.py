@@ -1,5 +1,7 @@
 """Computing at compile time what does not depend on the arguments."""
 
+import functools
+
 import numpy as np
 
 from relay_lite.errors import OutOfMemoryError, OutOfRangeError
@@ -32,11 +34,8 @@ def FoldConstant(fold_qnn: bool = False) -> Pass:
 
 def folding_by(*dataflow: Rule) -> Pass:
     rules = *dataflow, _fold_branch
-    return pure_pass(
-        "FoldConstant",
-        2,
-        lambda function, _: rewrite(function, *rules, inline=lambda _, e: _value(e) is not None),
-    )
+    fold = functools.partial(rewrite, inline=lambda _, e: _value(e) is not None)
+    return pure_pass("FoldConstant", 2, lambda function, _: fold(function, *rules))
 
 
 def _value(e: Expr) -> NDArray | ADT | None:
@@ -52,9 +51,9 @@ def _elements(t: Type) -> int:
 
 def fold_call(e: Expr, small: float = _SMALL) -> Expr | None:
     """op(constants) -> a constant, or a tuple of them."""
-    if not (isinstance(e, Call) and isinstance(e.op, Op) and e.args) or isinstance(
-        e.attrs, OnDevice | Effect
-    ):
+    if not (isinstance(e, Call) and isinstance(e.op, Op) and e.args):
+        return None
+    if isinstance(e.attrs, OnDevice | Effect):
         return None
     if isinstance(e.attrs, Measurement):
         return e.attrs.expand(*e.args)

@@ -146,9 +146,8 @@ class _Grouping:
         group = self.group_of.get(operand)
         if group is None or group.root is not operand or len(self.users[operand]) > 1:
             return None
-        return (
-            group.first if group.keeps_order and self.kind[group.first] == Fusion.ANCHOR else None
-        )
+        is_anchored = self.kind[group.first] == Fusion.ANCHOR
+        return group.first if group.keeps_order and is_anchored else None
 
     def new_group(self, members: Sequence[Expr]) -> None:
         turns = any(
@@ -198,11 +197,8 @@ class _Grouping:
         users = self.users[node]
         if node not in self.group_of and self.kind[node] <= Fusion.INJECTIVE:
             groups = {self.group_of.get(user) for user, _ in users}
-            if (
-                len(groups) == 1
-                and (group := groups.pop())
-                and self.kind[group.first] != Fusion.OPAQUE
-            ):
+            group = groups.pop() if len(groups) == 1 else None
+            if group and self.kind[group.first] != Fusion.OPAQUE:
                 if group.weight + _weight(node) <= self.limit and self.is_read_once(node):
                     group.weight += _weight(node)
                     group.members.add(node)
@@ -246,6 +242,5 @@ def kernel_call(root: Expr, is_inside: Callable[[Expr], bool], **attributes: int
             inner[node] = node.with_children([inner.get(part, part) for part in node.children()])
         else:
             inner[node] = params[node] = Var(f"p{len(params)}", node.checked_type)
-    return Call(
-        Function(params.values(), inner[root], attrs={"Primitive": 1, **attributes}), params
-    )
+    kernel = Function(params.values(), inner[root], attrs={"Primitive": 1, **attributes})
+    return Call(kernel, params)

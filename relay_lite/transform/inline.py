@@ -112,12 +112,8 @@ def _sizes_in(function: Function, call: Call) -> Mapping[str, Dim] | None:
     for param, arg in zip(function.params, call.args, strict=True):
         if not types.bound_dim_names([param.checked_type]):
             continue
-        for wanted, given in zip(
-            leaves(param.checked_type), leaves(arg.checked_type), strict=False
-        ):
-            for dim, size in zip(
-                getattr(wanted, "shape", ()), getattr(given, "shape", ()), strict=False
-            ):
+        for pair in zip(leaves(param.checked_type), leaves(arg.checked_type), strict=False):
+            for dim, size in zip(*(getattr(t, "shape", ()) for t in pair), strict=False):
                 if name := getattr(dim, "name", None):
                     if sizes.setdefault(name, size) != size or isinstance(size, AnyDim):
                         return None
@@ -133,9 +129,8 @@ def _applied(
     """
 
     def specialize(t: Type) -> Type:
-        return types.instantiate(
-            types.substitute_dims(t, sizes), function.type_params, call.type_args
-        )
+        sized = types.substitute_dims(t, sizes)
+        return types.instantiate(sized, function.type_params, call.type_args)
 
     try:
         copy = _with_fresh_variables(function, specialize, sizes, run_anyway)

@@ -159,8 +159,7 @@ def module_pass(
     traceable: bool = False,
 ) -> Any:
     """Makes a pass of `f(mod, ctx)`, or of a class with a method `transform_module(mod, ctx)`."""
-    decorate = functools.partial(_made, ModulePass, "transform_module", opt_level, name, required)
-    return _decorated(decorate, pass_func, opt_level)
+    return _made(ModulePass, "transform_module", opt_level, name, required, pass_func)
 
 
 def function_pass(
@@ -171,16 +170,7 @@ def function_pass(
 ) -> Any:
     """Makes a pass that applies `f(func, mod, ctx)` to each global function. A class with a method
     `transform_function(func, mod, ctx)` serves too."""
-    decorate = functools.partial(
-        _made, FunctionPass, "transform_function", opt_level, name, required
-    )
-    return _decorated(decorate, pass_func, opt_level)
-
-
-def _decorated(decorate: Callable[[Any], Any], target: Any, opt_level: int | None) -> Any:
-    if opt_level is None:
-        raise ArgumentError("a pass needs an opt_level")
-    return decorate if target is None else decorate(target)
+    return _made(FunctionPass, "transform_function", opt_level, name, required, pass_func)
 
 
 def _made(
@@ -192,6 +182,10 @@ def _made(
     target: Any,
 ) -> Any:
     """A pass from a function. From a class, a class of passes that each wrap one of its objects."""
+    if opt_level is None:
+        raise ArgumentError("a pass needs an opt_level")
+    if target is None:  # It is used as a decorator.
+        return functools.partial(_made, kind, method, opt_level, name, required)
     info = PassInfo(name or target.__name__, opt_level, required)
     if not isinstance(target, type):
         return kind(info, target)

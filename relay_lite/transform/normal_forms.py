@@ -107,9 +107,8 @@ class LetInserter:
             for clause, body in zip(node.clauses, bodies, strict=True):
                 parts += [*clause.lhs.variables(), body]
             return node.with_children(parts)
-        return node.with_children(
-            [*(node.params if isinstance(node, Function) else parts), *bodies]
-        )
+        leading = node.params if isinstance(node, Function) else parts
+        return node.with_children([*leading, *bodies])
 
     def operand(self, node: Expr, region: _LetChain) -> Expr:
         if not (isinstance(node, Constant) and self.wants(node)):

@@ -143,9 +143,8 @@ class _Evaluator:
     ) -> Var:
         """Binds `value`, whose operands are atoms, in the code that is left."""
         reads = () if not isinstance(value, Expr) else (value, *operands(value))
-        self.region.bindings.append(
-            residual.ResidualBinding(var := Var(name, t), value, reads, is_effect)
-        )
+        var = Var(name, t)
+        self.region.bindings.append(residual.ResidualBinding(var, value, reads, is_effect))
         return var
 
     def bind(self, node: Expr, value: PartialValue, frame: _Environment) -> None:

@@ -163,9 +163,8 @@ class Placement:
         """A value that is given, or only gathered, is where a copy takes it from, or else where its
         users want it. If they differ, the CPU is preferred: inputs most often start there."""
         if isinstance(node, Var | Constant | Tuple):
-            users = [
-                u for u in self._users[node] if isinstance(u, Call | Tuple | expr.TupleGetItem)
-            ]
+            dataflow = Call, Tuple, expr.TupleGetItem
+            users = [user for user in self._users[node] if isinstance(user, dataflow)]
             copies = [u for u in users if isinstance(u, Call) and isinstance(u.attrs, DeviceCopy)]
             wanted = {self.wanted_by(user, node) for user in copies or users}
             is_placed = self._annotations_spread and node in self._device

@@ -177,9 +177,8 @@ def _hiding_sizes(old: Expr, new: Expr) -> Expr:
 def _with_the_old_types(old: Expr, new: Expr) -> Expr:
     """Outside dataflow a `?` must stay: other branches, writes and calls may bring other sizes."""
     is_call = isinstance(new, Call) and not isinstance(new.op, Op)
-    if new is old or not (
-        is_call or isinstance(new, expr.If | Match | expr.RefCreate | expr.RefWrite)
-    ):
+    others = expr.If, Match, expr.RefCreate, expr.RefWrite
+    if new is old or not (is_call or isinstance(new, others)):
         return new
     return typed(_hiding_sizes(old, new), new.checked_type)
 

@@ -99,9 +99,8 @@ class Checker:
                 self.types[node] = self.written(node.type_annotation, node)
             else:
                 params = [self.type_of(param) for param in node.params]
-                self.types[node] = FuncType(
-                    params, self.written(node.ret_type, node), node.type_params
-                )
+                result = self.written(node.ret_type, node)
+                self.types[node] = FuncType(params, result, node.type_params)
         return self.types[node]
 
     def written(self, annotation: Type | None, node: Expr) -> Type:
@@ -148,11 +147,10 @@ class Checker:
 
     def as_operand(self, node: Expr, t: Type) -> Type:
         """A function's own dimension names mean nothing outside it, so its users see `Any`."""
-        if not isinstance(node, Function | GlobalVar) or not (
-            names := types.dim_names(t := self.unifier.resolve(t))
-        ):
+        if not isinstance(node, Function | GlobalVar):
             return t
-        if isinstance(node, Function):
+        names = types.dim_names(t := self.unifier.resolve(t))
+        if names and isinstance(node, Function):
             names -= self.dims_bound_around[self.scopes.home[node]]
         if not names:
             return t
@@ -170,9 +168,8 @@ class Checker:
         for node, blocks in self.scopes.blocks.items():  # Outer ones come first.
             names = found[self.scopes.home[node]]
             if isinstance(node, Function):
-                names = names | types.bound_dim_names(
-                    filter(None, (p.type_annotation for p in node.params))
-                )
+                written = filter(None, (param.type_annotation for param in node.params))
+                names = names | types.bound_dim_names(written)
             found.update(dict.fromkeys(blocks, names))
         return found
 
@@ -187,10 +184,8 @@ class Checker:
                     raise self.no_such_global(node.op, node)
                 callee = yield self.visit(node.op)
                 # A global's dimension names are solved from the arguments, so it keeps them.
-                is_global = isinstance(node.op, GlobalVar)
-                result = self.function_call(
-                    node, self.types[node.op] if is_global else callee, args
-                )
+                callee = self.types[node.op] if isinstance(node.op, GlobalVar) else callee
+                result = self.function_call(node, callee, args)
             case Var():
                 result = self.type_of(node)
             case expr.Constant():
@@ -212,15 +207,13 @@ class Checker:
             case expr.Let(var, value, body):
                 what = f"the value of %{var.name_hint}"
                 if isinstance(value, Function):  # It may call itself.
-                    self.require(
-                        self.as_operand(value, self.type_of(value)), self.type_of(var), what, node
-                    )
+                    declared = self.as_operand(value, self.type_of(value))
+                    self.require(declared, self.type_of(var), what, node)
                 self.require((yield self.visit(value)), self.type_of(var), what, node)
                 result = yield self.visit(body)
             case expr.If(cond, true_branch, false_branch):
-                self.require(
-                    (yield self.visit(cond)), types.scalar_type("bool"), "the condition", node
-                )
+                condition = yield self.visit(cond)
+                self.require(condition, types.scalar_type("bool"), "the condition", node)
                 branches = yield each(map(self.visit, (true_branch, false_branch)))
                 result = self.common_type(branches, "branch", node)
             case adt.Match(data, clauses):
@@ -351,11 +344,8 @@ class Checker:
         result = choices[0] if choices else IncompleteType()
         for other in choices[1:]:
             self.require(other, result, f"the value of a later {what}", node)
-            result = (
-                result
-                if _is_generic(self.unifier.find(other))
-                else self.unifier.join(result, other)
-            )
+            if not _is_generic(self.unifier.find(other)):
+                result = self.unifier.join(result, other)
         return result
 
     def pattern(self, root: adt.Pattern, subject: Type, node: Expr) -> None:

@@ -45,11 +45,9 @@ def check_data_type(definition: TypeData, mod: IRModule) -> None:
 
 
 def _kind(t: Type) -> TypeKind:
-    return (
-        t.kind
-        if isinstance(t, types.TypeVar | GlobalTypeVar | types.IncompleteType)
-        else TypeKind.Type
-    )
+    if isinstance(t, types.TypeVar | GlobalTypeVar | types.IncompleteType):
+        return t.kind
+    return TypeKind.Type
 
 
 def _check_application(call: TypeCall, mod: IRModule) -> None:

@@ -384,9 +384,7 @@ def loosened(closure: Closure) -> FuncType:
     """Its type, with a fresh hole for each free type variable and for each hole of its own."""
     t = closure.checked_type
     t = FuncType(t.arg_types, t.ret_type)
-    unfilled = types.map_type(
-        t, lambda part: IncompleteType() if type(part) is IncompleteType else part
-    )
+    unfilled = types.map_type(t, lambda x: IncompleteType() if type(x) is IncompleteType else x)
     loose = types.instantiate(unfilled, t.free_vars, [IncompleteType() for _ in t.free_vars])
     assert isinstance(loose, FuncType)
     return loose

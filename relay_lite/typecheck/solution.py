@@ -99,9 +99,8 @@ class Solution:
             return node
         result = node.with_children(children)
         if isinstance(result, Function):
-            result = attrs.evolve(
-                result, ret_type=self._annotation(result.ret_type, known.children()[-1])
-            )
+            ret_type = self._annotation(result.ret_type, known.children()[-1])
+            result = attrs.evolve(result, ret_type=ret_type)
         elif isinstance(result, Call) and (type_args := self._checker.type_args.get(node)):
             result = attrs.evolve(result, type_args=[self._final(t, node) for t in type_args])
         return typed(result, known)

@@ -40,10 +40,8 @@ class Unifier:
 
     def holes(self, roots: Iterable[Type]) -> list[Type]:
         """The holes within `types` that are still open."""
-        parts = (
-            part for t in roots if t.has_holes for part in types.subtypes(t, self.find, _has_holes)
-        )
-        return [part for part in parts if isinstance(part, IncompleteType)]
+        walks = (types.subtypes(t, self.find, _has_holes) for t in roots if t.has_holes)
+        return [part for parts in walks for part in parts if isinstance(part, IncompleteType)]
 
     def unify(self, lhs: Type, rhs: Type) -> bool:
         """Fills holes to make the two equal, and says whether that worked.

@@ -147,9 +147,8 @@ class FunctionLowering:
                 function = writer.let(VMOp.PYFUNC, (), node)
                 return (yield from self.call(node, function, fields, is_tail))
             case Call(Entropy()):
-                failure = bytecode.DeferredError(
-                    UnsupportedError, "the system gives no entropy", node.span
-                )
+                problem = "the system gives no entropy"
+                failure = bytecode.DeferredError(UnsupportedError, problem, node.span)
                 return self.forms.held(writer.let(VMOp.ENTROPY, (), failure, "uint64"))
             case Call(op=Op()):
                 return (yield from self.operator(node, parts, frame))

@@ -70,6 +70,9 @@ class Representation:
         found: list[Register] = self._writer.known[key]
         return found
 
+    def _last_first(self, value: Value, t: TupleType) -> list[tuple[Value, Type]]:
+        return list(zip(self.fields(value, len(t.fields)), t.fields, strict=True))[::-1]
+
     def held(self, register: Register) -> Value:
         if register.dtype is None:
             return register
@@ -83,9 +86,8 @@ class Representation:
         assert isinstance(value, Register)
         if (key := (VMOp.UNBOX, value)) not in writer.known:
             if not declared.shape:
-                found = writer.tensor(
-                    writer.let(VMOp.UNBOX, [value], None, declared.dtype), declared
-                )
+                unboxed = writer.let(VMOp.UNBOX, [value], None, declared.dtype)
+                found = writer.tensor(unboxed, declared)
                 writer.known[VMOp.BOX, found] = value
             elif self._program.has_dynamic_shapes:
                 found = writer.measured(value, declared)
@@ -103,9 +105,7 @@ class Representation:
             if not t.has_dynamic_dims or bound_dim_names([t]) <= sizes.keys():
                 continue
             if isinstance(t, TupleType):
-                pending += reversed(
-                    list(zip(self.fields(part, len(t.fields)), t.fields, strict=True))
-                )
+                pending += self._last_first(part, t)
             elif isinstance(t, TensorType):
                 actual = tensor_type(self.tensor(part, t)).exact_shape
                 for dim, size in zip(t.shape, actual, strict=True):
@@ -125,9 +125,7 @@ class Representation:
             elif isinstance(t, TupleType):
                 if (key := (VMOp.CHECK, part, t, *sizes.items())) not in self._writer.known:
                     self._writer.known[key] = True
-                    pending += list(zip(self.fields(part, len(t.fields)), t.fields, strict=True))[
-                        ::-1
-                    ]
+                    pending += self._last_first(part, t)
         return value
 
     def _checked_tensor(

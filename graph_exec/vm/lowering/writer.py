@@ -213,10 +213,8 @@ class BytecodeWriter:
                 if fused:
                     graphs[region] = fused
                 each.run.detail = region
-                each.run.operands = [
-                    *self.sizes(region.symbols),
-                    *map(self.register, region.inputs),
-                ]
+                each.run.operands = self.sizes(region.symbols)
+                each.run.operands += map(self.register, region.inputs)
         for block in self.code.blocks:
             kept = (i for i in block.instructions if i.opcode is not VMOp.RUN or i.detail)
             block.instructions = list(kept)

@@ -42,10 +42,8 @@ class NativeProgramWriter:
     def __init__(self, bytecode: Bytecode, plans: Mapping[Region, Plan], machine: Machine) -> None:
         self.machine = machine
         self.declarations: dict[str, None] = {}
-        self.entries: list[BytecodeFunction | None] = [
-            None,
-            *(c for c in bytecode.codes if c.signature),
-        ]
+        of_closures = (code for code in bytecode.codes if code.signature)
+        self.entries: list[BytecodeFunction | None] = [None, *of_closures]
         """By their numbers. The first is that of callbacks."""
         self.numbers = {code: number for number, code in enumerate(self.entries) if code}
         self.pyfuncs: dict[int, Call] = dict(
@@ -60,9 +58,8 @@ class NativeProgramWriter:
         self.constants: list[Array] = []
         """A run's table has their addresses, and then two for each plan: see `emit_region`."""
         self.frames = {code: _frame_slots(code) for code in bytecode.codes}
-        self.frame_bytes = 8 * (
-            _LINK_WORDS + max((size for _, size in self.frames.values()), default=0)
-        )
+        most_slots = max((size for _, size in self.frames.values()), default=0)
+        self.frame_bytes = 8 * (_LINK_WORDS + most_slots)
         instructions = [each for code in bytecode.codes for each in code.instructions()]
         self.words = 1 + max(
             [_IN_REGISTERS, *(len(each.operands) + len(each.targets) for each in instructions)]
@@ -188,9 +185,8 @@ class _BytecodeEmitter(FunctionWriter):
             return
         self.program.constants.append(data)
         elements = self.constant(len(self.program.constants) - 1)
-        self.set_bits(
-            step.targets[0], self.new_tensor(data.dtype.name, data.shape, elements=elements)[0]
-        )
+        word, _ = self.new_tensor(data.dtype.name, data.shape, elements=elements)
+        self.set_bits(step.targets[0], word)
 
     def on_move(self, step: Instruction) -> None:
         self.set_bits(step.targets[0], self.bits(step.operands[0]))
@@ -232,9 +228,8 @@ class _BytecodeEmitter(FunctionWriter):
         self.set_bits(step.targets[0], self.get(self.word_at(0)))
 
     def on_size(self, step: Instruction) -> None:
-        self.set_bits(
-            step.targets[0], self.field(self.object_in(step.operands[0]), 1 + step.detail)
-        )
+        tensor = self.object_in(step.operands[0])
+        self.set_bits(step.targets[0], self.field(tensor, 1 + step.detail))
 
     def on_dim(self, step: Instruction) -> None:
         self.bind_symbols(step)
@@ -254,9 +249,8 @@ class _BytecodeEmitter(FunctionWriter):
         self.set_bits(step.targets[0], word)
 
     def on_pack(self, step: Instruction) -> None:
-        self.record(
-            step, *((Kind.CONSTRUCTOR, step.detail.tag) if step.detail else (Kind.TUPLE, 0))
-        )
+        kind, tag = (Kind.CONSTRUCTOR, step.detail.tag) if step.detail else (Kind.TUPLE, 0)
+        self.record(step, kind, tag)
 
     def on_closure(self, step: Instruction) -> None:
         self.record(step, Kind.CLOSURE, self.program.numbers[step.detail])
@@ -340,10 +334,8 @@ class _BytecodeEmitter(FunctionWriter):
         with self.unlikely(self.let(f"icmp slt i64 {left}, 0"), goes_on=False):
             self.do(f"ret i64 {self.program.site(step)}")
         size = self.frame_words + _LINK_WORDS
-        above, limit = (
-            self.offset(self.get("%frame.at", "ptr"), size),
-            self.state(State.STACK_LIMIT),
-        )
+        above = self.offset(self.get("%frame.at", "ptr"), size)
+        limit = self.state(State.STACK_LIMIT)
         with self.unlikely(self.let(f"icmp uge ptr {above}, {self.get(limit, 'ptr')}")):
             frame, frame_bytes = self.get("%frame.at", "ptr"), self.program.frame_bytes
             moved = self.let(f"call ptr @vm_grow(ptr %vm, ptr {frame}, i64 {frame_bytes})")
@@ -369,18 +361,16 @@ class _BytecodeEmitter(FunctionWriter):
 
     def on_branch(self, step: Instruction) -> None:
         holds = self.let(f"icmp ne i64 {self.bits(step.operands[0])}, 0")
-        self.do(
-            "br i1 {}, label %{}, label %{}".format(holds, *map(self.labels.get, step.successors))
-        )
+        if_true, if_false = (self.labels[block] for block in step.successors)
+        self.do(f"br i1 {holds}, label %{if_true}, label %{if_false}")
 
     def on_test(self, step: Instruction) -> None:
         matched, otherwise = (self.labels[block] for block in step.successors)
         words = {(number,): self.bits(operand) for number, operand in enumerate(step.operands)}
 
         def demand(holds: str) -> None:
-            self.do(
-                f"br i1 {holds}, label %{(label := self.code.fresh('fits'))}, label %{otherwise}"
-            )
+            label = self.code.fresh("fits")
+            self.do(f"br i1 {holds}, label %{label}, label %{otherwise}")
             self.start_block(label)
 
         for path, constructor in step.detail:
@@ -393,11 +383,8 @@ class _BytecodeEmitter(FunctionWriter):
                 demand(self.is_object(words[path]))
                 demand(self.let(f"icmp eq i64 {self.tag(words[path])}, {constructor.tag}"))
             else:
-                demand(
-                    self.let(
-                        f"icmp eq i64 {words[path]}, {immediate(Kind.CONSTRUCTOR, constructor.tag)}"
-                    )
-                )
+                wanted = immediate(Kind.CONSTRUCTOR, constructor.tag)
+                demand(self.let(f"icmp eq i64 {words[path]}, {wanted}"))
         self.jump(matched)
 
     on_fail = fail

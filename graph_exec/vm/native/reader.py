@@ -57,15 +57,9 @@ def _native() -> tuple[Callable[..., int], jit.LinkedCode]:
     imports = {name: heap.library().address(name) for name in ("vm_carve", "vm_destroy")}
     for name in re.findall(r"declare \w+ @(Py\w+)", _source()):
         imports[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    code = reader_code(host().triple)
-    library, word, any_object = (
-        jit.LinkedCode([code], ["vm_read"], imports),
-        ctypes.c_int64,
-        ctypes.py_object,
-    )
-    prototype = ctypes.PYFUNCTYPE(
-        word, ctypes.c_void_p, any_object, word, ctypes.c_void_p, any_object
-    )
+    library = jit.LinkedCode([reader_code(host().triple)], ["vm_read"], imports)
+    word, pointer, any_object = ctypes.c_int64, ctypes.c_void_p, ctypes.py_object
+    prototype = ctypes.PYFUNCTYPE(word, pointer, any_object, word, pointer, any_object)
     return prototype(library.address("vm_read")), library
 
 
@@ -104,17 +98,12 @@ class ArgumentReader:
             if isinstance(t, TensorType):
                 plan = _tensor_plan(t)
             else:
-                plan = [
-                    Kind.TUPLE if isinstance(t, TupleType) else Kind.CONSTRUCTOR,
-                    len(choices[t]),
-                ]
+                kind = Kind.TUPLE if isinstance(t, TupleType) else Kind.CONSTRUCTOR
+                plan = [kind, len(choices[t])]
                 lists: list[int] = []
                 for tag, fields in choices[t]:
                     position = start + 2 + 2 * len(choices[t]) + len(lists)
-                    plan += (
-                        layout.header(Kind(plan[0]), len(fields), tag),
-                        plans[position:].ctypes.data,
-                    )
+                    plan += layout.header(kind, len(fields), tag), plans[position:].ctypes.data
                     lists += (plans[starts[field] :].ctypes.data for field in fields)
                 plan += lists
             plans[start : start + len(plan)] = plan

@@ -28,9 +28,8 @@ from relay_lite.runtime.ndarray import NDArray
 _NUMPY = [np.dtype(name) for name in layout.DTYPES]
 _NUMBERS = {dtype: number for number, dtype in enumerate(_NUMPY)}
 _LENT_FROM = 4096  # Bytes. A smaller tensor is copied sooner than its address is found.
-_GIVEN_FROM = (
-    16 * layout.LARGE_BYTES
-)  # A smaller result is copied, and its block serves the next run.
+# A smaller result is copied, and its block serves the next run.
+_GIVEN_FROM = 16 * layout.LARGE_BYTES
 _UNIT = immediate(Kind.TUPLE)
 _TENSOR, _REFERENCE, _SCALAR, _PYTHON = map(
     int, (Kind.TENSOR, Kind.REFERENCE, Kind.SCALAR, Kind.PYTHON)
@@ -80,11 +79,8 @@ class HeapTransfer:
             self._engine, self._numbers, self._cells, self._lent if lends else None
         )
         words = list(map(encoder.word, values))
-        changed = [
-            link.reference
-            for link in self._links.values()
-            if link.reference._value is not link.value
-        ]
+        links = self._links.values()
+        changed = [link.reference for link in links if link.reference._value is not link.value]
         changed += encoder.references
         contents = []
         for reference in changed:  # It grows, as the contents lead to more references.

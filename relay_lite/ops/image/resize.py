@@ -13,27 +13,18 @@ import numpy as np
 
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.builders import const
-from relay_lite.ir.dims import MAX_ELEMENTS, AnyDim, Dim, Shape, Size
-from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
+from relay_lite.ir.dims import AnyDim, Dim, Shape, Size
+from relay_lite.ir.expr import Call, Constant, Expr
 from relay_lite.ir.types import TensorType
 from relay_lite.ops import numerics
 from relay_lite.ops.adjoints import exact_shape, overlaid, resized, trailed, type_of
 from relay_lite.ops.builders import custom_builder, is_computed
+from relay_lite.ops.composite import as_int64
 from relay_lite.ops.conditions import below
 from relay_lite.ops.creation import Iota
-from relay_lite.ops.declaration import (
-    DType,
-    Floats,
-    Fusion,
-    Gradients,
-    Ints,
-    Sizes,
-    defop,
-    family,
-    require_memory_for,
-)
-from relay_lite.ops.dynamic import ValueDependent, if_it_fits
-from relay_lite.ops.elementwise import Cast, Clip, Equal
+from relay_lite.ops.declaration import DType, Floats, Fusion, Gradients, Ints, Sizes, defop, family
+from relay_lite.ops.dynamic import ValueDependent, if_it_fits, reference_if_it_fits
+from relay_lite.ops.elementwise import Cast, Equal
 from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.rules import require_dtype
 from relay_lite.ops.windows import Spatial, in_layout, of_rank, require_choice
@@ -120,10 +111,9 @@ class Resize(Spatial):
         require_choice("coordinate_transformation_mode", mode, TRANSFORMATIONS)
         if len(size) != self.spatial_rank or any(below(extent, 0) for extent in size):
             raise TypeCheckError(f"size needs {self.spatial_rank} extents, not {list(size)}")
-        shape = (*require_pixels(self, x, self.layout)[:2], *size)
-        return TensorType(
-            in_layout(shape, "NC" + self.spatial, self.layout), self.out_dtype or x.dtype
-        )
+        batch, channels, *_ = require_pixels(self, x, self.layout)
+        shape = in_layout((batch, channels, *size), "NC" + self.spatial, self.layout)
+        return TensorType(shape, self.out_dtype or x.dtype)
 
     def infer(self, x: TensorType) -> TensorType:
         if self.crops and len(self.roi or ()) != 2 * self.spatial_rank:
@@ -207,9 +197,8 @@ class Resize(Spatial):
 
     def gradient(self, y: Expr, dy: Expr, x: Expr, *roi: Expr) -> Gradients:
         """It knows none of the modes, only that resizing is linear along each axis in turn."""
-        dy = Cast("float64" if "float64" in (type_of(x).dtype, type_of(dy).dtype) else "float32")(
-            dy
-        )
+        is_wide = "float64" in (type_of(x).dtype, type_of(dy).dtype)
+        dy = Cast("float64" if is_wide else "float32")(dy)
         for axis in self.axes:
             dy = _adjoint_along(self, axis, dy, x, *roi)
         # The result moves with the region, unless it jumps from pixel to pixel.
@@ -299,13 +288,10 @@ class DynamicResize2d(ValueDependent):
         return Resize2d(tuple(size.tolist()), tuple(roi.tolist()), **dict(self))
 
     def reference(self, x: Array, size: Array, roi: Array) -> Array:
-        static = self.static(size, roi)
-        require_memory_for(static.infer(TensorType(x.shape, x.dtype)))
-        return static.reference(x)
+        return reference_if_it_fits(self.static(size, roi), x)
 
     def deciders(self, x: Expr, size: Expr, roi: Expr) -> list[Expr]:
-        is_huge = tensor_type(size).dtype == "uint64"
-        return [Cast("int64")(Clip(0, 2 * MAX_ELEMENTS)(size) if is_huge else size)]
+        return [as_int64(size)]
 
     def decided(self, values: Sequence[Sequence[Size]], x: Expr, size: Expr, roi: Expr) -> Expr:
         static = Resize2d(tuple(values[0]), **dict(self))

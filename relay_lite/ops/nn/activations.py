@@ -47,20 +47,25 @@ class LeakyRelu(Elementwise):
         return [Where()(x > 0, dy, dy * self.alpha)]
 
 
-@defop("nn.prelu", Fusion.BROADCAST)
-class PRelu(Operator):
-    """A leaky relu, with a vector of slopes that lies along `axis`."""
+@family
+class _PerChannel(Operator):
+    """The second operand is a vector that lies along `axis`."""
 
     axis: int = 1
     suits_any_layout = True
 
-    def infer(self, x: TensorType, alpha: TensorType) -> TensorType:
+    def infer(self, x: TensorType, vector: TensorType) -> TensorType:
         require_dtype(x, NUMBERS)
-        require_vectors_along(self.axis, x, alpha)
+        require_vectors_along(self.axis, x, vector)
         return x
 
     def weight_types(self, data: TensorType) -> list[TensorType]:
         return [TensorType(data.shape[self.axis :][:1], data.dtype)]
+
+
+@defop("nn.prelu", Fusion.BROADCAST)
+class PRelu(_PerChannel):
+    """A leaky relu, with a vector of slopes that lies along `axis`."""
 
     def reference(self, x: Array, alpha: Array) -> Array:
         rows = np.moveaxis(x, self.axis, -1)
@@ -71,19 +76,8 @@ class PRelu(Operator):
 
 
 @defop("nn.bias_add", Fusion.BROADCAST)
-class BiasAdd(Operator):
+class BiasAdd(_PerChannel):
     """Adds a vector that lies along `axis`."""
-
-    axis: int = 1
-    suits_any_layout = True
-
-    def infer(self, x: TensorType, bias: TensorType) -> TensorType:
-        require_dtype(x, NUMBERS)
-        require_vectors_along(self.axis, x, bias)
-        return x
-
-    def weight_types(self, data: TensorType) -> list[TensorType]:
-        return [TensorType(data.shape[self.axis :][:1], data.dtype)]
 
     def reference(self, x: Array, bias: Array) -> Array:
         return np.moveaxis(np.moveaxis(x, self.axis, -1) + bias, -1, self.axis)
@@ -153,8 +147,8 @@ class Dropout(Operator):
 
 relu = builder(Relu)
 leaky_relu = builder(LeakyRelu, alpha=0.01)
-prelu = builder(PRelu)
-bias_add = builder(BiasAdd)
+prelu = builder(PRelu, "data alpha")
+bias_add = builder(BiasAdd, "data bias")
 softmax = builder(Softmax)
 log_softmax = builder(LogSoftmax)
 dropout_raw = builder(Dropout, name="dropout_raw")

@@ -1,7 +1,7 @@
 """Convolutions, which are cross-correlations, over one to three spatial axes."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
@@ -38,6 +38,8 @@ class Convolving(Spatial):
     out_layout: str = ""
     layout_attribute = "data_layout"
     prefers_channels_last = True
+    weight_channels: ClassVar[str] = "OI"
+    """The order of the weight's channel axes in its standard layout."""
 
     def window(self, sizes: Ints) -> list[WindowAxis]:
         return windows.window_axes(sizes, self.strides, self.dilation, self.padding)
@@ -47,8 +49,20 @@ class Convolving(Spatial):
         return TensorType(shape, weight.dtype).concrete_shape
 
     def _given_sizes(self) -> list[int]:
-        sizes = list(self.kernel_size or ())
-        return sizes * self.spatial_rank if len(sizes) == 1 else sizes
+        return list(per_axis(self.kernel_size or (), self.spatial_rank))
+
+    def reference(self, x: Array, weight: Array) -> Array:
+        t = cast(TensorType, self.infer(*(TensorType(a.shape, a.dtype) for a in (x, weight))))
+        standard, of_weight = "NC" + self.spatial, self.weight_channels + self.spatial
+        x, weight = (numerics.widen(numerics.convert(a, t.dtype)) for a in (x, weight))
+        x = x.transpose(layout_order(self.data_layout, standard))
+        weight = weight.transpose(layout_order(self.kernel_layout, of_weight))
+        total = self.convolved(x, weight, in_layout(t.concrete_shape, self.result_layout, standard))
+        return total.astype(t.dtype).transpose(layout_order(standard, self.result_layout))
+
+    def convolved(self, x: Array, weight: Array, shape: Ints) -> Array:
+        """The reference in standard layouts, given the result's shape."""
+        raise NotImplementedError
 
     def in_full(self) -> Self:
         rank = self.spatial_rank
@@ -93,10 +107,8 @@ class Convolution(Convolving):
         if isinstance(channels, int) or not 1 < self.groups == filters or depth == 1:
             return 1 < self.groups == channels == filters
         if self.channels is None:
-            problem = (
-                f"the weight is depthwise only if the data's {channels} channels are {filters}"
-            )
-            raise TypeCheckError(f"needs the attribute channels, since {problem}")
+            problem = f"is depthwise only if the data's {channels} channels are {filters}"
+            raise TypeCheckError(f"needs the attribute channels, since the weight {problem}")
         return self.channels != filters
 
     def weight_types(self, data: TensorType) -> list[TensorType]:
@@ -107,28 +119,16 @@ class Convolution(Convolving):
         shape = in_layout((self.channels, depth, *sizes), "OI" + self.spatial, self.kernel_layout)
         return [TensorType(shape, data.dtype)]
 
-    def reference(self, x: Array, weight: Array) -> Array:
-        result_type = self.infer(
-            TensorType(x.shape, x.dtype), TensorType(weight.shape, weight.dtype)
-        )
-        standard = "NC" + self.spatial
-        shape = in_layout(result_type.concrete_shape, self.result_layout, standard)
-        x, weight = (numerics.widen(numerics.convert(a, result_type.dtype)) for a in (x, weight))
-        x = x.transpose(layout_order(self.data_layout, standard))
-        weight = weight.transpose(layout_order(self.kernel_layout, "OI" + self.spatial))
-
+    def convolved(self, x: Array, weight: Array, shape: Ints) -> Array:
         axes = self.window(weight.shape[2:])
         batch, groups, depth = shape[0], self.groups, x.shape[1] // self.groups
         filters, positions = shape[1] // groups, int(np.prod(shape[2:]))
         weight = weight.reshape(groups, filters, depth, *weight.shape[2:])
-        padded = windows.pad_around(
-            x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)]
-        )
+        padded = windows.pad_around(x, [(0, 0), (0, 0), *((a.before, a.after) for a in axes)])
         total = np.zeros((batch, groups, filters, positions), x.dtype)
         for place, seen in windows.taps(padded, axes, shape[2:]):
             total += weight[(..., *place)].copy() @ seen.reshape(batch, groups, depth, positions)
-        result = total.reshape(shape).astype(result_type.dtype)
-        return result.transpose(layout_order(standard, self.result_layout))
+        return total.reshape(shape)
 
     def gradient(self, y: Expr, dy: Expr, x: Expr, weight: Expr) -> Gradients:
         """It works with channels last, so spatial axes count from 1."""
@@ -148,9 +148,8 @@ class Convolution(Convolving):
         transposed = get(f"{self.op.name}_transpose").declaration
         undo = transposed.from_names(self.geometry() | {"output_padding": extras})
         of_weight = reshape_to(correlated(wide, narrow, axes, self.groups), given)
-        return cropped(undo(dy, weight), exact_shape(x)), laid_out(
-            of_weight, standard, self.kernel_layout
-        )
+        of_data = cropped(undo(dy, weight), exact_shape(x))
+        return of_data, laid_out(of_weight, standard, self.kernel_layout)
 
     def flops(self, result: TensorType, x: TensorType, weight: TensorType) -> Size:
         if (count := product(result.exact_shape)) == 0:

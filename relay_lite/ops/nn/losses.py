@@ -71,10 +71,7 @@ class NllLoss(Operator):
 
     reduction: str = "mean"
     ignore_index: int = -100
-
-    @property
-    def can_fail(self) -> bool:
-        return True
+    can_fail = True
 
     def infer(
         self, predictions: TensorType, targets: TensorType, weights: TensorType
@@ -116,9 +113,8 @@ class NllLoss(Operator):
             if self.reduction == "none":
                 return losses
             total = Sum()(losses)
-            return (
-                total if self.reduction == "sum" else total / Sum()(Where()(counts, shares, zero))
-            )
+            is_mean = self.reduction != "sum"
+            return total / Sum()(Where()(counts, shares, zero)) if is_mean else total
 
         return in_working_precision(loss, predictions, weights)
 

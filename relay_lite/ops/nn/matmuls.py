@@ -94,9 +94,8 @@ class Linear(Operator):
         rows = reshape_to(oriented(x), (product(leading), depth))
         dy = reshape_to(dy, (product(leading), exact_shape(dy)[-1]))
         of_rows, of_weight = _both(Matmul, (False, self.transpose_b), dy, rows, weight)
-        return oriented(reshape_to(of_rows, (*leading, depth))), reshape_to(
-            of_weight, exact_shape(weight)
-        )
+        of_data = oriented(reshape_to(of_rows, (*leading, depth)))
+        return of_data, reshape_to(of_weight, exact_shape(weight))
 
     def flops(self, result: TensorType, x: TensorType, weight: TensorType) -> Size:
         return 2 * product(result.exact_shape) * x.exact_shape[-2 if self.transpose_a else -1]

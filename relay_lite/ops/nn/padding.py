@@ -60,9 +60,8 @@ class Padding(Operator):
 
         def cropped(x: Array) -> Array:
             ends = zip(pairs, x.shape, strict=True)
-            return x[
-                tuple(slice(max(-before, 0), n + min(after, 0)) for (before, after), n in ends)
-            ]
+            kept = (slice(max(-before, 0), n + min(after, 0)) for (before, after), n in ends)
+            return x[tuple(kept)]
 
         widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
         if not widths:
@@ -78,9 +77,8 @@ class Padding(Operator):
             return [cropped, only(is_padding, dy)]
         for axis, (extent, widths) in enumerate(zip(exact_shape(x), self.pairs, strict=True)):
             if any(widths):
-                dy = added_at(
-                    dy, pad_by(widths, self.pad_mode)(Iota((extent,))(), size(0)), axis, extent
-                )
+                sources = pad_by(widths, self.pad_mode)(Iota((extent,))(), size(0))
+                dy = added_at(dy, sources, axis, extent)
         return [dy, None]
 
 

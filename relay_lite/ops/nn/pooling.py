@@ -30,7 +30,7 @@ from relay_lite.runtime.dtypes import NUMBERS, Array
 class _Windows:
     """The windows along one axis. Each field has a row for each, and a column for each place."""
 
-    windows.taps: Expr
+    taps: Expr
     """Positions in the data, which may be outside it."""
     is_real: Expr
     is_counted: Expr
@@ -85,7 +85,7 @@ class Pool(Spatial):
     prefers_channels_last = True
 
     def window(self) -> list[WindowAxis]:
-        sizes = self.pool_size * self.spatial_rank if len(self.pool_size) == 1 else self.pool_size
+        sizes = per_axis(self.pool_size, self.spatial_rank)
         if len(sizes) != self.spatial_rank:
             raise TypeCheckError(f"pool_size {list(sizes)} needs {self.spatial_rank} entries")
         return windows.window_axes(sizes, self.strides, self.dilation, self.padding)

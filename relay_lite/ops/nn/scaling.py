@@ -14,8 +14,8 @@ from relay_lite.ir.expr import Call, Constant, Expr, tensor_type
 from relay_lite.ir.types import TensorType
 from relay_lite.ops.builders import custom_builder, is_computed
 from relay_lite.ops.creation import ShapeOf
-from relay_lite.ops.declaration import Floats, Fusion, Gradients, defop, require_memory_for
-from relay_lite.ops.dynamic import ValueDependent, if_it_fits
+from relay_lite.ops.declaration import Floats, Fusion, Gradients, defop
+from relay_lite.ops.dynamic import ValueDependent, if_it_fits, reference_if_it_fits
 from relay_lite.ops.elementwise import Cast, Ceil, LogicalAnd, Where
 from relay_lite.ops.image.resize import NEAREST, TRANSFORMATIONS, Resize, Resize2d, Resize3d
 from relay_lite.ops.indexing import Take
@@ -119,9 +119,7 @@ class DynamicUpsampling(ValueDependent):
         return Upsampling2d(scale_h, scale_w, **dict(self))
 
     def reference(self, x: Array, scale_h: Array, scale_w: Array) -> Array:
-        static = self.static(scale_h, scale_w)
-        require_memory_for(static.infer(TensorType(x.shape, x.dtype)))
-        return static.reference(x)
+        return reference_if_it_fits(self.static(scale_h, scale_w), x)
 
     def deciders(self, x: Expr, *scales: Expr) -> list[Expr]:
         def scaled(axis: int, scale: Expr) -> Expr:
@@ -129,9 +127,8 @@ class DynamicUpsampling(ValueDependent):
             steps = Cast("int64")(Ceil()(wide * SCALE_STEPS))
             extent = Take()(ShapeOf("int64")(x), Constant(np.int64(axis)))
             size = (extent * steps + SCALE_STEPS // 2) // SCALE_STEPS
-            return Where()(
-                LogicalAnd()(wide > 0, wide < LARGEST_SCALE), size, Constant(np.int64(-1))
-            )
+            is_moderate = LogicalAnd()(wide > 0, wide < LARGEST_SCALE)
+            return Where()(is_moderate, size, Constant(np.int64(-1)))
 
         return list(map(scaled, self.static().unsized().axes, scales))
 

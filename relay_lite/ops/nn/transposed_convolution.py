@@ -8,7 +8,6 @@ from relay_lite.errors import TypeCheckError
 from relay_lite.ir.dims import Dim
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.types import TensorType
-from relay_lite.ops import numerics
 from relay_lite.ops.adjoints import exact_shape, in_dtype_of, laid_out, type_of
 from relay_lite.ops.builders import builder
 from relay_lite.ops.conditions import below, unequal
@@ -16,7 +15,7 @@ from relay_lite.ops.declaration import DType, Gradients, Ints, family, get
 from relay_lite.ops.movement import reshape_to
 from relay_lite.ops.nn.convolution import Convolving, correlated, cropped
 from relay_lite.ops.nn.matmuls import product_dtype
-from relay_lite.ops.windows import WindowAxis, in_layout, layout_order, of_rank, per_axis, taps
+from relay_lite.ops.windows import WindowAxis, in_layout, of_rank, per_axis, taps
 from relay_lite.runtime.dtypes import Array
 
 
@@ -31,6 +30,7 @@ class TransposedConvolution(Convolving):
     kernel_layout: str = "IO"
     output_padding: Ints = (0,)
     out_dtype: DType = ""
+    weight_channels = "IO"
 
     def extras(self) -> Ints:
         """The `output_padding` of each spatial axis."""
@@ -60,16 +60,7 @@ class TransposedConvolution(Convolving):
         shape = (depth, self.channels // self.groups, *sizes)
         return [TensorType(in_layout(shape, "IO" + self.spatial, self.kernel_layout), data.dtype)]
 
-    def reference(self, x: Array, weight: Array) -> Array:
-        result_type = self.infer(
-            TensorType(x.shape, x.dtype), TensorType(weight.shape, weight.dtype)
-        )
-        standard = "NC" + self.spatial
-        shape = in_layout(result_type.concrete_shape, self.result_layout, standard)
-        x, weight = (numerics.widen(numerics.convert(a, result_type.dtype)) for a in (x, weight))
-        x = x.transpose(layout_order(self.data_layout, standard))
-        weight = weight.transpose(layout_order(self.kernel_layout, "IO" + self.spatial))
-
+    def convolved(self, x: Array, weight: Array, shape: Ints) -> Array:
         axes, depth = self.window(weight.shape[2:]), x.shape[1] // self.groups
         grouped = x.reshape(len(x), self.groups, depth, int(np.prod(x.shape[2:])))
         weight = weight.reshape(self.groups, depth, *weight.shape[1:])
@@ -78,10 +69,7 @@ class TransposedConvolution(Convolving):
         for place, reached in taps(total, axes, x.shape[2:]):
             reached += (weight[(..., *place)].mT.copy() @ grouped).reshape(reached.shape)
         kept = [slice(None)] * 2 + [slice(a.before, a.before + n) for a, n in pairs]
-        result: Array = total[tuple(kept)]
-        return result.astype(result_type.dtype).transpose(
-            layout_order(standard, self.result_layout)
-        )
+        return np.asarray(total[tuple(kept)])
 
     def gradient(self, y: Expr, dy: Expr, x: Expr, weight: Expr) -> Gradients:
         last, standard = f"N{self.spatial}C", f"IO{self.spatial}"

@@ -21,7 +21,7 @@ from relay_lite.ir.types import FuncType, GlobalTypeVar, RefType, TupleType, Typ
 from relay_lite.ops.creation import ZerosLike
 from relay_lite.transform.autodiff.tuples import is_float
 
-_NOTHING = TupleType([])
+_NOTHING, _BOOL = TupleType([]), types.scalar_type("bool")
 TAPE = RefType(FuncType([], _NOTHING))
 
 
@@ -100,9 +100,7 @@ class DualTypes:
                 self._headers[t] = GlobalTypeVar(self._dual_name(t.name_hint))
                 self._undefined.append(t)
             return self._headers[t]
-        return (
-            TupleType([t, RefType(TupleType([types.scalar_type("bool"), t]))]) if is_float(t) else t
-        )
+        return TupleType([t, RefType(TupleType([_BOOL, t]))]) if is_float(t) else t
 
     def _field_parts(self, t: Type) -> Iterable[Type]:
         made = self._mod[t].constructors if isinstance(t, GlobalTypeVar) else ()

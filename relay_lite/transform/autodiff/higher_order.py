@@ -84,11 +84,10 @@ class _Conversion:
                 return self._on_tensor(value, t)
             case TypeVar():
                 return parameters[t][1](value)
-            case types.TupleType(types):
+            case types.TupleType(fields):
                 parts = (TupleGetItem(value, index) for index in range(len(fields)))
-                return Tuple(
-                    (yield each(map(self._converted, parts, fields, [parameters] * len(fields))))
-                )
+                tasks = map(self._converted, parts, fields, [parameters] * len(fields))
+                return Tuple((yield each(tasks)))
             case types.TypeCall(GlobalTypeVar() as header, args):
                 if header not in self._globals:
                     yield self._define(header)

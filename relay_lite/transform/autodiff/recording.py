@@ -99,11 +99,9 @@ class _FunctionTranslation:
 
         def pair(path: Path, t: Type) -> Expr:
             part = leaf(value, path)
-            return (
-                Tuple([part, self._cells.get(part) or duals.new_cell(part)])
-                if is_float(t)
-                else part
-            )
+            if not is_float(t):
+                return part
+            return Tuple([part, self._cells.get(part) or duals.new_cell(part)])
 
         return assembled(value.checked_type, pair)
 

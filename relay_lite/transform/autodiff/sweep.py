@@ -145,9 +145,8 @@ class Sweep:
 
 
 def _is_exact(node: Expr) -> bool:
-    return all(
-        t.is_exact for t in tuples.leaf_types(node.checked_type) if isinstance(t, TensorType)
-    )
+    parts = tuples.leaf_types(node.checked_type)
+    return all(t.is_exact for t in parts if isinstance(t, TensorType))
 
 
 def _expansion(node: Expr) -> Expr | None:
@@ -177,9 +176,8 @@ def _by_rule(call: Call, adjoints: Adjoints, varying: Container[Expr]) -> Iterat
                 raise UnsupportedError(located(problem, call.span))
             if not _can_fit(with_types(result).checked_type, arg.checked_type):
                 raise wrong(f"gave {result.checked_type} for an operand of {arg.checked_type}")
-            yield from (
-                (arg, path, leaf(result, path)) for path in tuples.float_paths(arg.checked_type)
-            )
+            for path in tuples.float_paths(arg.checked_type):
+                yield arg, path, leaf(result, path)
 
 
 def _can_fit(given: Type, t: Type) -> bool:

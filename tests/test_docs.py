@@ -78,7 +78,7 @@ def test_the_contributors_guide_adds_an_operator_and_a_pass(monkeypatch):
             declared = ops.get("nn.softsign").declaration
             monkeypatch.setattr(module, "Softsign", declared, raising=False)
     exec(blocks[3], names := {})
-    x, data = relay.var("x", shape=(3,)), np.array([-3, 0, 0.5], "float32")
+    x, data = relay.var("x", shape=(3,), dtype="float64"), np.array([-3, 0, 0.5])
     mod = names["CancelNegations"]()(relay.IRModule.from_expr(declared()(-relay.negative(x))))
     assert "negative" not in str(mod)
     relay.testing.check_grad(mod["main"], [data + 1])

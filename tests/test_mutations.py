@@ -84,6 +84,7 @@ def test_a_parameter_file(seed, tmp_path):
     assert min(counts["loaded"], counts["refused"]) > COUNT // 50
 
 
+@pytest.mark.compat  # A damaged metadata section may hold any of Relay's nodes.
 @pytest.mark.parametrize("seed", first_of(range(5), 1))
 def test_a_program(seed, tmp_path):
     mod = relay.parse(PROGRAM)

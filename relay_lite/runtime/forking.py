@@ -108,7 +108,7 @@ def _free_library_locks() -> None:
     if "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["_once_lock"] = threading.Lock()
     if sys.version_info < (3, 12):  # Until then, a cached property has one for all instances.
-        modules = [x for name, x in sys.modules.items() if name.startswith("relay_lite.")]
+        modules = [x for name, x in sys.modules.items() if x and name.startswith("relay_lite.")]
         classes = {x for module in modules for x in vars(module).values() if isinstance(x, type)}
         for member in (member for cls in classes for member in vars(cls).values()):
             if isinstance(member, functools.cached_property):

@@ -38,6 +38,7 @@ def test_an_opset_overrides_the_models():
         assert_allclose(relay.create_executor(mod=mod).evaluate()(x).numpy(), share)
 
 
+@pytest.mark.compat
 @pytest.mark.parametrize("name", sorted({*frontend.__all__} - {"from_onnx", "from_pytorch"}))
 def test_other_frameworks_are_refused_by_name(name):
     with pytest.raises(NotImplementedError, match=f"{name} is not supported.*use from_onnx"):

@@ -239,6 +239,7 @@ def test_operands_that_do_not_fit_are_named(build, message):
         type_of(function_of(build, X, PICKS))
 
 
+@pytest.mark.compat
 def test_a_record_in_the_metadata_gives_all_of_a_calls_attributes():
     section = """#[metadata]
     {"root": 1, "nodes": [

@@ -203,10 +203,8 @@ STRAIGHT = """
 
 def test_a_straight_line_skips_the_vm_whatever_it_takes_and_gives():
     mod = parse(STRAIGHT)
-    run = pickle.loads(pickle.dumps(relay.compile(mod)))
-    assert run.exec_mode == "graph" and not run.was_recompiled
-    with pytest.raises(NotImplementedError, match="pickle its executable"):
-        pickle.dumps(run["main"])
+    run = relay.compile(mod)
+    assert run.exec_mode == "graph"
     for n, rows in (3, 3), (1, 4), (0, 0), (3, 3), (2, 3):
         args = (random(n, 2), 1.5), random(rows, 2), np.zeros(2 * n + 1, "int8")
         held_to_the_interpreter(run, mod, *args)
@@ -255,10 +253,22 @@ SIZE = 'take(shape_of(%{}, dtype="int64"), 0)'.format
 def test_an_assertion_on_sizes_is_a_guard_in_its_place_among_the_others(condition, mode):
     mod = parse(f"""def @main(%x: Tensor[(?), float32], %y: Tensor[(?), float32]) {{
       let %top = max(%y); let %checked = assert({condition}, message="no"); %x + %y + %top }}""")
-    run = pickle.loads(pickle.dumps(relay.compile(mod)))
+    run = relay.compile(mod)
     assert run.exec_mode == mode
     for sizes in (3, 3), (3, 1), (2, 3), (3, 2), (2, 0):
         held_to_the_interpreter(run, mod, *(np.ones(size, "float32") for size in sizes))
+
+
+@pytest.mark.compat
+def test_a_pickled_graph_keeps_its_symbols_and_its_guards():
+    mod = parse(f"""def @main(%x: Tensor[(?), float32], %y: Tensor[(?), float32]) {{
+      let %checked = assert({SIZE("x")} >= {SIZE("y")}, message="no"); %x + %y }}""")
+    run = pickle.loads(pickle.dumps(relay.compile(mod)))
+    assert run.exec_mode == "graph" and not run.was_recompiled
+    for sizes in (3, 3), (3, 1), (1, 3), (3, 2):
+        held_to_the_interpreter(run, mod, *(np.ones(size, "float32") for size in sizes))
+    with pytest.raises(NotImplementedError, match="pickle its executable"):
+        pickle.dumps(run["main"])
 
 
 def test_a_declared_result_is_checked_in_each_run():

@@ -21,7 +21,9 @@ from relay_lite.testing.oracle.callbacks import Responder
 from relay_lite.testing.oracle.reference import Overrun, Reference, WatchedInterpreter
 from relay_lite.testing.recipes import DYNAMIC_RECIPES, RECIPES
 from relay_lite.testing.shrink import shrink
-from tests.helpers import parse
+from tests.helpers import first_of, parse
+
+SETTINGS = first_of([{"opt_levels": 3, "targets": "llvm"}, {}], 1)
 
 
 def reached(generate, count):
@@ -108,16 +110,18 @@ def test_shrinking_never_tries_a_loop_that_has_lost_its_exit():
     assert set(tried) == {"ends"}
 
 
+@pytest.mark.parametrize("options", SETTINGS)
 @settings(max_examples=8)
 @given(tensor_programs())
-def test_tensor_programs_run_on_every_executor(case):
-    assert assert_agree(case.mod, *case.args).executors == ("interpreter", "graph", "vm")
+def test_tensor_programs_run_on_every_executor(options, case):
+    assert assert_agree(case.mod, *case.args, **options).executors == ("interpreter", "graph", "vm")
 
 
+@pytest.mark.parametrize("options", SETTINGS)
 @settings(max_examples=8)
 @given(programs())
-def test_programs_agree(case):
-    assert "vm" in assert_agree(case.mod, *case.args).executors
+def test_programs_agree(options, case):
+    assert "vm" in assert_agree(case.mod, *case.args, **options).executors
 
 
 def test_hypothesis_draws_varied_programs():

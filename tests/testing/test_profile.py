@@ -52,7 +52,10 @@ def on_arbitrary_bits(dtype, in_few_kernels=False):
     return relay.Function(xs, relay.Tuple(calls)), bits.view(dtype)[:8002].reshape(2, -1)
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL)
+USUAL = "float32", "float16", "int64", "int32", "uint8", "bool"
+
+
+@pytest.mark.parametrize("dtype", first_of(dict.fromkeys(USUAL + dtypes.ALL), len(USUAL)))
 def test_every_elementwise_operator_and_cast_agrees_on_arbitrary_bits(dtype):
     function, arrays = on_arbitrary_bits(dtype)
     settings = Settings(opt_levels=[0], targets=["llvm"], exec_modes=())
@@ -67,17 +70,19 @@ def check(g, **settings):
 
 
 @pytest.mark.parametrize("motif", dict.fromkeys(MOTIFS), ids=lambda motif: motif.__name__)
-def test_the_pipeline_keeps_the_meaning_of_each_motif(motif):
+@pytest.mark.parametrize("half", first_of(range(2), 1))
+def test_the_pipeline_keeps_the_meaning_of_each_motif(motif, half):
     """With nothing to compile, these are cheap enough to reach each near miss."""
-    for seed in range(10 if motif is long_chain else 100):
+    for seed in range(half, 10 if motif is long_chain else 100, 2):
         motif(g := RandomGraph(random.Random(seed).randrange, budget=60))
         assert check(g, opt_levels=[3], targets=[]).executors == ("interpreter",)
 
 
 @pytest.mark.parametrize("opt_level", [0, 1])
-def test_matmuls_agree_on_weights_that_come_through_other_operators(opt_level):
+@pytest.mark.parametrize("half", first_of(range(2), 1))
+def test_matmuls_agree_on_weights_that_come_through_other_operators(opt_level, half):
     """At higher levels those would be folded away."""
-    for seed in range(30):
+    for seed in range(half, 30, 2):
         g = RandomGraph(random.Random(seed).randrange, budget=200)
         x = g.fresh((g.extent(9, 3), depth := g.extent(9, 2)), g.dtype(dtypes.NUMBERS))
         g.add(Matmul(), x, g.disguised((depth, g.extent(20, 3)), x.dtype, constant_rarity=1))
@@ -94,7 +99,7 @@ def test_index_errors_agree_whatever_runs_before_them():
         assert "graph" in check(g, opt_levels=[g.pick([3, 0])], targets=["llvm"]).executors
 
 
-@pytest.mark.parametrize("first", first_of(range(0, PROGRAMS, BATCH), 5))
+@pytest.mark.parametrize("first", first_of(range(0, PROGRAMS, BATCH), 3))
 def test_generated_programs_agree(first):
     """`relay-lite fuzz --quick --seed 0 --start FIRST --programs 25` shrinks a failure."""
     undecided = 0

@@ -250,12 +250,16 @@ def test_older_opsets(kind):
     ("op_type", "attributes"),
     [
         ("Conv", {"pads": [1, 1, 1, 1], "strides": [2, 1]}),
-        ("Conv", {"auto_pad": "SAME_UPPER"}),
+        pytest.param("Conv", {"auto_pad": "SAME_UPPER"}, marks=pytest.mark.long),
         ("Conv", {"auto_pad": "SAME_UPPER", "strides": [2, 4]}),
-        ("Conv", {"auto_pad": "SAME_LOWER", "strides": [3, 2]}),
-        ("MaxPool", {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
+        pytest.param("Conv", {"auto_pad": "SAME_LOWER", "strides": [3, 2]}, marks=pytest.mark.long),
+        pytest.param(
+            "MaxPool", {"auto_pad": "SAME_UPPER", "strides": [2, 2]}, marks=pytest.mark.long
+        ),
         ("MaxPool", {"ceil_mode": 1, "pads": [1, 1, 1, 1], "strides": [2, 2]}),
-        ("AveragePool", {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
+        pytest.param(
+            "AveragePool", {"auto_pad": "SAME_LOWER", "strides": [2, 2]}, marks=pytest.mark.long
+        ),
         ("AveragePool", {"auto_pad": "SAME_UPPER", "strides": [2, 1], "count_include_pad": 1}),
     ],
 )

@@ -16,8 +16,9 @@ OUT_OF_SCOPE = re.compile(
     ("on", "count", "is_open"),
     [
         ("interpreter", 500, False),
-        ("compiled", 70, False),
-        ("compiled", 25, True),
+        ("compiled", 35, False),
+        ("compiled", 12, True),
+        pytest.param("compiled", 70, False, marks=pytest.mark.long),
         pytest.param("interpreter", None, True, marks=pytest.mark.long),
         pytest.param("compiled", 400, True, marks=pytest.mark.long),
     ],

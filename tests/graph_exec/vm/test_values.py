@@ -18,11 +18,11 @@ from tests.graph_exec.vm.helpers import P, left_alive, on_vm
 from tests.helpers import first_of, parse, random
 
 
-@pytest.mark.parametrize("first", first_of(range(0, 40, 20), 1))
+@pytest.mark.parametrize("first", first_of(range(0, 40, 10), 1))
 def test_generated_programs_agree(first):
     """`relay-lite fuzz --vm --quick --size 4 --seed 0` starts with these."""
     campaign = Campaign(0, is_thorough=False, size=4, vm_only=True)
-    for number in range(first, first + 20):
+    for number in range(first, first + 10):
         assert "vm" in check_case(*campaign.generated(number), shrink_seconds=0).executors
 
 

@@ -319,9 +319,12 @@ class LoopBuilder:
 
     def store(self, buffer: Buffer, offset: IndexLike, value: Value) -> None:
         assert value.dtype == buffer.dtype, (value.dtype, buffer.dtype)
-        start, lanes = self._access(buffer, as_index(offset))
+        (start, lanes), place = self._access(buffer, as_index(offset)), self._place
+        if lanes == 1 < value.lanes and place.mask is not None and place.lane.lanes > 1:
+            # One lane is active, as when an axis has one element, and only the mask says which.
+            start, lanes = start.splat(value.lanes), value.lanes
         if lanes > 1:
-            self._emit(program.Store(buffer, start, value.splat(lanes), self._place.mask))
+            self._emit(program.Store(buffer, start, value.splat(lanes), place.mask))
         else:  # Only the first lane is active.
             scalar = value if value.lanes == 1 else value.part(0, 1)
             self._emit(program.Store(buffer, start, scalar, None))

@@ -300,3 +300,13 @@ def test_a_float16_that_takes_its_sign_from_a_float64_needs_no_helper(shape):
     given = np.full((3, *shape[1:]), -0.25, "float16")
     result = relay.compile(relay.atan(relay.sum(x, 0, keepdims=True)))(given)
     assert_allclose(result, np.arctan(-0.75), 1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_a_transposed_convolution_cropped_to_one_phase_stores_that_phase(kind, dtype):
+    x, w = (
+        relay.var(n, shape=s, dtype=dtype) for n, s in [("x", (1, 1, 1, 3)), ("w", (1, 1, 2, 1))]
+    )
+    y = nn.conv2d_transpose(x, w, strides=(2, 1), padding=(1, 0, 0, 0))
+    data, weight = np.array([[[[1, 2, 3]]]], dtype), np.array([[[[5], [7]]]], dtype)
+    assert_array_equal(run(kind, relay.Function([x, w], y), data, weight), 7 * data)

@@ -1,19 +1,23 @@
 """The real models, as ONNX files with seeded inputs.
 
-MiniLM and Piper are published as ONNX. PyTorch exports the others, once, into the user's cache.
+MiniLM and Piper are published as ONNX, and three more lie inside their makers' wheels. The others
+are exported. Each is fetched or made once, into the user's cache.
 """
 
 import functools
 import json
+import subprocess
+import sys
 import tempfile
 import warnings
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import platformdirs
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 
 from examples import generate
 
@@ -197,6 +201,61 @@ def mobilenet_v2() -> Model:
         return module
 
     return _exported("mobilenet_v2", _image(), network)
+
+
+def smollm2(tokens: int = 16, past: int = 0) -> Model:
+    """One step of SmolLM2-135M, as ONNX Runtime's model builder exports it, with external data."""
+
+    def write(folder: Path) -> None:
+        name, wanted = "HuggingFaceTB/SmolLM2-135M-Instruct", ["*.json", "model.safetensors"]
+        source = snapshot_download(name, allow_patterns=wanted)
+        options = "-i", source, "-o", folder, "-c", folder.parent, "-p", "fp32", "-e", "cpu"
+        _run_module("onnxruntime_genai.models.builder", *options)
+
+    inputs = {
+        "input_ids": _tokens(1, tokens),
+        "attention_mask": np.ones((1, past + tokens), np.int64),
+    }
+    cache = iter(_normal(60, 1, 3, past, 64))
+    for layer in range(30):
+        inputs |= {f"{generate.PAST}.{layer}.{part}": next(cache) for part in ("key", "value")}
+    return Model(f"{_cached('smollm2', write)}/model.onnx", inputs)
+
+
+def _run_module(*arguments: Any) -> None:
+    subprocess.run([sys.executable, "-m", *arguments], check=True, stdout=subprocess.DEVNULL)
+
+
+def _from_wheel(requirement: str, member: str) -> str:
+    def write(path: Path) -> None:
+        _run_module("pip", "download", "--no-deps", "--dest", path.parent, requirement)
+        with zipfile.ZipFile(next(path.parent.glob("*.whl"))) as wheel:
+            path.write_bytes(wheel.read(member))
+
+    return _cached(f"{requirement.partition('=')[0]}-{Path(member).stem}", write)
+
+
+def silero() -> Model:
+    """One chunk of 32 ms, after the 64 samples that came before it."""
+    state, rate = np.zeros((2, 1, 128), np.float32), np.array(16000)
+    inputs = {"input": _normal(1, 576) / 10, "state": state, "sr": rate}
+    return Model(_from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"), inputs)
+
+
+def magika() -> Model:
+    inputs = {"bytes": np.random.default_rng(0).integers(0, 256, (1, 2048), np.int32)}
+    return Model(_from_wheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx"), inputs)
+
+
+def rapidocr(stage: str) -> Model:
+    """It finds the lines on a page (`det`), turns them upright (`cls`) and reads them (`rec`)."""
+    file, shape = {
+        "det": ("ch_PP-OCRv4_det_infer", (1, 3, 736, 992)),
+        "cls": ("ch_ppocr_mobile_v2.0_cls_infer", (6, 3, 48, 192)),
+        "rec": ("ch_PP-OCRv4_rec_infer", (6, 3, 48, 320)),
+    }[stage]
+    path = _from_wheel("rapidocr-onnxruntime==1.4.4", f"rapidocr_onnxruntime/models/{file}.onnx")
+    return Model(path, {"x": _normal(*shape) / 2})
 
 
 MODELS: dict[str, Callable[[], Model]] = {

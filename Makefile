@@ -7,19 +7,19 @@ BIN := $(VENV)/bin
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
 
-test: $(VENV)/has-test
+test: $(VENV)/has-opencl-driver
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 # The tests that need neither TVM's names nor saving, as if relay_lite/compat had been deleted.
-test-core: $(VENV)/has-test
+test-core: $(VENV)/has-opencl-driver
 	PYTHONPATH=$(CURDIR)/tests/without_compat $(BIN)/python -m pytest -n 2 --dist worksteal
 
 # The same tests in a new order each time. It prints the seed, for --random-order-seed.
-test-shuffled: $(VENV)/has-test
+test-shuffled: $(VENV)/has-opencl-driver
 	$(BIN)/python -m pytest -n 2 --dist worksteal --random-order-bucket=global
 
 # Million-deep programs, wider sweeps, and installing the wheel.
-test-long: $(VENV)/has-test
+test-long: $(VENV)/has-opencl-driver
 	$(BIN)/python -m pytest -n 2 -m "long and not gpu"
 
 # All of ONNX's node tests, compiled and on the interpreter. It rewrites the tables in docs/onnx.md.
@@ -78,6 +78,12 @@ $(BIN)/python:
 
 $(VENV)/has-core: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# The PoCL from pip cannot build kernels on a processor as new as Zen 5. conda-forge's can.
+$(VENV)/has-opencl-driver: $(VENV)/has-test
+	$(BIN)/python -c 'import relay_lite as r; r.compile(-r.var("x", "int32"), target="opencl")' 2>/dev/null \
+	|| ! command -v micromamba || micromamba create --quiet --yes -p $(abspath $(VENV))/pocl -c conda-forge pocl-cpu
 	touch $@
 
 $(VENV)/has-%: setup.cfg | $(BIN)/python

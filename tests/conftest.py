@@ -2,6 +2,7 @@ import gc
 import importlib.util
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +14,10 @@ from relay_lite.testing.recipes import RECIPES
 
 # Many tests start a Python of their own, and each would take seconds to compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# `make test` puts a newer OpenCL driver there, if the one from pip cannot build for this processor.
+if (_vendors := Path(sys.prefix, "pocl/etc/OpenCL/vendors")).exists():
+    os.environ.setdefault("OCL_ICD_VENDORS", str(_vendors))
 
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)
@@ -32,6 +37,18 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if not _HAS_COMPAT and item.get_closest_marker("compat"):
         pytest.skip("needs relay_lite.compat")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Skips a test whose OpenCL driver cannot build any kernel, unless `.ci/run` forbids that."""
+    report = yield
+    if report.failed and not os.environ.get("RELAY_LITE_ALL_TOOLS"):
+        causes = "older than this processor", "unknown target CPU"
+        if any(cause in str(call.excinfo and call.excinfo.value) for cause in causes):
+            reason = "needs a newer PoCL; `make test` installs one if there is micromamba"
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, reason)
+    return report
 
 
 @pytest.fixture(params=["debug", "graph", "vm"])

@@ -299,7 +299,7 @@ print(relay.opencl().exist, relay.opencl(99).exist, flush=True)
 if not os.fork():
     print(relay.compile(-relay.var("x", "int32"), target="opencl")(5).item(), flush=True)
     os._exit(0)
-os.wait()
+assert os.wait()[1] == 0
 """
     assert python(script).split() == ["True", "False", "-5"]
 
@@ -322,7 +322,8 @@ def test_the_devices_command_says_what_is_usable_and_what_to_install(capsys, mon
 
 def test_the_run_and_show_commands_take_targets(tmp_path, capsys):
     (path := tmp_path / "split.rly").write_text(relay.IRModule.from_expr(split_function()).astext())
-    assert main(["run", str(path), "--target", "llvm", "--target", "opencl", "--check"]) == 0
+    status = main(["run", str(path), "--target", "llvm", "--target", "opencl", "--check"])
+    assert status == 0, capsys.readouterr().err
     assert (
         main(["show", str(path), "--target", "llvm", "--target", "opencl", "--stage", "asm"]) == 0
     )

@@ -8,6 +8,7 @@ decides, or takes too long, its work is undone and the call is left.
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import attrs
 
@@ -152,16 +153,18 @@ class _Evaluator:
             value = PartialValue(self.leave(value.atom, wanted), wanted)
         frame.values[node] = value
 
-    def bind_retyped_recursion(self, let: expr.Let, frame: _Environment) -> bool:
-        """`bind` would give the function its variable's type by a second name, which comes too
-        late for the function to call itself by. So its first name gets that type."""
-        function, wanted = let.value, frame.type_of(let.var)
-        if not isinstance(function, Function) or frame.type_of(function) == wanted:
-            return False
-        if is_recursive := let.var in frame.scopes.captures.get(function, ()):
-            code = functools.partial(self.written_out, function, frame)
-            frame.values[let.var] = PartialValue(self.leave(code, wanted, name="f"), wanted)
-        return is_recursive
+    def bind_let(self, let: expr.Let, frame: _Environment) -> Task[None]:
+        value, function, wanted = frame.scopes.blocks[let][0], let.value, frame.type_of(let.var)
+        is_retyped = isinstance(function, Function) and frame.type_of(function) != wanted
+        if not (is_retyped and let.var in frame.scopes.captures.get(function, ())):
+            self.bind(let.var, (yield self.block(value, frame)), frame)
+            return
+        # `bind` would give the function its variable's type by a second name, which comes too late
+        # for the function to call itself by. So its first name gets that type.
+        for shared in value.steps[:-1]:
+            self.bind(shared, (yield self.step(shared, frame)), frame)
+        code = functools.partial(self.written_out, cast(Function, function), frame)
+        frame.values[let.var] = PartialValue(self.leave(code, wanted, name="f"), wanted)
 
     def value(self, node: Expr, frame: _Environment) -> PartialValue:
         is_fixed = isinstance(node, ATOMS) and not isinstance(node, Var)
@@ -183,10 +186,8 @@ class _Evaluator:
             case Call():
                 return (yield from self.call(node, parts[-1], parts[:-1], frame))
             case expr.Let():
-                value, body = frame.scopes.blocks[node]
-                if not self.bind_retyped_recursion(node, frame):
-                    self.bind(node.var, (yield self.block(value, frame)), frame)
-                return (yield from self.block(body, frame))
+                yield from self.bind_let(node, frame)
+                return (yield from self.block(frame.scopes.blocks[node][1], frame))
             case expr.If() | adt.Match():
                 return (yield from self.choice(node, parts[0], frame))
             case Function():

@@ -123,3 +123,17 @@ def test_a_recursive_function_whose_variable_has_a_looser_type_is_partially_eval
     }""")
     run = relay.create_executor(mod=transform.PartialEvaluate()(mod)).evaluate()
     assert run(3).numpy().tolist() == [8, 16]
+
+
+def test_such_a_function_may_share_a_node_with_the_code_after_it():
+    mod = parse("""
+    def @main(%count: int32) {
+      %0 = %count + 1;
+      let %f: fn (int32, Tensor[(?), int32]) -> Tensor[(?), int32] =
+        fn (%k: int32, %x: Tensor[(n), int32]) -> Tensor[(n), int32] {
+          if (%k > 0) { %f(%k - 1, %x + %0) } else { %x }
+        };
+      %f(%0, [1, 2])
+    }""")
+    run = relay.create_executor(mod=transform.PartialEvaluate()(mod)).evaluate()
+    assert run(2).numpy().tolist() == [10, 11]

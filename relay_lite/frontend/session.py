@@ -211,10 +211,10 @@ def _described(value: "onnx.ValueInfoProto") -> NodeArg:
 
 
 def _type_name(t: "onnx.TypeProto") -> str:
-    import onnx
+    from relay_lite.frontend.onnx.bindings import protos
 
     if t.HasField("sequence_type"):
         return f"seq({_type_name(t.sequence_type.elem_type)})"
     if t.HasField("optional_type"):
         return f"optional({_type_name(t.optional_type.elem_type)})"
-    return f"tensor({onnx.TensorProto.DataType.Name(t.tensor_type.elem_type).lower()})"
+    return f"tensor({protos.TensorProto.DataType.Name(t.tensor_type.elem_type).lower()})"

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from relay_lite.runtime.borrowing import release
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.immutable import Owner, whole
 
@@ -53,6 +54,7 @@ def is_mapped(array: Array) -> bool:
 
 def page_out(array: Array) -> None:
     """Gives up the memory of a view of what `pageable` gave, until it is next read."""
+    release(array)
     if isinstance(pages := (outer := whole(array)).base, _Pages):
         start = outer.ctypes.data - np.frombuffer(pages, np.uint8).ctypes.data
         pages.madvise(mmap.MADV_DONTNEED, start, outer.nbytes)

@@ -6,18 +6,20 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-import onnx
-
 from relay_lite.errors import FileFormatError
-from relay_lite.frontend.onnx.wire import read_bytes
+from relay_lite.frontend.onnx.bindings import protos
+from relay_lite.runtime.borrowing import FileBytes
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import Format
 
 _LFS_START = b"version https://git-lfs.github.com/spec/"
+_MOST_MAPPED_FILES = 64  # Each mapping holds a file descriptor.
 
 
 class ExternalData:
-    def __init__(self, model_path: str) -> None:
+    def __init__(self, model_path: str, borrow: bool, open_files: contextlib.ExitStack) -> None:
+        self._borrow, self._open_files, self._mappable = borrow, open_files, _MOST_MAPPED_FILES
+        self._latest: tuple[str, FileBytes, int] | None = None
         self._folder = Path(model_path).parent.resolve()
         # Links may lead where the model's own does, or to the two stores of Hugging Face's cache.
         self._allowed = [self._folder, Path(model_path).resolve().parent]
@@ -25,31 +27,41 @@ class ExternalData:
             if ancestor.name == "snapshots":
                 self._allowed += [above / "blobs" for above in ancestor.parents[:2]]
 
-    def read(self, tensor: onnx.TensorProto, item_bytes: int) -> Array:
+    def read(self, tensor: protos.TensorProto, item_bytes: int) -> Array:
         entries, location = _entries(tensor), _location(tensor)
         try:
             needed = math.prod(tensor.dims) * item_bytes
             offset, length = _count(entries, "offset"), _count(entries, "length") or needed
             if length != needed or needed < 0:
                 raise ValueError(f"its length is {length} bytes, but the tensor takes {needed}")
-            with self._find(location).open("rb") as file:
-                if file.read(len(_LFS_START)) == _LFS_START:
-                    raise ValueError(f"it is {Format.LFS}")
-                if (size := file.seek(0, os.SEEK_END)) < (end := offset + length):
-                    raise ValueError(f"the file is truncated at {size} bytes of at least {end}")
-                file.seek(offset)
-                return read_bytes(file, length)
+            contents, size = self._opened(location)
+            if size < (end := offset + length):
+                raise ValueError(f"the file is truncated at {size} bytes of at least {end}")
+            return contents.part(offset, length)
         except (OSError, ValueError) as problem:
             what = f"{location!r}, the external data of tensor {tensor.name!r}"
             raise FileFormatError(f"cannot read {what}: {problem}") from None
 
-    def files(self, tensors: Iterable[onnx.TensorProto]) -> tuple[Path, ...]:
+    def files(self, tensors: Iterable[protos.TensorProto]) -> tuple[Path, ...]:
         """The real paths of the files that these tensors name, where such files exist."""
         found = []
         for location in dict.fromkeys(map(_location, tensors)):
             with contextlib.suppress(OSError, ValueError):
                 found.append(self._find(location))
         return tuple(found)
+
+    def _opened(self, location: str) -> tuple[FileBytes, int]:
+        """A file's contents and size. One is open at a time, since each tensor may have its own."""
+        if self._latest is None or self._latest[0] != location:
+            self._latest = None
+            self._open_files.close()
+            file = self._open_files.enter_context(self._find(location).open("rb"))
+            if file.read(len(_LFS_START)) == _LFS_START:
+                raise ValueError(f"it is {Format.LFS}")
+            self._mappable -= 1
+            contents = FileBytes(file, self._borrow and self._mappable >= 0)
+            self._latest = location, contents, file.seek(0, os.SEEK_END)
+        return self._latest[1:]
 
     def _find(self, location: str) -> Path:
         if not location:
@@ -66,11 +78,11 @@ class ExternalData:
         return path
 
 
-def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+def _entries(tensor: protos.TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def _location(tensor: onnx.TensorProto) -> str:
+def _location(tensor: protos.TensorProto) -> str:
     return os.fsdecode(_entries(tensor).get("location", ""))
 
 

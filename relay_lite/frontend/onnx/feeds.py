@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from typing import Any, TypeAlias
 
-import onnx
-
 from relay_lite.errors import ArgumentError, suggestion
 from relay_lite.frontend.common.builder import prelude
 from relay_lite.frontend.common.containers import LIST, OPTION, contents_of
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.files import Model, dtype_of
 from relay_lite.frontend.onnx.inputs import declared_shape, parameters
 from relay_lite.ir.dims import AnyDim
@@ -101,7 +100,7 @@ class Inputs:
         return param.type_annotation
 
 
-def _rank(name: str, value: Any, t: onnx.TypeProto) -> int:
+def _rank(name: str, value: Any, t: protos.TypeProto) -> int:
     """The rank of the first tensor in a value."""
     if t.HasField("optional_type"):
         return 0 if value is None else _rank(name, value, t.optional_type.elem_type)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import math
 import os
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -10,29 +11,27 @@ from typing import Any, BinaryIO
 
 import attrs
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 
 from relay_lite.errors import ArgumentError, FileFormatError, MissingFileError, UnsupportedError
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.external import ExternalData
+from relay_lite.frontend.onnx.messages import ELEMENT_TYPES, elements_of, tensor_proto
 from relay_lite.frontend.onnx.wire import TruncatedError, stream_initializers
 from relay_lite.ir.expr import Constant
-from relay_lite.runtime import dtypes
+from relay_lite.runtime.borrowing import FileBytes
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import START_BYTES, Format, lookalike, reading
 from relay_lite.runtime.immutable import adopt
 from relay_lite.runtime.memory import new_bytes
-from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.runtime.paging import pageable
 
-_DTYPES: dict[int, str] = {
-    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL
-}
+_DTYPES = {code: name for name, code in ELEMENT_TYPES.items()}
 
 
 @attrs.frozen
 class Model:
-    proto: onnx.ModelProto
+    proto: protos.ModelProto
     weights: Mapping[str, Constant]
     """The graph's initializers, which `proto` may lack."""
     ignored: frozenset[str] = frozenset()
@@ -41,24 +40,30 @@ class Model:
     """The real paths of the files that hold its external data."""
 
     @property
-    def inputs(self) -> list[onnx.ValueInfoProto]:
+    def inputs(self) -> list[protos.ValueInfoProto]:
         """What a caller must give. Old exporters also list the weights as inputs."""
         given = self.weights.keys() | self.ignored
         return [value for value in self.proto.graph.input if value.name not in given]
 
 
-def load_model(source: Any) -> Model:
-    """From a `ModelProto`, from its bytes, or from a path, with its external data."""
-    if isinstance(source, onnx.ModelProto):
+def load_model(source: Any, borrow: bool = False) -> Model:
+    """From a `ModelProto`, from its bytes, or from a path, with its external data.
+
+    With `borrow`, a path's large weights are views of its files, and are not read until they are
+    used. The caller must drop them all once it has compiled: see `runtime/borrowing.py`.
+    """
+    if isinstance(source, protos.ModelProto):
         if not source.graph.output:
             raise FileFormatError("the model is not an ONNX model: it has no graph with outputs")
-        if any(map(_needs_tidying, _subgraphs(source))):
-            source, callers = onnx.ModelProto(), source
+        parts = _Parts(source)
+        if any(map(_needs_tidying, parts.subgraphs)):
+            source, callers = protos.ModelProto(), source
             source.CopyFrom(callers)
-        used, tensors = _used_names(source), source.graph.initializer
-        _drop_unused(_subgraphs(source), used)
-        weights = {t.name: constant_of(t) for t in tensors if _is_plain(t) or t.name in used}
-        return _finished(source, weights, [t.name for t in tensors], used)
+            parts = _Parts(source)
+        tensors = source.graph.initializer
+        _drop_unused(parts.subgraphs, parts.used)
+        weights = {t.name: constant_of(t) for t in tensors if _is_plain(t) or t.name in parts.used}
+        return _finished(parts, weights, [t.name for t in tensors])
     if isinstance(source, bytes | bytearray | memoryview):
         return _read_model(io.BytesIO(source), "the data", None)
     if not isinstance(source, str | os.PathLike):
@@ -66,39 +71,45 @@ def load_model(source: Any) -> Model:
         raise ArgumentError(f"expected an ONNX model, its bytes or its path, got {kind}")
     if not (os.path.isfile(path := os.fsdecode(source)) or os.path.isdir(path)):
         raise MissingFileError(f"{path}: no such file")  # A pipe cannot be read out of order.
-    with reading(path) as file:
-        return _read_model(file, path, ExternalData(path))
+    with reading(path) as file, contextlib.ExitStack() as data_files:
+        return _read_model(file, path, ExternalData(path, borrow, data_files), borrow)
 
 
-def _read_model(file: BinaryIO, name: str, external: ExternalData | None) -> Model:
+class _Parts:
+    """What lies anywhere in a model, found in one walk over its nodes."""
+
+    def __init__(self, proto: protos.ModelProto) -> None:
+        self.proto, self.used = proto, set[str]()
+        self.subgraphs: list[protos.GraphProto] = []
+        self._attributes = [default for f in proto.functions for default in f.attribute_proto]
+        pending = [proto.graph.node, *(function.node for function in proto.functions)]
+        while pending:
+            for node in pending.pop():
+                self.used.update(node.input)
+                for attribute in node.attribute:
+                    self._attributes.append(attribute)
+                    if attribute.HasField("g"):
+                        self.subgraphs.append(attribute.g)
+                        pending.append(attribute.g.node)
+        self.used.update(x.name for graph in (proto.graph, *self.subgraphs) for x in graph.output)
+
+    def tensors(self) -> Iterator[protos.TensorProto]:
+        graphs = [self.proto.graph, *(a.g for a in self._attributes if a.HasField("g"))]
+        yield from (a.t for a in self._attributes if a.HasField("t"))
+        yield from (tensor for graph in graphs for tensor in graph.initializer)
+        sparse = [a.sparse_tensor for a in self._attributes if a.HasField("sparse_tensor")]
+        sparse += (each for graph in graphs for each in graph.sparse_initializer)
+        yield from (part for each in sparse for part in (each.values, each.indices))
+
+
+def _read_model(
+    file: BinaryIO, name: str, external: ExternalData | None, borrow: bool = False
+) -> Model:
     if what := lookalike(file.read(START_BYTES), Format.ONNX):
         raise FileFormatError(f"{name} is not an ONNX model: it is {what}")
-    proto, listed, read, used = onnx.ModelProto(), list[str](), list[str](), set[str]()
-    waiting: list[onnx.TensorProto] = []  # Only the whole graph tells whether these are used.
-
-    def data_outside(tensor: onnx.TensorProto) -> Array | None:
-        if not external or tensor.data_location != tensor.EXTERNAL:
-            return None
-        dtype = np.dtype(dtype_of(tensor.data_type, f"tensor {tensor.name!r}"))
-        tensor.data_location = tensor.DEFAULT
-        return external.read(tensor, dtype.itemsize)
-
-    def weight(tensor: onnx.TensorProto, raw: Array | None) -> Array:
-        read.append(tensor.name)
-        return as_numpy(constant_of(tensor, raw).data)
-
-    def weights() -> Iterator[Array]:
-        for tensor, inside in stream_initializers(file, proto):
-            listed.append(tensor.name)
-            if _is_plain(tensor):
-                yield weight(tensor, inside)
-            else:
-                waiting.append(tensor)
-        used.update(_used_names(proto))
-        yield from (weight(t, data_outside(t)) for t in waiting if t.name in used)
-
+    proto, contents = protos.ModelProto(), FileBytes(file, borrow)
     try:
-        arrays = pageable(weights())
+        initializers = list(stream_initializers(file, proto))
     except TruncatedError as problem:
         raise FileFormatError(f"{name} is not an ONNX model as it stands: {problem}") from None
     except DecodeError:
@@ -107,31 +118,44 @@ def _read_model(file: BinaryIO, name: str, external: ExternalData | None) -> Mod
     if not proto.graph.output or (proto.ir_version >= 3 and not proto.opset_import):
         lack = "no opset" if proto.graph.output else "no graph with outputs"
         raise FileFormatError(f"{name} is not an ONNX model, or is truncated: it has {lack}")
-    files = external.files([*waiting, *_inner_tensors(proto)]) if external else ()
-    listed += (sparse.values.name for sparse in proto.graph.sparse_initializer)
-    _drop_unused([proto.graph, *_subgraphs(proto)], used)
-    for tensor in _inner_tensors(proto):
+    parts, tensors = _Parts(proto), [tensor for tensor, _ in initializers]
+    listed = [t.name for t in (*tensors, *(x.values for x in proto.graph.sparse_initializer))]
+    outside = [t for t in (*tensors, *parts.tensors()) if t.data_location == t.EXTERNAL]
+    files = external.files(outside) if external else ()
+
+    def data_outside(tensor: protos.TensorProto) -> Array | None:
+        if not external or tensor.data_location != tensor.EXTERNAL:
+            return None
+        dtype = np.dtype(dtype_of(tensor.data_type, f"tensor {tensor.name!r}"))
+        tensor.data_location = tensor.DEFAULT
+        return external.read(tensor, dtype.itemsize)
+
+    def weight(tensor: protos.TensorProto, inside: range | None) -> Array:
+        if (raw := data_outside(tensor)) is None and inside is not None:
+            raw = contents.part(inside.start, len(inside))
+        return _array_of(tensor, raw)
+
+    wanted = [(t, inside) for t, inside in initializers if _is_plain(t) or t.name in parts.used]
+    arrays = itertools.starmap(weight, wanted)
+    constants = map(Constant, arrays if borrow else pageable(arrays))
+    read = dict(zip((tensor.name for tensor, _ in wanted), constants, strict=True))
+    _drop_unused([proto.graph, *parts.subgraphs], parts.used)
+    for tensor in parts.tensors() if outside else ():
         if tensor.data_type in _DTYPES and (raw := data_outside(tensor)) is not None:
             tensor.raw_data = raw.tobytes()
-    model = _finished(proto, dict(zip(read, map(Constant, arrays), strict=True)), listed, used)
-    return attrs.evolve(model, data_files=files)
+    return attrs.evolve(_finished(parts, read, listed), data_files=files)
 
 
-def _is_plain(tensor: onnx.TensorProto) -> bool:
+def _is_plain(tensor: protos.TensorProto) -> bool:
     """Whether an initializer is read even if nothing uses it."""
     return tensor.data_type in _DTYPES and tensor.data_location != tensor.EXTERNAL
 
 
-def _needs_tidying(graph: onnx.GraphProto) -> bool:
+def _needs_tidying(graph: protos.GraphProto) -> bool:
     return not all(map(_is_plain, graph.initializer)) or bool(graph.sparse_initializer)
 
 
-def _used_names(proto: onnx.ModelProto) -> set[str]:
-    used = {name for node in _nodes(proto) for name in node.input}
-    return used | {out.name for graph in (proto.graph, *_subgraphs(proto)) for out in graph.output}
-
-
-def _drop_unused(graphs: Iterable[onnx.GraphProto], used: Container[str]) -> None:
+def _drop_unused(graphs: Iterable[protos.GraphProto], used: Container[str]) -> None:
     """Removes the initializers that are neither plain nor used."""
     for graph in graphs:
         for position, tensor in reversed(list(enumerate(graph.initializer))):
@@ -142,42 +166,17 @@ def _drop_unused(graphs: Iterable[onnx.GraphProto], used: Container[str]) -> Non
                 del graph.sparse_initializer[position]
 
 
-def _finished(
-    proto: onnx.ModelProto, read: dict[str, Constant], listed: list[str], used: Container[str]
-) -> Model:
+def _finished(parts: _Parts, read: dict[str, Constant], listed: list[str]) -> Model:
     """Makes sparse initializers dense. `listed` names the graph's initializers, in their order."""
-    for graph in _subgraphs(proto):
+    proto, used = parts.proto, parts.used
+    for graph in parts.subgraphs:
         while graph.sparse_initializer:
             sparse = graph.sparse_initializer.pop()
-            dense = onnx.numpy_helper.from_array(_dense(sparse), sparse.values.name)
-            graph.initializer.add().CopyFrom(dense)
+            graph.initializer.append(tensor_proto(sparse.values.name, _dense(sparse)))
     sparse_ones = {sparse.values.name: sparse for sparse in proto.graph.sparse_initializer}
     weights = {name: read[name] for name in listed if name in read}
     weights |= {name: constant_of(sparse) for name, sparse in sparse_ones.items() if name in used}
     return Model(proto, weights, frozenset({*listed, *sparse_ones} - weights.keys()))
-
-
-def _nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    pending = [proto.graph.node, *(function.node for function in proto.functions)]
-    while pending:
-        for node in pending.pop():
-            yield node
-            pending += (a.g.node for a in node.attribute if a.HasField("g"))
-
-
-def _subgraphs(proto: onnx.ModelProto) -> list[onnx.GraphProto]:
-    return [a.g for node in _nodes(proto) for a in node.attribute if a.HasField("g")]
-
-
-def _inner_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    attributes = [attribute for node in _nodes(proto) for attribute in node.attribute]
-    attributes += (default for function in proto.functions for default in function.attribute_proto)
-    graphs = [proto.graph, *(a.g for a in attributes if a.HasField("g"))]
-    yield from (a.t for a in attributes if a.HasField("t"))
-    yield from (tensor for graph in graphs for tensor in graph.initializer)
-    sparse = [a.sparse_tensor for a in attributes if a.HasField("sparse_tensor")]
-    sparse += (each for graph in graphs for each in graph.sparse_initializer)
-    yield from (part for each in sparse for part in (each.values, each.indices))
 
 
 @contextlib.contextmanager
@@ -193,33 +192,33 @@ def _decoding(what: str, shape: Sequence[int]) -> Iterator[None]:
 
 def dtype_of(code: int, what: str) -> str:
     if code not in _DTYPES:
-        names = onnx.TensorProto.DataType
+        names = protos.TensorProto.DataType
         name = names.Name(code) if code in names.values() else code
         raise UnsupportedError(f"{what} has the unsupported element type {name}")
     return _DTYPES[code]
 
 
-def constant_of(
-    tensor: onnx.TensorProto | onnx.SparseTensorProto, raw: Array | None = None
-) -> Constant:
+def constant_of(tensor: protos.TensorProto | protos.SparseTensorProto) -> Constant:
+    return Constant(
+        adopt(_dense(tensor)) if isinstance(tensor, protos.SparseTensorProto) else _array_of(tensor)
+    )
+
+
+def _array_of(tensor: protos.TensorProto, raw: Array | None = None) -> Array:
     """`raw` is its raw data, if that was read separately."""
-    if isinstance(tensor, onnx.SparseTensorProto):
-        return Constant(adopt(_dense(tensor)))
     what = f"tensor {tensor.name!r}"
-    dtype = np.dtype(dtype_of(tensor.data_type, what)).newbyteorder("<")
+    dtype = dtype_of(tensor.data_type, what)
     if tensor.data_location == tensor.EXTERNAL:
         raise FileFormatError(f"the external data of {what} is not loaded; pass the model's path")
-    with _decoding(what, tensor.dims):
-        if raw is None:
-            array = onnx.numpy_helper.to_array(tensor)
-        else:
-            array = raw.view(dtype).reshape(tensor.dims)
+    with _decoding(what, shape := tuple(tensor.dims)):
+        stored = np.dtype(dtype).newbyteorder("<")
+        array = (elements_of(tensor, dtype) if raw is None else raw.view(stored)).reshape(shape)
     # Kernels take a truth value to be 0 or 1, whatever byte the file has.
-    return Constant(adopt(array.view(np.uint8) != 0 if dtype.kind == "b" else array))
+    return adopt(np.asarray(array.view(np.uint8) != 0) if dtype == "bool" else array)
 
 
-def _dense(sparse: onnx.SparseTensorProto) -> Array:
-    values, shape = np.asarray(constant_of(sparse.values).data), tuple(sparse.dims)
+def _dense(sparse: protos.SparseTensorProto) -> Array:
+    values, shape = _array_of(sparse.values), tuple(sparse.dims)
     what = f"sparse tensor {sparse.values.name!r}"
     with _decoding(what, shape):
         nbytes = math.prod(shape) * values.itemsize
@@ -227,7 +226,7 @@ def _dense(sparse: onnx.SparseTensorProto) -> Array:
         result.fill(0)
         if values.size:
             # There is a row of coordinates for each value, or its place in the flat tensor.
-            indices = np.asarray(constant_of(sparse.indices).data).reshape(values.size, -1)
+            indices = _array_of(sparse.indices).reshape(values.size, -1)
             extents = shape if indices.shape[1] > 1 else result.shape
             result[np.ravel_multi_index(tuple(indices.T), extents)] = values
         return result.reshape(shape)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnx
 
 from relay_lite._visible import visible
 from relay_lite._walk import collector_paused
@@ -16,6 +15,7 @@ from relay_lite.frontend.common.builder import GraphBuilder
 from relay_lite.frontend.common.random import Nonces
 from relay_lite.frontend.common.specialization import Question
 from relay_lite.frontend.onnx import operators, schemas  # noqa: F401  (the operators register)
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.files import Model, dtype_of
 from relay_lite.frontend.onnx.inputs import innermost, parameters
 from relay_lite.frontend.onnx.node import CONVERTERS
@@ -60,7 +60,7 @@ def import_model(
     return builder.module(main), {name: np.zeros((), "uint64")} if is_seeded else {}
 
 
-def _as_declared(builder: GraphBuilder, result: Expr, declared: onnx.TypeProto) -> Expr:
+def _as_declared(builder: GraphBuilder, result: Expr, declared: protos.TypeProto) -> Expr:
     """A result has the same form, whatever the importer could tell of it."""
     result = containers.assumed_set(builder, result) if declared.HasField("tensor_type") else result
     t = result.checked_type
@@ -76,11 +76,11 @@ def _as_declared(builder: GraphBuilder, result: Expr, declared: onnx.TypeProto) 
     )
 
 
-def _functions_of(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+def _functions_of(model: protos.ModelProto) -> dict[FunctionKey, protos.FunctionProto]:
     return {(schemas.domain_of(f.domain), f.name, f.overload): f for f in model.functions}
 
 
-def require_supported(model: onnx.ModelProto) -> None:
+def require_supported(model: protos.ModelProto) -> None:
     """Says all that is missing at once, and before any wait for inputs' values."""
     graph, functions, opsets = model.graph, _functions_of(model), schemas.opsets_of(model)
     missing, pending, unseen = Counter[str](), list(graph.node), dict(functions)

@@ -4,11 +4,10 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-import onnx
-
 from relay_lite._visible import visible
 from relay_lite.errors import ArgumentError, UnknownNameError, UnsupportedError
 from relay_lite.frontend.common.containers import LIST, OPTION
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.files import dtype_of
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Var
@@ -23,7 +22,7 @@ class UnknownRank(ArgumentError):
     """An input has no declared rank, and the caller gave none."""
 
 
-def parameters(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Any]) -> list[Var]:
+def parameters(inputs: Sequence[protos.ValueInfoProto], given: Mapping[str, Any]) -> list[Var]:
     for value in inputs:
         _type_of(value.type, [], f"input {value.name!r}")  # Refused now, whatever its shape.
     declared = {value.name: declared_shape(value) for value in inputs}
@@ -46,14 +45,14 @@ def parameters(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Any]) 
     ]
 
 
-def innermost(t: onnx.TypeProto) -> onnx.TypeProto:
+def innermost(t: protos.TypeProto) -> protos.TypeProto:
     """What is left without the sequences and optionals around it."""
     while (kind := t.WhichOneof("value")) in ("sequence_type", "optional_type"):
         t = getattr(t, kind).elem_type
     return t
 
 
-def _type_of(t: onnx.TypeProto, shape: _Shape, what: str) -> Type:
+def _type_of(t: protos.TypeProto, shape: _Shape, what: str) -> Type:
     """The shape of a sequence or an optional is that of the tensors in it."""
     match t.WhichOneof("value"):
         case "tensor_type":
@@ -65,7 +64,7 @@ def _type_of(t: onnx.TypeProto, shape: _Shape, what: str) -> Type:
     raise UnsupportedError(f"{what} is not a tensor, a sequence or an optional")
 
 
-def declared_shape(value: onnx.ValueInfoProto) -> _Shape | None:
+def declared_shape(value: protos.ValueInfoProto) -> _Shape | None:
     """None if even the rank is open."""
     tensor = innermost(value.type).tensor_type
     if not tensor.HasField("shape"):

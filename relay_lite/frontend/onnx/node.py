@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 import numpy as np
-import onnx
 
 from relay_lite.api import evaluate
 from relay_lite.errors import FileFormatError, UnsupportedError
@@ -15,7 +14,9 @@ from relay_lite.frontend.common.builder import prelude
 from relay_lite.frontend.common.extents import Extent, extents_of
 from relay_lite.frontend.common.precision import in_dtype
 from relay_lite.frontend.common.specialization import NotKnownYet, needs_fixed_shapes, question_of
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.files import dtype_of
+from relay_lite.frontend.onnx.messages import attribute_proto, attribute_value
 from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import Size
@@ -39,10 +40,14 @@ class OnnxNode:
     """
 
     def __init__(
-        self, proto: onnx.NodeProto, opset: int, inputs: Sequence[Expr | None], scope: "GraphScope"
+        self,
+        proto: protos.NodeProto,
+        opset: int,
+        inputs: Sequence[Expr | None],
+        scope: "GraphScope",
     ) -> None:
         self.op_type, self.opset, self.output_count = proto.op_type, opset, len(proto.output)
-        self.unread = {a.name: onnx.helper.get_attribute_value(a) for a in proto.attribute}
+        self.unread = {a.name: attribute_value(a) for a in proto.attribute}
         """The attributes not yet asked for. One that is left over is refused, never ignored."""
         self.builder, self.typed, self.subgraph = scope.builder, scope.builder.typed, scope.subgraph
         self._proto, self._inputs, self._scope = proto, inputs, scope
@@ -187,8 +192,10 @@ class OnnxNode:
         domain, _, op_type = op_type.rpartition(".")
         names = ["" if x is None else f"input{n}" for n, x in enumerate(inputs)]
         results = [f"output{n}" for n in range(outputs)]
-        given = {name: value for name, value in attributes.items() if value != []}
-        proto = onnx.helper.make_node(op_type, names, results, domain=domain, **given)
+        given = [attribute_proto(*pair) for pair in attributes.items() if pair[1] not in (None, [])]
+        proto = protos.NodeProto(
+            op_type=op_type, domain=domain, input=names, output=results, attribute=given
+        )
         scope = attrs.evolve(self._scope, opsets={"": NEWEST_OPSET})
         built = scope.applied(proto, [None if x is None else self.typed(x) for x in inputs])
         return [result for result in built[:outputs] if result is not None]

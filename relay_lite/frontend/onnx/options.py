@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import attrs
-import onnx
 
 from relay_lite.errors import ArgumentError
 from relay_lite.frontend.common.specialization import NotKnownYet
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.files import Model
 from relay_lite.frontend.onnx.graph import import_model
 from relay_lite.frontend.onnx.schemas import domain_of, type_proto
@@ -27,7 +27,7 @@ def with_opset(model: Model, opset: int) -> Model:
     proto = copy.deepcopy(model.proto)
     others = [entry for entry in model.proto.opset_import if domain_of(entry.domain)]
     proto.ClearField("opset_import")
-    proto.opset_import.extend([onnx.helper.make_opsetid("", opset), *others])
+    proto.opset_import.extend([protos.OperatorSetIdProto(domain="", version=opset), *others])
     return attrs.evolve(model, proto=proto)
 
 
@@ -75,7 +75,7 @@ def _with_inputs(model: Model, weights: Mapping[str, Constant]) -> Model:
     proto = copy.deepcopy(model.proto)
     others = [value for value in model.proto.graph.input if value.name not in weights]
     declared = (
-        onnx.helper.make_value_info(n, type_proto(w.checked_type)) for n, w in weights.items()
+        protos.ValueInfoProto(name=n, type=type_proto(w.checked_type)) for n, w in weights.items()
     )
     proto.graph.ClearField("input")
     proto.graph.input.extend([*others, *declared])

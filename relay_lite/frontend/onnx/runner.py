@@ -12,10 +12,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
-import onnx
 
 from relay_lite.errors import ArgumentError, FailedAssertionError, RelayError, TypeCheckError
 from relay_lite.frontend.common.specialization import NotKnownYet, Question
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.feeds import Feed, Inputs, Shape, argument, result
 from relay_lite.frontend.onnx.files import Model
 from relay_lite.frontend.onnx.graph import import_model
@@ -231,8 +231,8 @@ def _detached(model: Model) -> Model:
     def fields(message: Any, *left_out: str) -> dict[str, Any]:
         return {key.name: value for key, value in message.ListFields() if key.name not in left_out}
 
-    graph = onnx.GraphProto(**fields(model.proto.graph, "initializer", "sparse_initializer"))
-    return attrs.evolve(model, proto=onnx.ModelProto(graph=graph, **fields(model.proto, "graph")))
+    graph = protos.GraphProto(**fields(model.proto.graph, "initializer", "sparse_initializer"))
+    return attrs.evolve(model, proto=protos.ModelProto(graph=graph, **fields(model.proto, "graph")))
 
 
 def _answers(feed: Feed, needs: _Needs) -> dict[Question, bool]:
@@ -242,23 +242,23 @@ def _answers(feed: Feed, needs: _Needs) -> dict[Question, bool]:
     return {question: question.answer(shape_of) for question in needs.questions}
 
 
-def _is_static(value: onnx.ValueInfoProto) -> bool:
+def _is_static(value: protos.ValueInfoProto) -> bool:
     shape = declared_shape(value)
     return shape is not None and all(isinstance(size, int) for size in shape)
 
 
-def _is_flag(value: onnx.ValueInfoProto, fed: Any) -> bool:
-    return value.type.tensor_type.elem_type == onnx.TensorProto.BOOL and math.prod(fed.shape) == 1
+def _is_flag(value: protos.ValueInfoProto, fed: Any) -> bool:
+    return value.type.tensor_type.elem_type == protos.TensorProto.BOOL and math.prod(fed.shape) == 1
 
 
-def _could_be_sizes(value: onnx.ValueInfoProto) -> bool:
+def _could_be_sizes(value: protos.ValueInfoProto) -> bool:
     tensor = value.type.tensor_type
-    is_integer = tensor.elem_type in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+    is_integer = tensor.elem_type in (protos.TensorProto.INT32, protos.TensorProto.INT64)
     return is_integer and _is_static(value) and len(tensor.shape.dim) <= 1
 
 
-def _filled_in(output: onnx.ValueInfoProto, t: Type) -> onnx.ValueInfoProto:
+def _filled_in(output: protos.ValueInfoProto, t: Type) -> protos.ValueInfoProto:
     if output.type.WhichOneof("value") not in (None, "tensor_type"):
         return output
     is_whole = output.type.tensor_type.HasField("shape")
-    return output if is_whole else onnx.helper.make_value_info(output.name, type_proto(t))
+    return output if is_whole else protos.ValueInfoProto(name=output.name, type=type_proto(t))

@@ -4,17 +4,14 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-import onnx
-from onnx import helper
-from onnx.defs import OpSchema
-
 from relay_lite._visible import visible
 from relay_lite.errors import FileFormatError, UnsupportedError
 from relay_lite.frontend.common.containers import ABSENT, OPTION, contents_of, list_type
+from relay_lite.frontend.onnx.bindings import defs, protos
+from relay_lite.frontend.onnx.messages import tensor_type_proto
 from relay_lite.ir.types import TensorType, Type
 
-NEWEST_OPSET = onnx.defs.onnx_opset_version()
+NEWEST_OPSET: int = defs.schema_version_map()[""][1]
 _OLDEST_OPSET = 7  # Before it, broadcasting was by attributes.
 # ONNX Runtime's optimiser writes it into files of any opset.
 _OLDER_THAN_ITS_SCHEMA = "LayerNormalization"
@@ -24,18 +21,18 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def full_name(node: onnx.NodeProto) -> str:
+def full_name(node: protos.NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if domain_of(node.domain) else node.op_type
 
 
-def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+def opsets_of(owner: protos.ModelProto | protos.FunctionProto) -> dict[str, int]:
     opsets = {domain_of(entry.domain): entry.version for entry in owner.opset_import}
     if not 1 <= (standard := opsets.get("", 1)) <= NEWEST_OPSET:
         raise UnsupportedError(f"opset {standard} is unknown; the newest is {NEWEST_OPSET}")
     return opsets
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def subgraphs(node: protos.NodeProto) -> Iterator[protos.GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
 
 
@@ -43,8 +40,8 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 def schema_of(op_type: str, domain: str, opset: int) -> Any:
     """An `OpSchema`, of which onnx's type stubs know too little, or None."""
     try:
-        return onnx.defs.get_schema(op_type, opset, domain)
-    except onnx.defs.SchemaError:
+        return defs.get_schema(op_type, opset, domain)
+    except defs.SchemaError:
         return None
 
 
@@ -52,20 +49,20 @@ def has_body(schema: Any) -> bool:
     return bool(schema and (schema.has_function or schema.has_context_dependent_function))
 
 
-def check(node: onnx.NodeProto, opset: int) -> None:
+def check(node: protos.NodeProto, opset: int) -> None:
     """Checks its inputs and attributes, if ONNX defines the operator."""
     domain = domain_of(node.domain)
     if (schema := schema_of(node.op_type, domain, opset)) is None:
-        if onnx.defs.has(node.op_type, domain) and node.op_type != _OLDER_THAN_ITS_SCHEMA:
+        if defs.has_schema(node.op_type, domain) and node.op_type != _OLDER_THAN_ITS_SCHEMA:
             raise FileFormatError(f"opset {opset} does not have this operator")
         return
     if not domain and opset < _OLDEST_OPSET:
-        if schema.since_version < onnx.defs.get_schema(schema.name, _OLDEST_OPSET).since_version:
+        if schema.since_version < defs.get_schema(schema.name, _OLDEST_OPSET).since_version:
             raise UnsupportedError(f"its meaning before opset {_OLDEST_OPSET} is not supported")
     if not schema.min_input <= len(node.input) <= schema.max_input:
         raise FileFormatError(f"it cannot have {len(node.input)} input(s)")
     for formal, name in zip(schema.inputs, node.input, strict=False):
-        if not name and formal.option == OpSchema.FormalParameterOption.Single:
+        if not name and formal.option == defs.OpSchema.FormalParameterOption.Single:
             raise FileFormatError(f"it lacks its input {formal.name}")
     given, declared = {attribute.name: attribute for attribute in node.attribute}, schema.attributes
     for name, attribute in given.items():
@@ -78,7 +75,9 @@ def check(node: onnx.NodeProto, opset: int) -> None:
             raise FileFormatError(f"it lacks its attribute {name}")
 
 
-def body_of(node: onnx.NodeProto, opset: int, types: Sequence[Type | None]) -> onnx.FunctionProto:
+def body_of(
+    node: protos.NodeProto, opset: int, types: Sequence[Type | None]
+) -> protos.FunctionProto:
     """The function that defines a standard operator, with its attributes' defaults."""
     schema = schema_of(node.op_type, domain_of(node.domain), opset)
 
@@ -93,22 +92,24 @@ def body_of(node: onnx.NodeProto, opset: int, types: Sequence[Type | None]) -> o
             node.SerializeToString(),
             [type_proto(t).SerializeToString() for t in types],
         )
-    if not (body := onnx.FunctionProto.FromString(text)).node:
+    if not (body := protos.FunctionProto.FromString(text)).node:
         raise UnsupportedError("ONNX gives it no definition for these operands and attributes")
     for name, declared in schema.attributes.items():
-        if declared.default_value.type:
-            body.attribute_proto.add().CopyFrom(declared.default_value)
+        if (default := protos.AttributeProto.FromString(declared._default_value)).type:
+            body.attribute_proto.append(default)
             body.attribute_proto[-1].name = name
     return body
 
 
-def type_proto(t: Type | None) -> onnx.TypeProto:
+def type_proto(t: Type | None) -> protos.TypeProto:
     if t is None or t == ABSENT:
-        return onnx.TypeProto()
+        return protos.TypeProto()
     if isinstance(t, TensorType):
         shape = [n if isinstance(n, int) else getattr(n, "name", None) for n in t.shape]
-        code = helper.np_dtype_to_tensor_dtype(np.dtype(t.dtype))
-        return helper.make_tensor_type_proto(code, shape)
+        return tensor_type_proto(t.dtype, shape)
     if (inner := contents_of(t, OPTION)) is not None:
-        return helper.make_optional_type_proto(type_proto(inner))
-    return helper.make_sequence_type_proto(type_proto(list_type(t).children()[-1]))
+        return protos.TypeProto(
+            optional_type=protos.TypeProto.Optional(elem_type=type_proto(inner))
+        )
+    item = type_proto(list_type(t).children()[-1])
+    return protos.TypeProto(sequence_type=protos.TypeProto.Sequence(elem_type=item))

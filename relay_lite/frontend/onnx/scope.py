@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import attrs
-import onnx
 
 from relay_lite._progress import tracked
 from relay_lite._visible import visible
@@ -23,6 +22,7 @@ from relay_lite.frontend.common.containers import assumed_set
 from relay_lite.frontend.common.random import Nonces
 from relay_lite.frontend.common.specialization import Question
 from relay_lite.frontend.onnx import schemas
+from relay_lite.frontend.onnx.bindings import defs, protos
 from relay_lite.frontend.onnx.files import constant_of
 from relay_lite.frontend.onnx.node import CONVERTERS, OnnxNode, Results
 from relay_lite.ir.equality import label
@@ -41,7 +41,7 @@ class LoopBodyError(TypeCheckError):
     """A node in a loop does not fit its operands, though a run may never get to it."""
 
 
-def function_key(node: onnx.NodeProto) -> FunctionKey:
+def function_key(node: protos.NodeProto) -> FunctionKey:
     return schemas.domain_of(node.domain), node.op_type, node.overload
 
 
@@ -58,10 +58,10 @@ class GraphScope:
     values: ChainMap[str, Any]
     """An expression for each name, or None for an input that a function's caller left out."""
     opsets: Mapping[str, int]
-    functions: Mapping[FunctionKey, onnx.FunctionProto]
+    functions: Mapping[FunctionKey, protos.FunctionProto]
     nonces: Nonces
     answers: Mapping[Question, bool]
-    attributes: Mapping[str, onnx.AttributeProto] = attrs.Factory(dict)
+    attributes: Mapping[str, protos.AttributeProto] = attrs.Factory(dict)
     """The attributes that the enclosing function was called with."""
     is_in_schema: bool = False
     """The nodes of a standard operator's body are not the user's, so errors do not name them."""
@@ -76,7 +76,7 @@ class GraphScope:
             raise UnsupportedError(f"the model uses {found.what}, which is not supported")
         return found
 
-    def results(self, graph: onnx.GraphProto) -> list[Expr]:
+    def results(self, graph: protos.GraphProto) -> list[Expr]:
         def build() -> Iterator[Expr]:
             for numbered in tracked(in_order(graph.node), "importing nodes"):
                 self.convert(*numbered)
@@ -87,7 +87,7 @@ class GraphScope:
 
         return self.builder.scoped(build)
 
-    def convert(self, position: int, written: onnx.NodeProto) -> None:
+    def convert(self, position: int, written: protos.NodeProto) -> None:
         span = outer = self.builder.span
         if span is None or not self.is_in_schema:
             span = Span(SourceName(f"{visible(written.op_type)} node {written.name or position!r}"))
@@ -97,7 +97,7 @@ class GraphScope:
         finally:
             self.builder.span = outer
 
-    def _convert(self, written: onnx.NodeProto, span: Span) -> None:
+    def _convert(self, written: protos.NodeProto, span: Span) -> None:
         inputs = list(map(self.value, written.input))
         if written.op_type not in _TAKE_OPTIONALS and function_key(written) not in self.functions:
             inputs = [None if x is None else assumed_set(self.builder, x) for x in inputs]
@@ -120,7 +120,7 @@ class GraphScope:
             missing = _Unavailable(f"output {number} of {span}")
             self.values[name] = missing if result is None else result
 
-    def _resolved(self, node: onnx.NodeProto, inputs: Sequence[Expr | None]) -> onnx.NodeProto:
+    def _resolved(self, node: protos.NodeProto, inputs: Sequence[Expr | None]) -> protos.NodeProto:
         """A node of a function, with what its caller gave or left out filled in. Attributes that
         start with `__` are the notes of a tool, which ONNX's checker passes over too."""
         names = [name * (x is not None) for name, x in zip(node.input, inputs, strict=True)]
@@ -128,7 +128,7 @@ class GraphScope:
         is_plain = len(kept) == len(node.attribute) and not any(a.ref_attr_name for a in kept)
         if is_plain and names == list(node.input):
             return node
-        result = onnx.NodeProto(op_type=node.op_type, domain=node.domain, overload=node.overload)
+        result = protos.NodeProto(op_type=node.op_type, domain=node.domain, overload=node.overload)
         result.input.extend(names)
         result.output.extend(node.output)
         for written in kept:
@@ -138,7 +138,7 @@ class GraphScope:
                 result.attribute[-1].name = written.name
         return result
 
-    def _applied_once(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
+    def _applied_once(self, proto: protos.NodeProto, inputs: Sequence[Expr | None]) -> Results:
         """Exporters repeat nodes. Merged, their results' dimensions are known to be the same."""
         if any(schemas.subgraphs(proto)) or proto.ByteSize() > _MOST_COMPARED_BYTES:
             return self.applied(proto, inputs)
@@ -156,10 +156,10 @@ class GraphScope:
                 self.builder.remembered[key] = results
         return results
 
-    def applied(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
+    def applied(self, proto: protos.NodeProto, inputs: Sequence[Expr | None]) -> Results:
         """The typed results of a node. A model's own function overrides only other domains."""
         name, opset = schemas.full_name(proto), self.opsets.get(schemas.domain_of(proto.domain), 1)
-        is_standard = onnx.defs.has(proto.op_type, schemas.domain_of(proto.domain))
+        is_standard = defs.has_schema(proto.op_type, schemas.domain_of(proto.domain))
         if (function := self.functions.get(function_key(proto))) and not is_standard:
             return self._called(function, proto, inputs, is_in_schema=False)
         schemas.check(proto, opset)
@@ -174,7 +174,7 @@ class GraphScope:
         self.builder.note_shapes(x for x in results if x is not None)
         return results
 
-    def expanded(self, proto: onnx.NodeProto, inputs: Sequence[Expr | None]) -> Results:
+    def expanded(self, proto: protos.NodeProto, inputs: Sequence[Expr | None]) -> Results:
         opset = self.opsets.get(domain := schemas.domain_of(proto.domain), 1)
         if not schemas.has_body(schemas.schema_of(proto.op_type, domain, opset)):
             raise UnsupportedError(f"operator {visible(schemas.full_name(proto))} is not supported")
@@ -183,8 +183,8 @@ class GraphScope:
 
     def _called(
         self,
-        function: onnx.FunctionProto,
-        call: onnx.NodeProto,
+        function: protos.FunctionProto,
+        call: protos.NodeProto,
         inputs: Sequence[Expr | None],
         is_in_schema: bool,
     ) -> Results:
@@ -202,7 +202,7 @@ class GraphScope:
         return [inner.value(name) if wanted else None for name, wanted in pairs]
 
     def subgraph(
-        self, graph: onnx.GraphProto, args: Sequence[Expr], turn: Expr | None = None
+        self, graph: protos.GraphProto, args: Sequence[Expr], turn: Expr | None = None
     ) -> list[Expr]:
         """The results of a nested graph. Random operators in a loop's body need its `turn`."""
         given: dict[str, Any] = {tensor.name: constant_of(tensor) for tensor in graph.initializer}
@@ -228,7 +228,7 @@ def _require_shallow(depth: int) -> None:
         raise UnsupportedError(f"functions and graphs are nested more than {_DEEPEST} deep")
 
 
-def in_order(nodes: Sequence[onnx.NodeProto]) -> list[tuple[int, onnx.NodeProto]]:
+def in_order(nodes: Sequence[protos.NodeProto]) -> list[tuple[int, protos.NodeProto]]:
     """Numbers the nodes, and puts each after those it needs. Graph editors leave them unsorted."""
     listed = list(nodes)
     makers = {name: position for position, node in enumerate(listed) for name in node.output}
@@ -241,7 +241,7 @@ def in_order(nodes: Sequence[onnx.NodeProto]) -> list[tuple[int, onnx.NodeProto]
     return [(position, listed[position]) for position in post_order(-1, needs) if position >= 0]
 
 
-def _names_used(node: onnx.NodeProto, depth: int = 0) -> Iterator[str]:
+def _names_used(node: protos.NodeProto, depth: int = 0) -> Iterator[str]:
     yield from node.input
     for graph in schemas.subgraphs(node):
         _require_shallow(depth)

@@ -4,11 +4,9 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
-import numpy as np
-import onnx
 from google.protobuf.message import DecodeError, Message
 
-from relay_lite.runtime.dtypes import Array
+from relay_lite.frontend.onnx.bindings import protos
 
 _VARINT, _DELIMITED, _GROUP_START, _GROUP_END = 0, 2, 3, 4
 _FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
@@ -20,55 +18,55 @@ class TruncatedError(DecodeError):
 
 
 def stream_initializers(
-    file: BinaryIO, model: onnx.ModelProto
-) -> Iterator[tuple[onnx.TensorProto, Array | None]]:
-    """Gives each of the graph's initializers, with its raw data beside it if it has any, and
-    merges all else into `model`."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    for graph_end in _fields(file, size, model.GRAPH_FIELD_NUMBER, model):
-        for end in _fields(file, graph_end, model.graph.INITIALIZER_FIELD_NUMBER, model.graph):
-            tensor, raw = onnx.TensorProto(), None
-            for raw_end in _fields(file, end, tensor.RAW_DATA_FIELD_NUMBER, tensor):
-                raw = read_bytes(file, raw_end - file.tell())
-            yield tensor, raw
+    file: BinaryIO, model: protos.ModelProto
+) -> Iterator[tuple[protos.TensorProto, range | None]]:
+    """Gives each of the graph's initializers, with the place of its raw data in the file if it has
+    any, and merges all else into `model`."""
+    whole = range(file.seek(0, os.SEEK_END))
+    for graph in _fields(file, whole, model.GRAPH_FIELD_NUMBER, model):
+        for place in _fields(file, graph, model.graph.INITIALIZER_FIELD_NUMBER, model.graph):
+            tensor = protos.TensorProto()
+            raw = list(_fields(file, place, tensor.RAW_DATA_FIELD_NUMBER, tensor))
+            yield tensor, raw[-1] if raw else None
 
 
-def read_bytes(file: BinaryIO, count: int) -> Array:
-    return np.frombuffer(file.read(count), np.uint8)
+def _fields(file: BinaryIO, message: range, wanted: int, others: Message) -> Iterator[range]:
+    """Gives the place of the contents of each field with that number."""
 
+    def merge(stop: int) -> None:
+        file.seek(merged)
+        others.MergeFromString(file.read(stop - merged))
 
-def _fields(file: BinaryIO, end: int, wanted: int, others: Message) -> Iterator[int]:
-    """Stops at the contents of each field with that number, and gives where they end."""
-    groups, start = 0, file.tell()
-    while file.tell() < end:
-        number, wire_type = divmod(_varint(file), 8)
-        value = _varint(file) if wire_type in (_VARINT, _DELIMITED) else 0
-        stop = file.tell() + (value if wire_type == _DELIMITED else _FIXED_BYTES.get(wire_type, 0))
-        if stop > end:
-            if isinstance(others, onnx.ModelProto) and others.ir_version:
-                raise TruncatedError(f"it is truncated at {end} bytes of at least {stop}")
+    groups, start, merged = 0, message.start, message.start
+    while start < message.stop:
+        file.seek(start)
+        head = file.read(2 * _LONGEST_VARINT)
+        tag, used = _varint(head, 0)
+        number, wire_type = divmod(tag, 8)
+        value, used = _varint(head, used) if wire_type in (_VARINT, _DELIMITED) else (0, used)
+        stop = start + used + (value if wire_type == _DELIMITED else _FIXED_BYTES.get(wire_type, 0))
+        if stop > message.stop:
+            merge(start)
+            if isinstance(others, protos.ModelProto) and others.ir_version:
+                raise TruncatedError(f"it is truncated at {message.stop} bytes of at least {stop}")
             raise DecodeError
         # A group has no length. It is one field, which lasts until its end tag.
         groups += (wire_type == _GROUP_START) - (wire_type == _GROUP_END)
-        if groups > 0:
-            file.seek(stop)
-            continue
-        if (number, wire_type) == (wanted, _DELIMITED):
-            yield stop
-        else:
-            file.seek(start)
-            others.MergeFromString(file.read(stop - start))
+        if not number or groups < 0:
+            raise DecodeError
+        if number == wanted and wire_type == _DELIMITED and not groups:
+            merge(start)
+            merged = stop
+            yield range(start + used, stop)
         start = stop
-    if groups:
-        raise DecodeError
+    merge(start)
 
 
-def _varint(file: BinaryIO) -> int:
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    """The number that starts there, and where it ends."""
     value = 0
-    for position in range(_LONGEST_VARINT):
-        for byte in file.read(1):
-            value |= (byte & 0x7F) << 7 * position
-            if byte < 0x80:
-                return value
+    for position, byte in enumerate(data[start : start + _LONGEST_VARINT]):
+        value |= (byte & 0x7F) << 7 * position
+        if byte < 0x80:
+            return value, start + position + 1
     raise DecodeError

@@ -1,7 +1,9 @@
 """Files as they come: external data, odd tensors and names, and files that are not models."""
 
+import gc
 import io
 import os
+import weakref
 import zipfile
 
 import numpy as np
@@ -12,7 +14,13 @@ from onnx import TensorProto, helper, numpy_helper
 import relay_lite as relay
 from relay_lite.errors import FileFormatError, OutOfMemoryError, UnsupportedError
 from relay_lite.frontend.onnx.files import load_model
+from relay_lite.frontend.onnx.graph import import_model
+from relay_lite.runtime import dtypes
+from relay_lite.runtime.borrowing import is_borrowed
+from relay_lite.runtime.immutable import whole
+from relay_lite.runtime.ndarray import as_numpy
 from tests.frontend.onnx.models import model_of
+from tests.helpers import random
 
 X, W = np.float32([1, 2, 3]), np.float32([10, 0, 30])
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + 64 * b"0" + b"\nsize 12\n"
@@ -270,3 +278,30 @@ def test_a_path_need_not_be_text(tmp_path):
     except OSError:
         pytest.skip("this file system wants UTF-8")
     assert (run(path) == X + W).all()
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL)
+def test_a_tensor_may_list_its_elements(dtype):
+    values = np.array([[0, 1, -2], [100, -1, 7]]).astype(dtype)
+    tensor = helper.make_tensor("w", helper.np_dtype_to_tensor_dtype(values.dtype), [2, 3], values)
+    assert not tensor.HasField("raw_data")
+    found = load_model(adding(tensor)).weights["w"].data.numpy()
+    assert found.dtype == dtype and (found == values).all()
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_borrowed_weight_is_a_view_of_its_file_until_it_is_dropped(is_external, tmp_path):
+    w = random(200, 300)
+    nodes = [
+        helper.make_node("Reshape", ["w", "shape"], ["r"]),
+        helper.make_node("Transpose", ["r"], ["y"]),
+    ]
+    model = model_of(nodes, {}, {"w": w, "shape": np.int64([100, 600])})
+    onnx.save(model, path := tmp_path / "model.onnx", save_as_external_data=is_external)
+    assert not is_borrowed(as_numpy(load_model(path).weights["w"].data))
+    folded = as_numpy(import_model(load_model(path, borrow=True), {})[0]["main"].body.data)
+    assert is_borrowed(folded) and (folded == w.reshape(100, 600).T).all()
+    pages = weakref.ref(whole(folded).base)
+    del folded
+    gc.collect()
+    assert pages() is None

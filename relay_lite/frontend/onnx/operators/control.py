@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import onnx
-
 from relay_lite import ops
 from relay_lite.errors import FileFormatError, RelayError, TypeCheckError, UnsupportedError
 from relay_lite.frontend.common import extents, loops
 from relay_lite.frontend.common.containers import OPTION, absent, assumed_set, contents_of, either
 from relay_lite.frontend.common.precision import number
 from relay_lite.frontend.common.specialization import NotKnownYet
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir.dims import differ
 from relay_lite.ir.expr import Constant, Expr, tensor_type
@@ -61,7 +60,7 @@ def _can_be_compiled_for(node: OnnxNode, condition: Expr) -> bool:
 
 
 def _without_placeholders(
-    node: OnnxNode, graph: onnx.GraphProto, results: list[Expr], others: list[Expr]
+    node: OnnxNode, graph: protos.GraphProto, results: list[Expr], others: list[Expr]
 ) -> list[Expr]:
     """At a `break`, `continue` or `raise`, PyTorch gives a scalar 0 for each tensor that nothing
     will read. Here that becomes an empty optional, so a read would be an error."""

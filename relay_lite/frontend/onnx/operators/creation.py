@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-import onnx
 
 from relay_lite import ops
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import extents
 from relay_lite.frontend.common.extents import as_scalar
 from relay_lite.frontend.common.indices import from_start
+from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.files import constant_of, dtype_of
 from relay_lite.frontend.onnx.node import OnnxNode, converts
 from relay_lite.ir import dims
@@ -39,7 +39,7 @@ def _constant_of_shape(node: OnnxNode) -> Expr:
 
 @converts("Range")
 def _range(node: OnnxNode) -> Expr:
-    stash = node.attribute("stash_type", onnx.TensorProto.FLOAT)
+    stash = node.attribute("stash_type", protos.TensorProto.FLOAT)
     if not all(isinstance(operand, Constant) for operand in node.inputs):
         is_half = node.dtype() == "float16"
         return _dynamic_range(node, dtype_of(stash, "its stash") if is_half else node.dtype())

@@ -1,0 +1,93 @@
+"""Python values to and from ONNX's messages."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relay_lite.frontend.onnx.bindings import protos
+from relay_lite.runtime import dtypes
+from relay_lite.runtime.dtypes import Array
+
+_RENAMED = {"float32": "FLOAT", "float64": "DOUBLE"}
+ELEMENT_TYPES: dict[str, int] = {
+    name: protos.TensorProto.DataType.Value(_RENAMED.get(name, name.upper())) for name in dtypes.ALL
+}
+"""ONNX's code for each of our dtypes."""
+_ELEMENT_FIELDS = {
+    "float32": ("float_data", "float32"),
+    "float64": ("double_data", "float64"),
+    "int64": ("int64_data", "int64"),
+    "uint32": ("uint64_data", "uint64"),
+    "uint64": ("uint64_data", "uint64"),
+}
+"""Where a tensor with no raw data lists its elements, and as what. The others are in int32s."""
+
+_Attribute = protos.AttributeProto
+_SINGLE_FIELDS: dict[int, str] = {
+    _Attribute.FLOAT: "f",
+    _Attribute.INT: "i",
+    _Attribute.STRING: "s",
+    _Attribute.TENSOR: "t",
+    _Attribute.SPARSE_TENSOR: "sparse_tensor",
+    _Attribute.GRAPH: "g",
+    _Attribute.TYPE_PROTO: "tp",
+}
+_LIST_FIELDS: dict[int, str] = {
+    _Attribute.FLOATS: "floats",
+    _Attribute.INTS: "ints",
+    _Attribute.STRINGS: "strings",
+    _Attribute.TENSORS: "tensors",
+    _Attribute.SPARSE_TENSORS: "sparse_tensors",
+    _Attribute.GRAPHS: "graphs",
+    _Attribute.TYPE_PROTOS: "type_protos",
+}
+
+
+def attribute_value(attribute: protos.AttributeProto) -> Any:
+    """A number, bytes, a message or a list of them, or None if the attribute has no type."""
+    if field := _SINGLE_FIELDS.get(attribute.type):
+        return getattr(attribute, field)
+    return list(getattr(attribute, field)) if (field := _LIST_FIELDS.get(attribute.type)) else None
+
+
+def attribute_proto(name: str, value: Any) -> protos.AttributeProto:
+    """From a number, a string, or a list of either."""
+    is_list = isinstance(value, list | tuple)
+    items = [x.encode() if isinstance(x, str) else x for x in (value if is_list else [value])]
+    if all(isinstance(x, numbers.Integral) for x in items):
+        single, several, items = _Attribute.INT, _Attribute.INTS, list(map(int, items))
+    elif all(isinstance(x, numbers.Real) for x in items):
+        single, several = _Attribute.FLOAT, _Attribute.FLOATS
+    else:
+        single, several = _Attribute.STRING, _Attribute.STRINGS
+    field: Any = {_LIST_FIELDS[several]: items} if is_list else {_SINGLE_FIELDS[single]: items[0]}
+    return _Attribute(name=name, type=several if is_list else single, **field)
+
+
+def elements_of(tensor: protos.TensorProto, dtype: str) -> Array:
+    """The elements that a tensor of that dtype holds, as a vector."""
+    if tensor.HasField("segment"):
+        raise ValueError("it is only a segment of a tensor")
+    if tensor.HasField("raw_data"):
+        return np.frombuffer(tensor.raw_data, np.dtype(dtype).newbyteorder("<"))
+    field, listed_as = _ELEMENT_FIELDS.get(dtype, ("int32_data", "int32"))
+    listed = np.array(getattr(tensor, field), listed_as)
+    return listed.astype("uint16").view(dtype) if dtype == "float16" else listed.astype(dtype)
+
+
+def tensor_proto(name: str, array: Array) -> protos.TensorProto:
+    code, raw = ELEMENT_TYPES[array.dtype.name], array.astype(array.dtype.newbyteorder("<"))
+    return protos.TensorProto(name=name, data_type=code, dims=array.shape, raw_data=raw.tobytes())
+
+
+def tensor_type_proto(dtype: str, shape: Sequence[int | str | None]) -> protos.TypeProto:
+    result = protos.TypeProto()
+    result.tensor_type.elem_type = ELEMENT_TYPES[dtype]
+    result.tensor_type.shape.SetInParent()  # A scalar's shape is empty, and not unknown.
+    for size in shape:
+        dim = result.tensor_type.shape.dim.add()
+        if size is not None:
+            setattr(dim, "dim_value" if isinstance(size, int) else "dim_param", size)
+    return result

@@ -16,7 +16,10 @@ Task: TypeAlias = Generator[Any, Any, Result]
 def post_order(
     root: Node, children: Callable[[Node], Iterable[Node]], skip: Container[Node] = ()
 ) -> Iterator[Node]:
-    """Each node below `root` once, children first. Nodes in `skip` are not entered."""
+    """Each node below `root` once, children first. Nodes in `skip` are not entered.
+
+    A node's next child is asked for only after the one before it has been given out.
+    """
     if root in skip:
         return
     seen = {root}
@@ -26,8 +29,10 @@ def post_order(
         for child in remaining:
             if child not in seen and child not in skip:
                 seen.add(child)
-                stack.append((child, iter(children(child))))
-                break
+                if below := children(child):
+                    stack.append((child, iter(below)))
+                    break
+                yield child
         else:
             stack.pop()
             yield node

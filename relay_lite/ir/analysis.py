@@ -9,6 +9,7 @@ from relay_lite.ir.expr import Constant, Expr, Function, GlobalVar, Let, Op, Tup
 
 ATOMS = (Var, Constant, GlobalVar, Op, Constructor)
 """The nodes that take no evaluating, and so belong to no scope."""
+_BINDING = (Function, Let, Match)
 
 
 def nodes(
@@ -48,16 +49,21 @@ def all_vars(expr: Expr) -> list[Var]:
     return [node for node in nodes(expr) if isinstance(node, Var)]
 
 
+def _bound_by(some: Iterable[Expr]) -> set[Var]:
+    """The variables that these very nodes bind."""
+    return {var for node in some if isinstance(node, _BINDING) for var in binders(node)}
+
+
 def bound_vars(expr: Expr) -> list[Var]:
     """The variables that a parameter list, a `let` or a pattern binds."""
-    bound = {var for node in nodes(expr) for var in binders(node)}
-    return [var for var in all_vars(expr) if var in bound]
+    bound = _bound_by(order := list(nodes(expr)))
+    return [node for node in order if isinstance(node, Var) and node in bound]
 
 
 def free_vars(expr: Expr) -> list[Var]:
     """The variables that nothing in `expr` binds, in order of first appearance."""
-    bound = set(bound_vars(expr))
-    return [var for var in all_vars(expr) if var not in bound]
+    bound = _bound_by(order := list(nodes(expr)))
+    return [node for node in order if isinstance(node, Var) and node not in bound]
 
 
 def global_vars(expr: Expr) -> list[GlobalVar]:

@@ -151,7 +151,7 @@ def as_expr(value: Expr) -> Expr:
 
 
 def _as_exprs(values: Iterable[Expr]) -> tuple[Expr, ...]:
-    if not isinstance(values, Iterable):
+    if not isinstance(values, (list, tuple, Iterable)):  # The last is slow to ask about.
         raise ArgumentError(f"expected a sequence of expressions, got {type(values).__name__}")
     return tuple(map(as_expr, values))
 
@@ -207,7 +207,7 @@ class Constant(Expr):
     span: Span | None = field(default=None, converter=or_callers_span)
 
     def __attrs_post_init__(self) -> None:
-        typed(self, TensorType(self.data.shape, self.data.dtype))
+        typed(self, types.static_type(self.data.shape, self.data.dtype))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Constant, (self.data, self.span)  # So that the data is immutable again.

@@ -190,14 +190,18 @@ class IRModule(Printable):
     def _add_type(self, name: str, definition: TypeData) -> None:
         if name != definition.header.name_hint:
             raise ArgumentError(f"type {definition.header} cannot be added under the name {name}")
-        tags = {t: c for t, c in self._constructors.items() if c.belong_to != definition.header}
+        tags: dict[int, Constructor] = {}
         for constructor in definition.constructors:
             if constructor.belong_to != definition.header:
                 raise ArgumentError(f"constructor {constructor} belongs to another type")
-            if (other := tags.get(constructor.tag)) is not None:
+            other = tags.get(constructor.tag) or self._constructors.get(constructor.tag)
+            if other and (constructor.tag in tags or other.belong_to != definition.header):
                 raise ArgumentError(f"constructor {constructor} clashes with {other}; rename one")
             tags[constructor.tag] = constructor
-        self._types[name], self._constructors = definition, tags
+        for former in self._types[name].constructors if name in self._types else ():
+            del self._constructors[former.tag]
+        self._types[name] = definition
+        self._constructors.update(tags)
 
 
 def _name(key: str | GlobalVar | GlobalTypeVar) -> str:

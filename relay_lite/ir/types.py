@@ -3,6 +3,7 @@
 import enum
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ import attrs
 
 from relay_lite import _hooks
 from relay_lite._reserved import reserves
-from relay_lite._walk import Task, each, post_order, run_task
+from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.ir import dims
 from relay_lite.ir.dims import MAX_ELEMENTS, Shape, Size
@@ -45,16 +46,21 @@ class Type:
     def __attrs_post_init__(self) -> None:
         # These come from what the children have stored, so none walks the type.
         children = self.children()
-        has_holes = isinstance(self, IncompleteType) or any(t.has_holes for t in children)
-        object.__setattr__(self, "_hash", hash((type(self), self.label(), children)))
-        object.__setattr__(self, "has_holes", has_holes)
+        has_holes = isinstance(self, IncompleteType)
         is_open = isinstance(self, TensorType) and not self.is_static
-        object.__setattr__(self, "has_dynamic_dims", is_open or any(map(is_dynamic, children)))
-        free = {id(var): var for child in children for var in child.free_vars}
+        free: dict[int, Type] = {id(self): self} if isinstance(self, TypeVar) else {}
+        for child in children:
+            has_holes |= child.has_holes
+            is_open |= child.has_dynamic_dims
+            for var in child.free_vars:
+                free[id(var)] = var
         for bound in self.type_params if isinstance(self, FuncType) else ():
             free.pop(id(bound), None)
-        own = (self,) if isinstance(self, TypeVar) else ()
-        object.__setattr__(self, "free_vars", own or tuple(free.values()))
+        store = object.__setattr__
+        store(self, "_hash", hash((type(self), self.label(), children)))
+        store(self, "has_holes", has_holes)
+        store(self, "has_dynamic_dims", is_open)
+        store(self, "free_vars", tuple(free.values()))
 
     def label(self) -> object:
         """What, besides its class and its children, equal types have in common."""
@@ -67,7 +73,11 @@ class Type:
         return self
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Type) and types_match(self, other, {}))
+        if self is other:
+            return True
+        if type(self) is TensorType and type(other) is TensorType:
+            return self.shape == other.shape and self.dtype == other.dtype
+        return isinstance(other, Type) and types_match(self, other, {})
 
     def __hash__(self) -> int:
         return self._hash
@@ -262,9 +272,15 @@ class IncompleteType(Type):
         return id(self)
 
 
+@functools.lru_cache(maxsize=1024)
+def static_type(shape: tuple[int, ...], dtype: Any) -> TensorType:
+    """The type of an array. A program's constants share a few, which are costly to make."""
+    return TensorType(shape, dtype)
+
+
 def scalar_type(dtype: str) -> TensorType:
     """The type of a rank-0 tensor."""
-    return TensorType((), dtype)
+    return static_type((), dtype_name(dtype))
 
 
 def types_match(
@@ -299,18 +315,19 @@ def subtypes(
 
     `follow` redirects a type that is met, and `enters` says whether to look inside it.
     """
-    found: dict[int, Type] = {}
-
-    def meet(t: Type) -> int:
-        t = follow(t)
-        found[id(t)] = t
-        return id(t)
-
-    # By identity, since comparing types would walk them again.
-    order = post_order(
-        meet(root), lambda k: map(meet, found[k].children()) if enters(found[k]) else ()
-    )
-    return (found[key] for key in order)
+    root = follow(root)
+    seen = {id(root): root}  # By identity, since comparing types would walk them again.
+    stack = [(root, map(follow, root.children() if enters(root) else ()))]
+    while stack:
+        for part in stack[-1][1]:
+            if id(part) not in seen:
+                seen[id(part)] = part
+                if enters(part) and (children := part.children()):
+                    stack.append((part, map(follow, children)))
+                    break
+                yield part
+        else:
+            yield stack.pop()[0]
 
 
 def map_type(
@@ -322,21 +339,24 @@ def map_type(
     """`root` rebuilt from the inside out, with `change` applied to each of its `subtypes`."""
     rebuilt: dict[int, Type] = {}
     for part in subtypes(root, follow, enters):
-        old = part.children() if enters(part) else ()
-        new = [rebuilt[id(follow(child))] for child in old]
-        same = all(a is b for a, b in zip(old, new, strict=True))
-        rebuilt[id(part)] = change(part if same else part.with_children(new))
+        whole = part
+        if enters(part) and (old := part.children()):
+            new = [rebuilt[id(follow(child))] for child in old]
+            whole = part if all(map(operator.is_, old, new)) else part.with_children(new)
+        rebuilt[id(part)] = change(whole)
     return rebuilt[id(follow(root))]
 
 
 def instantiate(root: Type, params: Sequence[TypeVar], args: Sequence[Type]) -> Type:
     """`root`, with each type parameter replaced by its argument where it is free."""
     given = dict(zip(map(id, params), args, strict=True))
-    return run_task(_instantiate(root, given, {})) if given else root
+    if not (given and root.free_vars):
+        return root
+    return given.get(id(root)) or run_task(_instantiate(root, given, {}))
 
 
 def _instantiate(t: Type, given: dict[int, Type], done: dict[int, Type]) -> Task[Type]:
-    if not any(id(var) in given for var in t.free_vars):
+    if given.keys().isdisjoint(map(id, t.free_vars)):
         return t
     if isinstance(t, TypeVar):
         return given[id(t)]
@@ -351,15 +371,21 @@ def _instantiate(t: Type, given: dict[int, Type], done: dict[int, Type]) -> Task
         *args, result = yield each(_instantiate(c, inner, inner_done) for c in t.children())
         done[id(t)] = FuncType(args, result, own)
     else:
-        done[id(t)] = t.with_children(
-            (yield each(_instantiate(c, given, done) for c in t.children()))
-        )
+        parts = []
+        for c in t.children():
+            parts.append(
+                given.get(id(c)) or ((yield _instantiate(c, given, done)) if c.free_vars else c)
+            )
+        done[id(t)] = t.with_children(parts)
     return done[id(t)]
 
 
 def dim_names(root: Type) -> set[str]:
     """The symbols in the shapes within `root`."""
-    shapes = (t.shape for t in subtypes(root, enters=is_dynamic) if isinstance(t, TensorType))
+    if not root.has_dynamic_dims:
+        return set()
+    parts = subtypes(root, enters=is_dynamic) if root.children() else (root,)
+    shapes = (t.shape for t in parts if isinstance(t, TensorType))
     return {name for shape in shapes for dim in shape for name in dims.names(dim)}
 
 

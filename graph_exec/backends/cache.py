@@ -1,88 +1,224 @@
-"""Compiled code on disk, so that no process compiles what an earlier one has.
+"""What has been compiled, on disk, so that no process compiles what an earlier one has.
 
-An entry is a file named by the digest of all that decides it, the compiler's own source included.
-It starts with a checksum and appears by a rename, so a reader sees a whole entry or compiles again.
-Each folder holds an equal share of the limit, and drops what has gone unused for longest.
+An *entry* is a file of plain data, named by the digest of all that decides it, the compiler's own
+source included. Its large arrays lie in *blocks*: files of bare bytes, which are mapped, and which
+several entries may refer to. Each file appears by a rename, and is checked whenever it is opened,
+so a reader gets just what was written or else compiles again.
+
 Entries hold native code, so neither one nor its folder is used if someone else could write it.
 """
 
 import contextlib
 import functools
 import hashlib
+import itertools
 import json
 import os
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, BinaryIO, TypeVar
 
 import llvmlite
 import numpy as np
-import platformdirs
 
 from relay_lite.errors import ArgumentError
+from relay_lite.graph_exec.backends import eviction
+from relay_lite.graph_exec.backends.cpu.memory import address_of, allocate
 from relay_lite.graph_exec.backends.release import release_digest
 from relay_lite.graph_exec.plain_data import decoded, encoded
+from relay_lite.graph_exec.plan.arena import aligned
+from relay_lite.runtime import checksums, paging
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import replacing
+from relay_lite.runtime.immutable import standalone
 
 _Compiled = TypeVar("_Compiled")
 
-_FOLDERS = 256
-_DEFAULT_MEGABYTES = "512"
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+LEAST_BLOCK_BYTES = 2**22
+"""Fewer bytes are not worth a file and a mapping of their own."""
+_DEFAULT_MEGABYTES = "8000"
+_CHECKSUM_BYTES = 32
 _OTHERS = stat.S_IWGRP | stat.S_IWOTH
+
+
+def is_usable() -> bool:
+    return _folder() is not None
 
 
 def cached(key: str, build: Callable[[], _Compiled]) -> _Compiled:
     """`build()`, or what it gave for this key before. A folder that cannot be used costs time."""
-    if not ((limit := _limit()) and (release := release_digest())):
-        return build()
-    key = f"{release} {sys.version} {llvmlite.__version__} {np.__version__} {key}"
-    name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-    if not (folder := _private_folder(name[:2])):
-        return build()
-    path = folder / name[2:]
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        if _is_private(os.fstat(file.fileno()), _OTHERS):
-            if file.read(_CHECKSUM_BYTES) == _checksum(name, payload := file.read()):
-                with contextlib.suppress(OSError):
-                    os.utime(path)
-                return cast(_Compiled, _unpacked(payload))
-    payload = _packed(compiled := build())
+    found: _Compiled | None = lookup(key)
+    if found is None:
+        put(key, found := build())
+    return found
+
+
+def lookup(key: str) -> Any:
+    """What was put under this key, or None."""
+    with contextlib.suppress(OSError), _reading(name := _name(key)) as file:
+        start, data = file.read(_CHECKSUM_BYTES), allocate(_bytes_left(file), "a cache entry")
+        if file.readinto(data.data) == data.size and start == _checksum(name, data):
+            length = int(data[-8:].view(np.int64)[0])
+            table = json.loads(data[-8 - length : -8].tobytes())
+            blocks = [data, *itertools.starmap(_checked_block, table["blocks"])]
+
+            @functools.cache
+            def fetch(number: int) -> Array:
+                block, offset, size = table["places"][number]
+                return standalone(blocks[block][offset : offset + size])
+
+            return decoded(table["value"], fetch)
+    return None
+
+
+def put(key: str, value: object) -> None:
+    """Keeps plain data under a key, if it can. What lies in a block already is only referred to."""
+    if not is_usable():
+        return
+    spans: dict[tuple[int, int], tuple[int, Array]] = {}
+
+    def store(span: Array) -> int:
+        return spans.setdefault((address_of(span), span.size), (len(spans), span))[0]
+
+    table = {"value": encoded(value, store)}
     with contextlib.suppress(OSError):
-        path.unlink(missing_ok=True)  # Or the new entry would keep a bad one's permissions.
-        with replacing(path, 0o644, is_durable=False) as entry:
-            entry.writelines([_checksum(name, payload), payload])
-        _trim(folder, limit // _FOLDERS)
-    return compiled
+        inline, found = _placed(key, [span for _, span in spans.values()])
+        text = json.dumps(table | found, separators=(",", ":")).encode()
+        data = np.frombuffer(b"".join([inline, text, np.int64(len(text)).tobytes()]), np.uint8)
+        with _writing(name := _name(key), _CHECKSUM_BYTES + data.size) as file:
+            file.writelines([_checksum(name, data), data.data])
 
 
-def _private_folder(name: str) -> Path | None:
-    """Makes a folder of entries. Trimming deletes files, so it lies within one of our own."""
+def _placed(key: str, spans: Sequence[Array]) -> tuple[bytes, dict[str, Any]]:
+    """The bytes that the entry itself holds, as its block 0, and the tables that find each span."""
+    labels: dict[tuple[str, str], int] = {}
+
+    def block_number(span: Array) -> int:
+        pages = paging.pages_of(span)
+        return labels.setdefault(pages.label, len(labels) + 1) if pages and pages.label else 0
+
+    places = [(n, paging.offset_of(x), x.size) if (n := block_number(x)) else None for x in spans]
+    others = [number for number, place in enumerate(places) if place is None]
+    *starts, end = itertools.accumulate((aligned(spans[n].size) for n in others), initial=0)
+
+    def fill(target: Array) -> None:
+        for number, start in zip(others, starts, strict=True):
+            target[start : start + spans[number].size] = spans[number]
+            paging.page_out(spans[number])
+            paging.page_out(target[start : start + spans[number].size])
+
+    if end < LEAST_BLOCK_BYTES:
+        fill(inline := np.zeros(end, np.uint8))
+        own = 0
+    else:
+        block = _written_block(f"the rest of {key}", end, fill)
+        inline, own = block[:0], block_number(block)
+    for number, start in zip(others, starts, strict=True):
+        places[number] = own, start, spans[number].size
+    return inline.tobytes(), {"blocks": list(labels), "places": places}
+
+
+def find_block(key: str, checksum: str) -> Array | None:
+    """The block under this key, if it has that checksum."""
+    with contextlib.suppress(OSError):
+        return _checked_block(_name(key), checksum)
+    return None
+
+
+def new_block(key: str, nbytes: int, fill: Callable[[Array], None]) -> Array | None:
+    """A block of zeros that `fill` has written to, unless the cache cannot keep it."""
+    with contextlib.suppress(OSError):
+        return _written_block(key, nbytes, fill)
+    return None
+
+
+def _checked_block(name: str, checksum: str) -> Array:
+    with _reading(name) as file:
+        if _bytes_left(file):
+            pages = paging.read_only_pages(file.fileno())
+            if checksums.checksum(pages.array) == checksum:
+                pages.label = name, checksum
+                return pages.array
+    raise OSError("the block is damaged")
+
+
+def _written_block(key: str, nbytes: int, fill: Callable[[Array], None]) -> Array:
+    with _writing(name := _name(key), nbytes) as file:
+        fill(paging.new_pages(file.fileno(), nbytes).array)
+        pages = paging.read_only_pages(file.fileno())
+        pages.label = name, checksums.checksum(pages.array)
+    return pages.array
+
+
+def _name(key: str) -> str:
+    key = f"{release_digest()} {sys.version} {llvmlite.__version__} {np.__version__} {key}"
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+
+
+def _checksum(name: str, data: Array) -> bytes:
+    return checksums.combined([name, checksums.of_chunk(data)]).encode()
+
+
+def _bytes_left(file: BinaryIO) -> int:
+    return max(os.fstat(file.fileno()).st_size - file.tell(), 0)
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[Any]:
+    if (folder := _folder()) is None:
+        raise OSError("there is no cache")
+    # It does not wait for a writer if the name is a pipe's.
+    with open(folder / name, "rb", opener=lambda p, f: os.open(p, f | os.O_NONBLOCK)) as file:
+        if not _is_private(os.fstat(file.fileno()), _OTHERS):
+            raise OSError("others can write it")
+        with contextlib.suppress(OSError):
+            os.utime(file.fileno())
+        yield file
+
+
+@contextlib.contextmanager
+def _writing(name: str, nbytes: int) -> Iterator[BinaryIO]:
+    """Only the user can read the file, since it may hold a model's weights."""
+    if (folder := _folder()) is None or not eviction.make_room(folder, nbytes, _limit()):
+        raise OSError("there is no room")
+    (folder / name).unlink(missing_ok=True)  # Or the new file would keep a bad one's permissions.
+    with replacing(folder / name, 0o600, is_durable=False) as file:
+        yield file
+
+
+def _folder() -> Path | None:
+    """Makes the folder of entries. Eviction deletes files, so it lies within the chosen one."""
+    if not (_limit() and release_digest()):
+        return None
     setting = os.environ.get("RELAY_LITE_CACHE_DIR")
     try:
-        chosen = Path(setting or platformdirs.user_cache_dir("relay_lite")).expanduser()
+        chosen = Path(setting or _users_folder()).expanduser()
     except RuntimeError:  # The user has no home.
         return None
     # Many systems give each user a group, and a umask that lets it write. That is harmless in the
-    # user's own cache folder, and inside one that the group cannot write.
+    # user's own cache folder.
     barred = {
         chosen: _OTHERS if setting else stat.S_IWOTH,
-        (root := chosen / "compiled-code"): _OTHERS,
-        root / name: stat.S_IWOTH,
+        (own := chosen / "compiled-code"): _OTHERS,
     }
     try:
         for folder, writers in barred.items():
             if not folder.exists():
-                folder.mkdir(0o700 if folder == root else 0o755, parents=True, exist_ok=True)
+                folder.mkdir(0o700 if folder == own else 0o755, parents=True, exist_ok=True)
             if not _is_private(folder.stat(), writers):
                 _report_once(folder)
                 return None
     except OSError:
         return None
-    return root / name
+    return own
+
+
+def _users_folder() -> str:
+    import platformdirs
+
+    return platformdirs.user_cache_dir("relay_lite")
 
 
 def _is_private(status: os.stat_result, writers: int) -> bool:
@@ -106,35 +242,3 @@ def _limit() -> int:
     if not setting.isdecimal():
         raise ArgumentError(f"RELAY_LITE_CACHE_MB must be a whole number from 0, not {setting!r}")
     return int(setting) * 10**6
-
-
-def _checksum(name: str, payload: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + payload).digest()
-
-
-def _packed(compiled: object) -> bytes:
-    """A line of JSON, and then the bytes that it refers to."""
-    stored = bytearray()
-
-    def store(data: bytes | Array) -> list[int]:
-        start = len(stored)
-        stored.extend(data if isinstance(data, bytes) else data.tobytes())
-        return [start, len(stored)]
-
-    table = json.dumps(encoded(compiled, store), separators=(",", ":"))
-    return table.encode() + b"\n" + stored
-
-
-def _unpacked(payload: bytes) -> object:
-    table, _, stored = payload.partition(b"\n")
-    return decoded(json.loads(table), lambda place: np.frombuffer(stored[slice(*place)], np.uint8))
-
-
-def _trim(folder: Path, capacity: int) -> None:
-    with os.scandir(folder) as listing:
-        entries = [(entry.stat(), entry.path) for entry in listing]
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        if status.st_size <= capacity:
-            capacity -= status.st_size
-        else:
-            Path(path).unlink(missing_ok=True)

@@ -41,7 +41,7 @@ def write(file: BinaryIO, compiled: CompiledModule, library: Mapping[str, Any] |
         "release": release_digest(),
         "triple": processor and processor.triple,
         "features": sorted(processor.features if processor else ()),
-        "image": encoded(code, writer.section),
+        "image": encoded(code, lambda span: tuple(writer.section(span))),
     }
     program = _hooks.write_json(source.read(), lambda tensor: writer.tensor(tensor._array))
     manifest = {

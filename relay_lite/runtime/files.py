@@ -155,7 +155,7 @@ def _renamed(final: Path, old: os.stat_result | None, mode: int) -> Iterator[Bin
     if old and not os.access(final, os.W_OK):
         raise PermissionError(errno.EACCES, "it is read-only")
     unfinished = final.parent / f".{final.name[:40]}.{os.urandom(6).hex()}.tmp"
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    flags = os.O_RDWR | os.O_CREAT | os.O_EXCL  # A writer may map it.
     try:
         with open(os.open(unfinished, flags, 0o600 if old else mode), "wb") as file:
             if old:

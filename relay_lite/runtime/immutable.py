@@ -19,7 +19,7 @@ class Alias:
     """The memory of `array`, for numpy to view. A read-only view cannot be made writable."""
 
     def __init__(self, array: Array, is_read_only: bool) -> None:
-        self._array, interface = array, array.__array_interface__
+        self.array, interface = array, array.__array_interface__
         self.__array_interface__ = interface | {"data": (interface["data"][0], is_read_only)}
 
 
@@ -40,7 +40,12 @@ def is_immutable(array: Array) -> bool:
 
 def adopt(array: Array) -> Array:
     """An immutable array in the same memory. The caller must be its only user, and give it up."""
-    return array if is_immutable(array) else np.asarray(_Adopted(array, is_read_only=True))
+    return array if is_immutable(array) else standalone(array)
+
+
+def standalone(array: Array) -> Array:
+    """Adopts a part of a larger block as a tensor in its own right: it is its views' `whole`."""
+    return np.asarray(_Adopted(array, is_read_only=True))
 
 
 def immutable(array: Array) -> Array:

@@ -1,16 +1,20 @@
 """How many threads compiled programs use."""
 
+import collections
 import contextlib
 import contextvars
 import functools
 import numbers
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from relay_lite.errors import ArgumentError
 from relay_lite.runtime import cgroups, forking
+
+_Result = TypeVar("_Result")
 
 MAX_THREADS = 1024
 _VARIABLE = "RELAY_LITE_NUM_THREADS"
@@ -72,22 +76,37 @@ def unpinned() -> Iterator[None]:
         yield
 
 
-def in_threads(work: Callable[[Any], object], items: Sequence[Any], threads: int) -> None:
-    """Calls `work` on each item, on that many threads. It should release the GIL."""
-    if threads > 1:
-        import concurrent.futures
+def in_threads(work: Callable[[Any], _Result], items: Sequence[Any], threads: int) -> list[_Result]:
+    """Calls `work` on each item, on up to that many threads. It should release the GIL."""
+    results: list[Any] = [None] * len(items)
+    pending, problems = collections.deque(enumerate(items)), list[BaseException]()
 
-        with unpinned(), contextlib.ExitStack() as afterwards:
+    def take_part() -> None:
+        while not problems:
             try:
-                pool = afterwards.enter_context(concurrent.futures.ThreadPoolExecutor(threads))
-                outcomes = pool.map(work, items)
-            except RuntimeError:  # Once the main thread has ended, Python starts no more.
-                pass
-            else:
-                list(outcomes)
+                position, item = pending.popleft()
+            except IndexError:
                 return
-    for item in items:
-        work(item)
+            try:
+                results[position] = work(item)
+            except BaseException as problem:
+                problems.append(problem)
+
+    helpers = []
+    try:
+        # Python starts no more threads once it has begun to exit.
+        with unpinned(), contextlib.suppress(RuntimeError):
+            for _ in range(min(threads, len(items)) - 1):
+                (helper := threading.Thread(target=take_part)).start()
+                helpers.append(helper)
+        take_part()
+    finally:
+        pending.clear()
+        for helper in helpers:
+            helper.join()
+    if problems:
+        raise problems.pop(0)
+    return results
 
 
 def cgroup_limits(root: Path) -> Iterator[int]:

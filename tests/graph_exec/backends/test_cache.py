@@ -5,15 +5,18 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import platformdirs
 import pytest
 
 import relay_lite as relay
 from relay_lite import _start, nn
 from relay_lite.graph_exec.backends import cache
 from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.eviction import TALLY
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.kernels.registry import compose
 from relay_lite.ops.elementwise import Negative, Pointwise
+from relay_lite.runtime import paging
 from tests.helpers import function_of, python, random
 
 X = random(20, 30)
@@ -28,7 +31,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def entries(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    return [path for path in folder.rglob("*") if path.is_file() and path.name != TALLY]
 
 
 def layer(seed=0, slope=0.5):
@@ -114,14 +117,30 @@ def test_writers_of_one_entry_do_not_disturb_each_other(folder, monkeypatch):
 def test_it_keeps_to_its_limit_and_drops_what_was_used_longest_ago(folder, monkeypatch):
     monkeypatch.setenv("RELAY_LITE_CACHE_MB", "1")
     (own := folder / "notes.txt").write_text("x" * 10_000)
-    cache.cached("favourite", lambda: bytes(400))
+    cache.cached("favourite", lambda: bytes(800))
     (favourite,) = set(entries(folder)) - {own}
     os.utime(favourite, (0, 0))
-    for number in range(3000):
-        assert cache.cached("favourite", pytest.fail) == bytes(400)
-        cache.cached(str(number), lambda: bytes(400))
+    for number in range(1500):
+        assert cache.cached("favourite", pytest.fail) == bytes(800)
+        cache.cached(str(number), lambda: bytes(800))
     assert own.exists()
     assert 500_000 < sum(path.stat().st_size for path in entries(folder)) <= 1_010_000
+
+
+def test_a_large_entry_is_kept_and_mapped_and_only_its_owner_can_read_it(folder, monkeypatch):
+    monkeypatch.setenv("RELAY_LITE_CACHE_MB", "12")
+    weight = np.arange(1_250_000, dtype="float32").reshape(1000, -1)
+    for key in "abc":
+        cache.put(key, [weight, weight.T[::-2]])
+        whole, view = cache.lookup(key)
+        assert (whole == weight).all() and (view == weight.T[::-2]).all()
+        assert paging.is_mapped(whole) and np.shares_memory(whole, view)
+    assert [cache.lookup(key) is not None for key in "abc"] == [False, True, True]
+    cache.put("too large", np.zeros(13 * 10**6, np.uint8))
+    cache.put("refers to a block", view)
+    assert cache.lookup("too large") is None and (cache.lookup("refers to a block") == view).all()
+    assert sum(path.stat().st_size for path in entries(folder)) < 11 * 10**6
+    assert {path.stat().st_mode & 0o777 for path in entries(folder)} == {0o600}
 
 
 def test_it_can_be_off_or_unusable(folder, monkeypatch):
@@ -155,7 +174,7 @@ def test_it_is_left_alone_with_no_home_or_by_source_that_changed_since_it_loaded
 
     with monkeypatch.context() as patch:
         patch.delenv("RELAY_LITE_CACHE_DIR")
-        patch.setattr(cache.platformdirs, "user_cache_dir", homeless)
+        patch.setattr(platformdirs, "user_cache_dir", homeless)
         assert is_right(layer())
     monkeypatch.setattr(_start, "IMPORTED_AT", 0)
     monkeypatch.setattr(cache, "release_digest", cache.release_digest.__wrapped__)
@@ -173,7 +192,7 @@ def test_an_entry_is_no_pickle_and_can_refer_to_no_foreign_function(monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("level", "mode"), [(2, 0o777), (2, 0o1777), (2, 0o775), (1, 0o777), (1, 0o770), (0, 0o777)]
+    ("level", "mode"), [(1, 0o777), (1, 0o1777), (1, 0o775), (0, 0o777), (0, 0o770)]
 )
 def test_a_folder_that_others_can_write_is_not_used(folder, caplog, level, mode):
     cache.cached("key", lambda: "planted")
@@ -192,7 +211,7 @@ def test_an_entry_that_others_can_write_is_replaced(folder):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can make another user's file")
-@pytest.mark.parametrize("level", range(4))
+@pytest.mark.parametrize("level", range(3))
 def test_what_another_user_owns_is_not_used(folder, level):
     cache.cached("key", lambda: "planted")
     (entry,) = entries(folder)

@@ -19,10 +19,9 @@ def pack_weights(plan: Plan) -> Array:
 
     def place(weight: Storage) -> None:
         assert weight.constant is not None
-        packed, (_, offset) = weight.pack(weight.constant), plan.addresses[weight]
-        target = block[offset : offset + aligned(weight.static_bytes)]
-        target[: packed.nbytes].view(packed.dtype).reshape(packed.shape)[...] = packed
-        target[packed.nbytes :] = 0  # Or a saved file would hold whatever was in memory.
+        (_, offset), nbytes = plan.addresses[weight], weight.static_bytes
+        weight.pack.write(weight.constant, block[offset : offset + nbytes])
+        block[offset + nbytes : offset + aligned(nbytes)] = 0
         page_out(weight.constant)
 
     threads = min(get_num_threads(), plan.weight_bytes // _BYTES_FOR_A_THREAD, _MOST_THREADS)

@@ -26,9 +26,10 @@ from relay_lite.graph_exec.kernels.tools.tensors import (
     permuting,
     reshaping,
 )
-from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace, Packing
+from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal
 from relay_lite.graph_exec.loops.verify import verified
+from relay_lite.graph_exec.packing import Packing
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import product
 from relay_lite.ir.equality import label

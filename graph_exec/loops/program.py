@@ -1,14 +1,15 @@
 """Kernels: buffers, and the statements that read and write them."""
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from attrs import frozen
 
 from relay_lite.graph_exec.loops.values import Compute, Counter, Opcode, Value
+from relay_lite.graph_exec.packing import Packing
 from relay_lite.ir.dims import Size
-from relay_lite.runtime.dtypes import ITEMSIZE, Array
+from relay_lite.runtime.dtypes import ITEMSIZE
 
 CACHE_LINE = 64
 THREAD_SCRATCH_BYTES = 2**21
@@ -33,22 +34,6 @@ class MemorySpace(enum.Enum):
     @property
     def is_passed_in(self) -> bool:
         return self not in (MemorySpace.SHARED, MemorySpace.PRIVATE)
-
-
-@frozen
-class Packing:
-    """How a constant is laid out for its kernel. It is data, so it can be compared and stored."""
-
-    steps: tuple[tuple[Callable[..., Array], tuple[Any, ...]], ...] = ()
-    """Each is a module's function, and the arguments that follow the array."""
-
-    def then(self, function: Callable[..., Array], *args: Any) -> "Packing":
-        return Packing((*self.steps, (function, args)))
-
-    def __call__(self, array: Array) -> Array:
-        for function, args in self.steps:
-            array = function(array, *args)
-        return array
 
 
 @frozen(eq=False)

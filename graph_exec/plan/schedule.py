@@ -12,7 +12,7 @@ import attrs
 
 from relay_lite._visible import visible
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.loops.program import Packing
+from relay_lite.graph_exec.packing import Packing
 from relay_lite.graph_exec.plan.layout import Slot
 from relay_lite.ir import adt, expr, types
 from relay_lite.ir.analysis import nodes

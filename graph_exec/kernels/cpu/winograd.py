@@ -25,6 +25,7 @@ from relay_lite.graph_exec.loops.builder import negated
 from relay_lite.graph_exec.loops.index import Index, unflatten
 from relay_lite.graph_exec.loops.program import CACHE_LINE, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
+from relay_lite.graph_exec.packing import winograd_weights
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 from relay_lite.ops.windows import WindowAxis
 from relay_lite.runtime.dtypes import Array
@@ -54,14 +55,6 @@ def _matrices(side: int) -> tuple[Array, Array, Array]:
     rows = [*(np.append(polyfromroots(rest), 0) for rest in others), polyfromroots(points)]
     scales = [*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1]
     return np.array(rows), powers(_TAPS) / np.array(scales)[:, None], powers(side).T
-
-
-def _transformed_weights(panels: Array, side: int) -> Array:
-    """From (1, panel, tap and channel, column) to (panel, point, channel and column)."""
-    matrix = _matrices(side)[1]
-    taps = panels.reshape(panels.shape[1], _TAPS**2, -1)
-    with np.errstate(all="ignore"):
-        return np.asarray(np.kron(matrix, matrix).astype(np.float32) @ taps)
 
 
 def patch_side(
@@ -203,7 +196,7 @@ def _transformed_panels(panels: Stored, side: int) -> Stored:
     assert panels.buffer.pack
     _, count, depth, columns = panels.shape
     shape = count, *[side + _TAPS - 1] * 2, 1, depth // _TAPS**2, columns
-    pack = panels.buffer.pack.then(_transformed_weights, side)
+    pack = panels.buffer.pack.then(winograd_weights, tuple(map(tuple, _matrices(side)[1].tolist())))
     return Stored.at(panels.k, attrs.evolve(panels.buffer, size=product(shape), pack=pack), shape)
 
 

@@ -23,36 +23,16 @@ from relay_lite.graph_exec.loops.functions import maximum
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import Value, select
+from relay_lite.graph_exec.packing import channel_weights
 from relay_lite.ir.dims import typical
 from relay_lite.ops.windows import WindowAxis
-from relay_lite.runtime.dtypes import Array
 
 _SPREAD = 12
 """How far a pixel may be above the mean of a window. On a photograph, over 99% of ResNet-50's
 patches stay within it."""
 _DISCOUNTED = 8  # A window's largest terms count for nothing, since each may meet a weight near 0.
-# How far a filter may stray from the others in one channel, or from itself in one tap, unnoticed.
-_CHANNEL_SLACK, _TAP_SLACK = 8, 3
 # Inputs are measured times the first of these, so one that a transform could overflow is infinite.
-_MAGNIFIED, _LARGEST_WEIGHT, _SMALLEST_INPUT = 2.0**48, 2.0**20, 2.0**-100
-
-
-def _channel_weights(weight: Array) -> Array:
-    """For each channel of a (height, width, filters, channels) weight, about the most and the
-    least that it counts for in any filter. They are NaN if no patch would be safe."""
-    sizes = np.abs(weight).reshape(-1, *weight.shape[2:])
-    if not sizes.max() <= _LARGEST_WEIGHT:
-        return np.full((2, sizes.shape[-1]), np.nan, np.float32)
-    totals = sizes.sum(0).astype(np.float64)
-    if not (is_live := totals.any(1)).any():
-        return np.zeros((2, sizes.shape[-1]), np.float32)
-    shares = totals[is_live] / totals[is_live].mean(1, keepdims=True)
-    usual = np.median(shares, 0)
-    most = np.maximum(usual, shares.max(0) / _CHANNEL_SLACK)
-    least = np.minimum(usual, shares.min(0) * _CHANNEL_SLACK)
-    taps = np.einsum("tfc,c->tf", sizes, 1 / np.where(most, most, 1))[:, is_live]
-    weakest_tap = min((taps.min(0) / taps.mean(0)).min() * _TAP_SLACK, 1)
-    return np.array([most, least * weakest_tap], np.float32)
+_MAGNIFIED, _SMALLEST_INPUT = 2.0**48, 2.0**-100
 
 
 def measure_pixels(k: KernelBuilder, x: Stored, weight: Tensor) -> Stored:
@@ -60,7 +40,7 @@ def measure_pixels(k: KernelBuilder, x: Stored, weight: Tensor) -> Stored:
     add to a sum, and the largest part of the second."""
     assert isinstance(weight, Stored) and weight.contents is not None
     shape = 2, typical(x.shape[-1])
-    pack = weight.contents.then(_channel_weights)
+    pack = weight.contents.then(channel_weights)
     weights = Stored.at(k, attrs.evolve(weight.buffer, size=2 * shape[1], pack=pack), shape)
     levels = Stored.new(k, "float32", (3, *x.shape[:-1]), MemorySpace.SCRATCH)
 

@@ -21,10 +21,10 @@ from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, T
 from relay_lite.graph_exec.loops.builder import all_hold
 from relay_lite.graph_exec.loops.index import Index, flatten, unflatten
 from relay_lite.graph_exec.loops.values import Value, multiply_add, working_dtype
+from relay_lite.graph_exec.packing import dealt_out
 from relay_lite.ir.dims import Size, larger, typical
 from relay_lite.ops.nn.transposed_convolution import TransposedConvolution
 from relay_lite.ops.windows import WindowAxis, layout_order
-from relay_lite.runtime.dtypes import Array
 
 
 @attrs.frozen
@@ -75,12 +75,6 @@ class _Polyphase:
         return divmod((self.window.size - 1 - tap) * self.count + phase - self.lead, self.spacing)
 
 
-def _dealt_out(weight: Array, axis: int, sources: tuple[tuple[int, ...], ...]) -> Array:
-    """Makes two axes of one. A source past its end gives a zero."""
-    widths = [(0, int(n == axis)) for n in range(weight.ndim)]
-    return np.take(np.pad(weight, widths), sources, axis)
-
-
 def _with_phases(weight: Tensor, at: int, axis: _Polyphase) -> Tensor:
     """`weight`, with the taps and the phases of the filters in place of its axis `at`."""
     k, sizes = weight.k, (axis.window.size, axis.count)
@@ -88,7 +82,7 @@ def _with_phases(weight: Tensor, at: int, axis: _Polyphase) -> Tensor:
     if isinstance(weight, Stored) and weight.contents is not None:
         places, gaps = axis.source(*np.indices(sizes))
         sources = np.where((gaps == 0) & (places >= 0) & (places < axis.size), places, axis.size)
-        pack = weight.contents.then(_dealt_out, at, tuple(map(tuple, sources.tolist())))
+        pack = weight.contents.then(dealt_out, at, tuple(map(tuple, sources.tolist())))
         buffer = attrs.evolve(weight.buffer, size=math.prod(map(typical, shape)), pack=pack)
         return Stored.at(k, buffer, shape, contents=pack)
 

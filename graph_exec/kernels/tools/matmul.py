@@ -1,11 +1,11 @@
 """The parts of a matmul that are the same on every machine."""
 
 import attrs
-import numpy as np
 
 from relay_lite.graph_exec.kernels.tools.memory import in_memory, in_scratch
 from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.values import Value, widened, working_dtype
+from relay_lite.graph_exec.packing import in_panels
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 
 
@@ -54,8 +54,5 @@ def packed_constant(b: Tensor, columns: int) -> Stored | None:
     """The panels of `b` if it is a constant, which is packed at compile time."""
     if not isinstance(b, Stored) or (pack := b.contents) is None:
         return None
-    batches, count, depth, _ = shape = panel_shape(b, columns)
-    if missing := count * columns - b.shape[2]:
-        pack = pack.then(np.pad, ((0, 0), (0, 0), (0, missing)))
-    pack = pack.then(np.reshape, (batches, depth, count, columns)).then(np.swapaxes, 1, 2)
+    shape, pack = panel_shape(b, columns), pack.then(in_panels, columns)
     return Stored.at(b.k, attrs.evolve(b.buffer, size=product(shape), pack=pack), shape)

@@ -18,8 +18,9 @@ from relay_lite.graph_exec.loops.index import (
     unflatten,
     variable,
 )
-from relay_lite.graph_exec.loops.program import Buffer, MemorySpace, Packing
+from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.graph_exec.loops.values import INDEX, Counter, Operand, Value, as_value, literal
+from relay_lite.graph_exec.packing import Packing
 from relay_lite.ir.dims import Size, larger, product, select
 from relay_lite.ir.types import TensorType
 

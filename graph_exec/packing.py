@@ -1,0 +1,101 @@
+"""The ways in which a constant is laid out for the kernel that reads it.
+
+Loading a saved executable packs its weights, and should import no kernel for that. So every step
+of a `Packing` is a function of this module, or one of numpy's that rearranges an array.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from relay_lite.runtime.dtypes import Array
+
+_ROWS_AT_ONCE = 64  # Of a matrix, which stay in the cache while each panel takes its part of them.
+# How far a filter may stray from the others in one channel, or from itself in one tap, unnoticed.
+_CHANNEL_SLACK, _TAP_SLACK = 8, 3
+_LARGEST_WEIGHT = 2.0**20
+
+
+@frozen
+class Packing:
+    """How a constant is laid out for its kernel. It is data, so it can be compared and stored."""
+
+    steps: tuple[tuple[Callable[..., Array], tuple[Any, ...]], ...] = ()
+    """Each is a module's function, and the arguments that follow the array."""
+
+    def then(self, function: Callable[..., Array], *args: Any) -> "Packing":
+        return Packing((*self.steps, (function, args)))
+
+    def write(self, array: Array, target: Array) -> None:
+        """Fills the bytes of `target`. A last step that can write there itself makes no copy."""
+        for number, (function, args) in enumerate(self.steps, 1):
+            if number == len(self.steps) and function in _WRITERS:
+                function(array, *args, target=target)
+                return
+            array = function(array, *args)
+        _result(array.shape, array.dtype, target)[...] = array
+
+
+def _result(shape: Sequence[int], dtype: np.dtype[Any], target: Array | None) -> Array:
+    return np.empty(shape, dtype) if target is None else target.view(dtype).reshape(shape)
+
+
+def in_panels(matrices: Array, columns: int, target: Array | None = None) -> Array:
+    """From (batch, depth, n) to (batch, panel, depth, column). Zeros fill the last panel."""
+    batches, depth, n = matrices.shape
+    full, rest = divmod(n, columns)
+    panels = _result((batches, full + bool(rest), depth, columns), matrices.dtype, target)
+    source = matrices[..., : n - rest].reshape(batches, depth, full, columns).swapaxes(1, 2)
+    if source.size and source.strides[-1] == source.itemsize:
+        # numpy is three times as fast if it takes each row of a panel for one element.
+        row = f"V{columns * source.itemsize}"
+        for start in range(0, depth, _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            panels.view(row)[:, :full, rows] = source.view(row)[:, :, rows]
+    else:
+        panels[:, :full] = source
+    if rest:
+        panels[:, full, :, :rest], panels[:, full, :, rest:] = matrices[..., n - rest :], 0
+    return panels
+
+
+def dealt_out(weight: Array, axis: int, sources: tuple[tuple[int, ...], ...]) -> Array:
+    """Makes two axes of one. A source past its end gives a zero."""
+    widths = [(0, int(n == axis)) for n in range(weight.ndim)]
+    return np.take(np.pad(weight, widths), sources, axis)
+
+
+def winograd_weights(
+    panels: Array, matrix: Sequence[Sequence[float]], target: Array | None = None
+) -> Array:
+    """From (1, panel, tap and channel, column) to (panel, point, channel and column). `matrix`
+    takes the taps of one axis to its points."""
+    both_axes = np.kron(np.array(matrix), np.array(matrix)).astype(np.float32)
+    taps = panels.reshape(panels.shape[1], both_axes.shape[1], -1)
+    points = _result((len(taps), len(both_axes), taps.shape[2]), taps.dtype, target)
+    with np.errstate(all="ignore"):
+        np.matmul(both_axes, taps, out=points)
+    return points
+
+
+def channel_weights(weight: Array) -> Array:
+    """For each channel of a (height, width, filters, channels) weight, about the most and the
+    least that it counts for in any filter. They are NaN if no patch would be safe."""
+    sizes = np.abs(weight).reshape(-1, *weight.shape[2:])
+    if not sizes.max() <= _LARGEST_WEIGHT:
+        return np.full((2, sizes.shape[-1]), np.nan, np.float32)
+    totals = sizes.sum(0).astype(np.float64)
+    if not (is_live := totals.any(1)).any():
+        return np.zeros((2, sizes.shape[-1]), np.float32)
+    shares = totals[is_live] / totals[is_live].mean(1, keepdims=True)
+    usual = np.median(shares, 0)
+    most = np.maximum(usual, shares.max(0) / _CHANNEL_SLACK)
+    least = np.minimum(usual, shares.min(0) * _CHANNEL_SLACK)
+    taps = np.einsum("tfc,c->tf", sizes, 1 / np.where(most, most, 1))[:, is_live]
+    weakest_tap = min((taps.min(0) / taps.mean(0)).min() * _TAP_SLACK, 1)
+    return np.array([most, least * weakest_tap], np.float32)
+
+
+_WRITERS = in_panels, winograd_weights

@@ -15,6 +15,8 @@ from relay_lite.ir.analysis import ATOMS, binders, nodes
 from relay_lite.ir.expr import Expr, Function, If, Let, Var
 from relay_lite.ir.span import located
 
+_OPENING = (Function, Let, If, Match)
+
 
 class Block:
     """A function's body, a branch, a clause, or the value or the body of a `let`."""
@@ -98,15 +100,65 @@ class Scopes:
         self.blocks: dict[Expr, tuple[Block, ...]] = {}
         """The blocks that each function, `let`, `if` and `match` opens."""
 
-        order = [node for node in nodes(root) if not isinstance(node, ATOMS)]
+        self.nodes = list(nodes(root))
+        """All of them, atoms too, in evaluation order."""
+        self._variable_reads: list[tuple[Var, Block, Expr]] = []
+
+        order = [node for node in self.nodes if not isinstance(node, ATOMS)]
         for node in reversed(order):
-            if blocks := _open_blocks(node, self.home[node]):
-                self.blocks[node] = blocks
-            for used, block in self.uses_by(node):
-                if not isinstance(used, ATOMS):
-                    self.home[used] = self.home.get(used, block).common_ancestor(block)
+            home = self.home[node]
+            if isinstance(node, _OPENING):
+                if blocks := _open_blocks(node, home):  # A match may have no clauses.
+                    self.blocks[node] = blocks
+                for used, block in self.uses_by(node):
+                    self._place((used,), block, node)
+            else:
+                self._place(node.children(), home, node)
         for node in order:
             self.home[node].steps.append(node)
+
+    def _place(self, values: tuple[Expr, ...], block: Block, reader: Expr) -> None:
+        """Notes that `reader` reads these values in `block`."""
+        for value in values:
+            if isinstance(value, Var):
+                self._variable_reads.append((value, block, reader))
+            elif not isinstance(value, ATOMS):
+                if (home := self.home.setdefault(value, block)) is not block:
+                    self.home[value] = home.common_ancestor(block)
+
+    def free_vars(self) -> list[Var]:
+        """The variables that nothing binds, in order of first appearance."""
+        bound = {var for node in self.blocks for var in binders(node)}
+        return [node for node in self.nodes if isinstance(node, Var) and node not in bound]
+
+    def check(self) -> None:
+        """Raises if a variable is bound twice, or is used outside the node that binds it."""
+        visible_in: dict[Var, tuple[Block, ...]] = {}
+        for node, blocks in self.blocks.items():
+            for var, where in self._bindings(node, blocks):
+                if var in visible_in:
+                    problem = f"%{visible(var.name_hint)} is bound twice"
+                    raise TypeCheckError(located(problem, node.span))
+                visible_in[var] = where
+        for var, block, reader in self._variable_reads:
+            if (where := visible_in.get(var, ())) and not where[0].holds(block):
+                if not any(scope.holds(block) for scope in where[1:]):
+                    problem = f"%{visible(var.name_hint)} is used outside its scope"
+                    raise TypeCheckError(located(problem, reader.span))
+
+    def _bindings(
+        self, node: Expr, blocks: tuple[Block, ...]
+    ) -> list[tuple[Var, tuple[Block, ...]]]:
+        """The variables that `node` binds, each with the blocks that see it."""
+        if isinstance(node, Let):
+            is_recursive = isinstance(node.value, Function) and self.home[node.value] is blocks[0]
+            return [
+                (node.var, blocks[1:] + self.blocks[node.value] if is_recursive else blocks[1:])
+            ]
+        if isinstance(node, Match):
+            pairs = zip(node.clauses, blocks, strict=True)
+            return [(var, (block,)) for clause, block in pairs for var in clause.lhs.variables()]
+        return [(var, blocks) for var in binders(node)]
 
     def uses_by(self, node: Expr) -> Iterator[tuple[Expr, Block]]:
         """The values that `node` reads, each with the block in which it is read."""
@@ -165,44 +217,10 @@ class Scopes:
         return result
 
 
-def check_scopes(root: Expr) -> Scopes:
-    """Raises if a variable is bound twice, or is used outside the node that binds it."""
-    scopes = Scopes(root)
-    visible_in: dict[Expr, list[Block]] = {}
-    for node, blocks in scopes.blocks.items():
-        for var, where in _bindings(node, blocks, scopes):
-            if var in visible_in:
-                problem = f"%{visible(var.name_hint)} is bound twice"
-                raise TypeCheckError(located(problem, node.span))
-            visible_in[var] = where
-    for node in scopes.home:
-        for used, block in scopes.uses_by(node):
-            if isinstance(used, Var) and used in visible_in:
-                if not any(scope.holds(block) for scope in visible_in[used]):
-                    problem = f"%{visible(used.name_hint)} is used outside its scope"
-                    raise TypeCheckError(located(problem, node.span))
-    return scopes
-
-
-def _bindings(
-    node: Expr, blocks: tuple[Block, ...], scopes: Scopes
-) -> Iterator[tuple[Var, list[Block]]]:
-    match node:
-        case Function():
-            yield from ((param, [blocks[0]]) for param in node.params)
-        case Let(var, Function() as value) if scopes.home[value] is blocks[0]:
-            yield var, [blocks[1], *scopes.blocks[value]]
-        case Let(var):
-            yield var, [blocks[1]]
-        case Match():
-            for clause, block in zip(node.clauses, blocks, strict=True):
-                yield from ((var, [block]) for var in clause.lhs.variables())
-
-
 def well_formed(expr: Expr) -> bool:
     """Whether no variable is bound twice or used outside the node that binds it."""
     try:
-        check_scopes(expr)
+        Scopes(expr).check()
     except TypeCheckError:
         return False
     return True

@@ -17,7 +17,8 @@ from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.npz import read_numpy, write_npz
 from relay_lite.testing.oracle.callbacks import Responder
 from relay_lite.text import parse
-from relay_lite.typecheck.checker import constructor_type, with_type_args
+from relay_lite.typecheck.checker import with_type_args
+from relay_lite.typecheck.declarations import constructor_type
 
 _SHOWN_ELEMENTS = 64
 

@@ -5,41 +5,24 @@ then its result is a hole, and the rule waits.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from relay_lite._visible import visible
-from relay_lite._walk import Task, each, run_task
-from relay_lite.errors import TypeCheckError, UnknownNameError, suggestion
+from relay_lite.errors import TypeCheckError, suggestion
 from relay_lite.ir import adt, expr, types
-from relay_lite.ir.analysis import free_vars
+from relay_lite.ir.analysis import ATOMS, nodes
 from relay_lite.ir.dims import AnyDim, Dim, SymbolicDim
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, Var
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.scopes import Block, check_scopes
+from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, IncompleteType, RefType, TensorType, TupleType, Type
-from relay_lite.ops.declaration import infer_call
 from relay_lite.ops.rules import best_known
 from relay_lite.typecheck.coverage import missing_cases
-from relay_lite.typecheck.kinds import check_value_type
-from relay_lite.typecheck.unify import Unifier
+from relay_lite.typecheck.declarations import Declarations, constructor_type
+from relay_lite.typecheck.unify import Unifier, has_holes
 
-
-def constructor_type(mod: IRModule, constructor: adt.Constructor) -> FuncType:
-    if constructor.belong_to not in mod:
-        problem = f"constructor {constructor} is of type {constructor.belong_to}"
-        raise TypeCheckError(f"{problem}, which the module does not define")
-    definition = mod[constructor.belong_to]
-    try:
-        inputs = mod.get_constructor(constructor.tag).inputs
-    except UnknownNameError:
-        name = constructor.name_hint
-        raise TypeCheckError(
-            f"{name} is used, but {definition.header} has no such constructor"
-        ) from None
-    # Nothing binds a dimension that a field names, so it can have any size.
-    fields = [types.forgetting(types.dim_names(field), field) for field in inputs]
-    return FuncType(fields, definition.header(*definition.type_vars), definition.type_vars)
+_NAMED = (GlobalVar, Var, adt.Constructor)
 
 
 def constructor_function(mod: IRModule, constructor: adt.Constructor) -> Function:
@@ -53,8 +36,15 @@ def constructor_function(mod: IRModule, constructor: adt.Constructor) -> Functio
 def with_type_args(function: Type, type_args: Sequence[Type]) -> FuncType:
     """A generic function's type for these type arguments."""
     assert isinstance(function, FuncType)
-    parts = [types.instantiate(t, function.type_params, type_args) for t in function.children()]
-    return FuncType(parts[:-1], parts[-1])
+    *params, result = _instantiated(function, type_args)
+    return FuncType(params, result)
+
+
+def _instantiated(function: FuncType, type_args: Sequence[Type]) -> Sequence[Type]:
+    """The types of the parameters, and then of the result."""
+    if not (function.type_params or type_args):
+        return function.children()
+    return [types.instantiate(t, function.type_params, type_args) for t in function.children()]
 
 
 def _is_generic(t: Type) -> bool:
@@ -75,22 +65,28 @@ class Checker:
     def __init__(
         self,
         mod: IRModule,
+        declarations: Declarations,
         unifier: Unifier,
         function: Function,
         global_type: Callable[[GlobalVar], Type],
     ) -> None:
         self.mod, self.unifier, self.function = mod, unifier, function
-        self.global_type = global_type
+        self.declarations, self.global_type = declarations, global_type
+        self.scopes = Scopes(function)
+        self.globals = [node for node in self.scopes.nodes if isinstance(node, GlobalVar)]
         self.types: dict[Expr, Type] = {}
         self.type_args: dict[Expr, Sequence[Type]] = {}
         self.as_operands: dict[Expr, Type] = {}
         self.early_instances: list[tuple[Expr, FuncType, list[Type]]] = []
 
     def check(self) -> None:
-        if free := free_vars(self.function):
-            raise type_error(free[0], f"nothing binds the variable %{free[0].name_hint}")
-        self.scopes = check_scopes(self.function)
-        run_task(self.visit(self.function))
+        for var in self.scopes.free_vars():
+            raise type_error(var, f"nothing binds the variable %{var.name_hint}")
+        self.scopes.check()
+        for node in nodes(self.function, self.parts):
+            known = self.types[node] = self.unifier.resolve(self.infer(node))
+            self.unifier.wake()
+            self.as_operands[node] = self.as_operand(node, known)
 
     def type_of(self, node: Var | Function) -> Type:
         """What annotations alone say of a variable or a function, with holes for the rest."""
@@ -106,12 +102,14 @@ class Checker:
     def written(self, annotation: Type | None, node: Expr) -> Type:
         if annotation is not None and not isinstance(annotation, TensorType):
             try:
-                check_value_type(annotation, self.mod)
+                self.declarations.check_value_type(annotation)
             except TypeCheckError as problem:
                 raise type_error(node, str(problem)) from None
         return annotation or IncompleteType()
 
     def require(self, actual: Type, expected: Type, what: str, node: Expr) -> None:
+        if actual is expected:
+            return
         given, wanted = self.unifier.find(actual), self.unifier.find(expected)
         # A generic function serves where a plain one is wanted. Only this way round is sound.
         if _is_generic(given) and isinstance(wanted, FuncType) and not wanted.type_params:
@@ -127,6 +125,9 @@ class Checker:
     ) -> Type:
         """`use(function)`. A hole in a generic function's type may yet come to mention its type
         parameters, so this waits for the result's, and notes the others to check at the end."""
+        if not function.has_holes:
+            assert isinstance(function, FuncType)
+            return use(function)
 
         def solve() -> Type:
             known = self.unifier.resolve(function)
@@ -138,16 +139,9 @@ class Checker:
         results = function.children()[-1:] if _is_generic(function) else ()
         return self.when_solvable(node, lambda: self.unifier.holes(results), solve)
 
-    def visit(self, node: Expr) -> Task[Type]:
-        if node not in self.as_operands:
-            self.types[node] = yield from self.infer(node)
-            self.unifier.wake()
-            self.as_operands[node] = self.as_operand(node, self.types[node])
-        return self.as_operands[node]
-
     def as_operand(self, node: Expr, t: Type) -> Type:
         """A function's own dimension names mean nothing outside it, so its users see `Any`."""
-        if not isinstance(node, Function | GlobalVar):
+        if not ((t.has_dynamic_dims or t.has_holes) and isinstance(node, Function | GlobalVar)):
             return t
         names = types.dim_names(t := self.unifier.resolve(t))
         if names and isinstance(node, Function):
@@ -173,69 +167,94 @@ class Checker:
             found.update(dict.fromkeys(blocks, names))
         return found
 
-    def infer(self, node: Expr) -> Task[Type]:
-        result: Type
+    def parts(self, node: Expr) -> Iterable[Expr]:
+        """The nodes whose types `infer(node)` needs, in the order in which to infer them."""
+        if isinstance(node, Call) and isinstance(node.op, Op):
+            return node.args
+        return () if isinstance(node, ATOMS) else self.parts_and_equations(node)
+
+    def parts_and_equations(self, node: Expr) -> Iterator[Expr]:
+        """Each part has its type when this resumes. What that says of variables is recorded before
+        the parts that use them are inferred."""
+        known = self.as_operands
         match node:
-            case Call(op=Op()):
-                result = self.operator_call(node, (yield each(map(self.visit, node.args))))
-            case Call():
-                args = yield each(map(self.visit, node.args))
-                if isinstance(node.op, GlobalVar) and node.op not in self.mod:
-                    raise self.no_such_global(node.op, node)
-                callee = yield self.visit(node.op)
-                # A global's dimension names are solved from the arguments, so it keeps them.
-                callee = self.types[node.op] if isinstance(node.op, GlobalVar) else callee
-                result = self.function_call(node, callee, args)
-            case Var():
-                result = self.type_of(node)
-            case expr.Constant():
-                result = node.checked_type
-            case GlobalVar():
-                if node not in self.mod:
-                    raise self.no_such_global(node, self.function)
-                result = self.global_type(node)
-            case adt.Constructor():
-                result = constructor_type(self.mod, node)
-            case Function():
-                result = self.type_of(node)
-                body = yield self.visit(node.body)
-                self.require(body, result.children()[-1], "the function's result", node)
-            case expr.Tuple():
-                result = TupleType((yield each(map(self.visit, node.fields))))
-            case expr.TupleGetItem():
-                result = self.projection(node, (yield self.visit(node.tuple_value)))
             case expr.Let(var, value, body):
                 what = f"the value of %{var.name_hint}"
                 if isinstance(value, Function):  # It may call itself.
                     declared = self.as_operand(value, self.type_of(value))
                     self.require(declared, self.type_of(var), what, node)
-                self.require((yield self.visit(value)), self.type_of(var), what, node)
-                result = yield self.visit(body)
+                yield value
+                self.require(known[value], self.type_of(var), what, node)
+                yield body
+            case Call():
+                yield from node.args
+                if isinstance(node.op, GlobalVar) and node.op not in self.mod:
+                    raise self.no_such_global(node.op, node)
+                yield node.op
+            case Function():
+                result = self.type_of(node).children()[-1]
+                yield node.body
+                self.require(known[node.body], result, "the function's result", node)
             case expr.If(cond, true_branch, false_branch):
-                condition = yield self.visit(cond)
-                self.require(condition, types.scalar_type("bool"), "the condition", node)
-                branches = yield each(map(self.visit, (true_branch, false_branch)))
-                result = self.common_type(branches, "branch", node)
+                yield cond
+                self.require(known[cond], types.scalar_type("bool"), "the condition", node)
+                yield from (true_branch, false_branch)
             case adt.Match(data, clauses):
-                subject = yield self.visit(data)
+                yield data
                 for clause in clauses:
-                    self.pattern(clause.lhs, subject, node)
-                results = yield each(self.visit(clause.rhs) for clause in clauses)
-                result = self.common_type(results, "clause", node)
+                    self.pattern(clause.lhs, known[data], node)
+                yield from (clause.rhs for clause in clauses)
+            case expr.RefWrite(ref, value):
+                content = IncompleteType()
+                yield ref
+                self.require(known[ref], RefType(content), "what is written to", node)
+                yield value
+                self.require(known[value], content, "the value written", node)
+            case _:
+                yield from node.children()
+
+    def infer(self, node: Expr) -> Type:
+        """The type of a node whose `parts` have theirs."""
+        known = self.as_operands
+        match node:
+            case Call():
+                args = [known[arg] for arg in node.args]
+                if isinstance(node.op, Op):
+                    return self.operator_call(node, args)
+                # A global's dimension names are solved from the arguments, so it keeps them.
+                callee = self.types[node.op] if isinstance(node.op, GlobalVar) else known[node.op]
+                return self.function_call(node, callee, args)
+            case expr.Constant():
+                return node.checked_type
+            case Var() | Function():
+                return self.type_of(node)
+            case expr.Let():
+                return known[node.body]
+            case GlobalVar():
+                if node not in self.mod:
+                    raise self.no_such_global(node, self.function)
+                return self.global_type(node)
+            case adt.Constructor():
+                return self.declarations.constructor_type(node)
+            case expr.Tuple():
+                return TupleType([known[field] for field in node.fields])
+            case expr.TupleGetItem():
+                return self.projection(node, known[node.tuple_value])
+            case expr.If(_, true_branch, false_branch):
+                return self.common_type([known[true_branch], known[false_branch]], "branch", node)
+            case adt.Match(_, clauses):
+                result = self.common_type([known[each.rhs] for each in clauses], "clause", node)
                 if node.complete and (example := next(missing_cases(node, self.mod), None)):
                     raise type_error(node, f"this match has no clause for {example}")
+                return result
             case expr.RefCreate(value):
-                result = RefType((yield self.visit(value)))
+                return RefType(known[value])
             case expr.RefRead(ref):
-                result = IncompleteType()
-                self.require((yield self.visit(ref)), RefType(result), "what is read", node)
-            case expr.RefWrite(ref, value):
-                content, result = IncompleteType(), TupleType([])
-                self.require((yield self.visit(ref)), RefType(content), "what is written to", node)
-                self.require((yield self.visit(value)), content, "the value written", node)
-            case _:
-                raise type_error(node, f"{node} can be called, but is not a value")
-        return self.unifier.resolve(result)
+                self.require(known[ref], RefType(content := IncompleteType()), "what is read", node)
+                return content
+            case expr.RefWrite():
+                return TupleType([])
+        raise type_error(node, f"{node} can be called, but is not a value")
 
     def when_solvable(
         self,
@@ -263,6 +282,11 @@ class Checker:
         return result
 
     def operator_call(self, call: Call, args: Sequence[Type]) -> Type:
+        if any(map(has_holes, args)):
+            return self.waiting_operator_call(call, args)
+        return self.declarations.result_type(call, args)
+
+    def waiting_operator_call(self, call: Call, args: Sequence[Type]) -> Type:
         def blockers() -> list[Type]:
             holes = self.unifier.holes(args)
             if holes and isinstance(data := self.unifier.find(args[0]), TensorType):
@@ -272,9 +296,10 @@ class Checker:
                 holes = self.unifier.holes(args)
             return holes
 
-        return self.when_solvable(
-            call, blockers, lambda: infer_call(call, [self.unifier.resolve(arg) for arg in args])
-        )
+        def solve() -> Type:
+            return self.declarations.result_type(call, [self.unifier.resolve(arg) for arg in args])
+
+        return self.when_solvable(call, blockers, solve)
 
     def projection(self, node: expr.TupleGetItem, whole: Type) -> Type:
         def blockers() -> list[Type]:
@@ -303,7 +328,7 @@ class Checker:
 
     def applied(self, call: Call, callee: FuncType, args: Sequence[Type]) -> Type:
         name = "the function"
-        if isinstance(call.op, GlobalVar | Var | adt.Constructor):
+        if isinstance(call.op, _NAMED):
             name = {GlobalVar: "@", Var: "%"}.get(type(call.op), "") + call.op.name_hint
         if len(args) != len(callee.arg_types):
             raise type_error(
@@ -313,8 +338,12 @@ class Checker:
         if len(type_args) != len(callee.type_params):
             raise type_error(call, f"{name} takes {len(callee.type_params)} type argument(s)")
         self.type_args[call] = type_args
-        sizes = self.named_dims(callee, args) if isinstance(call.op, GlobalVar) else {}
-        *params, result = with_type_args(types.substitute_dims(callee, sizes), type_args).children()
+        sizes: dict[str, Dim] = {}
+        signature: Type = callee
+        if callee.has_dynamic_dims and isinstance(call.op, GlobalVar):
+            signature = types.substitute_dims(callee, sizes := self.named_dims(callee, args))
+        assert isinstance(signature, FuncType)
+        *params, result = _instantiated(signature, type_args)
         for position, (arg, param) in enumerate(zip(args, params, strict=True)):
             self.require(arg, param, f"argument {position + 1} of {name}", call)
         changed = {symbol for symbol, size in sizes.items() if getattr(size, "name", "") != symbol}
@@ -352,18 +381,29 @@ class Checker:
         pending = [(root, subject)]
         while pending:
             pattern, actual = pending.pop()
-            fields: Sequence[Type] = _holes(pattern.patterns)
+            fields: Sequence[Type] = ()
             match pattern:
                 case adt.PatternVar(var):
                     self.require(actual, self.type_of(var), f"the value of %{var.name_hint}", node)
-                case adt.PatternTuple():
+                case adt.PatternTuple(parts):
+                    fields = _holes(parts)
                     self.require(actual, TupleType(fields), "the value matched", node)
-                case adt.PatternConstructor(constructor):
-                    generic = constructor_type(self.mod, constructor)
-                    made = with_type_args(generic, _holes(generic.type_params))
-                    if len(made.arg_types) != len(fields):
-                        problem = f"{constructor} has {len(made.arg_types)} fields"
-                        raise type_error(node, f"{problem}, but the pattern has {len(fields)}")
-                    self.require(actual, made.ret_type, "the value matched", node)
-                    fields = made.arg_types
+                case adt.PatternConstructor():
+                    fields = self.field_types(pattern, actual, node)
             pending += zip(pattern.patterns, fields, strict=True)
+
+    def field_types(
+        self, pattern: adt.PatternConstructor, subject: Type, node: Expr
+    ) -> Sequence[Type]:
+        constructor = pattern.constructor
+        generic = self.declarations.constructor_type(constructor)
+        if len(generic.arg_types) != len(pattern.patterns):
+            problem = f"{constructor} has {len(generic.arg_types)} fields"
+            raise type_error(node, f"{problem}, but the pattern has {len(pattern.patterns)}")
+        found = self.unifier.find(subject)
+        if isinstance(found, types.TypeCall) and found.func == constructor.belong_to:
+            if len(found.args) == len(generic.type_params):  # Then there is nothing to solve.
+                return _instantiated(generic, found.args)[:-1]
+        *fields, made = _instantiated(generic, _holes(generic.type_params))
+        self.require(subject, made, "the value matched", node)
+        return fields

@@ -1,17 +1,20 @@
 """The last step of inference: checking what the equations gave, and writing it on the nodes."""
 
 import functools
+import operator
 from collections.abc import Mapping, Sequence
 
 import attrs
 
 from relay_lite.ir import expr
 from relay_lite.ir.adt import Constructor
-from relay_lite.ir.analysis import binders, nodes
+from relay_lite.ir.analysis import binders
 from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Op, Var, type_if_known, typed
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.types import Type, bound_dim_names, dim_names, forgetting
 from relay_lite.typecheck.checker import Checker, type_error
+
+_AS_THEY_ARE = (expr.Constant, Op)
 
 
 def _described(node: Expr) -> str:
@@ -28,21 +31,27 @@ class Solution:
             if not mentioned.isdisjoint(map(id, generic.type_params)):
                 problem = f"this uses {generic} before its type is known"
                 raise type_error(node, f"{problem}; annotate its parameters")
+        self._dim_names = functools.cache(dim_names)
+        unknown = []
+        for node, t in checker.types.items():
+            if t.has_holes:
+                t = checker.types[node] = self._unifier.resolve(t)
+                if t.has_holes and not isinstance(node, GlobalVar | Constructor):
+                    unknown.append(node)
         # Variables first, since the user can annotate them, and functions last.
-        unknown = [node for node, t in checker.types.items() if self._unifier.holes([t])]
-        unknown = [node for node in unknown if not isinstance(node, GlobalVar | Constructor)]
         for node in sorted(unknown, key=lambda n: isinstance(n, Function) - isinstance(n, Var)):
             self._final(checker.types[node], node)
         self.signature = self._final(checker.types[checker.function], checker.function)
 
     def _final(self, t: Type, node: Expr) -> Type:
-        t = self._unifier.resolve(t)
-        if t.has_holes:
+        if t.has_holes and (t := self._unifier.resolve(t)).has_holes:
             problem = f"cannot infer the type of {_described(node)}"
             raise type_error(node, f"{problem}; annotate it (known so far: {t})")
         # A name means one size only where a parameter binds it. Elsewhere it is `Any`.
-        names = dim_names(t) if t.has_dynamic_dims else None
-        return forgetting(names - self._bound_dims[node], t) if names else t
+        if t.has_dynamic_dims and (names := self._dim_names(t)):
+            if unbound := names - self._bound_dims[node]:
+                return forgetting(unbound, t)
+        return t
 
     @functools.cached_property
     def _bound_dims(self) -> dict[Expr, set[str]]:
@@ -61,16 +70,24 @@ class Solution:
 
     def typed_function(self, typed_vars: Mapping[GlobalVar, GlobalVar]) -> Function:
         rebuilt: dict[Expr, Expr] = {}
-        for node in nodes(self._checker.function):
-            if isinstance(node, Op | expr.Constant):
+        types, is_generic = self._checker.types, False
+        for node in self._checker.scopes.nodes:
+            if isinstance(node, _AS_THEY_ARE):
                 rebuilt[node] = node
-            elif isinstance(node, Constructor):
-                rebuilt[node] = self._checker.mod.get_constructor(node.tag)
             elif isinstance(node, GlobalVar):
                 rebuilt[node] = typed_vars[node]
+            elif isinstance(node, Constructor):
+                rebuilt[node] = self._checker.mod.get_constructor(node.tag)
             else:
-                rebuilt[node] = self._typed(node, [rebuilt[child] for child in node.children()])
-        _check_type_scopes(self._checker.scopes, rebuilt)
+                known = self._final(types[node], node)
+                is_generic = is_generic or bool(known.free_vars)
+                if isinstance(node, Var):
+                    rebuilt[node] = self._typed_var(node, known)
+                else:
+                    children = list(map(rebuilt.__getitem__, node.children()))
+                    rebuilt[node] = self._typed(node, children, known)
+        if is_generic:
+            _check_type_scopes(self._checker.scopes, rebuilt)
         result = rebuilt[self._checker.function]
         assert isinstance(result, Function)
         return result
@@ -80,30 +97,37 @@ class Solution:
         is_kept = written is not None and written.has_dynamic_dims and not written.has_holes
         return written if written and is_kept else known
 
-    def _typed(self, node: Expr, children: Sequence[Expr]) -> Expr:
-        known = self._final(self._checker.types[node], node)
-        if isinstance(node, Call) and isinstance(node.op, Op) and node.attrs.symbols:
-            for name in sorted(node.attrs.symbols - self._bound_dims[node]):
-                problem = f"no parameter of a function around this has a dimension named {name}"
-                raise type_error(node, f"{node.op}: {problem}")
-        if isinstance(node, Var):
-            annotation = self._annotation(node.type_annotation, known)
-            if node.type_annotation != annotation or type_if_known(node) not in (None, known):
-                node = attrs.evolve(node, type_annotation=annotation)
-            return typed(node, known)
-        unchanged = all(a is b for a, b in zip(children, node.children(), strict=True))
-        lacks_annotation = isinstance(node, Function) and node.ret_type is None
-        if isinstance(node, Call) and self._checker.type_args.get(node):
-            lacks_annotation = not node.type_args
-        if unchanged and type_if_known(node) == known and not lacks_annotation:
-            return node
-        result = node.with_children(children)
-        if isinstance(result, Function):
-            ret_type = self._annotation(result.ret_type, known.children()[-1])
-            result = attrs.evolve(result, ret_type=ret_type)
-        elif isinstance(result, Call) and (type_args := self._checker.type_args.get(node)):
-            result = attrs.evolve(result, type_args=[self._final(t, node) for t in type_args])
-        return typed(result, known)
+    def _typed_var(self, var: Var, known: Type) -> Var:
+        annotation = self._annotation(var.type_annotation, known)
+        is_right = var.type_annotation is annotation or var.type_annotation == annotation
+        if not is_right or type_if_known(var) not in (None, known):
+            var = attrs.evolve(var, type_annotation=annotation)
+        return typed(var, known)
+
+    def _typed(self, node: Expr, children: Sequence[Expr], known: Type) -> Expr:
+        former = type_if_known(node)
+        is_right = (
+            former is not None
+            and former == known
+            and all(map(operator.is_, children, node.children()))
+        )
+        if isinstance(node, Call):
+            if isinstance(node.op, Op) and node.attrs.symbols:
+                for name in sorted(node.attrs.symbols - self._bound_dims[node]):
+                    problem = f"no parameter of a function around this has a dimension named {name}"
+                    raise type_error(node, f"{node.op}: {problem}")
+            elif (type_args := self._checker.type_args.get(node)) and not (
+                is_right and node.type_args
+            ):
+                type_args = [self._final(t, node) for t in type_args]
+                return typed(
+                    Call(children[-1], children[:-1], node.attrs, type_args, node.span), known
+                )
+        elif isinstance(node, Function) and not (is_right and node.ret_type):
+            ret_type = self._annotation(node.ret_type, known.children()[-1])
+            *params, body = children
+            return typed(attrs.evolve(node, params=params, body=body, ret_type=ret_type), known)
+        return node if is_right else typed(node.with_children(children), known)
 
 
 def _check_type_scopes(scopes: Scopes, rebuilt: Mapping[Expr, Expr]) -> None:

@@ -1,5 +1,6 @@
 """Solving equations between types that have holes."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable
 
@@ -7,6 +8,8 @@ from relay_lite._walk import Task, each, run_task
 from relay_lite.ir import types
 from relay_lite.ir.dims import AnyDim, differ
 from relay_lite.ir.types import FuncType, IncompleteType, TensorType, Type, TypeVar
+
+has_holes: Callable[[Type], bool] = operator.attrgetter("has_holes")
 
 
 class Unifier:
@@ -25,23 +28,29 @@ class Unifier:
 
     def find(self, t: Type) -> Type:
         """What `t` stands for, at its outermost level."""
+        if not isinstance(t, IncompleteType):
+            return t
         chain = []
-        while isinstance(t, IncompleteType) and t in self._filled:
+        while isinstance(t, IncompleteType) and (value := self._filled.get(t)):
             chain.append(t)
-            t = self._filled[t]
-        for hole in chain:
+            t = value
+        for hole in chain[:-1]:
             self._filled[hole] = t
         return t
 
     def resolve(self, t: Type) -> Type:
         """`t`, with every filled hole replaced."""
-        t = self.find(t)
-        return types.map_type(t, lambda part: part, self.find, _has_holes) if t.has_holes else t
+        if t.has_holes and (t := self.find(t)).has_holes and t.children():
+            return types.map_type(t, lambda part: part, self.find, has_holes)
+        return t
 
     def holes(self, roots: Iterable[Type]) -> list[Type]:
-        """The holes within `types` that are still open."""
-        walks = (types.subtypes(t, self.find, _has_holes) for t in roots if t.has_holes)
-        return [part for parts in walks for part in parts if isinstance(part, IncompleteType)]
+        """The holes within `roots` that are still open."""
+        found: list[Type] = []
+        for root in filter(has_holes, map(self.find, roots)):
+            parts = types.subtypes(root, self.find, has_holes)
+            found += [part for part in parts if isinstance(part, IncompleteType)]
+        return found
 
     def unify(self, lhs: Type, rhs: Type) -> bool:
         """Fills holes to make the two equal, and says whether that worked.
@@ -51,15 +60,15 @@ class Unifier:
         pending = [(lhs, rhs)]
         seen: dict[tuple[int, int], object] = {}
         while pending:
-            pair = a, b = tuple(map(self.find, pending.pop()))
+            a, b = map(self.find, pending.pop())
             if a is b or (id(a), id(b)) in seen:
                 continue
-            seen[id(a), id(b)] = pair  # Held, so that the ids are not used again.
+            seen[id(a), id(b)] = a, b  # Held, so that the ids are not used again.
             if isinstance(a, IncompleteType) or isinstance(b, IncompleteType):
                 if not (self._fill(a, b) if isinstance(a, IncompleteType) else self._fill(b, a)):
                     return False
             elif isinstance(a, TensorType) and isinstance(b, TensorType):
-                if (a.dtype, a.rank) != (b.dtype, b.rank) or any(map(differ, a.shape, b.shape)):
+                if a.dtype != b.dtype or (a.shape != b.shape and _shapes_differ(a, b)):
                     return False
             elif _outermost(a) != _outermost(b) or isinstance(a, TypeVar):
                 return False
@@ -74,7 +83,7 @@ class Unifier:
         return True
 
     def _fill(self, hole: Type, value: Type) -> bool:
-        if any(part is hole for part in self.holes([value])):
+        if value.has_holes and any(part is hole for part in self.holes([value])):
             return False
         if (foreign := self._foreign.get(hole)) and isinstance(value, IncompleteType):
             self._foreign[value] = foreign | self._foreign.get(value, set())
@@ -95,7 +104,8 @@ class Unifier:
 
     def join(self, a: Type, b: Type) -> Type:
         """The type that covers two unified types: `Any` wherever their dimensions are unlike."""
-        return run_task(self._join(self.resolve(a), self.resolve(b)))
+        a, b = self.resolve(a), self.resolve(b)
+        return a if a == b else run_task(self._join(a, b))
 
     def _join(self, a: Type, b: Type) -> Task[Type]:
         if a == b:
@@ -106,8 +116,8 @@ class Unifier:
         return a.with_children((yield each(map(self._join, a.children(), b.children()))))
 
 
-def _has_holes(t: Type) -> bool:
-    return t.has_holes
+def _shapes_differ(a: TensorType, b: TensorType) -> bool:
+    return a.rank != b.rank or any(map(differ, a.shape, b.shape))
 
 
 def _outermost(t: Type) -> object:

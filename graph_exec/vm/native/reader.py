@@ -23,7 +23,8 @@ from relay_lite.ir.types import GlobalTypeVar, TensorType, TupleType, Type, Type
 from relay_lite.runtime.container import ADT, ConstructorValue
 from relay_lite.runtime.dtypes import INTEGERS, Array, integer_range
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.typecheck.checker import constructor_type, with_type_args
+from relay_lite.typecheck.checker import with_type_args
+from relay_lite.typecheck.declarations import constructor_type
 
 _KNOWN: dict[str, Any] = {
     "INT_CLASS": int,

@@ -21,7 +21,7 @@ def release_digest() -> str | None:
     try:
         for folder in folders:  # It grows.
             for name in sorted(os.listdir(folder)):
-                if name.endswith((".py", ".ll", ".cl", ".rly", ".lark")):
+                if name.endswith((".py", ".ll", ".cl", ".rly")):
                     # Every start reads these, and Python's own files take twice as long to open.
                     file = os.open(f"{folder}/{name}", os.O_RDONLY)
                     try:

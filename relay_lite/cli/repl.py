@@ -52,7 +52,7 @@ def main(options: argparse.Namespace) -> int:
 def _piped_entries(lines: Iterable[str]) -> Iterator[str]:
     """An entry ends at the first line that completes it, or before one that must start another."""
     from relay_lite.cli.session import is_unfinished
-    from relay_lite.text.syntax import without_comments
+    from relay_lite.text.tokens import without_comments
 
     text, in_comment = "", False
     for line in lines:

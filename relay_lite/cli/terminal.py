@@ -16,7 +16,7 @@ import relay_lite
 from relay_lite.cli.session import Session, is_unfinished
 from relay_lite.ir.names import KEYWORDS
 from relay_lite.runtime import dtypes
-from relay_lite.text.syntax import LINE_COMMENT
+from relay_lite.text.tokens import LINE_COMMENT
 
 _STYLES = {
     rf"{LINE_COMMENT}|/\*.*?(?:\*/|$)": "ansibrightblack italic",

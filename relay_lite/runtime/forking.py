@@ -51,7 +51,7 @@ def _free_locks() -> None:
 
 _WAITED_FOR: list[contextlib.AbstractContextManager[Any]] = []
 _PACKAGES = {
-    *("relay_lite", "attr", "attrs", "lark", "llvmlite", "numpy", "platformdirs", "rich"),
+    *("relay_lite", "attr", "attrs", "llvmlite", "numpy", "platformdirs", "rich"),
     *("cuda", "google", "ml_dtypes", "onnx", "onnxscript", "pyopencl", "safetensors", "torch"),
     *sys.stdlib_module_names,
 }

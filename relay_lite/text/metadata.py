@@ -18,7 +18,8 @@ from relay_lite.runtime.immutable import adopt
 from relay_lite.runtime.tensor_records import from_base64, to_base64
 
 if TYPE_CHECKING:
-    from relay_lite.text.syntax import Document, Token
+    from relay_lite.text.grammar import Tree
+    from relay_lite.text.syntax import Document
 
 _CONSTANT = "relay.Constant"
 
@@ -73,22 +74,22 @@ class Metadata:
             self._constants[position] = Constant(adopt(from_base64(record)))
         return self._constants[position]
 
-    def lookup(self, token: "Token", wanted: tuple[type, ...]) -> Any:
+    def lookup(self, token: "Tree", wanted: tuple[type, ...]) -> Any:
         value = self._entry(token, None)
         if isinstance(value, SymbolicDim) and value.name and str in wanted:
             return value.name
         if not isinstance(value, wanted):
             raise self._document.error(
-                token, f"{token} is a {type(value).__name__}, which does not fit here"
+                token, f"{token.text} is a {type(value).__name__}, which does not fit here"
             )
         return value
 
-    def attributes(self, token: "Token", op: Op) -> Any:
+    def attributes(self, token: "Tree", op: Op) -> Any:
         """A record that stands for all the attributes of a call of `op`."""
         return self._entry(token, op)
 
-    def _entry(self, token: "Token", op: Op | None) -> Any:
-        key, number = re.findall(r"\[(.*?)\]", token)
+    def _entry(self, token: "Tree", op: Op | None) -> Any:
+        key, number = re.findall(r"\[(.*?)\]", token.text)
         try:
             own, extra, index = self._positions(key), self._extra.get(key, []), int(number)
             if index >= len(own) + len(extra):
@@ -98,4 +99,4 @@ class Metadata:
             reason = str(problem)
         except (TypeError, LookupError, AttributeError, RecursionError):
             reason = "the metadata is damaged"
-        raise self._document.error(token, f"cannot read {token}: {reason}")
+        raise self._document.error(token, f"cannot read {token.text}: {reason}")

@@ -1,4 +1,4 @@
-"""Reading the text format. The grammar library is imported on first use."""
+"""Reading the text format. The parser is imported on first use."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -54,7 +54,7 @@ def parse_expr(source: str) -> Expr:
     from relay_lite.text.syntax import read
 
     document = read(source, "from_string")
-    for definition in document.items("function_def") + document.items("type_def"):
+    for definition in document.of_kind("function_def", "type_def"):
         raise document.error(definition, "a definition is not an expression; use relay.parse")
     bindings, result = ProgramReader(document, IRModule()).top_level()
     if result is None:
@@ -71,8 +71,8 @@ def read_module(document: "Document", base: IRModule, meta_table: MetaTable = No
     bindings, result = reader.top_level()
     if bindings or result is not None:
         if "main" in mod:
-            statements = document.items("let") + document.items("sequenced")
-            stray = statements[0] if statements else document.tree.children[-1]
+            stray = next(iter(document.of_kind("let", "sequenced")), document.result)
+            assert stray is not None
             raise document.error(stray, "this is outside any definition, but there is a @main")
         body = under_bindings(bindings, Tuple([]) if result is None else result)
         mod.update(IRModule.from_expr(body))

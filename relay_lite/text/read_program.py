@@ -1,8 +1,7 @@
 """From syntax trees to expressions and definitions. This is where names are resolved."""
 
-import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,13 @@ from relay_lite.ir.span import Span
 from relay_lite.ir.types import MAX_RANK, GlobalTypeVar
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.immutable import adopt
 from relay_lite.text import literals
+from relay_lite.text.grammar import Tree
 from relay_lite.text.metadata import Metadata
 from relay_lite.text.read_types import TypeReader
-from relay_lite.text.syntax import Document, Token, Tree, plain_text
+from relay_lite.text.syntax import Document
+from relay_lite.text.tokens import plain_text
 
 # Loosest first. All group to the left.
 _LEVELS = [
@@ -35,6 +37,7 @@ _INFIX = {
     sign: (level, name) for level, names in enumerate(_LEVELS) for sign, name in names.items()
 }
 _REFERENCES = {"ref_create": expr.RefCreate, "ref_read": expr.RefRead, "ref_write": expr.RefWrite}
+_LEAVES = frozenset({"local", "number_use", "literal", "global_use", "meta", "name", "qualified"})
 _WORDS = {"True": True, "False": False, "None": None, "nullptr": None}
 
 Binding = tuple[Var, Expr, Span]
@@ -45,10 +48,10 @@ def defined_names(document: Document) -> tuple[dict[str, Tree], dict[str, Tree]]
     functions: dict[str, Tree] = {}
     data_types: dict[str, Tree] = {}
     for kind, found in (("function_def", functions), ("type_def", data_types)):
-        for item in document.items(kind):
+        for item in document.of_kind(kind):
             token = item.children[0]
-            if found.setdefault(unquoted(token.removeprefix("@")), item) is not item:
-                raise document.error(token, f"{token} is defined twice")
+            if found.setdefault(unquoted(token.text.removeprefix("@")), item) is not item:
+                raise document.error(token, f"{token.text} is defined twice")
     return functions, data_types
 
 
@@ -58,13 +61,22 @@ def under_bindings(bindings: Sequence[Binding], body: Expr) -> Expr:
     return body
 
 
-def _is_record(argument: Tree) -> bool:
-    """Whether it is a `meta[...]` that stands for all of a call's attributes."""
-    return argument.data == "meta" and argument.children[0].startswith("meta[relay.attrs.")
+def _ends_with_record(operands: Sequence[Tree], attributes: Sequence[Tree]) -> bool:
+    """Whether a call's last argument is a `meta[...]` that stands for all of its attributes."""
+    if not operands or (attributes and attributes[-1].first > operands[-1].first):
+        return False
+    return operands[-1].kind == "meta" and operands[-1].text.startswith("meta[relay.attrs.")
 
 
-def _only_wraps(tree: Tree) -> bool:
-    return tree.data in ("group", "also_numbered") or (tree.data, len(tree.children)) == ("body", 1)
+def _not_ignored(op: Op, attributes: Sequence[Tree]) -> list[Tree]:
+    ignored = ("attrs_type_key", *op.declaration.ignored_attributes)
+    return [tree for tree in attributes if tree.text not in ignored]
+
+
+def _is_function_literal(tree: Tree) -> bool:
+    while tree.kind in ("group", "also_numbered"):
+        tree = tree.children[0]
+    return tree.kind == "closure"
 
 
 class ProgramReader:
@@ -100,6 +112,10 @@ class ProgramReader:
         self.free: dict[str, Var] = {}
         self.numbered: dict[str, Expr] = {}
 
+        # A long program repeats a few literals and attribute lists, so each is read once.
+        self.scalars: dict[str, Array] = {}
+        self.records: dict[tuple[str, ...], Any] = {}
+
     def definitions(self) -> IRModule:
         """The document's own functions and types, not yet type-checked."""
         trees = self.function_trees.items()
@@ -110,173 +126,190 @@ class ProgramReader:
 
     def top_level(self, visible: Sequence[Var] = ()) -> tuple[list[Binding], Expr | None]:
         """The `let`s outside any definition, and the expression that ends the document."""
-        *items, last = self.document.tree.children
-        statements = [t for t in items if not isinstance(t, str) and not t.data.endswith("_def")]
-        with self.scope():
-            for var in visible:
-                self.declare(var)
-            bindings = run_task(self.statements(statements))
-            return bindings, None if last is None else run_task(self.expr(last))
+        statements = self.document.of_kind("let", "numbered", "free_var", "sequenced")
+        depth, last = len(self.bound), self.document.result
+        for var in visible:
+            self.declare(var)
+        bindings = run_task(self.statements(statements))
+        result = None if last is None else run_task(self.expr(last))
+        self.leave_scope(depth)
+        return bindings, result
 
     def data_type(self, name: str, tree: Tree) -> adt.TypeData:
         header, constructors = self.types.data_types[name], {}
-        with self.types.generics(tree.children[1]) as params:
-            for token, *fields in (part.children for part in tree.children[2:]):
-                if (own := unquoted(token)) in constructors:
-                    raise self.error(token, f"{name} has two constructors named {own}")
-                constructors[own] = adt.Constructor(own, self.types.all(fields), header)
-        return adt.TypeData(header, params, constructors.values(), self.span(tree.children[0]))
+        name_token, generics, written = tree.children
+        params = self.types.enter(generics)
+        for token, fields in written:
+            if (own := unquoted(token.text)) in constructors:
+                raise self.error(token, f"{name} has two constructors named {own}")
+            constructors[own] = adt.Constructor(own, self.types.all(fields), header)
+        self.types.leave(params)
+        return adt.TypeData(header, params, constructors.values(), self.span(name_token))
 
     # Variables.
-
-    @contextlib.contextmanager
-    def scope(self) -> Iterator[None]:
-        depth = len(self.bound)
-        yield
-        while len(self.bound) > depth:
-            self.locals[self.bound.pop()].pop()
 
     def declare(self, var: Var) -> Var:
         self.locals[var.name_hint].append(var)
         self.bound.append(var.name_hint)
         return var
 
-    def binder(self, tree: Tree) -> Var:
-        token, annotation = tree.children
-        return Var(plain_text(token)[1:], self.types(annotation), self.span(token))
+    def leave_scope(self, depth: int) -> None:
+        """Forgets the variables that were declared since `bound` had this length."""
+        while len(self.bound) > depth:
+            self.locals[self.bound.pop()].pop()
 
-    def local(self, token: Token) -> Var:
-        name = plain_text(token)[1:]
-        if var := next(reversed(self.locals[name]), self.free.get(name)):
-            return var
+    def binder(self, tree: Tree) -> Var:
+        return Var(plain_text(tree.text)[1:], self.types(tree.children[0]), self.span(tree))
+
+    def local(self, token: Tree) -> Var:
+        if declared := self.locals[name := plain_text(token.text)[1:]]:
+            return declared[-1]
+        if name in self.free:
+            return self.free[name]
         raise self.error(token, f"there is no variable %{name}{suggestion(name, self.bound, '%')}")
 
     def statements(self, trees: Sequence[Tree]) -> Task[list[Binding]]:
         bindings: list[Binding] = []
         for tree in trees:
-            match tree.data, tree.children:
-                case "let", [binder, value]:
-                    var = self.binder(binder)
-                    literal = value
-                    while _only_wraps(literal):
-                        literal = literal.children[-1]
-                    if literal.data == "closure":  # Only a function literal sees its own name.
+            match tree.kind:
+                case "numbered":
+                    self.numbered[tree.text] = yield self.expr(tree.children[1])
+                case "let":
+                    var, value = self.binder(tree.children[0]), tree.children[1]
+                    if _is_function_literal(value):  # Nothing else sees its own name.
                         self.declare(var)
                     bindings.append((var, (yield self.expr(value)), self.span(tree)))
                     self.declare(var)
-                case "numbered", [token, value]:
-                    self.numbered[token] = yield self.expr(value)
-                case "free_var", [binder]:
-                    var = self.binder(binder)
+                case "free_var":
+                    var = self.binder(tree.children[0])
                     self.free[var.name_hint] = var
-                case _, [effect]:
-                    span = self.span(tree)
+                case _:
+                    span, effect = self.span(tree), tree.children[0]
                     bindings.append((Var("_", None, span), (yield self.expr(effect)), span))
         return bindings
 
     # Expressions.
 
     def expr(self, tree: Tree) -> Task[Any]:
-        span = self.span(tree)
-        match tree.data, tree.children:
-            case "local", [token]:
-                return self.local(token)
-            case "number_use", [token]:
-                if token not in self.numbered:
-                    raise self.error(token, f"{token} is used before it is defined")
-                return self.numbered[token]
-            case "call", [callee, type_args, *arguments]:
-                return TailCall(self.call(callee, type_args, arguments, span))
-            case "operators", parts:
-                return TailCall(self.operators(parts))
-            case "literal" | "tensor", _:
-                return Constant((yield self.data(tree)), span)
-            case "body", [*statements, result]:
-                with self.scope():
-                    bindings = yield self.statements(statements)
-                    return under_bindings(bindings, (yield self.expr(result)))
-            case "group", [body]:
-                return TailCall(self.expr(body))
-            case "also_numbered", [token, value]:
-                self.numbered[token] = yield self.expr(value)
-                return self.numbered[token]
-            case "tuple", fields:
-                return expr.Tuple((yield each(map(self.expr, fields))), span)
-            case "projection", [whole, field]:
-                return expr.TupleGetItem((yield self.expr(whole)), int(field[:20]), span)
-            case "conditional", parts:
-                cond, true_branch, false_branch = yield each(map(self.expr, parts))
-                return expr.If(cond, true_branch, false_branch, span)
-            case "closure", [function]:
-                return TailCall(self.function(function, tree))
-            case "match", [keyword, subject, *clauses]:
-                data, arms = (yield self.expr(subject)), (yield each(map(self.clause, clauses)))
-                return adt.Match(data, arms, keyword == "match", span)
-            case "global_use", [token]:
-                if (name := unquoted(token[1:])) not in self.globals:
-                    raise self.error(
-                        token, f"there is no function {token}{suggestion(name, self.globals, '@')}"
-                    )
-                return self.globals[name]
-            case "meta", [token]:
-                return self.metadata.lookup(token, (Expr,))
-            case "instance", [callee, type_args]:
-                return TailCall(self.call(callee, type_args, [], span))
-            case "name" | "qualified", tokens:
-                value = self.named(tokens)
-                if isinstance(value, Op):
-                    raise self.error(tree, f"{value} must be called; wrap it in a fn to pass it on")
-                # Written bare, a constructor with no fields is its value, and not a function.
-                is_value = tree.data == "name" and not value.inputs
-                return Call(value, [], span=span) if is_value else value
-        return _REFERENCES[tree.data](*(yield each(map(self.expr, tree.children))), span=span)
+        while tree.kind == "group":
+            tree = tree.children[0]
+        return self.call(tree) if tree.kind == "call" else self.other(tree)
 
-    def operators(self, parts: Sequence[Any]) -> Task[Expr]:
+    def exprs(self, trees: Sequence[Tree]) -> Task[list[Expr]]:
+        found = []
+        for tree in trees:
+            found.append(self.leaf(tree) if tree.kind in _LEAVES else (yield self.expr(tree)))
+        return found
+
+    def leaf(self, tree: Tree) -> Expr:
+        """An expression with none inside it, which needs no task."""
+        match tree.kind:
+            case "local":
+                return self.local(tree)
+            case "number_use":
+                if tree.text not in self.numbered:
+                    raise self.error(tree, f"{tree.text} is used before it is defined")
+                return self.numbered[tree.text]
+            case "literal":
+                return Constant(self.scalar(tree), self.span(tree))
+            case "global_use":
+                if (name := unquoted(tree.text[1:])) not in self.globals:
+                    hint = suggestion(name, self.globals, "@")
+                    raise self.error(tree, f"there is no function {tree.text}{hint}")
+                return self.globals[name]
+            case "meta":
+                entry: Expr = self.metadata.lookup(tree, (Expr,))
+                return entry
+        if isinstance(value := self.named(tree), Op):
+            raise self.error(tree, f"{value} must be called; wrap it in a fn to pass it on")
+        # Written bare, a constructor with no fields is its value, and not a function.
+        is_value = tree.kind == "name" and not value.inputs
+        return Call(value, [], span=self.span(tree)) if is_value else value
+
+    def other(self, tree: Tree) -> Task[Any]:
+        """Any expression but a call."""
+        if tree.kind in _LEAVES:
+            return self.leaf(tree)
+        parts = tree.children
+        match tree.kind:
+            case "operators":
+                return TailCall(self.operators(parts))
+            case "body":
+                depth = len(self.bound)
+                bindings = yield self.statements(parts[:-1])
+                result = yield self.expr(parts[-1])
+                self.leave_scope(depth)
+                return under_bindings(bindings, result)
+            case "also_numbered":
+                self.numbered[tree.text] = yield self.expr(parts[0])
+                return self.numbered[tree.text]
+            case "tensor":
+                return Constant((yield self.data(tree)), self.span(tree))
+            case "tuple":
+                return expr.Tuple((yield from self.exprs(parts)), self.span(tree))
+            case "projection":
+                index = int(parts[1].text[1:].replace("\ufeff", "").strip()[:20])
+                return expr.TupleGetItem((yield self.expr(parts[0])), index, self.span(tree))
+            case "conditional":
+                cond, true_branch, false_branch = yield from self.exprs(parts)
+                return expr.If(cond, true_branch, false_branch, self.span(tree))
+            case "closure":
+                return TailCall(self.function(parts[0], tree))
+            case "match":
+                data, arms = (yield self.expr(parts[0])), (yield each(map(self.clause, parts[1:])))
+                return adt.Match(data, arms, tree.text == "match", self.span(tree))
+        return _REFERENCES[tree.kind](*(yield from self.exprs(parts)), span=self.span(tree))
+
+    def operators(self, parts: Sequence[Tree]) -> Task[Expr]:
         """Terms with signs before and between them."""
         operands: list[tuple[Expr, Span]] = []
-        waiting: list[Token] = []
-        negations: list[Token] = []
+        waiting: list[tuple[int, str]] = []
+        negations: list[Tree] = []
 
         def apply_waiting(level: int) -> None:
-            while waiting and _INFIX[waiting[-1]][0] >= level:
+            while waiting and waiting[-1][0] >= level:
                 (rhs, last), (lhs, first) = operands.pop(), operands.pop()
                 span = first.through(last)
-                operands.append(
-                    (Call(ops.get(_INFIX[waiting.pop()][1]), [lhs, rhs], span=span), span)
-                )
+                operands.append((self.plain_call(waiting.pop()[1], [lhs, rhs], span), span))
 
         for part in parts:
-            if not isinstance(part, Token):
+            if part.kind != "sign":
                 span = self.span(part)
-                # The sign is part of a literal, so that the least integer can be written.
-                if negations and part.data == "literal":
-                    span = self.span(negations.pop()).through(span)
-                    value: Expr = Constant(self.scalar(part, "-"), span)
+                if part.kind == "literal":
+                    # The sign is part of a literal, so that the least integer can be written.
+                    sign = "-" if negations else ""
+                    span = self.span(negations.pop()).through(span) if sign else span
+                    value: Expr = Constant(self.scalar(part, sign), span)
                 else:
-                    value = yield self.expr(part)
+                    value = self.leaf(part) if part.kind in _LEAVES else (yield self.expr(part))
                 while negations:
                     span = self.span(negations.pop()).through(span)
-                    value = Call(ops.get("negative"), [value], span=span)
+                    value = self.plain_call("negative", [value], span)
                 operands.append((value, span))
             elif len(operands) == len(waiting):
                 negations.append(part)
             else:
-                apply_waiting(_INFIX[part][0])
-                waiting.append(part)
+                apply_waiting(_INFIX[part.text][0])
+                waiting.append(_INFIX[part.text])
         apply_waiting(0)
         return operands[0][0]
 
-    def named(self, tokens: Sequence[Token]) -> adt.Constructor | Op:
+    def plain_call(self, name: str, args: Sequence[Expr], span: Span) -> Call:
+        op = ops.get(name)
+        return Call(op, args, self.record(op, ()), (), span)
+
+    def named(self, tree: Tree) -> adt.Constructor | Op:
         """An operator, or a constructor that may be qualified by its type."""
-        *owner, name = map(unquoted, tokens)
+        if tree.kind == "name" and tree.text in ops.REGISTRY:
+            return ops.get(tree.text)  # A constructor of that name is quoted or qualified.
+        tokens = tree.children or (tree,)
+        *owner, name = [unquoted(token.text) for token in tokens]
         own, inherited = self.constructors.get(name, ([], []))
         found = (
             [c for c in own + inherited if [c.belong_to.name_hint] == owner]
             if owner
             else own or inherited
         )
-        if list(tokens) == [name] and name in ops.REGISTRY:
-            return ops.get(name)  # A constructor of that name is quoted or qualified.
         if len(found) > 1:
             raise self.error(
                 tokens[-1], f"several types have a {name}; write {found[0].belong_to}::{name}"
@@ -289,82 +322,90 @@ class ProgramReader:
             hint = f"; did you mean {sigil}{name}?" if name in names else hint
         raise self.error(tokens[-1], f"there is no {what} {name}{hint}")
 
-    def call(
-        self, callee: Tree, type_args: Tree | None, arguments: list[Tree], span: Span
-    ) -> Task[Call]:
-        is_named = callee.data in ("name", "qualified")
-        function = self.named(callee.children) if is_named else (yield self.expr(callee))
-        record = None
-        if isinstance(function, Op) and arguments and _is_record(arguments[-1]):
-            *arguments, record = arguments
-        args = yield each(self.expr(tree) for tree in arguments if tree.data != "attribute")
-        written = [tree for tree in arguments if tree.data == "attribute"]
+    def call(self, tree: Tree) -> Task[Call]:
+        callee, type_args, operands, written = tree.children
+        if callee.kind in ("name", "qualified"):
+            function: Expr = self.named(callee)
+        else:
+            function = self.leaf(callee) if callee.kind in _LEAVES else (yield self.expr(callee))
         if not isinstance(function, Op):
+            args = yield from self.exprs(operands)
             if written:
                 raise self.error(written[0], "only an operator takes attributes")
-            return Call(
-                function, args, None, self.types.all(type_args.children) if type_args else (), span
-            )
+            given = self.types.all(type_args.children) if type_args else ()
+            return Call(function, args, None, given, self.span(tree))
+        has_record = _ends_with_record(operands, written)
+        args = yield from self.exprs(operands[:-1] if has_record else operands)
         if type_args:
             raise self.error(type_args, "an operator takes no type arguments")
-        if record is not None:
+        if has_record:
             if written:
                 raise self.error(written[0], "the record that follows gives all the attributes")
-            attributes = self.metadata.attributes(record.children[0], function)
-            return Call(function, args, attributes, span=span)
-        skipped = ("attrs_type_key", *function.declaration.ignored_attributes)
-        written = [tree for tree in written if tree.children[0] not in skipped]
-        try:
-            return Call(
-                function, args, function.declaration.from_names(self.attributes(written)), span=span
-            )
-        except ArgumentError as problem:
-            culprits = (t for t in written if f"attribute {t.children[0]}" in str(problem))
-            raise self.error(next(culprits, callee), str(problem)) from None
+            record = self.metadata.attributes(operands[-1], function)
+        else:
+            try:
+                record = self.record(function, written)
+            except ArgumentError as problem:
+                used = _not_ignored(function, written)
+                culprits = (t for t in used if f"attribute {t.text}" in str(problem))
+                raise self.error(next(culprits, callee), str(problem)) from None
+        return Call(function, args, record, (), self.span(tree))
+
+    def record(self, op: Op, written: Sequence[Tree]) -> Any:
+        """The attributes of a call of `op`."""
+        key = op.name, *map(self.document.code, written)
+        if (record := self.records.get(key)) is None:
+            values = self.attributes(_not_ignored(op, written))
+            record = op.declaration.from_names(values)
+            if "out_type" not in values:  # A type's meaning depends on where it is written.
+                self.records[key] = record
+        return record
 
     def function(self, tree: Tree, whole: Tree) -> Task[Function]:
-        generics, *parts, result, body = tree.children
-        with self.scope(), self.types.generics(generics) as type_params:
-            params = [self.declare(self.binder(part)) for part in parts if part.data == "binder"]
-            attributes = self.attributes([part for part in parts if part.data == "attribute"])
-            inner = yield self.expr(body)
-            return Function(
-                params, inner, self.types(result), type_params, attributes, self.span(whole)
-            )
+        generics, binders, written, result, body = tree.children
+        depth, type_params = len(self.bound), self.types.enter(generics)
+        params = [self.declare(self.binder(binder)) for binder in binders]
+        attributes = self.attributes(written)
+        inner, ret_type = (yield self.expr(body)), self.types(result)
+        self.types.leave(type_params)
+        self.leave_scope(depth)
+        return Function(params, inner, ret_type, type_params, attributes, self.span(whole))
 
     def clause(self, tree: Tree) -> Task[adt.Clause]:
-        with self.scope():
-            return adt.Clause(
-                (yield self.pattern(tree.children[0])), (yield self.expr(tree.children[1]))
-            )
+        depth, (pattern, body) = len(self.bound), tree.children
+        clause = adt.Clause((yield self.pattern(pattern)), (yield self.expr(body)))
+        self.leave_scope(depth)
+        return clause
 
     def pattern(self, tree: Tree) -> Task[adt.Pattern]:
-        if tree.data == "pattern_var":
-            return adt.PatternVar(self.declare(self.binder(tree.children[0])))
-        inner = yield each(
-            self.pattern(part) for part in tree.children if not isinstance(part, str)
-        )
-        if tree.data == "pattern_constructor":
-            constructor = self.named([part for part in tree.children if isinstance(part, Token)])
-            if not isinstance(constructor, adt.Constructor):
-                raise self.error(tree, f"{constructor} is an operator, not a constructor")
-            return adt.PatternConstructor(constructor, inner)
-        return adt.PatternTuple(inner) if tree.data == "pattern_tuple" else adt.PatternWildcard()
+        if tree.kind == "binder":
+            return adt.PatternVar(self.declare(self.binder(tree)))
+        if tree.kind == "wildcard":
+            return adt.PatternWildcard()
+        name, parts = tree.children
+        inner = yield from each(map(self.pattern, parts))
+        if name is None:
+            return adt.PatternTuple(inner)
+        if not isinstance(constructor := self.named(name), adt.Constructor):
+            raise self.error(tree, f"{constructor} is an operator, not a constructor")
+        return adt.PatternConstructor(constructor, inner)
 
     # Data.
 
     def scalar(self, literal: Tree, sign: str = "") -> Array:
-        try:
-            return literals.read_scalar(sign + literal.children[0])
-        except ArgumentError as problem:
-            raise self.error(literal, str(problem)) from None
+        if (text := sign + literal.text) not in self.scalars:
+            try:
+                self.scalars[text] = adopt(literals.read_scalar(text))
+            except ArgumentError as problem:
+                raise self.error(literal, str(problem)) from None
+        return self.scalars[text]
 
     def data(self, tree: Tree) -> Task[Array]:
         """A literal, or nested lists of them, as an array."""
-        match tree.data, tree.children:
+        match tree.kind, tree.children:
             case "literal", _:
                 return self.scalar(tree)
-            case "operators", [_, operand] if operand.data == "literal":
+            case "operators", [_, operand] if operand.kind == "literal":
                 return self.scalar(operand, "-")
             case "tensor", [_, *_] as items:
                 rows = yield each(map(self.data, items))
@@ -377,33 +418,33 @@ class ProgramReader:
 
     def attributes(self, trees: Sequence[Tree]) -> dict[str, Any]:
         found = {}
-        for token, value in (tree.children for tree in trees):
-            if (name := unquoted(token)) in found:
-                raise self.error(token, f"{name} is given twice")
-            read = self.types.type if token.type == "OUT_TYPE" else self.attribute_value
-            found[name] = run_task(read(value))
+        for tree in trees:
+            if (name := unquoted(tree.text)) in found:
+                raise self.error(tree.head, f"{name} is given twice")
+            (value,) = tree.children
+            is_type = tree.text == "out_type"
+            found[name] = self.types(value) if is_type else run_task(self.attribute_value(value))
         return found
 
     def attribute_value(self, tree: Tree, depth: int = 0) -> Task[Any]:
-        if tree.data in ("list_value", "grouped_value"):
+        if tree.kind in ("list_value", "grouped_value"):
             try:
                 require_shallow(depth)
             except ArgumentError as problem:
                 raise self.error(tree, str(problem)) from None
             items = yield each(self.attribute_value(item, depth + 1) for item in tree.children)
-            return items[0] if tree.data == "grouped_value" and len(items) == 1 else tuple(items)
-        if tree.data == "dim_value":
+            return items[0] if tree.kind == "grouped_value" and len(items) == 1 else tuple(items)
+        if tree.kind == "dim_value":
             return (yield self.types.dim(tree.children[0]))
-        token = tree.children[-1]
-        if token.type == "META":
-            return self.metadata.lookup(token, (int, float, str, tuple, Device))
+        if tree.kind == "meta":
+            return self.metadata.lookup(tree, (int, float, str, tuple, Device))
         try:
-            if token.type == "NUMBER":
-                return literals.read_number("".join(tree.children))
-            if token.type == "STRING":
-                return literals.read_string(plain_text(token))
+            if tree.kind == "number":
+                return literals.read_number(tree.text)
+            if tree.kind == "string":
+                return literals.read_string(plain_text(tree.text))
         except ArgumentError as problem:
             raise self.error(tree, str(problem)) from None
-        if token not in _WORDS:
-            raise self.error(token, f'{token} is not a value; a string is written "{token}"')
-        return _WORDS[token]
+        if (word := tree.text) not in _WORDS:
+            raise self.error(tree, f'{word} is not a value; a string is written "{word}"')
+        return _WORDS[word]

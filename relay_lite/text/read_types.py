@@ -1,9 +1,7 @@
 """From syntax trees to types."""
 
-import contextlib
 import operator
-from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import ArgumentError, suggestion
@@ -12,10 +10,12 @@ from relay_lite.ir.dims import AnyDim, Dim
 from relay_lite.ir.names import unquoted
 from relay_lite.ir.types import GlobalTypeVar, Type, TypeVar
 from relay_lite.runtime import dtypes
+from relay_lite.text.grammar import Tree
 from relay_lite.text.metadata import Metadata
-from relay_lite.text.syntax import Document, Token, Tree
+from relay_lite.text.syntax import Document
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
+_SCALARS = {name: types.scalar_type(name) for name in dtypes.ALL}
 _MOST_TERMS = 256
 _FEWEST_ARGUMENTS = {"min": 2, "max": 2, "select": 3, "broadcast": 2}
 
@@ -24,64 +24,82 @@ class TypeReader:
     def __init__(
         self, document: Document, metadata: Metadata, names: dict[str, GlobalTypeVar]
     ) -> None:
-        self.error, self.metadata, self.data_types = document.error, metadata, names
-        self.params: ChainMap[str, TypeVar] = ChainMap()
+        self.error, self.code = document.error, document.code
+        self.metadata, self.data_types = metadata, names
+        self.params: dict[str, list[TypeVar]] = {}
+        """The type parameters that are in scope. The last of each name hides the others."""
+        self._tensor_types: dict[str, Type] = {}
+        """By their text, which means the same everywhere."""
 
     def __call__(self, tree: Tree | None) -> Type | None:
-        return None if tree is None else run_task(self.type(tree))
+        return None if tree is None else self._at_hand(tree) or run_task(self._compound(tree))
 
-    def all(self, trees: list[Tree]) -> list[Type]:
-        return run_task(each(map(self.type, trees)))
+    def all(self, trees: Sequence[Tree]) -> list[Type]:
+        return run_task(self._each(trees))
 
-    @contextlib.contextmanager
-    def generics(self, tree: Tree) -> Iterator[list[TypeVar]]:
-        """Brings a list of type parameters into scope."""
+    def enter(self, generics: Sequence[Tree]) -> list[TypeVar]:
+        """Brings a list of type parameters into scope, until `leave`."""
         own: dict[str, TypeVar] = {}
-        for token in tree.children:
-            if (name := unquoted(token)) in own:
+        for token in generics:
+            if (name := unquoted(token.text)) in own:
                 raise self.error(token, f"type parameter {name} is listed twice")
             own[name] = TypeVar(name)
-        outer, self.params = self.params, self.params.new_child(own) if own else self.params
-        yield list(own.values())
-        self.params = outer
+            self.params.setdefault(name, []).append(own[name])
+        return list(own.values())
 
-    def type(self, tree: Tree) -> Task[Type]:
-        match tree.data, tree.children:
-            case "tensor_type", [*sizes, dtype]:
+    def leave(self, params: Sequence[TypeVar]) -> None:
+        for param in params:
+            self.params[param.name_hint].pop()
+
+    def _at_hand(self, tree: Tree) -> Type | None:
+        """A type that takes no task to read."""
+        if tree.kind == "name":
+            return types.as_type(self.named(tree))
+        return self._tensor_types.get(self.code(tree)) if tree.kind == "tensor_type" else None
+
+    def _each(self, trees: Sequence[Tree]) -> Task[list[Type]]:
+        found = []
+        for tree in trees:
+            found.append(self._at_hand(tree) or (yield self._compound(tree)))
+        return found
+
+    def _compound(self, tree: Tree) -> Task[Type]:
+        match tree.kind:
+            case "tensor_type":
+                sizes, token = tree.children
                 shape = yield each(map(self.dim, sizes))
-                if dtype not in dtypes.ALL:
-                    raise self.error(dtype, f"unknown dtype {dtype}{suggestion(dtype, dtypes.ALL)}")
+                if (dtype := token.text) not in dtypes.ALL:
+                    raise self.error(token, f"unknown dtype {dtype}{suggestion(dtype, dtypes.ALL)}")
                 try:
-                    return types.TensorType(shape, dtype)
+                    made = self._tensor_types[self.code(tree)] = types.TensorType(shape, dtype)
                 except ArgumentError as problem:
                     raise self.error(tree, str(problem)) from None
-            case "tuple_type", fields:
-                return types.TupleType((yield each(map(self.type, fields))))
-            case "function_type", [generics, *parts]:
-                with self.generics(generics) as params:
-                    *args, result = yield each(map(self.type, parts))
+                return made
+            case "type_call":
+                return types.TypeCall(self.named(tree), (yield from self._each(tree.children)))
+            case "tuple_type":
+                return types.TupleType((yield from self._each(tree.children)))
+            case "function_type":
+                params = self.enter(tree.children[0])
+                *args, result = yield from self._each(tree.children[1:])
+                self.leave(params)
                 return types.FuncType(args, result, params)
-            case "ref_type", [content]:
-                return types.RefType((yield self.type(content)))
-            case "named_type", [token, None]:
-                return types.as_type(self.named(token))
-            case "named_type", [token, args]:
-                return types.TypeCall(
-                    self.named(token), (yield each(map(self.type, args.children)))
-                )
+            case "ref_type":
+                return types.RefType(*(yield from self._each(tree.children)))
         return types.IncompleteType()
 
-    def named(self, token: Token) -> Type:
-        """A quoted name is never a built-in one."""
-        if token in dtypes.ALL:
-            return types.scalar_type(token)
-        if (name := unquoted(token)) in self.params:
-            return self.params[name]
-        if token == "Object":
+    def named(self, tree: Tree) -> Type:
+        """The type whose name `tree` starts with. A quoted name is never a built-in one."""
+        if scalar := _SCALARS.get(tree.text):
+            return scalar
+        if params := self.params.get(name := unquoted(tree.text)):
+            return params[-1]
+        if tree.text == "Object":
             return types.ObjectType()
         if name not in self.data_types:
-            hint = suggestion(name, [*self.params, *self.data_types, *dtypes.ALL])
-            raise self.error(token, f"there is no type {name}{hint}")
+            in_scope = (known for known, params in self.params.items() if params)
+            hint = suggestion(name, [*in_scope, *self.data_types, *dtypes.ALL])
+            raise self.error(tree.head, f"there is no type {name}{hint}")
         return self.data_types[name]
 
     def manageable(self, tree: Tree, dim: Dim) -> Dim:
@@ -94,8 +112,8 @@ class TypeReader:
         return dim
 
     def dim(self, tree: Tree) -> Task[Dim]:
-        if tree.data == "dim_binary":
-            lhs, sign, rhs = tree.children
+        if tree.kind == "dim_binary":
+            sign, (lhs, rhs) = tree.text, tree.children
             a, b = yield each(map(self.dim, (lhs, rhs)))
             if sign == "/" and b == 0:
                 raise self.error(rhs, "a dimension is divided by 0")
@@ -103,28 +121,27 @@ class TypeReader:
             if (counts[0] * counts[1] if sign == "*" else sum(counts)) > _MOST_TERMS:
                 raise self.error(tree, f"a dimension can have {_MOST_TERMS:,} terms")
             return self.manageable(tree, _ARITHMETIC[sign](a, b))
-        if tree.data == "dim_call":
-            name, *operands = tree.children
+        if tree.kind == "dim_call":
+            name, operands = tree.text, tree.children
             if name not in _FEWEST_ARGUMENTS:
                 known = ", ".join(_FEWEST_ARGUMENTS)
-                raise self.error(name, f"a dimension can use {known}, but not {name}")
+                raise self.error(tree.head, f"a dimension can use {known}, but not {name}")
             args, count = (yield each(map(self.dim, operands))), _FEWEST_ARGUMENTS[name]
             if len(args) < count or (len(args) > count and name != "broadcast"):
                 raise self.error(tree, f"{name} takes {count} arguments")
             return (
                 AnyDim() if AnyDim() in args else self.manageable(tree, dims.FUNCTIONS[name](*args))
             )
-        if tree.data == "dim_negated":
-            negated: Dim = (yield self.dim(tree.children[1])) * -1
+        if tree.kind == "dim_negated":
+            negated: Dim = (yield self.dim(tree.children[0])) * -1
             return negated
-        (token,) = tree.children
-        if token.type == "NUMBER":
-            digits = token.removesuffix("i64").removesuffix("i32")
+        if tree.kind == "number":
+            digits = tree.text.removesuffix("i64").removesuffix("i32")
             if not digits.isdecimal() or len(digits) > 20:
-                raise self.error(token, f"{token} is not a size")
+                raise self.error(tree, f"{tree.text} is not a size")
             return int(digits)
-        if token.type == "ANY":
+        if tree.kind == "?":
             return AnyDim()
-        if token.type == "META":
-            return dims.as_shape([self.metadata.lookup(token, (int, str, AnyDim))])[0]
-        return dims.of_factor(unquoted(token))
+        if tree.kind == "meta":
+            return dims.as_shape([self.metadata.lookup(tree, (int, str, AnyDim))])[0]
+        return dims.of_factor(unquoted(tree.text))

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from hypothesis import strategies as st
 
 import relay_lite as relay
 from relay_lite.runtime import dtypes
+from relay_lite.text.parser import read_module
+from relay_lite.text.syntax import read
 from tests.helpers import i32, list_module, parse, shown
 
 
@@ -43,6 +46,13 @@ def assert_round_trips(mod):
         ("let %f = (fn (%n: int32) { if (%n > 0) { %f(%n - 1) } else { 7 } }); %f(2)", "7"),
         ("split([1, 2], indices_or_sections=2 axis=0)", "([1], [2])"),
         ("1 < 2", "True"),
+        ("extern typeT if(False){1}elseif(True){(fn(%t:Option[T]){2})(None)}else{3}", "2"),
+        ("type type { def, else(int32) } match (else(4)) { def => 0, else(%n) => %n }", "4"),
+        ("let %t = (1, (2, 3)); %t . 1 /* then */ .\n0", "2"),
+        (
+            "(sum([[1, 2]], axis=[0]), max([[1, 2]], axis=[0]), sum([[1, 2]], axis=[1]))",
+            "([1, 2], [1, 2], [3])",
+        ),
         ("let %größe = 1; %größe", "1"),
         ("(@length(Nil[bool]), @id[int8](1i8))", "(0, 1)"),
         ('arange(0, 6, 2, start=meta[relay.Var][0], dtype="int32")', "[0, 2, 4]"),
@@ -51,6 +61,44 @@ def assert_round_trips(mod):
 )
 def test_what_text_means(text, value):
     assert shown(text) == value
+
+
+@pytest.mark.parametrize(
+    ("before", "opening", "core", "closing", "after"),
+    [
+        ("", "(", "1", ")", ""),
+        ("", "(1, ", "1", ")", ""),
+        ("", "{", "1", "}", ""),
+        ("", "-", "1", "", ""),
+        ("", "", "(1,)", ".0", ""),
+        ("", "", "Nil", "()", ""),
+        ("", "ref(", "1", ")", ""),
+        ("", "let %x = ", "1", "; %x", ""),
+        ("", "if (", "True", ") { 1 } else { 2 }", ""),
+        ("", "if (True) { 1 } else ", "{ 2 }", "", ""),
+        ("", "match ", "1", " { _ => 1 }", ""),
+        ("", "match 1 { _ => ", "1", " }", ""),
+        ("", "fn [T]() { ", "1", " }", ""),
+        ("match 1 { ", "Some(", "_", ")", " => 1 }"),
+        ("free_var %x: ", "List[(", "int8", ",)]", "; %x"),
+        ("free_var %x: ", "fn () -> ref(", "int8", ")", "; %x"),
+        ("free_var %x: Tensor[(", "-(", "1", ")", "), int8]; %x"),
+    ],
+)
+def test_nesting_does_not_use_pythons_stack(before, opening, core, closing, after):
+    depth = 2 * sys.getrecursionlimit()
+    text = before + opening * depth + core + closing * depth + after
+    assert "main" in read_module(read(text, "deep"), relay.Prelude().mod)
+    with pytest.raises(relay.errors.ParseError, match=f"deep:1:{len(text) + 2}: cannot read"):
+        read(f"{text} $", "deep")
+
+
+def test_the_same_attribute_text_means_another_type_in_another_function():
+    call = 'call_py_func((%x,), func_name="f", out_type=T)'
+    outer = relay.parse_expr(f"fn [T](%x: T) {{ ({call}, fn [T]() {{ {call} }}) }}")
+    first, inner = outer.body
+    assert first.attrs.out_type is outer.type_params[0]
+    assert inner.body.attrs.out_type is inner.type_params[0]
 
 
 def test_each_kind_of_type():
@@ -121,6 +169,11 @@ def test_relays_metadata_with_boxed_numbers_and_symbolic_dimensions():
         ("let %x = ;", "1:10: expected an expression, but found ';'"),
         ("def @f() {\n  1 +\n", "2:6: expected an expression, but the text ends"),
         ("let %x: = 1; %x", "expected a type"),
+        ("if (True) { 1 } else 2", r"1:22: expected 'if' or '\{', but found '2'"),
+        ("add(1 2)", r"1:7: expected ',' or '\)', but found '2'"),
+        ("(1,).x", "1:6: expected a field's number, but found 'x'"),
+        ("1 + 2x", "1:5: cannot read '2x'"),
+        ("let %a.1 = 1; 2 %a.1", "1:17: expected the end of the text or ';', but found '%a.1'"),
         ("1 $ 2", r"1:3: cannot read '\$'"),
         ("1 /* /* */", "1:3: this comment never ends"),
         ('#[version = "0.0.4"] 1', "only version 0.0.5"),

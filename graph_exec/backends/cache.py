@@ -10,12 +10,12 @@ Entries hold native code, so neither one nor its folder is used if someone else 
 
 import contextlib
 import functools
-import hashlib
 import itertools
 import json
 import os
 import stat
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -33,14 +33,18 @@ from relay_lite.runtime import checksums, paging
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import replacing
 from relay_lite.runtime.immutable import standalone
+from relay_lite.runtime.threads import in_threads
+from relay_lite.runtime.views import as_view
 
 _Compiled = TypeVar("_Compiled")
 
-LEAST_BLOCK_BYTES = 2**22
+_LEAST_BLOCK_BYTES = 2**22
 """Fewer bytes are not worth a file and a mapping of their own."""
 _DEFAULT_MEGABYTES = "8000"
 _CHECKSUM_BYTES = 32
 _OTHERS = stat.S_IWGRP | stat.S_IWOTH
+_MAPPED = weakref.WeakValueDictionary[tuple[str, str, int], paging.Pages]()
+"""By name, checksum and inode, so that entries which share a block share its mapping."""
 
 
 def is_usable() -> bool:
@@ -84,77 +88,106 @@ def put(key: str, value: object) -> None:
 
     table = {"value": encoded(value, store)}
     with contextlib.suppress(OSError):
-        inline, found = _placed(key, [span for _, span in spans.values()])
+        inline, found = _placed([span for _, span in spans.values()])
         text = json.dumps(table | found, separators=(",", ":")).encode()
         data = np.frombuffer(b"".join([inline, text, np.int64(len(text)).tobytes()]), np.uint8)
         with _writing(name := _name(key), _CHECKSUM_BYTES + data.size) as file:
             file.writelines([_checksum(name, data), data.data])
 
 
-def _placed(key: str, spans: Sequence[Array]) -> tuple[bytes, dict[str, Any]]:
+def _placed(spans: Sequence[Array]) -> tuple[bytes, dict[str, Any]]:
     """The bytes that the entry itself holds, as its block 0, and the tables that find each span."""
     labels: dict[tuple[str, str], int] = {}
 
+    @functools.cache
+    def is_there(name: str) -> bool:
+        """A block that this process has mapped may have been evicted since."""
+        return (folder := _folder()) is not None and (folder / name).exists()
+
     def block_number(span: Array) -> int:
         pages = paging.pages_of(span)
-        return labels.setdefault(pages.label, len(labels) + 1) if pages and pages.label else 0
+        label = pages.label if pages else None
+        return labels.setdefault(label, len(labels) + 1) if label and is_there(label[0]) else 0
 
     places = [(n, paging.offset_of(x), x.size) if (n := block_number(x)) else None for x in spans]
     others = [number for number, place in enumerate(places) if place is None]
-    *starts, end = itertools.accumulate((aligned(spans[n].size) for n in others), initial=0)
-
-    def fill(target: Array) -> None:
-        for number, start in zip(others, starts, strict=True):
-            target[start : start + spans[number].size] = spans[number]
-            paging.page_out(spans[number])
-            paging.page_out(target[start : start + spans[number].size])
-
-    if end < LEAST_BLOCK_BYTES:
+    starts, end, fill = _side_by_side([spans[number] for number in others])
+    if end < _LEAST_BLOCK_BYTES:
         fill(inline := np.zeros(end, np.uint8))
         own = 0
     else:
-        block = _written_block(f"the rest of {key}", end, fill)
+        block = _written_block(end, fill)
         inline, own = block[:0], block_number(block)
     for number, start in zip(others, starts, strict=True):
         places[number] = own, start, spans[number].size
     return inline.tobytes(), {"blocks": list(labels), "places": places}
 
 
-def find_block(key: str, checksum: str) -> Array | None:
-    """The block under this key, if it has that checksum."""
-    with contextlib.suppress(OSError):
-        return _checked_block(_name(key), checksum)
-    return None
+def _side_by_side(spans: Sequence[Array]) -> tuple[list[int], int, Callable[[Array], None]]:
+    """The start of each span in one block, the block's size, and what fills it."""
+    *starts, end = itertools.accumulate((aligned(span.size) for span in spans), initial=0)
+
+    def fill(block: Array) -> None:
+        def copy(piece: tuple[Array, int]) -> None:
+            source, start = piece
+            (target := block[start : start + source.size])[:] = source
+            paging.page_out(source)
+            paging.page_out(target)
+
+        pieces = [
+            (span[n : n + checksums.CHUNK_BYTES], start + n)
+            for span, start in zip(spans, starts, strict=True)
+            for n in range(0, span.size, checksums.CHUNK_BYTES)
+        ]
+        in_threads(copy, pieces, checksums.threads_for(end))
+
+    return starts, end, fill
 
 
-def new_block(key: str, nbytes: int, fill: Callable[[Array], None]) -> Array | None:
-    """A block of zeros that `fill` has written to, unless the cache cannot keep it."""
+def copied_to_a_block(arrays: Sequence[Array]) -> list[Array] | None:
+    """Immutable copies that an entry can refer to, unless `new_block` has none for them."""
+    views = list(map(as_view, arrays))
+    starts, end, fill = _side_by_side([span for span, _ in views])
+    if (block := new_block(end, fill)) is None:
+        return None
+    pairs = zip(views, starts, strict=True)
+    return [view.of(standalone(block[n : n + span.size])) for (span, view), n in pairs]
+
+
+def new_block(nbytes: int, fill: Callable[[Array], None]) -> Array | None:
+    """A block of zeros that `fill` has written to, unless it is small or cannot be kept."""
     with contextlib.suppress(OSError):
-        return _written_block(key, nbytes, fill)
+        return _written_block(nbytes, fill) if nbytes >= _LEAST_BLOCK_BYTES else None
     return None
 
 
 def _checked_block(name: str, checksum: str) -> Array:
     with _reading(name) as file:
-        if _bytes_left(file):
+        identity, size = (name, checksum, os.fstat(file.fileno()).st_ino), _bytes_left(file)
+        if (pages := _MAPPED.get(identity)) is None and size:
             pages = paging.read_only_pages(file.fileno())
-            if checksums.checksum(pages.array) == checksum:
-                pages.label = name, checksum
-                return pages.array
+    if pages is not None:
+        # Reading one that was cut short since this process mapped it would be a crash.
+        pages.is_damaged = len(pages) != size or checksums.checksum(pages.array) != checksum
+        if not pages.is_damaged:
+            pages.label, _MAPPED[identity] = (name, checksum), pages
+            return pages.array
     raise OSError("the block is damaged")
 
 
-def _written_block(key: str, nbytes: int, fill: Callable[[Array], None]) -> Array:
-    with _writing(name := _name(key), nbytes) as file:
+def _written_block(nbytes: int, fill: Callable[[Array], None]) -> Array:
+    """Its name is new, so no writer replaces a block that another's entry refers to."""
+    with _writing(name := os.urandom(16).hex(), nbytes) as file:
         fill(paging.new_pages(file.fileno(), nbytes).array)
         pages = paging.read_only_pages(file.fileno())
         pages.label = name, checksums.checksum(pages.array)
+        _MAPPED[*pages.label, os.fstat(file.fileno()).st_ino] = pages
     return pages.array
 
 
 def _name(key: str) -> str:
     key = f"{release_digest()} {sys.version} {llvmlite.__version__} {np.__version__} {key}"
-    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+    return checksums.of_chunk(key.encode(errors="surrogatepass"))
 
 
 def _checksum(name: str, data: Array) -> bytes:

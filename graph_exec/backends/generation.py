@@ -2,14 +2,16 @@
 
 import abc
 
+import attrs
+
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.interface import DeviceCode
+from relay_lite.graph_exec.backends.packed import PackedWeight
 from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.loops.program import Kernel, MemorySpace, ParallelLoop, Store, walk
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import Size, bounds
-from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.machine import Machine
 from relay_lite.runtime.paging import pageable
 from relay_lite.runtime.target import Target
@@ -67,6 +69,8 @@ class GpuGenerator(Generator):
         return [[(functions[p][0], p.extent, p.workers) for p in own] for own in loops]
 
     @staticmethod
-    def weights(plan: Plan) -> Array:
+    def weights(plan: Plan) -> list[PackedWeight]:
         """They may be paged out, since the device will have its own copy."""
-        return pageable([pack_weights(plan)])[0]
+        parts = pack_weights(plan)
+        pairs = zip(parts, pageable(part.data for part in parts), strict=True)
+        return [attrs.evolve(part, data=data) for part, data in pairs]

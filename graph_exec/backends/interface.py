@@ -11,10 +11,11 @@ from typing import Any
 import attrs
 import numpy as np
 
+from relay_lite.graph_exec.backends.packed import PackedWeight
+from relay_lite.graph_exec.plan.arena import aligned
 from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Address, MemoryLayout, Sizes
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.runtime.devices import Queue
-from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.paging import page_out
 
 STATUS_BYTES = 8
@@ -24,10 +25,11 @@ MOST_SPARE_BYTES = 2**27
 
 @attrs.frozen(eq=False)
 class DeviceCode(abc.ABC):
-    """One device's kernels, and their weights packed into one block."""
+    """One device's kernels, and their weights."""
 
     layout: MemoryLayout
-    weights: Array
+    weights: Sequence[PackedWeight]
+    """In the order of their offsets."""
 
     @abc.abstractmethod
     def load(self, queue: Queue) -> "DeviceProgram": ...
@@ -36,11 +38,15 @@ class DeviceCode(abc.ABC):
 class DeviceProgram(abc.ABC):
     """Code and weights on a device. All runs share it."""
 
+    weights: Any
+    """The memory that the slot `WEIGHTS` stands for."""
+
     def __init__(self, code: DeviceCode, queue: Queue) -> None:
         self.queue, self.layout = queue, code.layout
-        self.weights = queue.adopt(code.weights, "the weights")
-        if self.weights is not code.weights:
-            page_out(code.weights)
+
+    def weight_at(self, offset: int) -> tuple[Any, int]:
+        """The memory that has what the layout puts at an offset in `WEIGHTS`, and where in it."""
+        return self.weights, offset
 
     @abc.abstractmethod
     def workspace(self) -> "Workspace": ...
@@ -110,7 +116,11 @@ class QueuedProgram(DeviceProgram):
 
     def __init__(self, code: QueuedCode, queue: Queue) -> None:
         super().__init__(code, queue)
-        self._grids = code.grids
+        nbytes = aligned(code.weights[-1].offset + code.weights[-1].data.size)
+        self.weights, self._grids = queue.allocate(nbytes, "the weights"), code.grids
+        for part in code.weights:
+            queue.write(self.weights, part.offset, part.data)
+            page_out(part.data)
         self.addresses: list[list[Address]] = [
             [*own, (code.layout.slots, number * STATUS_BYTES)]
             for number, own in enumerate(code.layout.addresses)

@@ -12,7 +12,7 @@ from relay_lite._progress import tracked
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu.code import NativeKernel, entry_points, kernel_source
 from relay_lite.graph_exec.backends.cpu.pool import pool_source
-from relay_lite.graph_exec.backends.weights import pack_weights
+from relay_lite.graph_exec.backends.weights import weight_block
 from relay_lite.graph_exec.compiler import Compilation
 from relay_lite.graph_exec.export.interface import Interface, Port
 from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES
@@ -55,7 +55,7 @@ class ExportedModel:
         self.weights_symbol = f"{interface.name}_weights"
         self.weights: list[Array] = [
             *(np.ascontiguousarray(constant) for constant in self._program.constants),
-            *map(pack_weights, self._plans.values()),
+            *map(weight_block, self._plans.values()),
         ]
         """They lie one after another from that symbol, each aligned."""
 

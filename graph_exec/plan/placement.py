@@ -23,6 +23,8 @@ from relay_lite.ir.expr import tensor_type
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.machine import Machine
 
+_LEAST_SHARED_BYTES = 2**13
+
 
 @attrs.frozen(eq=False)
 class Launch:
@@ -58,7 +60,7 @@ class Plan:
     addresses: dict[Storage, layout.Address]
     arena: Arena
     weights: list[Storage]
-    """The constants, in the order of their addresses."""
+    """The constants, in the order of their addresses. The shareable ones come last."""
     weight_bytes: int
     symbols: tuple[str, ...]
     bins: list[Size]
@@ -82,6 +84,11 @@ class Plan:
             list(map(self.addresses_of, self.launches)),
             [launch.failures for launch in self.launches],
         )
+
+
+def is_shareable(weight: Storage) -> bool:
+    """Whether a constant is large enough to be worth looking for among other graphs' weights."""
+    return weight.static_bytes >= _LEAST_SHARED_BYTES
 
 
 def needed_kernels(
@@ -115,6 +122,7 @@ def plan_memory(
     ]
 
     weights = list(dict.fromkeys(s for used in uses for s in used if s.constant is not None))
+    weights.sort(key=is_shareable)
     *starts, end = itertools.accumulate((aligned(w.static_bytes) for w in weights), initial=0)
     addresses |= {weight: (WEIGHTS, start) for weight, start in zip(weights, starts, strict=True)}
 

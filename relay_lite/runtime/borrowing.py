@@ -42,11 +42,3 @@ class FileBytes:
 
 def is_borrowed(array: Array) -> bool:
     return isinstance(whole(array).base, BorrowedPages)
-
-
-def release(array: Array) -> None:
-    """Gives up the memory of a borrowed array, until it is next read."""
-    if isinstance(pages := (outer := whole(array)).base, BorrowedPages):
-        start = outer.ctypes.data - np.frombuffer(pages, np.uint8).ctypes.data
-        slack = start % mmap.PAGESIZE
-        pages.madvise(mmap.MADV_DONTNEED, start - slack, outer.nbytes + slack)

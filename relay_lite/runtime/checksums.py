@@ -1,22 +1,32 @@
 """Checksums of large blocks of bytes, computed on all threads."""
 
-from collections.abc import Callable, Iterable
+import os
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import xxhash
 
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.immutable import whole
 from relay_lite.runtime.paging import page_out
 from relay_lite.runtime.threads import get_num_threads, in_threads
+from relay_lite.runtime.views import as_view
 
 CHUNK_BYTES = 2**21
-_CHUNKS_FOR_A_THREAD = 2
+_BYTES_FOR_A_THREAD = 2 * CHUNK_BYTES
+_READ_BYTES = 2**17  # They are still in the core's cache when they are hashed.
+_KNOWN: dict[int, str] = {}
+"""By the `id` of each living tensor that has been read."""
 
 
 def for_each_chunk(work: Callable[[int], Any], nbytes: int) -> list[Any]:
     """`work` takes the offset of a chunk."""
-    starts = range(0, nbytes, CHUNK_BYTES)
-    return in_threads(work, starts, min(get_num_threads(), len(starts) // _CHUNKS_FOR_A_THREAD))
+    return in_threads(work, range(0, nbytes, CHUNK_BYTES), threads_for(nbytes))
+
+
+def threads_for(nbytes: int) -> int:
+    return min(get_num_threads(), nbytes // _BYTES_FOR_A_THREAD)
 
 
 def of_chunk(data: Array | bytes) -> str:
@@ -30,10 +40,39 @@ def combined(checksums: Iterable[str]) -> str:
 
 def checksum(data: Array) -> str:
     """Of a flat array of bytes. If that is mapped, reading it leaves no page in memory."""
+    return _of_each([data])[0]
 
-    def read(start: int) -> str:
-        found = of_chunk(chunk := data[start : start + CHUNK_BYTES])
+
+def of_file(path: str | os.PathLike[str]) -> str:
+    """It is read and not mapped, since it may shrink meanwhile."""
+    with open(path, "rb", buffering=0) as file:
+
+        def read(start: int) -> str:
+            digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(_READ_BYTES))
+            for offset in range(start, min(start + CHUNK_BYTES, size), _READ_BYTES):
+                digest.update(buffer[: os.preadv(file.fileno(), [buffer], offset)])
+            return digest.hexdigest()
+
+        return combined(for_each_chunk(read, size := os.fstat(file.fileno()).st_size))
+
+
+def _of_each(spans: Sequence[Array]) -> list[str]:
+    def read(chunk: Array) -> str:
+        found = of_chunk(chunk)
         page_out(chunk)
         return found
 
-    return combined(for_each_chunk(read, data.size))
+    chunks = [[x[n : n + CHUNK_BYTES] for n in range(0, x.size, CHUNK_BYTES)] for x in spans]
+    threads = threads_for(sum(span.size for span in spans))
+    found = iter(in_threads(read, [chunk for own in chunks for chunk in own], threads))
+    return [combined([next(found) for _ in own]) for own in chunks]
+
+
+def of_tensors(constants: Sequence[Array]) -> list[str]:
+    """The checksum of the span that each immutable array is a view of. It is computed once."""
+    tensors = list(map(whole, constants))
+    new = {id(tensor): tensor for tensor in tensors if id(tensor) not in _KNOWN}
+    for key, found in zip(new, _of_each([as_view(x)[0] for x in new.values()]), strict=True):
+        _KNOWN[key] = found
+        weakref.finalize(new[key], _KNOWN.pop, key, None).atexit = False
+    return [_KNOWN[id(tensor)] for tensor in tensors]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from relay_lite.runtime.borrowing import BorrowedPages
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.immutable import Alias, Owner, whole
 from relay_lite.runtime.views import Span, View, as_view
@@ -27,6 +28,7 @@ class Pages(mmap.mmap, Owner):
 
     label: tuple[str, str] | None = None
     """The name and the checksum of a file in the cache."""
+    is_damaged = False
 
     @property
     def array(self) -> Array:
@@ -87,17 +89,20 @@ def pageable(arrays: Iterable[Array]) -> list[Array]:
     return found
 
 
-def pages_of(array: Array) -> Pages | None:
+def _owner(array: Array) -> object:
     while isinstance(base := whole(array).base, Alias | Span):
         array = base.array
-    return base if isinstance(base, Pages) else None
+    return base
+
+
+def pages_of(array: Array) -> Pages | None:
+    return base if isinstance(base := _owner(array), Pages) else None
 
 
 def offset_of(array: Array) -> int:
     """Where a mapped array starts in its file."""
-    pages = pages_of(array)
-    assert pages is not None
-    return int(byte_bounds(array)[0] - byte_bounds(pages.array)[0])
+    pages: Any = _owner(array)
+    return int(byte_bounds(array)[0] - byte_bounds(np.frombuffer(pages, np.uint8))[0])
 
 
 def is_mapped(array: Array) -> bool:
@@ -105,8 +110,8 @@ def is_mapped(array: Array) -> bool:
 
 
 def page_out(array: Array) -> None:
-    """Gives up the memory of a mapped array, until it is next read."""
-    if array.size and (pages := pages_of(array)) is not None:
+    """Gives up the memory of a mapped or borrowed array, until it is next read."""
+    if array.size and isinstance(pages := _owner(array), Pages | BorrowedPages):
         (low, high), start = byte_bounds(array), offset_of(array)
         before = start % mmap.PAGESIZE
         pages.madvise(mmap.MADV_DONTNEED, start - before, high - low + before)

@@ -200,7 +200,7 @@ def _arguments(
     for storage, (slot, offset) in zip(launch.storages, plan.addresses_of(launch), strict=True):
         if slot == WEIGHTS:
             weight = np.empty(storage.static_bytes, np.uint8)
-            program.queue.read(program.weights, offset, weight)
+            program.queue.read(*program.weight_at(offset), weight)
             found.append(weight)
         else:
             found.append(_contents(given[storage], values) if storage in given else None)

@@ -1,6 +1,7 @@
 """Host memory for arenas, weights and results."""
 
 import ctypes
+import mmap
 
 import numpy as np
 
@@ -15,6 +16,9 @@ MEMORY = ctypes.cast(8, ctypes.POINTER(ctypes.c_int64))
 """Any word of the process: that at an address is `MEMORY[(address >> 3) - 1]`."""
 DATA_WORD = object().__sizeof__() // 8 - 1
 """numpy's ABI has an array's address just after the object's header."""
+_MADVISE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+    ("madvise", ctypes.CDLL(None))
+)
 
 
 def address_of(array: Array) -> int:
@@ -27,6 +31,13 @@ def allocate(nbytes: int, purpose: str) -> Array:
     block = new_bytes(nbytes, purpose, spare=ALIGNMENT)
     start = -address_of(block) % ALIGNMENT
     return block[start : start + nbytes]
+
+
+def give_back(part: Array) -> None:
+    """Frees the whole pages within a part of an allocated block, which nothing will read again."""
+    skipped = -address_of(part) % mmap.PAGESIZE
+    if (nbytes := (part.size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
+        _MADVISE(address_of(part) + skipped, nbytes, mmap.MADV_DONTNEED)
 
 
 def bytes_of(memory: Array, offset: int, nbytes: int) -> Array:
@@ -42,9 +53,6 @@ class HostQueue(Queue):
 
     def allocate(self, nbytes: int, purpose: str) -> Array:
         return allocate(nbytes, purpose)
-
-    def adopt(self, contents: Array, purpose: str) -> Array:
-        return contents
 
     def write(self, memory: Array, offset: int, source: Array) -> None:
         bytes_of(memory, offset, source.nbytes)[:] = bytes_of(source, 0, source.nbytes)

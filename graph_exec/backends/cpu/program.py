@@ -6,6 +6,7 @@ import itertools
 import struct
 import threading
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -16,7 +17,7 @@ from relay_lite.graph_exec.backends.cpu.memory import DATA_WORD, MEMORY, address
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.interface import DeviceCode, DeviceProgram, Workspace
-from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Sizes
+from relay_lite.graph_exec.plan.layout import FIRST_INPUT, WEIGHTS, Address, Sizes
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.floats import in_default_mode
@@ -40,8 +41,21 @@ class NativeProgram(DeviceProgram):
     def __init__(self, code: CpuCode, queue: Queue) -> None:
         super().__init__(code, queue)
         self.first_loops = [0, *itertools.accumulate(map(len, code.entries))]
-        self.table = LaunchTable(code.objects, code.entries, code.layout.addresses)
+        self._parts, self.weights = code.weights, code.weights[0].data
+        addresses = [list(map(self._actual, own)) for own in code.layout.addresses]
+        self.table = LaunchTable(code.objects, code.entries, addresses)
         self.first_rows = list(map(self.table.address, self.first_loops))
+
+    def weight_at(self, offset: int) -> tuple[Array, int]:
+        part = self._parts[bisect.bisect(self._parts, offset, key=attrgetter("offset")) - 1]
+        return part.data, offset - part.offset
+
+    def _actual(self, address: Address) -> Address:
+        """The weights lie anywhere, so a kernel is told how far each is from the first."""
+        if address[0] != WEIGHTS:
+            return address
+        data, offset = self.weight_at(address[1])
+        return WEIGHTS, address_of(data) + offset - address_of(self.weights)
 
     def workspace(self) -> Workspace:
         return _CpuWorkspace(self)

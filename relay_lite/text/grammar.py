@@ -338,10 +338,8 @@ class Parser:
         condition = self.lone_leaf() or (yield self.expr())
         self.expect(")")
         true_branch = yield from self.block()
-        if not (is_chained := self.texts[self.at] == "elseif"):  # The space may be left out.
-            self.expect("else")
-            is_chained = self.opens("if")
-        false_branch = yield self.conditional() if is_chained else self.block()
+        self.expect("else")
+        false_branch = yield self.conditional() if self.opens("if") else self.block()
         return self.tree("conditional", first, (condition, true_branch, false_branch))
 
     def pattern(self) -> Task[Tree]:

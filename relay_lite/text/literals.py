@@ -23,16 +23,19 @@ from relay_lite.runtime.dtypes import Array
 RESERVED_TYPE_NAMES = (*dtypes.ALL, "Object")
 REFERENCE_KEYWORDS: dict[type, str] = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 _KINDS = {"i": "int", "u": "uint", "f": "float"}
+_MOST_DIGITS = 400
 _NUMBER = re.compile(r"(-?(?:inf|nan|[0-9.]+(?:[eE][+-]?[0-9]+)?))(?:([iuf])([0-9]*))?")
 
 
 def _parts(text: str) -> tuple[int | float, str | None]:
     """A number's value, and the dtype that its suffix names."""
+    if text.isdecimal() and len(text) < _MOST_DIGITS:
+        return int(text), None
     found = _NUMBER.fullmatch(text)
     assert found, "the grammar has matched it"
     digits, kind, bits = found.groups()
     dtype = _KINDS[kind] + (bits or "32") if kind else None
-    is_whole = digits.lstrip("-").isdecimal() and len(digits) < 400
+    is_whole = digits.lstrip("-").isdecimal() and len(digits) < _MOST_DIGITS
     if dtype not in (None, *dtypes.ALL) or (kind in ("i", "u") and not is_whole):
         raise ArgumentError(f"{text} is not a number of any dtype")
     return int(digits) if is_whole and kind != "f" else float(digits), dtype

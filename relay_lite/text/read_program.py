@@ -38,6 +38,7 @@ _INFIX = {
 }
 _REFERENCES = {"ref_create": expr.RefCreate, "ref_read": expr.RefRead, "ref_write": expr.RefWrite}
 _LEAVES = frozenset({"local", "number_use", "literal", "global_use", "meta", "name", "qualified"})
+_COMPOUND_VALUES = ("list_value", "grouped_value", "dim_value")
 _WORDS = {"True": True, "False": False, "None": None, "nullptr": None}
 
 Binding = tuple[Var, Expr, Span]
@@ -422,20 +423,30 @@ class ProgramReader:
             if (name := unquoted(tree.text)) in found:
                 raise self.error(tree.head, f"{name} is given twice")
             (value,) = tree.children
-            is_type = tree.text == "out_type"
-            found[name] = self.types(value) if is_type else run_task(self.attribute_value(value))
+            if tree.text == "out_type":
+                found[name] = self.types(value)
+            elif value.kind in _COMPOUND_VALUES:
+                found[name] = run_task(self.compound_value(value))
+            else:
+                found[name] = self.simple_value(value)
         return found
 
-    def attribute_value(self, tree: Tree, depth: int = 0) -> Task[Any]:
-        if tree.kind in ("list_value", "grouped_value"):
-            try:
-                require_shallow(depth)
-            except ArgumentError as problem:
-                raise self.error(tree, str(problem)) from None
-            items = yield each(self.attribute_value(item, depth + 1) for item in tree.children)
-            return items[0] if tree.kind == "grouped_value" and len(items) == 1 else tuple(items)
+    def compound_value(self, tree: Tree, depth: int = 0) -> Task[Any]:
         if tree.kind == "dim_value":
             return (yield self.types.dim(tree.children[0]))
+        try:
+            require_shallow(depth)
+        except ArgumentError as problem:
+            raise self.error(tree, str(problem)) from None
+        items = []
+        for item in tree.children:
+            if item.kind in _COMPOUND_VALUES:
+                items.append((yield self.compound_value(item, depth + 1)))
+            else:
+                items.append(self.simple_value(item))
+        return items[0] if tree.kind == "grouped_value" and len(items) == 1 else tuple(items)
+
+    def simple_value(self, tree: Tree) -> Any:
         if tree.kind == "meta":
             return self.metadata.lookup(tree, (int, float, str, tuple, Device))
         try:

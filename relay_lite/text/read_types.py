@@ -16,6 +16,7 @@ from relay_lite.text.syntax import Document
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv}
 _SCALARS = {name: types.scalar_type(name) for name in dtypes.ALL}
+_SIZES = ("number", "name", "?", "meta")
 _MOST_TERMS = 256
 _FEWEST_ARGUMENTS = {"min": 2, "max": 2, "select": 3, "broadcast": 2}
 
@@ -67,7 +68,9 @@ class TypeReader:
         match tree.kind:
             case "tensor_type":
                 sizes, token = tree.children
-                shape = yield each(map(self.dim, sizes))
+                shape = []
+                for size in sizes:
+                    shape.append(self.size(size) if size.kind in _SIZES else (yield self.dim(size)))
                 if (dtype := token.text) not in dtypes.ALL:
                     raise self.error(token, f"unknown dtype {dtype}{suggestion(dtype, dtypes.ALL)}")
                 try:
@@ -135,6 +138,10 @@ class TypeReader:
         if tree.kind == "dim_negated":
             negated: Dim = (yield self.dim(tree.children[0])) * -1
             return negated
+        return self.size(tree)
+
+    def size(self, tree: Tree) -> Dim:
+        """A dimension that is one token, which needs no task."""
         if tree.kind == "number":
             digits = tree.text.removesuffix("i64").removesuffix("i32")
             if not digits.isdecimal() or len(digits) > 20:

@@ -46,7 +46,7 @@ def assert_round_trips(mod):
         ("let %f = (fn (%n: int32) { if (%n > 0) { %f(%n - 1) } else { 7 } }); %f(2)", "7"),
         ("split([1, 2], indices_or_sections=2 axis=0)", "([1], [2])"),
         ("1 < 2", "True"),
-        ("extern typeT if(False){1}elseif(True){(fn(%t:Option[T]){2})(None)}else{3}", "2"),
+        ("extern typeT(fn(%t:Option[T]){2})(None)", "2"),
         ("type type { def, else(int32) } match (else(4)) { def => 0, else(%n) => %n }", "4"),
         ("let %t = (1, (2, 3)); %t . 1 /* then */ .\n0", "2"),
         (

@@ -21,6 +21,8 @@ _OPENING = (Function, Let, If, Match)
 class Block:
     """A function's body, a branch, a clause, or the value or the body of a `let`."""
 
+    __slots__ = ("_jump", "_region", "depth", "parent", "result", "steps")
+
     def __init__(self, result: Expr, parent: "Block | None", is_let: bool = False) -> None:
         self.result = result
         self.steps: list[Expr] = []

@@ -23,6 +23,7 @@ from relay_lite.typecheck.declarations import Declarations, constructor_type
 from relay_lite.typecheck.unify import Unifier, has_holes
 
 _NAMED = (GlobalVar, Var, adt.Constructor)
+_FUNCTIONS = (Function, GlobalVar)
 
 
 def constructor_function(mod: IRModule, constructor: adt.Constructor) -> Function:
@@ -84,9 +85,12 @@ class Checker:
             raise type_error(var, f"nothing binds the variable %{var.name_hint}")
         self.scopes.check()
         for node in nodes(self.function, self.parts):
-            known = self.types[node] = self.unifier.resolve(self.infer(node))
+            if (known := self.infer(node)).has_holes:
+                known = self.unifier.resolve(known)
+            self.types[node] = known
             self.unifier.wake()
-            self.as_operands[node] = self.as_operand(node, known)
+            is_function = isinstance(node, _FUNCTIONS)
+            self.as_operands[node] = self.as_operand(node, known) if is_function else known
 
     def type_of(self, node: Var | Function) -> Type:
         """What annotations alone say of a variable or a function, with holes for the rest."""
@@ -141,7 +145,7 @@ class Checker:
 
     def as_operand(self, node: Expr, t: Type) -> Type:
         """A function's own dimension names mean nothing outside it, so its users see `Any`."""
-        if not ((t.has_dynamic_dims or t.has_holes) and isinstance(node, Function | GlobalVar)):
+        if not (t.has_dynamic_dims or t.has_holes):
             return t
         names = types.dim_names(t := self.unifier.resolve(t))
         if names and isinstance(node, Function):
@@ -184,6 +188,8 @@ class Checker:
                     declared = self.as_operand(value, self.type_of(value))
                     self.require(declared, self.type_of(var), what, node)
                 yield value
+                if var.type_annotation is None and not known[value].has_holes:
+                    self.types.setdefault(var, known[value])  # This spares making a hole to fill.
                 self.require(known[value], self.type_of(var), what, node)
                 yield body
             case Call():

@@ -46,7 +46,7 @@ def export(
     with context_of(source):
         compiled = Compilation(interface.mod, source.targets, "compiled")
     entry = ExportedModel(interface, compiled)
-    code = link(entry.modules(), entry.exports, compiled.processor)
+    code = link(entry.modules(), entry.kernel_modules(), entry.exports, compiled.processor)
     with replacing(header) as text, replacing(file, 0o777 if parts["shared"] else 0o666) as binary:
         text.write(header_text(interface, compiled.processor).encode())
         text.flush()  # If the disk is full, that shows before either file is replaced.

@@ -10,7 +10,7 @@ import numpy as np
 
 from relay_lite._progress import tracked
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.backends.cpu.code import NativeKernel, entry_points, kernel_source
+from relay_lite.graph_exec.backends.cpu.code import NativeKernel, modules_of
 from relay_lite.graph_exec.backends.cpu.pool import pool_source
 from relay_lite.graph_exec.backends.weights import weight_block
 from relay_lite.graph_exec.compiler import Compilation
@@ -59,13 +59,15 @@ class ExportedModel:
         ]
         """They lie one after another from that symbol, each aligned."""
 
-    def modules(self) -> Iterator[str]:
-        yield from (self._model(), self._tables(), self._call(), self._program.source)
-        yield from (heap.heap_source(), pool_source(self._compiled.processor))
+    def modules(self) -> list[str]:
+        """All but the kernels'."""
+        own = self._model(), self._tables(), self._call(), self._program.source
+        return [*own, heap.heap_source(), pool_source(self._compiled.processor)]
+
+    def kernel_modules(self) -> list[str]:
         launches = (launch for plan in self._plans.values() for launch in plan.launches)
-        sources = {_name(launch.kernel): launch.source for launch in launches}
-        for name, source in tracked(list(sources.items()), "exporting kernels"):
-            yield kernel_source(source.lowered(), name)
+        sources = tracked(dict.fromkeys(launch.source for launch in launches), "exporting kernels")
+        return modules_of([source.lowered() for source in sources])
 
     def _model(self) -> str:
         numbers = {
@@ -206,24 +208,18 @@ def _run(name: str, kinds: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _name(kernel: object) -> str:
-    assert isinstance(kernel, NativeKernel)
-    return kernel.name
-
-
 def _launch_table(name: str, plan: Plan) -> Iterator[str]:
     """The rows that `run.ll` walks, with what they refer to."""
-    row, rows = "{ ptr, ptr, i64, ptr }", []
+    row, rows = "{ ptr, ptr, ptr }", list[str]()
     for number, launch in enumerate(plan.launches):
         words = [f"i64 {word}" for address in plan.addresses_of(launch) for word in address]
         yield f"{name}.{number} = private constant {_array('i64', words)}"
-        for task, measure in entry_points(launch.kernel, _name(launch.kernel)):
+        assert isinstance(launch.kernel, NativeKernel)
+        for task, table in launch.kernel.entries:
             yield f"declare void @{task}(ptr, ptr, ptr, i64, i64)"
-            measures = f"i64 {measure}, ptr null"
-            if isinstance(measure, str):
-                yield f"declare i64 @{measure}(ptr, ptr)"
-                measures = f"i64 0, ptr @{measure}"
-            rows.append(f"{row} {{ ptr @{task}, ptr {name}.{number}, {measures} }}")
+            steps = _array("i64", [f"i64 {word}" for word in np.frombuffer(table, np.int64)])
+            yield f"{(own := f'{name}.arguments{len(rows)}')} = private constant {steps}"
+            rows.append(f"{row} {{ ptr @{task}, ptr {name}.{number}, ptr {own} }}")
     yield f"{name} = private constant {_array(row, rows)}"
 
 

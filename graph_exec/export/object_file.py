@@ -1,5 +1,6 @@
 """One ELF object file, from LLVM modules and weights. The weights never pass through LLVM."""
 
+import itertools
 import struct
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, BinaryIO
@@ -24,12 +25,17 @@ _SYMBOL = struct.Struct("<IBBHQQ")
 _PROGBITS, _SYMTAB, _ALLOC, _GLOBAL_OBJECT = 1, 2, 2, 0x11
 
 
-def link(sources: Iterable[str], exports: Collection[str], processor: Processor) -> bytes:
+def link(
+    sources: Iterable[str], kernels: Iterable[str], exports: Collection[str], processor: Processor
+) -> bytes:
     """Each module is optimised alone, as it is for the JIT. Only `exports` stay visible."""
     if "linux" not in processor.triple:
         raise UnsupportedError(f"export_c writes code for Linux, not for {processor.triple}")
     context = llvm.create_context()
-    modules = (jit.optimized_module(source, processor, context) for source in sources)
+    modules = itertools.chain(
+        (jit.optimized_module(source, processor, context=context) for source in sources),
+        (jit.optimized_module(source, processor, True, context) for source in kernels),
+    )
     whole = next(modules)
     for module in modules:
         whole.link_in(module)

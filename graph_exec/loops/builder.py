@@ -179,11 +179,12 @@ class LoopBuilder:
         self._emit(program.Barrier())
 
     @contextlib.contextmanager
-    def repeat(self, times: Value) -> Iterator[None]:
-        """A loop whose count, at least 1, is known only at run time."""
-        with self._at(statements=[]) as body:
-            yield
-        self._emit(program.Loop(Counter(INDEX, 1), times.converted(INDEX), body))
+    def repeat(self, times: Value, most: Size | None = None) -> Iterator[Index]:
+        """A loop whose count, from 1 to `most`, is known only at run time."""
+        counter = Counter(INDEX, 1)
+        with self._at(statements=[], trips=self._place.trips * (most or 1)) as body:
+            yield variable(counter, 0, (most or dims.MAX_ELEMENTS) - 1)
+        self._emit(program.Loop(counter, times.converted(INDEX), body))
 
     @contextlib.contextmanager
     def serial(self, *extents: Size, unrolled: bool = False) -> Iterator[tuple[Index, ...]]:
@@ -204,24 +205,29 @@ class LoopBuilder:
             with self.when(self.below(as_index(0), extent)):
                 self._emit(program.Loop(counter, size_value(extent), body, copies))
 
-    @contextlib.contextmanager
-    def outlined(self) -> Iterator[None]:
-        """Statements that a CPU compiles as a function of their own."""
-        with self._at(statements=[]) as body:
-            yield
-        self._emit(program.OutlinedFunction(body))
+    def call(
+        self,
+        microkernel: program.Microkernel,
+        places: Iterable[tuple[Buffer, Index]],
+        sizes: Iterable[IndexLike],
+    ) -> None:
+        starts = [(buffer, self._access(buffer, offset)[0]) for buffer, offset in places]
+        self._emit(program.Call(microkernel, starts, [as_index(size).value for size in sizes]))
 
     @contextlib.contextmanager
-    def prefetched(self) -> Iterator[None]:
-        """Statements whose large buffers are prefetched at the start of the enclosing block."""
+    def prefetched(self, earlier: contextlib.AbstractContextManager[None]) -> Iterator[None]:
+        """Statements whose large buffers are prefetched at a `bookmark`."""
         with self._at(statements=[]) as body:
             yield
-        hints = prefetches(body, self.machine.cache_bytes // 4)
-        self._place.statements[:] = *hints, *self._place.statements, *body
+        self._place.statements.extend(body)
+        with earlier:
+            self._place.statements.extend(prefetches(body, self.machine.cache_bytes // 4))
 
     @contextlib.contextmanager
     def when(self, condition: Value | bool, trips: Size | None = None) -> Iterator[None]:
-        """Statements for the lanes in which `condition` holds, skipped if there are none."""
+        """Statements for the lanes in which `condition` holds, skipped if there are none. `trips`
+        is how often they run in all, and 0 says that they hardly ever do."""
+        is_rare = trips == 0
         mask, trips = self._place.mask, self._place.trips if trips is None else trips
         body: list[Statement] = self._place.statements if condition is True else []
         if isinstance(condition, Value) and condition.lanes > 1:
@@ -229,7 +235,7 @@ class LoopBuilder:
         with self._at(statements=body, mask=mask, trips=0 if condition is False else trips):
             yield
         if isinstance(condition, Value):
-            self._emit(program.When(condition.any(), body))
+            self._emit(program.When(condition.any(), body, is_rare))
 
     def tile(self, number: Index, size: int, extent: Size) -> Iterator[tuple[Index, Size]]:
         """The start and the size of one of the tiles that cover `extent`.
@@ -246,7 +252,7 @@ class LoopBuilder:
                 yield known * size, size
         if rest:
             is_last = all_hold([self.within(number - full, 1), self.below(as_index(0), rest)])
-            with self.when(is_last, share or 0):
+            with self.when(is_last, share or 1):
                 yield as_index(full * size), rest
 
     def if_below(self, index: Index, limit: Size) -> Iterator[Index]:
@@ -255,11 +261,13 @@ class LoopBuilder:
             yield start
 
     @contextlib.contextmanager
-    def lanes(self, width: int, active: Size) -> Iterator[Index]:
-        """The lane's number in vectors of `width`, of which the first `active` lanes count."""
-        numbers = values.LaneNumbers(INDEX, width)
-        lane = variable(numbers, 0, active - 1)
-        mask = None if active == width else numbers < size_value(active)
+    def lanes(self, width: int, active: IndexLike) -> Iterator[Index]:
+        """The lane's number in vectors of `width`, of which the first `active` lanes count. That
+        is at least 1, and an index may exceed the width."""
+        numbers, mask = values.LaneNumbers(INDEX, width), None
+        lane = variable(numbers, 0, (width if isinstance(active, Index) else active) - 1)
+        if active != width:  # Narrow numbers fill half as many registers.
+            mask = numbers.converted("int32") < as_index(active).value.converted("int32")
         with self._at(width=width, lane=lane, mask=mask):
             yield lane
 
@@ -342,7 +350,7 @@ class LoopBuilder:
         self.charge(2 * offset.lanes if is_scattered else -(-offset.lanes // self.machine.lanes()))
         return (offset if is_scattered else start).value, offset.lanes
 
-    def charge(self, work: int) -> None:
+    def charge(self, work: Size) -> None:
         """Adds to the estimate of the kernel's cost, for each time that this place is reached."""
         self._work += work * self._place.trips
 

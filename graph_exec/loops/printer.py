@@ -4,10 +4,31 @@ from collections.abc import Iterator, Sequence
 
 from relay_lite.graph_exec.loops import program
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, Load, Statement, Store
-from relay_lite.graph_exec.loops.values import Compute, LaneNumbers, Literal, Opcode, Symbol, Value
+from relay_lite.graph_exec.loops.values import (
+    Compute,
+    Dimension,
+    LaneNumbers,
+    Literal,
+    Opcode,
+    Value,
+)
 
 
-def kernel_text(kernel: Kernel, name: str) -> str:
+def kernels_text(kernels: Sequence[Kernel]) -> str:
+    """The kernels, numbered from `k0`, and then the microkernels that they call."""
+    called = program.microkernels_of(loop for kernel in kernels for loop in kernel.loops)
+    own = (_kernel_text(kernel, f"k{number}") for number, kernel in enumerate(kernels))
+    return "\n\n".join([*own, *map(_microkernel_text, called)])
+
+
+def _microkernel_text(microkernel: program.Microkernel) -> str:
+    printer = _Printer()
+    buffers = (f"{printer.buffer(b)}: {b.dtype}[]" for b in microkernel.buffers)
+    heading = f"microkernel {microkernel.name}({', '.join([*buffers, *microkernel.symbols])})"
+    return "\n  ".join([heading, *printer.block(microkernel.body)])
+
+
+def _kernel_text(kernel: Kernel, name: str) -> str:
     printer = _Printer()
     buffers = (f"{printer.buffer(b)}: {b.dtype}[{b.size}]" for b in kernel.buffers)
     lines = [f"kernel {name}({', '.join(buffers)})"]
@@ -43,8 +64,8 @@ class _Printer:
                 match node:
                     case Literal(number=number):
                         self.names[node] = f"{number:.9g}" if node.is_float else str(number)
-                    case Symbol():
-                        self.names[node] = node.name
+                    case Dimension(size=size):
+                        self.names[node] = str(size) if size.factor else f"({size})"
                     case LaneNumbers():
                         self.names[node] = "lane"
                     case Compute(opcode=Opcode.SPLAT):
@@ -76,9 +97,11 @@ class _Printer:
                     yield from self.computing(stop)
                     yield f"for {self.define(counter, 'i')} < {self.names[stop]}"
                     yield from (f"  {line}" for line in self.block(body))
-                case program.OutlinedFunction(body):
-                    yield "outlined"
-                    yield from (f"  {line}" for line in self.block(body))
+                case program.Call(microkernel, places, sizes):
+                    yield from self.computing(*program.values_read(statement))
+                    starts = (f"&{self.buffer(b)}[{self.names[offset]}]" for b, offset in places)
+                    arguments = [*starts, *(self.names[size] for size in sizes)]
+                    yield f"{microkernel.name}({', '.join(arguments)})"
                 case program.When(condition, body):
                     yield from self.computing(condition)
                     yield f"if {self.names[condition]}"

@@ -1,7 +1,7 @@
 """Kernels: buffers, and the statements that read and write them."""
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from attrs import frozen
@@ -25,7 +25,7 @@ class MemorySpace(enum.Enum):
     """Thread-local scratch lives for one iteration of a parallel loop on a CPU, and is too large
     for a stack. The calling thread's lies in the arena, and each pool thread has its own."""
     SIZES = enum.auto()
-    """What the named dimensions are in this run. `Symbol`s read it."""
+    """What the named dimensions are in this run. `Dimension`s are computed from it."""
     SHARED = enum.auto()
     """Lives for one iteration of a parallel loop, and is seen by all its workers."""
     PRIVATE = enum.auto()
@@ -98,22 +98,34 @@ class Loop:
     stop: Value
     body: list["Statement"]
     unroll: int = 1
-    """A hint: how many iterations to write out together."""
+    """If it is above 1, it equals `stop`, and the iterations are worth writing out."""
 
 
 @frozen(eq=False)
-class OutlinedFunction:
-    """Statements that a CPU compiles as a function of their own. What is hoisted out of the loops
-    around them then cannot take their registers. A private buffer that is first used here is
-    used only here."""
+class Microkernel:
+    """An inner loop that a CPU compiles once, for every kernel that calls it and for every size."""
 
+    name: str
+    buffers: list[Buffer]
+    """Its first parameters. One that it writes overlaps no other."""
+    symbols: list[str]
+    """Its other parameters, which its body has as named dimensions."""
     body: list["Statement"]
+
+
+@frozen(eq=False)
+class Call:
+    microkernel: Microkernel
+    places: list[tuple[Buffer, Value]]
+    """For each of the microkernel's buffers, the buffer and the offset at which it starts."""
+    sizes: list[Value]
 
 
 @frozen(eq=False)
 class When:
     condition: Value
     body: list["Statement"]
+    is_rare: bool = False
 
 
 @frozen(eq=False)
@@ -128,7 +140,7 @@ class Barrier:
     """All the workers must reach it. Past it, each sees what the others put in shared buffers."""
 
 
-Statement: TypeAlias = Load | Store | Prefetch | Loop | OutlinedFunction | When | Fail | Barrier
+Statement: TypeAlias = Load | Store | Prefetch | Loop | Call | When | Fail | Barrier
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
@@ -139,6 +151,22 @@ def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+def microkernels_of(loops: Iterable["ParallelLoop"]) -> list[Microkernel]:
+    """The distinct ones that these loops call. A microkernel calls none."""
+    statements = (statement for loop in loops for statement in walk(loop.body))
+    return list(
+        {s.microkernel.name: s.microkernel for s in statements if isinstance(s, Call)}.values()
+    )
+
+
+def values_read(statement: Statement) -> list[Value]:
+    """The values that a statement itself uses, apart from those in its body."""
+    if isinstance(statement, Call):
+        return [*(offset for _, offset in statement.places), *statement.sizes]
+    fields = (getattr(statement, n, None) for n in ("offset", "value", "mask", "stop", "condition"))
+    return [value for value in fields if value is not None]
+
+
 def code_size(statements: Sequence[Statement]) -> int:
     """About how many vector operations these statements are written out as."""
     counted: set[Value] = set()
@@ -147,7 +175,7 @@ def code_size(statements: Sequence[Statement]) -> int:
         match statement:
             case Loop(body=body, unroll=copies):
                 size += copies * code_size(body)
-            case When(body=body) | OutlinedFunction(body=body):
+            case When(body=body):
                 size += code_size(body)
             case Load(buffer=buffer) | Store(buffer=buffer) if buffer.space.is_passed_in:
                 size += 1

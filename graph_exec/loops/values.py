@@ -15,7 +15,7 @@ from attrs import frozen
 
 from relay_lite._walk import post_order
 from relay_lite.errors import ArgumentError
-from relay_lite.ir.dims import Factor, Size, SymbolicDim, never_negative
+from relay_lite.ir.dims import Applied, Size, SymbolicDim, never_negative, of_factor
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 Number: TypeAlias = bool | int | float
@@ -165,7 +165,7 @@ class Value:
     def part(self, start: int, lanes: int) -> "Value":
         return Compute(self.dtype, lanes, Opcode.LANES, (self,), start)
 
-    def parts(self, skip: Container["Value"] = ()) -> Iterator["Value"]:
+    def parts(self, skip: Container[Any] = ()) -> Iterator["Value"]:
         """This value after all that it is computed from, except for those in `skip` and below."""
         return post_order(self, lambda value: getattr(value, "operands", ()), skip)
 
@@ -194,10 +194,10 @@ class Counter(Value):
 
 
 @frozen(eq=False)
-class Symbol(Value):
-    """The size of a named dimension in this run."""
+class Dimension(Value):
+    """A size that the named dimensions of each run decide."""
 
-    name: str
+    size: SymbolicDim
 
 
 @frozen(eq=False)
@@ -290,21 +290,24 @@ def _round_to_odd(x: Value) -> Value:
 
 @functools.lru_cache(4096)
 def size_value(size: Size) -> Value:
-    """A dimension as an int64. A named one is computed from the sizes of each run."""
-    if isinstance(size, int):
-        return literal(size, INDEX)
+    """A dimension as an int64."""
+    return literal(size, INDEX) if isinstance(size, int) else Dimension(INDEX, 1, size)
+
+
+@functools.lru_cache(4096)
+def spelled_out(size: SymbolicDim) -> Value:
+    """A formula as arithmetic on shorter ones, for code that is given only the lone symbols."""
+    if isinstance(size.factor, Applied):
+        return _application(size.factor)
     terms = []
     for monomial, scale in size.terms:
-        factors = [*map(_factor, monomial), *[size_value(scale)] * (scale != 1 or not monomial)]
-        terms.append(functools.reduce(operator.mul, factors))
+        factors = [*map(of_factor, monomial), *[scale] * (scale != 1 or not monomial)]
+        terms.append(functools.reduce(operator.mul, map(size_value, factors)))
     total: Value = functools.reduce(operator.add, terms)
     return total
 
 
-@functools.lru_cache(4096)
-def _factor(factor: Factor) -> Value:
-    if isinstance(factor, str):
-        return Symbol(INDEX, 1, factor)
+def _application(factor: Applied) -> Value:
     a, b, *more = map(size_value, factor.args)
     match factor.function:
         case "min":
@@ -329,4 +332,6 @@ def unsigned_division(dividend: Value, divisor: Value, is_remainder: bool) -> Va
     a, b = dividend.bits_as("uint64"), divisor.bits_as("uint64")
     if not isinstance(divisor, Literal):
         b = select(b.eq(0), 1, b)
-    return compute(Opcode.REM if is_remainder else Opcode.DIV, a, b).bits_as(INDEX)
+    # An index that needs a remainder mostly needs the quotient too, and then one division serves.
+    quotient = compute(Opcode.DIV, a, b)
+    return (a - quotient * b if is_remainder else quotient).bits_as(INDEX)

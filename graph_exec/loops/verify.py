@@ -3,7 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from relay_lite.errors import ArgumentError, RelayError
-from relay_lite.graph_exec.loops.program import Kernel, Load, Loop, MemorySpace, Statement
+from relay_lite.graph_exec.loops.program import (
+    Kernel,
+    Load,
+    Loop,
+    MemorySpace,
+    Statement,
+    values_read,
+)
 from relay_lite.graph_exec.loops.values import Counter, Value
 from relay_lite.ir.dims import SymbolicDim
 
@@ -29,9 +36,8 @@ def verified(lower: Callable[[], Kernel]) -> Kernel:
 def _verify_block(statements: Sequence[Statement], defined: set[Value]) -> None:
     """Raises if a value is used outside the loop or the branch that it was read in."""
     for statement in statements:
-        for field in ("offset", "value", "mask", "stop", "condition"):
-            used = getattr(statement, field, None)
-            for part in [] if used is None else [*used.parts(defined)]:
+        for used in values_read(statement):
+            for part in [*used.parts(defined)]:
                 if isinstance(part, Load | Counter):
                     raise ArgumentError(
                         "a value is used after the loop that computes it has ended; to carry one"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from relay_lite.graph_exec.backends.cpu.code import NativeKernel, entry_points
+from relay_lite.graph_exec.backends.cpu.code import NativeKernel
 from relay_lite.graph_exec.backends.cpu.launch_table import LaunchTable
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
@@ -61,8 +61,8 @@ def measure_peaks(threads: int) -> Peaks:
                 total.set(total.get() + k.load(source, position * lanes + lane))
         keep(totals, part * lanes + lane)
 
-    kernel = NativeKernel.of(k.finish(), "peaks", host())
-    table = LaunchTable([kernel.code], [entry_points(kernel, kernel.name)], [[(0, 0), (1, 0)]])
+    kernel = NativeKernel.of(k.finish(), host())
+    table = LaunchTable(kernel.objects().values(), [kernel.entries], [[(0, 0), (1, 0)]])
     memory = [allocate(n, "measuring the machine") for n in (_STREAMED_BYTES, 4 * parts * lanes)]
     memory[0].view("float32").fill(1)
     words = (ctypes.c_int64 * 3)(0, *(block.ctypes.data for block in memory))

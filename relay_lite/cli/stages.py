@@ -38,7 +38,7 @@ def stage_text(mod: IRModule, stage: str, target: TargetsLike | Targets = "llvm"
 def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
     from relay_lite.graph_exec.backends.cpu import jit
     from relay_lite.graph_exec.compiler import Compilation
-    from relay_lite.graph_exec.loops.printer import kernel_text
+    from relay_lite.graph_exec.loops.printer import kernels_text
     from relay_lite.graph_exec.vm.disassembly import disassemble
 
     program = Compilation(mod, targets, "vm" if stage == "bytecode" else None)
@@ -53,7 +53,7 @@ def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
             parts += [f"=== {name}{device}"] * bool(name or len(graph.plans) > 1)
             if stage == "loops":
                 sources = dict.fromkeys(launch.source for launch in plan.launches)
-                parts += [kernel_text(s.lowered(), f"k{n}") for n, s in enumerate(sources)]
+                parts.append(kernels_text([source.lowered() for source in sources]))
             else:
                 parts.append(graph.listing(device, is_assembly).strip())
     return "\n\n".join(parts) or "The program has no kernels."

@@ -9,10 +9,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from relay_lite.errors import UnsupportedError
+from relay_lite.errors import InternalError, UnsupportedError
 from relay_lite.graph_exec.backends.cache import cached
 from relay_lite.graph_exec.backends.cpu.processor import Processor, baseline, host
-from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
+from relay_lite.graph_exec.backends.llvm_ir import optimize
 from relay_lite.runtime import forking
 from relay_lite.runtime.floats import in_default_mode
 
@@ -27,18 +27,28 @@ def source_file(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-@functools.cache
-def target_machine(processor: Processor) -> Any:
-    return code_generator(processor.triple, processor.name, processor.feature_string)
-
-
-@in_default_mode
-def optimized_module(source: str, processor: Processor, context: Any = None) -> Any:
+def options_for(source: str, processor: Processor, is_light: bool = False) -> optimize.Options:
     if not processor.converts_float16 and re.search(r"^[^;\n]*\bhalf\b", source, re.MULTILINE):
         raise UnsupportedError("float16 needs a processor with F16C; the interpreter can run it")
     # Without the widths, LLVM would split 512-bit vectors on processors that prefer 256.
     widths = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
-    return optimized(source, target_machine(processor), widths, context=context)
+    features = processor.feature_string
+    return optimize.Options(processor.triple, processor.name, features, widths, is_light)
+
+
+def target_machine(processor: Processor) -> Any:
+    return optimize.generator_of(options_for("", processor))
+
+
+@in_default_mode
+def optimized_module(
+    source: str, processor: Processor, is_light: bool = False, context: Any = None
+) -> Any:
+    options = options_for(source, processor, is_light)
+    try:
+        return optimize.optimized(source, options, context)
+    except RuntimeError as problem:
+        raise InternalError(f"generated invalid LLVM: {problem}") from None
 
 
 def object_code(source: str, processor: Processor) -> bytes:
@@ -55,12 +65,14 @@ def support_code(name: str, source: Callable[[], str], triple: str) -> bytes:
     return SUPPORT[name, triple]
 
 
-def compile_object(source: str, processor: Processor) -> bytes:
-    return bytes(target_machine(processor).emit_object(optimized_module(source, processor)))
+@in_default_mode
+def compile_object(source: str, processor: Processor, is_light: bool = False) -> bytes:
+    module = optimized_module(source, processor, is_light)
+    return bytes(target_machine(processor).emit_object(module))
 
 
-def listing(source: str, processor: Processor, is_assembly: bool) -> str:
-    module = optimized_module(source, processor)
+def listing(source: str, processor: Processor, is_assembly: bool, is_light: bool = False) -> str:
+    module = optimized_module(source, processor, is_light)
     return str(target_machine(processor).emit_assembly(module) if is_assembly else module)
 
 

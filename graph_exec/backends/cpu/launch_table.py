@@ -6,12 +6,13 @@ from typing import TypeAlias
 import numpy as np
 
 from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.memory import address_of
 from relay_lite.graph_exec.plan.layout import Address
 
-EntryPoint: TypeAlias = tuple[str, int | str]
-"""A parallel loop's function, and its measure, or the function that gives that for a run."""
+EntryPoint: TypeAlias = tuple[str, bytes]
+"""A parallel loop's function, and its argument table."""
 
-_ROW = np.dtype([(field, np.int64) for field in ("task", "addresses", "fixed", "measure")])
+_ROW_BYTES = 24
 
 
 class LaunchTable:
@@ -25,21 +26,18 @@ class LaunchTable:
         addresses: Sequence[Sequence[Address]],
     ) -> None:
         """`entries` and `addresses` have a list for each launch."""
-        names = (name for own in entries for entry in own for name in entry)
-        self._library = jit.LinkedCode(objects, {name for name in names if isinstance(name, str)})
+        distinct = {entry for own in entries for entry in own}
+        self._library = jit.LinkedCode(objects, {task for task, _ in distinct})
         self._places = [np.array(own, np.int64) for own in addresses]
-        locate = self._library.address
-
-        def measures(measure: int | str) -> tuple[int, int]:
-            return (0, locate(measure)) if isinstance(measure, str) else (measure, 0)
-
+        self._steps = {words: np.frombuffer(words, np.int64).copy() for _, words in distinct}
         rows = [
-            (locate(task), places.ctypes.data, *measures(measure))
+            (self._library.address(task), address_of(places), address_of(self._steps[words]))
             for own, places in zip(entries, self._places, strict=True)
-            for task, measure in own
+            for task, words in own
         ]
-        self.rows = np.array(rows, _ROW)
-        self._start = self.rows.ctypes.data
+        self.rows = np.array(rows, np.int64)
+        """Each has the loop's function, its buffers' addresses and its argument table."""
+        self._start = address_of(self.rows)
 
     def address(self, loop: int = 0) -> int:
-        return int(self._start + loop * _ROW.itemsize)
+        return self._start + loop * _ROW_BYTES

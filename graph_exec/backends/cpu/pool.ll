@@ -12,7 +12,7 @@
 
 ; Next iteration, end, the pool, the thread's number, its pthread_t and its scratch, in 128 bytes.
 %Share = type { i64, i64, ptr, i64, i64, ptr, [10 x i64] }
-; task(table, addresses, scratch, begin, end), its first two arguments, and a chunk's iterations.
+; task(table, arguments, scratch, begin, end), its first two arguments, and a chunk's iterations.
 %Loop = type { ptr, ptr, ptr, i64 }
 %Pool = type {
   i64,         ; 0: epoch, or -1 to stop
@@ -102,7 +102,7 @@ done:
 }
 
 ; Runs iterations 0 to %extent of %task. If another caller has the pool, runs them on this thread.
-define internal void @parallel_for(ptr %pool, ptr %task, ptr %table, ptr %addresses, i64 %extent) #0 {
+define internal void @parallel_for(ptr %pool, ptr %task, ptr %table, ptr %arguments, i64 %extent) #0 {
 entry:
   %threads.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
   %threads = load i64, ptr %threads.at
@@ -114,7 +114,7 @@ claim:
   %is_free = icmp eq i64 %taken, 0
   br i1 %is_free, label %describe, label %alone
 alone:
-  call void %task(ptr %table, ptr %addresses, ptr null, i64 0, i64 %extent)
+  call void %task(ptr %table, ptr %arguments, ptr null, i64 0, i64 %extent)
   ret void
 describe:
   ; About 16 chunks a share: enough to even out the finish, too few to cost anything.
@@ -123,7 +123,7 @@ describe:
   %chunk = add i64 %per_chunk, 1
   %loop.0 = insertvalue %Loop poison, ptr %task, 0
   %loop.1 = insertvalue %Loop %loop.0, ptr %table, 1
-  %loop.2 = insertvalue %Loop %loop.1, ptr %addresses, 2
+  %loop.2 = insertvalue %Loop %loop.1, ptr %arguments, 2
   %loop = insertvalue %Loop %loop.2, i64 %chunk, 3
   %loop.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
   store %Loop %loop, ptr %loop.at
@@ -190,7 +190,7 @@ entry:
   %loop = load %Loop, ptr %loop.at
   %task = extractvalue %Loop %loop, 0
   %table = extractvalue %Loop %loop, 1
-  %addresses = extractvalue %Loop %loop, 2
+  %arguments = extractvalue %Loop %loop, 2
   %chunk = extractvalue %Loop %loop, 3
   %scratch.at = getelementptr %Pool, ptr %pool, i64 0, i32 11, i64 %own, i32 5
   %scratch = load ptr, ptr %scratch.at
@@ -209,7 +209,7 @@ work:
   %whole = add i64 %begin, %chunk
   %fits = icmp ult i64 %whole, %limit
   %end = select i1 %fits, i64 %whole, i64 %limit
-  call void %task(ptr %table, ptr %addresses, ptr %scratch, i64 %begin, i64 %end)
+  call void %task(ptr %table, ptr %arguments, ptr %scratch, i64 %begin, i64 %end)
   br label %take
 advance:
   %following = add i64 %number, 1

@@ -17,12 +17,13 @@ _ALWAYS_GRANTED = 8
 _POOL_BYTES = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 _POOL_START = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p, ctypes.c_int64] * 2)
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
+_RUN_PART = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 _POOL_STOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def pool_source(processor: Processor) -> str:
     own = "x86_64.ll" if processor.is_x86 else "aarch64.ll"
-    return "\n".join(map(jit.source_file, ["pool.ll", "run.ll", own]))
+    return "\n".join(map(jit.source_file, ["pool.ll", "arguments.ll", "run.ll", own]))
 
 
 def pool_code(triple: str) -> bytes:
@@ -31,7 +32,7 @@ def pool_code(triple: str) -> bytes:
 
 @functools.cache
 def _library() -> jit.LinkedCode:
-    exports = "pool_bytes", "pool_start", "pool_stop", "run_loops", "run_awhile"
+    exports = "pool_bytes", "pool_start", "pool_stop", "run_loop", "run_loops", "run_awhile"
     return jit.LinkedCode([pool_code(host().triple)], exports)
 
 
@@ -48,6 +49,8 @@ class ThreadPool:
         self.run_awhile_address = library.address("run_awhile")
         self.run, self.run_awhile = _RUN(self.run_address), _RUN(self.run_awhile_address)
         """Each takes `(loops, count, pool, table)`; see `run.ll`."""
+        self.run_part = _RUN_PART(library.address("run_loop"))
+        """It takes `(loop, pool, table, begin, end)`."""
         self._scratch = allocate((threads - 1) * THREAD_SCRATCH_BYTES, "the thread pool")
         start = _POOL_START(library.address("pool_start"))
         with unpinned():

@@ -23,7 +23,6 @@ from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.floats import in_default_mode
 
 _PAUSED = 2**32 - 1
-_TASK = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
 
 
 @attrs.frozen(eq=False)
@@ -83,8 +82,9 @@ class NativeProgram(DeviceProgram):
         words = (ctypes.c_int64 * (1 + len(buffers)))(0, *(b.ctypes.data for b in buffers))
         places = (ctypes.c_int64 * (2 * len(buffers)))()
         places[::2] = list(range(len(buffers)))
-        task = _TASK(int(self.table.rows["task"][loop]))
-        task(ctypes.addressof(words) + 8, places, None, begin, end)
+        task, _, steps = self.table.rows[loop].tolist()
+        row = (ctypes.c_int64 * 3)(task, ctypes.addressof(places), steps)
+        current_pool().run_part(row, None, ctypes.addressof(words) + 8, begin, end)
         if words[0]:
             raise self.error(loop, words[0], {})
 

@@ -1,11 +1,11 @@
-; The entry of every compiled program: it walks a table of parallel loops. It follows `pool.ll`.
+; The entry of every compiled program: it walks a table of parallel loops. It follows `pool.ll`
+; and `arguments.ll`.
 ;
 ; %table holds the run's addresses, and the word before it is the status. Returns 0, or the number
 ; of the parallel loop that failed in the high half and the status that it left in the low half.
 
-; task(table, addresses, scratch, begin, end), its addresses, and its measure: twice its iterations,
-; plus 1 if threads pay off. Where that depends on the run, measure(table, addresses) gives it instead.
-%ParallelLoop = type { ptr, ptr, i64, ptr }
+; task(table, arguments, scratch, begin, end), its buffers' addresses, and its argument table.
+%ParallelLoop = type { ptr, ptr, ptr }
 
 ; Sets the default floating-point mode, which rounds to nearest, keeps subnormals and traps nothing.
 ; Returns the thread's own, for @restore_float_mode.
@@ -64,6 +64,37 @@ define internal i64 @coarse_nanoseconds() #0 {
   ret i64 %sum
 }
 
+; Runs one parallel loop. If %end is not 0, it runs only those iterations, and on this thread.
+define void @run_loop(ptr %loop.at, ptr %pool, ptr %table, i64 %begin, i64 %end) noinline #0 {
+entry:
+  %loop = load %ParallelLoop, ptr %loop.at
+  %task = extractvalue %ParallelLoop %loop, 0
+  %addresses = extractvalue %ParallelLoop %loop, 1
+  %listed = extractvalue %ParallelLoop %loop, 2
+  %steps = load i64, ptr %listed
+  %words = alloca i64, i64 %steps
+  %found = call ptr @follow(ptr %listed, ptr %table, ptr %addresses, ptr %words)
+  %extent = call i64 @word(ptr %found, i64 0)
+  %pays = call i64 @word(ptr %found, i64 1)
+  %arguments = getelementptr i64, ptr %found, i64 2
+  %is_empty = icmp eq i64 %extent, 0
+  br i1 %is_empty, label %done, label %choose
+choose:
+  %is_whole = icmp eq i64 %end, 0
+  %is_large = trunc i64 %pays to i1
+  %is_shared = and i1 %is_whole, %is_large
+  br i1 %is_shared, label %shared, label %alone
+shared:
+  call void @parallel_for(ptr %pool, ptr %task, ptr %table, ptr %arguments, i64 %extent)
+  br label %done
+alone:
+  %stop = select i1 %is_whole, i64 %extent, i64 %end
+  call void %task(ptr %table, ptr %arguments, ptr null, i64 %begin, i64 %stop)
+  br label %done
+done:
+  ret void
+}
+
 ; A %deadline of 0 is none.
 define internal i64 @each_loop(ptr %loops, i64 %count, ptr %pool, ptr %table, i64 %deadline) #0 {
 entry:
@@ -71,7 +102,7 @@ entry:
   store i64 0, ptr %status
   br label %test
 test:
-  %number = phi i64 [0, %entry], [%next, %check]
+  %number = phi i64 [0, %entry], [%next, %launch]
   %finished = icmp eq i64 %number, %count
   br i1 %finished, label %succeed, label %consider
 consider:
@@ -89,31 +120,7 @@ pause:
   ret i64 %paused
 launch:
   %loop.at = getelementptr %ParallelLoop, ptr %loops, i64 %number
-  %loop = load %ParallelLoop, ptr %loop.at
-  %task = extractvalue %ParallelLoop %loop, 0
-  %addresses = extractvalue %ParallelLoop %loop, 1
-  %fixed = extractvalue %ParallelLoop %loop, 2
-  %measure = extractvalue %ParallelLoop %loop, 3
-  %is_fixed = icmp eq ptr %measure, null
-  br i1 %is_fixed, label %measured, label %varying
-varying:
-  %current = call i64 %measure(ptr %table, ptr %addresses)
-  br label %measured
-measured:
-  %both_measures = phi i64 [%fixed, %launch], [%current, %varying]
-  %extent = lshr i64 %both_measures, 1
-  %is_empty = icmp eq i64 %extent, 0
-  br i1 %is_empty, label %check, label %choose
-choose:
-  %is_large = trunc i64 %both_measures to i1
-  br i1 %is_large, label %shared, label %alone
-shared:
-  call void @parallel_for(ptr %pool, ptr %task, ptr %table, ptr %addresses, i64 %extent)
-  br label %check
-alone:
-  call void %task(ptr %table, ptr %addresses, ptr null, i64 0, i64 %extent)
-  br label %check
-check:
+  call void @run_loop(ptr %loop.at, ptr %pool, ptr %table, i64 0, i64 0)
   %next = add i64 %number, 1
   %failure = load i64, ptr %status
   %is_fine = icmp eq i64 %failure, 0

@@ -6,7 +6,7 @@ from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cuda.program import MOST_GROUPS, CudaCode
 from relay_lite.graph_exec.backends.generation import GpuGenerator
 from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter, stored_type
-from relay_lite.graph_exec.backends.llvm_ir.optimize import code_generator, optimized
+from relay_lite.graph_exec.backends.llvm_ir.optimize import Options, generator_of, optimized
 from relay_lite.graph_exec.loops.program import Buffer, Kernel, MemorySpace, ParallelLoop
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.ir.dims import bounds
@@ -47,9 +47,9 @@ class CudaGenerator(GpuGenerator):
         return "\n".join([*definitions, *declarations])
 
     def listing(self, plan: Plan, is_assembly: bool) -> str:
-        generator = code_generator("nvptx64-nvidia-cuda", self._architecture)
-        module = optimized(self.source(plan), generator, "convergent", unrolls=True)
-        return str(generator.emit_assembly(module) if is_assembly else module)
+        options = Options("nvptx64-nvidia-cuda", self._architecture, "", "convergent", unrolls=True)
+        module = optimized(self.source(plan), options)
+        return str(generator_of(options).emit_assembly(module) if is_assembly else module)
 
 
 def _emit_parallel_loop(

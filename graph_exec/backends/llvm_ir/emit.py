@@ -1,14 +1,23 @@
-"""The statements of one parallel loop as LLVM instructions. No fast-math flag is ever set."""
+"""The statements of one parallel loop as LLVM instructions. No fast-math flag is ever set.
 
-from collections import ChainMap
-from collections.abc import Sequence
+The emitter computes equal values once, moves scalar arithmetic out of the loops that it does not
+depend on, and unrolls. That is cheap to do here, and spares LLVM most of its passes.
+"""
+
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+
+import attrs
 
 from relay_lite.graph_exec.backends.llvm_ir import instructions
 from relay_lite.graph_exec.backends.llvm_ir.instructions import counting, llvm_type, type_of
 from relay_lite.graph_exec.loops import program, values
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace, Statement
 from relay_lite.graph_exec.loops.values import INDEX, Counter, Value, literal
+from relay_lite.ir.dims import SymbolicDim
 from relay_lite.runtime.dtypes import ITEMSIZE
+
+_RARELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 
 
 def _stored_dtype(buffer: Buffer) -> str:
@@ -19,6 +28,18 @@ def stored_type(buffer: Buffer, lanes: int = 1) -> str:
     return llvm_type(_stored_dtype(buffer), lanes)
 
 
+@attrs.define
+class _Scope:
+    """The body of a function, a loop or a branch."""
+
+    lines: list[str]
+    """Where its instructions go. A loop's are kept apart until it ends, so that more can still be
+    put in front of it."""
+    is_rare: bool = False
+    keys: list[Hashable] = attrs.Factory(list)
+    """The entries of the emitter's `names` that end with it."""
+
+
 class LLVMEmitter:
     """Writes one function, which must define `%status` and the `pointers` to its buffers."""
 
@@ -26,8 +47,12 @@ class LLVMEmitter:
         self.buffers, self.declarations = buffers, declarations
         self.code = instructions.Instructions(declarations)
         self.pointers: dict[Buffer, str] = {}
-        self.names: ChainMap[Value, str] = ChainMap()
+        self.names: dict[Hashable, str] = {}
+        """The register or literal of each value at hand, and of each operation on such names."""
         self.label = "entry"
+        self._scopes = [_Scope(self.code.lines)]
+        self._depths: dict[str, int] = {}
+        """For each register that a loop or a branch defines, the position of that scope."""
 
     def definition(self, heading: str, entry: Sequence[str] = (), end: str = "ret void") -> str:
         """All that has been emitted, as a function. Its first block starts with `entry`."""
@@ -39,26 +64,71 @@ class LLVMEmitter:
         lines = [*(f"  {line}" for line in (*private, *entry)), *self.code.lines, f"  {end}"]
         return "\n".join([f"{heading} #0 {{", "entry:", *lines, "}"])
 
+    @contextlib.contextmanager
+    def scope(self, lines: list[str] | None = None, is_rare: bool = False) -> Iterator[None]:
+        """What is computed within it is not used again outside."""
+        self._scopes.append(_Scope(self.code.lines if lines is None else lines, is_rare))
+        self.code.lines = self._scopes[-1].lines
+        yield
+        for key in self._scopes.pop().keys:
+            self.names.pop(key, None)
+        self.code.lines = self._scopes[-1].lines
+
+    def _define(self, key: Hashable, name: str, depth: int | None = None) -> None:
+        depth = len(self._scopes) - 1 if depth is None else depth
+        self.names[key] = name
+        self._scopes[depth].keys.append(key)
+        if name.startswith("%"):
+            self._depths.setdefault(name, depth)
+
     def name(self, value: Value) -> str:
-        """The register or literal for `value`, computing here what is not yet computed."""
+        """The register or literal for `value`, computing what is not yet computed."""
         for node in value.parts(skip=self.names):
             match node:
+                case values.Compute():
+                    self._define(node, self._computed(node))
                 case values.Literal():
                     self.names[node] = instructions.literal_text(node)
                 case values.LaneNumbers():
                     self.names[node] = counting(0, node.lanes, "i64") if node.lanes > 1 else "0"
-                case values.Symbol():
-                    self.names[node] = self.symbol(node.name)
-                case values.Compute():
-                    operands = [self.names[x] for x in node.operands]
-                    self.names[node] = self.code.compute(node, operands)
+                case values.Dimension():
+                    self._depths.setdefault(name := self.size(node.size), 0)
+                    self._define(node, name)
                 case _:
                     raise AssertionError("a load or a counter is used outside its block")
         return self.names[value]
 
+    def _computed(self, node: values.Compute) -> str:
+        operands = [self.names[x] for x in node.operands]
+        key = node.opcode, node.dtype, node.lanes, node.detail, node.operands[-1].dtype, *operands
+        if key not in self.names:
+            # Vectors stay, since LLVM knows better whether there is a register to keep one in.
+            depth = self._home(operands) if node.lanes == 1 else len(self._scopes) - 1
+            here, self.code.lines = self.code.lines, self._scopes[depth].lines
+            self._define(key, self.code.compute(node, operands), depth)
+            self.code.lines = here
+        return self.names[key]
+
+    def _home(self, operands: Sequence[str]) -> int:
+        """The scope around the outermost loop that an operation can leave. None of them traps."""
+        home, needed = len(self._scopes) - 1, max(self._depths.get(x, 0) for x in operands)
+        for depth in range(home, needed, -1):
+            if self._scopes[depth].is_rare:
+                break
+            if self._scopes[depth].lines is not self._scopes[depth - 1].lines:
+                home = depth - 1
+        return home
+
+    def size(self, size: SymbolicDim) -> str:
+        if size.name is None:
+            return self.name(values.spelled_out(size))
+        return self.symbol(size.name)
+
     def symbol(self, name: str) -> str:
+        """Loads the size of a named dimension from the buffer that has them all."""
         buffer, position = program.symbol_place(self.buffers, name)
-        return self.load(program.Load(INDEX, 1, buffer, literal(position, INDEX), None))
+        self.statement(load := program.Load(INDEX, 1, buffer, literal(position, INDEX), None))
+        return self.names[load]
 
     def typed(self, value: Value) -> tuple[str, str]:
         return type_of(value), self.name(value)
@@ -67,68 +137,49 @@ class LLVMEmitter:
         self.code.lines.append(f"{label}:")
         self.label = label
 
-    def block(self, statements: Sequence[Statement]) -> None:
-        self.names = self.names.new_child()
-        for statement in statements:
-            self.statement(statement)
-        self.names = self.names.parents
+    def block(self, statements: Sequence[Statement], is_rare: bool = False) -> None:
+        with self.scope(is_rare=is_rare):
+            for statement in statements:
+                self.statement(statement)
 
-    def loop(
-        self, counter: Counter, start: str, stop: str, body: Sequence[Statement], unroll: int = 1
-    ) -> None:
-        head = self.code.fresh("loop")
-        self.code.do(f"br label %{head}")
-        incoming = f"[{start}, %{self.label}], [%{head}.next, %{head}.latch]"
-        self.start_block(head)
-        self.names[counter] = self.code.let(f"phi i64 {incoming}")
-        self.block(body)
-        self.code.do(f"br label %{head}.latch")
-        self.start_block(f"{head}.latch")
-        self.code.do(f"%{head}.next = add nuw nsw i64 {self.names[counter]}, 1")
-        again = self.code.let(f"icmp ult i64 %{head}.next, {stop}")
-        self.code.do(f"br i1 {again}, label %{head}, label %{head}.exit{self._hint(unroll)}")
-        self.start_block(f"{head}.exit")
-
-    def _hint(self, unroll: int) -> str:
-        if unroll == 1:
-            return ""
-        node, count = f"!{len(self.declarations)}", f'!{{!"llvm.loop.unroll.count", i32 {unroll}}}'
-        self.declarations[f"{node} = distinct !{{{node}, {count}}}"] = None
-        return f", !llvm.loop {node}"
-
-    def outlined(self, body: Sequence[Statement]) -> None:
-        """Calls a new function that runs `body`. Its definition joins the declarations."""
-        inner = LLVMEmitter(self.declarations, self.buffers)
-        # Every value at hand is passed, and LLVM drops those that go unused.
-        given = [v for v in self.names if isinstance(v, Counter | program.Load)]
-        inner.names.update({value: f"%given{n}" for n, value in enumerate(given)})
-        inner.block(body)
-        own = {b for b in inner.pointers if b.space is MemorySpace.PRIVATE} - self.pointers.keys()
-        shared = [buffer for buffer in inner.pointers if buffer not in own]
-        params = [f"{type_of(value)} {inner.names[value]}" for value in given]
-        params += [f"ptr noalias {inner.pointers.pop(buffer)}" for buffer in shared]
-        args = [" ".join(self.typed(value)) for value in given]
-        args += [f"ptr {self._base_of(buffer)}" for buffer in shared]
-        callee = f"void @outlined{len(self.declarations)}"
-        heading = f"define internal {callee}({', '.join(['ptr %status', *params])}) noinline"
-        self.declarations[inner.definition(heading)] = None
-        self.code.do(f"call {callee}({', '.join(['ptr %status', *args])})")
+    def loop(self, counter: Counter, start: str, stop: str, body: Sequence[Statement]) -> None:
+        head, before, lines = self.code.fresh("loop"), self.label, list[str]()
+        with self.scope(lines):
+            self.code.do(f"br label %{head}")
+            self.start_block(head)
+            number = self.code.let(f"phi i64 [{start}, %{before}], [%{head}.next, %{head}.latch]")
+            self._define(counter, number)
+            self.block(body)
+            self.code.do(f"br label %{head}.latch")
+            self.start_block(f"{head}.latch")
+            self.code.do(f"%{head}.next = add nuw nsw i64 {number}, 1")
+            again = self.code.let(f"icmp ult i64 %{head}.next, {stop}")
+            self.code.do(f"br i1 {again}, label %{head}, label %{head}.exit")
+            self.start_block(f"{head}.exit")
+        self.code.lines += lines
 
     def statement(self, statement: Statement) -> None:
         match statement:
             case program.Load():
-                self.names[statement] = self.load(statement)
+                self._define(statement, self.load(statement))
             case program.Store():
                 self.store(statement)
-            case program.Loop(counter, stop, body, unroll):
-                self.loop(counter, "0", self.name(stop), body, unroll)
-            case program.OutlinedFunction(body):
-                self.outlined(body)
-            case program.When(condition, body):
+            case program.Loop(counter, stop, body, 1):
+                self.loop(counter, "0", self.name(stop), body)
+            case program.Loop(counter, _, body, copies):
+                for number in range(copies):
+                    self.names[counter] = str(number)
+                    self.block(body)
+            case program.Call(microkernel, places, sizes):
+                args = [*(self.address(*place) for place in places), *map(self.typed, sizes)]
+                self.code.call("void", microkernel.name, args)
+            case program.When(condition, body, is_rare):
                 test, label = self.name(condition), self.code.fresh("when")
-                self.code.do(f"br i1 {test}, label %{label}, label %{label}.exit")
+                self.code.do(
+                    f"br i1 {test}, label %{label}, label %{label}.exit{_RARELY * is_rare}"
+                )
                 self.start_block(label)
-                self.block(body)
+                self.block(body, is_rare)
                 self.code.do(f"br label %{label}.exit")
                 self.start_block(f"{label}.exit")
             case program.Prefetch(buffer, offset):

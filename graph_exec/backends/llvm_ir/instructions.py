@@ -1,5 +1,6 @@
 """The LLVM spelling of the loop IR's types, literals and pure operations."""
 
+import itertools
 import struct
 from collections.abc import Sequence
 
@@ -77,10 +78,10 @@ class Instructions:
 
     def __init__(self, declarations: dict[str, None]) -> None:
         self.lines: list[str] = []
-        self._declarations = declarations
+        self._declarations, self._numbers = declarations, itertools.count()
 
     def fresh(self, stem: str) -> str:
-        return f"{stem}{len(self.lines)}"
+        return f"{stem}{next(self._numbers)}"
 
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
@@ -124,7 +125,8 @@ class Instructions:
             case Opcode.SELECT:
                 return self.let(f"select {', '.join(map(' '.join, args))}")
             case Opcode.BITCAST:
-                return self.let(f"bitcast {first} to {result}")
+                is_same = result == args[0][0]  # LLVM's integers have no sign.
+                return names[0] if is_same else self.let(f"bitcast {first} to {result}")
             case Opcode.CONVERT:
                 return self._convert(source, names[0], node)
             case Opcode.SPLAT:

@@ -1,45 +1,92 @@
-"""LLVM's optimiser and code generators."""
+"""LLVM's optimiser and code generators.
+
+Worker processes run this file by itself, so it imports nothing of the package, nor numpy.
+"""
 
 import functools
-from typing import Any
+import pickle
+import queue
+import sys
+import threading
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from relay_lite.errors import InternalError
+# The emitter has already unrolled, folded, merged and hoisted, and the schedules have chosen the
+# vectors. LLVM's whole pipeline would take as long again as generating the code does.
+_LIGHT_PASSES = "sroa", "instruction_combine", "simplify_cfg", "sroa"
+
+
+class Options(NamedTuple):
+    """How LLVM's text becomes machine code."""
+
+    triple: str
+    processor: str
+    features: str = ""
+    attributes: str = ""
+    """Those of the attribute group #0, which every function has."""
+    is_light: bool = False
+    """Whether a few passes stand in for the whole pipeline."""
+    unrolls: bool = False
 
 
 @functools.cache
-def _initialize() -> None:
+def code_generator(triple: str, processor: str, features: str = "") -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-
-
-def code_generator(triple: str, processor: str, features: str = "") -> Any:
-    _initialize()
     return llvm.Target.from_triple(triple).create_target_machine(
         processor, features, opt=2, reloc="pic", codemodel="small"
     )
 
 
-def optimized(
-    source: str, generator: Any, attributes: str, unrolls: bool = False, context: Any = None
-) -> Any:
-    """Every function in `source` has the attribute group #0, which gets `attributes`."""
+def generator_of(options: Options) -> Any:
+    return code_generator(options.triple, options.processor, options.features)
+
+
+def optimized(source: str, options: Options, context: Any = None) -> Any:
+    """Raises `RuntimeError` if the text is not valid."""
+    generator = generator_of(options)
     header = f'target triple = "{generator.triple}"\ntarget datalayout = "{generator.target_data}"'
-    try:
-        text = f"{header}\n{source}\nattributes #0 = {{ nounwind {attributes} }}"
-        module = llvm.parse_assembly(text, context or llvm.create_context())
-        module.verify()
-    except RuntimeError as problem:
-        raise InternalError(f"generated invalid LLVM: {problem}") from None
+    text = f"{header}\n{source}\nattributes #0 = {{ nounwind {options.attributes} }}"
+    module = llvm.parse_assembly(text, context or llvm.create_context())
+    module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    # The schedules have already chosen the vectors.
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    tuning.loop_unrolling = unrolls
-    passes = llvm.create_pass_builder(generator, tuning)
-    manager = passes.getModulePassManager()
-    manager.run(module, passes)
+    tuning.loop_unrolling = options.unrolls
+    builder = llvm.create_pass_builder(generator, tuning)
+    if options.is_light:
+        manager = llvm.create_new_module_pass_manager()
+        for name in _LIGHT_PASSES:
+            getattr(manager, f"add_{name}_pass")()
+    else:
+        manager = builder.getModulePassManager()
+    manager.run(module, builder)
     # llvmlite never frees a pass manager, which keeps 60 kB or more: another base class hides this.
     llvm.NewPassManager._dispose(manager)
     manager.detach()
     return module
+
+
+def object_code(source: str, options: Options) -> bytes:
+    return bytes(generator_of(options).emit_object(optimized(source, options)))
+
+
+def _serve() -> None:
+    """Answers each pickled source and options on the standard input with its object code."""
+    requests = queue.SimpleQueue[Any]()
+
+    def read() -> None:  # On a thread, so that neither end ever waits for the other to read.
+        try:
+            while True:
+                requests.put(pickle.load(sys.stdin.buffer))
+        finally:
+            requests.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    for source, options in iter(requests.get, None):
+        pickle.dump(object_code(source, Options(*options)), sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _serve()

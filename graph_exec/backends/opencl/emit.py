@@ -194,8 +194,10 @@ class _Emitter:
         for node in value.parts(skip=self.names):
             if isinstance(node, Compute):
                 self.define(node, _expression(node, [self.names[x] for x in node.operands]))
-            elif isinstance(node, values.Symbol):
-                buffer, position = program.symbol_place(self.passed_in, node.name)
+            elif isinstance(node, values.Dimension) and node.size.name is None:
+                self.names[node] = self.name(values.spelled_out(node.size))
+            elif isinstance(node, values.Dimension):
+                buffer, position = program.symbol_place(self.passed_in, str(node.size.name))
                 self.define(node, f"{self.pointer(buffer)}[{position}]")
             else:
                 assert isinstance(node, Literal | values.LaneNumbers) and node.lanes == 1, node

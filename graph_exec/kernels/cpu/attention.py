@@ -6,22 +6,31 @@ from collections.abc import Callable
 import attrs
 
 from relay_lite.graph_exec.kernels.cpu.matmul import packed
+from relay_lite.graph_exec.kernels.cpu.microkernels import microkernel
 from relay_lite.graph_exec.kernels.cpu.tiles import TiledMatmul
-from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, choose_tiling, clamped
+from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, clamped, in_blocks, register_tile
 from relay_lite.graph_exec.kernels.cpu.vectors import VectorRow, vector_width
-from relay_lite.graph_exec.kernels.tools.builder import Attention
+from relay_lite.graph_exec.kernels.tools.builder import Attention, KernelBuilder
 from relay_lite.graph_exec.kernels.tools.matmul import as_left_operand
 from relay_lite.graph_exec.kernels.tools.memory import in_memory
-from relay_lite.graph_exec.kernels.tools.rows import Row, length_classes
+from relay_lite.graph_exec.kernels.tools.rows import USUAL_ROW, Element, Row, length_classes
 from relay_lite.graph_exec.kernels.tools.statistics import softmax_of_row
-from relay_lite.graph_exec.kernels.tools.tensors import Indices, Sink, Stored, Tensor, unbroadcast
+from relay_lite.graph_exec.kernels.tools.tensors import (
+    Indices,
+    Sink,
+    Stored,
+    Tensor,
+    any_index,
+    unbroadcast,
+)
 from relay_lite.graph_exec.loops.index import Index, as_index
 from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, widened, working_dtype
-from relay_lite.ir.dims import Size, bounds, ceil_quotient, if_equal, smaller, typical
+from relay_lite.ir.dims import MAX_ELEMENTS, Size, bounds, ceil_quotient, if_equal, smaller, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 _USUAL_ROWS, _MOST_ROWS = 12, 24
+_SOFTMAX_ACCESSES = 5  # For each vector of the scores.
 
 
 def build_attention(a: Attention) -> None:
@@ -65,7 +74,7 @@ def _one_query(a: Attention, queries: Stored) -> None:
         return row.sum(lambda at: left[first, *at] * widened(right[*at, column].converted(dtype)))
 
     def score(scores: Sink) -> None:
-        row = VectorRow(k, keys.shape[:1], [0], (), bounds(keys.shape[0])[1], merge_from=0)
+        row = VectorRow.of(k, keys.shape[:1], [0], (), bounds(keys.shape[0])[1], merge_from=0)
         with k.serial(keys.shape[1]) as (key,):
             scores[first, key] = dot(query, keys, key, scores.dtype, row)
 
@@ -84,23 +93,50 @@ def _weights(
 ) -> Stored:
     """The softmax of some rows of the first matmul, which `multiply` writes."""
     k, dtype, (score_dtype, softmax_dtype) = a.keys.k, a.out.dtype, a.dtypes
-    shape = height, a.keys.shape[2]
-    scores = Stored.new(k, softmax_dtype, shape, MemorySpace.THREAD_LOCAL)
-    weights = Stored.new(k, working_dtype(dtype), shape, MemorySpace.THREAD_LOCAL)
+    shape = height, length = height, a.keys.shape[2]
+    scores = Stored.new(k, working_dtype(softmax_dtype), shape, MemorySpace.THREAD_LOCAL)
 
     def score(at: Indices, value: Value) -> None:
-        scores[at] = a.before_softmax((batch, top + at[0], at[1]), value)
+        scores[at] = a.before_softmax((batch, top + at[0], at[1]), value).converted(softmax_dtype)
 
-    def weigh(at: Indices, value: Value) -> None:
-        weight = a.after_softmax((batch, top + at[0], at[1]), value)
-        weights[at] = weight.converted(dtype)
+    def weight(at: Indices) -> Value:
+        own = scores[at].converted(softmax_dtype)
+        return widened(a.after_softmax((batch, top + at[0], at[1]), own).converted(dtype))
 
     multiply(Sink(shape, score_dtype, score))
-    for flag, longest in length_classes(shape[1]):
-        with k.when(k.below(as_index(0), flag)), k.outlined(), k.serial(height) as kept:
-            row = VectorRow(k, shape, [1], kept, longest, merge_from=0)
-            softmax_of_row(row, Sink(shape, softmax_dtype, weigh), scores)
+    for flag, longest in length_classes(length):
+        with k.when(k.below(as_index(0), flag)):
+            most = USUAL_ROW if longest <= USUAL_ROW else MAX_ELEMENTS
+            _softmax_in_place(k, scores, lanes=vector_width(k, length), longest=most)
+    k.charge(ceil_quotient(scores.size, k.machine.lanes()) * _SOFTMAX_ACCESSES)
+    with k.when(False):
+        is_final = weight(at := any_index(shape)) is scores[at]
+    if is_final:
+        return scores
+    weights = Stored.new(k, working_dtype(dtype), shape, MemorySpace.THREAD_LOCAL)
+    with k.serial(height) as (query,):
+        for key in k.vectors(length, k.machine.lanes()):
+            weights[query, key] = weight((query, key))
     return weights
+
+
+@attrs.frozen
+class _RowInPlace(VectorRow):
+    """A row that keeps its values where its elements were."""
+
+    home: Stored
+
+    def keep(self, element: Element) -> Element:
+        for index in self:
+            self.home[index] = element(index)
+        return self.home.__getitem__
+
+
+@microkernel
+def _softmax_in_place(k: KernelBuilder, scores: Stored, *, lanes: int, longest: int) -> None:
+    with k.serial(scores.shape[0]) as kept:
+        row = _RowInPlace(k, scores.shape, [1], kept, longest, 0, lanes, scores)
+        softmax_of_row(row, scores.sink(), scores)
 
 
 def _rows_in_a_block(a: Attention) -> int:
@@ -122,7 +158,9 @@ def _rows_in_a_block(a: Attention) -> int:
 def _tilings(a: Attention, rows: int) -> list[Tiling]:
     def tiling(dtype: str, right: Tensor) -> Tiling:
         _, depth, width = right.shape
-        found = choose_tiling(a.keys.k.machine, working_dtype(dtype), rows, width, depth, depth)
+        machine, dtype = a.keys.k.machine, working_dtype(dtype)
+        tile = register_tile(machine, dtype, None, width)
+        found = in_blocks(machine, tile, dtype, rows, width, depth, depth)
         return attrs.evolve(found, block=-(-rows // found.rows))
 
     return [tiling(a.dtypes[0], a.keys), tiling(a.out.dtype, a.values)]

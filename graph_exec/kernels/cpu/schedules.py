@@ -53,7 +53,7 @@ class CpuSchedules(KernelBuilder):
 
         def along(merge_from: int) -> Iterator[Row]:
             with self.tasks(*others) as index:
-                yield VectorRow(self, shape, axes, index, longest, merge_from)
+                yield VectorRow.of(self, shape, axes, index, longest, merge_from)
 
         def across(indices: Iterator[Indices]) -> Iterator[Row]:
             return (Row(self, shape, axes, index, longest) for index in indices)

@@ -1,26 +1,24 @@
-"""The inner loops of every matmul on a CPU: a tile of the result, summed in registers.
-
-The right operand is in panels, each as wide as a tile, so that a step reads it consecutively. The
-left operand is read where it lies, one broadcast element at a time.
-"""
+"""A matmul on a CPU, tile by tile: the call of the microkernel, and the epilogue that follows."""
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import attrs
 
-from relay_lite.graph_exec.kernels.cpu.tiling import Band, Tiling, clamped
+from relay_lite.graph_exec.kernels.cpu.microkernels import strides_of
+from relay_lite.graph_exec.kernels.cpu.register_tile import TileShape, multiply_tile
+from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, clamped, known_below, standard_tiles
 from relay_lite.graph_exec.kernels.cpu.vectors import MOST_REGISTERS
 from relay_lite.graph_exec.kernels.tools.arithmetic import sum_dtype
 from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
-from relay_lite.graph_exec.kernels.tools.tensors import Extents, Sink, Stored, any_index, as_indices
-from relay_lite.graph_exec.loops.builder import negated
-from relay_lite.graph_exec.loops.index import Index, IndexLike, as_index, flatten, unflatten
+from relay_lite.graph_exec.kernels.tools.tensors import Sink, Stored, any_index, as_indices
+from relay_lite.graph_exec.loops.functions import minimum
+from relay_lite.graph_exec.loops.index import Index, as_index, flatten, variable
 from relay_lite.graph_exec.loops.program import CACHE_LINE, MemorySpace
-from relay_lite.graph_exec.loops.values import Value, literal, multiply_add, widened
-from relay_lite.ir.dims import Size, ceil_quotient, product, typical
+from relay_lite.graph_exec.loops.values import INDEX, Value, literal, select, size_value
+from relay_lite.ir import dims
+from relay_lite.ir.dims import Size, ceil_quotient, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 _FEW = 8  # Steps, such as a window's width, that are not worth a loop.
@@ -28,14 +26,31 @@ _MOST_STREAMS = 8
 
 
 @attrs.frozen
+class _Tile:
+    first: Index
+    """Its first row in the result."""
+    panel: Index
+    turn: Index
+    """Its place in its block."""
+    is_tall: Value | bool
+    height: Value | int
+    """How many of its rows of sums lie within the result."""
+
+
+@attrs.frozen(slots=False)
 class TiledMatmul:
-    """out[m, n] = the sum over r of left[m, *r] * panels[n // columns, flat r, n % columns]."""
+    """out[m, n] = the sum over r of left[m, *r] * panels[n // columns, flat r, n % columns].
+
+    Each row of `left` must have strides, and the same ones.
+    """
 
     k: KernelBuilder
     tiling: Tiling
     left: Stored
     panels: Stored
     out: Sink
+    is_one_row: Size = 0
+    """1 in the runs in which there is one row, and each tile takes several panels instead."""
 
     def whole(self) -> None:
         """Computes it all in one iteration of a parallel loop. The tiling must have one block."""
@@ -44,16 +59,10 @@ class TiledMatmul:
 
     def tile(self, block: Index, panel: Index, turn: Index) -> None:
         """One tile of a block, for a tiling that has no K blocks."""
-        k, loops = self.k, _reduction_loops(self.left)
-        for band in self._band(block, turn):
-            with k.outlined():
-                shape = band.height, self.tiling.columns
-                sums = Stored.new(k, self.left.dtype, shape, MemorySpace.PRIVATE)
-                for rows in self._rows(band):
-                    for place, total in self._sums(rows, panel, turn, 0, loops):
-                        sums[place] = total
-                with k.prefetched():
-                    self._finish(sums, band, panel)
+        for tile in self._tile(block, panel, turn):
+            start, sums = self.k.bookmark(), self._sums(tile, self._steps, as_index(0))
+            with self.k.prefetched(start):
+                self._finish(sums, tile)
 
     def block(self, block: Index, panel: Index) -> None:
         """All the tiles of a block. A K block of the panel serves them all while it is cached."""
@@ -63,112 +72,174 @@ class TiledMatmul:
                 self.tile(block, panel, turn)
             return
         wide = sum_dtype(self.left.dtype, self.panels.shape[1])
-        shape = tiling.block, tiling.rows, tiling.columns
+        shape = tiling.block, self._most_rows, tiling.columns
         sums = Stored.new(k, wide, shape, MemorySpace.THREAD_LOCAL)
         for position in k.vectors(sums.size, tiling.lanes):
             k.store(sums.buffer, position, literal(0, wide))
-        for first, length in self._k_blocks(tiling.k_block):
+        for steps, first in self._k_blocks(tiling.k_block):
             with k.serial(tiling.block) as (turn,):
-                for band in self._band(block, turn):
-                    with k.outlined():
-                        for rows in self._rows(band):
-                            for at, total in self._sums(rows, panel, turn, first, (length,)):
-                                sums[turn, *at] = sums[turn, *at] + total.converted(wide)
+                for tile in self._tile(block, panel, turn):
+                    own = self._sums(tile, steps, first)
+                    for i in self._rows(tile):
+                        for column in k.vectors(tiling.columns, tiling.lanes, unrolled=True):
+                            total = sums[turn, i, column] + own[i, column].converted(wide)
+                            sums[turn, i, column] = total
         with k.serial(tiling.block) as (turn,):
-            for band in self._band(block, turn):
-                self._finish(sums.part(turn), band, panel)
+            for tile in self._tile(block, panel, turn):
+                self._finish(sums.part(turn), tile)
 
-    def _finish(self, sums: Stored, band: Band, panel: Index) -> None:
-        """Stores a tile. A loop over its rows keeps the code small however long the epilogue is."""
-        k, (m, n), lanes = self.k, self.out.shape, self.tiling.lanes
+    @property
+    def _most_rows(self) -> int:
+        return max(self.tiling.rows, self.tiling.one_row_panels if self.is_one_row else 1)
 
-        def store(first_column: Index, columns: Size, width: int) -> None:
-            with k.serial(band.height) as (i,), k.when(self._is_in(band, i)):
-                for row in k.if_below(band.first + i, m):
-                    for column in k.vectors(columns, width, unrolled=True):
-                        self.out[row, first_column + column] = sums[i, column]
+    def _tile(self, block: Index, panel: Index, turn: Index) -> Iterator[_Tile]:
+        """The tile, if there is such a one. The last block may have fewer than the others."""
+        k, tiling, m = self.k, self.tiling, self.out.shape[0]
+        (count, tall), short = tiling.counts(m), tiling.rows - tiling.shortfall
+        for number in k.if_below(block * tiling.block + turn, count):
+            first = number * short + clamped(number, tall + 1) * tiling.shortfall
+            is_tall = k.below(number, tall)
+            if isinstance(is_tall, bool):
+                height: Value | int = short + is_tall * tiling.shortfall
+            else:
+                height = select(is_tall, size_value(tiling.rows), short)
+            if count * short + tall * tiling.shortfall != m:
+                height = minimum((m - first).value, height)
+            if self.is_one_row:
+                panel *= 1 + self.is_one_row * (tiling.one_row_panels - 1)
+                panels = minimum((self.panels.shape[0] - panel).value, tiling.one_row_panels)
+                height = select(size_value(self.is_one_row) > 0, panels, height)
+            yield _Tile(first, panel, turn, is_tall, height)
 
-        for first, columns in k.tile(panel, self.tiling.columns, n):
-            # Values that span several registers hide the latency of a long epilogue.
-            widest = math.gcd(columns, lanes * MOST_REGISTERS) if isinstance(columns, int) else 1
-            k.widest(functools.partial(store, first, columns), max(widest, lanes), lanes)
+    def _rows(self, tile: _Tile) -> Iterator[Index]:
+        """A loop over a tile's rows, which keeps the code small however long its body is."""
+        if isinstance(tile.height, int):
+            with self.k.serial(tile.height) as (i,):
+                yield i
+        else:
+            with self.k.repeat(tile.height, self._most_rows) as i:
+                yield i
 
-    def _band(self, block: Index, turn: Index) -> Iterator[Band]:
-        """The rows of one tile, if there is such a tile. The last block may have fewer."""
-        size, m = self.tiling.rows, self.out.shape[0]
-        for number in self.k.if_below(block * self.tiling.block + turn, ceil_quotient(m, size)):
-            yield Band.numbered(self.k, number, size, m)
+    def _finish(self, sums: Stored, tile: _Tile) -> None:
+        for i in self._rows(tile):
+            row = known_below(tile.first + i * (1 - self.is_one_row), self.out.shape[0])
+            panel = known_below(tile.panel + i * self.is_one_row, self.panels.shape[0])
+            store_columns(self.out.part(row), sums.part(i), panel, self.tiling)
 
-    def _rows(self, band: Band) -> Iterator[list[Index]]:
-        """The rows of a band, in a branch for each height. Past the end, the last row repeats."""
-        m, rows = self.out.shape[0], [band.first + row for row in range(band.height)]
-        rows = rows if isinstance(m, int) else [clamped(row, m) for row in rows]
-        with self.k.when(band.is_full):
-            yield rows
-        if band.is_full is not True:
-            with self.k.when(negated(band.is_full)):
-                yield rows[: -band.shortfall]
+    @functools.cached_property
+    def _steps(self) -> Stored:
+        """A row that starts the buffer, with the fewest axes that have strides, but at least 2."""
+        found = strides_of(self.left.part(*any_index(self.left.shape[:1])))
+        assert found, "the left operand's rows have no strides"
+        axes: list[tuple[Size, Size]] = []
+        for extent, stride in zip(self.left.shape[1:], found[1], strict=True):
+            if axes and axes[-1][1] == extent * stride:
+                axes[-1] = axes[-1][0] * extent, stride
+            elif extent != 1:
+                axes.append((extent, stride))
+        shape, strides = zip(*[(1, 0)] * (2 - len(axes)), *axes, strict=True)
+        return Stored.strided(self.k, self.left.buffer, shape, strides)
 
-    def _is_in(self, band: Band, row: Index) -> Value | bool:
-        if isinstance(band.is_full, bool):
-            return band.is_full or self.k.below(row, band.height - band.shortfall)
-        return band.is_full | (row.value < band.height - band.shortfall)
-
-    def _sums(
-        self, rows: Sequence[Index], panel: Index, turn: Index, first: IndexLike, loops: Extents
-    ) -> Iterator[tuple[tuple[int, Index], Value]]:
-        """Each vector of a tile and its place there, summed over the steps from `first`."""
-        k, lanes, (*outer, inner) = self.k, self.tiling.lanes, loops
-        with k.lanes(lanes, lanes) as lane:
-            columns = [lane + start for start in range(0, self.tiling.columns, lanes)]
-            places = itertools.product(range(len(rows)), columns)
-            totals = {place: k.local(0, self.left.dtype) for place in places}
-            with k.serial(*outer) as index, k.serial(inner, unrolled=typical(inner) < _FEW) as last:
-                step = flatten(index + last, loops)
-                self._prefetch_panel(panel, turn, first, product(loops), step)
-                loaded = {column: self.panels[panel, first + step, column] for column in columns}
-                vectors = {c: widened(x.converted(self.out.dtype)) for c, x in loaded.items()}
-                within = unflatten(first + step, self.left.shape[1:])
-                for (row, column), total in totals.items():
-                    element = self.left[rows[row], *within]
-                    total.set(multiply_add(element, vectors[column], total.get()))
-            for place, total in totals.items():
-                yield place, total.get()
-
-    def _k_blocks(self, longest: int) -> Iterator[tuple[Index, Size]]:
-        """The first step of each K block, and its length."""
-        *outer, inner = _reduction_loops(self.left)
+    def _k_blocks(self, longest: int) -> Iterator[tuple[Stored, Index]]:
+        """The part of `_steps` in each K block, and the number of its first step."""
+        *outer, inner = self._steps.shape
         if isinstance(inner, int) and inner:
             longest = -(-inner // -(-inner // longest))
         with self.k.serial(*outer, ceil_quotient(inner, longest)) as (*index, part):
             for start, length in self.k.tile(part, longest, inner):
-                yield flatten(index, outer) * inner + start, length
+                steps = self._steps.reindexed((1, length), lambda at: (*index, start + at[1]))
+                yield steps, flatten(index, outer) * inner + start
 
-    def _prefetch_panel(
-        self, panel: Index, turn: Index, first: IndexLike, length: Size, step: Index
-    ) -> None:
-        """The tiles of a block each fetch a share of what follows the steps that they pass over, so
-        none has to wait for it. Past the last panel lie the next kernel's weights."""
+    def _sums(self, tile: _Tile, steps: Stored, first: Index) -> Stored:
+        """Calls the microkernel, for the steps from `first`."""
+        k, tiling, m, columns = self.k, self.tiling, self.out.shape[0], self.tiling.columns
+        starts = Stored.new(k, INDEX, (tiling.rows,), MemorySpace.PRIVATE)
+        with k.serial(tiling.rows, unrolled=isinstance(m, int)) as (i,):
+            corner = as_indices([0] * (len(self.left.shape) - 1))
+            starts[i] = self.left.offset((clamped(tile.first + i, m), *corner)).value
+        panels = self.panels.reindexed(
+            (self.panels.shape[0], steps.size * columns), lambda at: (at[0], first, at[1])
+        )
+        streams, advance = self._prefetching()
+        unrolled = inner if isinstance(inner := steps.shape[-1], int) and inner < _FEW else None
+        shapes = self._shapes(is_usual=streams == 1 and not unrolled and len(steps.shape) == 2)
+        sums = Stored.new(k, steps.dtype, (self._most_rows * columns,), MemorySpace.PRIVATE)
+        multiply_tile(
+            k,
+            sums,
+            starts,
+            steps,
+            panels,
+            tile.panel,
+            self._choice(tile, shapes),
+            (tile.turn * advance + columns) * steps.size if advance else 0,
+            advance,
+            shapes=shapes,
+            lanes=tiling.lanes,
+            dtype=self.out.dtype,
+            unrolled=unrolled,
+            streams=streams,
+        )
+        k.charge(steps.size * (tiling.rows + tiling.vectors))
+        return sums.reshaped(self._most_rows, columns)
+
+    def _shapes(self, is_usual: bool) -> tuple[TileShape, ...]:
+        """The shapes that the microkernel has. The usual one has all the standard shapes, so that
+        it serves nearly every model. Any other has only those that this matmul needs."""
+        tiling, standard = self.tiling, standard_tiles(self.k.machine, self.left.dtype)
+        own = Tiling(tiling.rows, tiling.vectors, tiling.lanes, tiling.shortfall)
+        if is_usual and own in standard and self.out.dtype == "float32":
+            return tuple(shape for each in standard for shape in _shapes_of(each))
+        (tall, short, one_row), (count, tall_ones) = _shapes_of(own), own.counts(self.out.shape[0])
+        needed = {tall: tall_ones != 0, short: tall_ones != count or short == tall}
+        return tuple(
+            shape for shape, is_needed in [*needed.items(), (one_row, self.is_one_row)] if is_needed
+        )
+
+    def _choice(self, tile: _Tile, shapes: tuple[TileShape, ...]) -> Index:
+        """Which of the shapes a tile has."""
+        tall, short, one_row = (
+            shapes.index(x) if x in shapes else 0 for x in _shapes_of(self.tiling)
+        )
+        if isinstance(tile.is_tall, bool):
+            number = size_value(tall if tile.is_tall else short)
+        else:
+            number = select(tile.is_tall, size_value(tall), short)
+        if self.is_one_row:
+            number = select(size_value(self.is_one_row) > 0, one_row, number)
+        return variable(number, 0, dims.MAX_ELEMENTS)
+
+    def _prefetching(self) -> tuple[int, int]:
+        """The number of streams, and the elements that a step advances by in each.
+
+        The tiles of a block each fetch a share of what follows the steps that they pass over, so
+        none has to wait for it. Past the last panel lie the next kernel's weights.
+        """
         if not self.tiling.streams:
-            return
+            return 1, 0
         columns, block = self.tiling.columns, typical(self.tiling.block)
         line = CACHE_LINE // ITEMSIZE[self.panels.dtype]
         # Memory delivers more to several streams than to one, and few rows are bound by that.
         count = max(-(-columns // (block * line)), _MOST_STREAMS // block**2)
-        start = self.panels.offset(as_indices((panel, first, 0))) + length * columns
-        along = (turn * length + step) * -(-columns // (block * count))
-        for stream in range(count):
-            ahead = start + along + length * (columns * stream // count)
-            self.k.prefetch(self.panels.buffer, ahead)
+        return count, -(-columns // (block * count))
 
 
-def _reduction_loops(a: Stored) -> Extents:
-    """The fewest loops over the reduced axes of `a` that move its address by constant steps."""
-    extents = a.shape[1:]
-    for merge_from in range(len(extents) - 1):
-        loops = (*extents[:merge_from], product(extents[merge_from:]))
-        position = flatten(any_index(loops), loops)
-        offset = a.offset(any_index(a.shape[:1]) + unflatten(position, extents))
-        if offset.is_linear_in(position):
-            return loops
-    return extents
+def _shapes_of(tiling: Tiling) -> tuple[TileShape, TileShape, TileShape]:
+    """Its tall tile, its short one, and the one for a single row."""
+    tall = TileShape(tiling.rows, tiling.vectors)
+    short = tall._replace(rows=tiling.rows - tiling.shortfall)
+    return tall, short, TileShape(1, tiling.vectors, tiling.one_row_panels)
+
+
+def store_columns(row: Sink, sums: Stored, panel: Index, tiling: Tiling) -> None:
+    """Stores one panel's part of a row of the result, through the epilogue."""
+    k, lanes = sums.k, tiling.lanes
+
+    def store(first: Index, columns: Size, width: int) -> None:
+        for column in k.vectors(columns, width, unrolled=True):
+            row[first + column] = sums[column]
+
+    for first, columns in k.tile(panel, tiling.columns, row.shape[0]):
+        # Values that span several registers hide the latency of a long epilogue.
+        widest = math.gcd(columns, lanes * MOST_REGISTERS) if isinstance(columns, int) else 1
+        k.widest(functools.partial(store, first, columns), max(widest, lanes), lanes)

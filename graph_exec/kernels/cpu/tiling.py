@@ -1,25 +1,26 @@
 """Choosing how to cut up a matmul, from the machine's registers and cache."""
 
-import math
+import functools
 
 import attrs
 
 from relay_lite.graph_exec.kernels.tools.arithmetic import sum_dtype
-from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.loops.index import Index, variable
-from relay_lite.graph_exec.loops.values import Value, select, size_value
-from relay_lite.ir.dims import Size, ceil_quotient, larger, typical
+from relay_lite.graph_exec.loops.values import select, size_value
+from relay_lite.ir.dims import Size, ceil_quotient, larger, quotient, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 from relay_lite.runtime.machine import Machine
 
-_MAX_ROWS = 12  # Each may need a general register for its address.
+_MAX_ROWS = 9  # Each needs a general register for its address.
 _MAX_VECTORS = 8
+_STANDARD_VECTORS, _STANDARD_ROWS = 4, 4  # The most and the fewest in a standard tile.
+_SPECIAL_GAIN = 0.97  # A tile that is not standard must cost less than this, to repay compiling it.
+_MANY_ROWS = 9 * 8 * 7 * 5  # No tile leaves a remainder of these.
 _IN_FLIGHT = 8  # Multiply-adds that must be independent to keep two units of latency 4 busy.
 _FEW_TILES = 12  # With fewer in a block, its panels would take most of the memory's bandwidth.
 _SHARED_CACHE = 6  # A core's part of it, at a guess, as a multiple of its own.
 _K_BLOCKED_TILES = 20
 _LONGEST_K_BLOCK = 1024  # A float32 sum of this many terms is still accurate.
-_REPEATED = 0.015  # The share of rows that may be computed twice, to spare a second tile's code.
 
 
 @attrs.frozen
@@ -29,6 +30,9 @@ class Tiling:
     rows: int
     vectors: int
     lanes: int
+    shortfall: int = 0
+    """The last few tiles have this many rows fewer. Two heights close together cover any matmul,
+    where one low tile would leave the multipliers waiting for their own results."""
     block: Size = 1
     """How many tiles, one below the other, pass over a panel before the next panel is taken."""
     streams: bool = False
@@ -41,50 +45,65 @@ class Tiling:
         """The width of a tile, and so of a panel of the right operand."""
         return self.vectors * self.lanes
 
-    def for_one_row(self, width: Size) -> "Tiling":
-        """A tile over several of this one's panels, to have enough sums in flight. Each panel is a
-        stream that the processor fetches ahead by itself."""
-        panels = min(max(_IN_FLIGHT // self.vectors, 1), -(-typical(width) // self.columns))
-        return Tiling(1, self.vectors * panels, self.lanes, k_block=self.k_block)
+    @property
+    def one_row_panels(self) -> int:
+        """How many panels a tile takes in a run that has a single row."""
+        return -(-_IN_FLIGHT // self.vectors)
 
-    def for_few_rows(self, height: int, dtype: str, depth: Size) -> "Tiling":
-        """One block of equal tiles over this one's panels, so that a single tile's code serves."""
-        rows = math.gcd(height, 1 << (self.rows.bit_length() - 1))
-        k_block = None if sum_dtype(dtype, depth) == dtype else _LONGEST_K_BLOCK
-        return Tiling(rows, self.vectors, self.lanes, height // rows, k_block=k_block)
+    def counts(self, height: Size) -> tuple[Size, Size]:
+        """How many tiles cover the rows, and how many of them are tall. The last may still reach
+        past the end."""
+        count = ceil_quotient(height, self.rows)
+        return count, larger(count - quotient(count * self.rows - height, self.shortfall), 0)
 
     def cost(self, m: int, n: int) -> float:
         """One step of an (m, n) result's reduction, in vector multiply-adds. Loads mostly overlap
         with those, and the panel's, which come from further away, overlap less."""
-        count = -(-m // self.rows)
-        height, taller = divmod(m, count)
-        sums = sum(
-            many * max(rows * self.vectors, _IN_FLIGHT)
-            for many, rows in ((taller, height + 1), (count - taller, height))
+        count, tall = map(typical, self.counts(m))
+        heights = {self.rows - self.shortfall: count - tall, self.rows: tall}
+        each = (
+            many * (max(n * self.vectors, _IN_FLIGHT) + 0.35 * n) for n, many in heights.items()
         )
-        return -(-n // self.columns) * (sums + 0.5 * self.vectors * count + 0.35 * m)
+        return -(-n // self.columns) * (sum(each) + 0.5 * self.vectors * count)
 
 
-def register_tile(machine: Machine, dtype: str, height: Size, width: Size) -> Tiling:
-    # An unknown height counts as one that no tile leaves a remainder of.
-    m, n = height if isinstance(height, int) else math.factorial(_MAX_ROWS), typical(width)
+def _most_rows(machine: Machine, vectors: int) -> int:
+    """Besides the tile, the registers hold one row of the panel and one broadcast element."""
+    return min((machine.registers - 1) // vectors - 1, _MAX_ROWS)
+
+
+@functools.cache
+def standard_tiles(machine: Machine, dtype: str) -> tuple[Tiling, ...]:
+    """A tile of each width that suits any number of rows. One microkernel has them all."""
+    heights = {n: _most_rows(machine, n) for n in range(1, _STANDARD_VECTORS + 1)}
+    tall = ((rows, n) for n, rows in heights.items() if rows >= _STANDARD_ROWS)
+    return tuple(Tiling(rows, n, machine.lanes(dtype), rows // 3) for rows, n in tall)
+
+
+def register_tile(machine: Machine, dtype: str, height: Size | None, width: Size) -> Tiling:
+    """With no height, or one that only a run knows, it is a standard tile."""
+    m, n = height if isinstance(height, int) else _MANY_ROWS, typical(width)
     lanes = min(machine.lanes(dtype), 1 << (n - 1).bit_length())
-    # Besides the tile, the registers hold one row of the panel and one broadcast element.
-    tiles = [
-        Tiling(rows, vectors, lanes)
-        for vectors in range(1, _MAX_VECTORS + 1)
-        for rows in range(1, min(m, _MAX_ROWS) + 1)
-        if (rows + 1) * vectors + 1 <= machine.registers
-    ]
-    return min(tiles, key=lambda tile: tile.cost(m, n))
+    standard = (attrs.evolve(tile, lanes=lanes) for tile in standard_tiles(machine, dtype))
+    costs = {tile: tile.cost(m, n) * _SPECIAL_GAIN for tile in standard}
+    for vectors in range(1, _MAX_VECTORS + 1) if isinstance(height, int) else ():
+        for count in {-(-m // rows) for rows in range(1, _most_rows(machine, vectors) + 1)}:
+            tile = Tiling(-(-m // count), vectors, lanes, shortfall=int(m % count > 0))
+            costs.setdefault(tile, tile.cost(m, n))
+    return min(costs, key=costs.__getitem__)
 
 
-def choose_tiling(
-    machine: Machine, dtype: str, height: Size, width: Size, depth: Size, row_size: Size
+def in_blocks(
+    machine: Machine,
+    tile: Tiling,
+    dtype: str,
+    height: Size,
+    width: Size,
+    depth: Size,
+    row_size: Size,
 ) -> Tiling:
-    """Tiles a (height, depth) by (depth, width) matmul, in which each further row of the left
-    operand touches `row_size` more elements of memory."""
-    tile = register_tile(machine, dtype, height, width)
+    """Blocks the tiles of a (height, depth) by (depth, width) matmul, in which each further row
+    of the left operand touches `row_size` more elements of memory."""
     capacity, steps = machine.cache_bytes // ITEMSIZE[dtype], typical(depth)
     count, tile_size = ceil_quotient(height, tile.rows), tile.rows * typical(row_size)
     # With a row or two, the hints would be half of the loads. That pays only against main memory.
@@ -111,33 +130,6 @@ def evenly(count: Size, most: int) -> Size:
     return ceil_quotient(count, ceil_quotient(count, most))
 
 
-@attrs.frozen
-class Band:
-    """The rows of one tile."""
-
-    first: Index
-    height: int
-    is_full: Value | bool = True
-    shortfall: int = 1
-    """How many rows fewer it has if it is not full."""
-
-    @staticmethod
-    def numbered(k: KernelBuilder, number: Index, size: int, extent: Size) -> "Band":
-        """There are two heights, close together: a low tile would leave the multipliers waiting
-        for their own results. Registers cannot be counted at run time, so of an unknown extent the
-        last band may still reach past the end."""
-        count = ceil_quotient(extent, size)
-        if isinstance(extent, int) and isinstance(count, int):
-            height, shortfall = -(-extent // count), 1
-            if height * count - extent <= _REPEATED * extent:
-                return Band(overlapping(number, height, extent), height)
-        elif not (shortfall := (height := size) // 3):
-            return Band(number * size, size)
-        full = larger(count - (height * count - extent) // shortfall, 0)
-        first = number * (height - shortfall) + clamped(number, full + 1) * shortfall
-        return Band(first, height, k.below(number, full), shortfall)
-
-
 def overlapping(number: Index, size: int, extent: int) -> Index:
     """The start of one of the equal tiles that cover `extent`. The last may go back over the one
     before it, and store the same values again."""
@@ -150,3 +142,8 @@ def clamped(index: Index, limit: Size) -> Index:
         return index
     last = size_value(limit - 1)
     return variable(select(index.value < last, index.value, last), 0, limit - 1)
+
+
+def known_below(index: Index, limit: Size) -> Index:
+    """`index`, on the caller's word that it is below `limit` and not negative."""
+    return index if index.is_below(limit) else variable(index.value, 0, limit - 1)

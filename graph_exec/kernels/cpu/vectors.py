@@ -1,6 +1,6 @@
 """Laying a CPU's vectors over a shape, or along a row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -39,8 +39,14 @@ def in_vectors(k: LoopBuilder, shape: Extents, merge_from: int) -> Iterator[Indi
     with k.tasks(*outer, ceil_quotient(extent, width)) as (*index, step):
         k.charge(len(outer))
         for start, active in k.tile(step, width, extent):
-            with k.lanes(width, active) as lane:
-                yield (*index, *unflatten(start + lane, inner))
+            if isinstance(active, int) or width <= (narrow := k.machine.lanes()):
+                with k.lanes(width, active) as lane:
+                    yield (*index, *unflatten(start + lane, inner))
+                continue
+            # A loop covers a rest of unknown length, in a fraction of the code.
+            parts = ceil_quotient(active, narrow)
+            with k.serial(parts) as (part,), k.lanes(narrow, active - part * narrow) as lane:
+                yield (*index, *unflatten(start + part * narrow + lane, inner))
 
 
 @attrs.frozen
@@ -49,10 +55,24 @@ class VectorRow(Row):
 
     merge_from: int
     """The first of the row's axes that the vectors span."""
+    width: int
+
+    @staticmethod
+    def of(
+        k: LoopBuilder,
+        shape: Extents,
+        axes: Sequence[int],
+        index: Indices,
+        longest: int,
+        merge_from: int,
+    ) -> "VectorRow":
+        """With the width that suits its length."""
+        width = vector_width(k, product(shape[axis] for axis in axes[merge_from:]))
+        return VectorRow(k, shape, axes, index, longest, merge_from, width)
 
     @property
     def _lanes(self) -> int:
-        return vector_width(self.k, product(self.extents[self.merge_from :]))
+        return self.width
 
     @property
     def _partial_results(self) -> int:

@@ -14,14 +14,23 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from relay_lite.graph_exec.kernels.cpu.matmul import packed
-from relay_lite.graph_exec.kernels.cpu.tiles import TiledMatmul
-from relay_lite.graph_exec.kernels.cpu.tiling import Tiling, clamped, evenly, register_tile
+from relay_lite.graph_exec.kernels.cpu.microkernels import microkernel, strided
+from relay_lite.graph_exec.kernels.cpu.tiles import TiledMatmul, store_columns
+from relay_lite.graph_exec.kernels.cpu.tiling import (
+    Tiling,
+    clamped,
+    evenly,
+    in_blocks,
+    known_below,
+    register_tile,
+)
 from relay_lite.graph_exec.kernels.cpu.vectors import MOST_REGISTERS
-from relay_lite.graph_exec.kernels.cpu.winograd_guard import is_uneven, measure_pixels
+from relay_lite.graph_exec.kernels.cpu.winograd_guard import flag_if_uneven, measure_pixels
 from relay_lite.graph_exec.kernels.tools import tensors
 from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Sink, Stored, Tensor
 from relay_lite.graph_exec.loops.builder import negated
+from relay_lite.graph_exec.loops.functions import minimum
 from relay_lite.graph_exec.loops.index import Index, unflatten
 from relay_lite.graph_exec.loops.program import CACHE_LINE, MemorySpace
 from relay_lite.graph_exec.loops.values import Value, literal, multiply_add
@@ -93,7 +102,7 @@ def convolve_in_patches(
     patches = _Patches(out.shape[:-1], side, -(-_ENOUGH_PARTS // panels))
     tiling = register_tile(k.machine, "float32", patches.in_a_block, filters)
     tiling = attrs.evolve(tiling, block=-(-patches.in_a_block // tiling.rows), streams=True)
-    inputs, uneven = _transformed_input(k, x, measure_pixels(k, x, weight), axes, patches)
+    inputs, uneven = _transformed_input(strided(x), measure_pixels(k, x, weight), axes, patches)
     matrix = weight.transposed((0, 1, 3, 2)).reshaped(1, _TAPS**2 * weight.shape[-1], filters)
     plain = packed(matrix, tiling.columns)
     weights = _transformed_panels(plain, side)
@@ -105,15 +114,17 @@ def convolve_in_patches(
         with k.serial(patches.in_a_block) as (patch,):
             for number in k.if_below(block * patches.in_a_block + patch, patches.count):
                 corner, is_direct = patches.corner(number), uneven[block, patch]
-                shape = side, side, tiling.columns
-                direct = Stored.new(k, "float32", shape, MemorySpace.THREAD_LOCAL)
+                results = Stored.new(
+                    k, "float32", (side, side, tiling.columns), MemorySpace.PRIVATE
+                )
                 with k.when(is_direct, trips=0):
-                    _sum_directly(direct, x, plain.part(0, panel), axes, corner, tiling)
-                for first, columns in k.tile(panel, tiling.columns, filters):
-                    for column in k.vectors(columns, tiling.lanes):
-                        own = _at_each_point(sums, patch, column)
-                        instead = _at_each_point(direct, column)
-                        _store_patch(k, out, own, is_direct, instead, corner, first + column)
+                    _sum_directly(results, x, plain.part(0, panel), axes, corner, tiling)
+                with k.when(~is_direct):
+                    own = sums.transposed((2, 0, 1, 3)).part(patch)
+                    _transform_sums(
+                        k, results.reshaped(results.size), own, side=side, lanes=tiling.lanes
+                    )
+                _store_patch(out, results, corner, panel, tiling)
 
 
 def _all_set(flags: Stored) -> Value:
@@ -144,7 +155,9 @@ def _sum_directly(
         lambda at: (at[0] // side + at[1], at[0] % side + at[2], at[3]),
     )
     only = panel.reindexed((1, *panel.shape), lambda at: at[1:])
-    tiles = tiling.for_few_rows(side**2, "float32", panel.shape[0])
+    tile = Tiling(tiling.rows, tiling.vectors, tiling.lanes, tiling.shortfall)
+    tile = in_blocks(k.machine, tile, "float32", side**2, tile.columns, panel.shape[0], channels)
+    tiles = attrs.evolve(tile, block=-(-(side**2) // tile.rows), streams=False)
     TiledMatmul(k, tiles, windows, only, results.sink().reshaped(side**2, tiling.columns)).whole()
 
 
@@ -187,10 +200,6 @@ class _Patches:
         return whole.reindexed(shape, lambda index: (*index[:-2], index[-2] * width + index[-1]))
 
 
-def _at_each_point(planes: Stored, *within: Index) -> Stored:
-    return planes.reindexed(planes.shape[:2], lambda point: (*point, *within))
-
-
 def _transformed_panels(panels: Stored, side: int) -> Stored:
     """(panel, point, point, 1, channel, column): each matmul has a single panel."""
     assert panels.buffer.pack
@@ -201,57 +210,80 @@ def _transformed_panels(panels: Stored, side: int) -> Stored:
 
 
 def _transformed_input(
-    k: KernelBuilder, x: Stored, levels: Stored, axes: Sequence[WindowAxis], patches: _Patches
+    x: Stored, levels: Stored, axes: Sequence[WindowAxis], patches: _Patches
 ) -> tuple[Stored, Stored]:
     """Builds the loop that transforms each patch, and finds out whether it is uneven."""
-    channels, matrix = typical(x.shape[-1]), _matrices(patches.side)[0]
+    k, channels, lanes = x.k, typical(x.shape[-1]), x.k.machine.lanes()
     planes = patches.planes(k, MemorySpace.SCRATCH, (patches.blocks,), channels)
     uneven = Stored.new(k, "bool", (patches.blocks, patches.in_a_block), MemorySpace.SCRATCH)
-    margins = axes[1].before, axes[1].after + patches.side
     with k.tasks(patches.blocks, patches.in_a_block) as (block, patch):
         # Copies fill up the last block, so that no matmul reads unwritten memory.
         number = clamped(block * patches.in_a_block + patch, patches.count)
-        image, top, left = corner = patches.corner(number)
-        found = is_uneven(levels, axes, corner, patches.side, patches.places[1:])
-        uneven[block, patch] = found
-
-        def read_row(channel: Index, i: Index) -> Iterator[list[Value]]:
-            with k.when(is_inside := k.within(row := top + i - axes[0].before, x.shape[1])):
-                line = tensors.padded(x.part(image, row), [margins, (0, 0)])
-                yield [line[left + j, channel] for j in range(len(matrix))]
-            with k.when(negated(is_inside)):
-                yield [literal(0, "float32")] * len(matrix)
-
-        for channel in k.vectors(channels, k.machine.lanes()):
-            for j, values in _both_ways(k, matrix, functools.partial(read_row, channel)):
-                for i, value in enumerate(values):
-                    planes[block, i, j, patch, channel] = value
+        (image, *corner), side = patches.corner(number), patches.side
+        where = *corner, *(axis.before for axis in axes)
+        flag = uneven.reindexed((1,), lambda _: (block, patch))
+        own = levels.transposed((1, 0, 2, 3)).part(image)
+        flag_if_uneven(k, flag, own, *where, *patches.places[1:], side=side, taps=_TAPS)
+        own = planes.transposed((0, 3, 1, 2, 4)).part(block, patch)
+        _transform_patch(k, own, x.part(image), *where, side=side, rest=channels % lanes)
+        k.charge(2 * (side + _TAPS - 1) ** 2 * -(-channels // lanes))
     return planes, uneven
 
 
-def _store_patch(
+@microkernel
+def _transform_patch(
     k: KernelBuilder,
-    out: Sink,
-    sums: Stored,
-    is_direct: Value,
-    direct: Stored,
-    corner: Indices,
-    channel: Index,
+    out: Stored,
+    x: Stored,
+    top: Size,
+    left: Size,
+    above: Size,
+    beside: Size,
+    *,
+    side: int,
+    rest: int,
 ) -> None:
-    """Stores a patch: its `sums` transformed back, or else its `direct` results."""
-    (image, top, left), span = corner, typical(sums.shape[0])
-    matrix = _matrices(side := span - _TAPS + 1)[2]
-    for i, values in _both_ways(k, matrix, lambda j: [[sums[n, j] for n in range(span)]]):
-        finished = tensors.vector_array(k, "float32", side)
-        for place, value in enumerate(values):
-            finished[place,] = value
-        with k.when(is_direct, trips=0):
-            for place in range(side):
-                finished[place,] = direct[i, place]
-        for row in k.if_below(top + i, out.shape[1]):
-            with k.serial(side, unrolled=True) as (j,):
-                for column in k.if_below(left + j, out.shape[2]):
-                    out[image, row, column, channel] = finished[j,]
+    """Transforms the patch at (`top`, `left`) of an image that has `above` and `beside` pixels of
+    padding. `rest` is how many channels there are besides whole vectors."""
+    matrix, lanes = _matrices(side)[0], k.machine.lanes()
+
+    def read_row(channel: Index, i: Index) -> Iterator[list[Value]]:
+        with k.when(is_inside := k.within(row := i + top - above, x.shape[0])):
+            line = tensors.padded(x.part(row), [(beside, len(matrix)), (0, 0)])
+            yield [line[left + j, channel] for j in range(len(matrix))]
+        with k.when(negated(is_inside)):
+            yield [literal(0, "float32")] * len(matrix)
+
+    for channel in k.vectors(x.shape[-1] // lanes * lanes + rest, lanes):
+        for j, values in _both_ways(k, matrix, functools.partial(read_row, channel)):
+            for i, value in enumerate(values):
+                out[i, j, channel] = value
+
+
+@microkernel
+def _transform_sums(k: KernelBuilder, out: Stored, sums: Stored, *, side: int, lanes: int) -> None:
+    """Turns the sums at each point back into a patch of (row, column, filter), which is flat."""
+    span, columns = side + _TAPS - 1, sums.shape[-1] // lanes * lanes
+    for column in k.vectors(columns, lanes):
+        lines = _both_ways(
+            k, _matrices(side)[2], lambda j: [[sums[n, j, column] for n in range(span)]]
+        )
+        for i, values in lines:
+            for j, value in enumerate(values):
+                out[(i * side + j) * columns + column] = value
+
+
+def _store_patch(out: Sink, results: Stored, corner: Indices, panel: Index, tiling: Tiling) -> None:
+    """Stores the part of a patch that lies within the output, through the epilogue."""
+    k, (image, top, left), (side, *_) = results.k, corner, results.shape
+    height, width = (
+        minimum((n - at).value, side) for n, at in zip(out.shape[1:], (top, left), strict=False)
+    )
+    with k.repeat(height, side) as i, k.repeat(width, side) as j:
+        pixel = out.part(
+            image, known_below(top + i, out.shape[1]), known_below(left + j, out.shape[2])
+        )
+        store_columns(pixel, results.part(i, j), panel, tiling)
 
 
 def _both_ways(

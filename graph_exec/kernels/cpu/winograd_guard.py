@@ -14,18 +14,18 @@ from typing import Any
 import attrs
 import numpy as np
 
+from relay_lite.graph_exec.kernels.cpu.microkernels import microkernel
 from relay_lite.graph_exec.kernels.cpu.vectors import VectorRow
 from relay_lite.graph_exec.kernels.tools.builder import KernelBuilder
 from relay_lite.graph_exec.kernels.tools.rows import Fold
-from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices, Stored, Tensor, padded
+from relay_lite.graph_exec.kernels.tools.tensors import Indices, Stored, Tensor, padded
 from relay_lite.graph_exec.loops.builder import power_of_two_from
 from relay_lite.graph_exec.loops.functions import maximum
 from relay_lite.graph_exec.loops.index import Index
 from relay_lite.graph_exec.loops.program import MemorySpace
 from relay_lite.graph_exec.loops.values import Value, select
 from relay_lite.graph_exec.packing import channel_weights
-from relay_lite.ir.dims import typical
-from relay_lite.ops.windows import WindowAxis
+from relay_lite.ir.dims import Size, typical
 
 _SPREAD = 12
 """How far a pixel may be above the mean of a window. On a photograph, over 99% of ResNet-50's
@@ -54,29 +54,39 @@ def measure_pixels(k: KernelBuilder, x: Stored, weight: Tensor) -> Stored:
     return levels
 
 
-def is_uneven(
-    levels: Stored, axes: Sequence[WindowAxis], corner: Indices, side: int, results: Extents
-) -> Value:
-    """Whether the patch at `corner` is uneven, in an output of height and width `results`."""
-    k, (image, top, left), taps = levels.k, corner, axes[0].size
+@microkernel
+def flag_if_uneven(
+    k: KernelBuilder,
+    flag: Stored,
+    levels: Stored,
+    top: Size,
+    left: Size,
+    above: Size,
+    beside: Size,
+    *results: Size,
+    side: int,
+    taps: int,
+) -> None:
+    """Sets the flag to whether the patch at (`top`, `left`) of one image is uneven. The image has
+    `above` and `beside` pixels of padding, and its output has the height and width `results`."""
     span, width = side + taps - 1, power_of_two_from(side + taps - 1)
-    margins = [(axis.before, axis.after + width) for axis in axes]
     under = Stored.new(k, "float32", (3, span, width), MemorySpace.PRIVATE)
     with k.serial(span) as (i,), k.lanes(width, width) as j, k.serial(3, unrolled=True) as (which,):
-        under[which, i, j] = padded(levels.part(which, image), margins)[top + i, left + j]
+        image = padded(levels.part(which), [(above, width), (beside, width)])
+        under[which, i, j] = image[i + top, j + left]
 
     def over_square(size: int, start: float, combine: Any, element: Callable[..., Value]) -> Value:
-        row = VectorRow(k, (size, size), [0, 1], (), longest=size**2, merge_from=1)
+        row = VectorRow.of(k, (size, size), [0, 1], (), longest=size**2, merge_from=1)
         return row.reduce(combine, start, lambda index: element(*index))
 
     def window(i: Index, j: Index) -> Value:
         places = [(i + down, j + across) for down in range(taps) for across in range(taps)]
         total = reduce(Fold.SUM, (under[1, *place] for place in places))
         largest = reduce(Fold.GREATEST, (under[2, *place] for place in places))
-        is_result = ((top + i).value < results[0]) & ((left + j).value < results[1])
+        is_result = ((i + top).value < results[0]) & ((j + left).value < results[1])
         return select(is_result, total - largest * _DISCOUNTED, np.inf)
 
     level = over_square(span, 0, maximum, lambda i, j: under[0, i, j])
     weakest = over_square(side, np.inf, Fold.LEAST, window)
     is_in_range = (level >= _SMALLEST_INPUT * _MAGNIFIED) & (level < np.inf)
-    return ~(level.eq(0) | (is_in_range & (level * (taps**2 / _SPREAD) <= weakest)))
+    flag[0] = ~(level.eq(0) | (is_in_range & (level * (taps**2 / _SPREAD) <= weakest)))

@@ -29,7 +29,8 @@ Combine: TypeAlias = Callable[[Values, Values], Values]
 
 KEPT_BYTES = 16 * 1024
 """How much of the stack, and so of the first-level cache, a row that is kept may take."""
-_USUAL_ROW = KEPT_BYTES // 8
+USUAL_ROW = KEPT_BYTES // 8
+"""The longest row that counts as short, where only a run knows the length."""
 
 
 class Fold(enum.Enum):
@@ -197,7 +198,7 @@ def length_classes(length: Size) -> list[tuple[Size, int]]:
     """Divides the rows of a dynamic length into short and long ones, since what is safe for any
     length is too slow for the usual ones. Each class has a flag of 0 or 1, and its longest row."""
     shortest, longest = bounds(length)
-    if shortest > _USUAL_ROW or longest <= _USUAL_ROW or shortest == longest:
+    if shortest > USUAL_ROW or longest <= USUAL_ROW or shortest == longest:
         return [(1, longest)]
-    is_long = select_size(length - _USUAL_ROW, 1, 0)
-    return [(1 - is_long, _USUAL_ROW), (is_long, longest)]
+    is_long = select_size(length - USUAL_ROW, 1, 0)
+    return [(1 - is_long, USUAL_ROW), (is_long, longest)]

@@ -163,6 +163,15 @@ class Stored(Tensor):
         )
 
     @staticmethod
+    def strided(
+        k: "KernelBuilder", buffer: Buffer, shape: Extents, strides: Sequence[Size]
+    ) -> "Stored":
+        """A view from the start of `buffer`, in which each axis steps by so many elements."""
+        return Stored.at(
+            k, buffer, shape, lambda i: sum(map(Index.__mul__, i, strides), as_index(0))
+        )
+
+    @staticmethod
     def new(k: "KernelBuilder", dtype: str, shape: Extents, space: MemorySpace) -> "Stored":
         return Stored.at(k, Buffer(dtype, product(shape), space), shape)
 

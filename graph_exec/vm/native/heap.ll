@@ -378,7 +378,7 @@ poll:
 resume:
   %done = lshr i64 %status, 32
   %left = sub i64 %count, %done
-  %rest = getelementptr { ptr, ptr, i64, ptr }, ptr %loops, i64 %done
+  %rest = getelementptr { ptr, ptr, ptr }, ptr %loops, i64 %done
   %run = load ptr, ptr %run.at
   %pool = load ptr, ptr %pool.at
   %latest = call i64 %run(ptr %rest, i64 %left, ptr %pool, ptr %table)

@@ -24,13 +24,6 @@ class FunctionWriter(LLVMEmitter):
         """The code has its own returns. `entry` is the first block, which leads to the others."""
         return super().definition(heading, entry, end)
 
-    @contextlib.contextmanager
-    def scope(self) -> Iterator[None]:
-        """What is computed within it is not used again outside."""
-        self.names = self.names.new_child()
-        yield
-        self.names = self.names.parents
-
     # Memory.
 
     def get(self, pointer: str, kind: str = "i64") -> str:

@@ -11,7 +11,7 @@ import pytest
 import relay_lite as relay
 from relay_lite import _start, nn
 from relay_lite.graph_exec.backends import cache
-from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu import code, jit
 from relay_lite.graph_exec.backends.eviction import TALLY
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.kernels.registry import compose
@@ -27,6 +27,7 @@ def folder(tmp_path, monkeypatch):
     relay.compile(function_of(relay.abs, X))(X)  # So that the thread pool is not among the entries.
     monkeypatch.setenv("RELAY_LITE_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("RELAY_LITE_CACHE_MB")
+    code._microkernel.cache_clear()
     return tmp_path
 
 
@@ -60,12 +61,16 @@ def test_a_warm_compile_neither_lowers_nor_runs_llvm_whatever_the_weights(monkey
 
 
 def test_the_program_the_target_and_the_compiler_are_all_in_the_key(folder, monkeypatch):
-    assert is_right(layer())
-    assert is_right(layer(slope=0.25))
-    assert is_right(layer(), target="llvm -fast-convolution=off")
+    def new_entries(function, **options):
+        before = len(entries(folder))
+        assert is_right(function, **options)
+        return len(entries(folder)) - before
+
+    assert new_entries(layer()) == 2  # The kernel, and its microkernel.
+    assert new_entries(layer(slope=0.25)) == 1
+    assert new_entries(layer(), target="llvm -fast-convolution=off")
     monkeypatch.setattr(cache, "release_digest", lambda: "another")
-    assert is_right(layer())
-    assert len(entries(folder)) == 4
+    assert new_entries(layer())
 
 
 def test_another_process_finds_dynamic_kernels_and_their_errors(folder):
@@ -89,17 +94,20 @@ except IndexError as problem:
 )
 def test_a_damaged_entry_is_compiled_again_and_replaced(folder, damage):
     relay.compile(layer())
-    (path,) = entries(folder)
-    path.write_bytes(damaged := damage(path.read_bytes()))
+    damaged = {path: damage(path.read_bytes()) for path in entries(folder)}
+    for path, data in damaged.items():
+        path.write_bytes(data)
+    code._microkernel.cache_clear()
     assert is_right(layer())
-    assert path.read_bytes() != damaged
+    assert damaged and all(path.read_bytes() != data for path, data in damaged.items())
 
 
 def test_an_entry_under_another_ones_name_is_not_used(folder):
     relay.compile(layer())
     relay.compile(layer(slope=0.25))
-    first, second = entries(folder)
-    first.write_bytes(second.read_bytes())
+    paths = entries(folder)
+    for path, data in zip(paths[1:], [path.read_bytes() for path in paths], strict=False):
+        path.write_bytes(data)
     assert is_right(layer()) and is_right(layer(slope=0.25))
 
 

@@ -102,11 +102,12 @@ def test_each_architecture_gets_its_vectors_and_calls_no_library(
     target = processor.Processor(triple, name, frozenset(features))
     schedule = schedule_steps(relay.optimize(network())[0]["main"], relay.cpu())
     kernels = needed_kernels(schedule, relay.cpu(), target.machine).values()
-    sources = (code.kernel_source(kernel.lowered(), "k") for kernel in kernels)
-    modules = [jit.optimized_module(source, target) for source in sources]
+    sources = code.modules_of([kernel.lowered() for kernel in kernels])
+    modules = [jit.optimized_module(source, target, is_light=True) for source in sources]
     external = {f.name for module in modules for f in module.functions if f.is_declaration}
     assert re.search(multiply_add, "".join(map(jit.target_machine(target).emit_assembly, modules)))
-    assert all(name.startswith("llvm.") for name in external)
+    defined = {f.name for module in modules for f in module.functions if not f.is_declaration}
+    assert all(name.startswith("llvm.") for name in external - defined)
     assert jit.compile_object(pool.pool_source(target), target)
 
 

@@ -49,7 +49,7 @@ class Document:
             span = self._between(open_comment, open_comment + 1)
             raise IncompleteTextError(located("this comment never ends", span))
         tokens = Tokens(self._code)
-        self._starts, self._ends = tokens.starts, tokens.ends
+        self._texts, self._ends = tokens.texts, tokens.ends
         try:
             self.items, self.result = run_task(Parser(tokens).document())
         except MismatchError as problem:
@@ -66,13 +66,16 @@ class Document:
 
     def code(self, tree: Tree) -> str:
         """Its text, with blanks for comments."""
-        return self._code[self._starts[tree.first] : self._ends[tree.last]]
+        return self._code[self._start(tree.first) : self._ends[tree.last]]
 
     def span(self, tree: Tree) -> Span:
-        return self._between(self._starts[tree.first], self._ends[tree.last])
+        return self._between(self._start(tree.first), self._ends[tree.last])
 
     def error(self, tree: Tree, problem: str) -> ParseError:
         return ParseError(located(visible(problem), self.span(tree)))
+
+    def _start(self, token: int) -> int:
+        return self._ends[token] - len(self._texts[token])
 
     def _between(self, start: int, end: int) -> Span:
         starts = self._line_starts

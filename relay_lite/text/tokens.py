@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from array import array
 
 from relay_lite.ir.names import KEYWORDS
 
@@ -38,8 +39,9 @@ _PATTERNS = {
     "UNREADABLE": r"[\w%@]+|.",
     END: r"\Z",
 }
-_SPACE_AND_TOKEN = re.compile(f"({_SPACE})({'|'.join(_PATTERNS.values())})")
-_KIND = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items()))
+_SPACE_AND_TOKEN = re.compile(f"{_SPACE}(?:{'|'.join(_PATTERNS.values())})")
+_KINDS = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _PATTERNS.items())
+_SPACE_AND_KIND = re.compile(f"{_SPACE}(?:{_KINDS})")
 
 
 class Tokens:
@@ -48,20 +50,22 @@ class Tokens:
     def __init__(self, code: str) -> None:
         if re.search(_ODD_NAME, code):
             code = "".join(map(_with_odd_names_disguised, re.split(r"(?=\bdef\s+@)", code)))
-        # Each token gives three pieces: an empty one, the space before it, and itself.
-        pieces = _SPACE_AND_TOKEN.split(code)
-        offsets = list(itertools.accumulate(map(len, pieces)))
-        self.texts: list[str] = pieces[2::3]
-        self.starts, self.ends = offsets[1::3], offsets[2::3]
-        kinds = {text: _kind(text) for text in set(self.texts)}
-        self.kinds = [*map(kinds.__getitem__, self.texts), END]
+        # A piece is a token with the space before it. Most occur many times.
+        pieces = _SPACE_AND_TOKEN.findall(code)
+        kinds, texts = {}, {}
+        for piece in set(pieces):
+            kinds[piece], texts[piece] = _kind_and_text(piece)
+        self.ends = array("q", itertools.accumulate(map(len, pieces)))
+        self.texts = list(map(texts.__getitem__, pieces))
+        self.kinds = [*map(kinds.__getitem__, pieces), END]
         """A keyword or a punctuation mark is its own kind. The extra `END` is for looking ahead."""
 
 
-def _kind(text: str) -> str:
-    found = _KIND.fullmatch(text)
+def _kind_and_text(piece: str) -> tuple[str, str]:
+    found = _SPACE_AND_KIND.fullmatch(piece)
     assert found and found.lastgroup, "the same patterns have matched it"
-    return text if found.lastgroup == "MARK" or text in KEYWORDS else found.lastgroup
+    kind, text = found.lastgroup, found[found.lastgroup]
+    return text if kind == "MARK" or text in KEYWORDS else kind, text
 
 
 def plain_text(text: str) -> str:

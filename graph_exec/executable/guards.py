@@ -18,10 +18,9 @@ from relay_lite.ir import dims
 from relay_lite.ir.dims import MAX_ELEMENTS, Size
 from relay_lite.ir.expr import Call, Expr, Op
 from relay_lite.ir.span import Span, located
-from relay_lite.ir.types import TensorType, dim_names, leaves, substitute_dims
-from relay_lite.ops import conditions
-from relay_lite.ops.conditions import Condition
-from relay_lite.ops.declaration import detached, infer_call, sized_call
+from relay_lite.ir.types import TensorType, Type, dim_names, leaves, substitute_dims
+from relay_lite.ops.conditions import Condition, below, collected
+from relay_lite.ops.declaration import detached, infer_call, sized_call, type_and_conditions
 from relay_lite.ops.dynamic import DynamicVariant
 from relay_lite.ops.effects import Assert
 from relay_lite.typecheck.shapes import wrong_shape
@@ -133,20 +132,15 @@ class Guards:
         """Adds what a typed call of an operator asks of its operands."""
         if not (call.attrs.symbols or any(x.checked_type.has_dynamic_dims for x in call.args)):
             return
-        call = detached(call)
-        results = [t for t in leaves(call.checked_type) if t.is_exact and not t.is_static]
-        given = [_unordered(t) for arg in call.args for t in leaves(arg.checked_type)]
-        with conditions.collected() as left:
-            infer_call(call, [arg.checked_type for arg in call.args])
-            for size in (size for t in results for size in t.shape):
-                conditions.below(size, 0)
-        before = len(self.conditions), len(self.shapes)
-        for condition in left:
-            self.conditions.setdefault(condition, call)
-        for shape in (shape for shape in map(_unordered, results) if shape not in given):
-            self.shapes.setdefault(shape, call)
-        if before != (len(self.conditions), len(self.shapes)):
-            self.sources.append(call)
+        types = [arg.checked_type for arg in call.args]
+        left, shapes = _demands(call.checked_type, *types)
+        asked = (*type_and_conditions(call, types)[1], *left)
+        conditions = [each for each in asked if each not in self.conditions]
+        shapes = [shape for shape in shapes if shape not in self.shapes]
+        if conditions or shapes:
+            self.sources.append(call := detached(call))
+            self.conditions.update(dict.fromkeys(conditions, call))
+            self.shapes.update(dict.fromkeys(shapes, call))
 
     def expect(self, expectation: Expectation | SizeAssertion) -> None:
         self.sources.append(expectation)
@@ -191,6 +185,17 @@ class Guards:
         )
         reason = f"{source.op}: it cannot give {source.checked_type} for {operands}"
         return None if own.hold(sizes) else TypeCheckError(located(reason, source.span))
+
+
+@functools.lru_cache(4096)
+def _demands(result: Type, *operands: Type) -> tuple[list[Condition], list[tuple[Size, ...]]]:
+    """The conditions that no size of a result is negative, and its shapes that may be huge."""
+    results = [t for t in leaves(result) if t.is_exact and not t.is_static]
+    given = [_unordered(t) for operand in operands for t in leaves(operand)]
+    with collected() as left:
+        for size in (size for t in results for size in t.shape):
+            below(size, 0)
+    return left, [shape for shape in map(_unordered, results) if shape not in given]
 
 
 def _unordered(t: TensorType) -> tuple[Size, ...]:

@@ -1,25 +1,37 @@
 """The attributes of operator calls and of functions."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
-import attrs
 import numpy as np
 
 from relay_lite._reserved import reserves
 from relay_lite.errors import ArgumentError, UnknownNameError, suggestion
 
 _DEEPEST = 32
+REQUIRED: Any = inspect.Parameter.empty
+
+
+class AttributeField(NamedTuple):
+    """One attribute of an operator, as it is declared."""
+
+    type: Any
+    default: Any
+    """`REQUIRED` if it has none."""
+    read: Callable[[Any], Any]
+    """Brings a value to the one form in which it is held."""
 
 
 @reserves("same_as")
 class Attrs:
     """The base of a call's attributes, which are an instance of the operator's declaration."""
 
+    attribute_fields: ClassVar[Mapping[str, AttributeField]] = {}
+
     def keys(self) -> list[str]:
-        declaration: Any = type(self)
-        return list(attrs.fields_dict(declaration))
+        return list(self.attribute_fields)
 
     def __getitem__(self, key: str) -> Any:
         if key not in self:
@@ -27,7 +39,7 @@ class Attrs:
         return getattr(self, key)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.keys()
+        return key in self.attribute_fields
 
     def get_int(self, key: str) -> int:
         return int(self[key])

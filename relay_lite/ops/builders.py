@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
-import attrs
-
 from relay_lite.errors import ArgumentError, suggestion
 from relay_lite.ir.builders import TupleWrapper
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple
+from relay_lite.ir.records import REQUIRED
 
 Tensors: TypeAlias = Expr | TupleWrapper | Sequence[Expr]
 
@@ -65,9 +64,9 @@ def builder(declaration: Any, operands: str = "", /, *, name: str = "", **defaul
     """
     code = declaration.infer.__code__
     names = operands.split() or ["data", *code.co_varnames[2:]][: code.co_argcount - 1]
-    fields = {field.name: field.default for field in attrs.fields(declaration)} | defaults
+    fields = {key: field.default for key, field in declaration.attribute_fields.items()} | defaults
     optional = [key for key, value in defaults.items() if value is None]
-    defaults = {key: value for key, value in fields.items() if value is not attrs.NOTHING}
+    defaults = {key: value for key, value in fields.items() if value is not REQUIRED}
     order = [*names, *fields]
 
     def build(*args: Any, **kwargs: Any) -> Call:
@@ -85,10 +84,10 @@ def builder(declaration: Any, operands: str = "", /, *, name: str = "", **defaul
 
     build.__doc__ = next(base.__doc__ for base in declaration.__mro__ if base.__doc__)
     build.__module__ = declaration.__module__
-    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    parameters = [inspect.Parameter(key, kind, default=defaults.get(key, empty)) for key in order]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     operand = Tensors if declaration.takes_tuple else Expr
-    parameters[: len(names)] = [p.replace(annotation=operand) for p in parameters[: len(names)]]
+    parameters = [inspect.Parameter(key, kind, annotation=operand) for key in names]
+    parameters += (inspect.Parameter(key, kind, default=value) for key, value in fields.items())
     vars(build)["__signature__"] = inspect.Signature(parameters)
     return _registered(build, name or declaration.op.name)
 

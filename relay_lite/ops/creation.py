@@ -1,5 +1,6 @@
 """Operators that make a tensor from a shape, or from a range of numbers."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, cast
@@ -262,8 +263,11 @@ class Dimensions(Operator):
 
 
 def tensor_of(values: Sequence[Size], shape: Ints) -> Expr:
-    declared = Dimensions(tuple(values), shape)
+    declared = _dimensions(tuple(values), tuple(shape))
     return declared() if declared.symbols else Constant(declared.reference())
+
+
+_dimensions = functools.lru_cache(1024)(Dimensions)  # An importer asks for the same few throughout.
 
 
 @family

@@ -19,9 +19,10 @@ from relay_lite.ir import dims
 from relay_lite.ir.dims import Size, SymbolicDim
 from relay_lite.ir.expr import Call, Constant, Expr, Op, Var, typed
 from relay_lite.ir.integers import integer
-from relay_lite.ir.records import Attrs
+from relay_lite.ir.records import REQUIRED, AttributeField, Attrs
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type, as_type, leaves, map_type
+from relay_lite.ops import conditions
 from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device, device
 from relay_lite.runtime.dtypes import ITEMSIZE, dtype_name
@@ -84,16 +85,58 @@ class Operator(Attrs):
     reads_a_part: ClassVar[bool] = False
     """It reads no more of its operands than it gives."""
 
+    _values: tuple[Any, ...]
+    _hash: int
+
+    # One set of methods serves every declaration. Generating them for each would take longer than
+    # all the rest of importing the operators.
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        fields, own = self.attribute_fields, vars(self)
+        given = dict(zip(fields, args, strict=False), **kwargs) if args else kwargs
+        if len(given) < len(args) + len(kwargs) or not given.keys() <= fields.keys():
+            raise TypeError(f"{type(self).__name__}() takes ({', '.join(fields)})")
+        for name, (_, default, read) in fields.items():
+            if (value := given.get(name, default)) is REQUIRED:
+                raise TypeError(f"{type(self).__name__}() needs the attribute {name}")
+            try:
+                own[name] = read(value)
+            except ArgumentError:
+                raise
+            except (TypeError, ValueError):
+                shown = "an expression" if isinstance(value, Expr) else reprlib.repr(value)
+                raise ArgumentError(f"attribute {name} cannot be {shown}") from None
+        own["_values"] = values = tuple(own.values())
+        own["_hash"] = hash((type(self), values))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._values == other._values
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise attrs.exceptions.FrozenInstanceError
+
+    def __delattr__(self, name: str) -> None:
+        raise attrs.exceptions.FrozenInstanceError
+
+    def __repr__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
+        shown = (f"{name}={self[name]!r}" for name in self.attribute_fields)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     @classmethod
     def from_names(cls, given: Mapping[str, Any]) -> Self:
         """The attributes, from values by name."""
-        declaration: Any = cls
-        fields = attrs.fields_dict(declaration)
+        fields = cls.attribute_fields
         for name in given.keys() - fields.keys():
             hint = suggestion(name, fields) or f"; it has {', '.join(fields) or 'none'}"
             raise ArgumentError(f"{cls.op.name} has no attribute {name}{hint}")
         for name, field in fields.items():
-            if field.default is attrs.NOTHING and name not in given:
+            if field.default is REQUIRED and name not in given:
                 raise ArgumentError(f"{cls.op.name} needs the attribute {name}")
         return cls(**given)
 
@@ -115,12 +158,14 @@ class Operator(Attrs):
 
     def changed(self, **attributes: Any) -> Self:
         """The same operator, with some attributes given other values."""
-        return type(self)(**{key: self[key] for key in self.keys()} | attributes)
+        return type(self)(
+            **dict(zip(self.attribute_fields, self._values, strict=True)) | attributes
+        )
 
     @functools.cached_property
     def symbols(self) -> frozenset[str]:
         """The named dimensions that the attributes mention."""
-        lists = (self[key] for key in self.keys() if isinstance(self[key], tuple))
+        lists = (value for value in self._values if isinstance(value, tuple))
         return frozenset().union(*(dims.names(item) for items in lists for item in items))
 
     def with_sizes(self, sizes: Mapping[str, Size]) -> Self:
@@ -190,15 +235,18 @@ class Operator(Attrs):
         return None
 
 
+_MANY = tuple, list, Iterable  # The last is slow to ask about.
+
+
 def _ints(value: Any) -> Ints:
     if isinstance(value, Constant):
         value = value.data.numpy().tolist()
-    many = isinstance(value, Iterable)
+    many = isinstance(value, _MANY)
     return tuple(map(integer, value)) if many else (integer(value),)
 
 
 def _sizes(value: Any) -> Sizes:
-    if isinstance(value, Constant) or not isinstance(value, Iterable):
+    if isinstance(value, Constant) or not isinstance(value, _MANY):
         return (value,) if isinstance(value, SymbolicDim) else _ints(value)
     if isinstance(value, str):
         raise TypeError
@@ -226,35 +274,24 @@ _READERS: dict[Any, Callable[[Any], Any]] = {
 }
 
 
-def _with_readers(cls: type, fields: list[Any]) -> list[Any]:
-    def reader(field: Any) -> Callable[[Any], Any]:
-        read = _READERS[field.type]
-
-        def convert(value: Any) -> Any:
-            try:
-                return read(value)
-            except ArgumentError:
-                raise
-            except (TypeError, ValueError):
-                shown = "an expression" if isinstance(value, Expr) else reprlib.repr(value)
-                raise ArgumentError(f"attribute {field.name} cannot be {shown}") from None
-
-        return convert
-
-    # attrs would move an attribute to the end when a subclass gives it another default.
-    order = [name for base in reversed(cls.__mro__) for name in inspect.get_annotations(base)]
-    fields = sorted(fields, key=lambda field: order.index(field.name))
-    return [field.evolve(converter=reader(field)) for field in fields]
-
-
 _Declaration = TypeVar("_Declaration", bound=type[Operator])
 
 
 @typing.dataclass_transform(frozen_default=True)
 def family(cls: _Declaration) -> _Declaration:
     """Makes the annotations of a base class into attributes that its operators inherit."""
-    if inspect.get_annotations(cls) or not hasattr(cls, "__attrs_attrs__"):
-        attrs.frozen(cls, slots=False, field_transformer=_with_readers)
+    fields: dict[str, AttributeField] = {}
+    for base in reversed(cls.__mro__):
+        fields |= vars(base).get("_own_fields", {})
+    own = {}
+    for name, annotation in inspect.get_annotations(cls).items():
+        if read := _READERS.get(annotation):
+            own[name] = AttributeField(annotation, vars(cls).get(name, REQUIRED), read)
+        elif ClassVar not in (annotation, typing.get_origin(annotation)):
+            raise ArgumentError(f"attribute {name} cannot have the type {annotation!r}")
+    declared: Any = cls
+    declared._own_fields, declared.attribute_fields = own, fields | own
+    setattr(cls, "__match_args__", tuple(cls.attribute_fields))  # noqa: B010  (mypy forbids `=`)
     return cls
 
 
@@ -285,21 +322,42 @@ def _unpickled(name: str, attributes: Mapping[str, Any]) -> Any:
 
 def infer_call(call: Call, arg_types: Sequence[Type]) -> Type:
     """Applies the type rule of an operator call. An error names the operator and its place."""
+    return type_and_conditions(call, arg_types)[0]
+
+
+def type_and_conditions(
+    call: Call, arg_types: Sequence[Type]
+) -> tuple[Type, Sequence[conditions.Condition]]:
+    """`infer_call`, and what the rule leaves for each run to check."""
     declared: Operator = call.attrs
     try:
-        if len(arg_types) != declared.op.num_inputs:
-            raise TypeCheckError(f"takes {declared.op.num_inputs} operands, not {len(arg_types)}")
-        for arg in () if declared.is_annotation or declared.is_effect else arg_types:
-            tensors = arg.fields if isinstance(arg, TupleType) else (arg,)
-            is_tuple = isinstance(arg, TupleType)
-            if is_tuple != declared.takes_tuple or any(type(t) is not TensorType for t in tensors):
-                wanted = "a tuple of tensors" if declared.takes_tuple else "a tensor"
-                raise TypeCheckError(f"needs {wanted}, not {arg}")
-        result = declared.refine(declared.infer(*arg_types), *call.args)
+        # These may give a generic function's type, and equal ones name their parameters variously.
+        apply = _applied if declared.is_annotation or declared.is_effect else _applied_once
+        result, left = apply(type(declared).infer, declared, *arg_types)
+        return declared.refine(result, *call.args), left
     except (TypeCheckError, ArgumentError) as problem:
         raise TypeCheckError(located(f"{declared.op.name}: {problem}", call.span)) from None
-    may_grow = result.has_dynamic_dims and call.args and not declared.symbols
-    return map_type(result, _manageable) if may_grow else result
+
+
+def _applied(
+    rule: Callable[..., Type], declared: Operator, *arg_types: Type
+) -> tuple[Type, Sequence[conditions.Condition]]:
+    if len(arg_types) != declared.op.num_inputs:
+        raise TypeCheckError(f"takes {declared.op.num_inputs} operands, not {len(arg_types)}")
+    for arg in () if declared.is_annotation or declared.is_effect else arg_types:
+        tensors = arg.fields if isinstance(arg, TupleType) else (arg,)
+        is_tuple = isinstance(arg, TupleType)
+        if is_tuple != declared.takes_tuple or any(type(t) is not TensorType for t in tensors):
+            wanted = "a tuple of tensors" if declared.takes_tuple else "a tensor"
+            raise TypeCheckError(f"needs {wanted}, not {arg}")
+    with conditions.collected() as left:
+        result = rule(declared, *arg_types)
+    may_grow = result.has_dynamic_dims and arg_types and not declared.symbols
+    return map_type(result, _manageable) if may_grow else result, left
+
+
+# A model's layers repeat, and each pass asks again. This also makes equal types one object.
+_applied_once = functools.lru_cache(8192)(_applied)
 
 
 def _manageable(t: Type) -> Type:

@@ -91,7 +91,7 @@ def of_rank(
 ) -> _Family:
     """Declares a family's operator for some number of spatial axes. A default that has one entry
     in the family is repeated for each axis, and a default layout such as `"NC"` is completed."""
-    fields = attrs.fields_dict(cast(Any, base))
+    fields = base.attribute_fields
     for key, field in fields.items():
         if isinstance(field.default, tuple):
             defaults.setdefault(key, field.default * rank)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import attrs
 import numpy as np
 
 from relay_lite import ops
@@ -73,9 +72,9 @@ def _of_node(node: expr.Expr) -> Iterator[str]:
     match node:
         case expr.Call(op=expr.Op(name)):
             yield name
-            for field in attrs.fields(type(node.attrs)):
-                if node.attrs[field.name] != field.default:
-                    yield f"{name}.{field.name}"
+            for key, field in node.attrs.attribute_fields.items():
+                if node.attrs[key] != field.default:
+                    yield f"{name}.{key}"
             if node.attrs.symbols:
                 yield "symbolic attribute"
             if name == "arange" and not expr.tensor_type(node).is_static:

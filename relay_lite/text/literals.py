@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import attrs
 import numpy as np
 
 from relay_lite._visible import visible
@@ -119,9 +118,9 @@ def is_printable(value: Any) -> bool:
 
 def call_attributes(record: Any) -> list[str]:
     """`name=value` for each attribute that is not at its default."""
-    fields = attrs.fields(type(record)) if record is not None else ()
+    fields = record.attribute_fields.items() if record is not None else ()
     # By their text, since -0.0 equals 0.0.
-    changed = (f.name for f in fields if repr(getattr(record, f.name)) != repr(f.default))
+    changed = (name for name, f in fields if repr(getattr(record, name)) != repr(f.default))
     return [f"{name}={attribute_text(getattr(record, name))}" for name in changed]
 
 

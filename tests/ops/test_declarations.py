@@ -48,6 +48,18 @@ def test_a_builder_takes_the_operands_and_then_the_attributes(blend):
     assert "blend(%x, %0, share=0.25f, axes=[1])" in str(call)
 
 
+def test_attributes_are_an_immutable_value(blend):
+    given = blend(X, X, 0.25, [1]).attrs
+    same, other = type(given)(0.25, axes=(1,)), given.changed(share=0.5)
+    assert given == same != other and len({given, same, other}) == 2
+    assert repr(other) == "Blend(share=0.5, axes=(1,))"
+    with pytest.raises(AttributeError):
+        given.share = 1.0
+    for args, kwargs in [((), {}), ((0.5, (), 1), {}), ((0.5,), {"share": 0.5})]:
+        with pytest.raises(TypeError, match=r"Blend\(\) (takes|needs)"):
+            type(given)(*args, **kwargs)
+
+
 def test_the_gradient_is_a_method_of_the_declaration(blend):
     function = relay.transform.gradient(relay.Function([X], blend(X, X * 3, 0.25)))
     _, (slopes,) = relay.evaluate(function)(np.ones((2, 3), "float32"))

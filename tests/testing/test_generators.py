@@ -5,7 +5,6 @@ import itertools
 import pickle
 import random
 
-import attrs
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -40,7 +39,7 @@ def test_every_operator_has_a_strategy():
 @pytest.mark.long
 def test_tensor_programs_reach_every_operator_attribute_and_kind_of_tensor():
     static = {name: ops.get(name) for name in EVERYTHING["operators"] if name in RECIPES}
-    wanted = {f"{n}.{f.name}" for n, op in static.items() for f in attrs.fields(op.declaration)}
+    wanted = {f"{n}.{key}" for n, op in static.items() for key in op.declaration.attribute_fields}
     wanted |= {*static, *EVERYTHING["tensors"]} - {"dynamic"}
     wanted |= {"let", "tuple", "shared node", "input as output", "constant weight", "broadcast"}
     assert wanted - reached(tensor_program, 3000).keys() == set()

@@ -4,7 +4,6 @@ Recipes see each node's actual shape, as in a static graph. The program sees `?`
 """
 
 from collections.abc import Callable
-from typing import Any, cast
 
 import attrs
 
@@ -151,5 +150,5 @@ class DynamicRandomGraph(RandomGraph):
 
 def _sizes_of(op: Operator) -> list[str]:
     """The attributes that may hold formulas over named dimensions."""
-    fields = attrs.fields(cast(Any, type(op)))
-    return [field.name for field in fields if field.type in (Sizes, Sizes | None)]
+    fields = op.attribute_fields.items()
+    return [name for name, field in fields if field.type in (Sizes, Sizes | None)]

@@ -8,7 +8,6 @@ import struct
 import tracemalloc
 from pathlib import Path
 
-import attrs
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -209,8 +208,8 @@ def test_depth_takes_no_stack():
 def test_a_record_spells_out_only_numbers_and_text():
     for op in ops.REGISTRY.values():
         record = records.record_of(op)
-        for field in attrs.fields(op.declaration):
-            if field.name in record.spelled_out:
+        for name, field in op.declaration.attribute_fields.items():
+            if name in record.spelled_out:
                 assert field.type in (int, float, bool, str, ops.declaration.DType), (op, field)
     assert relay.op.get("nn.conv2d").attrs_type_key == "relay.attrs.Conv2DAttrs"
     assert relay.op.get("add").attrs_type_key == ""

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
 from relay_lite import ops
@@ -269,7 +268,7 @@ class JsonReader:
         record = records.RECORDS.get(key) or records.record_of(op)
         # Until it had attributes, it always transposed its second operand.
         given: dict[str, Any] = {"transpose_b": True} if op.name == "nn.batch_matmul" else {}
-        declared = attrs.fields_dict(op.declaration)
+        declared = op.declaration.attribute_fields
         is_relays = key.startswith(records.PREFIX) and record is not records.OWN
         if key and declared and not is_relays and key != record.type_key:
             raise FileFormatError(f"{op.name} cannot take its attributes from a node of type {key}")

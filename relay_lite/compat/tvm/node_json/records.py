@@ -130,4 +130,4 @@ def record_of(op: Op) -> AttrsRecord:
 def record_name(op: Op) -> str:
     """Empty for an operator that has no attributes."""
     record = record_of(op)
-    return record.type_key if record is not OWN or attrs.fields(op.declaration) else ""
+    return record.type_key if record is not OWN or op.declaration.attribute_fields else ""

@@ -7,7 +7,6 @@ import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 
 from relay_lite._visible import visible
@@ -195,7 +194,7 @@ def _record(given: Any, args: tuple[Expr, ...]) -> _JsonNode:
     fields: dict[str, Any] = {
         n: _Text() if n in record.spelled_out else None for n in record.fields
     }
-    for name, value in attrs.asdict(given, recurse=False).items():
+    for name, value in {**given}.items():
         fields[name] = _spelled(value) if name in record.spelled_out else value
     match given.op.name, fields.get("indices_or_sections"):
         case "arange", _:

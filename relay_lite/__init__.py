@@ -96,6 +96,10 @@ _lazy.publish(
             "compat.tvm.transform.unsupported": """AlterOpLayout CanonicalizeCast
                 CombineParallelBatchMatmul CombineParallelConv2D CombineParallelDense FastMath
                 Legalize ToMixedPrecision""",
+            "transform.autodiff": "gradient",
+            "transform.merge_composite": "MergeComposite",
+            "transform.normal_forms": "ToANormalForm ToGraphNormalForm",
+            "transform.partial_eval": "PartialEvaluate",
         },
         "transform.analysis": {
             "compat.tvm.transform.basic_blocks": "check_basic_block_normal_form",

@@ -47,7 +47,7 @@ class Type:
         # These come from what the children have stored, so none walks the type.
         children = self.children()
         has_holes = isinstance(self, IncompleteType)
-        is_open = isinstance(self, TensorType) and not self.is_static
+        is_open = isinstance(self, TensorType) and not all(isinstance(n, int) for n in self.shape)
         free: dict[int, Type] = {id(self): self} if isinstance(self, TypeVar) else {}
         for child in children:
             has_holes |= child.has_holes
@@ -132,12 +132,12 @@ class TensorType(Type):
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(dim, int) for dim in self.shape)
+        return not self.has_dynamic_dims
 
     @property
     def is_exact(self) -> bool:
         """Whether it has no `Any`. Then equal shapes are equal in every run."""
-        return not any(isinstance(dim, dims.AnyDim) for dim in self.shape)
+        return not self.has_dynamic_dims or dims.AnyDim not in map(type, self.shape)
 
     @property
     def exact_shape(self) -> tuple[Size, ...]:

@@ -1,10 +1,11 @@
 """Passes, each a function from a module to a new module, and the machinery that runs them.
 
-The passes that only imitate Relay's have names here too, and load on first use.
+Those that compiling does not need, such as the imitations of Relay's, load on first use.
 """
 
+from typing import TYPE_CHECKING
+
 from relay_lite import _lazy
-from relay_lite.transform.autodiff import gradient
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
 from relay_lite.transform.context import PassContext
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
@@ -20,9 +21,13 @@ from relay_lite.transform.manager import (
     function_pass,
     module_pass,
 )
-from relay_lite.transform.merge_composite import MergeComposite
-from relay_lite.transform.normal_forms import ToANormalForm, ToGraphNormalForm
-from relay_lite.transform.partial_eval import PartialEvaluate
+
+if TYPE_CHECKING:
+    from relay_lite.transform.autodiff import gradient as gradient
+    from relay_lite.transform.merge_composite import MergeComposite as MergeComposite
+    from relay_lite.transform.normal_forms import ToANormalForm as ToANormalForm
+    from relay_lite.transform.normal_forms import ToGraphNormalForm as ToGraphNormalForm
+    from relay_lite.transform.partial_eval import PartialEvaluate as PartialEvaluate
 
 __all__ = [
     "DeadCodeElimination",
@@ -30,19 +35,14 @@ __all__ = [
     "FoldConstant",
     "FunctionPass",
     "InferType",
-    "MergeComposite",
     "ModulePass",
-    "PartialEvaluate",
     "Pass",
     "PassContext",
     "PlanDevices",
     "PrintIR",
     "RemoveUnusedFunctions",
     "Sequential",
-    "ToANormalForm",
-    "ToGraphNormalForm",
     "function_pass",
-    "gradient",
     "module_pass",
 ]
 __all__ += _lazy.borrowed(__name__)

@@ -9,6 +9,7 @@ from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Tuple, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import FuncType
 from relay_lite.ops.annotation import OnDevice
+from relay_lite.transform.contents import contents
 from relay_lite.transform.manager import FunctionPass, Pass, PassContext, PassInfo
 from relay_lite.transform.rewrite import rebuilt, rewrite
 
@@ -18,6 +19,8 @@ def ScopeAnnotations(annotations_spread: bool) -> Pass:
     not, one on a function call covers the whole callee."""
 
     def run(function: Function, mod: IRModule, context: PassContext) -> Function:
+        if not contents(function).has(OnDevice):
+            return function
         if not annotations_spread:
             shared = {node for node, count in use_counts(function).items() if count > 1}
             return rewrite(function, lambda e: _cover_callee(e, shared), shared=shared)

@@ -7,6 +7,7 @@ from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, TupleGetItem, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Scopes
+from relay_lite.transform.contents import contents
 from relay_lite.transform.effects import pure_pass
 from relay_lite.transform.manager import Pass
 from relay_lite.transform.rewrite import rewrite
@@ -19,18 +20,20 @@ def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
     """Merges equal operator calls, tuples and projections, except those that `fskip` picks."""
 
     def run(function: Function, mod: IRModule) -> Function:
-        scopes = Scopes(function)
+        scopes = None if contents(function).is_dataflow else Scopes(function)
         first: dict[object, Expr] = {}
         earlier: dict[Expr, Expr] = {}
         for node in nodes(function):
             if _is_mergeable(node) and not (fskip and fskip(node)):
                 # Merging across regions would lift work, and its errors, out of a branch.
-                region = None if isinstance(node, Constant) else scopes.home[node].region
-                operands = tuple(earlier.get(child, child) for child in node.children())
+                region = scopes.home[node].region if scopes and type(node) is not Constant else None
+                operands = tuple(map(earlier.get, children := node.children(), children))
                 original = first.setdefault((region, type(node), label(node), operands), node)
                 if original is not node:
                     earlier[node] = original
-        return rewrite(function, substitute=earlier)
+        # Merging small constants gains nothing by itself.
+        is_worth_it = not all(isinstance(node, Constant) for node in earlier)
+        return rewrite(function, substitute=earlier) if is_worth_it else function
 
     return pure_pass("EliminateCommonSubexpr", 3, run)
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from relay_lite._walk import post_order
-from relay_lite.ir.analysis import global_vars, nodes, use_counts
+from relay_lite.ir.analysis import nodes, use_counts
 from relay_lite.ir.expr import Expr, Function, Let, RefCreate, RefRead, RefWrite
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import dim_names
+from relay_lite.transform.contents import contents
 from relay_lite.transform.effects import Purity, pure_pass
 from relay_lite.transform.manager import Pass, PassContext, PassInfo
 from relay_lite.transform.rewrite import rewrite
@@ -20,6 +21,8 @@ def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False
     """
 
     def run(function: Function, mod: IRModule) -> Function:
+        if not contents(function).has(Let):
+            return function
         is_pure = Purity(assumed=True) if ignore_impurity else Purity.within(function, mod)
         function = rewrite(function, substitute=_dead_lets(function, is_pure))
         if not inline_once:
@@ -76,7 +79,7 @@ def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
         roots = [mod.get_global_var(name) for name in entries]
-        reached = set(post_order(None, lambda var: global_vars(mod[var]) if var else roots))
+        reached = set(post_order(None, lambda var: contents(mod[var]).globals if var else roots))
         kept = {var: function for var, function in mod.functions.items() if var in reached}
         return IRModule(kept, mod.type_definitions)
 

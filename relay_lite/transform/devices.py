@@ -6,7 +6,7 @@ from relay_lite._walk import Task, each, run_task
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir import expr
 from relay_lite.ir.adt import Match
-from relay_lite.ir.analysis import nodes, use_counts
+from relay_lite.ir.analysis import use_counts
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Let, Op, Tuple, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
@@ -15,6 +15,7 @@ from relay_lite.ops.annotation import DeviceCopy, OnDevice
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.target import Targets, TargetsLike
 from relay_lite.transform.annotation_scope import ScopeAnnotations
+from relay_lite.transform.contents import contents
 from relay_lite.transform.effects import pin_effects
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, Sequential
 from relay_lite.transform.placement import Placement, outside_kernels
@@ -42,8 +43,7 @@ def InsertCopies(
     """
 
     def run(mod: IRModule, context: PassContext) -> IRModule:
-        calls = (n for f in mod.functions.values() for n in nodes(f) if isinstance(n, Call))
-        if not any(isinstance(call.attrs, OnDevice | DeviceCopy) for call in calls):
+        if not any(contents(f).has(OnDevice | DeviceCopy) for f in mod.functions.values()):
             return mod
         functions = {var: pin_effects(function) for var, function in mod.functions.items()}
         placement = Placement(functions, default, annotations_spread)

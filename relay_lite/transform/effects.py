@@ -6,18 +6,20 @@ effect is the value of a `let` or the result of a block, nothing else decides wh
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from weakref import WeakKeyDictionary
 
 from relay_lite._walk import post_order
 from relay_lite.ir import expr
 from relay_lite.ir.adt import Constructor, Match
 from relay_lite.ir.analysis import nodes
-from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Var, typed
+from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Var, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes, operands
 from relay_lite.ir.types import FuncType, GlobalTypeVar, TupleType, Type, is_dynamic
+from relay_lite.transform.contents import contents
 from relay_lite.transform.manager import FunctionPass, Pass, PassContext, PassInfo, is_primitive
 from relay_lite.transform.rewrite import rebuilt
+
+_ON_REFERENCES = expr.RefCreate | expr.RefRead | expr.RefWrite
 
 
 def is_effect(node: Expr) -> bool:
@@ -26,7 +28,7 @@ def is_effect(node: Expr) -> bool:
         return bool(node.attrs.is_effect)
     if isinstance(node, Call):
         return not (isinstance(node.op, Constructor) or is_primitive(node.op))
-    return isinstance(node, expr.RefCreate | expr.RefRead | expr.RefWrite)
+    return isinstance(node, _ON_REFERENCES)
 
 
 def can_fail(node: Expr) -> bool:
@@ -64,7 +66,7 @@ def may_have_effects(function: Function, mod: IRModule) -> bool:
     arguments can bring a function. If not, all that it can call is pure."""
 
     def callees(caller: Function) -> list[Function]:
-        return [mod[var] for var in _summary(caller)[1]]
+        return [mod[var] for var in contents(caller).globals]
 
     def parts(t: Type) -> Iterable[Type]:
         if isinstance(t, GlobalTypeVar):
@@ -74,20 +76,13 @@ def may_have_effects(function: Function, mod: IRModule) -> bool:
     given: Type = TupleType([param.checked_type for param in function.params])
     if any(isinstance(t, FuncType) for t in post_order(given, parts)):
         return True
-    return any(_summary(reached)[0] for reached in post_order(function, callees))
+    return any(map(_has_direct_effect, post_order(function, callees)))
 
 
-_SUMMARIES: WeakKeyDictionary[Function, tuple[bool, list[GlobalVar]]] = WeakKeyDictionary()
-
-
-def _summary(function: Function) -> tuple[bool, list[GlobalVar]]:
-    """Whether it has an effect other than a call of a function, and the globals that it names."""
-    if function not in _SUMMARIES:
-        order = list(nodes(function))
-        effects = filter(is_effect, order)
-        is_direct = any(not isinstance(e, Call) or isinstance(e.op, Op) for e in effects)
-        _SUMMARIES[function] = is_direct, [node for node in order if isinstance(node, GlobalVar)]
-    return _SUMMARIES[function]
+def _has_direct_effect(function: Function) -> bool:
+    """Whether it has an effect other than a call of a function."""
+    found = contents(function)
+    return found.has(_ON_REFERENCES) or any(getattr(k, "is_effect", False) for k in found.kinds)
 
 
 def pure_pass(
@@ -108,6 +103,8 @@ def pinned_if_need_be(function: Function, mod: IRModule) -> Function:
 
 def pin_effects(function: Function) -> Function:
     """Binds each effect with a `let`, in the order that it runs. Doing so twice changes nothing."""
+    if not (contents(function).has(Call) or _has_direct_effect(function)):
+        return function
     order = list(nodes(function))
     if not any(map(is_effect, order)):
         return function

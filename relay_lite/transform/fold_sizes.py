@@ -14,6 +14,7 @@ import numpy as np
 
 from relay_lite.errors import RelayError
 from relay_lite.ir import dims
+from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import AnyDim, Size, never_negative
 from relay_lite.ir.expr import Call, Constant, Expr, Tuple, tensor_type
 from relay_lite.ir.types import MAX_RANK, TensorType
@@ -25,8 +26,8 @@ from relay_lite.ops.dynamic import ValueDependent
 from relay_lite.ops.indexing import Take
 from relay_lite.ops.reduction import Max, Min, Prod, Sum
 from relay_lite.ops.slicing import Concatenate, StridedSlice
-from relay_lite.runtime.dtypes import Array
-from relay_lite.transform.rewrite import Rewriter, Rule
+from relay_lite.runtime.dtypes import ITEMSIZE, Array
+from relay_lite.transform.rewrite import Rewriter, Rule, completed
 
 _MOVING = movement.Reshaping, movement.Transpose, movement.BroadcastTo, StridedSlice
 _PICKING = Take, StridedSlice
@@ -92,6 +93,13 @@ CHOICES: dict[type, Callable[[Size, Size, Size, Size], Size]] = {
     ops.GreaterEqual: lambda a, b, yes, no: dims.select(b - a, no, yes),
     ops.Less: lambda a, b, yes, no: dims.select(b - a, yes, no),
     ops.LessEqual: lambda a, b, yes, no: dims.select(a - b, no, yes),
+}
+# A truth value is 1 or 0.
+LOGIC: dict[type, Callable[..., Size]] = {
+    ops.LogicalNot: lambda a: 1 - a,
+    ops.LogicalAnd: dims.smaller,
+    ops.LogicalOr: dims.larger,
+    ops.Where: dims.select,
 }
 
 
@@ -188,6 +196,59 @@ def moved(call: Call, known: Sequence[Array]) -> list[Any] | None:
     return list(np.array(op.reference(known[0]), object).flat) if isinstance(op, _MOVING) else None
 
 
+def formula_of(scalar: Expr) -> Size | None:
+    """What an integer or a bool is in every run, if scalar arithmetic on sizes computes it.
+
+    Unlike what is folded, the formula wraps round wherever the program would, and so may be long.
+    """
+
+    def operands(e: Expr) -> Sequence[Expr]:
+        return e.args if isinstance(e, Call) and _is_whole_scalar(e) else ()
+
+    found: dict[Expr, Size] = {}
+    for e in nodes(scalar, operands):
+        computed = (found[x] for x in operands(e) if known_sizes(x) is None)
+        if not _is_whole_scalar(e) or any(map(_is_long, computed)):
+            return None
+        if (value := _exactly(e, [found[x] for x in operands(e)])) is None:
+            return None
+        found[e] = value
+    return found[scalar]
+
+
+def _is_long(value: Size) -> bool:
+    return dims.is_too_long(value) or len(dims.terms(value)) > _MOST_TERMS
+
+
+def _is_whole_scalar(e: Expr) -> bool:
+    t = e.checked_type
+    return isinstance(t, TensorType) and not t.shape and t.dtype in ("bool", "int32", "int64")
+
+
+def _exactly(e: Expr, operands: Sequence[Size]) -> Size | None:
+    dtype = tensor_type(e).dtype
+    if (known := known_sizes(e)) is not None:
+        return _wrapped(known.item(), dtype)
+    match e:
+        case Call(op) if type(op) in CHOICES:
+            return CHOICES[type(op)](operands[0], operands[1], 1, 0)
+        case Call(ops.Cast(), [x]) if np.can_cast(tensor_type(x).dtype, dtype):
+            return operands[0]
+        case Call(ops.Cast("bool")):
+            return dims.if_equal(operands[0], 0, 0, 1)
+        case Call(op, [test, *_]) if type(op) in LOGIC:
+            return LOGIC[type(op)](*operands) if tensor_type(test).dtype == "bool" else None
+        case Call(op) if type(op) in FORMULAS and dtype != "bool":
+            value = FORMULAS[type(op)](*operands)
+            return None if value is None else _wrapped(value, dtype)
+    return None
+
+
+def _wrapped(value: Size, dtype: str) -> Size:
+    half, (low, high) = 2 ** (8 * ITEMSIZE[dtype] - 1), dims.bounds(value)
+    return value if -half <= low and high < half else (value + half) % (2 * half) - half
+
+
 def deciding(*rules: Rule) -> Rule:
     """dyn.op(x, sizes) -> op(x), where `rules` can tell the sizes."""
 
@@ -202,7 +263,7 @@ def deciding(*rules: Rule) -> Rule:
             values = [list(x.flat) for x in known if x is not None]
             if len(values) < len(known) or (e.attrs.refusal and not never_negative(values[0][0])):
                 return None
-            return Rewriter([]).completed(e.attrs.decided(values, *e.args), e.span)
+            return completed(e.attrs.decided(values, *e.args), e.span)
         except RelayError:
             return None
 

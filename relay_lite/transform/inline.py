@@ -10,13 +10,25 @@ import attrs
 
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir import types
-from relay_lite.ir.analysis import ATOMS, bound_vars, global_vars, nodes
+from relay_lite.ir.analysis import ATOMS, bound_vars, nodes
 from relay_lite.ir.dims import AnyDim, Dim
-from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Let, Op, Var, type_if_known, typed
+from relay_lite.ir.expr import (
+    Call,
+    Expr,
+    Function,
+    GlobalVar,
+    Let,
+    Op,
+    TupleGetItem,
+    Var,
+    type_if_known,
+    typed,
+)
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Scopes
 from relay_lite.ir.types import TensorType, Type, leaves
 from relay_lite.ops.declaration import infer_call, sized_call
+from relay_lite.transform.contents import contents
 from relay_lite.transform.effects import Purity, can_fail, is_effect, pin_effects
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, is_primitive
 from relay_lite.transform.rewrite import Rewriter, ascribed, conflicts, rebuilt
@@ -40,7 +52,8 @@ def InlineEverything() -> Pass:
         def definition(op: Expr) -> Expr | None:
             return pinned.get(op) if isinstance(op, GlobalVar) else op
 
-        mod["main"] = inlined(pin_effects(mod["main"]), definition, Purity(), every_let=True)
+        if contents(main := pin_effects(mod["main"])).has(Call | Let | TupleGetItem):
+            mod["main"] = inlined(main, definition, Purity(), every_let=True)
         return mod
 
     return Pass(PassInfo("InlineEverything", 0), run)
@@ -95,7 +108,7 @@ def inlined(
 def never_recursive(functions: Mapping[GlobalVar, Function]) -> list[GlobalVar]:
     """The functions from which no cycle of calls can be reached."""
     sorter = graphlib.TopologicalSorter(
-        {var: filter(functions.__contains__, global_vars(f)) for var, f in functions.items()}
+        {var: filter(functions.__contains__, contents(f).globals) for var, f in functions.items()}
     )
     with contextlib.suppress(graphlib.CycleError):
         sorter.prepare()  # Even then it yields all that no cycle blocks.

@@ -31,7 +31,10 @@ class Pass:
         if not isinstance(mod, IRModule):
             got = type(mod).__name__
             raise ArgumentError(f"a pass takes an IRModule, not a {got}; use IRModule.from_expr")
-        return self._run(infer_types(mod), PassContext.current())
+        return self._from_the_start(mod, PassContext.current())
+
+    def _from_the_start(self, mod: IRModule, context: PassContext) -> IRModule:
+        return self._run(infer_types(mod), context)
 
     def _run(self, mod: IRModule, context: PassContext) -> IRModule:
         """Runs on a module that is already checked, as the context's instruments allow."""
@@ -48,6 +51,15 @@ class Pass:
         return result
 
     def _applied(self, mod: IRModule, context: PassContext) -> IRModule:
+        if (result := self._unchecked(mod, context)) is mod:
+            return mod
+        try:
+            return infer_types(result)
+        except TypeCheckError as problem:
+            raise InternalError(f"pass {self.info.name} broke the program: {problem}") from problem
+
+    def _unchecked(self, mod: IRModule, context: PassContext) -> IRModule:
+        """What the pass gives, or `mod` itself if it changes nothing."""
         result = self._transform(mod.clone(), context)
         if not isinstance(result, IRModule):
             raise InternalError(
@@ -56,12 +68,8 @@ class Pass:
         # A pass need not know of these.
         result = result.with_attrs({**mod.attrs, **result.attrs})
         result.pyfuncs = mod.pyfuncs | result.pyfuncs
-        if all(getattr(result, part) == getattr(mod, part) for part in _DEFINITIONS):
-            return mod
-        try:
-            return infer_types(result)
-        except TypeCheckError as problem:
-            raise InternalError(f"pass {self.info.name} broke the program: {problem}") from problem
+        is_same = all(getattr(result, part) == getattr(mod, part) for part in _DEFINITIONS)
+        return mod if is_same else result
 
     def __repr__(self) -> str:
         return f"<pass {self.info.name}, level {self.info.opt_level}>"

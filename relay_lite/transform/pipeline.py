@@ -2,9 +2,14 @@
 
 import copy
 
+from relay_lite._progress import tracked
+from relay_lite.errors import TypeCheckError
+from relay_lite.ir.expr import type_if_known
+from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import Device
 from relay_lite.transform.annotation_scope import ScopeAnnotations
 from relay_lite.transform.common_subexpr import EliminateCommonSubexpr
+from relay_lite.transform.contents import contents
 from relay_lite.transform.dead_code import DeadCodeElimination, RemoveUnusedFunctions
 from relay_lite.transform.devices import InsertCopies
 from relay_lite.transform.expand import ExpandComposites
@@ -15,6 +20,31 @@ from relay_lite.transform.inline import InlineEverything
 from relay_lite.transform.layouts import ConvertToChannelsLast
 from relay_lite.transform.manager import Pass, PassContext, PassInfo, Sequential
 from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExactly
+from relay_lite.typecheck.infer import infer_types
+
+
+class _Pipeline(Sequential):
+    """Checks plain dataflow only after the last pass, since a check costs more than most passes.
+
+    The rewrite driver types each node that it builds, and there inference would add nothing. If the
+    check fails, the passes run again with a check after each, which names the one at fault.
+    """
+
+    def _from_the_start(self, mod: IRModule, context: PassContext) -> IRModule:
+        if context.instruments:
+            return super()._from_the_start(mod, context)
+        result = mod if _is_typed_dataflow(mod) else infer_types(mod)
+        for step in tracked(list(self._steps(context)), "running passes"):
+            run = step._unchecked if _is_typed_dataflow(result) else step._applied
+            result = run(result, context)
+        try:
+            return infer_types(result)
+        except TypeCheckError:
+            return super()._from_the_start(mod, context)
+
+
+def _is_typed_dataflow(mod: IRModule) -> bool:
+    return all(type_if_known(f) and contents(f).is_dataflow for f in mod.functions.values())
 
 
 def _from_level(opt_level: int, step: Pass) -> Pass:
@@ -29,7 +59,7 @@ def pipeline(default: Device) -> Sequential:
     spread, and a call that has none runs there instead of on `default`."""
     annotations_spread = PassContext.current().fallback_device is None
     default = default_device(default)
-    return Sequential(
+    return _Pipeline(
         [
             ScopeAnnotations(annotations_spread),
             InlineEverything(),

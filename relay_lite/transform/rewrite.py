@@ -15,7 +15,7 @@ from relay_lite.ir.adt import Match
 from relay_lite.ir.analysis import ATOMS, nodes
 from relay_lite.ir.expr import Call, Expr, Function, Let, Op, Tuple, Var, type_if_known, typed
 from relay_lite.ir.span import Span
-from relay_lite.ir.types import FuncType, TupleType, Type, is_dynamic
+from relay_lite.ir.types import FuncType, TensorType, TupleType, Type, is_dynamic
 from relay_lite.ops.declaration import infer_call
 from relay_lite.transform.manager import is_primitive
 from relay_lite.typecheck.unify import Unifier
@@ -53,34 +53,36 @@ class Rewriter:
     done: dict[Expr, Expr] = attrs.Factory(dict)
 
     def __call__(self, root: Expr, span: Span | None = None) -> Expr:
-        return run_task(self.visit(self.completed(root, span)))
+        if root in self.done:
+            return self.done[root]
+        return run_task(self.visit(completed(root, span)))
 
     def visit(self, node: Expr) -> Task[Expr]:
+        done = self.done
         result: Expr
-        if node in self.done:
-            return self.done[node]
+        if node in done:
+            return done[node]
         if node in self.substitute:
-            result = yield self.visit(self.completed(self.substitute[node], node.span))
+            result = yield self.visit(completed(self.substitute[node], node.span))
         elif isinstance(node, ATOMS) or is_primitive(node):
             result = node
         elif isinstance(node, Let) and (yield self.try_to_inline(node)):
             result = yield self.visit(node.body)
         else:
-            children = []
+            children, is_changed = [], False
             for child in node.children():
-                children.append(
-                    self.done[child] if child in self.done else (yield self.visit(child))
-                )
-            result = rebuilt(node, children)
+                children.append(new := done[child] if child in done else (yield self.visit(child)))
+                is_changed = is_changed or new is not child
+            result = rebuilt(node, children) if is_changed else node
             for rule in self.rules:
                 if (replacement := rule(result)) is not None:
-                    result = yield self.visit(self.completed(replacement, node.span))
+                    result = yield self.visit(completed(replacement, node.span))
                     break
             else:
-                result = _with_the_old_types(node, result)
+                result = _with_the_old_types(node, result) if is_changed else result
         if node in self.shared:
             self.shared.add(result)
-        self.done[node] = self.done[result] = result
+        done[node] = done[result] = result
         return result
 
     def try_to_inline(self, let: Let) -> Task[bool]:
@@ -97,41 +99,39 @@ class Rewriter:
         self.shared.add(value)
         return True
 
-    def completed(self, replacement: Expr, span: Span | None) -> Expr:
-        """Gives the nodes that a rule has just built their types, and the span of the old node."""
-        for node in nodes(replacement, skip=_HAVE_TYPES):
-            if not isinstance(node, ATOMS) or isinstance(node, Var):
-                if node.span is None:
-                    object.__setattr__(node, "span", span)
-                typed(node, _type_from_children(node))
-        return replacement
+
+def completed(root: _Node, span: Span | None = None) -> _Node:
+    """Gives the nodes just built on typed ones their types, and `span` if they have none."""
+    for node in nodes(root, _untyped_children) if type_if_known(root) is None else ():
+        if not isinstance(node, ATOMS) or isinstance(node, Var):
+            if node.span is None:
+                object.__setattr__(node, "span", span)
+            typed(node, _type_from_children(node))
+    return root
 
 
-class _HaveTypes:
-    def __contains__(self, node: object) -> bool:
-        return isinstance(node, Expr) and type_if_known(node) is not None
-
-
-_HAVE_TYPES = _HaveTypes()
+def _untyped_children(node: Expr) -> list[Expr]:
+    return [x for x in node.children() if type(x) is not Op and type_if_known(x) is None]
 
 
 def rebuilt(node: _Node, children: Sequence[Expr]) -> _Node:
     """A typed node with other children, or `node` itself if they are its own."""
-    pairs = [
-        (old, new) for old, new in zip(node.children(), children, strict=True) if old is not new
-    ]
-    if not pairs:
+    is_changed = is_refined = False
+    for old, new in zip(node.children(), children, strict=True):
+        if old is not new:
+            is_changed, before, after = True, type_if_known(old), type_if_known(new)
+            is_refined = is_refined or (before is not after and before != after)
+    if not is_changed:
         return node
-    return cast(_Node, _retyped(node, node.with_children(children), pairs))
-
-
-def _retyped(node: Expr, result: Expr, pairs: Sequence[tuple[Expr, Expr]]) -> Expr:
-    """Gives the new node its type, knowing which children of the old one were exchanged."""
+    result, t = node.with_children(children), node.checked_type
     # Inlining and folding can reveal a dimension that was dynamic.
-    refined = any(type_if_known(old) != type_if_known(new) for old, new in pairs)
-    refined = refined or (isinstance(node, Call) and is_dynamic(node.checked_type))
-    if not refined:
-        return typed(result, node.checked_type)
+    is_open = t.has_dynamic_dims and not (isinstance(t, TensorType) and t.is_exact)
+    is_refined = is_refined or (is_open and isinstance(node, Call))
+    return cast(_Node, _retyped(node, result) if is_refined else typed(result, t))
+
+
+def _retyped(node: Expr, result: Expr) -> Expr:
+    """Gives the new node its type, where its children's may tell more than those of the old one."""
     # A size that turns out not to fit is an error only if this runs, so it is hidden again.
     match result:
         case Call(op=Op()):

@@ -43,10 +43,18 @@ def project_tuple(e: Expr) -> Expr | None:
     return None
 
 
-def drop_identity(e: Expr) -> Expr | None:
-    """copy(x), and a cast, reshape, broadcast or concatenation to the type of x -> x."""
+def drop_cast(e: Expr) -> Expr | None:
+    """A cast of x to its own dtype -> x."""
     match e:
-        case Call(Copy() | Cast() | Reshaping() | BroadcastTo(), [x]):
+        case Call(Cast(dtype), [x]) if tensor_type(x).dtype == dtype:
+            return x
+    return None
+
+
+def drop_identity(e: Expr) -> Expr | None:
+    """copy(x), and a reshape, broadcast or concatenation to the type of x -> x."""
+    match e:
+        case Call(Copy() | Reshaping() | BroadcastTo(), [x]):
             if x.checked_type == e.checked_type and tensor_type(x).is_exact:
                 return x
         case Call(Concatenate(), [Tuple([x])]):
@@ -109,6 +117,7 @@ def simplify_arithmetic(e: Expr) -> Expr | None:
 
 EXACT_RULES = (
     project_tuple,
+    drop_cast,
     drop_identity,
     merge_transposes,
     merge_reshapes,

@@ -177,10 +177,7 @@ def _facts_of(function: Function, name: Var | GlobalVar | None) -> _Facts:
 
 
 def _mentioned_dims(function: Function) -> set[str]:
-    names: set[str] = set()
-    for node in nodes(function):
-        if isinstance(node, Call) and isinstance(node.op, Op):
-            names |= node.attrs.symbols
-        if not isinstance(node, GlobalVar) and (t := type_if_known(node)) and t.has_dynamic_dims:
-            names |= dim_names(t)
-    return names
+    order = [node for node in nodes(function) if not isinstance(node, GlobalVar)]
+    calls = (node for node in order if isinstance(node, Call) and isinstance(node.op, Op))
+    in_types = map(dim_names, filter(None, set(map(type_if_known, order))))
+    return set().union(*in_types, *{call.attrs.symbols for call in calls})

@@ -9,9 +9,10 @@ from relay_lite.graph_exec.vm.bytecode import Region
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.expr import Call, Expr, Function, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import TensorType
+from relay_lite.ir.types import TensorType, TupleType
 from relay_lite.transform.manager import Pass, is_primitive
 from relay_lite.transform.placement import outside_kernels
+from relay_lite.transform.rewrite import completed
 
 
 def closed_region(
@@ -31,21 +32,22 @@ def closed_region(
     symbols += tuple(sorted(guards.symbols.union(*map(symbols_of, order)).difference(symbols)))
     # Empty parameters bind the symbols, which makes it a program that passes can be run on.
     witnesses = [Var(name, TensorType([name, 0], "bool")) for name in symbols]
-    fused = None
+    types, fused = list(map(tensor_type, outputs)), None
     try:
         if outputs:
-            whole = pipeline(IRModule({"main": Function([*witnesses, *inputs], body)}))["main"]
+            result = TupleType(types)
+            main = completed(Function([*witnesses, *inputs], body, result))
+            whole = pipeline(IRModule({"main": main}))["main"]
             fused = Function(whole.params[len(symbols) :], whole.body)
     except TypeCheckError:
         # A pass took one condition for granted, and found that another then fails.
         if not guards.conditions:
             raise
         guards.refuse_all()
-    types, kernels = list(map(tensor_type, outputs)), _kernels(fused) if fused else []
-    return Region(symbols, guards, inputs, types, kernels), fused
+    return Region(symbols, guards, inputs, types, _kernels(fused) if fused else []), fused
 
 
 def _kernels(fused: Function) -> list[str]:
     found = (call.op for call in outside_kernels(fused) if isinstance(call, Call))
     kernels = (op for op in found if isinstance(op, Function) and is_primitive(op))
-    return [" ".join(str(call.op) for call in operator_calls(kernel)) for kernel in kernels]
+    return [" ".join(call.attrs.op.name for call in operator_calls(kernel)) for kernel in kernels]

@@ -43,6 +43,7 @@ from relay_lite.runtime.dtypes import Array
 from relay_lite.transform.fold_constant import FOLDING
 from relay_lite.transform.fold_sizes import known_sizes
 from relay_lite.transform.rewrite import Rewriter
+from relay_lite.transform.simplify import drop_cast
 
 
 @functools.cache
@@ -81,7 +82,7 @@ class GraphBuilder:
     def for_inputs(params: Sequence[Var]) -> "GraphBuilder":
         """A builder for a function of these annotated variables, which it gives their types."""
         formulas = Formulas()
-        rewriter = Rewriter([*FOLDING, recognize_softmax, formulas])
+        rewriter = Rewriter([drop_cast, *FOLDING, recognize_softmax, formulas])
         taken = {name for param in params for name in dim_names(rewriter(param).checked_type)}
         names = (name for n in itertools.count() if (name := f"size{n}") not in taken)
         return GraphBuilder(rewriter, formulas, names)
@@ -89,6 +90,12 @@ class GraphBuilder:
     def typed(self, expr: Expr) -> Expr:
         """`expr` with its type, folded to a constant or to `dimensions` where it can be."""
         return self._rewriter(expr, self.span)
+
+    def shared(self, build: Callable[..., Expr], *args: Hashable) -> Expr:
+        """`build(*args)`, typed. It is built once, however many layers ask for it."""
+        if (key := (build, *args)) not in self.remembered:
+            self.remembered[key] = self.typed(build(*args))
+        return self.typed(self.remembered[key])
 
     def var(self, name: str, t: Type) -> Var:
         return typed(Var(name, t, self.span), t)

@@ -8,8 +8,7 @@ and each run checks that the two agree.
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
-from fractions import Fraction
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import attrs
@@ -27,6 +26,7 @@ from relay_lite.transform.fold_constant import fold_call
 from relay_lite.transform.fold_sizes import (
     CHOICES,
     FORMULAS,
+    LOGIC,
     REDUCERS,
     is_tame,
     moved,
@@ -42,13 +42,6 @@ _EXACT_UP_TO = {
     "float64": 2**53,
 }
 _LARGEST_SCALE = 2**10  # Scaling by a longer fraction, such as 0.1, rounds even a small size.
-# A truth value is 1 or 0.
-_LOGIC: dict[type, Callable[..., Size]] = {
-    ops.LogicalNot: lambda a: 1 - a,
-    ops.LogicalAnd: dims.smaller,
-    ops.LogicalOr: dims.larger,
-    ops.Where: dims.select,
-}
 
 
 @attrs.frozen
@@ -71,6 +64,7 @@ class Formulas:
     measured: set[Dim] = attrs.Factory(set)
     """The dimensions that some tensor has, which are neither negative nor huge."""
     _noted: dict[Expr, Array] = attrs.Factory(dict)
+    _numbers: dict[Hashable, Element] = attrs.Factory(dict)
     _scalars: dict[Hashable, Expr] = attrs.Factory(dict)
 
     def __call__(self, e: Expr) -> Expr | None:
@@ -112,16 +106,16 @@ class Formulas:
         return value in self.measured or dims.never_negative(value)
 
     def _size(self, value: Size) -> Expr:
-        return self._scalars.setdefault(value, ops.tensor_of([value], ()))
+        if value not in self._scalars:
+            self._scalars[value] = ops.tensor_of([value], ())
+        return self._scalars[value]
 
     def _number(self, value: Any) -> Element | None:
-        if not np.isfinite(value):
-            return None
-        above, below = Fraction(value.item()).as_integer_ratio()
-        if below > 1 and max(abs(above), below) > _LARGEST_SCALE:
-            return None
-        scalar = self._scalars.setdefault((value.dtype, value.tobytes()), Constant(value))
-        return Element(scalar, above, below, is_proved=True)
+        if (key := (value.dtype, value.tobytes())) not in self._numbers and np.isfinite(value):
+            above, below = value.item().as_integer_ratio()
+            if below == 1 or max(abs(above), below) <= _LARGEST_SCALE:
+                self._numbers[key] = Element(Constant(value), above, below, is_proved=True)
+        return self._numbers.get(key)
 
     def _computed(self, call: Call, known: Sequence[Array]) -> list[Any] | None:
         op, dtypes = call.attrs, [tensor_type(call).dtype]
@@ -131,7 +125,7 @@ class Formulas:
         if type(op) in REDUCERS and tensor_type(call).size == 1 and known[0].size:
             step = functools.partial(self._applied, REDUCERS[type(op)](), dtypes)
             return [functools.reduce(step, known[0].flat)]
-        if not any(type(op) in table for table in (FORMULAS, _LOGIC, (ops.Floor, ops.Ceil))):
+        if not any(type(op) in table for table in (FORMULAS, LOGIC, (ops.Floor, ops.Ceil))):
             return None
         spread = (x.flat for x in np.broadcast_arrays(*known))
         return [self._applied(op, dtypes, *each) for each in zip(*spread, strict=True)]
@@ -188,7 +182,7 @@ class Formulas:
             case _ if type(op) in CHOICES:
                 result = CHOICES[type(op)](first.formula, last.formula, 1, 0)
             case _:
-                result = (FORMULAS | _LOGIC)[type(op)](*values)
+                result = (FORMULAS | LOGIC)[type(op)](*values)
         return None if result is None else (result, 1)
 
     def _truncated(self, above: Size, below: Size) -> Size:

@@ -42,7 +42,7 @@ from relay_lite.script.values import (
     TensorValue,
     make_checks,
 )
-from relay_lite.transform.rewrite import Rewriter
+from relay_lite.transform.rewrite import completed
 from relay_lite.typecheck.unify import Unifier
 
 
@@ -275,7 +275,7 @@ class Emitter(Stage, abc.ABC):
         return self.unpack(expr, form)
 
     def completed(self, expr: Expr) -> Expr:
-        return Rewriter([]).completed(expr, self.span)
+        return completed(expr, self.span)
 
     def checked(self, tensor: TensorValue, wanted: TensorType) -> TensorValue:
         pairs = zip(wanted.shape, tensor.type.shape, strict=True)

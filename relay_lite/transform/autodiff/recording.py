@@ -17,9 +17,10 @@ from relay_lite.ir.span import located
 from relay_lite.ir.types import Type
 from relay_lite.ops.elementwise import LogicalOr
 from relay_lite.transform.autodiff import duals, tuples
-from relay_lite.transform.autodiff.sweep import Adjoints, Sweep, variable, with_types
+from relay_lite.transform.autodiff.sweep import Adjoints, Sweep, variable
 from relay_lite.transform.autodiff.tape_segments import TapeSegments, is_operator_call
 from relay_lite.transform.autodiff.tuples import Path, assembled, is_float, leaf
+from relay_lite.transform.rewrite import completed
 from relay_lite.typecheck.declarations import constructor_type
 
 
@@ -205,7 +206,7 @@ class _FunctionTranslation:
             else self._value(arg)
             for arg in node.args
         ]
-        call = with_types(node.with_children([*args, node.op]))
+        call = completed(node.with_children([*args, node.op]))
         root = self._segments.root_of.get(node)
         if root not in (None, node):
             self._plain[node] = call

@@ -17,17 +17,12 @@ from relay_lite.ops.elementwise import Cast
 from relay_lite.ops.matching import CollapseSumLike
 from relay_lite.transform.autodiff import tuples
 from relay_lite.transform.autodiff.tuples import Path, assembled, has_floats, leaf
-from relay_lite.transform.rewrite import Rewriter
+from relay_lite.transform.rewrite import completed
 
 Adjoints: TypeAlias = dict[Path, Expr]
 """The adjoint of each float tensor in one value."""
 _Share: TypeAlias = tuple[Expr, Path, Expr]
 """A node, a leaf of it, and a term of that leaf's adjoint."""
-
-
-def with_types(root: Expr) -> Expr:
-    """Types the nodes that have just been built."""
-    return Rewriter(()).completed(root, None)
 
 
 def variable(name: str, t: Type) -> Var:
@@ -78,10 +73,10 @@ class Sweep:
         def add(node: Expr, path: Path, term: Expr) -> None:
             if node in varying and 0 not in tensor_type(tensor := leaf(node, path)).shape:
                 sums, term = found.setdefault(node, {}), _fitted(term, tensor)
-                sums[path] = with_types(sums[path] + term) if path in sums else term
+                sums[path] = completed(sums[path] + term) if path in sums else term
 
         for path, seed in seeds.items():
-            add(root, path, with_types(seed))
+            add(root, path, completed(seed))
         for node in reversed(varying):
             if node in found and node not in sources:
                 for share in self._shares(node, found.pop(node), stands_for.get(node), varying):
@@ -131,13 +126,13 @@ class Sweep:
 
             return assembled(arg.checked_type, part)
 
-        inner = with_types(Call(call.op, list(map(operand, call.args)), call.attrs, span=call.span))
+        inner = completed(Call(call.op, list(map(operand, call.args)), call.attrs, span=call.span))
         seeds: Adjoints = {
             path: parameter(g, leaf(inner, path).checked_type) for path, g in adjoints.items()
         }
         if not (found := self(inner, seeds, origins)):
             return
-        body = with_types(Tuple([terms[()] for terms in found.values()]))
+        body = completed(Tuple([terms[()] for terms in found.values()]))
         outside = forgetting(names, body.checked_type)
         results = typed(Call(Function(list(given), body), list(given.values())), outside)
         for position, param in enumerate(found):
@@ -154,7 +149,7 @@ def _expansion(node: Expr) -> Expr | None:
         if node.attrs.is_annotation or not node.attrs.has_gradient():
             op = node.attrs
             expansion = (op.spelled_out if isinstance(op, Abbreviation) else op.expand)(*node.args)
-            return None if expansion is None else with_types(expansion)
+            return None if expansion is None else completed(expansion)
     return None
 
 
@@ -166,7 +161,7 @@ def _by_rule(call: Call, adjoints: Adjoints, varying: Container[Expr]) -> Iterat
     def wrong(problem: str) -> TypeCheckError:
         return TypeCheckError(located(f"the gradient rule of {name} {problem}", call.span))
 
-    results = call.attrs.gradient(call, with_types(or_zeros(call, adjoints)), *call.args)
+    results = call.attrs.gradient(call, completed(or_zeros(call, adjoints)), *call.args)
     if not isinstance(results, Sequence) or len(results) != len(call.args):
         raise wrong(f"must give a list of {len(call.args)}: an adjoint or None for each operand")
     for number, (arg, result) in enumerate(zip(call.args, results, strict=True), 1):
@@ -174,7 +169,7 @@ def _by_rule(call: Call, adjoints: Adjoints, varying: Container[Expr]) -> Iterat
             if result is NotImplemented:
                 problem = f"operator {name} has no gradient rule for its operand {number}"
                 raise UnsupportedError(located(problem, call.span))
-            if not _can_fit(with_types(result).checked_type, arg.checked_type):
+            if not _can_fit(completed(result).checked_type, arg.checked_type):
                 raise wrong(f"gave {result.checked_type} for an operand of {arg.checked_type}")
             for path in tuples.float_paths(arg.checked_type):
                 yield arg, path, leaf(result, path)
@@ -194,4 +189,4 @@ def _fitted(adjoint: Expr, operand: Expr) -> Expr:
     given, t = tensor_type(adjoint), tensor_type(operand)
     if given.shape != t.shape and t.is_exact:
         adjoint = CollapseSumLike()(adjoint, operand)
-    return with_types(adjoint if given.dtype == t.dtype else Cast(t.dtype)(adjoint))
+    return completed(adjoint if given.dtype == t.dtype else Cast(t.dtype)(adjoint))

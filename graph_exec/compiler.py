@@ -42,7 +42,7 @@ from relay_lite.typecheck.signature import Signature
 VM_MODES = ("compiled", "bytecode")
 """The VM runs its bytecode as native code, or in a dispatch loop in Python."""
 _DYNAMIC_LIMITS = (
-    "\nA graph with dynamic shapes has no effects but assertions that compare sizes, "
+    "\nA graph with dynamic shapes has no effects but assertions about sizes, "
     "and no shapes that values decide."
 )
 

@@ -249,6 +249,9 @@ def quotient(dividend: Size, divisor: Size) -> Size:
     rest = dict(terms(dividend)).get((), 0) if isinstance(divisor, int) else 0
     if (whole := exact_quotient(dividend - rest, divisor)) is not None:
         return whole + (quotient(rest, divisor) if rest else 0)
+    match arguments_of("/", dividend - rest), divisor:
+        case (inner, int(first)), int() if first > 0 and divisor > 0:
+            return quotient(inner + rest * first, first * divisor)  # Strided layers halve again.
     applied = Applied("/", (dividend, divisor))
     low, high = applied.bounds
     return low if low == high else of_factor(applied)

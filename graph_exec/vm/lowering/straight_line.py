@@ -15,13 +15,11 @@ from relay_lite.graph_exec.vm.lowering.lifting import Lifter
 from relay_lite.graph_exec.vm.lowering.regions import closed_region
 from relay_lite.graph_exec.vm.lowering.values import KnownTuple
 from relay_lite.graph_exec.vm.lowering.writer import BytecodeWriter
-from relay_lite.ir import dims
-from relay_lite.ir.dims import Size
-from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Tuple, tensor_type, typed
+from relay_lite.ir.expr import Call, Expr, Function, GlobalVar, Tuple, tensor_type, typed
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, Type, flattened, leaves, nested
 from relay_lite.ops.movement import Reshape
-from relay_lite.transform.fold_sizes import CHOICES, known_sizes
+from relay_lite.transform.fold_sizes import formula_of
 from relay_lite.transform.manager import Pass
 from relay_lite.typecheck.signature import Signature
 
@@ -47,25 +45,11 @@ class _GraphWriter(BytecodeWriter):
         return self.defer(typed(Reshape(known.exact_shape, allowzero=True)(tensor), known))
 
     def assertion(self, call: Call, condition: Expr) -> None:
-        """One that compares two sizes becomes a guard. Any other needs the VM, which puts off the
-        guards that follow it until it has held."""
-        match condition:
-            case Constant(data) if data.item():
-                return
-            case Call(comparison, args) if type(comparison) in CHOICES:
-                sizes = [each.item() for each in map(known_sizes, args) if each is not None]
-                if len(sizes) == 2:
-                    left, right = map(_as_int64, sizes)
-                    gap = CHOICES[type(comparison)](left, right, 0, 1)
-                    self.guards.expect(SizeAssertion(call.attrs, call.span, gap))
-                    return
-        raise _NeedsTheVM
-
-
-def _as_int64(size: Size) -> Size:
-    """What a tensor holds for a formula, which wraps round if it overflows."""
-    low, high = dims.bounds(size)
-    return size if low >= -(2**63) and high < 2**63 else (size + 2**63) % 2**64 - 2**63
+        """One that only computes with sizes becomes a guard. Any other needs the VM, which puts off
+        the guards that follow it until it has held."""
+        if (holds := formula_of(condition)) is None:
+            raise _NeedsTheVM
+        self.guards.expect(SizeAssertion(call.attrs, call.span, 1 - holds))
 
 
 def lower_as_graph(mod: IRModule, pipeline: Pass) -> tuple[Region, Function] | None:

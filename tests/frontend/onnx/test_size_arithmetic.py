@@ -80,6 +80,16 @@ def test_a_shape_is_a_formula_that_each_run_checks(kind, to, fine, inexact):
         run(np.zeros((inexact, 0), "float32"))
 
 
+def test_a_size_in_int32_is_checked_without_the_vm():
+    def build(g, x):
+        return zeros(g, g("Cast", square(g, INT32), to=INT64), [0])
+
+    run = relay.compile(from_onnx(built(build, EMPTY))[0], exec_mode="graph")
+    assert run(np.zeros((46340, 0), "float32")).shape == (46340**2, 0)
+    with pytest.raises(relay.RelayError, match=r"its size n \* n overflows"):
+        run(np.zeros((46341, 0), "float32"))
+
+
 def test_a_size_that_is_proved_needs_no_check():
     def build(g, x):
         half = g("Div", g("Add", size(g, x, 0), [1]), [2])

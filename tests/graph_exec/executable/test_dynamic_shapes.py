@@ -247,6 +247,11 @@ SIZE = 'take(shape_of(%{}, dtype="int64"), 0)'.format
         (f"{SIZE('x')} * {SIZE('x')} * {SIZE('y')} == 27i64", "graph"),
         (f"{SIZE('x')} >= {SIZE('y')}", "graph"),
         (f"{SIZE('x')} >= 0i64", "graph"),
+        (f'cast({SIZE("x")}, dtype="int32") * 1000000000 > 0', "graph"),
+        (f'cast(cast({SIZE("x")} * 2147483648i64, dtype="int32"), dtype="bool")', "graph"),
+        (f"logical_or({SIZE('x')} < 3i64, logical_not({SIZE('y')} / 2i64 == 1i64))", "graph"),
+        (f"{SIZE('x')} / {SIZE('y')} == 1i64", "compiled"),
+        (f'cast({SIZE("x")}, dtype="float32") > 2.5f', "compiled"),
         ("sum(%x) > 2.5f", "compiled"),
     ],
 )
@@ -296,6 +301,15 @@ def test_a_long_chain_of_slices_keeps_its_formulas_short():
     assert type_of(y).shape == (relay.Any(),)
     mod = relay.IRModule.from_expr(relay.Function([x], y))
     held_to_the_interpreter(relay.compile(mod, exec_mode="bytecode"), mod, random(5))
+
+
+def test_quotients_of_quotients_become_one():
+    n = dims.of_factor("n")
+    assert ((n - 1) // 2 + 1 - 1) // 2 == (n - 1) // 4
+    for a, b, shift in itertools.product((2, 3, -2), (2, 5, -3), (-7, 0, 1)):
+        formula = ((n - 4) // a + shift) // b
+        found = [dims.evaluate(formula, {"n": size}) for size in range(20)]
+        assert found == [((size - 4) // a + shift) // b for size in range(20)]
 
 
 def test_the_formula_of_a_slice_is_pythons():

@@ -5,9 +5,12 @@ operators that can follow it element by element. If several of its results are u
 the kernel has those results.
 
 Then every other operator joins the kernel that uses it, if that would compute each of its elements
-at most once. Last, the three kernels of an attention become one, which has several anchors.
+at most once. What costs no more to compute than to load, such as an `iota` or a slice of a stored
+tensor, joins every kernel that uses it. Last, the three kernels of an attention become one, which
+has several anchors.
 """
 
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -20,10 +23,13 @@ from relay_lite.ir.dims import product, typical
 from relay_lite.ir.expr import Call, Constant, Expr, Function, Op, Tuple, Var, tensor_type
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, TupleType, leaves
+from relay_lite.ops.creation import Dimensions, Iota
 from relay_lite.ops.declaration import Fusion
+from relay_lite.ops.elementwise import Add, Cast, FloorDivide, Multiply, Subtract
 from relay_lite.ops.movement import BroadcastTo, Reshaping, Transpose
 from relay_lite.ops.nn.activations import Softmax
 from relay_lite.ops.nn.matmuls import BatchMatmul
+from relay_lite.ops.slicing import StridedSlice
 from relay_lite.transform.effects import pin_effects
 from relay_lite.transform.manager import FunctionPass, Pass, PassContext, PassInfo, is_primitive
 from relay_lite.transform.rewrite import rewrite
@@ -31,6 +37,7 @@ from relay_lite.transform.rewrite import rewrite
 MAX_GROUP = 64
 """The most `_weight` in one kernel. It bounds code size, the nesting of index arithmetic, and the
 depth of lowering's recursion."""
+_MOST_INDEX_STEPS = 4
 
 
 def FuseKernels() -> Pass:
@@ -56,8 +63,15 @@ class _Group:
     is_attention: bool = False
 
     def holds(self, node: Expr) -> bool:
-        is_scalar = isinstance(node, Constant) and not node.data.shape
-        return node in self.members or is_scalar or isinstance(node, Tuple)
+        return node in self.members or _is_scalar(node) or isinstance(node, Tuple)
+
+    @property
+    def is_view(self) -> bool:
+        return all(isinstance(x, Call) and isinstance(x.attrs, Reshaping) for x in self.members)
+
+
+def _is_scalar(node: Expr) -> bool:
+    return isinstance(node, Constant) and not node.data.shape
 
 
 def is_operator_call(node: Expr) -> bool:
@@ -73,12 +87,12 @@ def _inputs(node: Expr) -> Sequence[Expr]:
     return () if is_primitive(node) else node.children()
 
 
-def _kind(node: Expr) -> Fusion:
+def _kind(node: Expr, inputs: Sequence[Expr]) -> Fusion:
     if isinstance(node, Call) and is_operator_call(node):
-        types = *leaves(node.checked_type), *(part.checked_type for part in _inputs(node))
+        types = *leaves(node.checked_type), *(part.checked_type for part in inputs)
         if all(isinstance(t, TensorType) and t.is_exact for t in types):
-            has_several = isinstance(node.checked_type, TupleType)
-            return Fusion(max(node.attrs.fusion, Fusion.ANCHOR * has_several))
+            kind: Fusion = node.attrs.fusion
+            return max(kind, Fusion.ANCHOR) if isinstance(node.checked_type, TupleType) else kind
     return Fusion.OPAQUE
 
 
@@ -86,23 +100,47 @@ def _size(t: TensorType) -> int:
     return typical(product(t.exact_shape))
 
 
-def _weight(node: Expr) -> int:
-    return 3 + len(_inputs(node)) if _kind(node) == Fusion.INJECTIVE else 1
+def _is_index_arithmetic(op: object, args: Sequence[Expr]) -> bool:
+    match op, args:
+        case FloorDivide(), [_, Constant(data)] if not data.shape and data.dtype == "int64":
+            return data.item() > 0 and int(data.item()).bit_count() == 1  # It is a shift.
+    return isinstance(op, Reshaping | Cast | Add | Subtract | Multiply)
+
+
+def _index_steps(order: Sequence[Expr]) -> dict[Expr, int]:
+    """The operators that it takes to compute each node which a few can get from indices alone."""
+    steps: dict[Expr, int] = {}
+    for node in order:
+        match node:
+            case Call(Iota() | Dimensions()):
+                steps[node] = 1
+            case Call(op, args) if steps and _is_index_arithmetic(op, args):
+                own = (steps.get(x, _MOST_INDEX_STEPS) for x in args if not _is_scalar(x))
+                if 1 < (total := 1 + sum(own)) <= _MOST_INDEX_STEPS:
+                    steps[node] = total
+    return steps
 
 
 class _Grouping:
     def __init__(self, function: Function, limit: int) -> None:
         self.limit = limit
-        self.order = list(nodes(function, _inputs))
+        self.order = list(nodes(function, inputs := functools.cache(_inputs)))
         self.position = {node: index for index, node in enumerate(self.order)}
-        self.kind = {node: _kind(node) for node in self.order}
+        self.kind = {node: _kind(node, inputs(node)) for node in self.order}
+        self.weight = {
+            node: 3 + len(inputs(node)) if kind == Fusion.INJECTIVE else 1
+            for node, kind in self.kind.items()
+        }
+        self.index_steps = _index_steps(self.order)
         self.users: dict[Expr, list[tuple[Expr, int]]] = defaultdict(list)
         for user in self.order:
-            for slot, node in enumerate(_inputs(user)):
+            for slot, node in enumerate(inputs(user)):
                 self.users[node].append((user, slot))
 
         self.groups: dict[_Group, None] = {}
         self.group_of: dict[Expr, _Group] = {}
+        self.copies: dict[Expr, set[_Group]] = {}
+        """The groups of each node that is recomputed in them, and so has none of its own."""
         # For a member of a group: at which indices it is read, and whether any is read repeatedly.
         self.access: dict[Expr, tuple[Hashable, bool]] = {}
         for node in self.order:
@@ -153,7 +191,9 @@ class _Grouping:
         turns = any(
             isinstance(node, Call) and isinstance(node.attrs, Transpose) for node in members
         )
-        group = _Group(members[-1], set(members), sum(map(_weight, members)), members[0], not turns)
+        group = _Group(
+            members[-1], set(members), sum(self.weight[x] for x in members), members[0], not turns
+        )
         self.groups[group] = None
         self.group_of.update(dict.fromkeys(members, group))
 
@@ -167,7 +207,7 @@ class _Grouping:
             while pending and self.order[pending[0]] is follower:
                 heapq.heappop(pending)
             is_only_user = not pending
-            weight += _weight(follower)
+            weight += self.weight[follower]
             if weight > self.limit or not self.can_follow(follower, members[-1], is_only_user):
                 break
             members.append(follower)
@@ -196,17 +236,42 @@ class _Grouping:
         """Decides the group of a node, after those of all its users."""
         users = self.users[node]
         if node not in self.group_of and self.kind[node] <= Fusion.INJECTIVE:
-            groups = {self.group_of.get(user) for user, _ in users}
-            group = groups.pop() if len(groups) == 1 else None
-            if group and self.kind[group.first] != Fusion.OPAQUE:
-                if group.weight + _weight(node) <= self.limit and self.is_read_once(node):
-                    group.weight += _weight(node)
+            if groups := self.groups_with_room(node):
+                is_copied = any(user in self.copies for user, _ in users)
+                if len(groups) == 1 and not is_copied and self.is_read_once(node):
+                    (self.group_of[node],) = groups
+                elif self.is_free(node) and not any(group.is_view for group in groups):
+                    self.copies[node] = groups
+                for group in groups if node in self.group_of or node in self.copies else ():
+                    group.weight += self.weight[node]
                     group.members.add(node)
-                    self.group_of[node] = group
+        if node in self.copies:
+            return
         if node not in self.group_of:
             self.new_group([node])
         leads = self.group_of[node].root is node or self.kind[node] > Fusion.INJECTIVE
         self.access[node] = (node, False) if leads else self.access_by(*users[0], node)
+
+    def groups_with_room(self, node: Expr) -> set[_Group]:
+        """The groups of the node's users, if every one of them could take it in."""
+        groups: set[_Group] = set()
+        for user, _ in self.users[node]:
+            if user not in self.group_of and user not in self.copies:
+                return set()
+            groups |= self.copies.get(user) or {self.group_of[user]}
+        room = self.limit - self.weight[node]
+        fits = all(g.weight <= room and self.kind[g.first] != Fusion.OPAQUE for g in groups)
+        return groups if fits else set()
+
+    def is_free(self, node: Expr) -> bool:
+        """Whether its users can compute it for about the price of loading it."""
+        if any(self.kind[user] > Fusion.INJECTIVE for user, _ in self.users[node]):
+            return False  # Each anchor might store a copy of its own.
+        match node:
+            case Call(StridedSlice(strides=strides), [x]) if all(n == 1 for n in strides or ()):
+                has_other_users = any(user is not node for user, _ in self.users[x])
+                return has_other_users or x in self.group_of or not is_operator_call(x)
+        return node in self.index_steps
 
     def is_read_once(self, node: Expr) -> bool:
         accesses = {self.access_by(user, slot, node) for user, slot in self.users[node]}

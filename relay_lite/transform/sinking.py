@@ -20,17 +20,26 @@ def restoring(e: Expr) -> Relayout | None:
 
 def _before(change: Relayout, e: Expr) -> Expr:
     """An operand that broadcasts against the restored layout, made to fit the other."""
+    if restoring(e) == change:
+        return e.children()[0]
     missing = len(change.source) - tensor_type(e).rank
     if missing == len(change.source):
         return e
     return Relayout(change.target, change.source)(ExpandDims(0, missing)(e) if missing else e)
 
 
+def _is_as_large(operand: Expr, result: Expr) -> bool:
+    """Whether the operand is not broadcast, unless a dynamic dimension of it turns out to be 1."""
+    own, whole = tensor_type(operand).shape, tensor_type(result).shape
+    pairs = zip(own, whole, strict=False)
+    return len(own) == len(whole) and all(size != 1 or wanted == 1 for size, wanted in pairs)
+
+
 def sink_transpose(e: Expr) -> Expr | None:
     """op(transpose(x)) -> transpose(op(x)), with the operator's axes renumbered."""
     match e:
         case Call(Operator(is_elementwise=True) as op, args):
-            whole = (arg for arg in args if tensor_type(arg).shape == tensor_type(e).shape)
+            whole = (arg for arg in args if _is_as_large(arg, e))
             if change := next(filter(None, map(restoring, whole)), None):
                 return change(op(*(_before(change, arg) for arg in args)))
         case Call(Concatenate(axis), [Tuple(parts)]):

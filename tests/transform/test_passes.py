@@ -4,9 +4,14 @@ from numpy.testing import assert_allclose
 
 import relay_lite as relay
 from relay_lite import nn, transform
+from relay_lite.ops import Iota
+from relay_lite.testing import assert_agree
+from relay_lite.transform import simplify
 from relay_lite.transform.fold_scale import FoldScalesIntoConstants
 from relay_lite.transform.fuse import FuseKernels
+from relay_lite.transform.pipeline import pipeline
 from relay_lite.transform.simplify import RecognizeLayerNorm, SimplifyExactly
+from relay_lite.typecheck.checker import Checker
 from tests.helpers import evaluate, i32, inferred, operator_names, random
 
 X = relay.var("x", shape=(4, 6))
@@ -67,6 +72,32 @@ def test_the_pass_that_breaks_a_program_is_named(body, problem):
     passes = transform.Sequential([Vandal(), transform.FoldConstant()])
     with pytest.raises(relay.RelayError, match=f"pass Vandal broke the program: .*{problem}"):
         passes(relay.IRModule.from_expr(relay.exp(X)))
+
+
+def test_a_built_in_pass_that_breaks_dataflow_is_named(monkeypatch):
+    stray = relay.var("stray", shape=(4, 6))
+
+    def careless(e):
+        return stray if getattr(e, "op", None) is relay.op.get("exp") else None
+
+    monkeypatch.setattr(simplify, "EXACT_RULES", [careless])
+    with pytest.raises(relay.RelayError, match=r"pass SimplifyExpr broke the program: .*%stray"):
+        relay.optimize(-relay.exp(X))
+
+
+def test_dataflow_is_checked_once_however_many_passes_change_it(monkeypatch):
+    mod, checked = transform.InferType()(relay.IRModule.from_expr(layers())), []
+    check = Checker.check
+    monkeypatch.setattr(Checker, "check", lambda self: checked.append(self) or check(self))
+    fused = pipeline(relay.cpu())(mod)
+    assert len(checked) == 1
+    with relay.PassContext(instruments=[relay.instrument.PassTimingInstrument()]):
+        relay.assert_structural_equal(pipeline(relay.cpu())(mod), fused)
+    assert len(checked) > 4
+
+
+def layers():
+    return nn.max_pool2d(normalized(nn.conv2d(IMAGE, weight(4, 4, 3, 3))) ** 2.0, 2, 2)
 
 
 def test_a_pass_can_be_disabled_by_its_former_name():
@@ -253,6 +284,13 @@ def test_a_network_changes_layout_only_at_its_ends():
     assert operator_names(relay.optimize(y)[0]["main"]).count("transpose") == 2
 
 
+def test_the_layout_holds_through_a_sum_of_maps_whose_sizes_have_other_names():
+    a, b = (relay.var(name, shape=(1, 4, f"{name}_rows", 8)) for name in "ab")
+    y = nn.conv2d(a, weight(4, 4, 1, 1)) + nn.conv2d(b, weight(4, 4, 1, 1))
+    y = nn.conv2d(y, weight(4, 4, 1, 1))
+    assert operator_names(relay.optimize(y)[0]["main"]).count("transpose") == 3
+
+
 def diamond(x):
     return relay.sqrt(x) - relay.log(x)
 
@@ -283,6 +321,41 @@ def dense():
 )
 def test_fusion_groups(expr, expected):
     assert kernels(after(FuseKernels(), expr)) == expected
+
+
+def columns(x, step=1):
+    return relay.strided_slice(x, [0], [4], [step], axes=[1])
+
+
+def used_twice(x):
+    return relay.Tuple([-x, relay.abs(x)])
+
+
+def places(divisor):
+    return Iota((8,))() // relay.const(divisor, "int64")
+
+
+@pytest.mark.parametrize(
+    ("expr", "expected"),
+    [
+        (used_twice(Iota((6,))()), ["iota negative", "iota abs"]),
+        (relay.take(X, places(2), 1), ["iota floor_divide take"]),
+        (relay.take(X, places(3), 1), ["iota floor_divide", "take"]),
+        (used_twice(columns(X)), ["strided_slice negative", "strided_slice abs"]),
+        (used_twice(columns(X, 2)), ["strided_slice", "negative", "abs"]),
+        (used_twice(columns(relay.exp(X))), ["exp strided_slice", "negative", "abs"]),
+        (relay.Tuple([-(y := columns(X)), y]), ["strided_slice", "negative"]),
+        (relay.Tuple([-(y := columns(X)), relay.sum(y)]), ["strided_slice", "negative", "sum"]),
+        (
+            relay.Tuple([relay.reshape(y := columns(X), (16,)), -y]),
+            ["strided_slice", "reshape", "negative"],
+        ),
+    ],
+)
+def test_what_is_as_cheap_as_a_load_joins_each_kernel_that_uses_it(expr, expected):
+    assert kernels(after(FuseKernels(), expr)) == expected
+    function = relay.Function([X], expr)
+    assert_agree(function, random(4, 6), targets=[], opt_levels=2)
 
 
 def test_at_level_0_each_call_is_a_kernel():

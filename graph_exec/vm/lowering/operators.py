@@ -19,6 +19,7 @@ from relay_lite.ops.declaration import Fusion, Operator, infer_call
 from relay_lite.ops.dynamic import DynamicVariant, ValueDependent
 from relay_lite.ops.elementwise import Clip, GreaterEqual, Negative
 from relay_lite.ops.indexing import Take
+from relay_lite.ops.movement import reshape_to
 from relay_lite.transform.fold_sizes import known_sizes
 from relay_lite.transform.rewrite import Rewriter, Rule
 
@@ -111,10 +112,7 @@ class Operators:
         """Ends the region where the integers that decide the shape are known, and names them."""
         vectors = [self._built(decider, args, span) for decider in op.deciders(*args)]
         known = [None if op.refusal else known_sizes(vector) for vector in vectors]
-        numbers = [
-            [Take()(vector, Constant(np.int64(n))) for n in range(tensor_type(vector).size)]
-            for vector in vectors
-        ]
+        numbers = list(map(_elements, vectors))
         scalars = [
             [self._built(number, [vector], span) for number in row] if sizes is None else []
             for vector, row, sizes in zip(vectors, numbers, known, strict=True)
@@ -149,3 +147,10 @@ class Operators:
         if op.counts:
             return positive
         return positive - symbol(Negative()(Clip(-MAX_ELEMENTS, 0)(number)))
+
+
+def _elements(vector: Expr) -> list[Expr]:
+    """Its elements as scalars. A lone one is a view, which takes no kernel."""
+    if (count := tensor_type(vector).size) == 1:
+        return [reshape_to(vector, ())]
+    return [Take()(vector, Constant(np.int64(n))) for n in range(count)]

@@ -123,9 +123,9 @@ def _multi_head_attention(node: OnnxNode) -> Results:
     return [_attend(node, [query, *cache], past, node.optional(4), node.optional(5)), *cache]
 
 
-def _angles(tables: Sequence[Expr], places: Expr, axis: int) -> list[Expr]:
-    """Cosines and sines for (batch, length) places, with an axis there for the heads."""
-    return [ops.expand_dims(ops.take(table, places, 0, mode="fast"), axis) for table in tables]
+def _angles(table: Expr, places: Expr, axis: int) -> Expr:
+    """Cosines or sines for (batch, length) places, with an axis there for the heads."""
+    return ops.expand_dims(ops.take(table, places, 0, mode="fast"), axis)
 
 
 def _leading_elements(node: OnnxNode, x: Expr, shape: Sequence[Extent]) -> Expr:
@@ -151,7 +151,7 @@ def _rotary_embedding(node: OnnxNode) -> Expr:
         width, angles = static_size(shape[2], "hidden size"), node.shape(2)[1]
         size = width // count if turned else 2 * static_size(angles, "count of angles")
         x = reshaped(x, (*shape[:2], width // size, size))
-    cos, sin = _angles(tables, places, 2 if node.rank() == 3 else 1)
+    cos, sin = (_angles(table, places, 2 if node.rank() == 3 else 1) for table in tables)
     return reshaped(
         heads.rotated(node.builder, x, cos, sin, node.attribute("interleaved", 0)), shape
     )
@@ -161,20 +161,55 @@ def _written(node: OnnxNode, past: Expr | None, new: Expr, starts: Expr, total: 
     """A cache of at least `total` rows: each sequence's up to its start, the new, and zeros."""
     batch, count, length, size = extents_of(new)
     capacity = 0 if past is None else extents_of(past)[2]
-    rows, joined = positions(extents.larger(capacity, total)), extents.plus(capacity, length)
+    rows = node.builder.shared(_rows, capacity, total)
+    picks = node.builder.shared(_picks, rows, starts, batch, count, capacity, length)
+    shape = extents.product([batch, count, extents.plus(capacity, length)]), size
+    flat = reshaped(heads.appended(node.builder, past, new), shape)
+    is_filled = node.builder.shared(_is_filled, rows, starts, length)
+    return node.typed(ops.where(is_filled, ops.take(flat, picks, 0, mode="fast"), node.scalar(0)))
+
+
+def _rows(capacity: Extent, total: Extent) -> Expr:
+    return positions(extents.larger(capacity, total))
+
+
+def _picks(
+    rows: Expr, starts: Expr, batch: Extent, count: Extent, capacity: Extent, length: Extent
+) -> Expr:
+    """Where each row of a cache is, among those of the past and the new ones put together."""
+    joined = as_scalar(extents.plus(capacity, length))
     picks = ops.where(rows < starts, rows, rows - starts + as_scalar(capacity))
-    firsts = positions(extents.times(batch, count)) * as_scalar(joined)
-    picks = reshaped(firsts, (batch, count, 1)) + ops.minimum(
-        picks, as_scalar(joined) - as_scalar(1)
-    )
+    firsts = reshaped(positions(extents.times(batch, count)) * joined, (batch, count, 1))
     # A length that the cache cannot have is an IndexError.
     fits = ops.logical_and(starts >= as_scalar(0), starts <= as_scalar(capacity))
-    picks = ops.where(fits, picks, as_scalar(_NOWHERE))
-    flat = reshaped(
-        heads.appended(node.builder, past, new), (extents.product([batch, count, joined]), size)
-    )
-    is_filled = ops.expand_dims(rows < starts + as_scalar(length), -1)
-    return node.typed(ops.where(is_filled, ops.take(flat, picks, 0, mode="fast"), node.scalar(0)))
+    return ops.where(fits, firsts + ops.minimum(picks, joined - as_scalar(1)), as_scalar(_NOWHERE))
+
+
+def _is_filled(rows: Expr, starts: Expr, length: Extent) -> Expr:
+    return ops.expand_dims(rows < starts + as_scalar(length), -1)
+
+
+def _ends(last_places: Expr, batch: Extent) -> Expr:
+    return reshaped(last_places.astype("int64"), (batch, 1, 1)) + as_scalar(1)
+
+
+def _is_prompt(total: Extent, length: Extent) -> Expr:
+    return ops.equal(as_scalar(total), as_scalar(length))
+
+
+def _starts(ends: Expr, total: Extent, length: Extent) -> Expr:
+    """A prompt's padding is on the right."""
+    return ops.where(_is_prompt(total, length), as_scalar(0), ends - as_scalar(length))
+
+
+def _places(starts: Expr, batch: Extent, length: Extent) -> Expr:
+    return reshaped(starts, (batch, 1)) + positions(length)
+
+
+def _is_in_view(starts: Expr, ends: Expr, length: Extent, keys: Extent, window: int) -> Expr:
+    behind = heads.distances(length, keys, ops.expand_dims(starts, 1))
+    is_seen = ops.logical_and(behind >= as_scalar(0), positions(keys) < ops.expand_dims(ends, 1))
+    return is_seen if window < 0 else ops.logical_and(is_seen, behind < as_scalar(window))
 
 
 @converts("com.microsoft.GroupQueryAttention")
@@ -198,17 +233,17 @@ def _group_query_attention(node: OnnxNode) -> Results:
     if added != 0 and extents.are_numbers([added, length]) and added != length:
         raise TypeCheckError(f"it has {added} new keys, but needs {length} or none")
     (total,) = node.sizes(6, "total_sequence_length")
-    ends = reshaped(node[5].astype("int64"), (batch, 1, 1)) + as_scalar(1)
-    is_prompt = ops.equal(as_scalar(total), as_scalar(length))  # Its padding is on the right.
-    starts = ops.where(is_prompt, as_scalar(0), ends - as_scalar(length))
+    shared = node.builder.shared
+    ends = shared(_ends, node[5], batch)
+    starts = shared(_starts, ends, total, length)
     is_interleaved = node.attribute("rotary_interleaved", 0)
     if node.attribute("do_rotary", 0):
-        places = reshaped(starts, (batch, 1)) + positions(length)
+        places = shared(_places, starts, batch, length)
         if node.has(9):  # All of a first prompt follows from the first of them.
             given_places = _leading_elements(node, node[9], (batch, length))
             first = ops.take(given_places, as_scalar(0), mode="clip")
-            places = ops.where(is_prompt, first + positions(length), given_places)
-        angles = [node.typed(x) for x in _angles([node[7], node[8]], places, 1)]
+            places = ops.where(_is_prompt(total, length), first + positions(length), given_places)
+        angles = [shared(_angles, table, places, 1) for table in (node[7], node[8])]
         query = heads.rotated(node.builder, query, angles[0], angles[1], is_interleaved)
         cos, sin = (leading(x, {2: added}) for x in angles)
         key = heads.rotated(node.builder, key, cos, sin, is_interleaved)
@@ -225,10 +260,8 @@ def _group_query_attention(node: OnnxNode) -> Results:
     if (bias := node.optional(10)) is not None:
         # The cache may be longer than its contents.
         scores = heads.added(node.builder, scores, ops.take(bias, positions(keys), 3))
-    behind = heads.distances(length, keys, ops.expand_dims(starts, 1))
-    is_seen = ops.logical_and(behind >= as_scalar(0), positions(keys) < ops.expand_dims(ends, 1))
-    if (window := node.attribute("local_window_size", -1)) >= 0:
-        is_seen = ops.logical_and(is_seen, behind < as_scalar(window))
+    window = node.attribute("local_window_size", -1)
+    is_seen = shared(_is_in_view, starts, ends, length, keys, window)
     weights: Expr = ops.nn.softmax(
         ops.where(is_seen, scores, heads.lowest(tensor_type(scores).dtype))
     )

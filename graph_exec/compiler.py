@@ -145,7 +145,10 @@ class Compilation:
         """Generates the machine code, and packs the weights."""
         # This comes first, since other cores are still at work on the kernels.
         control_flow = self._vm_program(self.bytecode) if self.bytecode else None
-        graphs = [graph.compiled(r.guards if r else None) for r, graph in self.graphs.items()]
+        graphs = [
+            graph.compiled(region.guards if region and not self.native else None)
+            for region, graph in self.graphs.items()  # Native code checks a region's sizes itself.
+        ]
         if self.bytecode is None:  # Python calls the graph, and goes by the declared types.
             graphs = [attrs.evolve(graphs[0], signature=Signature.of(self._mod["main"]))]
         source = source or source_of(self._mod, self._targets, self.exec_mode, self._entries)

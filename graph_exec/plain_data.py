@@ -13,6 +13,7 @@ when some part of it is first used. So starting a program imports no operator.
 import enum
 import importlib
 import json
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType
 from typing import Any
@@ -29,6 +30,7 @@ from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.forking import Lock
 from relay_lite.runtime.ndarray import NDArray
+from relay_lite.runtime.target import Target
 from relay_lite.runtime.views import View, as_view
 
 DEFERRED = {"deferred": True}
@@ -41,20 +43,17 @@ _REARRANGERS = {f.__name__: f for f in (np.pad, np.reshape, np.swapaxes, np.tran
 """What packs a weight, besides our own functions."""
 
 
-class LazyArray:
-    """An array that may lie in a file. Each `read` fetches it again, so it takes no memory."""
+def compressed(table: object) -> bytes:
+    return zlib.compress(json.dumps(table, separators=(",", ":")).encode(), 1)
 
-    def __init__(self, read: Callable[[], Array]) -> None:
-        self.read = read
 
-    @staticmethod
-    def of(array: Array) -> "LazyArray":
-        return LazyArray(lambda: array)
+def decompressed(data: bytes | Array) -> Any:
+    return json.loads(zlib.decompress(bytes(data)))
 
 
 @collector_paused()
 def encoded(root: object, store: Callable[[Array], Any]) -> dict[str, Any]:
-    """`store` takes a span of bytes, and gives the number that stands for it."""
+    """`store` takes a span of bytes, and gives the number or the name that stands for it."""
     encoder = _Encoder(store)
     table, count = encoder.table(lambda: encoder.value(root)), len(encoder.instances)
     if deferred := encoder.deferred:
@@ -62,7 +61,7 @@ def encoded(root: object, store: Callable[[Array], Any]) -> dict[str, Any]:
         rest = encoder.table(lambda: encoder.value(deferred))
         shared = {n for own in encoder.references.values() for n in own if n < count}
         spans = sorted(encoder.spans)
-        table["deferred"] = [encoder.value(json.dumps(rest).encode()), sorted(shared), spans]
+        table["deferred"] = [encoder.value(compressed(rest)), sorted(shared), spans]
     return table
 
 
@@ -93,7 +92,7 @@ class _Encoder:
         for field in (field for field in attrs.fields(type(instance)) if field.init):
             given = getattr(instance, field.name)
             given = given._value() if type(given) is _StandIn else given
-            if "deferred" in field.metadata and given and self.deferred is not None:
+            if "deferred" in field.metadata and given != [] and self.deferred is not None:
                 fields.append(["deferred", len(self.deferred)])
                 self.deferred.append(given)
             else:
@@ -126,8 +125,6 @@ class _Encoder:
             case np.ndarray():
                 span, view = as_view(given)
                 return ["array", self._span(span), *view]
-            case LazyArray():
-                return ["lazy", *self.value(given.read())[1:]]
             case np.generic():
                 return ["scalar", self.value(np.asarray(given))]
             case NDArray():
@@ -136,6 +133,8 @@ class _Encoder:
                 return ["class", self._class(given)]
             case Device():
                 return ["device", given.device_type, given.device_id]
+            case Target():
+                return ["target", str(given), self.value(given.host)]
             case SourceName():
                 return ["source", given.name]  # Its lines may be a whole model.
             case Op():
@@ -182,7 +181,7 @@ class _DeferredTable:
         with self._decoding:
             if self._values is None:
                 decoder = _Decoder(self.spans.__getitem__, dict(self.instances), self)
-                self._values = decoder.table(json.loads(self.text))
+                self._values = decoder.table(decompressed(self.text))
             return self._values[position]
 
 
@@ -206,7 +205,7 @@ class _StandIn:
         return len(self._value())
 
     def __bool__(self) -> bool:
-        return True  # An empty value is never deferred.
+        return bool(self._value())
 
 
 class _Decoder:
@@ -245,9 +244,6 @@ class _Decoder:
                 return self._fetch(parts[0]).tobytes()
             case "array":
                 return View(*parts[1:]).of(self._fetch(parts[0]))
-            case "lazy":
-                fetch = self._fetch
-                return LazyArray(lambda: View(*parts[1:]).of(fetch(parts[0])))
             case "deferred":
                 return _StandIn(self._rest, parts[0])
             case "scalar":
@@ -262,6 +258,8 @@ class _Decoder:
                 return self._classes[parts[0]]
             case "device":
                 return Device(*parts)
+            case "target":
+                return Target(parts[0], self.value(parts[1]))
             case "source":
                 return SourceName(parts[0], lines=())
             case "op":

@@ -28,10 +28,11 @@ from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.memory import free_failed_run
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.checker import constructor_function
+from relay_lite.typecheck.declarations import check_operands
 from relay_lite.typecheck.infer import infer_types
 from relay_lite.typecheck.marshalling import Boundary, Callback, Marshaller, loosened
 from relay_lite.typecheck.pyfuncs import python_callback
-from relay_lite.typecheck.shapes import bind_sizes, check_operands, check_value
+from relay_lite.typecheck.shapes import bind_sizes, check_value
 from relay_lite.typecheck.signature import Signature
 
 _CALLERS_ERRSTATE: contextvars.ContextVar[Any] = contextvars.ContextVar("errstate")

@@ -110,7 +110,6 @@ _lazy.publish(
         "_hooks": {
             "compat.tvm.node_json.reader": "JsonReader load_json",
             "compat.tvm.node_json.records": "record_name",
-            "compat.tvm.node_json.writer": "write_json",
             "compat.tvm.op_patterns": "op_pattern",
             "compat.tvm.param_files": "load_param_dict_from_file",
             "compat.tvm.vm": "VirtualMachine",

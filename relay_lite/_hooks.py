@@ -36,7 +36,6 @@ VirtualMachine: type
 # Relay's own file formats, and its facts about operators.
 JsonReader: Callable[..., Any]
 load_json: Callable[[bytes], Any]
-write_json: Callable[..., str]
 load_param_dict_from_file: Callable[..., dict[str, Any]]
 record_name: Callable[[Any], str]
 op_pattern: Callable[[Any], int]

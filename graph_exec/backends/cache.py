@@ -38,7 +38,7 @@ from relay_lite.runtime.views import as_view
 
 _Compiled = TypeVar("_Compiled")
 
-_LEAST_BLOCK_BYTES = 2**22
+LEAST_BLOCK_BYTES = 2**22
 """Fewer bytes are not worth a file and a mapping of their own."""
 _DEFAULT_MEGABYTES = "8000"
 _CHECKSUM_BYTES = 32
@@ -112,7 +112,7 @@ def _placed(spans: Sequence[Array]) -> tuple[bytes, dict[str, Any]]:
     places = [(n, paging.offset_of(x), x.size) if (n := block_number(x)) else None for x in spans]
     others = [number for number, place in enumerate(places) if place is None]
     starts, end, fill = _side_by_side([spans[number] for number in others])
-    if end < _LEAST_BLOCK_BYTES:
+    if end < LEAST_BLOCK_BYTES:
         fill(inline := np.zeros(end, np.uint8))
         own = 0
     else:
@@ -157,7 +157,7 @@ def copied_to_a_block(arrays: Sequence[Array]) -> list[Array] | None:
 def new_block(nbytes: int, fill: Callable[[Array], None]) -> Array | None:
     """A block of zeros that `fill` has written to, unless it is small or cannot be kept."""
     with contextlib.suppress(OSError):
-        return _written_block(nbytes, fill) if nbytes >= _LEAST_BLOCK_BYTES else None
+        return _written_block(nbytes, fill) if nbytes >= LEAST_BLOCK_BYTES else None
     return None
 
 
@@ -166,13 +166,32 @@ def _checked_block(name: str, checksum: str) -> Array:
         identity, size = (name, checksum, os.fstat(file.fileno()).st_ino), _bytes_left(file)
         if (pages := _MAPPED.get(identity)) is None and size:
             pages = paging.read_only_pages(file.fileno())
-    if pages is not None:
-        # Reading one that was cut short since this process mapped it would be a crash.
-        pages.is_damaged = len(pages) != size or checksums.checksum(pages.array) != checksum
-        if not pages.is_damaged:
-            pages.label, _MAPPED[identity] = (name, checksum), pages
+    # Reading one that was cut short since this process mapped it would be a crash.
+    if pages is not None and len(pages) == size:
+        (chunks,) = checksums.of_chunks([pages.array])
+        if checksums.combined(chunks) == checksum:
+            pages.label, pages.checksums, _MAPPED[identity] = (name, checksum), chunks, pages
             return pages.array
     raise OSError("the block is damaged")
+
+
+def damage_finder() -> Callable[[Array], bool]:
+    """Tells whether an array lies in a part of a block that has changed since it was checked."""
+
+    @functools.cache
+    def has_changed(pages: paging.Pages, number: int) -> bool:
+        chunk = pages.array[number * checksums.CHUNK_BYTES :][: checksums.CHUNK_BYTES]
+        is_cut_short = pages.size() < len(pages)
+        return is_cut_short or checksums.of_chunks([chunk]) != [[pages.checksums[number]]]
+
+    def is_damaged(span: Array) -> bool:
+        if (pages := paging.pages_of(span)) is None or pages.label is None:
+            return False
+        start, step = paging.offset_of(span), checksums.CHUNK_BYTES
+        numbers = range(start // step, -(-(start + span.size) // step))
+        return any(has_changed(pages, number) for number in numbers)
+
+    return is_damaged
 
 
 def _written_block(nbytes: int, fill: Callable[[Array], None]) -> Array:
@@ -180,7 +199,8 @@ def _written_block(nbytes: int, fill: Callable[[Array], None]) -> Array:
     with _writing(name := os.urandom(16).hex(), nbytes) as file:
         fill(paging.new_pages(file.fileno(), nbytes).array)
         pages = paging.read_only_pages(file.fileno())
-        pages.label = name, checksums.checksum(pages.array)
+        (pages.checksums,) = checksums.of_chunks([pages.array])
+        pages.label = name, checksums.combined(pages.checksums)
         _MAPPED[*pages.label, os.fstat(file.fileno()).st_ino] = pages
     return pages.array
 

@@ -16,11 +16,13 @@ import attrs
 from relay_lite.graph_exec.backends import cache
 from relay_lite.graph_exec.backends.cpu.memory import address_of, allocate, give_back
 from relay_lite.graph_exec.packing import Packing
+from relay_lite.graph_exec.plain_data import encoded
 from relay_lite.graph_exec.plan.arena import ALIGNMENT, aligned
+from relay_lite.runtime.checksums import of_chunk
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.immutable import standalone
-from relay_lite.runtime.paging import page_out, pages_of
+from relay_lite.runtime.paging import page_out
 from relay_lite.runtime.threads import get_num_threads, in_threads
 from relay_lite.runtime.views import View
 
@@ -55,11 +57,6 @@ class PackedWeight:
             _HELD[self.recipe] = self.data
 
 
-def _held(recipe: Recipe) -> Array | None:
-    pages = None if (data := _HELD.get(recipe)) is None else pages_of(data)
-    return None if pages and pages.is_damaged else data
-
-
 def hold_in_place(recipe: Recipe, span: Array) -> None:
     """Lets a constant be its own packed form, if it already lies as the recipe asks."""
     constant = View(*recipe.view).of(span)
@@ -81,7 +78,8 @@ def into_the_cache() -> Iterator[None]:
 def packed(spans: Mapping[Recipe, Callable[[], Array]]) -> dict[Recipe, Array]:
     """The bytes for each recipe, given a way to get its span. Those that the process does not hold
     yet are packed on all threads, into one block so that they get huge pages."""
-    found = {recipe: data for recipe in spans if (data := _held(recipe)) is not None}
+    held, is_damaged = {recipe: _HELD.get(recipe) for recipe in spans}, cache.damage_finder()
+    found = {recipe: x for recipe, x in held.items() if x is not None and not is_damaged(x)}
     missing = [recipe for recipe in spans if recipe not in found]
     *starts, end = itertools.accumulate((aligned(r.nbytes) for r in missing), initial=0)
     places = {r: slice(start, start + r.nbytes) for r, start in zip(missing, starts, strict=True)}
@@ -105,3 +103,14 @@ def packed(spans: Mapping[Recipe, Callable[[], Array]]) -> dict[Recipe, Array]:
         # Another model may share one weight, and should not keep all the others alive by that.
         weakref.finalize(found[recipe].base, give_back, block[place]).atexit = False
     return found
+
+
+def packed_through_the_cache(spans: Mapping[Recipe, Callable[[], Array]]) -> dict[Recipe, Array]:
+    """As `packed`, but the next process maps what this one has packed, if that is much."""
+    if sum(recipe.nbytes for recipe in spans) < cache.LEAST_BLOCK_BYTES:
+        return packed(spans)
+    if (parts := cache.lookup(key := f"packed {encoded(list(spans), of_chunk)}")) is None:
+        with into_the_cache():
+            found = packed(spans)
+        cache.put(key, parts := [PackedWeight(0, found[recipe], recipe) for recipe in spans])
+    return {part.recipe: part.data for part in parts}

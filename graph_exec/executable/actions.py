@@ -12,6 +12,7 @@ import numpy as np
 from relay_lite.graph_exec.backends.cpu.memory import bytes_of
 from relay_lite.graph_exec.backends.interface import Workspace
 from relay_lite.graph_exec.executable.results import Objects
+from relay_lite.graph_exec.plain_data import DEFERRED
 from relay_lite.graph_exec.plan.layout import Address
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.runtime.dtypes import Array
@@ -47,7 +48,7 @@ class Launches(Action):
 
     where: int
     numbers: range
-    summaries: Sequence[Summary]
+    summaries: Sequence[Summary] = attrs.field(metadata=DEFERRED)
 
     def perform(self, workspaces: Sequence[Workspace], objects: Objects) -> None:
         workspaces[self.where].run(self.numbers)

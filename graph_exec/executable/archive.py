@@ -1,12 +1,13 @@
 """What a saved executable holds: the program, for any machine, and its code, for one like this.
 
-The compiler is imported only if a file's code does not fit this processor or this release.
+Each weight is there once, as the program has it, and loading packs it or finds it packed in the
+cache. The compiler is imported only if a file's code does not fit this processor or this release.
 """
 
 import contextlib
 import functools
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import attrs
@@ -14,15 +15,30 @@ import attrs
 from relay_lite import _hooks
 from relay_lite._walk import collector_paused
 from relay_lite.errors import UnsupportedError
-from relay_lite.graph_exec.backends.cpu import jit
-from relay_lite.graph_exec.backends.cpu.processor import Processor, host, processor_for
+from relay_lite.graph_exec.backends.cpu import linking
+from relay_lite.graph_exec.backends.cpu.processor import (
+    KNOWN_HOSTS,
+    Processor,
+    host,
+    host_description,
+    processor_for,
+)
+from relay_lite.graph_exec.backends.interface import DeviceCode
+from relay_lite.graph_exec.backends.packed import PackedWeight, packed_through_the_cache
 from relay_lite.graph_exec.backends.release import release_digest
-from relay_lite.graph_exec.executable.compiled import CompiledModule, ModuleSource, PythonFunctions
-from relay_lite.graph_exec.executable.container import ContainerReader, ContainerWriter
-from relay_lite.graph_exec.plain_data import decoded, encoded
+from relay_lite.graph_exec.executable import program_schema
+from relay_lite.graph_exec.executable.compiled import (
+    CompiledGraph,
+    CompiledModule,
+    ModuleSource,
+    PythonFunctions,
+)
+from relay_lite.graph_exec.executable.container import VERSION, ContainerReader, ContainerWriter
+from relay_lite.graph_exec.plain_data import compressed, decoded, decompressed, encoded
 from relay_lite.ir.module import IRModule
 from relay_lite.runtime.devices import CPU, Device
 from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.immutable import standalone
 from relay_lite.runtime.paging import pageable
 from relay_lite.runtime.target import Target, Targets
 
@@ -36,16 +52,23 @@ def as_bytes(compiled: CompiledModule, library: Mapping[str, Any] | None = None)
 def write(file: BinaryIO, compiled: CompiledModule, library: Mapping[str, Any] | None) -> None:
     """`library` is what `relay.build` adds to the manifest."""
     writer, source, processor = ContainerWriter(file), compiled.source, compiled.processor
-    code = compiled.graphs, compiled.control_flow, compiled.support()
+    program = program_schema.written(source.read(), writer.section)
+    plain = set(writer.sections)
+
+    def unless_plain(part: PackedWeight) -> PackedWeight:
+        is_plain = part.recipe and part.recipe.tensor in plain
+        return attrs.evolve(part, data=part.data[:0]) if is_plain else part
+
+    code = _with_weights(compiled.graphs, unless_plain), compiled.control_flow, compiled.support()
     native = {
         "release": release_digest(),
         "triple": processor and processor.triple,
         "features": sorted(processor.features if processor else ()),
-        "image": encoded(code, lambda span: tuple(writer.section(span))),
+        "host": processor and [host_description(), encoded(host(), writer.section)],
+        "image": writer.section(compressed(encoded(code, writer.section))),
     }
-    program = _hooks.write_json(source.read(), lambda tensor: writer.tensor(tensor._array))
     manifest = {
-        "program": writer.section(program.encode()),
+        "program": writer.section(compressed(program)),
         "executor": source.exec_mode,
         "entries": source.entries,
         "targets": list(map(str, source.targets.by_type.values())),
@@ -66,20 +89,46 @@ def _numbers(device: Device) -> list[int]:
 
 def read(reader: ContainerReader, pyfuncs: PythonFunctions) -> CompiledModule:
     native, code = reader.manifest["native"], None
-    with collector_paused(), reader.checking():
-        is_this_release = native["release"] and native["release"] == release_digest()
-        if is_this_release and _is_here(native["triple"], native["features"]):
-            section = functools.cache(reader.section)  # What was written once is copied once.
-            code = decoded(native["image"], lambda place: section(tuple(place)))
+    if reader.version == VERSION and native["release"] and native["release"] == release_digest():
+        if native["host"]:
+            KNOWN_HOSTS.setdefault(native["host"][0], decoded(native["host"][1], reader.named))
+        if _is_here(native["triple"], native["features"]):
+            section = functools.cache(reader.named)  # What was written once is copied once.
+            code = decoded(decompressed(reader.named(native["image"])), section)
     source = _source(reader, pyfuncs)
     if code is None:
         source = _for_this_machine(source, frozenset(native["features"]))
         compiled: CompiledModule = _hooks.compile_source(source)
         return attrs.evolve(compiled, was_recompiled=True)
     graphs, control_flow, support = code
+    graphs = _with_packed_weights(graphs, reader)
+    reader.check_the_rest()
     for name, object_code in support.items():
-        jit.SUPPORT.setdefault((name, native["triple"]), object_code)
+        linking.SUPPORT.setdefault((name, native["triple"]), object_code)
     return CompiledModule(source, graphs, control_flow)
+
+
+def _with_weights(
+    graphs: Sequence[CompiledGraph], change: Callable[[PackedWeight], PackedWeight]
+) -> list[CompiledGraph]:
+    def changed(code: DeviceCode) -> DeviceCode:
+        return attrs.evolve(code, weights=list(map(change, code.weights)))
+
+    return [attrs.evolve(g, code={d: changed(x) for d, x in g.code.items()}) for g in graphs]
+
+
+def _with_packed_weights(
+    graphs: Sequence[CompiledGraph], reader: ContainerReader
+) -> list[CompiledGraph]:
+    """Fills in the weights that the file has only as the program's tensors."""
+    parts = (part for graph in graphs for code in graph.code.values() for part in code.weights)
+    recipes = [part.recipe for part in parts if part.recipe and not part.data.size]
+    data = packed_through_the_cache({r: functools.partial(reader.named, r.tensor) for r in recipes})
+
+    def filled(part: PackedWeight) -> PackedWeight:
+        return attrs.evolve(part, data=data.get(part.recipe, part.data)) if part.recipe else part
+
+    return _with_weights(graphs, filled)
 
 
 def _for_this_machine(source: ModuleSource, saved: frozenset[str]) -> ModuleSource:
@@ -98,19 +147,31 @@ def _for_this_machine(source: ModuleSource, saved: frozenset[str]) -> ModuleSour
 
 def read_source(reader: ContainerReader) -> ModuleSource:
     """The program alone. None of the file's native code is taken into the process."""
-    with reader.checking():
-        return _source(reader, {})
+    reader.check_the_rest()
+    return _source(reader, {})
 
 
 def _program(reader: ContainerReader) -> IRModule:
+    if reader.version == 1:
+        return _program_of_format_1(reader)
+    program = decompressed(reader.named(reader.manifest["program"]))
+    names = program_schema.span_names(program)
+    spans = dict(zip(names, map(standalone, pageable(map(reader.named, names))), strict=True))
+    reader.check_the_rest()
+    return program_schema.read(program, spans.__getitem__)
+
+
+def _program_of_format_1(reader: ContainerReader) -> IRModule:
+    """It is in Relay's JSON, with the tensors apart."""
+
     def tensor(record: Mapping[str, Any]) -> Array:
         elements: Array = stored[tuple(record["bytes"])].view(record["dtype"])
         return elements.reshape(record["shape"])
 
-    with reader.checking():
-        nodes = _hooks.JsonReader(reader.section(reader.manifest["program"]).tobytes(), tensor)
-        places = sorted({tuple(record["bytes"]) for record in nodes.tensor_records})
-        stored = dict(zip(places, pageable(map(reader.section, places)), strict=True))
+    nodes = _hooks.JsonReader(reader.section(reader.manifest["program"]).tobytes(), tensor)
+    places = sorted({tuple(record["bytes"]) for record in nodes.tensor_records})
+    stored = dict(zip(places, pageable(map(reader.section, places)), strict=True))
+    reader.check_the_rest()
     mod: IRModule = nodes.read(nodes.root)
     return mod
 

@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -13,15 +13,13 @@ from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.cpu.program import CpuCode
 from relay_lite.graph_exec.backends.interface import DeviceCode
 from relay_lite.graph_exec.executable.actions import Action
+from relay_lite.graph_exec.executable.size_checks import SizeChecks
 from relay_lite.graph_exec.plan.formulas import Evaluator, evaluator
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.devices import Device, queue_of
 from relay_lite.runtime.target import Targets
 from relay_lite.typecheck.signature import Signature
-
-if TYPE_CHECKING:  # Guards need the operators, which a saved static graph does without.
-    from relay_lite.graph_exec.executable.guards import Guards
 
 PythonFunctions = Mapping[str, Callable[..., Any]]
 
@@ -68,7 +66,7 @@ class CompiledGraph:
     shares: Sequence[Sequence[int]]
     """For each device, the positions of its own tensors among the inputs and then the outputs."""
     actions: Sequence[Action]
-    guards: "Guards | None" = None
+    checks: SizeChecks | None = None
 
     @functools.cached_property
     def output_shapes(self) -> Evaluator:

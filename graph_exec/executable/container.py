@@ -1,67 +1,68 @@
 """The file format of a saved executable: a header, sections of bytes, and a manifest of them."""
 
-import contextlib
 import itertools
 import json
 import os
 import struct
 import weakref
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
+import xxhash
 
 from relay_lite.errors import FileFormatError
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.plan.arena import ALIGNMENT
+from relay_lite.runtime.checksums import checksum
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import EXECUTABLE_MAGIC, START_BYTES, lookalike, reading
-from relay_lite.runtime.immutable import adopt
+from relay_lite.runtime.immutable import adopt, standalone
 from relay_lite.runtime.paging import page_out
 from relay_lite.runtime.threads import in_threads
 
-VERSION = 1
+VERSION = 2
 _HEADER = struct.Struct("<8sIIQQ")
 """The magic, the version, and the manifest's CRC-32, offset and length."""
-_CHUNK_BYTES = 2**20
+_CHECKSUMS: dict[int, Callable[[Any], int]] = {1: zlib.crc32, 2: xxhash.xxh3_64_intdigest}
+"""For each version that can be read, that of a chunk."""
+_CHUNK_BYTES = 2**18
 _MOST_READ_WHOLE = 2**24
-_CHUNKS_FOR_A_THREAD = 8
+_CHUNKS_FOR_A_THREAD = 32
 _MOST_THREADS = 4
 
 
 class ContainerWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._length = file, 0
-        self._checksums: list[int] = []
-        self._places: dict[int, tuple[object, list[int]]] = {}
+        self._checksums: list[xxhash.xxh3_64] = []
+        self.sections: dict[str, tuple[int, int]] = {}
+        """The offset and the length of each, by its name, which is the checksum of its bytes."""
         file.write(bytes(_HEADER.size))
 
-    def section(self, data: bytes | Array) -> list[int]:
-        """Writes some bytes, once for each object, and gives their offset and their length."""
-        if id(data) not in self._places:
-            flat = data if isinstance(data, bytes) else np.ascontiguousarray(data).reshape(-1)
-            view = np.frombuffer(flat, np.uint8)
+    def section(self, data: bytes | Array) -> str:
+        """Writes a span of bytes, unless an equal one is there already, and gives its name."""
+        span = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
+        if (name := checksum(span)) not in self.sections:
             self._write(np.zeros(-(_HEADER.size + self._length) % ALIGNMENT, np.uint8))
-            self._places[id(data)] = data, [_HEADER.size + self._length, view.size]
-            self._write(view)
-            if isinstance(data, np.ndarray):
-                page_out(data)
-        return self._places[id(data)][1]
-
-    def tensor(self, array: Array) -> dict[str, Any]:
-        return {"dtype": array.dtype.name, "shape": array.shape, "bytes": self.section(array)}
+            self.sections[name] = _HEADER.size + self._length, span.size
+            self._write(span)
+            page_out(span)
+        return name
 
     def _write(self, view: Array) -> None:
         while view.size:
             if not (filled := self._length % _CHUNK_BYTES):
-                self._checksums.append(0)
+                self._checksums.append(xxhash.xxh3_64())
             piece, view = np.split(view, [_CHUNK_BYTES - filled])
-            self._checksums[-1] = zlib.crc32(piece.data, self._checksums[-1])
+            self._checksums[-1].update(piece.data)
             self._length += self._file.write(piece.data)
 
     def finish(self, manifest: Mapping[str, Any]) -> None:
-        whole = {**manifest, "chunk_bytes": _CHUNK_BYTES, "checksums": self._checksums}
+        sums = [digest.intdigest() for digest in self._checksums]
+        own = {"sections": self.sections, "chunk_bytes": _CHUNK_BYTES, "checksums": sums}
+        whole = {**manifest, **own}
         self._file.write(text := json.dumps(whole, separators=(",", ":")).encode())
         place = _HEADER.size + self._length, len(text)
         self._file.seek(0)
@@ -69,12 +70,12 @@ class ContainerWriter:
 
 
 class ContainerReader:
-    """Reads a file that has been copied into memory. The manifest is checked at once, but the
-    sections are to be trusted only after `checking`."""
+    """Reads a file that has been copied into memory. All of it is checked at once."""
 
     def __init__(self, data: Array, name: str) -> None:
         self._data = data
         self._open(name, data.size)
+        self.check_the_rest()
 
     def _open(self, name: str, size: int) -> None:
         self._name, self._checked = name, set[int]()
@@ -84,14 +85,14 @@ class ContainerReader:
             raise FileFormatError(f"{name} is not a saved executable: {reason}")
         if len(start) < _HEADER.size:
             raise FileFormatError(f"{name} is cut short, within its header")
-        _, version, checksum, self._end, length = _HEADER.unpack_from(start)
-        if version != VERSION:
-            problem = f"{name} has format version {version}, and this release reads {VERSION}"
+        _, self.version, crc, self._end, length = _HEADER.unpack_from(start)
+        if self.version not in _CHECKSUMS:
+            problem = f"{name} has format version {self.version}, and this release writes {VERSION}"
             raise FileFormatError(f"{problem}; it is from a later one, or is damaged")
         if (whole := self._end + length) != size:
             problem = "is cut short" if whole > size else "is damaged"
             raise FileFormatError(f"{name} {problem}: it has {size:,} bytes, not {whole:,}")
-        if zlib.crc32(text := self._unchecked(self._end, length).tobytes()) != checksum:
+        if zlib.crc32(text := self._unchecked(self._end, length).tobytes()) != crc:
             raise FileFormatError(f"{name} is damaged: its manifest fails its checksum")
         self.manifest: dict[str, Any] = json.loads(text)
         self._starts = range(_HEADER.size, self._end, self.manifest["chunk_bytes"])
@@ -112,6 +113,10 @@ class ContainerReader:
         """The bytes at an offset and of a length, which nothing can change."""
         return self._unchecked(*place)
 
+    def named(self, name: str) -> Array:
+        """A section, by the name that its writer gave it. It is a tensor in its own right."""
+        return standalone(self.section(self.manifest["sections"][name]))
+
     def _unchecked(self, offset: int, length: int) -> Array:
         return self._data[offset : offset + length]
 
@@ -123,7 +128,7 @@ class ContainerReader:
         return chunk
 
     def _check(self, number: int, chunk: Array) -> None:
-        if zlib.crc32(chunk.data) == self.manifest["checksums"][number]:
+        if _CHECKSUMS[self.version](chunk.data) == self.manifest["checksums"][number]:
             self._checked.add(number)
         elif number in self._checked:
             problem = f"{self._name} has been overwritten since it was loaded"
@@ -132,15 +137,13 @@ class ContainerReader:
             place = f"the bytes from {self._starts[number]:,}"
             raise FileFormatError(f"{self._name} is damaged: {place} fail their checksum")
 
-    @contextlib.contextmanager
-    def checking(self) -> Iterator[None]:
-        """After the block, checks whatever has not been checked yet."""
-        yield
+    def check_the_rest(self) -> None:
+        """Checks whatever has not been read yet."""
         _for_each(self._chunk, [n for n in range(len(self._starts)) if n not in self._checked])
 
 
 class _FileReader(ContainerReader):
-    """Reads a large file, half of which only saving or compiling again would need.
+    """Reads a large file, whose weights are not kept as they lie there.
 
     A mapping would change under a running program if the file were overwritten, as by `cp`, and
     would crash it if the file shrank. So a section is copied when it is asked for, and the very
@@ -186,10 +189,8 @@ class _FileReader(ContainerReader):
         _for_each(fill, list(inner))
         return adopt(block)
 
-    @contextlib.contextmanager
-    def checking(self) -> Iterator[None]:
-        with super().checking():
-            yield
+    def check_the_rest(self) -> None:
+        super().check_the_rest()
         self._last = {}
 
 

@@ -69,8 +69,8 @@ class LoadedGraph:
         graph = self.compiled
         allocators: list[Allocator] = []
         sizes = dict(zip(graph.symbols, numbers, strict=True))
-        if graph.guards is not None and not graph.guards.hold(sizes):
-            raise graph.guards.error(sizes)
+        if graph.checks is not None and not graph.checks.hold(sizes):
+            raise graph.checks.guards.error(sizes)
         for shape, (dtype, device) in zip(graph.output_shapes(sizes), self._results, strict=True):
             nbytes = math.prod(shape) * dtype.itemsize
             allocators.append(functools.partial(self.new_output, shape, dtype, nbytes, device))

@@ -6,16 +6,15 @@ same rules are applied to the actual sizes, so that the error reads as the inter
 """
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
 
 from relay_lite.errors import RelayError, TypeCheckError
-from relay_lite.graph_exec.plan.formulas import Evaluator, evaluator
+from relay_lite.graph_exec.executable.size_checks import SizeChecks
 from relay_lite.ir import dims
-from relay_lite.ir.dims import MAX_ELEMENTS, Size
+from relay_lite.ir.dims import Size
 from relay_lite.ir.expr import Call, Expr, Op
 from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType, Type, dim_names, leaves, substitute_dims
@@ -158,14 +157,8 @@ class Guards:
         return frozenset().union(*found)
 
     @functools.cached_property
-    def _evaluate(self) -> Evaluator:
-        return evaluator([*self.conditions, *self.shapes])
-
-    def hold(self, sizes: Mapping[str, int]) -> bool:
-        rows, count = self._evaluate(sizes), len(self.conditions)
-        if any(map(all, rows[:count])):  # A condition holds if any of its values is 0.
-            return False
-        return all(math.prod(filter(None, shape)) <= MAX_ELEMENTS for shape in rows[count:])
+    def checks(self) -> SizeChecks:
+        return SizeChecks(list(self.conditions), list(self.shapes), self)
 
     def error(self, sizes: Mapping[str, int]) -> RelayError:
         """Says what is wrong with sizes for which the guards do not hold."""
@@ -184,7 +177,7 @@ class Guards:
             {each: source for each, asker in self.shapes.items() if asker is source},
         )
         reason = f"{source.op}: it cannot give {source.checked_type} for {operands}"
-        return None if own.hold(sizes) else TypeCheckError(located(reason, source.span))
+        return None if own.checks.hold(sizes) else TypeCheckError(located(reason, source.span))
 
 
 @functools.lru_cache(4096)

@@ -15,7 +15,6 @@ from relay_lite.graph_exec.backends.cpu.pool import pool_source
 from relay_lite.graph_exec.backends.weights import weight_block
 from relay_lite.graph_exec.compiler import Compilation
 from relay_lite.graph_exec.export.interface import Interface, Port
-from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES
 from relay_lite.graph_exec.loops.values import size_value
 from relay_lite.graph_exec.plan.arena import aligned
 from relay_lite.graph_exec.plan.placement import Plan
@@ -27,6 +26,7 @@ from relay_lite.graph_exec.vm.native.writer import FunctionWriter
 from relay_lite.ir.dims import of_factor
 from relay_lite.ir.expr import Call
 from relay_lite.runtime.dtypes import ITEMSIZE, Array
+from relay_lite.runtime.machine import THREAD_SCRATCH_BYTES
 from relay_lite.runtime.recursion import get_recursion_limit
 from relay_lite.runtime.threads import MAX_THREADS
 

@@ -12,8 +12,6 @@ from relay_lite.ir.dims import Size
 from relay_lite.runtime.dtypes import ITEMSIZE
 
 CACHE_LINE = 64
-THREAD_SCRATCH_BYTES = 2**21
-"""The scratch of each pool thread. A kernel that needs more runs on the calling thread."""
 
 
 class MemorySpace(enum.Enum):

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import attrs
 
 from relay_lite.errors import OutOfRangeError
+from relay_lite.graph_exec.plain_data import DEFERRED
 from relay_lite.graph_exec.plan.formulas import Evaluator, evaluator
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.ir.span import Span, located
@@ -47,7 +48,7 @@ class MemoryLayout:
     bins: Sequence[Size]
     addresses: Sequence[Sequence[Address]]
     """The addresses of each launch's buffers."""
-    failures: Sequence[Sequence[FailureMessage]]
+    failures: Sequence[Sequence[FailureMessage]] = attrs.field(metadata=DEFERRED)
     """The ways in which each launch can fail. The first leaves the status 1, and so on."""
 
     @functools.cached_property

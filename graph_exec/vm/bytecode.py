@@ -7,18 +7,21 @@ Blocks only jump forwards, so every loop is a tail call.
 
 import enum
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from relay_lite._visible import visible
 from relay_lite.errors import RelayError
-from relay_lite.graph_exec.executable.guards import Guards
+from relay_lite.graph_exec.plain_data import DEFERRED
 from relay_lite.ir.dims import Size
-from relay_lite.ir.expr import Var
+from relay_lite.ir.expr import Call, Var
 from relay_lite.ir.span import Span, located
 from relay_lite.ir.types import TensorType
 from relay_lite.typecheck.signature import Signature
+
+if TYPE_CHECKING:  # Guards need the operators, which native code does without.
+    from relay_lite.graph_exec.executable.guards import Guards
 
 
 class VMOp(enum.IntEnum):
@@ -114,7 +117,7 @@ class BytecodeFunction:
 
     name: str
     params: list[Register]
-    blocks: list[BasicBlock] = attrs.Factory(list)
+    blocks: list[BasicBlock] = attrs.field(factory=list, metadata=DEFERRED)
     registers: int = 0
     signature: Signature | None = None
     """Only a closure's entry has one. It takes the closure and then its arguments, all as words."""
@@ -140,10 +143,10 @@ class Region:
     """A straight run of tensor operators. One that has outputs is compiled as a graph."""
 
     symbols: tuple[str, ...]
-    guards: Guards
-    inputs: Sequence[Var]
-    outputs: Sequence[TensorType]
-    kernels: Sequence[str]
+    guards: "Guards" = attrs.field(metadata=DEFERRED)
+    inputs: Sequence[Var] = attrs.field(metadata=DEFERRED)
+    outputs: Sequence[TensorType] = attrs.field(metadata=DEFERRED)
+    kernels: Sequence[str] = attrs.field(metadata=DEFERRED)
     """The names of each kernel's operators."""
 
     @property
@@ -178,6 +181,8 @@ class Bytecode:
     entries: dict[str, BytecodeFunction]
     """For each global that Python may call, the entry of its closure."""
     has_dynamic_shapes: bool
+    python_calls: Sequence[Call] = attrs.Factory(lambda self: self.details(VMOp.PYFUNC), True)
+    """They are listed apart, so that loading native code decodes no instruction."""
 
     def details(self, opcode: VMOp) -> list[Any]:
         found = (each for code in self.codes for each in code.instructions())

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from relay_lite.errors import CallDepthError, OutOfMemoryError
-from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu import linking
 from relay_lite.graph_exec.executable.graph import REMEMBERED_SHAPES, LoadedGraph, on_device
 from relay_lite.graph_exec.executable.results import memory_of
 from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Demand, Region, VMOp
@@ -45,7 +45,7 @@ class _GraphStep:
 
 @functools.lru_cache(1024)
 def _scalar_function(code: bytes, count: int, dtype: str) -> Callable[..., NDArray]:
-    library = jit.LinkedCode([code], ["scalar"])
+    library = linking.LinkedCode([code], ["scalar"])
     native = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * (1 + count))(library.address("scalar"))
     buffer_type: Any = ctypes.c_char * 8
     element = np.dtype(dtype)
@@ -68,6 +68,8 @@ class Dispatcher(Engine):
         scalars: Mapping[Call, bytes],
     ) -> None:
         super().__init__(bytecode, mod)
+        for code in bytecode.codes:  # A stand-in for deferred blocks would slow every call.
+            code.blocks = list(code.blocks)
         self._kernels: dict[Any, Any] = {
             call: _scalar_function(code, len(call.args), tensor_type(call).dtype)
             for call, code in scalars.items()
@@ -165,7 +167,7 @@ class Dispatcher(Engine):
         sizes = dict(zip(detail.symbols, (value.item() for value in values), strict=False))
         if opcode is VMOp.DIM:
             return [ndarray.array((dims.evaluate(detail.size, sizes) + 2**63) % 2**64 - 2**63)]
-        if opcode is VMOp.RUN and not detail.guards.hold(sizes):
+        if opcode is VMOp.RUN and not detail.guards.checks.hold(sizes):
             raise detail.guards.error(sizes)
         if opcode is VMOp.CHECK and (problem := detail.error(sizes)):
             raise problem

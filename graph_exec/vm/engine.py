@@ -9,7 +9,7 @@ import attrs
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.executable.results import copy_into, pop_out
-from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, VMOp
+from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import FuncType, Type
@@ -37,7 +37,7 @@ class Engine:
         owns = functools.partial(_owns, weakref.ref(self))
         self.boundary = Boundary(mod, owns, self.shares_tensors, not self.shares_tensors)
         self.boundary.checks_shapes = bytecode.has_dynamic_shapes
-        calls = bytecode.details(VMOp.PYFUNC)
+        calls = bytecode.python_calls
         self.pyfuncs = {call: python_callback(self.boundary, call) for call in calls}
 
     def call(

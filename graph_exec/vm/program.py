@@ -8,7 +8,6 @@ from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.executable.compiled import ControlFlow, PythonFunctions
 from relay_lite.graph_exec.executable.graph import LoadedGraph
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Region
-from relay_lite.graph_exec.vm.dispatch import Dispatcher
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native.heap import heap_code
 from relay_lite.graph_exec.vm.native.reader import reader_code
@@ -41,5 +40,7 @@ class VMProgram(ControlFlow):
         if self.native:
             engine: Engine = NativeRunner(self.bytecode, mod, by_region, self.native, device)
         else:
+            from relay_lite.graph_exec.vm.dispatch import Dispatcher  # It imports the operators.
+
             engine = Dispatcher(self.bytecode, mod, by_region, self.scalars)
         return {name: CompiledClosure(engine, code) for name, code in self.bytecode.entries.items()}

@@ -167,15 +167,20 @@ class SavedProgram(TextProgram):
 class OnnxProgram:
     def __init__(self, path: str, params: Mapping[str, NDArray]) -> None:
         frontend._require_onnx()
+        from relay_lite.frontend.onnx.external import DataFolder
         from relay_lite.frontend.onnx.files import load_model
 
-        model = load_model(path)
+        locations: list[str] = []
+        model = load_model(path, before_reading_data=locations.extend)
         weights, inputs = dict(model.weights), {value.name for value in model.inputs}
         _require_a_match(params, {*weights, *inputs, *model.ignored})
         for name in weights.keys() & params.keys():
             t = TensorType(weights[name].data.shape, weights[name].data.dtype)
             weights[name] = Constant(as_tensor(params[name], t, f"weight {name!r}"))
-        self._model, self.data_files = attrs.evolve(model, weights=weights), model.data_files
+        self._model, self.data_files = (
+            attrs.evolve(model, weights=weights),
+            DataFolder(path).paths(locations),
+        )
         self._params = {name: value for name, value in params.items() if name in inputs}
         self.input_names = [value.name for value in self._model.inputs if value.name not in params]
 

@@ -1,7 +1,7 @@
 """ONNX Runtime's `InferenceSession`, for code that was written against it."""
 
+import copy
 import enum
-import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from relay_lite import api, frontend
+from relay_lite import frontend
 from relay_lite.errors import (
     ArgumentError,
     DeviceError,
@@ -22,6 +22,8 @@ from relay_lite.runtime.threads import using_threads
 
 if TYPE_CHECKING:
     import onnx
+
+    from relay_lite.frontend.onnx.outline import Declared
 
 __all__ = [
     "ExecutionMode",
@@ -133,15 +135,14 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         frontend._require_onnx()
-        from relay_lite.frontend.onnx.files import load_model
+        from relay_lite.frontend.model_cache import ModelCompiler
         from relay_lite.frontend.onnx.runner import Runner
 
         self._options = SessionOptions() if sess_options is None else sess_options
         self._threads = self._options.intra_op_num_threads
         self._provider, device = _chosen(providers or [_CPU], provider_options or [])
         with using_threads(self._threads):
-            prepare = functools.partial(api.compile, device=device)
-            self._runner = Runner(load_model(path_or_bytes), prepare)
+            self._runner = Runner(path_or_bytes, ModelCompiler(device))
         self._positions = {name: n for n, name in enumerate(self._runner.output_names)}
 
     def run(
@@ -173,29 +174,18 @@ class InferenceSession:
         return self._runner.declared_version.function
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(_described, self._runner.model.inputs))
+        return list(map(_described, self._runner.model.outline.required))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have defaults. Feeding one compiles the model once more."""
-        model = self._runner.model
-        return [
-            _described(value) for value in model.proto.graph.input if value.name in model.weights
-        ]
+        outline = self._runner.model.outline
+        return [_described(value) for value in outline.inputs if value.name in outline.defaults]
 
     def get_outputs(self) -> list[NodeArg]:
         return list(map(_described, self._runner.outputs))
 
     def get_modelmeta(self) -> ModelMetadata:
-        model = self._runner.model.proto
-        return ModelMetadata(
-            model.producer_name,
-            model.graph.name,
-            model.graph.doc_string,
-            model.domain,
-            model.doc_string,
-            model.model_version,
-            {entry.key: entry.value for entry in model.metadata_props},
-        )
+        return ModelMetadata(**copy.deepcopy(self._runner.model.outline.metadata))
 
     def get_providers(self) -> list[str]:
         return [self._provider]
@@ -204,17 +194,9 @@ class InferenceSession:
         return self._options
 
 
-def _described(value: "onnx.ValueInfoProto") -> NodeArg:
-    dims = value.type.tensor_type.shape.dim
-    shape = [d.dim_param or (d.dim_value if d.HasField("dim_value") else None) for d in dims]
-    return NodeArg(value.name, _type_name(value.type), [None if d == -1 else d for d in shape])
-
-
-def _type_name(t: "onnx.TypeProto") -> str:
-    from relay_lite.frontend.onnx.bindings import protos
-
-    if t.HasField("sequence_type"):
-        return f"seq({_type_name(t.sequence_type.elem_type)})"
-    if t.HasField("optional_type"):
-        return f"optional({_type_name(t.optional_type.elem_type)})"
-    return f"tensor({protos.TensorProto.DataType.Name(t.tensor_type.elem_type).lower()})"
+def _described(value: "Declared") -> NodeArg:
+    name = f"tensor({value.element})"
+    for container in reversed(value.containers):
+        name = f"{container}({name})"
+    shape = () if value.containers else value.shape or ()
+    return NodeArg(value.name, name, [None if size == "?" else size for size in shape])

@@ -40,7 +40,7 @@ def combined(checksums: Iterable[str]) -> str:
 
 def checksum(data: Array) -> str:
     """Of a flat array of bytes. If that is mapped, reading it leaves no page in memory."""
-    return _of_each([data])[0]
+    return combined(*of_chunks([data]))
 
 
 def of_file(path: str | os.PathLike[str]) -> str:
@@ -56,7 +56,7 @@ def of_file(path: str | os.PathLike[str]) -> str:
         return combined(for_each_chunk(read, size := os.fstat(file.fileno()).st_size))
 
 
-def _of_each(spans: Sequence[Array]) -> list[str]:
+def of_chunks(spans: Sequence[Array]) -> list[list[str]]:
     def read(chunk: Array) -> str:
         found = of_chunk(chunk)
         page_out(chunk)
@@ -65,14 +65,14 @@ def _of_each(spans: Sequence[Array]) -> list[str]:
     chunks = [[x[n : n + CHUNK_BYTES] for n in range(0, x.size, CHUNK_BYTES)] for x in spans]
     threads = threads_for(sum(span.size for span in spans))
     found = iter(in_threads(read, [chunk for own in chunks for chunk in own], threads))
-    return [combined([next(found) for _ in own]) for own in chunks]
+    return [[next(found) for _ in own] for own in chunks]
 
 
 def of_tensors(constants: Sequence[Array]) -> list[str]:
     """The checksum of the span that each immutable array is a view of. It is computed once."""
     tensors = list(map(whole, constants))
     new = {id(tensor): tensor for tensor in tensors if id(tensor) not in _KNOWN}
-    for key, found in zip(new, _of_each([as_view(x)[0] for x in new.values()]), strict=True):
-        _KNOWN[key] = found
+    for key, found in zip(new, of_chunks([as_view(x)[0] for x in new.values()]), strict=True):
+        _KNOWN[key] = combined(found)
         weakref.finalize(new[key], _KNOWN.pop, key, None).atexit = False
     return [_KNOWN[id(tensor)] for tensor in tensors]

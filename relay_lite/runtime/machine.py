@@ -6,6 +6,9 @@ from attrs import frozen
 
 from relay_lite.runtime.dtypes import ITEMSIZE
 
+THREAD_SCRATCH_BYTES = 2**21
+"""The scratch of each pool thread. A kernel that needs more runs on the calling thread."""
+
 
 @frozen
 class Machine:

@@ -8,7 +8,7 @@ import contextlib
 import mmap
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ class Pages(mmap.mmap, Owner):
 
     label: tuple[str, str] | None = None
     """The name and the checksum of a file in the cache."""
-    is_damaged = False
+    checksums: Sequence[str] = ()
+    """Those of that file's chunks, when it was last known to be whole."""
 
     @property
     def array(self) -> Array:

@@ -25,7 +25,7 @@ from relay_lite.runtime.dtypes import Array, dtype_name
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.script import forms
 from relay_lite.script.forms import Number, shown
-from relay_lite.typecheck.shapes import check_operands
+from relay_lite.typecheck.declarations import check_operands
 
 
 @attrs.frozen(eq=False)

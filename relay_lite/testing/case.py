@@ -17,8 +17,7 @@ from relay_lite.runtime.ndarray import NDArray
 from relay_lite.runtime.npz import read_numpy, write_npz
 from relay_lite.testing.oracle.callbacks import Responder
 from relay_lite.text import parse
-from relay_lite.typecheck.checker import with_type_args
-from relay_lite.typecheck.declarations import constructor_type
+from relay_lite.typecheck.generics import constructor_type, with_type_args
 
 _SHOWN_ELEMENTS = 64
 

@@ -20,7 +20,7 @@ from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.ndarray import as_numpy
 from relay_lite.text import literals
 from relay_lite.text.metadata import metadata_section
-from relay_lite.typecheck.checker import with_type_args
+from relay_lite.typecheck.generics import with_type_args
 
 _VERSION_LINE = '#[version = "0.0.5"]'
 _MAX_INDENT = 40  # Without a limit, deep nesting would take quadratic space.

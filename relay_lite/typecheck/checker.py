@@ -19,7 +19,8 @@ from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, IncompleteType, RefType, TensorType, TupleType, Type
 from relay_lite.ops.rules import best_known
 from relay_lite.typecheck.coverage import missing_cases
-from relay_lite.typecheck.declarations import Declarations, constructor_type
+from relay_lite.typecheck.declarations import Declarations
+from relay_lite.typecheck.generics import constructor_type, instantiated, with_type_args
 from relay_lite.typecheck.unify import Unifier, has_holes
 
 _NAMED = (GlobalVar, Var, adt.Constructor)
@@ -32,20 +33,6 @@ def constructor_function(mod: IRModule, constructor: adt.Constructor) -> Functio
     params = [expr.typed(Var(f"field{i}", t), t) for i, t in enumerate(signature.arg_types)]
     body = expr.typed(Call(constructor, params), signature.ret_type)
     return expr.typed(Function(params, body), signature)
-
-
-def with_type_args(function: Type, type_args: Sequence[Type]) -> FuncType:
-    """A generic function's type for these type arguments."""
-    assert isinstance(function, FuncType)
-    *params, result = _instantiated(function, type_args)
-    return FuncType(params, result)
-
-
-def _instantiated(function: FuncType, type_args: Sequence[Type]) -> Sequence[Type]:
-    """The types of the parameters, and then of the result."""
-    if not (function.type_params or type_args):
-        return function.children()
-    return [types.instantiate(t, function.type_params, type_args) for t in function.children()]
 
 
 def _is_generic(t: Type) -> bool:
@@ -349,7 +336,7 @@ class Checker:
         if callee.has_dynamic_dims and isinstance(call.op, GlobalVar):
             signature = types.substitute_dims(callee, sizes := self.named_dims(callee, args))
         assert isinstance(signature, FuncType)
-        *params, result = _instantiated(signature, type_args)
+        *params, result = instantiated(signature, type_args)
         for position, (arg, param) in enumerate(zip(args, params, strict=True)):
             self.require(arg, param, f"argument {position + 1} of {name}", call)
         changed = {symbol for symbol, size in sizes.items() if getattr(size, "name", "") != symbol}
@@ -409,7 +396,7 @@ class Checker:
         found = self.unifier.find(subject)
         if isinstance(found, types.TypeCall) and found.func == constructor.belong_to:
             if len(found.args) == len(generic.type_params):  # Then there is nothing to solve.
-                return _instantiated(generic, found.args)[:-1]
-        *fields, made = _instantiated(generic, _holes(generic.type_params))
+                return instantiated(generic, found.args)[:-1]
+        *fields, made = instantiated(generic, _holes(generic.type_params))
         self.require(subject, made, "the value matched", node)
         return fields

@@ -2,31 +2,26 @@
 
 from collections.abc import Sequence
 
-from relay_lite.errors import TypeCheckError, UnknownNameError
-from relay_lite.ir import types
 from relay_lite.ir.adt import Constructor
 from relay_lite.ir.expr import Call
 from relay_lite.ir.module import IRModule
-from relay_lite.ir.types import FuncType, Type
+from relay_lite.ir.types import FuncType, TensorType, TupleType, Type
 from relay_lite.ops.declaration import infer_call
+from relay_lite.runtime.container import ADT
+from relay_lite.runtime.ndarray import NDArray
+from relay_lite.typecheck.generics import constructor_type
 from relay_lite.typecheck.kinds import check_value_type
 
 
-def constructor_type(mod: IRModule, constructor: Constructor) -> FuncType:
-    if constructor.belong_to not in mod:
-        problem = f"constructor {constructor} is of type {constructor.belong_to}"
-        raise TypeCheckError(f"{problem}, which the module does not define")
-    definition = mod[constructor.belong_to]
-    try:
-        inputs = mod.get_constructor(constructor.tag).inputs
-    except UnknownNameError:
-        name = constructor.name_hint
-        raise TypeCheckError(
-            f"{name} is used, but {definition.header} has no such constructor"
-        ) from None
-    # Nothing binds a dimension that a field names, so it can have any size.
-    fields = [types.forgetting(types.dim_names(field), field) for field in inputs]
-    return FuncType(fields, definition.header(*definition.type_vars), definition.type_vars)
+def check_operands(call: Call, args: Sequence[NDArray | ADT]) -> Type:
+    """Applies the type rule to the actual shapes, and gives the result's type."""
+
+    def type_of(value: NDArray | ADT) -> Type:
+        if isinstance(value, ADT):
+            return TupleType([type_of(field) for field in value])
+        return TensorType(value.shape, value.dtype)
+
+    return infer_call(call, [type_of(arg) for arg in args])
 
 
 class Declarations:

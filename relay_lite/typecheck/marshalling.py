@@ -23,8 +23,7 @@ from relay_lite.runtime.dtypes import dtype_name
 from relay_lite.runtime.foreign import is_array
 from relay_lite.runtime.ndarray import DeviceArray, NDArray, as_numpy
 from relay_lite.typecheck.arguments import as_fields, as_tensor, require_fit
-from relay_lite.typecheck.checker import with_type_args
-from relay_lite.typecheck.declarations import constructor_type
+from relay_lite.typecheck.generics import constructor_type, with_type_args
 from relay_lite.typecheck.shapes import has_dynamic_shapes
 from relay_lite.typecheck.signature import Signature
 from relay_lite.typecheck.unify import Unifier

@@ -7,12 +7,10 @@ from relay_lite._visible import visible
 from relay_lite.errors import TypeCheckError
 from relay_lite.ir.analysis import nodes
 from relay_lite.ir.dims import SymbolicDim
-from relay_lite.ir.expr import Call, Expr, Var, type_if_known
+from relay_lite.ir.expr import Expr, Var, type_if_known
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.ir.types import TensorType, TupleType, Type
-from relay_lite.ops.declaration import infer_call
-from relay_lite.runtime.container import ADT
 from relay_lite.runtime.ndarray import NDArray
 from relay_lite.typecheck.arguments import fits, with_sizes_text
 
@@ -25,17 +23,6 @@ def has_dynamic_shapes(mod: IRModule) -> bool:
     )
     types = (*known, *(field for constructor in made for field in constructor.inputs))
     return any(t is not None and t.has_dynamic_dims for t in types)
-
-
-def check_operands(call: Call, args: Sequence[NDArray | ADT]) -> Type:
-    """Applies the type rule to the actual shapes, and gives the result's type."""
-
-    def type_of(value: NDArray | ADT) -> Type:
-        if isinstance(value, ADT):
-            return TupleType([type_of(field) for field in value])
-        return TensorType(value.shape, value.dtype)
-
-    return infer_call(call, [type_of(arg) for arg in args])
 
 
 def _tensors(value: Any, expected: Type) -> Iterator[tuple[NDArray, TensorType]]:

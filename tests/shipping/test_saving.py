@@ -168,7 +168,7 @@ def test_code_that_needs_a_feature_that_this_processor_lacks_is_compiled_again(p
     assert_allclose(loaded(IMAGE)[0], exe(IMAGE)[0], 1e-4)
 
 
-def test_a_new_process_compiles_nothing_and_reads_only_the_packed_weights(tmp_path):
+def test_a_new_process_compiles_nothing_and_holds_only_the_packed_weights(tmp_path):
     x = relay.var("x", shape=(1, 2048))
     relay.compile(relay.nn.dense(x, relay.const(np.ones((4096, 2048), "float32")))).save(
         tmp_path / "graph"
@@ -182,8 +182,8 @@ os.environ["RELAY_LITE_CACHE_DIR"] = "empty"
 relay.set_num_threads(1)
 load, pickle.loads, llvmlite.binding.parse_assembly = relay.load, None, None
 tracemalloc.start()
-mean = load("graph")(np.ones((1, 2048))).numpy().mean()
-print(mean, tracemalloc.get_traced_memory()[1] < 0.7 * os.path.getsize("graph"))
+mean = (graph := load("graph"))(np.ones((1, 2048))).numpy().mean()
+print(mean, tracemalloc.get_traced_memory()[0] < 1.15 * 2**25 > os.path.getsize("graph"))
 tracemalloc.stop()
 print([m for m in ("ops", "transform", "graph_exec.kernels") if "relay_lite." + m in sys.modules])
 print([load(mode)(np.ones((2, 2)), 3)[2].item() for mode in ("compiled", "bytecode")])"""
@@ -286,7 +286,7 @@ def test_a_damaged_file_is_always_refused(path, monkeypatch, most_read_whole):
         (lambda data: b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         (lambda data: b"\x7fELF" + bytes(99), "native code, as from export_c or from TVM"),
         (lambda data: data[:-1], "cut short"),
-        (lambda data: data[:8] + b"\2" + data[9:], "format version 2, .* a later one"),
+        (lambda data: data[:8] + b"\3" + data[9:], "format version 3, .* a later one"),
     ],
 )
 def test_a_refusal_names_its_cause(path, change, message):
@@ -329,7 +329,7 @@ def test_a_large_file_is_loaded_and_saved_again(reloaded, as_if_large):
     assert lists(relay.load(FIXTURES / "graph.rlx")([[1, -2]])) == [[0, 5]]
 
 
-@pytest.mark.parametrize("rows", [64, 2100], ids=["small", "large"])
+@pytest.mark.parametrize("rows", [64, 4200], ids=["small", "large"])
 def test_writing_into_a_loaded_file_changes_no_result(tmp_path, rows):
     x = relay.var("x", shape=(1, 1024))
     for name, weight in ("old", 1), ("new", 2):

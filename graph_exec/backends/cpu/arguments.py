@@ -14,6 +14,7 @@ from relay_lite.graph_exec.loops import program
 from relay_lite.graph_exec.loops.program import Buffer, ParallelLoop
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Factor, Size
+from relay_lite.runtime.machine import THREAD_SCRATCH_BYTES
 
 MIN_SHARED_WORK = 4096
 """Below this many vector loads and stores, handing out a parallel loop costs more than it saves."""
@@ -43,7 +44,7 @@ def argument_table(
 ) -> bytes:
     """Its words are the number of steps, the step that gives the extent, and four for each step."""
     steps = _Steps(buffers)
-    spare = program.THREAD_SCRATCH_BYTES - thread_scratch(buffers)[1]
+    spare = THREAD_SCRATCH_BYTES - thread_scratch(buffers)[1]
     is_shared: Size = 1
     for test in (loop.extent - 1, loop.work - MIN_SHARED_WORK + 1, spare + 1):
         is_shared = dims.select(test, is_shared, 0)

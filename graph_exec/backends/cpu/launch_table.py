@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.linking import LinkedCode
 from relay_lite.graph_exec.backends.cpu.memory import address_of
 from relay_lite.graph_exec.plan.layout import Address
 
@@ -27,7 +27,7 @@ class LaunchTable:
     ) -> None:
         """`entries` and `addresses` have a list for each launch."""
         distinct = {entry for own in entries for entry in own}
-        self._library = jit.LinkedCode(objects, {task for task, _ in distinct})
+        self._library = LinkedCode(objects, {task for task, _ in distinct})
         self._places = [np.array(own, np.int64) for own in addresses]
         self._steps = {words: np.frombuffer(words, np.int64).copy() for _, words in distinct}
         rows = [

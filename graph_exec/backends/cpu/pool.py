@@ -6,11 +6,11 @@ import os
 import weakref
 
 from relay_lite.errors import RelayError
-from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu import linking
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.processor import Processor, baseline, host
-from relay_lite.graph_exec.loops.program import THREAD_SCRATCH_BYTES
 from relay_lite.runtime import forking
+from relay_lite.runtime.machine import THREAD_SCRATCH_BYTES
 from relay_lite.runtime.threads import get_num_threads, unpinned, usable_cores
 
 _ALWAYS_GRANTED = 8
@@ -23,17 +23,17 @@ _POOL_STOP = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 def pool_source(processor: Processor) -> str:
     own = "x86_64.ll" if processor.is_x86 else "aarch64.ll"
-    return "\n".join(map(jit.source_file, ["pool.ll", "arguments.ll", "run.ll", own]))
+    return "\n".join(map(linking.source_file, ["pool.ll", "arguments.ll", "run.ll", own]))
 
 
 def pool_code(triple: str) -> bytes:
-    return jit.support_code("pool", lambda: pool_source(baseline(triple)), triple)
+    return linking.support_code("pool", lambda: pool_source(baseline(triple)), triple)
 
 
 @functools.cache
-def _library() -> jit.LinkedCode:
+def _library() -> linking.LinkedCode:
     exports = "pool_bytes", "pool_start", "pool_stop", "run_loop", "run_loops", "run_awhile"
-    return jit.LinkedCode([pool_code(host().triple)], exports)
+    return linking.LinkedCode([pool_code(host().triple)], exports)
 
 
 class ThreadPool:

@@ -2,20 +2,26 @@
 
 import contextlib
 import functools
+import itertools
+import operator
 import re
+import sys
 from pathlib import Path
 
 import attrs
-import llvmlite.binding as llvm
+import numpy as np
 
 from relay_lite.errors import DeviceError, UnsupportedError
+from relay_lite.graph_exec.backends.cache import cached
 from relay_lite.graph_exec.backends.cpu import features as isa
+from relay_lite.runtime.checksums import of_chunk
 from relay_lite.runtime.machine import Machine
 from relay_lite.runtime.target import Target
 
 _LINUX = re.compile(r"(x86_64|aarch64|arm64)(-\w+)?-linux(?P<library>-gnu|-musl)?")
 _MAC = re.compile(r"apple-(darwin|macosx?)[\d.]*")
 _KIB = 1024
+_DESCRIBING = b"vendor_id", b"cpu family", b"model", b"stepping", b"flags"
 
 
 @attrs.frozen
@@ -72,16 +78,40 @@ class Processor:
         return ",".join(sorted(flags))
 
 
+KNOWN_HOSTS: dict[str, Processor] = {}
+"""By description. Loading an executable adds the processor that it was saved on."""
+
+
 @functools.cache
 def host() -> Processor:
+    """LLVM takes long to import, so its answer is cached under what the system says of the CPU."""
+    if (key := host_description()) is None:
+        found = _host_by_llvm()
+    else:
+        found = KNOWN_HOSTS.get(key) or cached(f"host {key}", _host_by_llvm)
+    return attrs.evolve(found, cache_bytes=_second_level_cache())
+
+
+def host_description() -> str | None:
+    """An emulator may pass on its own machine's `cpuinfo`, but numpy asks the processor itself."""
+    with contextlib.suppress(OSError, AttributeError), open("/proc/cpuinfo", "rb") as file:
+        first = itertools.takewhile(bytes.strip, file)
+        lines = [line for line in first if line.startswith(_DESCRIBING)]
+        if any(line.startswith(b"flags") for line in lines):
+            seen = operator.attrgetter("_core._multiarray_umath.__cpu_features__")(np)
+            return of_chunk(f"{lines} {seen} {sys.implementation._multiarch}".encode())
+    return None
+
+
+def _host_by_llvm() -> Processor:
+    import llvmlite.binding as llvm
+
     triple = llvm.get_process_triple()
     if not triple.startswith(("x86_64", "aarch64", "arm64")):
         raise UnsupportedError(f"can compile for x86-64 and AArch64, but this machine is {triple}")
     found = llvm.get_host_cpu_features()
     present = frozenset(name for name, is_on in found.items() if is_on)
-    return Processor(
-        triple, llvm.get_host_cpu_name(), present, frozenset(found) - present, _second_level_cache()
-    )
+    return Processor(triple, llvm.get_host_cpu_name(), present, frozenset(found) - present)
 
 
 def _second_level_cache() -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu import linking
 from relay_lite.graph_exec.backends.cpu.memory import MEMORY
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.vm.native import layout
@@ -40,12 +40,12 @@ def heap_source() -> str:
 
 
 def heap_code(triple: str) -> bytes:
-    return jit.support_code("heap", heap_source, triple)
+    return linking.support_code("heap", heap_source, triple)
 
 
 @functools.cache
-def library() -> jit.LinkedCode:
-    return jit.LinkedCode([heap_code(host().triple)], [*_FUNCTIONS, *FOR_PROGRAMS, "vm_clear"])
+def library() -> linking.LinkedCode:
+    return linking.LinkedCode([heap_code(host().triple)], [*_FUNCTIONS, *FOR_PROGRAMS, "vm_clear"])
 
 
 @functools.cache

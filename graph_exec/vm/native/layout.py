@@ -12,8 +12,8 @@ need no types.
 import enum
 import string
 from collections.abc import Mapping
-from importlib import resources
 
+from relay_lite.graph_exec.backends.cpu.linking import source_file
 from relay_lite.ir.types import MAX_FIELDS
 from relay_lite.runtime.dtypes import ALL
 
@@ -109,8 +109,7 @@ class State(enum.IntEnum):
 
 
 def source(name: str, more: Mapping[str, object] | None = None) -> str:
-    text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-    return with_numbers(text, more or {})
+    return with_numbers(source_file(name, __file__), more or {})
 
 
 def with_numbers(text: str, more: Mapping[str, object]) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu import linking
 from relay_lite.graph_exec.backends.cpu.memory import allocate
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.vm.native import heap, layout
@@ -23,8 +23,7 @@ from relay_lite.ir.types import GlobalTypeVar, TensorType, TupleType, Type, Type
 from relay_lite.runtime.container import ADT, ConstructorValue
 from relay_lite.runtime.dtypes import INTEGERS, Array, integer_range
 from relay_lite.runtime.ndarray import NDArray
-from relay_lite.typecheck.checker import with_type_args
-from relay_lite.typecheck.declarations import constructor_type
+from relay_lite.typecheck.generics import constructor_type, with_type_args
 
 _KNOWN: dict[str, Any] = {
     "INT_CLASS": int,
@@ -50,15 +49,15 @@ def _source() -> str:
 
 
 def reader_code(triple: str) -> bytes:
-    return jit.support_code("reader", _source, triple)
+    return linking.support_code("reader", _source, triple)
 
 
 @functools.cache
-def _native() -> tuple[Callable[..., int], jit.LinkedCode]:
+def _native() -> tuple[Callable[..., int], linking.LinkedCode]:
     imports = {name: heap.library().address(name) for name in ("vm_carve", "vm_destroy")}
     for name in re.findall(r"declare \w+ @(Py\w+)", _source()):
         imports[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    library = jit.LinkedCode([reader_code(host().triple)], ["vm_read"], imports)
+    library = linking.LinkedCode([reader_code(host().triple)], ["vm_read"], imports)
     word, pointer, any_object = ctypes.c_int64, ctypes.c_void_p, ctypes.py_object
     prototype = ctypes.PYFUNCTYPE(word, pointer, any_object, word, pointer, any_object)
     return prototype(library.address("vm_read")), library

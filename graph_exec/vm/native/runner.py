@@ -10,11 +10,12 @@ import attrs
 import numpy as np
 
 from relay_lite.errors import CallDepthError, RelayError
-from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu import linking
 from relay_lite.graph_exec.backends.cpu.memory import MEMORY
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
 from relay_lite.graph_exec.backends.cpu.program import NativeProgram
 from relay_lite.graph_exec.executable.graph import LoadedGraph
+from relay_lite.graph_exec.plain_data import DEFERRED
 from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Instruction, Region, VMOp
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native import heap
@@ -47,7 +48,7 @@ class NativeCode:
     object_code: bytes
     entries: Sequence[BytecodeFunction | None]
     pyfuncs: Mapping[int, Call]
-    sites: Sequence[Instruction]
+    sites: Sequence[Instruction] = attrs.field(metadata=DEFERRED)
     constants: Sequence[Array]
     words: int
     frame_bytes: int
@@ -68,7 +69,7 @@ class NativeRunner(Engine):
         self._code, self._device = code, device
         self._numbers = {entry: n for n, entry in enumerate(self._code.entries) if entry}
         imports = {name: heap.library().address(name) for name in heap.FOR_PROGRAMS}
-        self._library = jit.LinkedCode([self._code.object_code], ["entries"], imports)
+        self._library = linking.LinkedCode([self._code.object_code], ["entries"], imports)
         self._entries = self._library.address("entries") >> 3
         self._constants = [np.require(x, requirements=["C", "A"]) for x in self._code.constants]
         self._programs = {r: cast(NativeProgram, graph.programs[0]) for r, graph in graphs.items()}

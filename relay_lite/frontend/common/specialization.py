@@ -4,30 +4,15 @@ It raises `NotKnownYet`, which says what it is waiting for. A caller that has th
 session does, then imports the model again with that fixed, and compiles once for each case.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-
-import attrs
+from collections.abc import Iterable, Mapping
 
 from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common.extents import Extent
+from relay_lite.frontend.questions import Question
 from relay_lite.ir import dims
 from relay_lite.ir.dims import Size, SymbolicDim
 from relay_lite.ir.expr import Var
 from relay_lite.ir.types import TensorType
-
-
-@attrs.frozen
-class Question:
-    """Whether a formula of the inputs' sizes is other than 0. A rank may depend on that."""
-
-    formula: Size
-    places: tuple[tuple[str, str, int], ...]
-    """Each of its symbols, with an input and an axis that has that size."""
-
-    def answer(self, shape_of: Callable[[str], Sequence[int]]) -> bool:
-        # An input of too low a rank is refused when the model is run.
-        sizes = {name: [*shape_of(x)[axis:], 0][0] for name, x, axis in self.places}
-        return dims.evaluate(self.formula, sizes) != 0
 
 
 def question_of(formula: Size, inputs: Mapping[str, Var]) -> Question | None:

@@ -1,6 +1,5 @@
 """ONNX's standard back end interface. This module can be passed wherever one is wanted."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from onnx.backend import base
 
 from relay_lite import api
 from relay_lite.errors import ArgumentError, DeviceError, RelayError
-from relay_lite.frontend.onnx.files import load_model
+from relay_lite.frontend.model_cache import ModelCompiler
 from relay_lite.frontend.onnx.graph import require_supported
 from relay_lite.frontend.onnx.runner import Runner
 from relay_lite.frontend.onnx.schemas import NEWEST_OPSET
@@ -45,7 +44,7 @@ class BackendRep(base.BackendRep):
         results can be indexed by position or by name."""
         if not isinstance(inputs, Mapping):
             given = inputs if isinstance(inputs, Sequence) else [inputs]
-            names = [value.name for value in self._runner.model.inputs]
+            names = [value.name for value in self._runner.model.outline.required]
             if len(given) > len(names):
                 raise ArgumentError(f"the model has {len(names)} input(s), not {len(given)}")
             inputs = dict(zip(names, given, strict=False))
@@ -67,10 +66,10 @@ class Backend(base.Backend):
         cls, model: Any, device: str = "CPU", *, interpret: bool = False, **kwargs: Any
     ) -> BackendRep:
         """Compiles a model, its bytes or its path; or with `interpret` readies the interpreter."""
-        on, loaded = _device(device), load_model(model)
+        on = _device(device)
         if interpret:
-            return BackendRep(Runner(loaded, lambda mod: api.create_executor(mod=mod).evaluate()))
-        return BackendRep(Runner(loaded, functools.partial(api.compile, device=on)))
+            return BackendRep(Runner(model, lambda mod: api.create_executor(mod=mod).evaluate()))
+        return BackendRep(Runner(model, ModelCompiler(on)))
 
     @classmethod
     def run_node(

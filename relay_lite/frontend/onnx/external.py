@@ -5,65 +5,41 @@ import math
 import os
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
 
 from relay_lite.errors import FileFormatError
-from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.runtime.borrowing import FileBytes
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.files import Format
+
+if TYPE_CHECKING:  # A warm session looks for the files, and does without `onnx`.
+    from relay_lite.frontend.onnx.bindings import protos
 
 _LFS_START = b"version https://git-lfs.github.com/spec/"
 _MOST_MAPPED_FILES = 64  # Each mapping holds a file descriptor.
 
 
-class ExternalData:
-    def __init__(self, model_path: str, borrow: bool, open_files: contextlib.ExitStack) -> None:
-        self._borrow, self._open_files, self._mappable = borrow, open_files, _MOST_MAPPED_FILES
-        self._latest: tuple[str, FileBytes, int] | None = None
-        self._folder = Path(model_path).parent.resolve()
+class DataFolder:
+    """Finds the files that a model names, and keeps it from naming any others."""
+
+    def __init__(self, model_path: str | os.PathLike[str]) -> None:
+        self._folder = (model := Path(os.fsdecode(model_path))).parent.resolve()
         # Links may lead where the model's own does, or to the two stores of Hugging Face's cache.
-        self._allowed = [self._folder, Path(model_path).resolve().parent]
+        self._allowed = [self._folder, model.resolve().parent]
         for ancestor in self._folder.parents:
             if ancestor.name == "snapshots":
                 self._allowed += [above / "blobs" for above in ancestor.parents[:2]]
 
-    def read(self, tensor: protos.TensorProto, item_bytes: int) -> Array:
-        entries, location = _entries(tensor), _location(tensor)
-        try:
-            needed = math.prod(tensor.dims) * item_bytes
-            offset, length = _count(entries, "offset"), _count(entries, "length") or needed
-            if length != needed or needed < 0:
-                raise ValueError(f"its length is {length} bytes, but the tensor takes {needed}")
-            contents, size = self._opened(location)
-            if size < (end := offset + length):
-                raise ValueError(f"the file is truncated at {size} bytes of at least {end}")
-            return contents.part(offset, length)
-        except (OSError, ValueError) as problem:
-            what = f"{location!r}, the external data of tensor {tensor.name!r}"
-            raise FileFormatError(f"cannot read {what}: {problem}") from None
+    def path_if_any(self, location: str) -> Path | None:
+        with contextlib.suppress(OSError, ValueError):
+            return self.path(location)
+        return None
 
-    def files(self, tensors: Iterable[protos.TensorProto]) -> tuple[Path, ...]:
-        """The real paths of the files that these tensors name, where such files exist."""
-        found = []
-        for location in dict.fromkeys(map(_location, tensors)):
-            with contextlib.suppress(OSError, ValueError):
-                found.append(self._find(location))
-        return tuple(found)
+    def paths(self, locations: Iterable[str]) -> tuple[Path, ...]:
+        """The real paths of those files that exist."""
+        return tuple(filter(None, map(self.path_if_any, locations)))
 
-    def _opened(self, location: str) -> tuple[FileBytes, int]:
-        """A file's contents and size. One is open at a time, since each tensor may have its own."""
-        if self._latest is None or self._latest[0] != location:
-            self._latest = None
-            self._open_files.close()
-            file = self._open_files.enter_context(self._find(location).open("rb"))
-            if file.read(len(_LFS_START)) == _LFS_START:
-                raise ValueError(f"it is {Format.LFS}")
-            self._mappable -= 1
-            contents = FileBytes(file, self._borrow and self._mappable >= 0)
-            self._latest = location, contents, file.seek(0, os.SEEK_END)
-        return self._latest[1:]
-
-    def _find(self, location: str) -> Path:
+    def path(self, location: str) -> Path:
         if not location:
             raise ValueError("the model gives no location")
         if PureWindowsPath(location).root:  # This reads both kinds of separator.
@@ -78,11 +54,50 @@ class ExternalData:
         return path
 
 
-def _entries(tensor: protos.TensorProto) -> dict[str, str]:
+class ExternalData:
+    def __init__(self, model_path: str, borrow: bool, open_files: contextlib.ExitStack) -> None:
+        self._borrow, self._open_files, self._mappable = borrow, open_files, _MOST_MAPPED_FILES
+        self._latest: tuple[str, FileBytes, int] | None = None
+        self._folder = DataFolder(model_path)
+
+    def read(self, tensor: "protos.TensorProto", item_bytes: int) -> Array:
+        entries, location = _entries(tensor), _location(tensor)
+        try:
+            needed = math.prod(tensor.dims) * item_bytes
+            offset, length = _count(entries, "offset"), _count(entries, "length") or needed
+            if length != needed or needed < 0:
+                raise ValueError(f"its length is {length} bytes, but the tensor takes {needed}")
+            contents, size = self._opened(location)
+            if size < (end := offset + length):
+                raise ValueError(f"the file is truncated at {size} bytes of at least {end}")
+            return contents.part(offset, length)
+        except (OSError, ValueError) as problem:
+            what = f"{location!r}, the external data of tensor {tensor.name!r}"
+            raise FileFormatError(f"cannot read {what}: {problem}") from None
+
+    def _opened(self, location: str) -> tuple[FileBytes, int]:
+        """A file's contents and size. One is open at a time, since each tensor may have its own."""
+        if self._latest is None or self._latest[0] != location:
+            self._latest = None
+            self._open_files.close()
+            file = self._open_files.enter_context(self._folder.path(location).open("rb"))
+            if file.read(len(_LFS_START)) == _LFS_START:
+                raise ValueError(f"it is {Format.LFS}")
+            self._mappable -= 1
+            contents = FileBytes(file, self._borrow and self._mappable >= 0)
+            self._latest = location, contents, file.seek(0, os.SEEK_END)
+        return self._latest[1:]
+
+
+def locations_of(tensors: Iterable["protos.TensorProto"]) -> list[str]:
+    return list(dict.fromkeys(map(_location, tensors)))
+
+
+def _entries(tensor: "protos.TensorProto") -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def _location(tensor: protos.TensorProto) -> str:
+def _location(tensor: "protos.TensorProto") -> str:
     return os.fsdecode(_entries(tensor).get("location", ""))
 
 

@@ -1,15 +1,11 @@
 """Checking a feed against a model's inputs, and passing values to a module and back."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from relay_lite.errors import ArgumentError, suggestion
-from relay_lite.frontend.common.builder import prelude
-from relay_lite.frontend.common.containers import LIST, OPTION, contents_of
-from relay_lite.frontend.onnx.bindings import protos
-from relay_lite.frontend.onnx.files import Model, dtype_of
-from relay_lite.frontend.onnx.inputs import declared_shape, parameters
+from relay_lite.errors import ArgumentError, UnsupportedError, suggestion
+from relay_lite.frontend.onnx.outline import Outline
 from relay_lite.ir.dims import AnyDim
 from relay_lite.ir.expr import Constant
 from relay_lite.ir.types import TensorType, Type
@@ -25,13 +21,13 @@ Shape: TypeAlias = tuple[int | AnyDim, ...]
 class Inputs:
     """What a model declares of its inputs, including those that have defaults."""
 
-    def __init__(self, model: Model) -> None:
-        self.declared = {value.name: value for value in model.proto.graph.input}
-        self.required = {value.name: value for value in model.inputs}
-        self.tensors = {n for n, x in self.declared.items() if x.type.HasField("tensor_type")}
-        self.shapes = {name: declared_shape(value) for name, value in self.declared.items()}
+    def __init__(self, outline: Outline) -> None:
+        self.declared = {value.name: value for value in outline.inputs}
+        self.required = {value.name: value for value in outline.required}
+        self.tensors = {name for name, value in self.declared.items() if not value.containers}
+        self.shapes = {name: value.shape for name, value in self.declared.items()}
         self.unranked = [name for name, shape in self.shapes.items() if shape is None]
-        self._ignored = model.ignored
+        self._ignored = outline.ignored
         named = [
             (name, axis, dim)
             for name, shape in self.shapes.items()
@@ -49,7 +45,7 @@ class Inputs:
                 hint = suggestion(str(name), known) or f"; it has {listed(known)}"
                 raise ArgumentError(f"the model has no input {name!r}{hint}")
             absent = {name: x for name, x in self.required.items() if name not in feed}
-            if missing := [n for n, x in absent.items() if not x.type.HasField("optional_type")]:
+            if missing := [n for n, x in absent.items() if x.containers[:1] != ("optional",)]:
                 raise ArgumentError(f"the feed lacks {', '.join(map(repr, missing))}")
             feed = {n: x for n, x in feed.items() if n not in self._ignored} | dict.fromkeys(absent)
         for name, value in feed.items():
@@ -58,7 +54,9 @@ class Inputs:
         return feed
 
     def _array(self, name: str, value: Any) -> Any:
-        dtype = dtype_of(self.declared[name].type.tensor_type.elem_type, repr(name))
+        if (dtype := self.declared[name].dtype) is None:
+            element = self.declared[name].element.upper()
+            raise UnsupportedError(f"{name!r} has the unsupported element type {element}")
         source = value.data if isinstance(value, Constant) else value
         try:
             return convert_exactly(as_numpy(source), dtype, source)
@@ -81,31 +79,16 @@ class Inputs:
     def open_shape(self, name: str, value: Any) -> Shape:
         """The declared shape with no names, at the value's rank if the model leaves that open."""
         if (sizes := self.shapes[name]) is None:
-            sizes = ["?"] * _rank(name, value, self.declared[name].type)
+            sizes = ["?"] * _rank(name, value, self.declared[name].containers)
         return tuple(size if isinstance(size, int) else AnyDim() for size in sizes)
 
-    def check(self, feed: Feed) -> None:
-        """Refuses a value of the wrong kind, dtype or rank, or one that differs in a fixed size."""
-        for name, value in feed.items():
-            argument(name, value, self._type(name, value), checks=True)
 
-    def constant(self, name: str, value: Any) -> Constant:
-        wanted = self._type(name, value)
-        assert isinstance(wanted, TensorType)
-        return Constant(as_tensor(value, wanted, f"argument {name!r}"))
-
-    def _type(self, name: str, value: Any) -> Type:
-        (param,) = parameters([self.declared[name]], {name: self.open_shape(name, value)})
-        assert param.type_annotation is not None
-        return param.type_annotation
-
-
-def _rank(name: str, value: Any, t: protos.TypeProto) -> int:
+def _rank(name: str, value: Any, containers: Sequence[str]) -> int:
     """The rank of the first tensor in a value."""
-    if t.HasField("optional_type"):
-        return 0 if value is None else _rank(name, value, t.optional_type.elem_type)
-    if t.HasField("sequence_type"):
-        return _rank(name, value[0], t.sequence_type.elem_type) if _items(name, value) else 0
+    for container in containers:
+        if value is None if container == "optional" else not _items(name, value):
+            return 0
+        value = value if container == "optional" else value[0]
     return len(value.shape) if hasattr(value, "shape") else as_numpy(value).ndim
 
 
@@ -121,6 +104,10 @@ def argument(name: str, value: Any, t: Type, checks: bool = False) -> Any:
     """A fed value in the form that the module takes. An executor `checks` its tensors anyway."""
     if isinstance(t, TensorType):
         return as_tensor(value, t, f"argument {name!r}") if checks else value
+    # Few models have containers, and these take long to import.
+    from relay_lite.frontend.common.builder import prelude
+    from relay_lite.frontend.common.containers import LIST, OPTION, contents_of
+
     if (item := contents_of(t, LIST)) is not None:
         items = [argument(name, x, item, checks) for x in _items(name, value)]
         return prelude().to_list_value(items)
@@ -139,6 +126,10 @@ def result(value: Any) -> Any:
         return array if array.flags.writeable else array.copy()
     if isinstance(value, ADT):
         return list(map(result, value))
-    if value.tag in (prelude().Some.tag, prelude().none.tag):
+    if value.constructor.belong_to.name_hint == "Option":
         return result(value.fields[0]) if value.fields else None
-    return list(map(result, prelude().from_list_value(value)))
+    items = []
+    while value.fields:
+        item, value = value.fields
+        items.append(result(item))
+    return items

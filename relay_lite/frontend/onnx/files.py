@@ -5,8 +5,7 @@ import io
 import itertools
 import math
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import attrs
@@ -15,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from relay_lite.errors import ArgumentError, FileFormatError, MissingFileError, UnsupportedError
 from relay_lite.frontend.onnx.bindings import protos
-from relay_lite.frontend.onnx.external import ExternalData
+from relay_lite.frontend.onnx.external import ExternalData, locations_of
 from relay_lite.frontend.onnx.messages import ELEMENT_TYPES, elements_of, tensor_proto
 from relay_lite.frontend.onnx.wire import TruncatedError, stream_initializers
 from relay_lite.ir.expr import Constant
@@ -26,6 +25,7 @@ from relay_lite.runtime.immutable import adopt
 from relay_lite.runtime.memory import new_bytes
 from relay_lite.runtime.paging import pageable
 
+_Watcher = Callable[[Sequence[str]], None]
 _DTYPES = {code: name for name, code in ELEMENT_TYPES.items()}
 
 
@@ -36,8 +36,6 @@ class Model:
     """The graph's initializers, which `proto` may lack."""
     ignored: frozenset[str] = frozenset()
     """The initializers that were not read, since nothing uses them."""
-    data_files: tuple[Path, ...] = ()
-    """The real paths of the files that hold its external data."""
 
     @property
     def inputs(self) -> list[protos.ValueInfoProto]:
@@ -46,11 +44,14 @@ class Model:
         return [value for value in self.proto.graph.input if value.name not in given]
 
 
-def load_model(source: Any, borrow: bool = False) -> Model:
+def load_model(
+    source: Any, borrow: bool = False, before_reading_data: _Watcher = lambda locations: None
+) -> Model:
     """From a `ModelProto`, from its bytes, or from a path, with its external data.
 
     With `borrow`, a path's large weights are views of its files, and are not read until they are
     used. The caller must drop them all once it has compiled: see `runtime/borrowing.py`.
+    `before_reading_data` is told the locations of the external data of a file, or of bytes.
     """
     if isinstance(source, protos.ModelProto):
         if not source.graph.output:
@@ -65,14 +66,15 @@ def load_model(source: Any, borrow: bool = False) -> Model:
         weights = {t.name: constant_of(t) for t in tensors if _is_plain(t) or t.name in parts.used}
         return _finished(parts, weights, [t.name for t in tensors])
     if isinstance(source, bytes | bytearray | memoryview):
-        return _read_model(io.BytesIO(source), "the data", None)
+        return _read_model(io.BytesIO(source), "the data", None, False, before_reading_data)
     if not isinstance(source, str | os.PathLike):
         kind = type(source).__name__
         raise ArgumentError(f"expected an ONNX model, its bytes or its path, got {kind}")
     if not (os.path.isfile(path := os.fsdecode(source)) or os.path.isdir(path)):
         raise MissingFileError(f"{path}: no such file")  # A pipe cannot be read out of order.
     with reading(path) as file, contextlib.ExitStack() as data_files:
-        return _read_model(file, path, ExternalData(path, borrow, data_files), borrow)
+        external = ExternalData(path, borrow, data_files)
+        return _read_model(file, path, external, borrow, before_reading_data)
 
 
 class _Parts:
@@ -103,7 +105,7 @@ class _Parts:
 
 
 def _read_model(
-    file: BinaryIO, name: str, external: ExternalData | None, borrow: bool = False
+    file: BinaryIO, name: str, external: ExternalData | None, borrow: bool, watcher: _Watcher
 ) -> Model:
     if what := lookalike(file.read(START_BYTES), Format.ONNX):
         raise FileFormatError(f"{name} is not an ONNX model: it is {what}")
@@ -121,7 +123,7 @@ def _read_model(
     parts, tensors = _Parts(proto), [tensor for tensor, _ in initializers]
     listed = [t.name for t in (*tensors, *(x.values for x in proto.graph.sparse_initializer))]
     outside = [t for t in (*tensors, *parts.tensors()) if t.data_location == t.EXTERNAL]
-    files = external.files(outside) if external else ()
+    watcher(locations_of(outside))
 
     def data_outside(tensor: protos.TensorProto) -> Array | None:
         if not external or tensor.data_location != tensor.EXTERNAL:
@@ -143,7 +145,7 @@ def _read_model(
     for tensor in parts.tensors() if outside else ():
         if tensor.data_type in _DTYPES and (raw := data_outside(tensor)) is not None:
             tensor.raw_data = raw.tobytes()
-    return attrs.evolve(_finished(parts, read, listed), data_files=files)
+    return _finished(parts, read, listed)
 
 
 def _is_plain(tensor: protos.TensorProto) -> bool:

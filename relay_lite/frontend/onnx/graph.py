@@ -13,13 +13,13 @@ from relay_lite.errors import UnsupportedError
 from relay_lite.frontend.common import containers
 from relay_lite.frontend.common.builder import GraphBuilder
 from relay_lite.frontend.common.random import Nonces
-from relay_lite.frontend.common.specialization import Question
 from relay_lite.frontend.onnx import operators, schemas  # noqa: F401  (the operators register)
 from relay_lite.frontend.onnx.bindings import protos
 from relay_lite.frontend.onnx.files import Model, dtype_of
 from relay_lite.frontend.onnx.inputs import innermost, parameters
 from relay_lite.frontend.onnx.node import CONVERTERS
 from relay_lite.frontend.onnx.scope import FunctionKey, GraphScope, function_key
+from relay_lite.frontend.questions import Question
 from relay_lite.ir.analysis import free_vars
 from relay_lite.ir.expr import Expr, Function, Let, Tuple
 from relay_lite.ir.module import IRModule

@@ -3,82 +3,98 @@
 Most models are compiled once, for all sizes. One that cannot be imported without the values or the
 shapes of some inputs is compiled when they are first seen. Which version a feed gets depends on
 that feed alone, so no request changes how another is served.
+
+Whatever an import finds out goes in the model cache, so a warm process loads no importer.
 """
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import attrs
+import numpy as np
 
 from relay_lite.errors import ArgumentError, FailedAssertionError, RelayError, TypeCheckError
-from relay_lite.frontend.common.specialization import NotKnownYet, Question
-from relay_lite.frontend.onnx.bindings import protos
+from relay_lite.frontend.model_cache import ModelCompiler, ModelEntry
 from relay_lite.frontend.onnx.feeds import Feed, Inputs, Shape, argument, result
-from relay_lite.frontend.onnx.files import Model
-from relay_lite.frontend.onnx.graph import import_model
-from relay_lite.frontend.onnx.inputs import UnknownRank, declared_shape
-from relay_lite.frontend.onnx.schemas import type_proto
-from relay_lite.frontend.onnx.scope import LoopBodyError
+from relay_lite.frontend.onnx.outline import Declared
+from relay_lite.frontend.onnx.stored import StoredModel, open_model
 from relay_lite.frontend.onnx.versions import KeyLocks, Recent
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, Type
 from relay_lite.runtime.ndarray import as_numpy
 
+if TYPE_CHECKING:
+    from relay_lite.frontend.common.specialization import NotKnownYet
+    from relay_lite.frontend.onnx.importing import Importer
+    from relay_lite.frontend.questions import Question
+
 _MOST_VERSIONS, _MOST_NEEDS = 32, 256
 
 
-@attrs.frozen(cache_hash=True)
-class _Needs:
+class _Needs(NamedTuple):
     """What an import has turned out to need of a feed."""
 
-    values: frozenset[str] = frozenset()
-    questions: tuple[Question, ...] = ()
+    values: tuple[str, ...] = ()
+    questions: "tuple[Question, ...]" = ()
     shapes: bool = False
 
 
 _NOTHING = _Needs()
 
 
-@attrs.frozen
-class _Version:
-    function: Callable[..., Any]
+class _Request(NamedTuple):
+    """All that an import takes from a feed."""
+
+    needs: _Needs = _NOTHING
+    values: tuple[tuple[str, tuple[int, ...], bytes], ...] = ()
+    """The dtype, the shape and the elements of each value that it needs."""
+    shapes: tuple[tuple[str, Shape], ...] = ()
+    answers: tuple[bool, ...] = ()
+    overridden: tuple[str, ...] = ()
+    """The inputs that are fed although they have defaults."""
+
+
+_AS_DECLARED = _Request()
+
+
+class _Interface(NamedTuple):
     names: Sequence[str]
     types: Sequence[Type]
-    results: Sequence[Type]
+    takes_tensors: bool
     is_seeded: bool
     """Whether the function takes the run's number after the model's inputs."""
+    outputs: Sequence[Declared]
 
-    @functools.cached_property
-    def takes_tensors(self) -> bool:
-        return all(isinstance(t, TensorType) for t in self.types)
+
+class _Version(NamedTuple):
+    function: Callable[..., Any]
+    interface: _Interface
 
 
 class Runner:
     """Picks or compiles the version for each feed. Any number of threads may run it at once."""
 
-    def __init__(self, model: Model, prepare: Callable[[IRModule], Callable[..., Any]]) -> None:
-        self.model, self._prepare = _detached(model), prepare
-        self.outputs = list(self.model.proto.graph.output)
+    def __init__(self, source: Any, prepare: Callable[[IRModule], Callable[..., Any]]) -> None:
+        """`source` is what `open_model` takes. A `ModelCompiler`'s versions go in the cache."""
+        self.model, self._prepare = open_model(source), prepare
+        self.outputs = self.model.outline.outputs
         """As declared, but with the inferred types where the model leaves them out."""
         self.output_names = [output.name for output in self.outputs]
-        self._inputs, self._compiling = Inputs(self.model), KeyLocks()
-        self._is_static = all(map(_is_static, self._inputs.declared.values()))
+        self._inputs = Inputs(self.model.outline)
+        self._loading, self._compiling = KeyLocks(), KeyLocks()
+        self._is_static = all(value.is_static for value in self._inputs.declared.values())
         self._versions = Recent[_Version](_MOST_VERSIONS)
         self._further_needs = Recent[_Needs](_MOST_NEEDS)
-        """For each key that was too little to compile for, what more the import asked."""
+        """For each request that was too little to compile for, what more the import asked."""
         self._run_numbers, self._unused_numbers = itertools.count(), list[int]()
         self.declared_version: _Version | None = None
         """The version for the inputs as they are declared, if that can be compiled with no feed."""
-        try:
-            first = self._made({}, _NOTHING, self._key({}, _NOTHING))
-        except UnknownRank:
-            return
+        first = self._cached(_AS_DECLARED) or self._made(_importer(self.model), _AS_DECLARED)
         if isinstance(first, _Version):
             self.declared_version = None if self._inputs.unranked else first
-            self.outputs = list(map(_filled_in, self.outputs, first.results))
+            self.outputs = first.interface.outputs
 
     def run(self, feed: Feed) -> list[Any]:
         """Arrays, lists of them for sequences, and None for an empty optional."""
@@ -100,11 +116,12 @@ class Runner:
         return self._results(self._version(feed, _Needs(shapes=True)), feed)
 
     def _results(self, version: _Version, feed: Feed) -> list[Any]:
-        args: Iterable[Any] = map(feed.__getitem__, version.names)
-        if not version.takes_tensors:
-            args = map(argument, version.names, args, version.types)
-        whole = self._numbered(version, args) if version.is_seeded else version.function(*args)
-        return list(map(result, whole)) if len(self.output_names) > 1 else [result(whole)]
+        function, (names, types, takes_tensors, is_seeded, outputs) = version
+        args: Iterable[Any] = map(feed.__getitem__, names)
+        if not takes_tensors:
+            args = map(argument, names, args, types)
+        whole = self._numbered(version, args) if is_seeded else function(*args)
+        return list(map(result, whole)) if len(outputs) > 1 else [result(whole)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, (self.model, self._prepare)
@@ -122,33 +139,44 @@ class Runner:
             raise
 
     def _version(self, feed: Feed, needs: _Needs) -> _Version:
-        is_checked = False
+        importer, is_checked = None, False
         while True:
-            if (found := self._kept(key := self._key(feed, needs))) is None:
-                self._inputs.check(feed)
-                with self._compiling[key]:
-                    if (found := self._kept(key)) is None:
-                        is_checked = is_checked or self._check_shapes(feed, needs)
-                        found = self._made(feed, needs, key)
+            if (found := self._kept(request := self._request(feed, needs))) is None:
+                with self._loading[request]:
+                    found = self._kept(request) or self._cached(request)
+            if found is None:
+                importer = importer or _importer(self.model)
+                for name, value in feed.items():
+                    importer.checked(name, value)
+                with self._compiling[request]:
+                    if (found := self._kept(request)) is None:
+                        is_checked = is_checked or self._check_shapes(importer, feed, needs)
+                        found = self._made(importer, request)
             if isinstance(found, _Version):
                 return found
             needs = found
 
-    def _kept(self, key: Hashable) -> _Version | _Needs | None:
-        return self._versions.get(key) or self._further_needs.get(key)
+    def _kept(self, request: _Request) -> _Version | _Needs | None:
+        return self._versions.get(request) or self._further_needs.get(request)
 
-    def _key(self, feed: Feed, needs: _Needs) -> Hashable:
-        """All that an import takes from the feed."""
-        shapes = self._shapes(feed, needs)
-        if needs is _NOTHING and not shapes and len(feed) <= len(self._inputs.required):
-            return None
-        values = (as_numpy(feed[name]) for name in sorted(needs.values))
-        return (
+    def _keep(self, request: _Request, found: _Version | _Needs) -> _Version | _Needs:
+        if isinstance(found, _Version):
+            self._versions.put(request, found)
+        elif found != request.needs:
+            self._further_needs.put(request, found)
+        return found
+
+    def _request(self, feed: Feed, needs: _Needs) -> _Request:
+        def shape_of(name: str) -> tuple[int, ...]:
+            return tuple(feed[name].shape) if name in feed else ()
+
+        values = [as_numpy(feed[name]) for name in needs.values]
+        return _Request(
             needs,
-            tuple((x.dtype, x.shape, x.tobytes()) for x in values),
-            tuple(shapes.items()),
-            tuple(_answers(feed, needs).values()),
-            frozenset(feed.keys() - self._inputs.required.keys()),
+            tuple([(x.dtype.str, x.shape, x.tobytes()) for x in values]),
+            tuple(self._shapes(feed, needs).items()),
+            tuple([question.answer(shape_of) for question in needs.questions]),
+            tuple(sorted(feed.keys() - self._inputs.required.keys())),
         )
 
     def _shapes(self, feed: Feed, needs: _Needs) -> dict[str, Shape]:
@@ -165,18 +193,21 @@ class Runner:
             if name in feed and name not in needs.values
         }
 
-    def _check_shapes(self, feed: Feed, needs: _Needs) -> bool:
+    def _check_shapes(self, importer: "Importer", feed: Feed, needs: _Needs) -> bool:
         """Refuses a feed whose shapes do not fit the operators, before anything is compiled for it.
 
         Importing at those very shapes applies each type rule to them, and stops at the first that
         fails. The result says whether that settled it.
         """
+        from relay_lite.frontend.onnx.scope import LoopBodyError
+
         if needs.shapes or self._is_static:
             return False  # The version's own import does the same.
         # With a flag's value, only the branch that it takes is imported.
         flags = {name for name, x in feed.items() if _is_flag(self._inputs.declared[name], x)}
+        exact = _Needs(tuple(sorted({*needs.values, *flags})), shapes=True)
         try:
-            self._imported(feed, _Needs(needs.values | flags, shapes=True))
+            _imported(importer, self._request(feed, exact))
         except LoopBodyError:
             return False
         except TypeCheckError as problem:
@@ -187,78 +218,85 @@ class Runner:
             return False
         return True
 
-    def _made(self, feed: Feed, needs: _Needs, key: Hashable) -> _Version | _Needs:
-        """Compiles a version, or learns what more that takes. Either is kept under the key."""
+    def _entry(self, request: _Request) -> ModelEntry | None:
+        if not isinstance(self._prepare, ModelCompiler):
+            return None
+        return self.model.entry(self._prepare, ["session", tuple(request.needs), *request[1:]])
+
+    def _cached(self, request: _Request) -> _Version | _Needs | None:
+        module = functools.partial(_module, self.model, request)
+        if not (found := (entry := self._entry(request)) and entry.find(module)):
+            return None
+        function, notes = found
+        return self._keep(
+            request, _Version(function, _Interface(*notes)) if function else _Needs(*notes)
+        )
+
+    def _made(self, importer: "Importer", request: _Request) -> _Version | _Needs:
+        """Compiles a version, or learns what more that takes. Either is kept for the request."""
+        from relay_lite.frontend.common.specialization import NotKnownYet
+        from relay_lite.frontend.onnx.importing import filled_in
+        from relay_lite.frontend.onnx.inputs import UnknownRank
+
+        entry = self._entry(request)
         try:
-            mod, extra = self._imported(feed, needs)
-        except NotKnownYet as waiting:
-            self._further_needs.put(key, further := self._grown(needs, waiting))
-            return further
+            mod, extra = _imported(importer, request)
+        except (NotKnownYet, UnknownRank) as waiting:
+            if isinstance(waiting, UnknownRank) and request is not _AS_DECLARED:
+                raise
+            # Any feed gives the ranks, so waiting for those needs nothing more of one.
+            further = request.needs
+            if isinstance(waiting, NotKnownYet):
+                further = self._grown(further, waiting)
+            if entry:
+                entry.note(tuple(further))
+            return self._keep(request, further)
         params, t = mod["main"].params[: -1 if extra else None], mod["main"].body.checked_type
-        results = t.children() if len(self.outputs) > 1 else [t]
+        declared = self.model.outline.outputs
+        outputs = list(map(filled_in, declared, t.children() if len(declared) > 1 else [t]))
         names, types = [p.name_hint for p in params], [p.checked_type for p in params]
-        made = _Version(self._prepare(mod), names, types, results, bool(extra))
-        self._versions.put(key, made)
-        return made
+        takes_tensors = all(isinstance(t, TensorType) for t in types)
+        interface = _Interface(names, types, takes_tensors, bool(extra), outputs)
+        function = entry.build(mod, tuple(interface)) if entry else self._prepare(mod)
+        return self._keep(request, _Version(function, interface))
 
-    def _imported(self, feed: Feed, needs: _Needs) -> tuple[IRModule, Mapping[str, Any]]:
-        fixed = {name: self._inputs.constant(name, feed[name]) for name in needs.values}
-        # An initializer that is also an input is a default, which the feed may replace.
-        kept = {name: x for name, x in self.model.weights.items() if name not in feed}
-        model = attrs.evolve(self.model, weights=kept | fixed)
-        return import_model(model, self._shapes(feed, needs), _answers(feed, needs))
-
-    def _grown(self, needs: _Needs, waiting: NotKnownYet) -> _Needs:
+    def _grown(self, needs: _Needs, waiting: "NotKnownYet") -> _Needs:
         if not waiting.inputs <= self._inputs.tensors:
             raise waiting
-        if waiting.inputs:
-            grown = attrs.evolve(needs, values=needs.values | waiting.inputs)
-        elif waiting.question is not None:
-            grown = attrs.evolve(needs, questions=(*needs.questions, waiting.question))
-        elif not needs.shapes and not all(map(_is_static, self.model.inputs)):
-            grown = attrs.evolve(needs, shapes=True)
-        else:  # What is left of the dynamic dimensions may come from sizes that are fed.
-            lists = {value.name for value in self.model.inputs if _could_be_sizes(value)}
-            grown = attrs.evolve(needs, values=needs.values | lists)
-        if grown == needs:
+        required, names = self._inputs.required.values(), waiting.inputs
+        if not names and waiting.question is not None:
+            return needs._replace(questions=(*needs.questions, waiting.question))
+        if not (names or needs.shapes or all(value.is_static for value in required)):
+            return needs._replace(shapes=True)
+        # What is left of the dynamic dimensions may come from sizes that are fed.
+        names = names or frozenset(value.name for value in required if _could_be_sizes(value))
+        if names.issubset(needs.values):
             raise waiting
-        return grown
+        return needs._replace(values=tuple(sorted(names.union(needs.values))))
 
 
-def _detached(model: Model) -> Model:
-    """The model with a `proto` of its own, since the caller may go on to edit the one it gave."""
+def _importer(model: StoredModel) -> "Importer":
+    from relay_lite.frontend.onnx.importing import Importer
 
-    def fields(message: Any, *left_out: str) -> dict[str, Any]:
-        return {key.name: value for key, value in message.ListFields() if key.name not in left_out}
-
-    graph = protos.GraphProto(**fields(model.proto.graph, "initializer", "sparse_initializer"))
-    return attrs.evolve(model, proto=protos.ModelProto(graph=graph, **fields(model.proto, "graph")))
+    return Importer(model.outline, model.graph, model.weights)
 
 
-def _answers(feed: Feed, needs: _Needs) -> dict[Question, bool]:
-    def shape_of(name: str) -> tuple[int, ...]:
-        return tuple(feed[name].shape) if name in feed else ()
-
-    return {question: question.answer(shape_of) for question in needs.questions}
-
-
-def _is_static(value: protos.ValueInfoProto) -> bool:
-    shape = declared_shape(value)
-    return shape is not None and all(isinstance(size, int) for size in shape)
+def _imported(importer: "Importer", request: _Request) -> tuple[IRModule, Any]:
+    needs = request.needs
+    arrays = (np.frombuffer(data, dtype).reshape(shape) for dtype, shape, data in request.values)
+    values = dict(zip(needs.values, arrays, strict=True))
+    answers = dict(zip(needs.questions, request.answers, strict=True))
+    return importer.module(values, dict(request.shapes), answers, request.overridden)
 
 
-def _is_flag(value: protos.ValueInfoProto, fed: Any) -> bool:
-    return value.type.tensor_type.elem_type == protos.TensorProto.BOOL and math.prod(fed.shape) == 1
+def _module(model: StoredModel, request: _Request, notes: object) -> IRModule:
+    return _imported(_importer(model), request)[0]
 
 
-def _could_be_sizes(value: protos.ValueInfoProto) -> bool:
-    tensor = value.type.tensor_type
-    is_integer = tensor.elem_type in (protos.TensorProto.INT32, protos.TensorProto.INT64)
-    return is_integer and _is_static(value) and len(tensor.shape.dim) <= 1
+def _is_flag(value: Declared, fed: Any) -> bool:
+    return value.dtype == "bool" and not value.containers and math.prod(fed.shape) == 1
 
 
-def _filled_in(output: protos.ValueInfoProto, t: Type) -> protos.ValueInfoProto:
-    if output.type.WhichOneof("value") not in (None, "tensor_type"):
-        return output
-    is_whole = output.type.tensor_type.HasField("shape")
-    return output if is_whole else protos.ValueInfoProto(name=output.name, type=type_proto(t))
+def _could_be_sizes(value: Declared) -> bool:
+    is_integer = value.dtype in ("int32", "int64") and not value.containers
+    return is_integer and value.is_static and len(value.shape or ()) <= 1

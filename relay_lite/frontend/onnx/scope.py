@@ -20,11 +20,11 @@ from relay_lite.errors import (
 from relay_lite.frontend.common.builder import GraphBuilder
 from relay_lite.frontend.common.containers import assumed_set
 from relay_lite.frontend.common.random import Nonces
-from relay_lite.frontend.common.specialization import Question
 from relay_lite.frontend.onnx import schemas
 from relay_lite.frontend.onnx.bindings import defs, protos
 from relay_lite.frontend.onnx.files import constant_of
 from relay_lite.frontend.onnx.node import CONVERTERS, OnnxNode, Results
+from relay_lite.frontend.questions import Question
 from relay_lite.ir.equality import label
 from relay_lite.ir.expr import Expr
 from relay_lite.ir.span import SourceName, Span, located

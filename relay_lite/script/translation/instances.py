@@ -18,8 +18,7 @@ from relay_lite.script.translation.blocks import Compound, OpenBlock, PendingLet
 from relay_lite.script.translation.emitter import Emitter, Instance, OpenNumber, Unreachable
 from relay_lite.script.translation.source import PythonFunction
 from relay_lite.script.values import Opaque, Staged
-from relay_lite.typecheck.checker import with_type_args
-from relay_lite.typecheck.declarations import constructor_type
+from relay_lite.typecheck.generics import constructor_type, with_type_args
 
 Body = Callable[[dict[str, Any]], Any]
 """From the parameters' values to the result."""

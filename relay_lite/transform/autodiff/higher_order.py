@@ -14,7 +14,7 @@ from relay_lite.transform.autodiff import duals
 from relay_lite.transform.autodiff.first_order import result_type
 from relay_lite.transform.autodiff.recording import Recording
 from relay_lite.transform.autodiff.tuples import is_float
-from relay_lite.typecheck.declarations import constructor_type
+from relay_lite.typecheck.generics import constructor_type
 
 
 def differentiated(function: Function, mod: IRModule) -> Function:

@@ -21,7 +21,7 @@ from relay_lite.transform.autodiff.sweep import Adjoints, Sweep, variable
 from relay_lite.transform.autodiff.tape_segments import TapeSegments, is_operator_call
 from relay_lite.transform.autodiff.tuples import Path, assembled, is_float, leaf
 from relay_lite.transform.rewrite import completed
-from relay_lite.typecheck.declarations import constructor_type
+from relay_lite.typecheck.generics import constructor_type
 
 
 class Recording:

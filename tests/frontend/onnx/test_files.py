@@ -13,8 +13,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 import relay_lite as relay
 from relay_lite.errors import FileFormatError, OutOfMemoryError, UnsupportedError
+from relay_lite.frontend.onnx.external import DataFolder
 from relay_lite.frontend.onnx.files import load_model
 from relay_lite.frontend.onnx.graph import import_model
+from relay_lite.frontend.onnx.stored import open_model
 from relay_lite.runtime import dtypes
 from relay_lite.runtime.borrowing import is_borrowed
 from relay_lite.runtime.immutable import whole
@@ -133,7 +135,7 @@ def test_a_model_lists_its_data_files(tmp_path):
     model.graph.initializer.extend([outside("unused"), outside("lost", location="absent")])
     for name in ("inner", "data"):
         (tmp_path / name).write_bytes(W.data)
-    found = load_model(saved(model, tmp_path)).data_files
+    found = DataFolder(path := saved(model, tmp_path)).paths(open_model(path).locations)
     assert sorted(found) == [tmp_path.resolve() / "data", tmp_path.resolve() / "inner"]
 
 

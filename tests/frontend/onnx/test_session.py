@@ -12,6 +12,7 @@ import pytest
 import relay_lite as relay
 from relay_lite import api
 from relay_lite.errors import ArgumentError, TypeCheckError
+from relay_lite.frontend.model_cache import ModelCompiler
 from relay_lite.frontend.onnx import backend
 from tests.frontend.onnx.models import parsed, tiny_encoder
 from tests.helpers import random
@@ -29,7 +30,8 @@ SUMMED = "(float[n, m] x, int64[1] axes) => (y) { y = ReduceSum<keepdims = 0>(x,
 def compiles(monkeypatch):
     """The modules that have been compiled."""
     seen, real = [], api.compile
-    monkeypatch.delenv("RELAY_LITE_CACHE_MB")
+    monkeypatch.delenv("RELAY_LITE_CACHE_MB")  # Kernels may come from the cache, but not models.
+    monkeypatch.setattr(ModelCompiler, "entry", lambda self, module: None)
     monkeypatch.setattr(api, "compile", lambda m, **on: seen.append(m) or real(m, **on))
     return seen
 

@@ -15,7 +15,7 @@ import threading
 import numpy as np
 from cuda.bindings import driver as real
 
-from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu import jit, linking
 from relay_lite.graph_exec.backends.cpu.processor import host
 
 MEMORY = 2**28
@@ -158,7 +158,7 @@ class SimulatedDriver:
         source = source.replace("= internal global", "= global")
         names = re.findall(r"define +void @(\w+)", source)
         return self.handle(
-            real.CUmodule, jit.LinkedCode([jit.compile_object(source, host())], names)
+            real.CUmodule, linking.OrcImage([jit.compile_object(source, host())], names, {})
         )
 
     def moduleGetFunction(self, module, name):

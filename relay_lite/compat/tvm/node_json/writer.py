@@ -4,7 +4,7 @@ import base64
 import functools
 import json
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -56,15 +56,10 @@ def _spelled(value: Any) -> _Text:
 
 
 @collector_paused()
+@in_default_mode
 def save_json(node: Any) -> str:
     """A module, an expression, a type or a container of those, as text for `load_json`."""
-    return write_json(node, to_base64)
-
-
-@in_default_mode
-def write_json(node: Any, store: Callable[[NDArray], object]) -> str:
-    """`store` gives what stands for a constant's tensor."""
-    writer = _JsonWriter(store)
+    writer = _JsonWriter()
     root = writer.number(node)
     # A node may refer to later ones, so the list is its own queue.
     nodes = [writer.encoded(value) for value in writer.values]
@@ -74,8 +69,7 @@ def write_json(node: Any, store: Callable[[NDArray], object]) -> str:
 
 
 class _JsonWriter:
-    def __init__(self, store: Callable[[NDArray], object]) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self.values: list[Any] = [None]
         self.tensors: list[object] = []
         self._numbers: dict[object, int] = {id(None): 0}
@@ -145,7 +139,7 @@ class _JsonWriter:
                 name_node = _JsonNode("relay.Id", name_hint=name)
                 return _JsonNode("relay.Var", vid=name_node, type_annotation=annotation, span=span)
             case Constant(data, span):
-                self.tensors.append(self._store(data))
+                self.tensors.append(to_base64(data))
                 return _JsonNode("relay.Constant", data=_Text(len(self.tensors) - 1), span=span)
             case Call(given, args):
                 has_record = isinstance(value.op, Op) and records.record_name(value.op)

@@ -14,7 +14,7 @@ from relay_lite.ir.type_variables import free_type_vars, written_types
 from relay_lite.ir.types import FuncType, TypeVar, bound_dim_names, dim_names, forgetting
 from relay_lite.transform.manager import FunctionPass, Pass, PassInfo, is_primitive
 from relay_lite.transform.rewrite import Rewriter
-from relay_lite.typecheck.checker import with_type_args
+from relay_lite.typecheck.generics import with_type_args
 from relay_lite.typecheck.infer import infer_types
 
 

@@ -1,0 +1,42 @@
+"""What a model declares of itself, as plain data, so that a session can run it without `onnx`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+
+@attrs.frozen
+class Declared:
+    """An input or an output."""
+
+    name: str
+    containers: tuple[str, ...]
+    """`"seq"` or `"optional"` for each container around its tensors, the outermost first."""
+    element: str
+    """ONNX's name for the type of their elements."""
+    dtype: str | None
+    """Ours, if there is one."""
+    shape: Sequence[int | str] | None
+    """That of its tensors, with `"?"` for a nameless dimension. None if the rank is open."""
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(isinstance(size, int) for size in self.shape)
+
+
+@attrs.frozen
+class Outline:
+    inputs: Sequence[Declared]
+    """Old exporters also list the weights here."""
+    outputs: Sequence[Declared]
+    defaults: frozenset[str]
+    """The inputs that an initializer gives a value."""
+    ignored: frozenset[str]
+    """The initializers that were not read, since nothing uses them."""
+    metadata: Mapping[str, Any]
+    """The fields of a session's `ModelMetadata`."""
+
+    @property
+    def required(self) -> list[Declared]:
+        return [x for x in self.inputs if x.name not in self.defaults | self.ignored]

@@ -1,0 +1,118 @@
+"""A private copy of a model, which the cache finds by the content of the model's files.
+
+A session may have to import its model again long after it has opened it, and must not depend on
+what has become of the files by then. So the cache keeps the graph and the plain weights too.
+"""
+
+import functools
+import importlib.util
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from relay_lite.frontend.model_cache import ModelCompiler, ModelEntry
+from relay_lite.frontend.onnx.external import DataFolder
+from relay_lite.frontend.onnx.outline import Outline
+from relay_lite.graph_exec.backends import cache
+from relay_lite.graph_exec.plain_data import encoded
+from relay_lite.runtime import checksums
+from relay_lite.runtime.borrowing import is_borrowed
+from relay_lite.runtime.dtypes import Array
+from relay_lite.runtime.immutable import adopt
+from relay_lite.runtime.paging import pageable
+
+
+@attrs.frozen(eq=False)
+class StoredModel:
+    key: str | None
+    """It stands for all of the content. With none, nothing about the model is cached."""
+    outline: Outline
+    graph: Array
+    """The bytes of its `ModelProto`, without the initializers."""
+    weights: Mapping[str, Array]
+    locations: Sequence[str] = ()
+    """The files of its external data, as it names them."""
+
+    def entry(self, compiler: ModelCompiler, variant: object) -> ModelEntry | None:
+        """The place in the cache for one import of it. `variant` is plain data that says which."""
+        if self.key is None:
+            return None
+        described = json.dumps([_onnx_release(), encoded(variant, checksums.of_chunk)])
+        return compiler.entry(f"{self.key} {described}")
+
+
+def open_model(source: Any) -> StoredModel:
+    """From what `load_model` takes, or gives. If the cache has it, `onnx` is not imported."""
+    if isinstance(source, StoredModel):
+        return source
+    own = _checksum(source) if cache.is_usable() else None
+    if own and (locations := cache.lookup(f"locations {own}")) is not None:
+        found: StoredModel | None = cache.lookup(f"content {_key(source, own, locations)}")
+        if found:
+            return found
+    return _read(source, own)
+
+
+def _read(source: Any, own: str | None) -> StoredModel:
+    from relay_lite.frontend.onnx import importing
+
+    key, locations = None, list[str]()
+
+    def before_reading_data(listed: Sequence[str]) -> None:
+        nonlocal key
+        key, locations[:] = own and _key(source, own, listed), listed
+
+    outline, graph, weights = importing.parts_of(source, own is not None, before_reading_data)
+    arrays = [graph, *weights.values()]
+    graph, *arrays = (own and cache.copied_to_a_block(arrays)) or _private(arrays)
+    model = StoredModel(None, outline, graph, dict(zip(weights, arrays, strict=True)), locations)
+    if own is None:  # A message has no bytes to go by, until it has been taken apart.
+        return attrs.evolve(model, key=_key_of_parts(model)) if cache.is_usable() else model
+    # If a file changed while it was read, then no key stands for what was read.
+    if key and key == _key(source, _checksum(source), locations):
+        cache.put(f"content {key}", model := attrs.evolve(model, key=key))
+        cache.put(f"locations {own}", locations)
+    return model
+
+
+def _private(arrays: Sequence[Array]) -> list[Array]:
+    return [adopt(array.copy()) if is_borrowed(array) else array for array in pageable(arrays)]
+
+
+def _checksum(source: Any) -> str | None:
+    """Of a model's bytes or of its file. Whatever is wrong with those, `load_model` will say."""
+    try:
+        if isinstance(source, bytes | bytearray | memoryview):
+            return checksums.checksum(np.frombuffer(source, np.uint8))
+        if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+            return checksums.of_file(source)
+    except (OSError, ValueError, BufferError):
+        pass
+    return None
+
+
+def _key(source: Any, own: str | None, locations: Sequence[str]) -> str:
+    """A missing file counts too, since a model loads without one that only unused tensors name."""
+    folder = DataFolder(source) if locations and isinstance(source, str | os.PathLike) else None
+    data = [_checksum(folder and folder.path_if_any(location)) for location in locations]
+    return checksums.combined(map(str, [own, *data]))
+
+
+def _key_of_parts(model: StoredModel) -> str:
+    tensors = checksums.of_tensors([model.graph, *model.weights.values()])
+    forms = [(name, x.dtype.name, x.shape, x.strides) for name, x in model.weights.items()]
+    described = ascii([forms, sorted(model.outline.ignored)])
+    return checksums.combined([described, *tensors])
+
+
+@functools.cache
+def _onnx_release() -> list[tuple[str, int]]:
+    """The importer reads schemas from `onnx`. Asking for its version would take as long as all the
+    rest of a warm start, so its release is told by the sizes of its modules and its extension."""
+    package: Any = importlib.util.find_spec("onnx")
+    entries = (x for folder in package.submodule_search_locations for x in os.scandir(folder))
+    return sorted((entry.name, entry.stat().st_size) for entry in entries if entry.is_file())

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from relay_lite._progress import stage, tracked
+from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError, InternalError, TypeCheckError, UnsupportedError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import processor_for
@@ -75,6 +76,7 @@ class Compilation:
 
     @stage("compiling")
     @in_default_mode
+    @collector_paused()
     def __init__(
         self,
         mod: IRModule,

@@ -23,6 +23,7 @@ import numpy as np
 
 from relay_lite._walk import collector_paused, post_order
 from relay_lite.errors import FileFormatError, InternalError
+from relay_lite.ir.dims import Interned
 from relay_lite.ir.expr import Expr, Op, type_if_known, typed
 from relay_lite.ir.records import Attrs, DictAttrs
 from relay_lite.ir.span import SourceName
@@ -217,8 +218,11 @@ class _Decoder:
     def table(self, table: Mapping[str, Any]) -> Any:
         self._classes, rows = [_named(name, type) for name in table["classes"]], table["rows"]
         self.instances |= {row[0]: object.__new__(self._classes[row[1]]) for row in rows}
-        for number, _, fields, known in rows:
-            self.instances[number].__init__(*map(self.value, fields))
+        for number, kind, fields, known in rows:
+            if issubclass(cls := self._classes[kind], Interned):  # These are in no cycle.
+                self.instances[number] = cls(*map(self.value, fields))
+            else:
+                self.instances[number].__init__(*map(self.value, fields))
             if known:
                 typed(self.instances[number], self.value(known))
         return self.value(table["root"])

@@ -8,15 +8,18 @@ import functools
 import math
 import operator
 import reprlib
+import threading
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, SupportsIndex, TypeAlias, overload
+from typing import Any, Self, SupportsIndex, TypeAlias, cast, overload
 
 import attrs
 
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.integers import integer
 from relay_lite.ir.names import quoted
+from relay_lite.runtime.forking import on_fork
 
 MAX_ELEMENTS = 2**47
 MAX_APPLICATIONS, MAX_NESTING = 200, 48
@@ -37,8 +40,33 @@ class AnyDim:
         return "?"
 
 
-@attrs.frozen(repr=False, cache_hash=True)
-class Applied:
+class Interned:
+    """There is one object for each value, so formulas compare and hash by identity. A kernel's
+    indices use the same few thousands of times, and arithmetic on them is then a look-up."""
+
+    __slots__ = ()
+
+    def __new__(cls, *fields: Any) -> Self:
+        if (found := _INTERNED.get(key := (cls, *fields))) is None:
+            made: Any = super().__new__(cls)
+            made.__attrs_init__(*fields)
+            with _INTERNING:
+                found = _INTERNED.setdefault(key, made)
+        return cast(Self, found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), attrs.astuple(cast(Any, self), recurse=False)
+
+
+_INTERNED = weakref.WeakValueDictionary[tuple[Any, ...], Interned]()
+# Ctrl-C could leave a lock that is written in Python held, and this one is taken very often.
+_INTERNING = threading.RLock()
+on_fork(after_in_child=lambda: globals().update(_INTERNING=threading.RLock()))
+_remembered = functools.lru_cache(2**14)
+
+
+@attrs.frozen(repr=False, eq=False, init=False)
+class Applied(Interned):
     """One of `FUNCTIONS`, on arguments for which it does not simplify. It is a factor, as a symbol
     is."""
 
@@ -75,8 +103,8 @@ Factor: TypeAlias = str | Applied
 _Monomial: TypeAlias = tuple[Factor, ...]
 
 
-@attrs.frozen(repr=False, cache_hash=True)
-class SymbolicDim:
+@attrs.frozen(repr=False, eq=False, init=False)
+class SymbolicDim(Interned):
     """A polynomial over factors, in a normal form: `batch * seq` equals `seq * batch`."""
 
     terms: tuple[tuple[_Monomial, int], ...]
@@ -98,11 +126,9 @@ class SymbolicDim:
     def bounds(self) -> tuple[int, int]:
         low = high = 0
         for monomial, coefficient in self.terms:
-            ends = [coefficient]
-            for factor in monomial:
-                limits = (0, MAX_ELEMENTS) if isinstance(factor, str) else factor.bounds
-                ends = [end * limit for end in (min(ends), max(ends)) for limit in limits]
-            low, high = low + min(ends), high + max(ends)
+            least, most = _monomial_bounds(monomial)
+            low += coefficient * (least if coefficient > 0 else most)
+            high += coefficient * (most if coefficient > 0 else least)
         return low, high
 
     @functools.cached_property
@@ -123,14 +149,10 @@ class SymbolicDim:
         return max((1 + getattr(x, "nesting", 0) for f in applied for x in f.args), default=0)
 
     def __add__(self, other: "Size") -> "Size":
-        if not isinstance(other, int | SymbolicDim):
-            return NotImplemented
-        return self if other == 0 else _sum(self, other)
+        return _sum(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     def __mul__(self, other: "Size") -> "Size":
-        if not isinstance(other, int | SymbolicDim):
-            return NotImplemented
-        return self if other == 1 else _product(self, other)
+        return _product(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -139,13 +161,13 @@ class SymbolicDim:
         return self * -1
 
     def __sub__(self, other: "Size") -> "Size":
-        return self + -other if isinstance(other, int | SymbolicDim) else NotImplemented
+        return _difference(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     def __rsub__(self, other: int) -> "Size":
         return -self + other
 
     def __floordiv__(self, other: "Size") -> "Size":
-        return quotient(self, other) if isinstance(other, int | SymbolicDim) else NotImplemented
+        return quotient(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     def __rfloordiv__(self, other: int) -> "Size":
         return quotient(other, self)
@@ -157,6 +179,10 @@ class SymbolicDim:
         return other - other // self * self
 
     def __repr__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
         text = ""
         for monomial, scale in self.terms:
             factors = [quoted(f) if isinstance(f, str) else repr(f) for f in monomial]
@@ -165,6 +191,7 @@ class SymbolicDim:
         return text[3:] if text.startswith(" + ") else "-" + text[3:]
 
 
+_SIZES = SymbolicDim, int
 Size: TypeAlias = int | SymbolicDim
 """A dimension that the named ones decide."""
 Dim: TypeAlias = int | SymbolicDim | AnyDim
@@ -177,24 +204,58 @@ def terms(size: Size) -> tuple[tuple[_Monomial, int], ...]:
 
 
 def _polynomial(parts: Iterable[tuple[_Monomial, int]]) -> Size:
-    sums: Counter[_Monomial] = Counter()
+    """The sum of these terms, whose factors are in order."""
+    sums: dict[_Monomial, int] = {}
     for monomial, coefficient in parts:
-        sums[tuple(sorted(monomial, key=str))] += coefficient
-    if not any(monomial and coefficient for monomial, coefficient in sums.items()):
-        return sums[()]
-    kept = [term for term in sums.items() if term[1]]
-    return SymbolicDim(tuple(sorted(kept, key=lambda term: (-len(term[0]), str(term[0])))))
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    kept = [(monomial, sums[monomial]) for monomial in sorted(sums, key=_rank) if sums[monomial]]
+    return SymbolicDim(tuple(kept)) if kept and kept[0][0] else sums.get((), 0)
 
 
-# A kernel's indices add and multiply the same few sizes thousands of times.
-@functools.lru_cache(4096)
+@_remembered
+def _rank(monomial: _Monomial) -> tuple[int, str]:
+    return -len(monomial), str(monomial)
+
+
+@_remembered
+def _monomial_bounds(monomial: _Monomial) -> tuple[int, int]:
+    low = high = 1
+    for factor in monomial:
+        limits = (0, MAX_ELEMENTS) if isinstance(factor, str) else factor.bounds
+        ends = [end * limit for end in (low, high) for limit in limits]
+        low, high = min(ends), max(ends)
+    return low, high
+
+
+@_remembered
+def _times(a: _Monomial, b: _Monomial) -> _Monomial:
+    return tuple(sorted(a + b, key=str))
+
+
+@_remembered
+def _over(a: _Monomial, b: _Monomial) -> _Monomial | None:
+    """The factors of `a` but for those of `b`, if it has them all."""
+    rest = list(a)
+    for factor in b:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return tuple(rest)
+
+
+@_remembered
 def _sum(a: SymbolicDim, b: Size) -> Size:
     return _polynomial(a.terms + terms(b))
 
 
-@functools.lru_cache(4096)
+@_remembered
+def _difference(a: SymbolicDim, b: Size) -> Size:
+    return _polynomial([*a.terms, *((monomial, -scale) for monomial, scale in terms(b))])
+
+
+@_remembered
 def _product(a: SymbolicDim, b: Size) -> Size:
-    return _polynomial((m + n, x * y) for m, x in a.terms for n, y in terms(b))
+    return _polynomial([(_times(m, n), x * y) for m, x in a.terms for n, y in terms(b)])
 
 
 def is_too_long(dim: Dim) -> bool:
@@ -220,17 +281,24 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """The quotient, if the formulas show that there is no remainder, and otherwise None."""
     if isinstance(dividend, int) and isinstance(divisor, int):
         return None if not divisor or dividend % divisor else dividend // divisor
+    return _exact_quotient(dividend, divisor)
+
+
+@_remembered
+def _exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     if dividend in (0, divisor):
         return int(dividend != 0)
     if divisor == 0 or len(terms(divisor)) > 1:
         return None
-    [(factors, scale)] = terms(divisor)
-    taken, parts = Counter(factors), terms(dividend)
-    if any(c % scale or not taken <= Counter(m) for m, c in parts):
-        return None
-    return _polynomial((tuple((Counter(m) - taken).elements()), c // scale) for m, c in parts)
+    [(factors, scale)], parts = terms(divisor), []
+    for monomial, coefficient in terms(dividend):
+        if coefficient % scale or (rest := _over(monomial, factors)) is None:
+            return None
+        parts.append((rest, coefficient // scale))
+    return _polynomial(parts)
 
 
+@_remembered
 def common_factor(a: Size, b: Size) -> Size:
     """The greatest monomial that divides both."""
     if isinstance(a, int) and isinstance(b, int):
@@ -240,6 +308,7 @@ def common_factor(a: Size, b: Size) -> Size:
     return _polynomial([(tuple(shared.elements()), math.gcd(*scales))])
 
 
+@_remembered
 def quotient(dividend: Size, divisor: Size) -> Size:
     """The quotient, rounded down. A divisor of 0 gives 0."""
     if divisor == 0:
@@ -385,7 +454,7 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     return result
 
 
-@functools.lru_cache(4096)
+@_remembered
 def typical(size: Size) -> int:
     """A size's value for estimating costs, with each symbol moderate and a multiple of nothing."""
     return size if isinstance(size, int) else max(evaluate(size, dict.fromkeys(size.names, 127)), 1)

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import relay_lite as relay
 from relay_lite import ops
+from relay_lite.ir import dims
 from relay_lite.transform import analysis
 from tests.helpers import evaluate, i32, inferred, list_module, operator_names
 
@@ -279,3 +281,13 @@ def test_a_module_makes_a_function_of_an_expression():
 
 def test_one_size_serves_each_axis_of_a_resize():
     assert relay.image.resize2d(relay.var("x"), 5).attrs.size == (5, 5)
+
+
+def test_equal_formulas_are_one_object_however_they_are_made():
+    n, m = dims.as_shape(["n", "m"])
+    formula = dims.larger(n * m - 3, m // 2) + 1
+    assert formula is 1 + dims.larger(m // 2, m * n - 3)
+    assert formula is pickle.loads(pickle.dumps(formula)) is copy.deepcopy(formula)
+    with ThreadPoolExecutor(4) as threads:
+        made = list(threads.map(lambda _: [(n + k) * m for k in range(500)], range(4)))
+    assert all(each == made[0] for each in made)

@@ -42,16 +42,21 @@ class _Division:
 
     @property
     def low(self) -> Size:
-        low, divisor = self.dividend.low, self.divisor
-        is_plain = isinstance(low, int) and isinstance(divisor, int) and low > 0
-        return low // divisor if is_plain and not self.is_remainder else 0
+        if self.is_remainder or not isinstance(divisor := self.divisor, int):
+            return 0
+        return low // divisor if isinstance(low := self.dividend.low, int) and low > 0 else 0
 
-    @property
+    @functools.cached_property
     def high(self) -> Size:
         if self.is_remainder:
             return self.divisor - 1
         whole = exact_quotient(self.dividend.high + 1, self.divisor)
         return self.dividend.high // self.divisor if whole is None else whole - 1
+
+    @functools.cached_property
+    def spelled_out(self) -> "Index":
+        """A remainder `x % d`, as `x - d * (x // d)`."""
+        return _sum(self.dividend, self.dividend // self.divisor * -self.divisor)
 
     @functools.cached_property
     def age(self) -> int:
@@ -70,23 +75,43 @@ class Index:
 
     def __init__(self, terms: Mapping[_Atom, Size], constant: Size) -> None:
         self.terms = {atom: scale for atom, scale in terms.items() if scale}
-        self.constant = self.low = self.high = constant
+        self.constant = constant
+        # Most indices are only steps on the way to another, and are never asked for these.
+        self._low: Size | None = None
+        self._high: Size | None = None
+        self._hash: int | None = None
+
+    @property
+    def low(self) -> Size:
+        if self._low is None:
+            self._low = self._end(-1)
+        return self._low
+
+    @property
+    def high(self) -> Size:
+        if self._high is None:
+            self._high = self._end(1)
+        return self._high
+
+    def _end(self, sign: int) -> Size:
+        total = self.constant
         for atom, scale in self.terms.items():
-            if never_negative(scale):
-                ends = atom.low * scale, atom.high * scale
-            elif never_negative(-scale):
-                ends = atom.high * scale, atom.low * scale
+            least, most = dims.bounds(scale)
+            if least < 0 < most:
+                total += sign * _UNBOUNDED
             else:
-                ends = -_UNBOUNDED, _UNBOUNDED
-            self.low += ends[0]
-            self.high += ends[1]
-        self._key = frozenset(self.terms.items()), constant
+                total += (atom.high if (least >= 0) == (sign > 0) else atom.low) * scale
+        return total
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Index) and self._key == other._key
+        if not isinstance(other, Index):
+            return False
+        return self.constant == other.constant and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
+        return self._hash
 
     @functools.cached_property
     def value(self) -> Value:
@@ -130,6 +155,8 @@ class Index:
     def __mul__(self, factor: Size) -> "Index":
         if not isinstance(factor, int | SymbolicDim):
             raise _not_an_index(factor)
+        if factor == 1:
+            return self
         return Index({a: scale * factor for a, scale in self.terms.items()}, self.constant * factor)
 
     __rmul__ = __mul__
@@ -147,6 +174,9 @@ class Index:
         return divmod(self, divisor)[1]
 
     def __divmod__(self, divisor: Size) -> tuple["Index", "Index"]:
+        return _divided(self, divisor)
+
+    def _divmod(self, divisor: Size) -> tuple["Index", "Index"]:
         if (parts := self._split(divisor)) is None:
             return self._divide(divisor)
         whole, rest = parts
@@ -188,6 +218,8 @@ class Index:
 
 
 IndexLike: TypeAlias = Index | Size
+# Each operand of a kernel splits the same position in the same way.
+_divided = functools.lru_cache(256)(Index._divmod)
 
 
 def as_index(index: IndexLike) -> Index:
@@ -213,6 +245,8 @@ def variable(value: Value, low: Size, high: Size) -> Index:
 
 
 def _sum(a: Index, b: Index) -> Index:
+    if not (a.terms or a.constant):
+        return b
     terms = dict(a.terms)
     for atom, scale in b.terms.items():
         terms[atom] = terms.get(atom, 0) + scale
@@ -223,9 +257,8 @@ def _rejoined(index: Index) -> Index:
     """Uses x % d = x - d * (x // d) wherever that leaves fewer divisions."""
     for atom, scale in index.terms.items():
         if isinstance(atom, _Division) and atom.is_remainder and len(index.terms) > 1:
-            spelled_out = _sum(atom.dividend, atom.dividend // atom.divisor * -atom.divisor)
             without = Index({**index.terms, atom: 0}, index.constant)
-            candidate = _sum(without, spelled_out * scale)
+            candidate = _sum(without, atom.spelled_out * scale)
             if candidate.divisions < index.divisions - atom.dividend.divisions:
                 return _rejoined(candidate)
     return index

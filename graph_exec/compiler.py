@@ -160,7 +160,8 @@ class Compilation:
         native, scalars = None, {}
         if self.native:
             tables = (getattr(self.native, field.name) for field in attrs.fields(NativeCode)[1:])
-            native = NativeCode(jit.object_code(self.native.source, self.processor), *tables)
+            code = jit.object_code(self.native.source, self.processor, self.native.effort)
+            native = NativeCode(code, *tables)
         else:
             calls = bytecode.details(VMOp.SCALAR)
             scalars = {call: scalar_code(call, self.processor) for call in calls}

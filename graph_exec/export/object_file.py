@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 from relay_lite.errors import UnsupportedError
 from relay_lite.graph_exec.backends.cpu import jit
 from relay_lite.graph_exec.backends.cpu.processor import Processor
+from relay_lite.graph_exec.backends.llvm_ir.optimize import Effort
 from relay_lite.graph_exec.plan.arena import ALIGNMENT, aligned
 from relay_lite.runtime.dtypes import Array
 
@@ -34,7 +35,7 @@ def link(
     context = llvm.create_context()
     modules = itertools.chain(
         (jit.optimized_module(source, processor, context=context) for source in sources),
-        (jit.optimized_module(source, processor, True, context) for source in kernels),
+        (jit.optimized_module(source, processor, Effort.LIGHT, context) for source in kernels),
     )
     whole = next(modules)
     for module in modules:

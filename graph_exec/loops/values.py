@@ -241,8 +241,9 @@ def alike(operands: tuple[Operand, ...]) -> list[Value]:
 def _vectors(operands: tuple[Operand, ...], lanes: int = 1) -> tuple[Value, ...]:
     """Makes operands alike, and repeats each scalar in the lanes of the others."""
     values = alike(operands)
-    lanes = max(lanes, *(value.lanes for value in values))
-    return tuple(value.splat(lanes) for value in values)
+    for value in values:
+        lanes = value.lanes if value.lanes > lanes else lanes
+    return tuple(values if lanes == 1 else [value.splat(lanes) for value in values])
 
 
 def working_dtype(dtype: str) -> str:

@@ -46,7 +46,8 @@ def _lowered_text(mod: IRModule, stage: str, targets: Targets) -> str:
     if program.bytecode and stage == "bytecode":
         return disassemble(program.bytecode)
     if program.native and stage != "loops":
-        parts.append(jit.listing(program.native.source, program.processor, is_assembly).strip())
+        source, effort = program.native.source, program.native.effort
+        parts.append(jit.listing(source, program.processor, is_assembly, effort).strip())
     for number, graph in program.numbered_graphs():
         name = "" if number is None else f"region{number} on "
         for device, plan in graph.plans.items():

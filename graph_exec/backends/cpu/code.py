@@ -22,6 +22,7 @@ from relay_lite.graph_exec.backends.cpu.processor import Processor, processor_fo
 from relay_lite.graph_exec.backends.cpu.program import CpuCode
 from relay_lite.graph_exec.backends.cpu.workers import Job
 from relay_lite.graph_exec.backends.generation import Generator
+from relay_lite.graph_exec.backends.llvm_ir.optimize import Effort
 from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.loops.program import Kernel, Microkernel, microkernels_of
@@ -83,8 +84,8 @@ def _microkernel(microkernel: Microkernel, processor: Processor) -> _ObjectFile:
 
 
 def _job(source: str, processor: Processor) -> Job:
-    here = functools.partial(jit.compile_object, source, processor, is_light=True)
-    return Job(source, jit.options_for(source, processor, is_light=True), here)
+    here = functools.partial(jit.compile_object, source, processor, Effort.LIGHT)
+    return Job(source, jit.options_for(source, processor, Effort.LIGHT), here)
 
 
 class CpuGenerator(Generator):
@@ -119,7 +120,9 @@ class CpuGenerator(Generator):
         sources = dict.fromkeys(launch.source for launch in plan.launches)
         kernels = [source.lowered() for source in sources]
         texts = modules_of(kernels, is_numbered=True)
-        return "\n".join(jit.listing(text, self.processor, is_assembly, True) for text in texts)
+        return "\n".join(
+            jit.listing(text, self.processor, is_assembly, Effort.LIGHT) for text in texts
+        )
 
 
 @in_default_mode

@@ -3,6 +3,7 @@
 Worker processes run this file by itself, so it imports nothing of the package, nor numpy.
 """
 
+import enum
 import functools
 import pickle
 import queue
@@ -12,9 +13,16 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-# The emitter has already unrolled, folded, merged and hoisted, and the schedules have chosen the
-# vectors. LLVM's whole pipeline would take as long again as generating the code does.
 _LIGHT_PASSES = "sroa", "instruction_combine", "simplify_cfg", "sroa"
+
+
+class Effort(enum.IntEnum):
+    NONE = 0
+    """For code that has no loop. It is generated fifty times as fast as with `FULL`."""
+    LIGHT = 1
+    """For kernels. The emitter has already unrolled, merged and hoisted, and the schedules have
+    chosen the vectors, so a few passes stand in for LLVM's whole pipeline."""
+    FULL = 2
 
 
 class Options(NamedTuple):
@@ -25,22 +33,22 @@ class Options(NamedTuple):
     features: str = ""
     attributes: str = ""
     """Those of the attribute group #0, which every function has."""
-    is_light: bool = False
-    """Whether a few passes stand in for the whole pipeline."""
+    effort: int = Effort.FULL
     unrolls: bool = False
 
 
 @functools.cache
-def code_generator(triple: str, processor: str, features: str = "") -> Any:
+def code_generator(triple: str, processor: str, features: str = "", level: int = 2) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple).create_target_machine(
-        processor, features, opt=2, reloc="pic", codemodel="small"
+        processor, features, opt=level, reloc="pic", codemodel="small"
     )
 
 
 def generator_of(options: Options) -> Any:
-    return code_generator(options.triple, options.processor, options.features)
+    level = 0 if options.effort == Effort.NONE else 2
+    return code_generator(options.triple, options.processor, options.features, level)
 
 
 def optimized(source: str, options: Options, context: Any = None) -> Any:
@@ -50,11 +58,13 @@ def optimized(source: str, options: Options, context: Any = None) -> Any:
     text = f"{header}\n{source}\nattributes #0 = {{ nounwind {options.attributes} }}"
     module = llvm.parse_assembly(text, context or llvm.create_context())
     module.verify()
+    if options.effort == Effort.NONE:
+        return module
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
     tuning.loop_unrolling = options.unrolls
     builder = llvm.create_pass_builder(generator, tuning)
-    if options.is_light:
+    if options.effort == Effort.LIGHT:
         manager = llvm.create_new_module_pass_manager()
         for name in _LIGHT_PASSES:
             getattr(manager, f"add_{name}_pass")()

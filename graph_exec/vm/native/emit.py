@@ -10,6 +10,7 @@ import bisect
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
 
+from relay_lite.graph_exec.backends.llvm_ir.optimize import Effort
 from relay_lite.graph_exec.loops.values import size_value
 from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.graph_exec.vm.bytecode import (
@@ -32,6 +33,7 @@ from relay_lite.runtime.machine import Machine
 _IN_REGISTERS = 3
 _PARAMS = "ptr %vm, ptr %given_frame, i64 %point, i64 %arg0, i64 %arg1, i64 %arg2"
 _WAITING = (VMOp.CALL, VMOp.APPLY)
+_CALLING = (*_WAITING, VMOp.TAIL_CALL, VMOp.TAIL_APPLY)
 _LINK_WORDS = 2
 _MOST_RELEASED_INLINE = 4
 
@@ -61,6 +63,10 @@ class NativeProgramWriter:
         most_slots = max((size for _, size in self.frames.values()), default=0)
         self.frame_bytes = 8 * (_LINK_WORDS + most_slots)
         instructions = [each for code in bytecode.codes for each in code.instructions()]
+        bodies = (code for code in bytecode.codes if code.signature is None)
+        can_repeat = any(s.opcode in _CALLING for code in bodies for s in code.instructions())
+        self.effort = Effort.FULL if can_repeat else Effort.NONE
+        """A program that only branches runs each instruction once, so optimising it gains little."""
         self.words = 1 + max(
             [_IN_REGISTERS, *(len(each.operands) + len(each.targets) for each in instructions)]
             + [len(code.params) for code in bytecode.codes]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import relay_lite as relay
 from relay_lite import nn
 from relay_lite.graph_exec.backends.cpu import code, jit, pool, processor
+from relay_lite.graph_exec.backends.llvm_ir.optimize import Effort
 from relay_lite.graph_exec.loops.index import Variable, as_index, flatten, unflatten, variable
 from relay_lite.graph_exec.loops.values import INDEX, Counter
 from relay_lite.graph_exec.plan.arena import ALIGNMENT, Lifetime, plan_arena
@@ -103,7 +104,7 @@ def test_each_architecture_gets_its_vectors_and_calls_no_library(
     schedule = schedule_steps(relay.optimize(network())[0]["main"], relay.cpu())
     kernels = needed_kernels(schedule, relay.cpu(), target.machine).values()
     sources = code.modules_of([kernel.lowered() for kernel in kernels])
-    modules = [jit.optimized_module(source, target, is_light=True) for source in sources]
+    modules = [jit.optimized_module(source, target, Effort.LIGHT) for source in sources]
     external = {f.name for module in modules for f in module.functions if f.is_declaration}
     assert re.search(multiply_add, "".join(map(jit.target_machine(target).emit_assembly, modules)))
     defined = {f.name for module in modules for f in module.functions if not f.is_declaration}

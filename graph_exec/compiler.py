@@ -20,6 +20,7 @@ from relay_lite.graph_exec.vm.bytecode import Bytecode, Region, VMOp
 from relay_lite.graph_exec.vm.lowering.functions import lower_module
 from relay_lite.graph_exec.vm.lowering.straight_line import lower_as_graph
 from relay_lite.graph_exec.vm.native.emit import NativeProgramWriter
+from relay_lite.graph_exec.vm.native.heap import HEAP
 from relay_lite.graph_exec.vm.native.runner import NativeCode
 from relay_lite.graph_exec.vm.program import VMProgram
 from relay_lite.graph_exec.vm.scalars import scalar_code
@@ -127,6 +128,8 @@ class Compilation:
         if is_native and others:
             problem = f"exec_mode='compiled' runs on the CPU alone, and {others[0]} has work"
             raise UnsupportedError(f"{problem}; use exec_mode='bytecode'")
+        if is_native:
+            HEAP.expect()
         self.bytecode, fused = lower_module(self._mod, self._entries, self._passes, not is_native)
         for region in tracked(fused, "compiling regions"):
             self._add_graph(region, fused[region])

@@ -151,6 +151,10 @@ def compile(
 def _executable(
     mod: IRModule, targets: Targets, on: Sequence[Device], exec_mode: str | None
 ) -> "Executable":
+    from relay_lite.graph_exec.backends.cpu.pool import POOL
+
+    if targets.default.is_host:
+        POOL.expect()  # Another core can be at work while this one imports the compiler.
     from relay_lite.graph_exec.compiler import compile_module
     from relay_lite.graph_exec.executable.executable import Executable
 

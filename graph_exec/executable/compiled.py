@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from relay_lite.errors import ArgumentError
-from relay_lite.graph_exec.backends.cpu.pool import pool_code
+from relay_lite.graph_exec.backends.cpu.pool import POOL
 from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.cpu.program import CpuCode
 from relay_lite.graph_exec.backends.interface import DeviceCode
@@ -115,7 +115,7 @@ class CompiledModule:
             return {}
         triple = self.processor.triple
         own = self.control_flow.support(triple) if self.control_flow else {}
-        return {"pool": pool_code(triple), **own}
+        return {"pool": POOL.code(triple), **own}
 
     def assignment(self, given: Sequence[Device]) -> dict[Device, Device]:
         """The real device for each of the program's. That is the very same one, except that a

@@ -9,8 +9,8 @@ from relay_lite.graph_exec.executable.compiled import ControlFlow, PythonFunctio
 from relay_lite.graph_exec.executable.graph import LoadedGraph
 from relay_lite.graph_exec.vm.bytecode import Bytecode, Region
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
-from relay_lite.graph_exec.vm.native.heap import heap_code
-from relay_lite.graph_exec.vm.native.reader import reader_code
+from relay_lite.graph_exec.vm.native.heap import HEAP
+from relay_lite.graph_exec.vm.native.reader import READER
 from relay_lite.graph_exec.vm.native.runner import NativeCode, NativeRunner
 from relay_lite.ir.adt import TypeData
 from relay_lite.ir.expr import Call
@@ -30,7 +30,7 @@ class VMProgram(ControlFlow):
     """For the dispatch loop, the object code of each operator on scalars."""
 
     def support(self, triple: str) -> dict[str, bytes]:
-        return {"heap": heap_code(triple), "reader": reader_code(triple)} if self.native else {}
+        return {"heap": HEAP.code(triple), "reader": READER.code(triple)} if self.native else {}
 
     def load(
         self, graphs: Sequence[LoadedGraph], pyfuncs: PythonFunctions, device: Device

@@ -84,8 +84,7 @@ def _microkernel(microkernel: Microkernel, processor: Processor) -> _ObjectFile:
 
 
 def _job(source: str, processor: Processor) -> Job:
-    here = functools.partial(jit.compile_object, source, processor, Effort.LIGHT)
-    return Job(source, jit.options_for(source, processor, Effort.LIGHT), here)
+    return Job(source, processor, Effort.LIGHT)
 
 
 class CpuGenerator(Generator):

@@ -4,11 +4,14 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from relay_lite.graph_exec.backends.cache import cached
+from relay_lite.graph_exec.backends import cache
 from relay_lite.graph_exec.backends.cpu.elf_loader import ElfImage
-from relay_lite.graph_exec.backends.cpu.processor import baseline, host
+from relay_lite.graph_exec.backends.cpu.processor import Processor, baseline, host
+
+if TYPE_CHECKING:
+    from relay_lite.graph_exec.backends.cpu.workers import Job
 
 _LIBRARY_NUMBERS = itertools.count()
 _LIBRARIES_FOR_A_LINKER = 16
@@ -22,15 +25,40 @@ def source_file(name: str, beside: str = __file__) -> str:
         return file.read()
 
 
-def support_code(name: str, source: Callable[[], str], triple: str) -> bytes:
-    def build() -> bytes:
-        from relay_lite.graph_exec.backends.cpu import jit
+class SupportCode:
+    """Code that programs need beside their own. It runs on any processor of an architecture."""
 
-        return jit.compile_object(source(), baseline(triple))
+    def __init__(self, name: str, source: Callable[[Processor], str]) -> None:
+        self._name, self._source = name, source
+        self._jobs: dict[str, Job] = {}
 
-    if (name, triple) not in SUPPORT:
-        SUPPORT[name, triple] = cached(f"support {name} {triple}", build)
-    return SUPPORT[name, triple]
+    def expect(self) -> None:
+        """Has another core compile it for this machine, unless it is at hand. Then the cache is
+        empty, so that core will have more to do."""
+        self._find_or_start(host().triple, needs_worker=True)
+
+    def code(self, triple: str) -> bytes:
+        if job := self._find_or_start(triple, needs_worker=False):
+            SUPPORT[self._name, triple] = code = job.result()
+            cache.put(self._key(triple), code)
+        return SUPPORT[self._name, triple]
+
+    def _find_or_start(self, triple: str, needs_worker: bool) -> "Job | None":
+        if (self._name, triple) in SUPPORT:
+            return None
+        if found := cache.lookup(self._key(triple)):
+            SUPPORT[self._name, triple] = found
+            return None
+        if triple not in self._jobs:
+            from relay_lite.graph_exec.backends.cpu.workers import Job
+            from relay_lite.graph_exec.backends.llvm_ir.optimize import Effort
+
+            processor = baseline(triple)
+            self._jobs[triple] = Job(self._source(processor), processor, Effort.FULL, needs_worker)
+        return self._jobs[triple]
+
+    def _key(self, triple: str) -> str:
+        return f"support {self._name} {triple}"
 
 
 class LinkedCode:

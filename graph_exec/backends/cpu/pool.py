@@ -8,7 +8,7 @@ import weakref
 from relay_lite.errors import RelayError
 from relay_lite.graph_exec.backends.cpu import linking
 from relay_lite.graph_exec.backends.cpu.memory import allocate
-from relay_lite.graph_exec.backends.cpu.processor import Processor, baseline, host
+from relay_lite.graph_exec.backends.cpu.processor import Processor, host
 from relay_lite.runtime import forking
 from relay_lite.runtime.machine import THREAD_SCRATCH_BYTES
 from relay_lite.runtime.threads import get_num_threads, unpinned, usable_cores
@@ -26,14 +26,13 @@ def pool_source(processor: Processor) -> str:
     return "\n".join(map(linking.source_file, ["pool.ll", "arguments.ll", "run.ll", own]))
 
 
-def pool_code(triple: str) -> bytes:
-    return linking.support_code("pool", lambda: pool_source(baseline(triple)), triple)
+POOL = linking.SupportCode("pool", pool_source)
 
 
 @functools.cache
 def _library() -> linking.LinkedCode:
     exports = "pool_bytes", "pool_start", "pool_stop", "run_loop", "run_loops", "run_awhile"
-    return linking.LinkedCode([pool_code(host().triple)], exports)
+    return linking.LinkedCode([POOL.code(host().triple)], exports)
 
 
 class ThreadPool:

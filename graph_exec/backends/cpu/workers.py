@@ -6,6 +6,7 @@ a job's code does the work that no worker has taken, so a worker that fails only
 """
 
 import contextlib
+import functools
 import os
 import pickle
 import subprocess
@@ -13,12 +14,14 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
 
+from relay_lite.graph_exec.backends.cpu import jit
+from relay_lite.graph_exec.backends.cpu.processor import Processor
 from relay_lite.graph_exec.backends.llvm_ir import optimize
+from relay_lite.graph_exec.backends.llvm_ir.optimize import Effort
 from relay_lite.runtime import forking
 from relay_lite.runtime.threads import get_num_threads, unpinned, usable_cores
 
@@ -37,13 +40,16 @@ _START = (
 class Job:
     """Text that is on its way to becoming object code. Dropping the job cancels it."""
 
-    def __init__(self, source: str, options: optimize.Options, here: Callable[[], bytes]) -> None:
-        """`here` does the same work in this process."""
-        self.source, self.options, self.here = source, options, here
+    def __init__(
+        self, source: str, processor: Processor, effort: Effort, needs_worker: bool = False
+    ) -> None:
+        """A worker starts once there is enough for it to do, or at once with `needs_worker`."""
+        self.source, self.options = source, jit.options_for(source, processor, effort)
+        self.here = functools.partial(jit.compile_object, source, processor, effort)
         self.code: bytes | None = None
         self.taken_by: _Queue | None = None
         """In a forked child this may be the parent's queue, which counts for nothing."""
-        _queue.put(self)
+        _queue.put(self, needs_worker)
 
     def result(self) -> bytes:
         return _queue.finish(self) if self.code is None else self.code
@@ -59,13 +65,13 @@ class _Queue:
         is_python = Path(sys.executable or "").name.startswith("python")
         self._can_start = is_python and not getattr(sys, "frozen", False)
 
-    def put(self, job: Job) -> None:
+    def put(self, job: Job, needs_worker: bool) -> None:
         most = min(get_num_threads() - 1, _MOST_WORKERS) if self._can_start else 0
         with self._changed:
             self._waiting.append((weakref.ref(job), len(job.source)))
             self._backlog += len(job.source)
             self._expects_more = True
-            wanted = min(self._backlog // _TEXT_FOR_A_WORKER, most)
+            wanted = min(max(self._backlog // _TEXT_FOR_A_WORKER, needs_worker), most)
             if self._workers < wanted and self._workers + 1 < usable_cores():
                 with contextlib.suppress(RuntimeError), unpinned():  # There may be no thread.
                     threading.Thread(target=self._feed, name="relay_lite LLVM", daemon=True).start()

@@ -66,7 +66,7 @@ class NativeProgramWriter:
         bodies = (code for code in bytecode.codes if code.signature is None)
         can_repeat = any(s.opcode in _CALLING for code in bodies for s in code.instructions())
         self.effort = Effort.FULL if can_repeat else Effort.NONE
-        """A program that only branches runs each instruction once, so optimising it gains little."""
+        """A program that only branches runs each instruction once, so optimising gains little."""
         self.words = 1 + max(
             [_IN_REGISTERS, *(len(each.operands) + len(each.targets) for each in instructions)]
             + [len(code.params) for code in bytecode.codes]

@@ -39,13 +39,12 @@ def heap_source() -> str:
     return layout.source("objects.ll") + layout.source("heap.ll")
 
 
-def heap_code(triple: str) -> bytes:
-    return linking.support_code("heap", heap_source, triple)
+HEAP = linking.SupportCode("heap", lambda processor: heap_source())
 
 
 @functools.cache
 def library() -> linking.LinkedCode:
-    return linking.LinkedCode([heap_code(host().triple)], [*_FUNCTIONS, *FOR_PROGRAMS, "vm_clear"])
+    return linking.LinkedCode([HEAP.code(host().triple)], [*_FUNCTIONS, *FOR_PROGRAMS, "vm_clear"])
 
 
 @functools.cache

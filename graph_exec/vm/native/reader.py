@@ -48,8 +48,7 @@ def _source() -> str:
     return layout.source("objects.ll") + layout.source("reader.ll", numbers)
 
 
-def reader_code(triple: str) -> bytes:
-    return linking.support_code("reader", _source, triple)
+READER = linking.SupportCode("reader", lambda processor: _source())
 
 
 @functools.cache
@@ -57,7 +56,7 @@ def _native() -> tuple[Callable[..., int], linking.LinkedCode]:
     imports = {name: heap.library().address(name) for name in ("vm_carve", "vm_destroy")}
     for name in re.findall(r"declare \w+ @(Py\w+)", _source()):
         imports[name] = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    library = linking.LinkedCode([reader_code(host().triple)], ["vm_read"], imports)
+    library = linking.LinkedCode([READER.code(host().triple)], ["vm_read"], imports)
     word, pointer, any_object = ctypes.c_int64, ctypes.c_void_p, ctypes.py_object
     prototype = ctypes.PYFUNCTYPE(word, pointer, any_object, word, pointer, any_object)
     return prototype(library.address("vm_read")), library

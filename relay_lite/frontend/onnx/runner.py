@@ -21,6 +21,7 @@ from relay_lite.frontend.onnx.feeds import Feed, Inputs, Shape, argument, result
 from relay_lite.frontend.onnx.outline import Declared
 from relay_lite.frontend.onnx.stored import StoredModel, open_model
 from relay_lite.frontend.onnx.versions import KeyLocks, Recent
+from relay_lite.graph_exec.backends.cpu.pool import POOL
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.types import TensorType, Type
 from relay_lite.runtime.ndarray import as_numpy
@@ -91,10 +92,15 @@ class Runner:
         self._run_numbers, self._unused_numbers = itertools.count(), list[int]()
         self.declared_version: _Version | None = None
         """The version for the inputs as they are declared, if that can be compiled with no feed."""
-        first = self._cached(_AS_DECLARED) or self._made(_importer(self.model), _AS_DECLARED)
+        first = self._cached(_AS_DECLARED) or self._made(self._first_importer(), _AS_DECLARED)
         if isinstance(first, _Version):
             self.declared_version = None if self._inputs.unranked else first
             self.outputs = first.interface.outputs
+
+    def _first_importer(self) -> "Importer":
+        if isinstance(self._prepare, ModelCompiler):
+            POOL.expect()  # Another core can be at work while this one imports.
+        return _importer(self.model)
 
     def run(self, feed: Feed) -> list[Any]:
         """Arrays, lists of them for sequences, and None for an empty optional."""

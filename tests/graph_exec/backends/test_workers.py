@@ -8,6 +8,7 @@ import pytest
 from relay_lite.errors import InternalError
 from relay_lite.graph_exec.backends.cpu import jit, workers
 from relay_lite.graph_exec.backends.cpu.processor import host
+from relay_lite.graph_exec.backends.llvm_ir.optimize import Effort
 from relay_lite.runtime.threads import set_num_threads
 
 SOURCES = [f"define i64 @f{n}() #0 {{ ret i64 {n} }}" for n in range(4)]
@@ -27,7 +28,7 @@ def here(source):
 
 
 def job_of(source):
-    return workers.Job(source, jit.options_for(source, host()), lambda: here(source))
+    return workers.Job(source, host(), Effort.FULL)
 
 
 def wait_until(condition):
@@ -72,7 +73,7 @@ print("started", flush=True)
 workers._TEXT_FOR_A_WORKER, workers.usable_cores, workers.get_num_threads = 1, lambda: 2, lambda: 2
 source = {SOURCES[0]!r}
 here = lambda: jit.compile_object(source, host())
-job = workers.Job(source, jit.options_for(source, host()), here)
+job = workers.Job(source, host(), workers.Effort.FULL)
 while not (job.taken_by or job.code):
     time.sleep(0.001)
 child = os.fork()

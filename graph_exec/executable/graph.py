@@ -33,7 +33,7 @@ Allocator: TypeAlias = Callable[[], NDArray]
 
 REMEMBERED_SHAPES = 64
 """For how many different calls a graph remembers what their shapes imply."""
-_CONTIGUOUS_AND_ALIGNED = 0x101  # These are numpy's flags.
+CONTIGUOUS_AND_ALIGNED = 0x101  # These are numpy's flags.
 
 
 class LoadedGraph:
@@ -146,8 +146,9 @@ class GraphFunction:
                 value = value._array
             if (
                 type(value) is ndarray
-                and value.dtype is self._dtypes[len(shapes)]
-                and not ~value.flags.num & _CONTIGUOUS_AND_ALIGNED
+                and (dtype := self._dtypes[len(shapes)]) is not None
+                and value.dtype == dtype  # That of an unpickled array is equal, but not the same.
+                and not ~value.flags.num & CONTIGUOUS_AND_ALIGNED
             ):
                 memories.append(value)
             else:
@@ -223,4 +224,4 @@ def on_device(tensor: NDArray, device: Device) -> NDArray:
 def _is_usable(tensor: NDArray, device: Device) -> bool:
     if not (device.is_host and tensor.device.is_host):
         return tensor.device == device
-    return tensor._array.dtype.isnative and not ~tensor._array.flags.num & _CONTIGUOUS_AND_ALIGNED
+    return tensor._array.dtype.isnative and not ~tensor._array.flags.num & CONTIGUOUS_AND_ALIGNED

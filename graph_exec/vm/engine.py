@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import attrs
@@ -46,6 +46,13 @@ class Engine:
         """The result for Python's arguments, and its type."""
         raise NotImplementedError
 
+    def repeated(self, closure: "CompiledClosure", args: Sequence[Any]) -> Any:
+        """The checked result, if the engine has a quicker way for a call like an earlier one."""
+        return None
+
+    def check_result(self, result: Any, t: Type, sizes: Mapping[str, int]) -> None:
+        check_value(_SOME_FUNCTION, result, t, sizes)
+
 
 def _owns(engine: weakref.ref[Engine], closure: Closure) -> bool:
     """Whether the engine may call a closure directly. One whose type is open must be checked."""
@@ -85,13 +92,15 @@ class CompiledClosure(Closure):
 
     @in_default_mode
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not kwargs and (result := self.engine.repeated(self, args)) is not None:
+            return result
         engine, signature = self.engine, self.signature
         out = pop_out(signature.names, args, kwargs)
         unifier = self.instance[1] if self.instance and signature.checked_type.has_holes else None
         marshaller = Marshaller(engine.boundary, unifier)
         result, t = engine.call(self, signature.ordered(args, kwargs), marshaller)
         if engine.bytecode.has_dynamic_shapes:
-            check_value(_SOME_FUNCTION, result, marshaller.unifier.resolve(t), marshaller.sizes)
+            engine.check_result(result, marshaller.unifier.resolve(t), marshaller.sizes)
         result = marshaller.give(result, t, engine.shares_tensors)
         return result if out is None else copy_into(out, result)
 

@@ -20,13 +20,15 @@ from relay_lite.graph_exec.vm.bytecode import Bytecode, BytecodeFunction, Instru
 from relay_lite.graph_exec.vm.engine import CompiledClosure, Engine
 from relay_lite.graph_exec.vm.native import heap
 from relay_lite.graph_exec.vm.native.heap import NativeHeap
-from relay_lite.graph_exec.vm.native.layout import State, Status
+from relay_lite.graph_exec.vm.native.layout import Kind, State, Status, immediate
 from relay_lite.graph_exec.vm.native.reader import ArgumentReader
+from relay_lite.graph_exec.vm.native.tensor_calls import TensorCalls, lent_words
 from relay_lite.graph_exec.vm.native.transfer import HeapTransfer, out_of_memory
 from relay_lite.ir.expr import Call
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.span import located
 from relay_lite.ir.types import Type, TypeCall
+from relay_lite.runtime.container import ADT
 from relay_lite.runtime.devices import Device
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.recursion import get_recursion_limit, too_deep
@@ -37,7 +39,8 @@ _PYTHON_API = (ctypes.c_void_p * len(_FOR_SIGNALS))(
     *(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in _FOR_SIGNALS)
 )
 _RAISE = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(("PyErr_Restore", ctypes.pythonapi))
-_WORDS = int(State.WORDS)
+_WORDS, _LIVE = int(State.WORDS), int(State.LIVE)
+_BARE_CLOSURE = immediate(Kind.CLOSURE)
 
 
 @attrs.frozen(eq=False)
@@ -79,6 +82,11 @@ class NativeRunner(Engine):
         self._table = np.array(addresses, np.uint64)
         self._table_address = self._table.ctypes.data
         self._reader = functools.lru_cache(256)(functools.partial(ArgumentReader.of, mod))
+        self._tensor_calls = {
+            entry: TensorCalls.of(entry.signature.checked_type)
+            for entry in bytecode.entries.values()
+            if entry.signature and not self.pyfuncs  # A callback could change an argument.
+        }
         self._idle: list[NativeHeap] = []
         self.left_alive = 0
         """How many objects the latest run to succeed did not free. Only a cycle leaves any."""
@@ -101,12 +109,43 @@ class NativeRunner(Engine):
             words = transfer.to_words([closure, *values], lends)
             for position, word in read.items():
                 words[1 + position] = word
-            result = self._run(closure.entry, words, memory, transfer)
+            word = self._result_word(closure.entry, words, memory, transfer)
+            (result,) = transfer.to_values([word], is_last=True)
+            memory.release(word)
+            transfer.close()
             self.left_alive, is_clean = memory.state[State.LIVE], True
-            return result, t
         finally:
             memory.finish(is_clean)
             self._idle.append(memory)
+        if (calls := self._tensor_calls.get(closure.entry)) and (arrays := calls.arrays(args)):
+            calls.remember(arrays, marshaller.sizes)
+        return result, t
+
+    def repeated(self, closure: CompiledClosure, args: Sequence[Any]) -> Any:
+        calls = self._tensor_calls.get(entry := closure.entry)
+        if not (calls and (arrays := calls.arrays(args)) and (known := calls.find(arrays))):
+            return None
+        try:
+            memory = self._idle.pop()
+        except IndexError:
+            memory = NativeHeap(self._code.words)
+        is_clean = False
+        try:
+            transfer = HeapTransfer(self, memory, self._code.entries, self._numbers, self._device)
+            words = [self._numbers[entry] << 8 | _BARE_CLOSURE, *lent_words(known, arrays, memory)]
+            word = self._result_word(entry, words, memory, transfer)
+            tensors = transfer.tensors(word, calls.field_count)
+            memory.release(word)
+            self.left_alive, is_clean = memory.state[_LIVE], True
+        finally:
+            memory.finish(is_clean)
+            self._idle.append(memory)
+        result = ADT(0, tensors) if calls.field_count else tensors[0]
+        if (shapes := [tensor._array.shape for tensor in tensors]) != known.result_shapes:
+            if self.bytecode.has_dynamic_shapes:
+                self.check_result(result, closure.checked_type.ret_type, known.sizes)
+            known.result_shapes[:] = shapes
+        return result
 
     def _read_natively(
         self, memory: NativeHeap, args: Sequence[Any], types: Sequence[Type]
@@ -121,13 +160,13 @@ class NativeRunner(Engine):
                     return {}
         return words
 
-    def _run(
+    def _result_word(
         self,
         entry: BytecodeFunction,
         args: Sequence[int],
         memory: NativeHeap,
         transfer: HeapTransfer,
-    ) -> Any:
+    ) -> int:
         program, state, pool = self._code, memory.state, current_pool()
         is_main = threading.current_thread() is threading.main_thread()
         state[State.PYTHON_API] = ctypes.addressof(_PYTHON_API) * is_main
@@ -157,10 +196,7 @@ class NativeRunner(Engine):
             if status == Status.NO_MEMORY:
                 raise out_of_memory(memory)
             raise self._error(program.sites[status - Status.FIRST_SITE], state[_WORDS:], transfer)
-        (result,) = transfer.to_values([word := state[_WORDS]], is_last=True)
-        memory.release(word)
-        transfer.close()
-        return result
+        return int(state[_WORDS])
 
     def _error(self, site: Instruction, words: Sequence[int], transfer: HeapTransfer) -> RelayError:
         problem: RelayError

@@ -133,6 +133,16 @@ class HeapTransfer:
                 self._agree(cell, self._value(content, held, cells, False))
         return values
 
+    def tensors(self, word: int, count: int) -> list[NDArray]:
+        """A run's result, if that is one tensor, or with a `count` a tuple of so many."""
+        found = []
+        for each in MEMORY[(word >> 3) + 1 : (word >> 3) + 1 + count] if count else (word,):
+            if not each & 1 and (head := MEMORY[each >> 3]) & 15 == _TENSOR:
+                found.append(self._tensor(each, head >> 32, True))
+            else:
+                found.append(self._value(each, {}, [], True))
+        return found
+
     def _value(self, root: int, made: dict[int, Any], cells: list[int], is_last: bool) -> Any:
         done: list[Any] = []
         pending: list[Any] = [root]
@@ -230,6 +240,12 @@ def _retained(word: int) -> int:
     return word
 
 
+def lent_row(data: np.ndarray[Any, Any]) -> tuple[int, ...]:
+    """The `_HeapEncoder`'s row for a tensor that the run reads where it lies."""
+    head, count = (data.ndim << 8 | _NUMBERS[data.dtype]) << 32 | _TENSOR, 1 + data.ndim
+    return head, 16 + 8 * count, count, address_of(data), *data.shape
+
+
 class _HeapEncoder:
     """Describes objects for `vm_import`, each after those that it holds.
 
@@ -314,7 +330,9 @@ class _HeapEncoder:
             if not (data.flags.c_contiguous and data.flags.aligned):
                 require_memory(data.nbytes, "a copy of an argument")
             self._lent.append(data := np.require(data, requirements=["C", "A"]))
-            return self._row(head, (data.ctypes.data, *shape))
+            word = -2 - 2 * len(self.rows)
+            self.rows += lent_row(data)
+            return word
         # It is copied here, again as the elements are joined, and then into the heap.
         require_memory(3 * data.nbytes, "the copies of an argument")
         self.elements.append(data.tobytes())

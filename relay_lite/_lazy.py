@@ -5,7 +5,6 @@ higher layer, and how `import relay_lite` stays quick.
 """
 
 import importlib
-import importlib.abc
 import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
@@ -56,14 +55,21 @@ def loader(module: str) -> Callable[[str], Any]:
     return load
 
 
-class _Redirect(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Makes an `import` of a public path, or of a path below it, give the real module."""
+class _Redirect:
+    """Makes an `import` of a public path, or of a path below it, give the real module.
+
+    It is a finder and a loader, without the base classes, whose module takes long to import.
+    """
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> Any:
         for public, home in _MODULES.items():
             if public != home and f"{fullname}.".startswith(f"{public}."):
-                return ModuleSpec(fullname, self, origin=home + fullname.removeprefix(public))
+                loader: Any = self
+                return ModuleSpec(fullname, loader, origin=home + fullname.removeprefix(public))
         return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """The usual one will do."""
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ and module.__spec__.origin

@@ -1,29 +1,28 @@
 """The `relay-lite` command."""
 
 import argparse
+import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 import relay_lite
-from relay_lite.cli import compile, devices, fuzz, profile, repl, run, show
 from relay_lite.cli.console import complain
-from relay_lite.cli.programs import add_program_options
 from relay_lite.errors import RelayError
 
 _BAD_INPUT, _INTERRUPTED = 2, 130
-# What adds each command's options, and what runs it. The docstring of the latter is its help.
-_COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int]]] = {
-    "run": (run.add_options, run.main),
-    "compile": (compile.add_options, compile.main),
-    "profile": (profile.add_options, profile.main),
-    "check": (add_program_options, show.check),
-    "show": (show.add_options, show.main),
-    "repl": (repl.add_options, repl.main),
-    "devices": (lambda parser: None, devices.main),
-    "fuzz": (fuzz.add_options, fuzz.main),
+# Each command's module, what adds its options, and what runs it, whose docstring is its help.
+_COMMANDS = {
+    "run": ("run", "add_options", "main"),
+    "compile": ("compile", "add_options", "main"),
+    "profile": ("profile", "add_options", "main"),
+    "check": ("show", "add_check_options", "check"),
+    "show": ("show", "add_options", "main"),
+    "repl": ("repl", "add_options", "main"),
+    "devices": ("devices", None, "main"),
+    "fuzz": ("fuzz", "add_options", "main"),
 }
 
 
@@ -41,12 +40,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=relay_lite.__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, (add_options, command) in _COMMANDS.items():
+    # Some commands import the whole compiler, so only the one that is named is loaded.
+    named = _COMMANDS.keys() & (sys.argv[1:] if argv is None else argv)[:1]
+    for name in named or _COMMANDS:
+        home, add_options, function = _COMMANDS[name]
+        command = getattr(module := importlib.import_module(f"{__name__}.{home}"), function)
         summary, _, description = (inspect.getdoc(command) or "").partition(".\n\n")
         summary = summary[:1].lower() + summary[1:].removesuffix(".")
         own = commands.add_parser(name, help=summary, description=description or None)
         own.set_defaults(command=command)
-        add_options(own)
+        if add_options:
+            getattr(module, add_options)(own)
     options = parser.parse_args(argv)
     try:
         return int(options.command(options))

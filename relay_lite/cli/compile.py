@@ -5,12 +5,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from relay_lite import api
+import relay_lite as relay
 from relay_lite.cli import programs
 from relay_lite.cli.console import say
 from relay_lite.cli.paths import add_path, check_output, suffix_of
-from relay_lite.graph_exec.executable.compiled import ModuleSource
+from relay_lite.cli.programs import OnnxProgram, ProgramFile
+from relay_lite.graph_exec.executable import program_schema
+from relay_lite.graph_exec.plain_data import compressed, decompressed
 from relay_lite.ir.module import IRModule
+from relay_lite.runtime.dtypes import Array
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -35,11 +38,12 @@ def main(options: argparse.Namespace) -> int:
     output = Path(options.file).stem + ".rlx" if options.output is None else options.output
     program = programs.open_program(options.file, options.params)
     check_output("-o", output, programs.files_read(program, options), "rlx", "so", "o")
-    mod = programs.shaped_module(program, options)
-    if isinstance(program, programs.SavedProgram):
-        exe = _as_before(mod, program.source, options)
+    shapes = programs.given_shapes(program, options)
+    if isinstance(program, OnnxProgram) and (entry := program.entry("compile", shapes, options)):
+        found = entry.find(_module_of)
+        exe: Any = found[0] if found else entry.build(mod := program.module(shapes), _notes_of(mod))
     else:
-        exe = api.compile(mod, target=options.target, exec_mode=options.exec_mode)
+        exe = _compiled(program, program.module(shapes), options)
     if suffix_of(output) in ("o", "so"):
         written = [output, exe.export_c(output)]
     else:
@@ -50,12 +54,31 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _as_before(mod: IRModule, source: ModuleSource, options: argparse.Namespace) -> Any:
-    """With the settings that a file was compiled with, but for those that the options change."""
+def _notes_of(mod: IRModule) -> object:
+    """The file has to hold the program, so the cache keeps that too, and a hit imports no model."""
+    spans: list[Array] = []
+
+    def store(span: Array) -> int:
+        spans.append(span)
+        return len(spans) - 1
+
+    return compressed(program_schema.written(mod, store)), spans
+
+
+def _module_of(notes: Any) -> IRModule:
+    return program_schema.read(decompressed(notes[0]), notes[1].__getitem__)
+
+
+def _compiled(program: ProgramFile, mod: IRModule, options: argparse.Namespace) -> Any:
+    """A saved one keeps its settings, but for those that the options change."""
+    from relay_lite.cli.sources import SavedProgram
     from relay_lite.graph_exec.compiler import context_of
 
+    if not isinstance(program, SavedProgram):
+        return relay.compile(mod, target=options.target, exec_mode=options.exec_mode)
+    source = program.source
     targets: Any = options.target or source.targets
     keeps_mode = source.exec_mode != "graph" and not (options.target or options.shape)
     mode = options.exec_mode or (source.exec_mode if keeps_mode else None)
     with context_of(source):
-        return api.compile(mod, target=targets, exec_mode=mode)
+        return relay.compile(mod, target=targets, exec_mode=mode)

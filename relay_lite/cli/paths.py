@@ -75,3 +75,7 @@ def check_output(
     if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
         cause = os.strerror(errno.EISDIR if os.path.isdir(path) else errno.ENOENT)
         raise FileWriteError(f"{flag} needs a file in a folder that exists, not {path!r}: {cause}")
+
+
+def is_saved_module(path: str) -> bool:
+    return path.lower().endswith(".json")

@@ -1,6 +1,7 @@
 """`relay-lite run`: run a program or a model once, and show or save the results."""
 
 import argparse
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from relay_lite._visible import visible
 from relay_lite.cli import programs, tensors
 from relay_lite.cli.console import complain, say
 from relay_lite.cli.paths import add_path, check_output, suffix_of
-from relay_lite.cli.programs import ProgramFile, SavedProgram
+from relay_lite.cli.programs import OnnxProgram, ProgramFile
 from relay_lite.errors import ArgumentError
 from relay_lite.ir.names import distinct
 from relay_lite.ir.types import leaves
@@ -75,24 +76,31 @@ def main(options: argparse.Namespace) -> int:
     program = programs.open_program(options.file, options.params)
     if options.output is not None:
         check_output("-o", options.output, programs.files_read(program, options), "npz", "npy")
-    mod, args = module_and_arguments(program, options)
-    types = _result_types(mod)
+    shapes, given = _shapes_and_inputs(program, options)
+    mod, entry = functools.cache(lambda: program.module(shapes)), None
+    if isinstance(program, OnnxProgram) and not options.executor:
+        entry = program.entry("run", shapes, options)
+    cached, notes = (entry and entry.find(lambda notes: mod())) or (None, None)
+    params, types, texts = notes = notes or _described(mod())
+    args = _random_inputs(params, shapes, options) if given is None else given
     is_npy = suffix_of(options.output or "") == "npy"
     if is_npy and len(types) != 1:
         problem = f"{options.output} can hold one tensor, and there are {len(types)} results"
         raise ArgumentError(f"{problem}; write a .npz")
 
     def outputs_of(kind: str | None, exec_mode: str | None = None) -> dict[str, Any]:
-        if kind is None:
-            run = executable_of(program, mod, options.target, exec_mode)
+        if kind is None and entry:
+            run: Any = cached or entry.build(mod(), notes)
+        elif kind is None:
+            run = executable_of(program, mod(), options.target, exec_mode)
         else:
             run = relay.create_executor(
-                kind, mod, target=options.target, exec_mode=exec_mode
+                kind, mod(), target=options.target, exec_mode=exec_mode
             ).evaluate()
         return dict(zip(types, leaves(run(*args)), strict=True))
 
     asks_to_compile = options.check or options.target or options.exec_mode
-    compiles = asks_to_compile or isinstance(program, programs.OnnxProgram | SavedProgram)
+    compiles = asks_to_compile or program.is_compiled_by_default
     default = None if compiles else "interpreter"
     outputs = outputs_of(options.executor or default, options.exec_mode)
     if options.output:
@@ -101,10 +109,18 @@ def main(options: argparse.Namespace) -> int:
         is_tensor = isinstance(value, relay.NDArray)
         t = relay.TensorType(value.shape, value.dtype) if is_tensor else types[name]
         is_renamed = options.output and not is_npy and member_name(name) != name
-        say(f"{visible(name)}: {t}" + (f", saved as {member_name(name)}" if is_renamed else ""))
+        renaming = f", saved as {member_name(name)}" if is_renamed else ""
+        say(f"{visible(name)}: {texts.get(t) or t}{renaming}")
         if not options.output:
             say(describe(value))
     return _compare(outputs, outputs_of("interpreter")) if options.check else 0
+
+
+def _described(mod: relay.IRModule) -> Any:
+    """All that a run needs of its module: the parameters, the results' types, and the text of each
+    of those, since the printer takes longer to import than a cached model takes to start."""
+    types = _result_types(mod)
+    return mod["main"].params, types, {t: str(t) for t in types.values()}
 
 
 def _result_types(mod: relay.IRModule) -> dict[str, relay.Type]:
@@ -125,6 +141,8 @@ def executable_of(
     exec_mode: str | None = None,
 ) -> Any:
     """A saved one runs as it is, unless the options ask for another."""
+    from relay_lite.cli.sources import SavedProgram
+
     if not isinstance(program, SavedProgram) or target or exec_mode:
         return relay.compile(mod, target=target, exec_mode=exec_mode)
     if program.executable.was_recompiled:
@@ -142,15 +160,30 @@ def apply_run_options(options: argparse.Namespace) -> None:
 def module_and_arguments(
     program: ProgramFile, options: argparse.Namespace
 ) -> tuple[relay.IRModule, Sequence[Any]]:
+    shapes, given = _shapes_and_inputs(program, options)
+    mod = program.module(shapes)
+    return mod, _random_inputs(mod["main"].params, shapes, options) if given is None else given
+
+
+def _shapes_and_inputs(
+    program: ProgramFile, options: argparse.Namespace
+) -> tuple[dict[str, tuple[int, ...]], Sequence[Any] | None]:
+    """The shapes that the options give or imply, and the arguments if they give those."""
     names = program.input_names
     shapes = tensors.parse_shapes(options.shape, names)
-    if options.input:
-        inputs = tensors.read_inputs(options.input, names)
-        args = in_order(names, (), inputs)
-        known = {name: as_numpy(x).shape for name, x in inputs.items() if not isinstance(x, tuple)}
-        return program.module(known | shapes), args
-    mod, rng = program.module(shapes), np.random.default_rng(options.seed)
-    return mod, [tensors.random_input(p, shapes.get(p.name_hint), rng) for p in mod["main"].params]
+    if not options.input:
+        return shapes, None
+    inputs = tensors.read_inputs(options.input, names)
+    args = in_order(names, (), inputs)
+    known = {name: as_numpy(x).shape for name, x in inputs.items() if not isinstance(x, tuple)}
+    return known | shapes, args
+
+
+def _random_inputs(
+    params: Sequence[relay.Var], shapes: Mapping[str, Sequence[int]], options: argparse.Namespace
+) -> Sequence[Any]:
+    rng = np.random.default_rng(options.seed)
+    return [tensors.random_input(param, shapes.get(param.name_hint), rng) for param in params]
 
 
 def _compare(outputs: Mapping[str, Any], expected: Mapping[str, Any]) -> int:

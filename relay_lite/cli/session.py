@@ -14,7 +14,7 @@ import attrs
 
 from relay_lite import api, ops
 from relay_lite.cli import stages
-from relay_lite.cli.programs import read_document
+from relay_lite.cli.sources import read_document
 from relay_lite.errors import ArgumentError, UnknownNameError, UnsupportedError, suggestion
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.adt import TypeData

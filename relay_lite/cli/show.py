@@ -8,12 +8,17 @@ import attrs
 from relay_lite.cli import programs, stages
 from relay_lite.cli.console import complain, say
 from relay_lite.cli.paths import add_path, check_output
-from relay_lite.cli.programs import ProgramFile, SavedProgram, files_read, shaped_module
+from relay_lite.cli.programs import ProgramFile, files_read, shaped_module
 from relay_lite.cli.run import add_run_options, apply_run_options, module_and_arguments
+from relay_lite.cli.sources import SavedProgram, TextProgram
 from relay_lite.errors import ArgumentError, RelayError
 from relay_lite.runtime.files import replacing
 from relay_lite.runtime.target import Targets
 from relay_lite.transform import PassContext
+
+
+def add_check_options(parser: argparse.ArgumentParser) -> None:
+    programs.add_program_options(parser)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +41,7 @@ def check(options: argparse.Namespace) -> int:
     """Type-check a program, and print its functions' types."""
     program = programs.open_program(options.file, options.params)
     mod = shaped_module(program, options)
-    for var in (program.own if isinstance(program, programs.TextProgram) else mod).functions:
+    for var in (program.own if isinstance(program, TextProgram) else mod).functions:
         say(f"{var}: {mod[var].checked_type}")
     return 0
 

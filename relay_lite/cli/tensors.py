@@ -5,13 +5,14 @@ import contextlib
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from relay_lite._visible import visible
-from relay_lite.errors import ArgumentError, MissingFileError
+from relay_lite.cli.console import complain
+from relay_lite.errors import ArgumentError, MissingFileError, suggestion
 from relay_lite.ir.expr import Var
 from relay_lite.ir.types import TensorType
 from relay_lite.runtime.dtypes import FLOATS, Array
@@ -127,3 +128,14 @@ def write_outputs(path: str, outputs: Mapping[str, Any], is_npy: bool) -> None:
         write_npy(path, *outputs.values())
     else:
         write_npz(path, outputs)
+
+
+def require_a_match(params: Mapping[str, NDArray], names: Collection[str]) -> None:
+    """A checkpoint may have more than one model needs, but one for another model is a mistake."""
+    if not (unused := [name for name in params if name not in names]):
+        return
+    hint = suggestion(unused[0], names)
+    if len(unused) == len(params):
+        problem = f"no tensor of --params, such as {unused[0]!r}, names an input or a weight"
+        raise ArgumentError(problem + hint)
+    complain(f"relay-lite: {len(unused)} of --params are not used, such as {unused[0]!r}{hint}")

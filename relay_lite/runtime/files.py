@@ -6,9 +6,7 @@ import enum
 import errno
 import os
 import re
-import shutil
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -130,6 +128,9 @@ def replacing(
             old = as_path(path).stat()
         kind = stat.S_IFMT(old.st_mode) if old else stat.S_IFREG
         if kind in (stat.S_IFCHR, stat.S_IFIFO):
+            import shutil
+            import tempfile
+
             # A pipe or /dev/null has no contents to lose, but a writer may need to seek.
             with tempfile.TemporaryFile() as file, open(path, "wb") as stream:
                 yield file
@@ -169,6 +170,8 @@ def _renamed(final: Path, old: os.stat_result | None, mode: int) -> Iterator[Bin
 
 def _copy_permissions(source: Path, old: os.stat_result, target: Path) -> None:
     """Nobody may read the new contents who could not read the old."""
+    import shutil  # With its compressors, it would take a twentieth of a warm start.
+
     for owners in (-1, old.st_gid), (old.st_uid, -1):
         with contextlib.suppress(OSError):  # Only root can give a file away.
             os.chown(target, *owners)

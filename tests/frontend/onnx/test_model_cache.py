@@ -14,11 +14,12 @@ import pytest
 from onnx import numpy_helper
 
 import relay_lite as relay
-from relay_lite import api
+from relay_lite import api, cli
 from relay_lite.frontend.onnx import importing
 from relay_lite.graph_exec.backends import cache
 from relay_lite.runtime import paging
 from tests.frontend.onnx.models import parsed
+from tests.helpers import python
 
 LAYER = "(float[n, 64] x) => (y) { m = MatMul(x, w) y = Relu(m) }"
 BRANCHES = """(float[n, 64] x) => (y) <float zero = {0}> {
@@ -85,10 +86,31 @@ def test_a_hit_imports_nothing_that_compiles(text, tmp_path, folder):
         output = subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True)
     (found,), outputs, modules = pickle.loads(output.stdout)
     assert (found == wanted).all() and outputs == session.get_outputs()
+    assert not compilers_among(modules)
+
+
+def compilers_among(modules):
     barred = "ops transform frontend.common frontend.onnx.graph graph_exec.kernels graph_exec.loops"
     barred = "onnx", "google.protobuf", *(f"relay_lite.{name}" for name in barred.split())
     barred += ("llvmlite.binding",) * (os.uname()[::4] == ("Linux", "x86_64"))
-    assert not [name for name in modules if name.startswith(barred)]
+    return [name for name in modules if name.startswith(barred)]
+
+
+@pytest.mark.parametrize("command", ["run -o out.npy -i x.npy", "compile -o out.rlx"])
+def test_the_commands_hit_too(command, path, folder, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    np.save("x.npy", X)
+    np.savez("w.npz", w=weight(1))
+    for seed, options in enumerate([[], ["--params", "w.npz"]]):
+        words = [*command.split(), "model.onnx", *options]
+        assert cli.main(words) == 0
+        script = f"import sys, relay_lite.cli\nrelay_lite.cli.main({words})\nprint(*sys.modules)"
+        modules = python(script).split()
+        found = np.load("out.npy") if "run" in words else relay.load("out.rlx")(X).numpy()
+        assert (found == np.maximum(X @ weight(seed), 0)).all()
+    # Writing a program takes its operators.
+    spared = "relay_lite.ops" if "compile" in words else " "
+    assert not [name for name in compilers_among(modules) if not name.startswith(spared)]
 
 
 def test_it_goes_by_content_and_not_by_name(path, compiles):

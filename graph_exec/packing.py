@@ -13,6 +13,7 @@ from attrs import frozen
 from relay_lite.runtime.dtypes import Array
 
 _ROWS_AT_ONCE = 64  # Of a matrix, which stay in the cache while each panel takes its part of them.
+_COLUMNS_AT_ONCE = 512  # So few that BLAS starts no threads, which would spin beside ours.
 # How far a filter may stray from the others in one channel, or from itself in one tap, unnoticed.
 _CHANNEL_SLACK, _TAP_SLACK = 8, 3
 _LARGEST_WEIGHT = 2.0**20
@@ -76,7 +77,9 @@ def winograd_weights(
     taps = panels.reshape(panels.shape[1], both_axes.shape[1], -1)
     points = _result((len(taps), len(both_axes), taps.shape[2]), taps.dtype, target)
     with np.errstate(all="ignore"):
-        np.matmul(both_axes, taps, out=points)
+        for start in range(0, taps.shape[2], _COLUMNS_AT_ONCE):
+            columns = slice(start, start + _COLUMNS_AT_ONCE)
+            np.matmul(both_axes, taps[..., columns], out=points[..., columns])
     return points
 
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-core test-shuffled test-long test-onnx test-models fuzz mutants lint format api bench bench-models gpu clean
+.PHONY: demo test test-core fixtures test-shuffled test-long test-onnx test-models fuzz mutants lint format api bench bench-models gpu clean
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,10 @@ test: $(VENV)/has-opencl-driver
 # The tests that need neither TVM's names nor saving, as if relay_lite/compat had been deleted.
 test-core: $(VENV)/has-opencl-driver
 	PYTHONPATH=$(CURDIR)/tests/without_compat $(BIN)/python -m pytest -n 2 --dist worksteal
+
+# The saved executables of the current format, which tests/shipping opens.
+fixtures: $(VENV)/has-test
+	$(BIN)/python -m tests.shipping.write_fixtures
 
 # The same tests in a new order each time. It prints the seed, for --random-order-seed.
 test-shuffled: $(VENV)/has-opencl-driver

@@ -23,9 +23,9 @@ _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "
 settings.register_profile("seeded", max_examples=300, derandomize=True, **_UNTIMED)
 settings.load_profile("seeded")
 
-# `make test-core` runs without relay_lite/compat, and so without TVM's names and without saving.
+# `make test-core` runs without relay_lite/compat, and so without TVM's names and format 1.
 _HAS_COMPAT = importlib.util.find_spec("relay_lite.compat") is not None
-collect_ignore = [] if _HAS_COMPAT else ["compat", "shipping"]
+collect_ignore = [] if _HAS_COMPAT else ["compat", "shipping/test_interchange.py"]
 
 
 def pytest_collection_finish():

@@ -34,6 +34,12 @@ def network(batch=1):
     return relay.Function([x], relay.Tuple([y, relay.argmax(y, 1)]))
 
 
+def two_layers():
+    """Its weight is large enough to be packed as it is loaded, and is read in two ways."""
+    x, w = relay.var("x", shape=("n", 48)), relay.const(np.eye(48, k=1, dtype="float32"))
+    return relay.Function([x], nn.dense(nn.dense(x, w) * 2.0, relay.transpose(w)))
+
+
 def lists(result):
     is_tensor = isinstance(result, relay.NDArray)
     return result.numpy().tolist() if is_tensor else [np.asarray(part).tolist() for part in result]

@@ -61,6 +61,7 @@ for exe, args in ((squared, [5]), (relay.compile(lists), [])):
 """
 
 
+@pytest.mark.compat
 def test_a_missing_extra_names_what_to_install():
     hidden = f"import sys\nsys.modules.update(dict.fromkeys({OPTIONAL}))"
     assert python(hidden + MISSING_EXTRAS).splitlines() == ADVICE

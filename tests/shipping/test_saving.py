@@ -1,6 +1,8 @@
 """Saved executables."""
 
+import gc
 import gzip
+import json
 import os
 import pickle
 import random as python_random
@@ -19,13 +21,22 @@ import relay_lite as relay
 from relay_lite import cli
 from relay_lite._walk import collector_paused
 from relay_lite.errors import FileFormatError, FileWriteError
+from relay_lite.graph_exec import packing
+from relay_lite.graph_exec.backends import cache
 from relay_lite.graph_exec.backends.cpu import processor
-from relay_lite.graph_exec.executable import archive, container
+from relay_lite.graph_exec.executable import archive, container, program_schema
 from relay_lite.runtime.target import Targets
 from relay_lite.testing import programs, tensor_programs
 from relay_lite.testing.oracle.reference import Reference
 from tests.helpers import parse, python, random
-from tests.shipping.programs import LANGUAGE_ARGS, LANGUAGE_RESULT, language, lists, network
+from tests.shipping.programs import (
+    LANGUAGE_ARGS,
+    LANGUAGE_RESULT,
+    language,
+    lists,
+    network,
+    two_layers,
+)
 
 IMAGE = random(1, 16, 9, 9)
 FIXTURES = Path(__file__).parent / "version_1"
@@ -89,6 +100,7 @@ def test_the_whole_language_with_its_errors(reloaded, mode):
 
 
 @MODES
+@pytest.mark.compat
 def test_data_values_and_closures_cross(reloaded, mode):
     text = "def @main(%xs: List[int32], %f: fn (int32) -> int32) { (@map(%f, %xs), @length) }"
     vm, p = reloaded(relay.vm.compile(parse(text), exec_mode=mode)), relay.Prelude()
@@ -118,6 +130,7 @@ def test_a_program_across_devices(reloaded, shape):
     assert loaded(random(4, 8)).item() == exe(random(4, 8)).item()
 
 
+@pytest.mark.compat
 def test_a_library_for_a_gpu_is_saved_and_loaded_with_none(path):
     (lib := relay.build(network(), "cuda")).export_library(path)
     loaded, gpu = relay.runtime.load_module(path), relay.cuda()
@@ -127,6 +140,7 @@ def test_a_library_for_a_gpu_is_saved_and_loaded_with_none(path):
     )
 
 
+@pytest.mark.compat
 def test_relays_library_round_trips_with_its_graph_and_parameters(reloaded, path):
     x, w = relay.var("x", shape=(1, 3)), relay.var("w", shape=(2, 3))
     lib = relay.build(relay.nn.dense(x, w), params={"w": np.ones((2, 3))}, mod_name="net")
@@ -140,6 +154,7 @@ def test_relays_library_round_trips_with_its_graph_and_parameters(reloaded, path
     assert module.get_output(0).numpy().tolist() == [[12, 12]]
 
 
+@pytest.mark.compat
 def test_relays_ways_to_save_the_vm(tmp_path):
     code, lib = relay.vm.compile(language()).save()
     lib.export_library(tmp_path / "kernels.so", cc="none")
@@ -208,6 +223,62 @@ def test_generated_programs_survive(path, examples):
     check()
 
 
+def test_the_files_of_format_2_open():
+    folder, x = FIXTURES.with_name("version_2"), np.ones((1, 48))
+    for name in ("compiled", "bytecode"):
+        assert lists(relay.load(folder / f"{name}.rlx")(*LANGUAGE_ARGS)) == LANGUAGE_RESULT
+    assert lists(relay.load(folder / "graph.rlx")(x)) == [[0] + [2] * 47]
+    negate = pickle.loads(gzip.decompress((folder / "executable.pickle.gz").read_bytes()))
+    assert lists(negate([1, 2])) == [-1, -2]
+
+
+def through_the_schema(mod):
+    spans = []
+    program = program_schema.written(mod, lambda span: spans.append(span) or len(spans) - 1)
+    return program_schema.read(json.loads(json.dumps(program, allow_nan=False)), spans.__getitem__)
+
+
+@settings(max_examples=60)
+@given(programs() | tensor_programs())
+def test_the_schema_keeps_a_program_as_it_is(case):
+    typed = relay.transform.InferType()(case.mod)
+    relay.assert_structural_equal(found := through_the_schema(typed), typed)
+    assert relay.transform.InferType()(found)["main"].checked_type == typed["main"].checked_type
+
+
+def test_the_schema_keeps_formulas_infinities_and_any_depth():
+    y = x = relay.var("x", shape=("n", "m"))
+    for _ in range(3000):
+        y = -y
+    y = relay.clip(relay.strided_slice(relay.reshape(y, [-1]), [1], [99], [2]), -np.inf, 1)
+    mod = relay.transform.InferType()(relay.IRModule.from_expr(relay.Function([x], y)))
+    relay.assert_structural_equal(through_the_schema(mod), mod)
+    relay.assert_structural_equal(through_the_schema(language()), language())
+
+
+def test_each_weight_is_in_the_file_once_however_it_is_packed(reloaded, path):
+    x, flag = relay.var("x", shape=(1, 128, 28, 28)), relay.var("flag", shape=(), dtype="bool")
+    weight, image = random(128, 128, 3, 3), random(1, 128, 28, 28)
+    yes, no = (relay.nn.conv2d(x, relay.const(weight.copy()), strides=n, padding=1) for n in (1, 2))
+    exe = relay.compile(relay.Function([x, flag], relay.If(flag, relay.sum(yes), relay.sum(no))))
+    wanted = [exe(image, flag).item() for flag in (True, False)]
+    exe.save(other := path.with_name("other"))
+    assert other.stat().st_size < 1.15 * weight.nbytes
+    assert [reloaded(exe)(image, flag).item() for flag in (True, False)] == wanted
+
+
+def test_a_later_load_maps_the_weights_that_an_earlier_one_packed(path, monkeypatch):
+    monkeypatch.delenv("RELAY_LITE_CACHE_MB")
+    monkeypatch.setattr(cache, "LEAST_BLOCK_BYTES", 1)
+    relay.compile(two_layers()).save(path)
+    gc.collect()
+    wanted = lists(relay.load(path)(x := random(3, 48)))
+    gc.collect()
+    monkeypatch.setattr(packing.Packing, "write", None)
+    assert lists(relay.load(path)(x)) == wanted == lists(relay.evaluate(two_layers())(x))
+
+
+@pytest.mark.compat
 def test_the_files_of_format_1_open():
     """They are never to be written again."""
     for name in ("compiled", "bytecode"):
@@ -219,6 +290,7 @@ def test_the_files_of_format_1_open():
     assert lists(module.get_output(0)) == [[0, 5]] and list(lib.params) == ["p0"]
 
 
+@pytest.mark.compat
 def test_the_pickles_of_format_1_open():
     """Release 0.1.0 wrote them. Each negates its argument."""
     found = pickle.loads(gzip.decompress((FIXTURES / "executables.pickle.gz").read_bytes()))
@@ -228,6 +300,7 @@ def test_the_pickles_of_format_1_open():
         assert lists(vm.run([1, 2, 3])) == [-1, -2, -3] and vm.was_recompiled
 
 
+@pytest.mark.compat
 def test_the_constants_of_a_format_1_library_keep_their_names():
     """Its graph's JSON is saved, and parameter files go by that."""
     lib = relay.runtime.load_module(FIXTURES / "constants.rlx")
@@ -326,6 +399,10 @@ def test_saving_over_a_file_disturbs_nothing_that_has_it_loaded(path):
 def test_a_large_file_is_loaded_and_saved_again(reloaded, as_if_large):
     exe = relay.compile(network())
     assert lists(reloaded(reloaded(exe))(IMAGE)) == lists(exe(IMAGE))
+
+
+@pytest.mark.compat
+def test_a_large_file_of_format_1_opens(as_if_large):
     assert lists(relay.load(FIXTURES / "graph.rlx")([[1, -2]])) == [[0, 5]]
 
 
@@ -373,6 +450,7 @@ def test_names_that_are_no_unicode_stay_apart(reloaded):
 
 
 @pytest.mark.parametrize("target", ["cuda -arch=sm_80", "llvm -mtriple=aarch64-linux-gnu"])
+@pytest.mark.compat
 def test_the_command_compiles_a_file_again_as_it_was(path, target):
     with relay.PassContext(opt_level=1, disabled_pass=["FoldConstant"]):
         relay.vm.compile(-relay.var("x", "int32"), target, exec_mode="bytecode").save(path)
@@ -417,6 +495,7 @@ def test_dropping_a_loaded_executable_lets_go_of_its_file(path, mode, as_if_larg
         assert not is_open()
 
 
+@pytest.mark.compat
 def test_a_module_may_have_a_target_and_an_executor_among_its_attributes(path):
     given = {"target": relay.Target("llvm"), "executor": relay.backend.Executor("graph")}
     relay.compile(relay.IRModule.from_expr(-relay.var("x", "int32")).with_attrs(given)).save(path)

@@ -89,6 +89,7 @@ def test_a_child_forked_while_a_thread_compiles_can_load_and_collects_garbage(tm
     assert child.exitcode == 0
 
 
+@pytest.mark.compat
 def test_a_copy_shares_the_code_and_has_its_own_inputs():
     mod = parse("def @main(%x: int32) { -%x }")
     mod.pyfuncs["uncopyable"] = threading.Lock().locked
@@ -109,6 +110,7 @@ def test_a_spawned_worker_takes_executables_by_pickle():
         assert not worker.submit(getattr, vm, "was_recompiled").result()
 
 
+@pytest.mark.compat
 def test_a_pickle_keeps_its_device_and_its_kind():
     x = relay.var("x", shape=(2,))
     exe = pickle.loads(pickle.dumps(relay.compile(-x, device=relay.cpu(1))))

@@ -1,12 +1,14 @@
 """Packing buffers into one block of memory, by when each is live."""
 
+import bisect
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
 
-from relay_lite.ir.dims import Size, larger, typical
+from relay_lite.ir.dims import Size, larger, never_negative, typical
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
 
@@ -89,21 +91,44 @@ def plan_bins(buffers: Sequence[tuple[Size, int, int]]) -> tuple[list[int], list
     """Puts buffers whose bytes depend on the run, each given with its first and last step, in
     blocks called *bins*. Gives the number of each buffer's bin, and each bin's bytes.
 
-    Offsets that suit one run would not suit the next, so a buffer takes over a whole bin: the
-    nearest in size of those that are no smaller, or no larger, in every run.
+    Offsets that suit one run would not suit the next, so a buffer takes over a whole bin, which is
+    as large as the largest of its buffers in each run. Those that are typically largest go first.
     """
-    sizes: list[Size] = []
-    free_from: list[int] = []
+    bins: list[_Bin] = []
     chosen = [0] * len(buffers)
-    for position in sorted(range(len(buffers)), key=lambda n: buffers[n][1]):
+    for position in sorted(range(len(buffers)), key=lambda n: -typical(buffers[n][0])):
         nbytes, first, last = buffers[position]
-        free = (number for number, time in enumerate(free_from) if time <= first)
-        fitting = [n for n in free if larger(sizes[n], nbytes) in (sizes[n], nbytes)]
-        if not fitting:
-            fitting.append(len(sizes))
-            sizes.append(nbytes)
-            free_from.append(0)
-        best = min(fitting, key=lambda n: abs(typical(sizes[n]) - typical(nbytes)))
+        free = [number for number, each in enumerate(bins) if each.is_free(first, last)]
+        # One that is large enough in every run is best, since a run may be far from typical.
+        best = next((n for n in free if bins[n].covers(nbytes)), free[0] if free else len(bins))
+        if not free:
+            bins.append(_Bin())
+        bins[best].add(nbytes, first, last)
         chosen[position] = best
-        sizes[best], free_from[best] = larger(sizes[best], nbytes), last + 1
-    return chosen, sizes
+    return chosen, [each.nbytes for each in bins]
+
+
+class _Bin:
+    def __init__(self) -> None:
+        self._lifetimes: list[tuple[int, int]] = []
+        self._sizes: list[Size] = []
+
+    def is_free(self, first: int, last: int) -> bool:
+        earlier = bisect.bisect(self._lifetimes, (last + 1,))
+        return not earlier or self._lifetimes[earlier - 1][1] < first
+
+    def covers(self, nbytes: Size) -> bool:
+        return any(never_negative(size - nbytes) for size in self._sizes)
+
+    def add(self, nbytes: Size, first: int, last: int) -> None:
+        bisect.insort(self._lifetimes, (first, last))
+        if not self.covers(nbytes):
+            self._sizes.append(nbytes)
+
+    @property
+    def nbytes(self) -> Size:
+        """The sizes are compared in pairs, which keeps the formula shallow."""
+        sizes = self._sizes
+        while len(sizes) > 1:
+            sizes = [functools.reduce(larger, sizes[n : n + 2]) for n in range(0, len(sizes), 2)]
+        return sizes[0]

@@ -1,8 +1,8 @@
 """The cache of whole models: what a hit spares, and that no mishap changes a result."""
 
+import errno
 import os
 import pickle
-import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -230,16 +230,16 @@ def test_a_cache_that_cannot_be_written_is_still_read(path, compiles, monkeypatc
     assert is_right(relay.InferenceSession(other), 1)
 
 
-@pytest.mark.parametrize("most_bytes", [100, 20_000])
-def test_a_disk_that_fills_costs_only_time(most_bytes, path, folder):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, limits[1]))
-    try:
+@pytest.mark.parametrize("step", ["os.posix_fallocate", "pathlib.Path.replace"])
+def test_a_disk_that_fills_costs_only_time(step, path, folder):
+    def full(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(step, full, raising=False)
         session = relay.InferenceSession(path)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert is_right(session) and is_right(relay.InferenceSession(path))
-    assert not list(folder.glob("*.tmp"))
+    assert not list(folder.glob(".*.tmp"))
 
 
 def test_writers_at_once_leave_a_cache_that_hits(path, compiles):

@@ -46,7 +46,9 @@ def full_disk():
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
-        yield
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("sys.dont_write_bytecode", True)  # Or an import would leave half a file.
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

@@ -47,7 +47,7 @@ bench-models: $(VENV)/has-peers
 	$(BIN)/python -m benchmarks.everyday
 
 bench: bench-models
-	$(BIN)/python -m benchmarks.compiling
+	$(BIN)/python -m benchmarks.starting
 	$(BIN)/python -m benchmarks.kernels
 	$(BIN)/python -m benchmarks.extending
 	$(BIN)/python -m benchmarks.vm

@@ -5,9 +5,16 @@ Both work in float32 with their default optimisations, and send no telemetry.
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks.zoo import Model
+
+class Model(NamedTuple):
+    path: str
+    inputs: dict[str, Any]
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: value.shape for name, value in self.inputs.items()}
 
 
 def session_of(runtime: Any, path: str, threads: int) -> Any:

@@ -13,27 +13,19 @@ import warnings
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import platformdirs
 from huggingface_hub import hf_hub_download, snapshot_download
 
+from benchmarks.peers import Model
 from examples import generate
 
 _EXPORTS = platformdirs.user_cache_path("relay_lite-benchmarks")
 _VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 # "The rainbow is a division of white light into many beautiful colors."
 _PHONEMES = "ðə ɹˈeɪnboʊ ɪz ɐ dᵻvˈɪʒən ʌv wˈaɪt lˈaɪt ˌɪntʊ mˈɛni bjˈuːɾifəl kˈʌlɚz. "  # noqa: RUF001
-
-
-class Model(NamedTuple):
-    path: str
-    inputs: dict[str, Any]
-
-    @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: value.shape for name, value in self.inputs.items()}
 
 
 def _tokens(batch: int, length: int) -> Any:

@@ -209,7 +209,7 @@ class TiledMatmul:
             number = select(size_value(self.is_one_row) > 0, one_row, number)
         return variable(number, 0, dims.MAX_ELEMENTS)
 
-    def _prefetching(self) -> tuple[int, int]:
+    def _prefetching(self) -> tuple[int, Size]:
         """The number of streams, and the elements that a step advances by in each.
 
         The tiles of a block each fetch a share of what follows the steps that they pass over, so
@@ -221,7 +221,7 @@ class TiledMatmul:
         line = CACHE_LINE // ITEMSIZE[self.panels.dtype]
         # Memory delivers more to several streams than to one, and few rows are bound by that.
         count = max(-(-columns // (block * line)), _MOST_STREAMS // block**2)
-        return count, -(-columns // (block * count))
+        return count, ceil_quotient(columns, self.tiling.block * count)
 
 
 def _shapes_of(tiling: Tiling) -> tuple[TileShape, TileShape, TileShape]:

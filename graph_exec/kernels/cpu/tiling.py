@@ -17,6 +17,7 @@ _STANDARD_VECTORS, _STANDARD_ROWS = 4, 4  # The most and the fewest in a standar
 _SPECIAL_GAIN = 0.97  # A tile that is not standard must cost less than this, to repay compiling it.
 _MANY_ROWS = 9 * 8 * 7 * 5  # No tile leaves a remainder of these.
 _IN_FLIGHT = 8  # Multiply-adds that must be independent to keep two units of latency 4 busy.
+_BOUND_BY_MEMORY = 3  # So few tiles use up a panel before the next one has arrived.
 _FEW_TILES = 12  # With fewer in a block, its panels would take most of the memory's bandwidth.
 _SHARED_CACHE = 6  # A core's part of it, at a guess, as a multiple of its own.
 _K_BLOCKED_TILES = 20
@@ -60,6 +61,10 @@ class Tiling:
         """One step of an (m, n) result's reduction, in vector multiply-adds. Loads mostly overlap
         with those, and the panel's, which come from further away, overlap less."""
         count, tall = map(typical, self.counts(m))
+        if (
+            count <= _BOUND_BY_MEMORY
+        ):  # Each fetches an equal share of the next panel, short or not.
+            tall = count
         heights = {self.rows - self.shortfall: count - tall, self.rows: tall}
         each = (
             many * (max(n * self.vectors, _IN_FLIGHT) + 0.35 * n) for n, many in heights.items()

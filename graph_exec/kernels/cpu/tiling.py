@@ -61,10 +61,8 @@ class Tiling:
         """One step of an (m, n) result's reduction, in vector multiply-adds. Loads mostly overlap
         with those, and the panel's, which come from further away, overlap less."""
         count, tall = map(typical, self.counts(m))
-        if (
-            count <= _BOUND_BY_MEMORY
-        ):  # Each fetches an equal share of the next panel, short or not.
-            tall = count
+        if count <= _BOUND_BY_MEMORY:
+            tall = count  # A short tile fetches as much of the next panel as a tall one.
         heights = {self.rows - self.shortfall: count - tall, self.rows: tall}
         each = (
             many * (max(n * self.vectors, _IN_FLIGHT) + 0.35 * n) for n, many in heights.items()

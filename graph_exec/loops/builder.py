@@ -9,7 +9,7 @@ import contextlib
 import contextvars
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -78,16 +78,22 @@ class LoopBuilder:
             raise ArgumentError("a kernel's loop cannot be left early, by `break` or `return`")
         return Kernel(self._loops, list(self._buffers), self.failures)
 
-    def cheapest(self, ways: Iterable[Iterator[_Item]]) -> Iterator[_Item]:
+    def cheapest(
+        self, ways: Sequence[Iterator[_Item]], favourite: int | None = None
+    ) -> Iterator[_Item]:
         """Runs the caller's loop body within each way of building a parallel loop, and keeps only
-        the way that needs the least work."""
+        the way that needs the least work. The one at `favourite` goes first, and the others are not
+        tried if all its vectors turn out to be consecutive in memory."""
         before = self._loops, self._buffers, self._work
-        outcomes = []
-        for way in ways:
+        outcomes = {}
+        for number in sorted(range(len(ways)), key=lambda number: number != favourite):
             self._loops, self._buffers, self._work = list(before[0]), dict(before[1]), before[2]
-            yield from way
-            outcomes.append((self._loops, self._buffers, self._work))
-        self._loops, self._buffers, self._work = min(outcomes, key=lambda way: dims.typical(way[2]))
+            scattered = self._scattered
+            yield from ways[number]
+            if number == favourite and scattered == self._scattered:
+                return
+            outcomes[dims.typical(self._work), number] = self._loops, self._buffers, self._work
+        self._loops, self._buffers, self._work = outcomes[min(outcomes)]
 
     def widest(self, build: Callable[[int], None], most: int, least: int) -> None:
         """Calls `build(width)`, and halves the width while that may spare a scatter or a gather."""

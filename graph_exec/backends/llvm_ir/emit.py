@@ -83,6 +83,8 @@ class LLVMEmitter:
 
     def name(self, value: Value) -> str:
         """The register or literal for `value`, computing what is not yet computed."""
+        if value in self.names:
+            return self.names[value]
         for node in value.parts(skip=self.names):
             match node:
                 case values.Compute():

@@ -38,7 +38,9 @@ class CpuSchedules(KernelBuilder):
             yield tuple(i * width + lane if n == axis else i for n, i in enumerate(index))
 
     def _elementwise(self, shape: Extents) -> Iterator[Indices]:
-        return self.cheapest(self._vectorized(shape))
+        """Vectors run along all the axes at once, unless that needs a gather."""
+        ways = self._vectorized(shape)
+        return self.cheapest(ways, favourite=len(ways) - 1)
 
     def _lines(self, shape: Extents) -> Iterator[Indices]:
         """A vector holds neighbouring lines, unless that costs more than it saves."""
@@ -59,7 +61,12 @@ class CpuSchedules(KernelBuilder):
             return (Row(self, shape, axes, index, longest) for index in indices)
 
         merges = merge_points(tuple(shape[axis] for axis in axes))
-        return self.cheapest([*map(along, merges), *map(across, self._vectorized(others))])
+        ways = [*map(along, merges), *map(across, self._vectorized(others))]
+        # If the last axis fills a vector, they can hardly do better than to run along it.
+        last, favourite = merge_points(shape)[0], None
+        if shape and typical(shape[last]) >= self.machine.lanes():
+            favourite = len(merges) - 1 if last in axes else len(merges)
+        return self.cheapest(ways, favourite)
 
     def matmul(self, out: Sink, a: Tensor, b: Tensor) -> None:
         """A constant is packed at compile time, so tiles serve it however few rows there are."""

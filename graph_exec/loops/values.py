@@ -22,7 +22,7 @@ Number: TypeAlias = bool | int | float
 INDEX = "int64"
 
 
-class Opcode(enum.Enum):
+class Opcode(enum.IntEnum):
     """An operation on values. Signedness and rounding follow the dtype, and integers wrap."""
 
     ADD = enum.auto()

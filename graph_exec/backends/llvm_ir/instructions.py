@@ -1,5 +1,6 @@
 """The LLVM spelling of the loop IR's types, literals and pure operations."""
 
+import functools
 import itertools
 import struct
 from collections.abc import Sequence
@@ -43,6 +44,7 @@ def _bits(dtype: str) -> int:
     return 1 if dtype == "bool" else 8 * ITEMSIZE[dtype]
 
 
+@functools.cache
 def llvm_type(dtype: str, lanes: int = 1) -> str:
     scalar = _FLOAT_TYPES.get(dtype) or f"i{_bits(dtype)}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"

@@ -17,6 +17,8 @@ _LIGHT_PASSES = "sroa", "instruction_combine", "simplify_cfg", "sroa"
 
 
 class Effort(enum.IntEnum):
+    """Each value is also the level of the code generator."""
+
     NONE = 0
     """For code that has no loop. It is generated fifty times as fast as with `FULL`."""
     LIGHT = 1
@@ -47,8 +49,7 @@ def code_generator(triple: str, processor: str, features: str = "", level: int =
 
 
 def generator_of(options: Options) -> Any:
-    level = 0 if options.effort == Effort.NONE else 2
-    return code_generator(options.triple, options.processor, options.features, level)
+    return code_generator(options.triple, options.processor, options.features, options.effort)
 
 
 def optimized(source: str, options: Options, context: Any = None) -> Any:

@@ -17,7 +17,7 @@ def summary_of(launch: Launch) -> Summary:
     kinds = {call: call.attrs.fusion for call in calls}
     told = sorted(calls, key=lambda c: (kinds[c] < Fusion.REDUCTION, kinds[c] == Fusion.INJECTIVE))
     return Summary(
-        " ".join(dict.fromkeys(str(call.op) for call in told)),
+        " ".join(dict.fromkeys(call.attrs.op.name for call in told)),
         tuple(dict.fromkeys(str(call.span) for call in told if call.span)),
         sum(call.attrs.flops(*(x.checked_type for x in (call, *call.args))) for call in calls),
         _traffic(launch, calls),

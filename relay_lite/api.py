@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from relay_lite._progress import stage
-from relay_lite._walk import post_order
+from relay_lite._walk import collector_paused, post_order
 from relay_lite.errors import ArgumentError, UnsupportedError
 from relay_lite.interpreter import Interpreter
 from relay_lite.ir.analysis import free_vars
@@ -148,6 +148,7 @@ def compile(
     return _executable(module, targets, on, exec_mode)
 
 
+@collector_paused()
 def _executable(
     mod: IRModule, targets: Targets, on: Sequence[Device], exec_mode: str | None
 ) -> "Executable":

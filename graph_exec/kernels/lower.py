@@ -135,14 +135,7 @@ def _lowered(source: KernelSource, k: KernelBuilder) -> Kernel:
         param = function.params[position]
         tensors[param] = Stored.at(k, results[result].buffer, tensors[param].shape)
 
-    def operand(node: Expr) -> Any:
-        if isinstance(node, Tuple):
-            return [operand(field) for field in node.fields]
-        if isinstance(node, Constant):
-            value = literal(node.data.numpy().item(), node.data.dtype)
-            return Tensor(k, (), value.dtype, lambda index: value)
-        return tensors[node]
-
+    operand = functools.partial(_operand, k, tensors)
     calls = operator_calls(function)
     # A kernel with several results ends in the operator that gives them, so it has no epilogue.
     has_several = isinstance(function.body.checked_type, TupleType)
@@ -172,6 +165,15 @@ def _lowered(source: KernelSource, k: KernelBuilder) -> Kernel:
     # A result that took over an argument holds its value, even if the kernel changes none of it.
     kernel, kept = k.finish(), (results[result].buffer for result in source.aliases)
     return attrs.evolve(kernel, buffers=list(dict.fromkeys([*kernel.buffers, *kept])))
+
+
+def _operand(k: KernelBuilder, tensors: Mapping[Expr, Tensor], node: Expr) -> Any:
+    if isinstance(node, Tuple):
+        return [_operand(k, tensors, field) for field in node.fields]
+    if isinstance(node, Constant):
+        value = literal(node.data.numpy().item(), node.data.dtype)
+        return Tensor(k, (), value.dtype, lambda index: value)
+    return tensors[node]
 
 
 def _is_anchor(call: Call) -> bool:
@@ -206,8 +208,8 @@ class _Epilogue:
         self.stand_ins = {stage: self._stand_in(k, stage) for stage in (self.start, *self._moves)}
 
     def _stand_in(self, k: KernelBuilder, stage: Expr) -> Tensor:
-        t = tensor_type(stage)
-        return Tensor(k, extents_of(t), t.dtype, lambda index: self._in_hand[stage])
+        t, in_hand = tensor_type(stage), self._in_hand
+        return Tensor(k, extents_of(t), t.dtype, lambda index: in_hand[stage])
 
     def carry(self, index: Indices, value: Value) -> tuple[Indices, Value]:
         self._in_hand[self.start] = value

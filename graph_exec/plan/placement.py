@@ -37,7 +37,7 @@ class Launch:
 
     @property
     def name(self) -> str:
-        names = dict.fromkeys(str(call.op) for call in operator_calls(self.step.function))
+        names = dict.fromkeys(call.attrs.op.name for call in operator_calls(self.step.function))
         return f"the kernel of {', '.join(names)}"
 
     @property
@@ -45,7 +45,10 @@ class Launch:
         """Equal kernels are shared, but these name this step's own operators."""
         calls = operator_calls(self.step.function) if self.kernel.failures else []
         pairs = ((calls[failure.origin], failure) for failure in self.kernel.failures)
-        return [FailureMessage(f"{call.op}: {f.template}", f.size, call.span) for call, f in pairs]
+        return [
+            FailureMessage(f"{call.attrs.op.name}: {f.template}", f.size, call.span)
+            for call, f in pairs
+        ]
 
 
 @attrs.frozen(eq=False)

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from relay_lite.graph_exec.backends import cache
+from relay_lite.graph_exec.backends.cpu.memory import page_out_library
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.backends.packed import into_the_cache
 from relay_lite.graph_exec.executable.executable import Executable
@@ -31,7 +32,9 @@ class ModelCompiler:
     def __call__(self, mod: IRModule) -> Executable:
         from relay_lite import api
 
-        return api.compile(mod, device=self.device, target=self.target, exec_mode=self.exec_mode)
+        found = api.compile(mod, device=self.device, target=self.target, exec_mode=self.exec_mode)
+        page_out_library("libllvmlite.so")  # It is 55 MB, and a model is compiled only once.
+        return found
 
     def entry(self, module: str) -> "ModelEntry | None":
         """The place in the cache for a module, given a key for all that decides that. There is

@@ -57,7 +57,7 @@ class _Steps:
     def __init__(self, buffers: Sequence[Buffer]) -> None:
         self._buffers = buffers
         self.numbers: dict[tuple[int, int, int, int], int] = {}
-        self._size, self._factor = functools.cache(self._sum), functools.cache(self._applied)
+        self._factors: dict[Factor, int] = {}  # A deep formula repeats its parts many times over.
 
     def giving(self, wanted: Buffer | Size) -> tuple[int, int, int, int]:
         """A step that gives this, after those that have been added."""
@@ -70,7 +70,7 @@ class _Steps:
     def _add(self, kind: int, a: int, b: int = 0, c: int = 0) -> int:
         return self.numbers.setdefault((kind, a, b, c), len(self.numbers))
 
-    def _sum(self, size: Size) -> int:
+    def _size(self, size: Size) -> int:
         terms = dict(dims.terms(size))
         total = self._add(_Step.NUMBER, _wrapped(terms.pop((), 0)))
         if isinstance(size, dims.SymbolicDim) and size.factor is not None:
@@ -80,6 +80,11 @@ class _Steps:
             product = functools.reduce(functools.partial(self._add, _Step.PRODUCT), factors)
             total = self._add(_Step.TERM, product, _wrapped(scale), total)
         return total
+
+    def _factor(self, factor: Factor) -> int:
+        if factor not in self._factors:
+            self._factors[factor] = self._applied(factor)
+        return self._factors[factor]
 
     def _applied(self, factor: Factor) -> int:
         if isinstance(factor, str):

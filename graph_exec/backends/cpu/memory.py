@@ -1,5 +1,6 @@
 """Host memory for arenas, weights and results."""
 
+import contextlib
 import ctypes
 import mmap
 
@@ -38,6 +39,15 @@ def give_back(part: Array) -> None:
     skipped = -address_of(part) % mmap.PAGESIZE
     if (nbytes := (part.size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
         _MADVISE(address_of(part) + skipped, nbytes, mmap.MADV_DONTNEED)
+
+
+def page_out_library(name: str) -> None:
+    """Drops a shared library's code from this process's memory, until it is next run."""
+    with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as mappings:
+        for span, permissions, *_, path in map(str.split, mappings):
+            if permissions == "r-xp" and path.endswith(f"/{name}"):
+                start, end = (int(address, 16) for address in span.split("-"))
+                _MADVISE(start, end - start, mmap.MADV_DONTNEED)
 
 
 def bytes_of(memory: Array, offset: int, nbytes: int) -> Array:

@@ -142,7 +142,8 @@ class _Queue:
                 self._changed.notify_all()
 
     def _next_for(self, sent: deque[Job]) -> Job | None:
-        if sum(len(job.source) for job in sent) >= _TEXT_IN_FLIGHT:
+        # At the end, a job that is sent ahead would leave the thread that waits for it idle.
+        if sum(len(job.source) for job in sent) > _TEXT_IN_FLIGHT * self._expects_more:
             return None
         with self._changed:
             if not sent:

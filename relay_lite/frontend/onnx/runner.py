@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from relay_lite._walk import collector_paused
 from relay_lite.errors import ArgumentError, FailedAssertionError, RelayError, TypeCheckError
 from relay_lite.frontend.model_cache import ModelCompiler, ModelEntry
 from relay_lite.frontend.onnx.feeds import Feed, Inputs, Shape, argument, result
@@ -77,6 +78,7 @@ class _Version(NamedTuple):
 class Runner:
     """Picks or compiles the version for each feed. Any number of threads may run it at once."""
 
+    @collector_paused()
     def __init__(self, source: Any, prepare: Callable[[IRModule], Callable[..., Any]]) -> None:
         """`source` is what `open_model` takes. A `ModelCompiler`'s versions go in the cache."""
         self.model, self._prepare = open_model(source), prepare

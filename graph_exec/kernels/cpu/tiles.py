@@ -184,17 +184,16 @@ class TiledMatmul:
         return sums.reshaped(self._most_rows, columns)
 
     def _shapes(self, is_usual: bool) -> tuple[TileShape, ...]:
-        """The shapes that the microkernel has. The usual one has all the standard shapes, so that
-        it serves nearly every model. Any other has only those that this matmul needs."""
-        tiling, standard = self.tiling, standard_tiles(self.k.machine, self.left.dtype)
+        """The shapes that the microkernel has. The usual one has all three of a standard tile, so
+        that it serves any height. Any other has only those that this matmul needs."""
+        tiling = self.tiling
         own = Tiling(tiling.rows, tiling.vectors, tiling.lanes, tiling.shortfall)
-        if is_usual and own in standard and self.out.dtype == "float32":
-            return tuple(shape for each in standard for shape in _shapes_of(each))
-        (tall, short, one_row), (count, tall_ones) = _shapes_of(own), own.counts(self.out.shape[0])
+        tall, short, one_row = shapes = _shapes_of(own)
+        if is_usual and own in standard_tiles(self.k.machine, self.left.dtype):
+            return shapes
+        count, tall_ones = own.counts(self.out.shape[0])
         needed = {tall: tall_ones != 0, short: tall_ones != count or short == tall}
-        return tuple(
-            shape for shape, is_needed in [*needed.items(), (one_row, self.is_one_row)] if is_needed
-        )
+        return (*filter(needed.__getitem__, needed), *[one_row] * bool(self.is_one_row))
 
     def _choice(self, tile: _Tile, shapes: tuple[TileShape, ...]) -> Index:
         """Which of the shapes a tile has."""

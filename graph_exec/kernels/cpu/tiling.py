@@ -77,18 +77,19 @@ def _most_rows(machine: Machine, vectors: int) -> int:
 
 @functools.cache
 def standard_tiles(machine: Machine, dtype: str) -> tuple[Tiling, ...]:
-    """A tile of each width that suits any number of rows. One microkernel has them all."""
+    """A tile of each width that suits any number of rows."""
     heights = {n: _most_rows(machine, n) for n in range(1, _STANDARD_VECTORS + 1)}
     tall = ((rows, n) for n, rows in heights.items() if rows >= _STANDARD_ROWS)
     return tuple(Tiling(rows, n, machine.lanes(dtype), rows // 3) for rows, n in tall)
 
 
 def register_tile(machine: Machine, dtype: str, height: Size | None, width: Size) -> Tiling:
-    """With no height, or one that only a run knows, it is a standard tile."""
+    """The standard tile for this width, unless the height is known and another does much better."""
     m, n = height if isinstance(height, int) else _MANY_ROWS, typical(width)
     lanes = min(machine.lanes(dtype), 1 << (n - 1).bit_length())
-    standard = (attrs.evolve(tile, lanes=lanes) for tile in standard_tiles(machine, dtype))
-    costs = {tile: tile.cost(m, n) * _SPECIAL_GAIN for tile in standard}
+    standard = [attrs.evolve(tile, lanes=lanes) for tile in standard_tiles(machine, dtype)]
+    usual = min(standard, key=lambda tile: tile.cost(_MANY_ROWS, n))
+    costs = {tile: tile.cost(m, n) * (_SPECIAL_GAIN if tile is usual else 1) for tile in standard}
     for vectors in range(1, _MAX_VECTORS + 1) if isinstance(height, int) else ():
         for count in {-(-m // rows) for rows in range(1, _most_rows(machine, vectors) + 1)}:
             tile = Tiling(-(-m // count), vectors, lanes, shortfall=int(m % count > 0))

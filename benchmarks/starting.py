@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,6 @@ MODELS: dict[str, Sequence[Callable[[], Model]]] = {
     "Magika": [zoo.magika],
     "RapidOCR": [functools.partial(zoo.rapidocr, stage) for stage in ("det", "cls", "rec")],
 }
-SAVED = "MiniLM-L6", "ResNet-50", "ViT-B/16"
 LAYERS = 20, 200
 THREADS, TOLERANCE = 2, 2e-3
 _ORT, _SHORTEST_TURN_MS = "ONNX Runtime", 5
@@ -138,26 +137,36 @@ def steady(name: str) -> list:
     return [name, *(summary(each, digits) for each in times), f"{error:.0e}", ratio(*times)]
 
 
+def weight_bytes(graph: Any) -> int:
+    import onnx
+
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    tensors = [*graph.initializer, *(each.t for each in attributes if each.HasField("t"))]
+    inner = sum(weight_bytes(each.g) for each in attributes if each.HasField("g"))
+    return inner + sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in tensors)
+
+
 def save(model: Model, path: Path) -> int:
     """Gives the bytes of the weights."""
     import onnx
 
-    relay.compile(*relay.frontend.from_onnx(model.path, model.shapes)).save(path)
-    return sum(len(tensor.raw_data) for tensor in onnx.load(model.path).graph.initializer)
+    relay.compile(*relay.frontend.from_onnx(model.path)).save(path)
+    return weight_bytes(onnx.load(model.path).graph)
 
 
-def saved_row(name: str, repeats: int) -> list[str]:
-    (model,) = in_new_process(models_of, name)
+def saved_row(name: str, repeats: int) -> list:
+    models, rounds = in_new_process(models_of, name), []
     with tempfile.TemporaryDirectory() as folder:
-        weights = in_new_process(save, model, path := Path(folder, "model.rlx"))
-        saved, size, rounds = model._replace(path=str(path)), path.stat().st_size, []
+        paths = [Path(folder, f"{number}.rlx") for number in range(len(models))]
+        weights = sum(map(functools.partial(in_new_process, save), models, paths))
+        saved = [Model(str(path), x.inputs) for path, x in zip(paths, models, strict=True)]
+        size = sum(path.stat().st_size for path in paths)
         for _ in range(repeats):
             with tempfile.TemporaryDirectory() as cache:
-                turns = ("empty", saved), ("warm", saved), (_ORT, model)
-                rounds.append([start(runtime, [x], cache).seconds for runtime, x in turns])
+                turns = ("empty", saved), ("warm", saved), (_ORT, models)
+                rounds.append([start(runtime, each, cache).seconds for runtime, each in turns])
     times = list(zip(*rounds, strict=True))
-    ratios = (f"{x:.2f}" for x in (ratio(times[0], times[2]), size / weights))
-    return [name, *(summary(each, 2) for each in times), *ratios]
+    return [name, *(summary(each, 2) for each in times), ratio(times[0], times[2]), size / weights]
 
 
 def seconds_for_layers(count: int) -> float:
@@ -196,7 +205,7 @@ def main() -> None:
     rows = with_mean((in_new_process(steady, name) for name in names), 1)
     table(["Once running", "relay_lite, ms", f"{_ORT}, ms", "Error", "Ratio"], rows)
     headings = "Empty cache, s", "Warm cache, s", f"{_ORT}, s", f"Empty / {_ORT}", "File / weights"
-    rows = (saved_row(name, options.repeats) for name in names if name in SAVED)
+    rows = with_mean((saved_row(name, options.repeats) for name in names), 2)
     table(["Saved executable", *headings], rows)
     table([*(f"{n} different layers, s" for n in LAYERS), "Ratio"], [growth(options.repeats)])
 

@@ -125,7 +125,7 @@ def test_a_fast_convolution_is_accurate(shape, side, reached, monkeypatch):
     function = convolved(x := normal(*shape) + 1, 200)
     assert_agree(function, x, opt_levels=3, targets="llvm")
     assert relative_error(relay.compile(function)(x), relay.evaluate(function)(x)) < 1e-5
-    assert reached.keys() == {f"patches of {side}"}
+    assert reached.keys() - {"K blocks"} == {f"patches of {side}"}  # A direct sum may be long.
 
 
 def test_fast_convolutions_can_be_turned_off(reached):

@@ -224,10 +224,9 @@ def _reading(name: str) -> Iterator[Any]:
         raise OSError("there is no cache")
     # It does not wait for a writer if the name is a pipe's.
     with open(folder / name, "rb", opener=lambda p, f: os.open(p, f | os.O_NONBLOCK)) as file:
-        if not _is_private(os.fstat(file.fileno()), _OTHERS):
+        if not _is_private(status := os.fstat(file.fileno()), _OTHERS):
             raise OSError("others can write it")
-        with contextlib.suppress(OSError):
-            os.utime(file.fileno())
+        eviction.note_use(folder / name, status.st_size)
         yield file
 
 

@@ -151,6 +151,21 @@ def test_a_large_entry_is_kept_and_mapped_and_only_its_owner_can_read_it(folder,
     assert {path.stat().st_mode & 0o777 for path in entries(folder)} == {0o600}
 
 
+def test_using_a_large_file_keeps_it_without_changing_it(folder, monkeypatch):
+    """A container would copy a file of its image to change its time."""
+    monkeypatch.setenv("RELAY_LITE_CACHE_MB", "1")
+    for key in "used", "idle":
+        cache.put(key, bytes(400_000))
+    for time, key in enumerate(["used", "idle"]):
+        os.utime(folder / "compiled-code" / cache._name(key), (time, time))
+    assert cache.lookup("used")
+    assert (folder / "compiled-code" / cache._name("used")).stat().st_mtime == 0
+    cache.put("new", bytes(400_000))
+    assert cache.lookup("used") and not cache.lookup("idle")
+    cache.put("large", bytes(890_000))
+    assert len(entries(folder)) == 1
+
+
 def test_it_can_be_off_or_unusable(folder, monkeypatch):
     monkeypatch.setenv("RELAY_LITE_CACHE_MB", "0")
     assert is_right(layer()) and not entries(folder)

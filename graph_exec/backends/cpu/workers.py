@@ -9,12 +9,14 @@ import contextlib
 import functools
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 import weakref
 from collections import deque
 from pathlib import Path
+from typing import IO
 
 import llvmlite
 
@@ -32,6 +34,8 @@ _TEXT_IN_FLIGHT = 25_000
 """What a worker is sent ahead, since the thread that feeds it waits its turn for the GIL."""
 _MOST_WORKERS = 7  # One Python cannot lower kernels fast enough for more.
 _IDLE_SECONDS = 2
+_PATIENCE_SECONDS = 5.0
+"""A worker may have been stopped, or Ctrl-C may have struck a thread just as it took a job."""
 _START = (
     "import runpy, sys; sys.path += sys.argv[2:]; runpy.run_path(sys.argv[1], None, '__main__')"
 )
@@ -61,6 +65,8 @@ class _Queue:
         self._waiting = deque[tuple[weakref.ref[Job], int]]()
         self._backlog = self._workers = 0
         self._expects_more = False
+        self.inputs = weakref.WeakSet[IO[bytes]]()
+        """The workers' standard inputs. A worker ends once no process has its input open."""
         # In an embedded or a frozen Python, the executable is some other program.
         is_python = Path(sys.executable or "").name.startswith("python")
         self._can_start = is_python and not getattr(sys, "frozen", False)
@@ -88,7 +94,8 @@ class _Queue:
                     if job := self._take() if wanted.taken_by is self else wanted:
                         job.taken_by = self
                         break
-                    self._changed.wait()
+                    if not self._changed.wait(_PATIENCE_SECONDS):
+                        wanted.taken_by = None
                 else:
                     return wanted.code
             code = None
@@ -112,15 +119,18 @@ class _Queue:
     def _settle(self, job: Job, code: bytes | None) -> None:
         """With no code, the job is left to whoever needs it."""
         with self._changed:
-            job.code, job.taken_by = code, None
+            job.code, job.taken_by = job.code or code, None
             self._changed.notify_all()
 
     def _feed(self) -> None:
         """Keeps one worker busy, until there is no more for it to do."""
         sent = deque[Job]()
+        # A program may have asked to die of a broken pipe, but not of this one.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         try:
             with _started_worker() as worker:
                 assert worker.stdin and worker.stdout
+                self.inputs.add(worker.stdin)
                 try:
                     while (job := self._next_for(sent)) or sent:
                         if job:
@@ -131,7 +141,7 @@ class _Queue:
                             self._settle(sent[0], pickle.load(worker.stdout))
                             sent.popleft()
                 finally:
-                    worker.kill()  # A forked child may be keeping its input open.
+                    worker.kill()
         except (OSError, EOFError, pickle.UnpicklingError):
             self._can_start = False
         finally:
@@ -168,7 +178,12 @@ def _started_worker() -> subprocess.Popen[bytes]:
 def _start_afresh() -> None:
     """A forked child has neither the workers nor the threads that were waiting for them."""
     global _queue
-    _queue = _Queue()
+    parents, _queue = _queue, _Queue()
+    for pipe in parents.inputs:
+        # Closing it would flush the parent's buffer, and wait for that buffer's lock.
+        if not pipe.closed:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), pipe.fileno(), inheritable=False)
 
 
 _queue = _Queue()

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -10,6 +11,7 @@ from relay_lite.graph_exec.backends.cpu import jit, workers
 from relay_lite.graph_exec.backends.cpu.processor import host
 from relay_lite.graph_exec.backends.llvm_ir.optimize import Effort
 from relay_lite.runtime.threads import set_num_threads
+from tests.helpers import python
 
 SOURCES = [f"define i64 @f{n}() #0 {{ ret i64 {n} }}" for n in range(4)]
 
@@ -48,6 +50,55 @@ def test_a_worker_that_fails_only_costs_time(monkeypatch, start):
     jobs = list(map(job_of, SOURCES))
     wait_until(lambda: not workers._queue._can_start)
     assert [job.result() for job in jobs] == list(map(here, SOURCES))
+
+
+def test_a_worker_that_never_answers_only_costs_time(monkeypatch):
+    monkeypatch.setattr(workers, "_START", "open(0, 'rb').read()")
+    monkeypatch.setattr(workers, "_PATIENCE_SECONDS", 0.01)
+    job = job_of(SOURCES[0])
+    while not job.taken_by:
+        time.sleep(0.001)
+    assert job.result() == here(SOURCES[0])
+    for pipe in list(workers._queue.inputs):
+        pipe.close()
+    wait_until(lambda: not workers._queue._workers)
+    assert job.code
+
+
+def test_a_worker_ends_with_its_program_although_a_forked_child_lives_on():
+    script = f"""
+import os, select, time
+from relay_lite.graph_exec.backends.cpu import workers
+from relay_lite.graph_exec.backends.cpu.processor import host
+workers.usable_cores = workers.get_num_threads = lambda: 2
+ended, held = os.pipe()
+real = workers.subprocess.Popen
+workers.subprocess.Popen = lambda *args, **options: real(*args, pass_fds=[held], **options)
+job = workers.Job({SOURCES[0]!r}, host(), workers.Effort.FULL, needs_worker=True)
+while not job.code:
+    time.sleep(0.001)
+os.close(held)
+if not os.fork():
+    print(bool(select.select([ended], [], [], 30)[0]), flush=True)
+os._exit(0)
+"""
+    assert python(script).split() == ["True"]
+
+
+def test_a_program_that_would_die_of_a_broken_pipe_outlives_its_worker():
+    script = f"""
+import signal, time
+from relay_lite.graph_exec.backends.cpu import workers
+from relay_lite.graph_exec.backends.cpu.processor import host
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+workers.usable_cores = workers.get_num_threads = lambda: 2
+workers._START, more_than_a_pipe_holds = "pass", " " * 2**21
+job = workers.Job({SOURCES[0]!r} + more_than_a_pipe_holds, host(), workers.Effort.FULL)
+while workers._queue._can_start:
+    time.sleep(0.001)
+print(bool(job.result()))
+"""
+    assert python(script).split() == ["True"]
 
 
 def test_invalid_text_is_an_error_only_for_its_own_job():

@@ -132,7 +132,7 @@ class Runner:
         return list(map(result, whole)) if len(outputs) > 1 else [result(whole)]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, (self.model, self._prepare)
+        return Runner, (self.model.intact(), self._prepare)
 
     def _numbered(self, version: _Version, args: Iterable[Any]) -> Any:
         """A run that fails leaves its number to the next, so it changes no later draw."""
@@ -153,7 +153,7 @@ class Runner:
                 with self._loading[request]:
                     found = self._kept(request) or self._cached(request)
             if found is None:
-                importer = importer or _importer(self.model)
+                importer = importer or _importer(self.model.intact())
                 for name, value in feed.items():
                     importer.checked(name, value)
                 with self._compiling[request]:
@@ -298,7 +298,7 @@ def _imported(importer: "Importer", request: _Request) -> tuple[IRModule, Any]:
 
 
 def _module(model: StoredModel, request: _Request, notes: object) -> IRModule:
-    return _imported(_importer(model), request)[0]
+    return _imported(_importer(model.intact()), request)[0]
 
 
 def _is_flag(value: Declared, fed: Any) -> bool:

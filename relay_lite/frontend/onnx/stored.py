@@ -14,6 +14,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from relay_lite.errors import FileFormatError
 from relay_lite.frontend.model_cache import ModelCompiler, ModelEntry
 from relay_lite.frontend.onnx.external import DataFolder
 from relay_lite.frontend.onnx.outline import Outline
@@ -24,6 +25,7 @@ from relay_lite.runtime.borrowing import is_borrowed
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.immutable import adopt
 from relay_lite.runtime.paging import pageable
+from relay_lite.runtime.views import as_view
 
 
 @attrs.frozen(eq=False)
@@ -43,6 +45,15 @@ class StoredModel:
             return None
         described = json.dumps([_onnx_release(), encoded(variant, checksums.of_chunk)])
         return compiler.entry(f"{self.key} {described}")
+
+    def intact(self) -> "StoredModel":
+        """For use long after it was opened. What is made from a damaged copy would get checksums
+        of its own, and so pass for sound in the cache, a pickle or a saved executable."""
+        spans = (as_view(array)[0] for array in (self.graph, *self.weights.values()))
+        if any(map(cache.damage_finder(), spans)):
+            problem = "the cache's copy of this model has been overwritten since it was opened"
+            raise FileFormatError(f"{problem}; open the model again")
+        return self
 
 
 def open_model(source: Any) -> StoredModel:

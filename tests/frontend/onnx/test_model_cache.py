@@ -217,6 +217,18 @@ def test_damage_under_one_session_does_not_reach_the_next(path, folder):
     assert first and is_right(relay.InferenceSession(path))
 
 
+@pytest.mark.parametrize("damage", [flipped, lambda data: b""])
+def test_nothing_is_made_from_a_copy_that_was_damaged_under_its_session(damage, tmp_path, folder):
+    session = relay.InferenceSession(path := saved(tmp_path / "model.onnx", SUMMED))
+    block = max(folder.iterdir(), key=lambda file: file.stat().st_size)
+    block.write_bytes(damage(block.read_bytes()))
+    feed = {"x": X, "axes": [0]}
+    for use in (lambda: session.run(None, feed)), (lambda: pickle.dumps(session)):
+        with pytest.raises(relay.RelayError, match="overwritten since it was opened"):
+            use()
+    assert (relay.InferenceSession(path).run(None, feed)[0] == (X @ weight(0)).sum(0)).all()
+
+
 def test_a_cache_that_cannot_be_written_is_still_read(path, compiles, monkeypatch):
     def read_only(path, flags, *args, **kwargs):
         if flags & os.O_CREAT and "compiled-code" in str(path):

@@ -114,7 +114,9 @@ class _Encoder:
                 return ["member", self._class(type(given)), given.name]
             case None | int() | float() | str():
                 return given
-            case list() | tuple() | frozenset() if type(given).__name__ in _CONTAINERS:
+            case frozenset():  # Its own order changes from process to process.
+                return ["frozenset", *sorted(map(self.value, given), key=repr)]
+            case list() | tuple() if type(given).__name__ in _CONTAINERS:
                 return [type(given).__name__, *map(self.value, given)]
             case Mapping():
                 kind = "attributes" if isinstance(given, DictAttrs) else "dict"

@@ -10,6 +10,7 @@ from relay_lite.graph_exec.plan.schedule import Storage
 from relay_lite.runtime.checksums import of_tensors
 from relay_lite.runtime.dtypes import Array
 from relay_lite.runtime.floats import in_default_mode
+from relay_lite.runtime.immutable import standalone
 from relay_lite.runtime.paging import page_out
 from relay_lite.runtime.views import as_view
 
@@ -41,7 +42,7 @@ def weight_block(plan: Plan, first: Sequence[Storage] | None = None) -> Array:
         weight.pack.write(_constant(weight), block[offset : offset + nbytes])
         block[offset + nbytes : offset + aligned(nbytes)] = 0
         page_out(_constant(weight))
-    return block
+    return standalone(block)  # Or it would be stored with the spare bytes that align it.
 
 
 def _constant(weight: Storage) -> Array:

@@ -267,6 +267,21 @@ def test_each_weight_is_in_the_file_once_however_it_is_packed(reloaded, path):
     assert [reloaded(exe)(image, flag).item() for flag in (True, False)] == wanted
 
 
+def test_a_file_depends_on_nothing_but_its_program(tmp_path, monkeypatch):
+    """Neither on what lay in the memory around its weights, nor on the order of a set."""
+    script = """
+import relay_lite as relay
+from tests.shipping.programs import two_layers
+relay.compile(two_layers()).save({!r})"""
+    for seed in "1", "2":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        monkeypatch.setenv("MALLOC_PERTURB_", seed)
+        python(script.format(str(tmp_path / seed)))
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
+    (code,) = relay.load(tmp_path / "1").compiled.graphs[0].code.values()
+    assert {part.data.ctypes.data % 64 for part in code.weights} == {0}
+
+
 def test_a_later_load_maps_the_weights_that_an_earlier_one_packed(path, monkeypatch):
     monkeypatch.delenv("RELAY_LITE_CACHE_MB")
     monkeypatch.setattr(cache, "LEAST_BLOCK_BYTES", 1)

@@ -65,13 +65,18 @@ on_fork(after_in_child=lambda: globals().update(_INTERNING=threading.RLock()))
 _remembered = functools.lru_cache(2**14)
 
 
+def _plain(args: tuple["Size", ...]) -> tuple["Size", ...]:
+    """`True` equals 1, and whichever came first would be what every later formula holds."""
+    return tuple(x if isinstance(x, SymbolicDim) else operator.index(x) for x in args)
+
+
 @attrs.frozen(repr=False, eq=False, init=False)
 class Applied(Interned):
     """One of `FUNCTIONS`, on arguments for which it does not simplify. It is a factor, as a symbol
     is."""
 
     function: str
-    args: tuple["Size", ...]
+    args: tuple["Size", ...] = attrs.field(converter=_plain)
 
     @functools.cached_property
     def bounds(self) -> tuple[int, int]:
@@ -320,7 +325,9 @@ def quotient(dividend: Size, divisor: Size) -> Size:
         return whole + (quotient(rest, divisor) if rest else 0)
     match arguments_of("/", dividend - rest), divisor:
         case (inner, int(first)), int() if first > 0 and divisor > 0:
-            return quotient(inner + rest * first, first * divisor)  # Strided layers halve again.
+            # Strided layers halve again. Kernels compute in int64, so the numbers must stay small.
+            if first * max(divisor, abs(rest)) <= MAX_ELEMENTS:
+                return quotient(inner + rest * first, first * divisor)
     applied = Applied("/", (dividend, divisor))
     low, high = applied.bounds
     return low if low == high else of_factor(applied)

@@ -291,3 +291,8 @@ def test_equal_formulas_are_one_object_however_they_are_made():
     with ThreadPoolExecutor(4) as threads:
         made = list(threads.map(lambda _: [(n + k) * m for k in range(500)], range(4)))
     assert all(each == made[0] for each in made)
+
+
+def test_a_bool_does_not_stand_for_a_number_in_later_formulas():
+    n = dims.of_factor("divided_into_true")
+    assert str(True // n) == str(1 // n) == "((1) / (divided_into_true))"

@@ -312,6 +312,18 @@ def test_quotients_of_quotients_become_one():
         assert found == [((size - 4) // a + shift) // b for size in range(20)]
 
 
+def test_strides_whose_product_is_beyond_int64():
+    y = x = relay.var("x", shape=("n",))
+    for _ in range(4):
+        y = relay.strided_slice(y, [0], [2**63 - 1], [2**16]) + 1.0
+    mod = relay.IRModule.from_expr(relay.Function([x], relay.Tuple([y, relay.shape_of(y)])))
+    executable = relay.compile(mod)
+    for size in (0, 1, 5):
+        values, shape = executable(np.zeros(size, "float32"))
+        assert values.numpy().tolist() == [4] * min(size, 1)
+        assert shape.numpy().tolist() == [min(size, 1)]
+
+
 def test_the_formula_of_a_slice_is_pythons():
     n, bounds = dims.of_factor("n"), (None, -(2**63), -4, -1, 0, 1, 4, 2**63 - 1)
     for part in itertools.starmap(slice, itertools.product(bounds, bounds, (1, 2, -1, -3))):

@@ -27,20 +27,31 @@ class _Pipeline(Sequential):
     """Checks plain dataflow only after the last pass, since a check costs more than most passes.
 
     The rewrite driver types each node that it builds, and there inference would add nothing. If the
-    check fails, the passes run again with a check after each, which names the one at fault.
+    check fails, or a pass trips over an ill-typed program, the passes run again with a check after
+    each, which names the one at fault.
     """
 
     def _from_the_start(self, mod: IRModule, context: PassContext) -> IRModule:
         if context.instruments:
             return super()._from_the_start(mod, context)
         result = mod if _is_typed_dataflow(mod) else infer_types(mod)
-        for step in tracked(list(self._steps(context)), "running passes"):
-            run = step._unchecked if _is_typed_dataflow(result) else step._applied
-            result = run(result, context)
         try:
+            for step in tracked(list(self._steps(context)), "running passes"):
+                run = step._unchecked if _is_typed_dataflow(result) else step._applied
+                result = run(result, context)
             return infer_types(result)
-        except TypeCheckError:
-            return super()._from_the_start(mod, context)
+        except Exception:
+            if _is_well_typed(result):
+                raise
+        return super()._from_the_start(mod, context)
+
+
+def _is_well_typed(mod: IRModule) -> bool:
+    try:
+        infer_types(mod)
+    except TypeCheckError:
+        return False
+    return True
 
 
 def _is_typed_dataflow(mod: IRModule) -> bool:

@@ -85,6 +85,13 @@ def test_a_built_in_pass_that_breaks_dataflow_is_named(monkeypatch):
         relay.optimize(-relay.exp(X))
 
 
+@pytest.mark.parametrize("wrong", [relay.transpose, lambda x: relay.Tuple([x])])
+def test_a_pass_is_named_though_a_later_one_trips_over_its_result(wrong, monkeypatch):
+    monkeypatch.setattr(relay.op.get("exp").declaration, "expand", lambda self, x: wrong(x))
+    with pytest.raises(relay.RelayError, match="pass ExpandComposites broke the program: .*add"):
+        relay.optimize(relay.exp(X) + X)
+
+
 def test_dataflow_is_checked_once_however_many_passes_change_it(monkeypatch):
     mod, checked = transform.InferType()(relay.IRModule.from_expr(layers())), []
     check = Checker.check

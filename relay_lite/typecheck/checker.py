@@ -17,6 +17,7 @@ from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Block, Scopes
 from relay_lite.ir.span import located
 from relay_lite.ir.types import FuncType, IncompleteType, RefType, TensorType, TupleType, Type
+from relay_lite.ops.declaration import infer_call
 from relay_lite.ops.rules import best_known
 from relay_lite.typecheck.coverage import missing_cases
 from relay_lite.typecheck.declarations import Declarations
@@ -277,7 +278,7 @@ class Checker:
     def operator_call(self, call: Call, args: Sequence[Type]) -> Type:
         if any(map(has_holes, args)):
             return self.waiting_operator_call(call, args)
-        return self.declarations.result_type(call, args)
+        return infer_call(call, args)
 
     def waiting_operator_call(self, call: Call, args: Sequence[Type]) -> Type:
         def blockers() -> list[Type]:
@@ -290,7 +291,7 @@ class Checker:
             return holes
 
         def solve() -> Type:
-            return self.declarations.result_type(call, [self.unifier.resolve(arg) for arg in args])
+            return infer_call(call, [self.unifier.resolve(arg) for arg in args])
 
         return self.when_solvable(call, blockers, solve)
 

@@ -25,25 +25,12 @@ def check_operands(call: Call, args: Sequence[NDArray | ADT]) -> Type:
 
 
 class Declarations:
-    """Answers each question once. A model asks the same ones in each of its layers."""
+    """Answers each question once. A program uses the same few data types throughout."""
 
     def __init__(self, mod: IRModule) -> None:
         self._mod = mod
-        self._results: dict[tuple[object, ...], Type] = {}
         self._constructors: dict[Constructor, FuncType] = {}
         self._well_formed: dict[int, Type] = {}
-
-    def result_type(self, call: Call, args: Sequence[Type]) -> Type:
-        """The type of an operator call, given operand types that have no holes."""
-        operator = call.attrs
-        key = call.op, operator, *args
-        if (result := self._results.get(key)) is None:
-            result = infer_call(call, args)
-            # The first depends on more than the key. The others can give back a generic function's
-            # type, and equal ones may name their parameters differently.
-            if not (operator.reads_constants or operator.is_annotation or operator.is_effect):
-                self._results[key] = result
-        return result
 
     def constructor_type(self, constructor: Constructor) -> FuncType:
         if constructor not in self._constructors:

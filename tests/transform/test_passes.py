@@ -88,7 +88,7 @@ def test_a_built_in_pass_that_breaks_dataflow_is_named(monkeypatch):
 @pytest.mark.parametrize("wrong", [relay.transpose, lambda x: relay.Tuple([x])])
 def test_a_pass_is_named_though_a_later_one_trips_over_its_result(wrong, monkeypatch):
     monkeypatch.setattr(relay.op.get("exp").declaration, "expand", lambda self, x: wrong(x))
-    with pytest.raises(relay.RelayError, match="pass ExpandComposites broke the program: .*add"):
+    with pytest.raises(relay.RelayError, match=r"pass ExpandComposites broke the program: .*add"):
         relay.optimize(relay.exp(X) + X)
 
 

@@ -128,7 +128,7 @@ class TiledMatmul:
 
     @functools.cached_property
     def _steps(self) -> Stored:
-        """A row that starts the buffer, with the fewest axes that have strides, but at least 2."""
+        """A row that starts the buffer, with the fewest axes that have strides."""
         found = strides_of(self.left.part(*any_index(self.left.shape[:1])))
         assert found, "the left operand's rows have no strides"
         axes: list[tuple[Size, Size]] = []
@@ -137,7 +137,7 @@ class TiledMatmul:
                 axes[-1] = axes[-1][0] * extent, stride
             elif extent != 1:
                 axes.append((extent, stride))
-        shape, strides = zip(*[(1, 0)] * (2 - len(axes)), *axes, strict=True)
+        shape, strides = zip(*(axes or [(1, 1)]), strict=True)
         return Stored.strided(self.k, self.left.buffer, shape, strides)
 
     def _k_blocks(self, longest: int) -> Iterator[tuple[Stored, Index]]:
@@ -147,7 +147,7 @@ class TiledMatmul:
             longest = -(-inner // -(-inner // longest))
         with self.k.serial(*outer, ceil_quotient(inner, longest)) as (*index, part):
             for start, length in self.k.tile(part, longest, inner):
-                steps = self._steps.reindexed((1, length), lambda at: (*index, start + at[1]))
+                steps = self._steps.reindexed((length,), lambda at: (*index, start + at[0]))
                 yield steps, flatten(index, outer) * inner + start
 
     def _sums(self, tile: _Tile, steps: Stored, first: Index) -> Stored:
@@ -162,7 +162,7 @@ class TiledMatmul:
         )
         streams, advance = self._prefetching()
         unrolled = inner if isinstance(inner := steps.shape[-1], int) and inner < _FEW else None
-        shapes = self._shapes(is_usual=streams == 1 and not unrolled and len(steps.shape) == 2)
+        shapes = self._shapes(is_usual=streams == 1 and not unrolled and len(steps.shape) == 1)
         sums = Stored.new(k, steps.dtype, (self._most_rows * columns,), MemorySpace.PRIVATE)
         multiply_tile(
             k,

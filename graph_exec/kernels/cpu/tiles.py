@@ -162,7 +162,7 @@ class TiledMatmul:
         )
         streams, advance = self._prefetching()
         unrolled = inner if isinstance(inner := steps.shape[-1], int) and inner < _FEW else None
-        shapes = self._shapes(is_usual=streams == 1 and not unrolled and len(steps.shape) == 1)
+        shapes = self._shapes(is_usual=streams <= 1 and not unrolled and len(steps.shape) == 1)
         sums = Stored.new(k, steps.dtype, (self._most_rows * columns,), MemorySpace.PRIVATE)
         multiply_tile(
             k,
@@ -215,7 +215,7 @@ class TiledMatmul:
         none has to wait for it. Past the last panel lie the next kernel's weights.
         """
         if not self.tiling.streams:
-            return 1, 0
+            return 0, 0
         columns, block = self.tiling.columns, typical(self.tiling.block)
         line = CACHE_LINE // ITEMSIZE[self.panels.dtype]
         # Memory delivers more to several streams than to one, and few rows are bound by that.

@@ -23,6 +23,7 @@ from relay_lite.runtime.dtypes import ITEMSIZE
 
 _FEW = 8  # Steps, such as a window's width, that are not worth a loop.
 _MOST_STREAMS = 8
+_ROWS_FOR_NO_HINT = 512
 
 
 @attrs.frozen
@@ -215,7 +216,8 @@ class TiledMatmul:
         none has to wait for it. Past the last panel lie the next kernel's weights.
         """
         if not self.tiling.streams:
-            return 0, 0
+            # A hint that does not advance is idle, but it spares compiling another microkernel.
+            return int(typical(self.out.shape[0]) < _ROWS_FOR_NO_HINT), 0
         columns, block = self.tiling.columns, typical(self.tiling.block)
         line = CACHE_LINE // ITEMSIZE[self.panels.dtype]
         # Memory delivers more to several streams than to one, and few rows are bound by that.

@@ -15,10 +15,11 @@ from relay_lite.graph_exec.backends.cpu import code, jit
 from relay_lite.graph_exec.backends.cpu.arguments import argument_table
 from relay_lite.graph_exec.backends.cpu.launch_table import LaunchTable
 from relay_lite.graph_exec.backends.cpu.pool import current_pool
-from relay_lite.graph_exec.backends.cpu.processor import host
+from relay_lite.graph_exec.backends.cpu.processor import Processor, host
 from relay_lite.graph_exec.loops.builder import LoopBuilder
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
 from relay_lite.ir import dims
+from relay_lite.runtime.machine import Machine
 from tests.helpers import function_of, random
 
 N, M = map(dims.of_factor, "nm")
@@ -82,15 +83,17 @@ def compiled_functions(monkeypatch, tmp_path):
 
 def attention_layer(tokens):
     def build(x):
-        q, k, v = (nn.dense(x, relay.const(random(64, 64, seed=n))) for n in range(3))
-        q, k, v = (relay.transpose(relay.reshape(y, (-1, 2, 32)), (1, 0, 2)) for y in (q, k, v))
+        q, k, v = (nn.dense(x, relay.const(random(384, 384, seed=n) / 20)) for n in range(3))
+        q, k, v = (relay.transpose(relay.reshape(y, (-1, 12, 32)), (1, 0, 2)) for y in (q, k, v))
         weights = nn.softmax(nn.batch_matmul(q, k) * relay.const(0.01))
         return nn.batch_matmul(weights, v, transpose_b=False)
 
-    return function_of(build, x := random(tokens, 64)), x
+    return function_of(build, x := random(tokens, 384)), x
 
 
-def test_another_length_compiles_no_inner_loop_again(compiled_functions):
+@pytest.mark.parametrize("machine", [Machine(32, 16, 2**19), Machine(64, 32, 2**20)])
+def test_another_length_compiles_no_inner_loop_again(compiled_functions, machine, monkeypatch):
+    monkeypatch.setattr(Processor, "machine", machine)
     relay.compile(attention_layer(128)[0])
     assert set(compiled_functions) == {"loop", "multiply_tile", "softmax_in_place"}
     compiled_functions.clear()

@@ -8,7 +8,7 @@ only passes along. So `foldl(f, ...)` becomes a loop with `f` inlined, and weigh
 import functools
 import itertools
 from collections import Counter, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import Any
 
 import attrs
@@ -22,7 +22,7 @@ from relay_lite.ir.analysis import nodes, use_counts
 from relay_lite.ir.expr import Call, Constant, Expr, Function, GlobalVar, Op, Var, type_if_known
 from relay_lite.ir.module import IRModule
 from relay_lite.ir.scopes import Scopes
-from relay_lite.ir.types import TensorType, dim_names
+from relay_lite.ir.types import TensorType, Type, dim_names
 from relay_lite.typecheck.checker import constructor_function
 from relay_lite.typecheck.shapes import has_dynamic_shapes
 from relay_lite.typecheck.signature import Signature
@@ -70,7 +70,7 @@ class Lifter:
         self._positions = functools.cache(
             lambda s: {n: i for i, n in enumerate(nodes(s.top.result))}
         )
-        self.mentioned_dims = functools.cache(_mentioned_dims)
+        self.mentioned_dims = _MentionedDims()
 
     def global_value(self, atom: GlobalVar | adt.Constructor) -> KnownFunction:
         if atom not in self._globals:
@@ -176,8 +176,29 @@ def _facts_of(function: Function, name: Var | GlobalVar | None) -> _Facts:
     return _Facts(len(order), is_recursive, frozenset(passed_along))
 
 
-def _mentioned_dims(function: Function) -> set[str]:
-    order = [node for node in nodes(function) if not isinstance(node, GlobalVar)]
-    calls = (node for node in order if isinstance(node, Call) and isinstance(node.op, Op))
-    in_types = map(dim_names, filter(None, set(map(type_if_known, order))))
-    return set().union(*in_types, *{call.attrs.symbols for call in calls})
+class _MentionedDims:
+    """Gives the named dimensions in a function and in all that computes what it captures.
+
+    A model's loops each capture the layers before them, so every node's answer is kept, as bits.
+    """
+
+    def __init__(self) -> None:
+        self._bits: dict[str, int] = {}
+        self._below: dict[Expr, int] = {}
+        self._in_types: dict[Type | None, int] = {None: 0}
+
+    def __call__(self, function: Function) -> set[str]:
+        for node in nodes(function, skip=self._below):
+            t = None if isinstance(node, GlobalVar) else type_if_known(node)
+            if t and t not in self._in_types:
+                self._in_types[t] = self._mask(dim_names(t))
+            mask = self._in_types[t]
+            if isinstance(node, Call) and isinstance(node.op, Op) and node.attrs.symbols:
+                mask |= self._mask(node.attrs.symbols)
+            for child in node.children():
+                mask |= self._below[child]
+            self._below[node] = mask
+        return {name for name, bit in self._bits.items() if bit & self._below[function]}
+
+    def _mask(self, names: Set[str]) -> int:
+        return sum(self._bits.setdefault(name, 1 << len(self._bits)) for name in names)

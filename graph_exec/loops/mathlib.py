@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 
 import attrs
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from relay_lite.graph_exec.loops.builder import current_builder
 from relay_lite.graph_exec.loops.values import Opcode, Value, compute, literal, multiply_add, select
@@ -39,8 +38,10 @@ _HALF_PI = (0x1921FB544 / 2**32, 6.077100506506192e-11)
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """A polynomial close to `function` on an interval, lowest power first. Interpolating at the
     Chebyshev points is within a small factor of the best possible."""
-    series = Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return [float(coefficient) for coefficient in series.convert(kind=Polynomial).coef]
+    angles = np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)
+    points = (low + high + (high - low) * np.cos(angles)) / 2
+    powers = np.vander(points, increasing=True)
+    return list(map(float, np.linalg.solve(powers, list(map(function, points)))))
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -27,6 +27,7 @@ from relay_lite.graph_exec.backends.weights import pack_weights
 from relay_lite.graph_exec.kernels import KernelSource
 from relay_lite.graph_exec.loops.program import Kernel, Microkernel, microkernels_of
 from relay_lite.graph_exec.plan.placement import Plan
+from relay_lite.ir.dims import bounds
 from relay_lite.runtime.floats import in_default_mode
 from relay_lite.runtime.target import Target
 
@@ -49,7 +50,7 @@ class _ObjectFile:
 
 @attrs.frozen(eq=False)
 class NativeKernel(Kernel):
-    """A kernel that LLVM has been given. Its loops have no bodies."""
+    """A kernel that LLVM has been given. Its loops have no bodies, and only a bound on work."""
 
     entries: list[EntryPoint]
     files: dict[str, _ObjectFile]
@@ -66,7 +67,7 @@ class NativeKernel(Kernel):
             if not (file := _LOOPS.get((task.name, processor))):
                 file = _LOOPS[task.name, processor] = _ObjectFile(_job(task.source, processor))
             files[task.name] = file
-        outlines = [attrs.evolve(loop, body=[]) for loop in kernel.loops]
+        outlines = [attrs.evolve(p, body=[], work=bounds(p.work)[1]) for p in kernel.loops]
         return NativeKernel(outlines, kernel.buffers, kernel.failures, entries, files)
 
     def objects(self) -> dict[str, bytes]:

@@ -4,7 +4,6 @@ A loop's code holds no size that depends on the run, and no position of a buffer
 *arguments*, so loops that differ only in them have the same text, and share one object file.
 """
 
-import hashlib
 import itertools
 from collections.abc import Sequence
 
@@ -14,6 +13,7 @@ from relay_lite.graph_exec.backends.llvm_ir.emit import LLVMEmitter
 from relay_lite.graph_exec.loops import program
 from relay_lite.graph_exec.loops.program import CACHE_LINE, Buffer, MemorySpace, ParallelLoop
 from relay_lite.ir.dims import Size, SymbolicDim, ceil_quotient
+from relay_lite.runtime.checksums import of_chunk
 
 _UNNAMED = "@loop("
 _UNCHANGING = ", !invariant.load !{}"
@@ -71,7 +71,7 @@ def emit_task(loop: ParallelLoop, buffers: Sequence[Buffer]) -> Task:
     params = "ptr %table, ptr %arguments, ptr %scratch, i64 %begin, i64 %end"
     definition = emitter.definition(f"define void {_UNNAMED}{params})", emitter.entry)
     text = "\n".join([definition, *emitter.declarations])
-    name = f"loop_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+    name = f"loop_{of_chunk(text.encode())}"
     return Task(name, text.replace(_UNNAMED, f"@{name}(", 1), list(emitter.arguments))
 
 

@@ -5,7 +5,6 @@ each choice of its keyword arguments, and every kernel that uses it has only a c
 """
 
 import functools
-import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +16,7 @@ from relay_lite.graph_exec.loops.index import Index, IndexLike
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace, Microkernel
 from relay_lite.graph_exec.loops.values import Dimension
 from relay_lite.ir.dims import MAX_ELEMENTS, Size, of_factor
+from relay_lite.runtime.checksums import of_chunk
 from relay_lite.runtime.machine import Machine
 
 _Kind: TypeAlias = tuple[str, int, bool] | None
@@ -82,7 +82,7 @@ def _built(
     read = (value for statement in program.walk(body) for value in program.values_read(statement))
     parts = (part for value in read for part in value.parts())
     symbols = {name for part in parts if isinstance(part, Dimension) for name in part.size.names}
-    digest = hashlib.sha256(repr((machine, kinds, settings)).encode()).hexdigest()
+    digest = of_chunk(repr((machine, kinds, settings)).encode())
     buffers = [operand.buffer for operand in operands if isinstance(operand, Stored)]
     return Microkernel(f"{build.__name__.strip('_')}_{digest[:12]}", buffers, sorted(symbols), body)
 

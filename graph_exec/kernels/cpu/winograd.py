@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 import numpy as np
-from numpy.polynomial.polynomial import polyfromroots
 
 from relay_lite.graph_exec.kernels.cpu.matmul import packed
 from relay_lite.graph_exec.kernels.cpu.microkernels import microkernel, strided
@@ -61,7 +60,7 @@ def _matrices(side: int) -> tuple[Array, Array, Array]:
     def powers(count: int) -> Array:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
 
-    rows = [*(np.append(polyfromroots(rest), 0) for rest in others), polyfromroots(points)]
+    rows = [*(np.append(np.poly(rest)[::-1], 0) for rest in others), np.poly(points)[::-1]]
     scales = [*(np.prod(point - rest) for point, rest in zip(points, others, strict=True)), 1]
     return np.array(rows), powers(_TAPS) / np.array(scales)[:, None], powers(side).T
 

@@ -10,10 +10,11 @@ from relay_lite.graph_exec.plan.placement import Plan
 from relay_lite.graph_exec.vm.bytecode import Region
 from relay_lite.graph_exec.vm.native.layout import State, Status
 from relay_lite.graph_exec.vm.native.writer import FunctionWriter
-from relay_lite.ir.dims import MAX_ELEMENTS, Size
+from relay_lite.ir.dims import MAX_ELEMENTS, Size, bounds
 from relay_lite.ir.expr import tensor_type
 
 _FUEL_FOR_A_RUN = 32
+_MOST_FUEL = 2**20  # It empties the tank, which only costs a look at the clock.
 
 
 def emit_region(
@@ -91,4 +92,5 @@ def _emit_run(writer: FunctionWriter, region: Region, plan: Plan, first_constant
         writer.leave_if(writer.let(f"icmp ne i64 {status}, 0"), "%site")
     for word in temporaries:
         writer.release(word)
-    writer.add_to(State.FUEL, size(-_FUEL_FOR_A_RUN - sum(loop.work for loop in loops)))
+    work = sum(bounds(loop.work)[1] for loop in loops)
+    writer.add_to(State.FUEL, -min(_FUEL_FOR_A_RUN + work, _MOST_FUEL))

@@ -1,6 +1,6 @@
 """The statements of one parallel loop as LLVM instructions. No fast-math flag is ever set.
 
-The emitter computes equal values once, moves scalar arithmetic out of the loops that it does not
+The emitter computes equal values once, moves arithmetic out of the loops that it does not
 depend on, and unrolls. That is cheap to do here, and spares LLVM most of its passes.
 """
 
@@ -104,8 +104,9 @@ class LLVMEmitter:
         operands = [self.names[x] for x in node.operands]
         key = node.opcode, node.dtype, node.lanes, node.detail, node.operands[-1].dtype, *operands
         if key not in self.names:
-            # Vectors stay, since LLVM knows better whether there is a register to keep one in.
-            depth = self._home(operands) if node.lanes == 1 else len(self._scopes) - 1
+            # A splat stays, since LLVM knows better whether there is a register to keep it in.
+            is_splat = node.opcode is values.Opcode.SPLAT
+            depth = len(self._scopes) - 1 if is_splat else self._home(operands)
             here, self.code.lines = self.code.lines, self._scopes[depth].lines
             self._define(key, self.code.compute(node, operands), depth)
             self.code.lines = here

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from relay_lite.graph_exec.kernels.tools.rows import KEPT_BYTES, Combine, Element, Row, Values
+from relay_lite.graph_exec.kernels.tools.rows import KEPT_BYTES, Combine, Element, Fold, Row, Values
 from relay_lite.graph_exec.kernels.tools.tensors import Extents, Indices
 from relay_lite.graph_exec.loops.builder import LoopBuilder
 from relay_lite.graph_exec.loops.index import Index, as_index, flatten, unflatten
 from relay_lite.graph_exec.loops.program import Buffer, MemorySpace
+from relay_lite.graph_exec.loops.values import Value, select
 from relay_lite.ir.dims import Size, ceil_quotient, product, typical
 from relay_lite.runtime.dtypes import ITEMSIZE
 
@@ -90,6 +91,25 @@ class VectorRow(Row):
             self.k.charge(1)
             partial = combine(*([x.part(start, lanes) for x in partial] for start in (0, lanes)))
         return partial
+
+    def max(self, element: Element) -> Value:
+        return self._extreme(Fold.GREATEST, element)
+
+    def min(self, element: Element) -> Value:
+        return self._extreme(Fold.LEAST, element)
+
+    def _extreme(self, fold: Fold, element: Element) -> Value:
+        """Any NaN is summed apart. Testing for one in each step would triple the step's latency,
+        which is most of a short row's time."""
+
+        def terms(index: Indices) -> Values:
+            return [x, select(x.ne(x), x, 0)] if (x := element(index)).is_float else [x]
+
+        def combine(a: Values, b: Values) -> Values:
+            return [how(x, y) for how, x, y in zip((fold, Fold.SUM), a, b, strict=False)]
+
+        found, *nans = self.reduce_many(combine, [fold.value, 0], terms)
+        return select(nans[0].eq(0), found, nans[0]) if nans else found
 
     def keep(self, element: Element) -> Element:
         with self.k.when(False):

@@ -12,6 +12,9 @@ from relay_lite.ir.dims import Factor, Size
 
 Evaluator: TypeAlias = Callable[[Mapping[str, int]], list[tuple[int, ...]]]
 
+_MOST_ADDED = (
+    16  # Python's compiler recurses over a chain of `+`, which may have thousands of terms.
+)
 _ON_INTEGERS: dict[str, Callable[..., str]] = {
     "/": "{0} // {1} if {1} else 0".format,
     "min": "min({}, {})".format,
@@ -40,7 +43,9 @@ def evaluator(rows: Iterable[Iterable[Size]]) -> Evaluator:
             elif isinstance(part, dims.Applied):
                 text = _ON_INTEGERS[part.function](*map(computed, part.args))
             else:
-                text = " + ".join(" * ".join(map(computed, (c, *m))) for m, c in part.terms)
+                terms = [" * ".join(map(computed, (c, *m))) for m, c in part.terms]
+                is_short = len(terms) <= _MOST_ADDED
+                text = " + ".join(terms) if is_short else f"sum([{', '.join(terms)}])"
             variables[part] = f"v{len(variables)}"
             lines.append(f"{variables[part]} = {text.removeprefix('1 * ')}")
         return variables[part]

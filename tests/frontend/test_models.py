@@ -32,7 +32,7 @@ def test_both_executors_match_onnx_runtime(name):
 def test_an_accelerator_matches_onnx_runtime(name, split, target):
     """When it is split, the products and convolutions are there and all else is on the CPU."""
     from benchmarks import zoo
-    from examples.split import Mark
+    from examples.split import Annotate
 
     model, inputs = getattr(zoo, name)()
     (expected,) = onnxruntime.InferenceSession(model).run(None, inputs)
@@ -41,7 +41,9 @@ def test_an_accelerator_matches_onnx_runtime(name, split, target):
     if split:
         heavy = "nn.conv2d", "nn.dense", "nn.matmul", "nn.batch_matmul"
         with relay.PassContext(fallback_device=relay.cpu()):
-            exe = relay.compile(Mark(device, *heavy).visit(mod["main"]), params, ["llvm", target])
+            exe = relay.compile(
+                Annotate(device, *heavy).visit(mod["main"]), params, ["llvm", target]
+            )
         assert exe.copy_count > 50
     else:
         exe = relay.compile(mod, params, target)

@@ -13,7 +13,7 @@ import numpy as np
 
 from relay_lite.graph_exec.backends.packed import PackedWeight
 from relay_lite.graph_exec.plan.arena import aligned
-from relay_lite.graph_exec.plan.layout import FIRST_INPUT, Address, MemoryLayout, Sizes
+from relay_lite.graph_exec.plan.layout import FIRST_INPUT, WEIGHTS, Address, MemoryLayout, Sizes
 from relay_lite.ir.dims import Size, evaluate
 from relay_lite.runtime.devices import Queue
 from relay_lite.runtime.paging import page_out
@@ -56,7 +56,7 @@ class Workspace(abc.ABC):
     """What one run at a time needs for itself."""
 
     def __init__(self, program: DeviceProgram) -> None:
-        self.queue = program.queue
+        self.queue, self._weight_at = program.queue, program.weight_at
         self.table = [self.queue.allocate(program.layout.arena_bytes, "the arena"), program.weights]
         """The memory that each address's slot stands for."""
         self.sizes: Sizes = {}
@@ -65,6 +65,11 @@ class Workspace(abc.ABC):
         """The end of the table: the sizes of the symbols, and then the bins."""
         self._sized += [None] * len(self._layout.bins)
         self._capacities = [-1] * len(self._layout.bins)
+
+    def memory_at(self, address: Address) -> tuple[Any, int]:
+        """The memory that an address lies in, and where in it. The weights are in several parts."""
+        slot, offset = address
+        return self._weight_at(offset) if slot == WEIGHTS else (self.table[slot], offset)
 
     def start(self, tensors: Sequence[Any], sizes: Sizes) -> None:
         """Takes the memory of the device's inputs and outputs."""

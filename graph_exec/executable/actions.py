@@ -64,20 +64,20 @@ class Place:
 
     def on_host(self, workspaces: Sequence[Workspace]) -> Array:
         """Its very bytes if the host can reach them. Otherwise, an array to stage them in."""
-        workspace, (slot, offset) = workspaces[self.where], self.address
+        workspace = workspaces[self.where]
         nbytes = evaluate(self.nbytes, workspace.sizes)
         if self.is_on_host(workspaces):
-            return bytes_of(workspace.table[slot], offset, nbytes)
+            return bytes_of(*workspace.memory_at(self.address), nbytes)
         return np.empty(nbytes, np.uint8)
 
     def read(self, workspaces: Sequence[Workspace], target: Array) -> Array:
-        workspace, (slot, offset) = workspaces[self.where], self.address
-        workspace.queue.read(workspace.table[slot], offset, target)
+        workspace = workspaces[self.where]
+        workspace.queue.read(*workspace.memory_at(self.address), target)
         return target
 
     def write(self, workspaces: Sequence[Workspace], source: Array) -> None:
-        workspace, (slot, offset) = workspaces[self.where], self.address
-        workspace.queue.write(workspace.table[slot], offset, source)
+        workspace = workspaces[self.where]
+        workspace.queue.write(*workspace.memory_at(self.address), source)
 
     def is_on_host(self, workspaces: Sequence[Workspace]) -> bool:
         return workspaces[self.where].queue.device.is_host

@@ -166,3 +166,12 @@ def test_entropy_has_a_builder_and_a_text():
     mod = relay.transform.InferType()(relay.IRModule.from_expr(relay.entropy()))
     assert mod["main"].ret_type == relay.scalar_type("uint64")
     assert relay.structural_equal(relay.parse(mod.astext()), mod)
+
+
+def test_python_is_given_large_constants_whole(kind):
+    small, large, other = random(5), random(5000, seed=1), random(5000, seed=2)
+    call = relay.call_py_func("mix", list(map(relay.const, (small, large, other))), ROW)
+    mod = relay.IRModule.from_expr(call)
+    mod.pyfuncs["mix"] = lambda a, b, c: np.asarray(a) + np.asarray(b)[:5] - np.asarray(c)[-5:]
+    found = relay.create_executor(kind, mod).evaluate()()
+    assert_array_equal(found, small + large[:5] - other[-5:])

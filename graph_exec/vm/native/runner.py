@@ -94,11 +94,7 @@ class NativeRunner(Engine):
     def call(
         self, closure: CompiledClosure, args: Sequence[Any], marshaller: Marshaller
     ) -> tuple[Any, Type]:
-        try:
-            memory = self._idle.pop()
-        except IndexError:
-            memory = NativeHeap(self._code.words)
-        is_clean = False
+        memory, is_clean = self._idle_heap(), False
         try:
             signature = closure.signature
             read = self._read_natively(memory, args, signature.checked_type.arg_types)
@@ -113,7 +109,7 @@ class NativeRunner(Engine):
             (result,) = transfer.to_values([word], is_last=True)
             memory.release(word)
             transfer.close()
-            self.left_alive, is_clean = memory.state[State.LIVE], True
+            self.left_alive, is_clean = memory.state[_LIVE], True
         finally:
             memory.finish(is_clean)
             self._idle.append(memory)
@@ -125,11 +121,7 @@ class NativeRunner(Engine):
         calls = self._tensor_calls.get(entry := closure.entry)
         if not (calls and (arrays := calls.arrays(args)) and (known := calls.find(arrays))):
             return None
-        try:
-            memory = self._idle.pop()
-        except IndexError:
-            memory = NativeHeap(self._code.words)
-        is_clean = False
+        memory, is_clean = self._idle_heap(), False
         try:
             transfer = HeapTransfer(self, memory, self._code.entries, self._numbers, self._device)
             words = [self._numbers[entry] << 8 | _BARE_CLOSURE, *lent_words(known, arrays, memory)]
@@ -146,6 +138,13 @@ class NativeRunner(Engine):
                 self.check_result(result, closure.checked_type.ret_type, known.sizes)
             known.result_shapes[:] = shapes
         return result
+
+    def _idle_heap(self) -> NativeHeap:
+        """The caller must finish it and put it back."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return NativeHeap(self._code.words)
 
     def _read_natively(
         self, memory: NativeHeap, args: Sequence[Any], types: Sequence[Type]

@@ -17,6 +17,16 @@ from relay_lite.runtime.floats import in_default_mode
 forking.wait_for(llvm.ffi.lib._lock._lock)
 
 
+def host_processor() -> Processor:
+    """It is here so that no thread enters LLVM before forks have been told to wait for that."""
+    triple = llvm.get_process_triple()
+    if not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise UnsupportedError(f"can compile for x86-64 and AArch64, but this machine is {triple}")
+    found = llvm.get_host_cpu_features()
+    present = frozenset(name for name, is_on in found.items() if is_on)
+    return Processor(triple, llvm.get_host_cpu_name(), present, frozenset(found) - present)
+
+
 def options_for(
     source: str, processor: Processor, effort: Effort = Effort.FULL
 ) -> optimize.Options:

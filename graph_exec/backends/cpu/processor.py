@@ -104,14 +104,9 @@ def host_description() -> str | None:
 
 
 def _host_by_llvm() -> Processor:
-    import llvmlite.binding as llvm
+    from relay_lite.graph_exec.backends.cpu import jit
 
-    triple = llvm.get_process_triple()
-    if not triple.startswith(("x86_64", "aarch64", "arm64")):
-        raise UnsupportedError(f"can compile for x86-64 and AArch64, but this machine is {triple}")
-    found = llvm.get_host_cpu_features()
-    present = frozenset(name for name, is_on in found.items() if is_on)
-    return Processor(triple, llvm.get_host_cpu_name(), present, frozenset(found) - present)
+    return jit.host_processor()
 
 
 def _second_level_cache() -> int:
